@@ -1,0 +1,46 @@
+"""Find what a kernel really computed, and prove it."""
+
+from __future__ import annotations
+
+import importlib
+from typing import Any
+
+# Imported on first use, so that a quick diagnosis does not wait for pandas or matplotlib.
+_PUBLIC = {
+    "Case": "case",
+    "Output": "case",
+    "Scalar": "case",
+    "Tensor": "case",
+    "InputError": "errors",
+    "save": "case.folder",
+    "load": "readers",
+    "emulate": "formula.emulate",
+    "run_emulated": "formula.emulate",
+    "Diagnosis": "solve.diagnosis",
+    "Finding": "solve.diagnosis",
+    "diagnose": "solve.verdict",
+    "acted_as": "solve.scalars",
+    "comparison": "compare.metrics",
+    "backend": "backends",
+    "investigate": "experiments.investigate",
+    "Investigation": "experiments.investigation",
+    "load_investigation": "experiments.investigation",
+    "summation_order": "experiments.summation_order",
+    "study_routes": "experiments.slow_routes",
+    "cases": "readers",
+    "triage": "campaign",
+    "check_source": "source",
+    "report": "present.report",
+}
+__all__ = list(_PUBLIC)
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _PUBLIC:
+        raise AttributeError(f"module 'workbench' has no attribute {name!r}")
+    value = globals()[name] = getattr(importlib.import_module(f"workbench.{_PUBLIC[name]}"), name)
+    return value
+
+
+def __dir__() -> list[str]:
+    return __all__

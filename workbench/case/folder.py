@@ -1,0 +1,176 @@
+"""The case folder: `case.json` beside the raw storages."""
+
+from __future__ import annotations
+
+import json
+import math
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from workbench.case.case import Case
+from workbench.case.dtypes import dtype_named, integer_range, kind_of
+from workbench.case.tensor import Layout, Output, Scalar, Tensor, dense_strides
+from workbench.errors import MAX_HEADER_BYTES, InputError
+from workbench.files import atomic
+
+VERSION = 1
+MANIFEST = "case.json"
+_DETAILS = {"op": str, "name": str, "emulated": bool, "provenance": dict, "lost": list, "standard": dict}
+
+
+@contextmanager
+def blaming(where: object) -> Iterator[None]:
+    """Put the file or argument in front of any complaint about it."""
+    try:
+        yield
+    except InputError as error:
+        raise InputError(f"{where}: {error}") from error
+    except OSError as error:
+        raise InputError(f"{where}: cannot be read ({error.strerror}); check the path") from error
+
+
+def map_file(path: Path, dtype: np.dtype) -> np.ndarray:
+    """A whole file as a flat, read-only array."""
+    size = path.stat().st_size
+    if not path.is_file() or size % dtype.itemsize:
+        raise InputError(f"its {size:,} bytes are not whole {dtype.name} elements; dump it again or correct the dtype")
+    return np.asarray(np.memmap(path, np.uint8, "r")).view(dtype) if size else np.empty(0, dtype)
+
+
+def read_folder(path: str | Path) -> Case:
+    """Open a case folder, or its `case.json`. Data files are mapped, not read."""
+    manifest = Path(path) / MANIFEST if Path(path).is_dir() else Path(path)
+    folder = manifest.parent
+    with blaming(manifest):
+        if manifest.stat().st_size > MAX_HEADER_BYTES:
+            raise InputError(f"is larger than {MAX_HEADER_BYTES >> 20} MiB; keep tensor values in data files")
+        try:
+            entries = json.loads(manifest.read_bytes())
+        except (ValueError, RecursionError) as error:
+            raise InputError(f"is not valid JSON ({error}); correct it") from error
+        if (version := _get(entries, "version", int)) != VERSION:
+            raise InputError(f"has version {version} and this workbench reads version {VERSION}; upgrade it")
+        details = {key: _get(entries, key, kind) for key, kind in _DETAILS.items() if entries.get(key) is not None}
+        details = {"name": folder.resolve().name} | details | {"lost": tuple(details.get("lost", ()))}
+        inputs, outputs = (
+            {name: _read_argument(name, entry, read, folder) for name, entry in _get(entries, key, dict).items()}
+            for key, read in (("inputs", _read_input), ("outputs", _read_output))
+        )
+        return Case(_get(entries, "formula", str, None), inputs, outputs, path=str(path), **details)
+
+
+def _get(entry: Any, key: str, kind: type, *default: Any) -> Any:
+    if not isinstance(entry, dict):
+        raise InputError(f'expected an object with "{key}"')
+    if entry.get(key) is None and default:
+        return default[0]
+    if not isinstance(entry.get(key), kind):
+        raise InputError(f'"{key}" is missing or of the wrong type; give it as {kind.__name__}')
+    return entry[key]
+
+
+def _read_argument(name: str, entry: Any, read: Any, folder: Path) -> Any:
+    with blaming(repr(name)):
+        return [read(member, folder) for member in entry] if isinstance(entry, list) else read(entry, folder)
+
+
+def _read_layout(entry: Any) -> Layout:
+    dtype, shape, strides = _get(entry, "dtype", str), _get(entry, "shape", list), _get(entry, "strides", list, None)
+    if not all(type(number) is int for number in (*shape, *(strides or ()))):
+        raise InputError('"shape" and "strides" must hold whole numbers')
+    checked = Layout(dtype_named(dtype), tuple(shape), (0,) * len(shape), 0)
+    strides = dense_strides(checked.shape) if strides is None else tuple(strides)
+    return Layout(checked.dtype, checked.shape, strides, _get(entry, "offset", int, 0))
+
+
+def _read_storage(name: str, layout: Layout, folder: Path) -> np.ndarray:
+    with blaming(repr(name)):
+        if "\0" in name or not (folder / name).resolve().is_relative_to(folder.resolve()):
+            raise InputError("lies outside the case folder; put the file beside case.json")
+        storage = map_file(folder / name, layout.dtype)
+        layout.check_fits(storage)
+        return storage
+
+
+def _read_input(entry: Any, folder: Path) -> Tensor | Scalar:
+    if isinstance(entry, dict) and "file" not in entry and "shape" not in entry:
+        return _read_scalar(entry.get("value"), _get(entry, "dtype", str, None))
+    layout = _read_layout(entry)
+    return Tensor(**vars(layout), storage=_read_storage(_get(entry, "file", str), layout, folder))
+
+
+def _read_scalar(value: Any, dtype: str | None) -> Scalar:
+    if isinstance(value, str) and value.lower().lstrip("+-") in ("nan", "inf", "infinity"):
+        value = float(value.lstrip("+"))
+    numbers = value if isinstance(value, list) else [] if value is None or isinstance(value, str) else [value]
+    if not all(isinstance(number, int | float) for number in numbers):
+        raise InputError('"value" must be a number, a string or a list of numbers')
+    scalar = Scalar.of(value, dtype)
+    if kind_of(scalar.dtype) != "float":
+        low, high = integer_range(scalar.dtype)
+        if not all(low <= number <= high and number == int(number) for number in numbers):
+            raise InputError(f"{scalar.dtype.name} cannot hold the value {value}; correct one of them")
+    return scalar
+
+
+def _read_output(entry: Any, folder: Path) -> Output:
+    layout = _read_layout(entry)
+    file, before, golden = (_get(entry, key, str, None) for key in ("file", "before", "golden"))
+    values = None
+    if golden is not None:
+        dense = Output.blank(_get(entry, "golden_dtype", str, layout.dtype), layout.shape)
+        values = _read_storage(golden, dense, folder)
+        if values.size != layout.size:
+            raise InputError(f'{golden!r} holds {values.size:,} elements, not {layout.size:,}; set "golden_dtype"')
+    return Output(
+        **vars(layout),
+        storage=None if file is None else _read_storage(file, layout, folder),
+        before=None if before is None else _read_storage(before, layout, folder),
+        inplace=_get(entry, "inplace", str, None),
+        golden=None if values is None else values.reshape(layout.shape),
+    )
+
+
+def save(case: Case, path: str | Path) -> Path:
+    """Write a case folder. A folder that already holds anything is refused rather than replaced."""
+    with atomic(path) as folder:
+        folder.mkdir()
+
+        def write(values: np.ndarray, name: str, role: str) -> str:
+            # Numbered, because names may differ only in letter case or hold characters that file names cannot.
+            stem = name if name.isidentifier() and name.islower() else f"{[*case.inputs, *case.outputs].index(name)}"
+            with (folder / f"{stem}{role}.bin").open("wb") as file:
+                file.write(np.ascontiguousarray(values).reshape(-1).view(np.uint8).data)
+            return f"{stem}{role}.bin"
+
+        inputs: dict[str, Any] = {}
+        for name, value in case.inputs.items():
+            if isinstance(value, Tensor):
+                inputs[name] = {"file": write(value.storage, name, ""), **_layout_entry(value)}
+            else:
+                spelled = isinstance(value.value, float) and not math.isfinite(value.value)
+                inputs[name] = {"value": str(value.value) if spelled else value.value, "dtype": value.dtype.name}
+        outputs: dict[str, Any] = {}
+        for name, output in case.outputs.items():
+            entry = outputs[name] = _layout_entry(output)
+            if output.storage is not None:
+                entry["file"] = write(output.storage, name, ".after" if name in case.inputs else "")
+            if output.inplace is not None:
+                entry["inplace"] = output.inplace
+            elif output.before is not None:
+                entry["before"] = write(output.before, name, ".before")
+            if output.golden is not None:
+                entry |= {"golden": write(output.golden, name, ".golden"), "golden_dtype": output.golden.dtype.name}
+        details = {key: getattr(case, key) for key in ("formula", *_DETAILS) if getattr(case, key)}
+        entries = {"version": VERSION, **details, "inputs": case.grouped(inputs), "outputs": case.grouped(outputs)}
+        (folder / MANIFEST).write_text(json.dumps(entries, indent=1, ensure_ascii=False) + "\n", encoding="utf-8")
+    return Path(path)
+
+
+def _layout_entry(layout: Layout) -> dict[str, Any]:
+    shape, strides = [int(n) for n in layout.shape], [int(n) for n in layout.strides]
+    return {"dtype": layout.dtype.name, "shape": shape, "strides": strides, "offset": int(layout.offset)}

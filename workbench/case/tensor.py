@@ -1,0 +1,172 @@
+"""The arguments of one operator call: tensors as storage plus view, exact scalars, and outputs."""
+
+from __future__ import annotations
+
+import math
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+
+from workbench.case.dtypes import dtype_named
+from workbench.errors import MAX_ELEMENTS, MAX_RANK, InputError
+
+Shape = tuple[int, ...]
+
+
+def dense_strides(shape: Shape) -> Shape:
+    return tuple(math.prod(shape[axis + 1 :]) for axis in range(len(shape)))
+
+
+@dataclass(frozen=True, eq=False)
+class Layout:
+    """Which elements of a flat storage form a tensor. Strides and offset count elements."""
+
+    dtype: np.dtype
+    shape: Shape
+    strides: Shape
+    offset: int
+
+    def __post_init__(self) -> None:
+        if len(self.shape) != len(self.strides):
+            raise InputError(f"shape {self.shape} and strides {self.strides} differ in rank; give one stride per axis")
+        if min((*self.shape, *self.strides, self.offset)) < 0:
+            raise InputError("shape, strides and offset cannot be negative; copy a reversed view before dumping it")
+        if len(self.shape) > MAX_RANK or max((self.size, *self.shape, *self.strides)) > MAX_ELEMENTS:
+            raise InputError(f"a tensor may have {MAX_RANK} axes and {MAX_ELEMENTS:,} elements; use a smaller case")
+
+    @property
+    def size(self) -> int:
+        return math.prod(self.shape)
+
+    @property
+    def extent(self) -> int:
+        """How many elements a storage needs in order to hold the view."""
+        return self.offset + 1 + sum((n - 1) * step for n, step in zip(self.shape, self.strides)) if self.size else 0
+
+    @property
+    def contiguous(self) -> bool:
+        return all(n == 1 or a == b for n, a, b in zip(self.shape, self.strides, dense_strides(self.shape)))
+
+    def over(self, storage: np.ndarray) -> np.ndarray:
+        """This view of a flat storage, without a copy; writable if the storage is."""
+        self.check_fits(storage)
+        steps = tuple(step * storage.itemsize for step in self.strides)
+        start = self.offset * storage.itemsize if self.size else 0
+        return np.ndarray(self.shape, storage.dtype, storage.view(np.uint8).data, start, steps)
+
+    def check_fits(self, storage: np.ndarray) -> None:
+        if self.extent > storage.size:
+            raise InputError(
+                f"the view (shape {self.shape}, strides {self.strides}, offset {self.offset}) needs {self.extent:,} "
+                f"{self.dtype.name} elements but the storage holds {storage.size:,}; "
+                "dump the whole storage, or correct the dtype and view"
+            )
+
+
+@dataclass(frozen=True, eq=False)
+class Tensor(Layout):
+    """An input: a flat storage, often memory-mapped, and a view of it."""
+
+    storage: np.ndarray
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        self.check_fits(self.storage)
+
+    @property
+    def array(self) -> np.ndarray:
+        return self.over(self.storage)
+
+    @staticmethod
+    def of(array: Any) -> Tensor:
+        """A NumPy array or torch tensor with its strides and the whole buffer behind it, shared where possible."""
+        if isinstance(array, Tensor):
+            return array
+        if hasattr(array, "untyped_storage"):
+            return _from_torch(array)
+        array = np.asarray(array)
+        dtype = dtype_named(array.dtype)
+        root, behind = array, array.base
+        while behind is not None:  # as_strided puts an object that is not an array in the chain
+            root = behind if isinstance(behind, np.ndarray) else root
+            behind = getattr(behind, "base", None)
+        start = array.ctypes.data - root.ctypes.data
+        addressable = all(n >= 0 and n % dtype.itemsize == 0 for n in (start, root.nbytes, *array.strides))
+        if not (addressable and root.flags.forc and array.dtype == dtype):
+            return Tensor(dtype, array.shape, dense_strides(array.shape), 0, array.astype(dtype, order="C").ravel())
+        strides = tuple(step // dtype.itemsize for step in array.strides)
+        return Tensor(dtype, array.shape, strides, start // dtype.itemsize, np.asarray(root).ravel("K").view(dtype))
+
+
+def _from_torch(tensor: Any) -> Tensor:
+    import torch
+
+    dtype = dtype_named(tensor.dtype)
+    raw = torch.empty(0, dtype=torch.uint8, device=tensor.device).set_(tensor.untyped_storage()).cpu().numpy()
+    return Tensor(dtype, tuple(tensor.shape), tuple(tensor.stride()), tensor.storage_offset(), raw.view(dtype))
+
+
+@dataclass(frozen=True, eq=False)
+class Output(Layout):
+    """An output's view, and what is known of its storage."""
+
+    storage: np.ndarray | None = None  # after the run; None if the case has not run
+    before: np.ndarray | None = None  # the whole storage before the run
+    inplace: str | None = None  # the input that it overwrites; `Case` keeps `before` equal to that input's storage
+    golden: np.ndarray | None = None  # the test's expected values, in the view's shape and in their own dtype
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        known = [storage for storage in (self.storage, self.before) if storage is not None]
+        for storage in known:
+            self.check_fits(storage)
+        if len({(storage.size, storage.dtype) for storage in known}) > 1:
+            raise InputError("the storage differs in size or dtype before and after the run; dump it whole both times")
+        if self.golden is not None and self.golden.shape != self.shape:
+            raise InputError(f"the golden has shape {self.golden.shape}, the output {self.shape}; they must agree")
+
+    @property
+    def array(self) -> np.ndarray:
+        if self.storage is None:
+            raise InputError("the output has no values because the case has not run; run it on a backend first")
+        return self.over(self.storage)
+
+    @property
+    def storage_size(self) -> int:
+        return next((known.size for known in (self.storage, self.before) if known is not None), self.extent)
+
+    @staticmethod
+    def of(array: Any) -> Output:
+        if isinstance(array, Output):
+            return array
+        tensor = Tensor.of(array)
+        return Output(tensor.dtype, tensor.shape, tensor.strides, tensor.offset, tensor.storage)
+
+    @staticmethod
+    def blank(dtype: Any, shape: Shape) -> Output:
+        """A dense output of a case that has not run."""
+        return Output(dtype_named(dtype), tuple(shape), dense_strides(tuple(shape)), 0)
+
+    def holding(self, storage: np.ndarray | None) -> Output:
+        return replace(self, storage=storage)
+
+
+@dataclass(frozen=True)
+class Scalar:
+    """A scalar or attribute, kept exact: a number, a string, a tuple of numbers, or None if it was not recorded."""
+
+    value: Any
+    dtype: np.dtype
+
+    @staticmethod
+    def of(value: Any, dtype: Any = None) -> Scalar:
+        if isinstance(value, np.generic):
+            value, dtype = value.item(), dtype or value.dtype
+        if isinstance(value, list):
+            value = tuple(value)
+        if dtype is None:
+            members = value if isinstance(value, tuple) else (value,)
+            whole = all(isinstance(member, int) for member in members)
+            dtype = "bool" if isinstance(value, bool) else "int64" if whole else "float64"
+        return Scalar(value, dtype_named(dtype))

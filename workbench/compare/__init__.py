@@ -1,0 +1,1 @@
+"""Metrics, pass standards and the geometry of errors."""

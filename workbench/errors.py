@@ -1,0 +1,12 @@
+"""The one error that bad input raises, and the limits past which input is refused."""
+
+MAX_FORMULA_LENGTH = 50_000
+MAX_FORMULA_DEPTH = 150
+MAX_RANK = 16
+MAX_ELEMENTS = 1 << 36  # of any view or intermediate, however it is broadcast
+MAX_HELD_ELEMENTS = 1 << 29  # of an intermediate that has to be in memory at once
+MAX_HEADER_BYTES = 16 << 20
+
+
+class InputError(ValueError):
+    """Input that cannot be used. The message is one line: the file or argument, the cause and the remedy."""

@@ -1,0 +1,1 @@
+"""Formulas: parsing, printing, evaluation, error bounds and the operator catalogue."""

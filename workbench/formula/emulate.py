@@ -1,0 +1,71 @@
+"""The emulated device: any formula, with any edits, run over real storage."""
+
+from __future__ import annotations
+
+import math
+
+import numpy as np
+
+from workbench.case import Case, Output
+from workbench.errors import InputError
+from workbench.formula.evaluate import Evaluator
+from workbench.formula.program import bind, expected, fitted
+from workbench.formula.selection import addresses, blocks
+from workbench.formula.tree import Node
+from workbench.formula.unknown import unknown
+
+
+def emulate(case: Case, formula: str | None = None) -> dict[str, np.ma.MaskedArray]:
+    """Each output's whole storage after running `formula` (by default the case's own) on the case's inputs.
+
+    Elements are masked where they hold garbage, or old contents that the case does not record.
+    """
+    program = expected(case) if formula is None else bind(case, formula)
+    if program is None:
+        raise InputError(f"{case.name}: the operator {case.op!r} is not in the catalogue; give a formula")
+    with np.errstate(all="ignore"):
+        return {name: run_tree(Evaluator(case, name), tree) for name, tree in program.items()}
+
+
+def run_emulated(case: Case, formula: str | None = None, *, seed: int = 0) -> Case:
+    """The case as a kernel that computes `formula` would leave it. Unpredictable elements get random bytes."""
+    storages, random = {}, np.random.default_rng(seed)
+    for name, result in emulate(case, formula).items():
+        storage, mask = np.ma.getdata(result), np.ma.getmaskarray(result)
+        noise = random.integers(0, 2 if storage.dtype == bool else 256, mask.sum() * storage.itemsize, np.uint8)
+        storage[mask] = noise.view(storage.dtype)
+        storages[name] = storage
+    return case.with_results(storages, emulated=True)
+
+
+def written_view(evaluator: Evaluator, root: Node) -> tuple[tuple[int, ...], tuple[int, ...], int]:
+    """The shape, strides and offset with which a tree is stored."""
+    output = evaluator.output
+    if root.op != "store":
+        return output.shape, output.strides, output.offset
+    own = evaluator.type(root)
+    shape = own.shape if len(own.shape) >= len(output.shape) and math.prod(own.shape) > 1 else output.shape
+    strides, offset = own.options["strides"] or output.strides, own.options["offset"]
+    if len(strides) != len(shape):
+        raise InputError(f"store: strides {strides} do not fit shape {shape}; give one per axis")
+    return shape, tuple(strides), output.offset if offset is None else offset
+
+
+def run_tree(evaluator: Evaluator, root: Node) -> np.ma.MaskedArray:
+    output: Output = evaluator.output
+    root = fitted(evaluator, root)
+    storage = np.zeros(output.storage_size, output.dtype) if output.before is None else np.array(output.before)
+    mask = np.full(storage.size, output.before is None)
+    shape, strides, offset = written_view(evaluator, root)
+    value = root.args[0] if root.op == "store" else root
+    for _, block in blocks(shape, evaluator.block_size(root)) if math.prod(shape) else ():
+        worker = evaluator.fork()
+        values, hidden = worker.stored(value, block), unknown(worker, value, block)
+        if root.op == "store":
+            places = np.broadcast_to(addresses(block, strides, offset), values.shape)
+            inside = (places >= 0) & (places < storage.size)
+            storage[places[inside]], mask[places[inside]] = values[inside], False if hidden is None else hidden[inside]
+        else:
+            spans: tuple = (..., *(slice(part.start, part.stop) for part in block if isinstance(part, range)))
+            output.over(storage)[spans], output.over(mask)[spans] = values[0], False if hidden is None else hidden[0]
+    return np.ma.MaskedArray(storage, mask if mask.any() else np.ma.nomask)

@@ -1,0 +1,331 @@
+"""The value of a formula on any selection of its elements: integers exactly, real numbers in a wide working type."""
+
+from __future__ import annotations
+
+import itertools
+import math
+from typing import Any
+
+import numpy as np
+
+from workbench.case import Case, Scalar, Shape, Tensor
+from workbench.case.dtypes import DTYPES, Kind, float_format, kind_of, widen
+from workbench.errors import MAX_ELEMENTS, MAX_HELD_ELEMENTS, InputError
+from workbench.formula.arithmetic import as_integers, as_real, held_exactly
+from workbench.formula.convert import convert
+from workbench.formula.elementwise import CONVERSIONS
+from workbench.formula.function import DTYPE_OPTIONS, LAZY_OPTIONS, Call, Function, Type
+from workbench.formula.language import FUNCTIONS
+from workbench.formula.selection import Selection, lengths, narrow, pick, whole, with_rank
+from workbench.formula.tree import Node, call, constant, substitute, walk
+
+_FLOAT32, _FLOAT64 = DTYPES["float32"], DTYPES["float64"]
+_CORRECTLY_ROUNDED = {"add", "subtract", "multiply", "divide", "sqrt", "square"}
+_LOGICAL = {"logical_and", "logical_or", "logical_xor", "logical_not"}
+_CACHE_BYTES = 48 << 20
+_BLOCK = 1 << 16
+_MISFITS = (ValueError, TypeError, IndexError, KeyError, OverflowError, ZeroDivisionError)
+_serial = itertools.count()
+
+
+class Evaluator:
+    """Evaluates trees for one output of a case, remembering recent values so that similar trees share work."""
+
+    def __init__(self, case: Case, output: str, real: Any = None) -> None:
+        self.case, self.name, self.output = case, output, case.outputs[output]
+        self.real = np.dtype(real or _working_type(case, self.output.dtype))
+        self._types: dict[Node, Type] = {}
+        self._wholes: dict[Node, np.ndarray] = {}
+        self._values: dict[tuple, np.ndarray] = {}
+        self._given: dict[Node, np.ndarray] = {}
+        self._held = 0
+
+    def fork(self) -> Evaluator:
+        """An evaluator for another block or thread. It shares whole tensors, and nothing that a block leaves."""
+        twin = Evaluator(self.case, self.name, self.real)
+        twin._types, twin._wholes = self._types, self._wholes
+        return twin
+
+    def tensor(self, node: Node) -> Tensor | None:
+        """The input that a node names, if it is a tensor."""
+        value = self.case.inputs.get(node.get("name")) if node.op == "variable" else None
+        return value if isinstance(value, Tensor) else None
+
+    def given(self, values: np.ndarray, shape: Shape = ()) -> Node:
+        """A leaf that has one value for each point of a selection, for trying many constants in one evaluation."""
+        node = Node("given", (), (("serial", next(_serial)),))
+        self._given[node], self._types[node] = values, Type(shape, _kind(values))
+        return node
+
+    def type(self, node: Node) -> Type:
+        found = self._types.get(node)
+        if found is None:
+            operands = [self.type(arg) for arg in node.args]
+            try:
+                found = self._infer(node, operands) if node.op in FUNCTIONS else self._leaf_type(node)
+            except InputError:
+                raise
+            except _MISFITS as error:
+                shapes = " and ".join(str(operand.shape) for operand in operands)
+                raise InputError(f"{node.op} does not fit shapes {shapes} ({error}); check the formula") from error
+            self._types[node] = found
+        return found
+
+    def _infer(self, node: Node, operands: list[Type]) -> Type:
+        function, options = FUNCTIONS[node.op], FUNCTIONS[node.op].options.copy()
+        for key, value in node.options:
+            options[key] = (
+                DTYPES[value] if key in DTYPE_OPTIONS else value if key in LAZY_OPTIONS else self._plain(value)
+            )
+        if function.shape:
+            shape = tuple(int(n) for n in function.shape(Call(self, node, options, self.at, self.full)))
+        else:
+            shapes = {operand.shape for operand in operands if operand.shape}
+            shape = shapes.pop() if len(shapes) == 1 else np.broadcast_shapes(*shapes)
+        if math.prod(shape) > MAX_ELEMENTS or min(shape, default=0) < 0:
+            raise InputError(f"{node.op} gives shape {shape}; a tensor may have {MAX_ELEMENTS:,} elements")
+        data = [t for t, name in zip(operands, function.operands * len(operands)) if name not in ("index", "condition")]
+        dtype = DTYPES[node.op] if node.op in CONVERSIONS else options.get("dtype")
+        if dtype is None and function.kind == "same" and len({operand.dtype for operand in data}) == 1:
+            dtype = data[0].dtype
+        kinds = {operand.kind for operand in data}
+        if dtype is not None:
+            return Type(shape, kind_of(dtype), dtype, options)
+        if function.kind not in ("number", "same"):
+            return Type(shape, function.kind, None, options)  # type: ignore[arg-type]
+        if "float" in kinds or options.get("accumulate") is not None and kind_of(options["accumulate"]) == "float":
+            return Type(shape, "float", None, options)
+        return Type(shape, "bool" if kinds == {"bool"} and function.kind == "same" else "int", None, options)
+
+    def _leaf_type(self, node: Node) -> Type:
+        if node.op in ("unwritten", "before", "reference"):
+            return Type(self.output.shape, kind_of(self.output.dtype), None if node.args else self.output.dtype)
+        if node.op == "garbage":
+            return Type((), "int")
+        values = self.full(node)
+        return Type(values.shape, _kind(values), None if node.op == "constant" else values.dtype)
+
+    def _plain(self, value: Any) -> Any:
+        """An option's value as plain Python, with any scalar inputs and sizes in it worked out."""
+        if not isinstance(value, Node):
+            return value
+        if value.op in ("tuple", "span"):
+            members = tuple(self._plain(member) for member in value.args)
+            return members if value.op == "tuple" else slice(*members)
+        scalar = self.case.inputs.get(value.get("name")) if value.op == "variable" else None
+        if isinstance(scalar, Scalar) or value.op == "constant":
+            return scalar.value if isinstance(scalar, Scalar) else value.get("value")
+        values = self.full(value)
+        return tuple(values.tolist()) if values.ndim else values.item()
+
+    def _leaf(self, node: Node) -> np.ndarray:
+        output, value = self.output, self.case.inputs.get(node.get("name"))
+        match node.op:
+            case "constant":
+                return _number(node.get("value"))
+            case "variable" if isinstance(value, Tensor):
+                return value.array
+            case "variable" if isinstance(value, Scalar) and value.value is not None:
+                return convert(_number(value.value), value.dtype)
+            case "variable" if isinstance(value, Scalar):
+                raise InputError(f"the scalar {node.get('name')} was not recorded; give it a value")
+            case "variable":
+                known = ", ".join(self.case.inputs) or "none"
+                raise InputError(
+                    f"the formula uses {node.get('name')!r}, which is not an input; the inputs are {known}"
+                )
+            case "unwritten" | "before" if output.before is not None:
+                return output.over(output.before)
+            case "unwritten" | "before":
+                return np.broadcast_to(np.zeros((), output.dtype), output.shape)
+            case "garbage":
+                return np.zeros((), np.int8)
+            case "golden" if output.golden is not None:
+                return output.golden
+            case "reference" if self.case.reference is not None:
+                return self._reference(node)
+        raise InputError(f"the formula uses {node.op}, which this case does not have or which cannot stand there")
+
+    def _reference(self, node: Node) -> np.ndarray:
+        arguments = {}
+        for name, arg in zip(node.get("names"), node.args):
+            tensor = self.case.tensors.get(name)
+            arguments[name] = self._plain(arg) if tensor is None else convert(self.full(arg), tensor.dtype).copy()
+        try:
+            result = self.case.reference(**self.case.grouped(arguments))  # type: ignore[misc]
+        except Exception as error:
+            raise InputError(f"the reference function raised {error!r}; check it on this case's inputs") from error
+        if isinstance(result, list | tuple):
+            result = dict(zip(self.case.outputs, result))
+        result = result[self.name] if isinstance(result, dict) else result
+        return Tensor.of(result).array.reshape(self.output.shape)
+
+    def full(self, node: Node) -> np.ndarray:
+        """The whole tensor. An input, or a view of one, is not copied and keeps its dtype."""
+        found = self._wholes.get(node)
+        if found is None:
+            function = FUNCTIONS.get(node.op)
+            if function is None:
+                found = self._leaf(node)
+            elif math.prod(shape := self.type(node).shape) > MAX_HELD_ELEMENTS and function.family != "move":
+                raise InputError(f"{node.op} needs over {MAX_HELD_ELEMENTS:,} elements at once; use a smaller case")
+            else:
+                found = self._run(node, whole(shape)) if function.whole else self.at(node, whole(shape))[0, ...]
+            if function is not None and found.shape != shape:
+                raise InputError(f"{node.op}: its operands do not fit together; check their shapes")
+            self._remember(self._wholes, node, found, found.nbytes if function else 0)
+        return found
+
+    def at(self, node: Node, selection: Selection, into: np.dtype | None = None) -> np.ndarray:
+        """The values on a selection. `into` promises a default conversion to that dtype, which allows shortcuts."""
+        key = (node, selection, into)
+        found = self._values.get(key)
+        if found is None:
+            function = FUNCTIONS.get(node.op)
+            if node.op == "given":
+                found = self._given[node].reshape(-1, *(1,) * len(selection))
+                found = np.broadcast_to(found, (len(found), *lengths(selection)[1:]))
+            elif function is None or function.whole:
+                found = pick(self.full(node), selection)
+            elif function.family == "map":
+                found = self._map(node, function, selection, into)
+            else:
+                found = self._run(node, selection)
+            found = widen(found)
+            self._remember(self._values, key, found, found.nbytes + 400)
+        return found
+
+    def _remember(self, cache: dict, key: Any, values: np.ndarray, size: int) -> None:
+        self._held += min(size, _CACHE_BYTES // 8)
+        if self._held > _CACHE_BYTES:
+            self._values.clear()
+            self._wholes = {node: kept for node, kept in self._wholes.items() if node.depth < 3 and not node.args}
+            self._held = 0
+        cache[key] = values
+
+    def _run(self, node: Node, selection: Selection) -> np.ndarray:
+        try:
+            return np.asarray(FUNCTIONS[node.op].run(self.call(node, selection)))
+        except InputError:
+            raise
+        except _MISFITS as error:
+            raise InputError(f"{node.op} cannot run on these inputs ({error}); check its arguments") from error
+
+    def call(self, node: Node, selection: Selection) -> Call:
+        return Call(self, node, self.type(node).options, self.at, self.full, selection)
+
+    def operand(self, node: Node, selection: Selection, into: np.dtype | None = None) -> np.ndarray:
+        """An operand's values, ready to broadcast against the selection."""
+        return with_rank(self.at(node, narrow(selection, self.type(node).shape), into), len(selection))
+
+    def _map(self, node: Node, function: Function, selection: Selection, into: np.dtype | None) -> np.ndarray:
+        own = self.type(node)
+        wrapping = into is not None and own.kind == "int" and into.kind in "iu"
+        if node.op in CONVERSIONS:
+            hints = [None if node.options else own.dtype]
+        elif node.op == "where":
+            hints = [None, into, into]
+        else:
+            hints = [into if wrapping and function.wraps else None] * len(node.args)
+        operands = [self.operand(arg, selection, hint) for arg, hint in zip(node.args, hints)]
+        if wrapping and function.wraps:
+            return function.run(*(convert(values, into) for values in operands))  # type: ignore[arg-type]
+        if wrapping and node.op == "power":
+            return function.run(*(convert(values, DTYPES["int64"]) for values in operands))
+        if into is not None and node.op in _CORRECTLY_ROUNDED and (native := self._native(node, operands, into)):
+            return function.run(*native)
+        return self.apply(node, operands)
+
+    def _native(self, node: Node, operands: list[np.ndarray], into: np.dtype) -> list[np.ndarray] | None:
+        """The operands in a hardware type in which this one operation, then the conversion, rounds as if once."""
+        if self.type(node).kind != "float" or kind_of(into) != "float" or self.real.kind == "O":
+            return None
+        if into in (_FLOAT32, _FLOAT64):
+            return held_exactly(operands, into)
+        alike = all(self.type(arg).dtype == into for arg in node.args) and float_format(into).mantissa <= 10
+        return operands if alike else None
+
+    def apply(self, node: Node, operands: list[np.ndarray]) -> np.ndarray:
+        """An elementwise node's function on any values of its operands."""
+        function, own = FUNCTIONS[node.op], self.type(node)
+        try:
+            if node.op == "bitcast":
+                stored = self.type(node.args[0]).dtype
+                if stored is None or stored.itemsize != own.options["dtype"].itemsize:
+                    raise ValueError("the operand must be an input or a conversion of the same width")
+                return function.run(convert(operands[0], stored), **own.options)
+            if node.op in CONVERSIONS:
+                return function.run(*operands, **own.options)
+            if node.op in _LOGICAL:
+                return function.run(*(values != 0 for values in operands))
+            if node.op == "where":
+                return function.run(operands[0] != 0, *self._promote(operands[1:], function, own.kind))
+            return function.run(*self._promote(operands, function, own.kind))
+        except InputError:
+            raise
+        except _MISFITS as error:
+            raise InputError(f"{node.op} cannot run on these inputs ({error}); check its arguments") from error
+
+    def _promote(self, operands: list[np.ndarray], function: Function, kind: Kind) -> list[np.ndarray]:
+        if kind == "float" or any(_kind(values) == "float" for values in operands):
+            narrow_enough = not function.ulps and self.real.kind == "f" and held_exactly(operands, _FLOAT32)
+            return narrow_enough or [as_real(values, self.real) for values in operands]
+        if kind == "bool" and all(values.dtype == bool for values in operands):
+            return operands
+        return as_integers(operands, function.growth)
+
+    def rule(self, rule: Node, index: np.ndarray, length: int) -> np.ndarray:
+        """An index rule's value for each of these indexes."""
+        words = {call("index"): self.given(index.ravel()), call("length"): constant(length)}
+        values = self.at(substitute(rule, words), ())
+        del self._given[words[call("index")]]
+        return np.broadcast_to(values, index.size).astype(np.int64).reshape(index.shape)
+
+    def stored(self, root: Node, selection: Selection) -> np.ndarray:
+        """The values as the output holds them: rounded once, or wrapped."""
+        dtype = self.output.dtype
+        values = convert(self.operand(root, selection, dtype), dtype)
+        shape = lengths(selection)
+        return values if values.shape == shape else np.broadcast_to(values, np.broadcast_shapes(values.shape, shape))
+
+    def work(self, root: Node) -> int:
+        """Roughly how many values it takes to work out one element on its own."""
+        cost: dict[Node, int] = {}
+        for node in walk(root):
+            function, below = FUNCTIONS.get(node.op), max((cost[arg] for arg in node.args), default=1)
+            terms = function.terms(self.call(node, ())) if function and function.terms and not function.whole else 1
+            cost[node] = max(terms, below)
+        return max(cost[root], 1)
+
+    def block_size(self, root: Node) -> int:
+        """How many elements to work out at a time: few enough to stay in cache, or enough to keep BLAS busy."""
+        size, spread, limit = max(math.prod(self.type(root).shape), 1), 1, _BLOCK
+        for node in walk(root):
+            function = FUNCTIONS.get(node.op)
+            if function and function.terms and not function.whole:
+                terms, limit = function.terms(self.call(node, ())), max(limit, 8 * _BLOCK)
+                if node.op != "matmul" or node.get("accumulate"):
+                    held = math.prod(self.type(node).shape) * terms if node.op[-1] == "d" or node.args[1:] else 0
+                    if node.op.startswith("conv") and not node.get("accumulate"):
+                        held //= max(self.type(node).shape[1], 1)
+                    spread = max(spread, max(held, math.prod(self.type(node.args[0]).shape)) // size)
+        return max(limit * (4 if spread > 1 else 1) // spread, 1)
+
+
+def _working_type(case: Case, dtype: np.dtype) -> type:
+    """float64 is far finer than any narrower float result; float64 and wide integer results need more."""
+    wide_inputs = any(kind_of(value.dtype) == "int" and value.dtype.itemsize >= 4 for value in case.tensors.values())
+    return np.longdouble if dtype == _FLOAT64 or kind_of(dtype) == "int" and wide_inputs else np.float64
+
+
+def _kind(values: np.ndarray) -> Kind:
+    if values.dtype == object:
+        return "int" if isinstance(next(values.flat, 0), int) else "float"
+    return kind_of(values.dtype)
+
+
+def _number(value: Any) -> np.ndarray:
+    values = np.array(value)
+    if values.dtype.kind not in "biuf" and not isinstance(value, int):
+        raise InputError(f"{value!r} is used as a number; give a number there")
+    return values

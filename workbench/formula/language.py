@@ -1,0 +1,100 @@
+"""Every name that a formula can call."""
+
+from __future__ import annotations
+
+import math
+
+import numpy as np
+
+from workbench.case import Shape, dense_strides
+from workbench.formula.elementwise import ELEMENTWISE
+from workbench.formula.function import Call, Function
+from workbench.formula.movement import MOVEMENT
+from workbench.formula.reductions import REDUCTIONS
+from workbench.formula.selection import addresses, coordinates
+from workbench.formula.windows import CUT_WINDOWS, WINDOWED
+
+
+def _subject(call: Call) -> tuple[Shape, tuple[int, ...]]:
+    """The shape that `position` or `size` asks about, and the axes that it names."""
+    of, axis = call.options["of"], call.options["axis"]
+    shape = call.evaluator.output.shape if of is None else call.evaluator.type(of).shape
+    every = axis is None or not shape
+    return shape, tuple(range(len(shape))) if every else np.lib.array_utils.normalize_axis_tuple(axis, len(shape))
+
+
+def _position_shape(call: Call) -> Shape:
+    shape, axes = _subject(call)
+    return tuple(n if axis in axes else 1 for axis, n in enumerate(shape))
+
+
+def _position(call: Call) -> np.ndarray:
+    axes = _subject(call)[1]
+    return (
+        coordinates(call.selection)[axes[0]] if len(axes) == 1 else addresses(call.selection, dense_strides(call.shape))
+    )
+
+
+def _size(call: Call) -> np.ndarray:
+    shape, axes = _subject(call)
+    return np.array([math.prod(shape[axis] for axis in axes)])
+
+
+def _only_in_rules(call: Call) -> Shape:
+    raise ValueError("it has a meaning only inside `times=` and the rule of `remap`")
+
+
+_ABOUT = {"axis": None, "of": None}
+FUNCTIONS: dict[str, Function] = {
+    **ELEMENTWISE,
+    **REDUCTIONS,
+    **WINDOWED,
+    **MOVEMENT,
+    "windows": CUT_WINDOWS,
+    "position": Function("source", _position, (), _ABOUT, _position_shape, "int"),
+    "size": Function("source", _size, (), _ABOUT, lambda call: (), "int"),
+    "index": Function("source", _only_in_rules, (), shape=_only_in_rules),
+    "length": Function("source", _only_in_rules, (), shape=_only_in_rules),
+}
+
+# Written out when parsed, so that edits reach their inner steps.
+MACROS = {
+    "relu(x)": "maximum(x, 0)",
+    "reciprocal(x)": "1 / x",
+    "silu(x)": "x * sigmoid(x)",
+    "gelu(x)": "0.5 * x * (1 + erf(x / sqrt(2)))",
+    "softmax(x, axis=-1)": "e = exp(x - max(x, axis, keepdims=True)); e / sum(e, axis, keepdims=True)",
+    "log_softmax(x, axis=-1)": "d = x - max(x, axis, keepdims=True); d - log(sum(exp(d), axis, keepdims=True))",
+    "logsumexp(x, axis=None, keepdims=False)": (
+        "log(sum(exp(x - max(x, axis, keepdims=True)), axis, keepdims)) + max(x, axis, keepdims)"
+    ),
+    "var(x, axis=None, ddof=0, keepdims=False)": (
+        "sum(square(x - mean(x, axis, keepdims=True)), axis, keepdims) / (size(axis, x) - ddof)"
+    ),
+    "std(x, axis=None, ddof=0, keepdims=False)": "sqrt(var(x, axis, ddof, keepdims))",
+    "nansum(x, axis=None, keepdims=False)": "sum(where(isnan(x), 0, x), axis, keepdims)",
+    "count_nonzero(x, axis=None, keepdims=False)": "sum(x != 0, axis, keepdims)",
+    "outer(a, b)": "reshape(a, (-1, 1)) * reshape(b, (-1,))",
+    "ravel(x)": "reshape(x, (-1,))",
+    "tril(x, k=0)": "where(position(-1, x) <= position(-2, x) + k, x, 0)",
+    "triu(x, k=0)": "where(position(-1, x) >= position(-2, x) + k, x, 0)",
+}
+
+SYNONYMS = {
+    "absolute": "abs", "fabs": "abs", "round": "rint", "around": "rint", "fix": "trunc", "pow": "power",
+    "remainder": "mod", "true_divide": "divide", "dot": "matmul", "amax": "max", "amin": "min", "clamp": "clip",
+    "asin": "arcsin", "acos": "arccos", "atan": "arctan", "atan2": "arctan2", "asinh": "arcsinh", "acosh": "arccosh",
+    "atanh": "arctanh", "lgamma": "gammaln", "bitwise_not": "invert", "concat": "concatenate", "flatten": "ravel",
+    "permute_dims": "transpose", "bool_": "bool",
+    "dim": "axis", "keepdim": "keepdims", "a_min": "min", "a_max": "max", "indices": "index",
+}  # fmt: skip
+
+# Each operator's function, and how tightly it binds.
+OPERATORS = {
+    **{symbol: (name, 1) for symbol, name in (("<", "less"), ("<=", "less_equal"), (">", "greater"))},
+    **{symbol: (name, 1) for symbol, name in ((">=", "greater_equal"), ("==", "equal"), ("!=", "not_equal"))},
+    "|": ("bitwise_or", 2), "^": ("bitwise_xor", 3), "&": ("bitwise_and", 4),
+    "<<": ("left_shift", 5), ">>": ("right_shift", 5), "+": ("add", 6), "-": ("subtract", 6),
+    "*": ("multiply", 7), "/": ("divide", 7), "//": ("floor_divide", 7), "%": ("mod", 7), "@": ("matmul", 7),
+    "**": ("power", 9),
+}  # fmt: skip

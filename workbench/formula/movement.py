@@ -1,0 +1,194 @@
+"""Functions that rearrange values: reshaping, indexing, scattering, and addressing a storage in another way."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from workbench.case import Shape, dense_strides
+from workbench.case.dtypes import widen
+from workbench.errors import InputError
+from workbench.formula.convert import convert
+from workbench.formula.function import REQUIRED, Call, Function
+from workbench.formula.reductions import numbers
+from workbench.formula.selection import addresses, coordinates, lengths
+
+
+def _rearranging(function: Callable[..., np.ndarray], **options: Any) -> Function:
+    """A NumPy function that makes a view, so that trying it on a tensor without data gives the shape."""
+
+    def shape(call: Call) -> Shape:
+        return function(np.broadcast_to(False, call.shapes[0]), *call.options.values()).shape
+
+    def run(call: Call) -> np.ndarray:
+        return function(call.full(call.node.args[0]), *call.options.values())
+
+    return Function("move", run, options=options, shape=shape, kind="same", whole=True)
+
+
+def _read(call: Call, array: np.ndarray, indexes: list[np.ndarray]) -> np.ndarray:
+    """Index an array, giving `call.missing` for what lies outside it."""
+    inside = [(index >= 0) & (index < n) for index, n in zip(indexes, array.shape)]
+    if all(ok.all() for ok in inside):
+        values = widen(array[tuple(indexes)])
+    else:
+        values = widen(array[tuple(index * ok for index, ok in zip(indexes, inside))])
+        values = np.where(math.prod(inside), values, np.array(call.missing, values.dtype))
+    return np.broadcast_to(values, lengths(call.selection))
+
+
+def _view_shape(call: Call) -> Shape:
+    shape = call.shapes[0] if call.options["shape"] is None else tuple(call.options["shape"])
+    if call.options["strides"] is not None and len(call.options["strides"]) != len(shape):
+        raise InputError(f"view: strides {call.options['strides']} do not fit shape {shape}; give one per axis")
+    return shape
+
+
+def _view(call: Call) -> np.ndarray:
+    source, options = call.node.args[0], call.options
+    tensor = call.evaluator.tensor(source)
+    if tensor is None:
+        storage, strides, offset = call.full(source).ravel(), dense_strides(call.shape), 0
+    else:
+        storage, offset = tensor.storage, tensor.offset
+        strides = tensor.strides if len(call.shape) == len(tensor.shape) else dense_strides(call.shape)
+    if options["dtype"] is not None:
+        stored = call.evaluator.type(source).dtype
+        if stored is None:
+            raise InputError("view: only an input or a converted value has bits to read as another dtype")
+        raw = (storage if storage.dtype == stored else convert(storage, stored)).view(np.uint8)
+        storage = raw[: raw.size // options["dtype"].itemsize * options["dtype"].itemsize].view(options["dtype"])
+    if call.missing is True and (tensor is not None or options["dtype"] is not None):
+        storage = np.broadcast_to(False, storage.shape)  # asked only which reads fall outside
+    offset = offset if options["offset"] is None else options["offset"]
+    return _read(call, storage, [addresses(call.selection, options["strides"] or strides, offset)])
+
+
+def _remap(call: Call) -> np.ndarray:
+    source, rule, shape = call.full(call.node.args[0]), call.options["source"], call.shape
+    if call.options["axis"] is None:
+        flat = call.evaluator.rule(rule, addresses(call.selection, dense_strides(shape)), source.size)
+        first, rest = np.divmod(flat, math.prod(shape[1:]))
+        return _read(call, source, [first, *(np.unravel_index(rest, shape[1:]) if shape[1:] else ())])
+    indexes, axis = coordinates(call.selection), call.axis()
+    indexes[axis] = call.evaluator.rule(rule, indexes[axis], shape[axis])
+    return _read(call, source, indexes)
+
+
+def _pad_shape(call: Call) -> Shape:
+    shape, multiple = list(call.shapes[0]), call.options["multiple"]
+    shape[call.axis()] += -shape[call.axis()] % multiple
+    return tuple(shape)
+
+
+def _pad(call: Call) -> np.ndarray:
+    source, fill = call.node.args
+    indexes, axis = coordinates(call.selection), call.axis()
+    inside = indexes[axis] < call.shapes[0][axis]
+    indexes[axis] = indexes[axis] * inside
+    return np.where(inside, _read(call, call.full(source), indexes), widen(call.full(fill)).flat[0])
+
+
+def _joined_shape(call: Call) -> Shape:
+    axis, first = call.axis(), call.shapes[0]
+    if len({(len(shape), shape[:axis], shape[axis + 1 :]) for shape in call.shapes}) > 1:
+        raise InputError(f"concatenate: shapes {call.shapes} differ off axis {axis}")
+    return (*first[:axis], sum(shape[axis] for shape in call.shapes), *first[axis + 1 :])
+
+
+def _take_shape(call: Call) -> Shape:
+    x, index = call.shapes
+    return index if call.options["axis"] is None else (*x[: call.axis()], *index, *x[call.axis() + 1 :])
+
+
+def _take(call: Call) -> np.ndarray:
+    return np.take(call.full(call.node.args[0]), call.indexes(1), call.options["axis"], mode=call.options["mode"])
+
+
+def _along(call: Call) -> tuple[np.ndarray, ...]:
+    """Full coordinates for an index tensor that replaces one of them."""
+    places = list(np.indices(call.shapes[1], sparse=True))
+    places[call.axis()] = call.indexes(1)
+    return tuple(places)
+
+
+def _scattering(places: Callable[[Call], tuple], adds: bool) -> Function:
+    def run(call: Call) -> np.ndarray:
+        x, updates = (widen(call.full(call.node.args[operand])) for operand in (0, 2))
+        x, updates = numbers(call, [x, updates], lambda a, b: a + b * updates.size)
+        targets = np.arange(x.size).reshape(x.shape)[places(call)]
+        if places is _along and updates.ndim:
+            updates = updates[tuple(slice(n) for n in targets.shape)]
+        targets, updates = targets.ravel(), np.broadcast_to(updates, targets.shape).ravel()
+        if call.options["duplicates"] != "add":
+            step = -1 if call.options["duplicates"] == "last" else 1
+            targets, chosen = np.unique(targets[::step], return_index=True)
+            updates = updates[::step][chosen]
+        result = x.astype(np.result_type(x, updates), order="C").ravel()
+        if not adds:
+            result[targets] = 0
+        if (dtype := call.options["accumulate"]) is not None:
+            result, updates = convert(result, dtype), convert(updates, dtype)
+        np.add.at(result, targets, updates)
+        return result.reshape(x.shape)
+
+    def terms(call: Call) -> int:
+        return 1 + int(np.unique(call.indexes(1), return_counts=True)[1].max(initial=0))
+
+    options = {"axis": 0, "duplicates": "add" if adds else "last", "accumulate": None}
+    return Function("sum", run, ("x", "index", "updates"), options, lambda c: c.shapes[0], whole=True, terms=terms)
+
+
+def _rows(call: Call) -> tuple:
+    return (*(slice(None),) * call.axis(), call.indexes(1))
+
+
+def _moving(
+    run: Callable, shape: Callable, operands: tuple[str, ...] = ("x",), /, *, whole: bool = False, **options: Any
+) -> Function:
+    return Function("move", run, operands, options, shape, "same", whole=whole)
+
+
+def _same_shape(call: Call) -> Shape:
+    return call.shapes[0]
+
+
+def _concatenate(call: Call) -> np.ndarray:
+    return np.concatenate([widen(call.full(arg)) for arg in call.node.args], call.axis())
+
+
+def _roll(call: Call) -> np.ndarray:
+    return np.roll(call.full(call.node.args[0]), call.options["shift"], call.options["axis"])
+
+
+def _take_along_axis(call: Call) -> np.ndarray:
+    return call.full(call.node.args[0])[_along(call)]
+
+
+MOVEMENT: dict[str, Function] = {
+    "transpose": _rearranging(np.transpose, axes=None),
+    "swapaxes": _rearranging(np.swapaxes, axis1=REQUIRED, axis2=REQUIRED),
+    "moveaxis": _rearranging(np.moveaxis, start=REQUIRED, destination=REQUIRED),
+    "reshape": _rearranging(np.reshape, shape=REQUIRED),
+    "broadcast_to": _rearranging(np.broadcast_to, shape=REQUIRED),
+    "expand_dims": _rearranging(np.expand_dims, axis=REQUIRED),
+    "squeeze": _rearranging(np.squeeze, axis=None),
+    "flip": _rearranging(np.flip, axis=None),
+    "subscript": _rearranging(lambda x, key: np.asarray(x[key]), key=REQUIRED),
+    "roll": _moving(_roll, _same_shape, whole=True, shift=REQUIRED, axis=None),
+    "concatenate": _moving(_concatenate, _joined_shape, ("*",), whole=True, axis=0),
+    "take": _moving(_take, _take_shape, ("x", "index"), whole=True, axis=None, mode="raise"),
+    "take_along_axis": _moving(_take_along_axis, lambda call: call.shapes[1], ("x", "index"), whole=True, axis=-1),
+    "index_add": _scattering(_rows, adds=True),
+    "index_copy": _scattering(_rows, adds=False),
+    "scatter_add": _scattering(_along, adds=True),
+    "scatter": _scattering(_along, adds=False),
+    "view": _moving(_view, _view_shape, strides=None, offset=None, shape=None, dtype=None),
+    "remap": _moving(_remap, _same_shape, source=REQUIRED, axis=None),
+    "pad": _moving(_pad, _pad_shape, ("x", "fill"), multiple=REQUIRED, axis=-1),
+    # Only the emulator looks at the options: as a value, a store is what it stores.
+    "store": _moving(lambda call: call.at(call.node.args[0], call.selection), _same_shape, strides=None, offset=None),
+}

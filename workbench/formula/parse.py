@@ -1,0 +1,187 @@
+"""Formula text to trees. The text is read with `ast` and is never executed."""
+
+from __future__ import annotations
+
+import ast
+import difflib
+import functools
+import math
+from collections.abc import Iterable, Mapping
+from typing import Any
+
+from workbench.case.dtypes import dtype_named
+from workbench.errors import MAX_FORMULA_DEPTH, MAX_FORMULA_LENGTH, InputError
+from workbench.formula.function import DTYPE_OPTIONS, LAZY_OPTIONS, REQUIRED
+from workbench.formula.language import FUNCTIONS, MACROS, OPERATORS, SYNONYMS
+from workbench.formula.tree import BEFORE, GARBAGE, GOLDEN, UNWRITTEN, Node, call, constant, variable
+
+RESULT = ""  # the name under which a final bare expression is returned
+_WORDS = {word.op: word for word in (UNWRITTEN, BEFORE, GARBAGE, GOLDEN)} | {
+    "inf": constant(math.inf), "nan": constant(math.nan), "pi": constant(math.pi),
+}  # fmt: skip
+_SYMBOLS: dict[type, str] = {
+    ast.Add: "+", ast.Sub: "-", ast.Mult: "*", ast.Div: "/", ast.FloorDiv: "//", ast.Mod: "%", ast.Pow: "**",
+    ast.MatMult: "@", ast.BitAnd: "&", ast.BitOr: "|", ast.BitXor: "^", ast.LShift: "<<", ast.RShift: ">>",
+    ast.Lt: "<", ast.LtE: "<=", ast.Gt: ">", ast.GtE: ">=", ast.Eq: "==", ast.NotEq: "!=",
+}  # fmt: skip
+_MODULES = ("np", "numpy", "torch", "math")
+_MACROS = {signature.partition("(")[0]: (signature, body) for signature, body in MACROS.items()}
+
+
+def parse(text: str, inputs: Iterable[str] = ()) -> dict[str, Node]:
+    """Each assigned name's tree, and a final expression's under `RESULT`. `inputs` shadow words such as `before`."""
+    return _statements(text, {name: variable(name) for name in inputs})
+
+
+def expression(text: str, **known: Node | int | float) -> Node:
+    """The tree of a single expression, with the given trees in place of their names."""
+    return _statements(text, {name: _as_node(value) for name, value in known.items()})[RESULT]
+
+
+def _as_node(value: Any) -> Node:
+    return value if isinstance(value, Node) else constant(value)
+
+
+@functools.lru_cache(maxsize=512)
+def _syntax(text: str) -> list[ast.stmt]:
+    if len(text) > MAX_FORMULA_LENGTH:
+        raise InputError(f"a formula may have {MAX_FORMULA_LENGTH:,} characters; shorten it with assignments")
+    try:
+        return ast.parse(text.strip()).body
+    except (SyntaxError, ValueError, RecursionError, MemoryError) as error:
+        cause = getattr(error, "msg", "it is nested too deeply")
+        raise InputError(f"cannot read the formula {text[:60]!r} ({cause}); use Python expression syntax") from error
+
+
+def _statements(text: str, known: Mapping[str, Node]) -> dict[str, Node]:
+    reader, assigned, statements = _Reader(dict(known)), {}, _syntax(text)
+    for statement in statements:
+        match statement:
+            case ast.Assign(targets=[ast.Name(id=name)], value=value):
+                assigned[name] = reader.names[name] = reader.read(value)
+            case ast.Expr(value=value) if statement is statements[-1]:
+                assigned[RESULT] = reader.read(value)
+            case _:
+                raise InputError("a formula is assignments such as `t = a * b`, then at most one expression")
+    if not assigned:
+        raise InputError("the formula is empty; give an expression such as `a + b`")
+    return assigned
+
+
+class _Reader:
+    def __init__(self, names: dict[str, Node]) -> None:
+        self.names, self.nesting = names, 0
+
+    def read(self, syntax: ast.expr | None) -> Node:
+        self.nesting += 1
+        node = self._read(syntax) if self.nesting <= MAX_FORMULA_DEPTH else None
+        if node is None or node.depth > MAX_FORMULA_DEPTH:
+            raise InputError(f"a formula may nest {MAX_FORMULA_DEPTH} deep; diagnose its parts separately")
+        self.nesting -= 1
+        return node
+
+    def _read(self, syntax: ast.expr | None) -> Node:
+        match syntax:
+            case None:
+                return _as_node(None)
+            case ast.Constant(value=value) if isinstance(value, int | float | str) or value in (None, ...):
+                return _as_node(value)
+            case ast.Name(id=name):
+                return self.names.get(name) or _WORDS.get(name) or variable(name)
+            case ast.Attribute(value=ast.Name(id=module), attr=name) if module in _MODULES:
+                return _WORDS.get(name) or variable(name)
+            case ast.Attribute(value=value, attr="T"):
+                return call("transpose", self.read(value))
+            case ast.BinOp(left, operator, right):
+                return call(OPERATORS[_SYMBOLS[type(operator)]][0], self.read(left), self.read(right))
+            case ast.UnaryOp(operator, operand):
+                return _unary(operator, self.read(operand))
+            case ast.Compare(left, operators, rights) if all(type(operator) in _SYMBOLS for operator in operators):
+                sides = [self.read(side) for side in (left, *rights)]
+                tests = [call(OPERATORS[_SYMBOLS[type(op)]][0], a, b) for op, a, b in zip(operators, sides, sides[1:])]
+                return functools.reduce(lambda a, b: call("bitwise_and", a, b), tests)
+            case ast.BoolOp(operator, values):
+                name = "logical_and" if isinstance(operator, ast.And) else "logical_or"
+                return functools.reduce(lambda a, b: call(name, a, b), [self.read(value) for value in values])
+            case ast.IfExp(test, body, orelse):
+                return call("where", self.read(test), self.read(body), self.read(orelse))
+            case ast.Tuple(elts=members) | ast.List(elts=members):
+                return Node("tuple", tuple(self.read(member) for member in members))
+            case ast.Slice(lower, upper, step):
+                return Node("span", (self.read(lower), self.read(upper), self.read(step)))
+            case ast.Subscript(value, key):
+                return call("subscript", self.read(value), key=self.read(key))
+            case ast.Call(func=ast.Name(id=name) | ast.Attribute(attr=name) as callee, args=args, keywords=keywords):
+                if isinstance(callee, ast.Attribute) and getattr(callee.value, "id", None) not in _MODULES:
+                    args = [callee.value, *args]
+                named = {str(keyword.arg): self.read(keyword.value) for keyword in keywords}
+                return _apply(name, [self.read(arg) for arg in args], named)
+        raise InputError(f"{ast.unparse(syntax)[:60]!r} is not allowed in a formula; use operators and function calls")
+
+
+def _unary(operator: ast.unaryop, operand: Node) -> Node:
+    if isinstance(operator, ast.USub) and operand.op == "constant" and isinstance(operand.get("value"), int | float):
+        return constant(-operand.get("value"))
+    name = {ast.USub: "negative", ast.Invert: "invert", ast.Not: "logical_not"}.get(type(operator))
+    return call(name, operand) if name else operand
+
+
+def _literal(node: Node) -> Any:
+    """The plain value of a node that is made of constants; any other node as it is."""
+    if node.op == "tuple" and not any(isinstance(member, Node) for member in map(_literal, node.args)):
+        return tuple(_literal(member) for member in node.args)
+    return node.get("value") if node.op == "constant" else node
+
+
+def _dtype(node: Node) -> str | None:
+    return None if _literal(node) is None else dtype_named(node.get("name") or node.get("value")).name
+
+
+def _bind(name: str, parameters: dict[str, Any], args: list[Node], named: dict[str, Node]) -> dict[str, Node]:
+    given = dict(zip(parameters, args)) | {k if k in parameters else SYNONYMS.get(k, k): v for k, v in named.items()}
+    needed = {key for key, default in parameters.items() if default is REQUIRED}
+    if len(given) < len(args) + len(named) or not needed <= given.keys() <= parameters.keys():
+        raise InputError(f"wrong arguments to {name}; it takes ({', '.join(parameters)})")
+    return given
+
+
+def _apply(name: str, args: list[Node], named: dict[str, Node]) -> Node:
+    name = SYNONYMS.get(name, name)
+    if name == "astype" and len(args) == 2:
+        return _apply(str(_dtype(args[1])), args[:1], named)
+    if name == "stack" and args:
+        axis = named.get("axis", args[1] if args[1:] else constant(0))
+        members = tuple(call("expand_dims", member, axis=_literal(axis)) for member in args[0].args)
+        return _apply("concatenate", [Node("tuple", members), axis], {})
+    if name == "reference":
+        return call(name, *args, *named.values(), names=(*(arg.get("name") for arg in args), *named))
+    if name in _MACROS:
+        return _expand(name, args, named)
+    if name not in FUNCTIONS or name == "windows":
+        near = difflib.get_close_matches(name, [*FUNCTIONS, *_MACROS], 1)
+        raise InputError(f"unknown function {name!r}; {f'did you mean {near[0]}?' if near else 'see docs/formulas.md'}")
+    function = FUNCTIONS[name]
+    optional = {"bias": None} if name.startswith("conv") else {"min": None, "max": None} if name == "clip" else {}
+    given = _bind(name, dict.fromkeys(function.operands, REQUIRED) | optional | function.options, args, named)
+    extras = {key: value for key in optional if key in given and _literal(value := given.pop(key)) is not None}
+    if name == "clip" and len(extras) < 2:
+        side = "maximum" if "min" in extras else "minimum"
+        return call(side, given["x"], *extras.values()) if extras else given["x"]
+    operands = [extras.get(key) or given.pop(key) for key in function.operands]
+    options = {
+        key: _dtype(value) if key in DTYPE_OPTIONS else value if key in LAZY_OPTIONS else _literal(value)
+        for key, value in given.items()
+    }
+    stated = {key: value for key, value in options.items() if key == "axis" or value != function.options[key]}
+    node = call(name, *(operands[0].args if function.operands == ("*",) else operands), **stated)
+    if "bias" in extras:
+        return call("add", node, call("reshape", extras["bias"], shape=(-1, *(1,) * int(name[-2]))))
+    return node
+
+
+def _expand(name: str, args: list[Node], named: dict[str, Node]) -> Node:
+    signature, body = _MACROS[name]
+    header: Any = ast.parse(signature, mode="eval").body
+    defaults = {keyword.arg: _as_node(ast.literal_eval(keyword.value)) for keyword in header.keywords}
+    given = _bind(name, {arg.id: REQUIRED for arg in header.args} | defaults, args, named)
+    return _statements(body, defaults | given)[RESULT]

@@ -1,0 +1,79 @@
+"""A formula's text, bound to the outputs and lists of one case."""
+
+from __future__ import annotations
+
+from workbench.case import Case
+from workbench.errors import InputError
+from workbench.formula import catalogue
+from workbench.formula.evaluate import Evaluator
+from workbench.formula.parse import RESULT, parse
+from workbench.formula.spell import spell_program
+from workbench.formula.tree import GOLDEN, Node, Program, call, substitute, variable, walk
+
+
+def formula_of(case: Case) -> str | None:
+    """The case's own formula, or its operator's from the catalogue."""
+    return case.formula or catalogue.formula_for(case)
+
+
+def expected(case: Case) -> Program | None:
+    """What each output should be, by the best evidence there is: a formula, a reference function or a golden."""
+    if (text := formula_of(case)) is not None:
+        return bind(case, text)
+    if case.reference is not None:
+        return dict.fromkeys(case.outputs, call("reference", *map(variable, case.inputs), names=tuple(case.inputs)))
+    if all(output.golden is not None for output in case.outputs.values()):
+        return dict.fromkeys(case.outputs, GOLDEN)
+    return None
+
+
+def bind(case: Case, text: str) -> Program:
+    """One tree for each output. A formula over lists is applied to each member."""
+    assigned = parse(text, [*case.inputs, *case.lists])
+    unassigned = [name for name in case.grouped(case.outputs) if name not in assigned]
+    unassigned = [name for name in unassigned if not all(member in assigned for member in case.lists.get(name, [""]))]
+    if RESULT in assigned and len(unassigned) == 1:
+        assigned[unassigned[0]] = assigned[RESULT]
+    elif RESULT in assigned and len(groups := case.grouped(case.outputs)) == 1:
+        assigned[next(iter(groups))] = assigned[RESULT]
+    program = {}
+    for name in case.outputs:
+        group, members = _membership(case, name)
+        if name not in assigned and group not in assigned:
+            raise InputError(f"the formula does not give the output {group!r}; assign it, as in `{group} = ...`")
+        program[name] = assigned.get(name) or substitute(assigned[group], members)
+    return program
+
+
+def _membership(case: Case, output: str) -> tuple[str, dict[Node, Node]]:
+    """The list that an output belongs to, and the member of each list that goes with it."""
+    for group, members in case.lists.items():
+        if output in members:
+            alike = {name: others for name, others in case.lists.items() if len(others) == len(members)}
+            return group, {variable(name): variable(others[members.index(output)]) for name, others in alike.items()}
+    return output, {}
+
+
+def unbind(case: Case, program: Program) -> str:
+    """The text that binds to this program; one formula stands for a whole list where its members agree."""
+    general: dict[str, set[Node]] = {}
+    for name, tree in program.items():
+        group, members = _membership(case, name)
+        general.setdefault(group, set()).add(substitute(tree, {member: whole for whole, member in members.items()}))
+    shown: Program = {}
+    for group, trees in general.items():
+        shown |= {group: trees.pop()} if len(trees) == 1 else {name: program[name] for name in case.lists[group]}
+    return spell_program(shown)
+
+
+def fitted(evaluator: Evaluator, tree: Node, *, broadcast: bool = True) -> Node:
+    """The tree, checked against the output's shape. Axes of length 1 may come and go."""
+    shape, wanted = evaluator.type(tree).shape, evaluator.output.shape
+    if shape == wanted or tree.op == "store":
+        return tree
+    if [n for n in shape if n != 1] == [n for n in wanted if n != 1]:
+        return tree if shape == wanted[len(wanted) - len(shape) :] else call("reshape", tree, shape=wanted)
+    fits = len(shape) <= len(wanted) and all(n in (1, m) for n, m in zip(shape[::-1], wanted[::-1]))
+    if fits and (broadcast or not any(evaluator.tensor(node) for node in walk(tree))):
+        return tree
+    raise InputError(f"the formula gives shape {shape} but {evaluator.name} has shape {wanted}; correct one of them")

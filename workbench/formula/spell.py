@@ -1,0 +1,97 @@
+"""Trees to formula text that parses back to the same trees."""
+
+from __future__ import annotations
+
+import itertools
+import json
+from collections import Counter
+from typing import Any
+
+from workbench.formula.function import DTYPE_OPTIONS
+from workbench.formula.language import FUNCTIONS, OPERATORS
+from workbench.formula.tree import Node, Program, walk
+
+_INFIX = {name: (symbol, binding) for symbol, (name, binding) in OPERATORS.items()}
+_PREFIX = {"negative": "-", "invert": "~"}
+_UNARY, _ATOM = 8, 10
+_POSITIONAL = {"position": ("axis", "of"), "size": ("axis", "of"), "remap": ("source",), "reshape": ("shape",)}
+_SHORTEST_NAMED = 24  # a repeated part with fewer characters reads better in place
+
+
+def spell(node: Node) -> str:
+    """One expression; a long part that is used twice is assigned first."""
+    return spell_program({"": node})
+
+
+def spell_program(program: Program) -> str:
+    nodes = walk(*program.values())
+    uses = Counter(arg for node in nodes for arg in node.args)
+    taken = {*program, *(node.get("name") for node in nodes)}
+    fresh = (name for number in itertools.count(1) if (name := f"t{number}") not in taken)
+    speller, statements = _Speller(), []
+    for node in nodes:
+        if uses[node] > 1 and node.args and len(text := speller.text(node)) >= _SHORTEST_NAMED:
+            speller.spelled[node] = (next(fresh), _ATOM)
+            statements.append(f"{speller.text(node)} = {text}")
+        else:
+            speller.text(node)
+    # An in-place output that has its input's name must not be assigned before the others have read it.
+    for name in sorted(program, key=lambda name: any(node.get("name") == name for node in nodes)):
+        statements.append(f"{name} = {speller.text(program[name])}" if name else speller.text(program[name]))
+    return "; ".join(statements)
+
+
+class _Speller:
+    def __init__(self) -> None:
+        self.spelled: dict[Node, tuple[str, int]] = {}
+
+    def text(self, value: Any, binding: int = 0) -> str:
+        if isinstance(value, tuple):
+            return f"({', '.join(map(self.text, value))}{',' * (len(value) == 1)})"
+        if not isinstance(value, Node):
+            return "..." if value is ... else json.dumps(value) if isinstance(value, str) else repr(value)
+        if value not in self.spelled:
+            self.spelled[value] = self._spell(value)
+        text, own = self.spelled[value]
+        return text if own >= binding else f"({text})"
+
+    def _spell(self, node: Node) -> tuple[str, int]:
+        match node.op, node.args:
+            case "variable", _:
+                return node.get("name"), _ATOM
+            case "constant", _:
+                text = self.text(node.get("value"))
+                return text, _UNARY if text.startswith("-") else _ATOM
+            case "tuple", members:
+                return self.text(members), _ATOM
+            case "span", parts:
+                ends = [
+                    "" if part.op == "constant" and part.get("value") is None else self.text(part) for part in parts
+                ]
+                return ":".join(ends).removesuffix(":") if not ends[2] else ":".join(ends), _ATOM
+            case "subscript", (x,):
+                key = node.get("key")
+                parts = key.args if key.op == "tuple" else (key,)
+                return f"{self.text(x, _ATOM)}[{', '.join(map(self.text, parts))}]", _ATOM
+            case "reference", args:
+                pairs = [(name, self.text(arg)) for name, arg in zip(node.get("names"), args)]
+                return f"reference({', '.join(f'{name}={text}' for name, text in pairs)})", _ATOM
+            case op, (x,) if op in _PREFIX and x.op != "constant":
+                return _PREFIX[op] + self.text(x, _UNARY), _UNARY
+            case op, (a, b) if op in _INFIX and not node.options:
+                symbol, binding = _INFIX[op]
+                left, right = binding + (symbol == "**" or binding == 1), binding + 1
+                return f"{self.text(a, left)} {symbol} {self.text(b, right)}", binding
+            case op, _ if op not in FUNCTIONS:
+                return op, _ATOM
+        return f"{node.op}({', '.join(self._arguments(node))})", _ATOM
+
+    def _arguments(self, node: Node) -> list[str]:
+        function, options = FUNCTIONS[node.op], dict(node.options)
+        texts = [self.text(node.args)] if function.operands == ("*",) else [self.text(arg) for arg in node.args]
+        for key in itertools.takewhile(options.__contains__, _POSITIONAL.get(node.op, ())):
+            texts.append(self.text(options.pop(key)))
+        for key in function.options:
+            if key in options:
+                texts.append(f"{key}={options[key] if key in DTYPE_OPTIONS else self.text(options[key])}")
+        return texts

@@ -1,0 +1,1 @@
+"""The inverse solver: from a dump to what the kernel computed."""

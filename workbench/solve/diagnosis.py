@@ -1,0 +1,64 @@
+"""What a diagnosis says. These are plain records: `present` shows them, and they survive pickling."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, field
+from typing import Literal
+
+from workbench.case import Case
+
+Verdict = Literal["correct", "defect", "unexplained", "undecided"]
+Fit = Literal["exact", "close", "region", "partial"]
+Evidence = Literal["formula", "reference function", "golden", "none"]
+
+
+@dataclass(frozen=True)
+class Cause:
+    """One edit, as it reads to a kernel's author."""
+
+    mechanism: str  # its class, such as "narrowed scalar"; what `allow` accepts and triage groups by
+    summary: str  # "the scalar s passes through float32"
+    fix: str = ""  # the usual remedy
+    detail: str = ""  # true of this dump only: "s = 1605116159 acts as 1605116160"
+    sound: bool = False  # a sound kernel may do this
+
+
+@dataclass(frozen=True)
+class Finding:
+    """A computation that reproduces the output. `formula` is the whole of it: `emulate` runs that text."""
+
+    formula: str
+    fit: Fit  # "partial" only in `Diagnosis.partial`
+    matched: int  # output elements reproduced: bit for bit if "exact", else within noise; garbage is not counted
+    total: int
+    causes: tuple[Cause, ...] = ()
+    gaps: str = ""  # what became of the storage outside the view: "gaps intact"; empty if there is none, or unknown
+
+    @property
+    def summary(self) -> str:
+        """The causes in one line; sound ones only if there are no others."""
+        causes = [cause for cause in self.causes if not cause.sound] or self.causes
+        return "; ".join(cause.summary for cause in causes) or "the formula, rounded once"
+
+
+@dataclass(frozen=True, repr=False)
+class Diagnosis:
+    case: Case  # for the diagnosis of a golden, a case whose outputs are that golden
+    verdict: Verdict
+    summary: str  # one line: the causes, or why there is no verdict
+    expected: str | None = None  # the formula that the case should have computed, as `emulate` runs it
+    evidence: Evidence = "formula"
+    finding: Finding | None = None
+    alternatives: list[Finding] = field(default_factory=list)  # that this dump cannot rule out, likeliest first
+    golden: Diagnosis | None = None
+    scalars: dict[str, int | float] = field(default_factory=dict)  # solved values of scalars that were not recorded
+    partial: Finding | None = None  # when unexplained, the candidate that came nearest
+    clues: list[str] = field(default_factory=list)  # when unexplained, what the errors follow
+    ruled_out: list[str] = field(default_factory=list)  # mechanisms that were tried and do not reproduce the output
+    next_steps: list[str] = field(default_factory=list)  # experiments that would tell more
+    caveats: list[str] = field(default_factory=list)  # what this dump, or the time allowed, could not show
+    timed_out: bool = False
+    seconds: float = 0.0
+
+    def __repr__(self) -> str:
+        return f"<Diagnosis of {self.case!r}: {self.verdict}: {self.summary}>"
