@@ -1,0 +1,67 @@
+"""How every command hands over its result."""
+
+from __future__ import annotations
+
+import argparse
+import json
+import math
+import sys
+from pathlib import Path
+from typing import Any
+
+from workbench.errors import InputError
+from workbench.present.document import Document, Status
+from workbench.present.report import data, describe, medium_for, render, report
+from workbench.present.text import printable
+
+EXIT_STATUS: dict[Status, int] = {"good": 0, "neutral": 0, "bad": 1, "undecided": 3}
+
+
+def add_output_arguments(parser: argparse.ArgumentParser, *, with_report: bool = True) -> None:
+    parser.add_argument("--json", action="store_true", help="print JSON instead of text")
+    if with_report:
+        parser.add_argument("--report", metavar="FILE", type=_report_path, help="also write FILE.html or FILE.md")
+
+
+def _report_path(text: str) -> Path:
+    """Checked before the work rather than after it."""
+    try:
+        medium_for(text)
+    except InputError as error:
+        raise argparse.ArgumentTypeError(str(error)) from error
+    return Path(text)
+
+
+def deliver(result: Any, args: argparse.Namespace, *, document: Document | None = None, values: Any = None) -> int:
+    """Print a result, write its report if one was asked for, and give the exit status.
+
+    `document` and `values` stand in for the result's own description and JSON.
+    """
+    document = document or describe(result)
+    if args.json:
+        print_json(data(result) if values is None else values)
+    else:
+        print(render(document))
+    if path := getattr(args, "report", None):
+        report(document, path)
+        sys.stdout.flush()
+        print(printable(f"wrote {path}"), file=sys.stderr)
+    return EXIT_STATUS[document.status]
+
+
+def print_json(values: Any) -> None:
+    """Strict JSON: NaN and the infinities become the strings "nan", "inf" and "-inf"."""
+    print(json.dumps(_plain(values), indent=1, allow_nan=False))
+
+
+def _plain(value: Any) -> Any:
+    if isinstance(value, dict):
+        return {str(key): _plain(member) for key, member in value.items()}
+    if isinstance(value, set | frozenset):
+        value = sorted(value)
+    if isinstance(value, list | tuple):
+        return [_plain(member) for member in value]
+    if hasattr(value, "tolist") and type(plain := value.tolist()) is not type(value):
+        return _plain(plain)
+    exact = value is None or isinstance(value, int | str) or isinstance(value, float) and math.isfinite(value)
+    return value if exact else str(value)

@@ -1,0 +1,146 @@
+"""The blocks from which a result is described, once, for every medium.
+
+Every string is plain text and is escaped by the renderer. A span between backticks is set as code.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass
+from typing import Any, Literal
+
+Status = Literal["good", "bad", "undecided", "neutral"]
+Part = Literal["environment", "steps", "expected", "evidence"]
+
+
+@dataclass(frozen=True)
+class Text:
+    text: str
+    quiet: bool = False  # an aside, set smaller
+
+
+@dataclass(frozen=True)
+class Code:
+    """A formula, a command or source lines, shown as they are. Also usable as a cell or as a fact's value."""
+
+    text: str
+
+
+@dataclass(frozen=True)
+class Marked:
+    """A cell or a fact's value that is coloured by its status. Its words must carry the meaning alone."""
+
+    text: str
+    status: Status
+
+
+Cell = str | int | float | Code | Marked | None
+
+
+@dataclass(frozen=True)
+class Facts:
+    """Labels with their values. A row whose value is None or empty is left out."""
+
+    rows: Sequence[tuple[str, Cell]]
+
+    def shown(self) -> list[tuple[str, Cell]]:
+        return [(label, value) for label, value in self.rows if value not in (None, "")]
+
+
+@dataclass(frozen=True)
+class Items:
+    items: Sequence[str]
+    numbered: bool = False
+
+
+@dataclass(frozen=True)
+class Table:
+    """Columns of numbers are aligned to the right; whole numbers get thousands separators."""
+
+    columns: Sequence[str]
+    rows: Sequence[Sequence[Cell]]
+    caption: str = ""
+
+    def numeric(self) -> list[bool]:
+        columns = ([row[n] for row in self.rows if row[n] not in (None, "")] for n in range(len(self.columns)))
+        return [bool(cells) and all(type(cell) in (int, float) for cell in cells) for cells in columns]
+
+
+@dataclass(frozen=True)
+class Figure:
+    """`draw` gets an empty matplotlib figure in the shared style. Text and Markdown never call it."""
+
+    draw: Callable[[Any], object]
+    caption: str
+    height: float = 2.6  # inches; the width is the page's
+
+
+@dataclass(frozen=True)
+class Section:
+    """A titled group, left out if it is empty. Give a function for blocks that are costly to work out."""
+
+    title: str
+    blocks: Sequence[Block] | Callable[[], Iterable[Block]]
+    detail: bool = False  # left out of terminal text
+    folded: bool = False  # closed at first in a notebook
+    part: Part = "evidence"  # its place in the bug tracker's form
+
+    def contents(self) -> list[Block]:
+        return filled(self.blocks() if callable(self.blocks) else self.blocks)
+
+
+Block = Text | Code | Facts | Items | Table | Figure | Section
+
+
+@dataclass(frozen=True)
+class Document:
+    """The terminal's first line is "verdict: headline". Blocks ahead of the first section are the conclusion."""
+
+    title: str  # what was examined, with "(emulated)" where that is so
+    verdict: str  # a word or two, or empty
+    headline: str
+    status: Status  # colours the verdict, and gives the command line's exit status
+    blocks: Sequence[Block]
+
+
+def filled(blocks: Iterable[Block]) -> list[Block]:
+    """The blocks that have something to show."""
+
+    def has_content(block: Block) -> bool:
+        match block:
+            case Text(content) | Code(content):
+                return bool(content)
+            case Facts():
+                return bool(block.shown())
+            case Items():
+                return bool(block.items)
+            case Table():
+                return bool(block.rows)
+        return True
+
+    return [block for block in blocks if has_content(block)]
+
+
+def cell_text(cell: Cell) -> str:
+    match cell:
+        case Code(text) | Marked(text):
+            return text
+        case bool():
+            return "yes" if cell else "no"
+        case int():
+            return f"{cell:,}"
+        case float():
+            return f"{cell:.4g}"
+    return "" if cell is None else str(cell)
+
+
+def spans(text: str) -> list[tuple[str, bool]]:
+    """The pieces of a text, each with whether it is code. An unpaired backtick is an ordinary character."""
+    pieces = text.split("`")
+    if len(pieces) % 2 == 0:
+        return [(text, False)]
+    return [(piece, number % 2 == 1) for number, piece in enumerate(pieces) if piece]
+
+
+def counted(number: int, noun: str) -> str:
+    return f"{number:,} {noun}{'s' * (number != 1)}"

@@ -1,0 +1,121 @@
+"""Documents as HTML that has no script and loads nothing: a whole page, or a notebook cell."""
+
+from __future__ import annotations
+
+import base64
+from collections.abc import Iterable
+from html import escape
+from importlib.resources import files
+
+from workbench.present.document import (
+    Block,
+    Cell,
+    Code,
+    Document,
+    Facts,
+    Figure,
+    Items,
+    Marked,
+    Section,
+    Table,
+    Text,
+    cell_text,
+    filled,
+    spans,
+)
+from workbench.present.text import printable
+
+_PAGE = """<!doctype html>
+<html lang="en">
+<head>
+<meta charset="utf-8">
+<meta name="viewport" content="width=device-width, initial-scale=1">
+<meta http-equiv="Content-Security-Policy" content="default-src 'none'; img-src data:; style-src 'unsafe-inline'">
+<link rel="icon" href="data:,">
+<title>{title}</title>
+<style>{style}</style>
+</head>
+<body>
+<main class="wb wb-page">{body}</main>
+</body>
+</html>
+"""
+
+
+def as_page(document: Document) -> str:
+    return printable(_PAGE.format(title=escape(document.title), style=_style(), body=_body(document, cell=False)))
+
+
+def as_cell(document: Document) -> str:
+    return printable(f'<div class="wb tex2jax_ignore"><style>{_style()}</style>{_body(document, cell=True)}</div>')
+
+
+def _style() -> str:
+    return files(__package__).joinpath("report.css").read_text(encoding="utf-8")
+
+
+def _body(document: Document, cell: bool) -> str:
+    blocks = filled(document.blocks)
+    first = next((number for number, block in enumerate(blocks) if isinstance(block, Section)), len(blocks))
+    verdict = f'<span class="wb-verdict">{escape(document.verdict)}</span> ' if document.verdict else ""
+    tag = "div" if cell else "h1"  # a heading in a cell would join the notebook's table of contents
+    return (
+        f'<header class="wb-{document.status}"><p class="wb-title">{escape(document.title)}</p>'
+        f'<{tag} class="wb-headline">{verdict}{_prose(document.headline)}</{tag}>'
+        f"{_blocks(blocks[:first], cell, 2)}</header>\n{_blocks(blocks[first:], cell, 2)}"
+    )
+
+
+def _blocks(blocks: Iterable[Block], cell: bool, level: int) -> str:
+    return "\n".join(filter(None, (_block(block, cell, level) for block in blocks)))
+
+
+def _block(block: Block, cell: bool, level: int) -> str:
+    match block:
+        case Text(text, quiet):
+            return f'<p class="wb-quiet">{_prose(text)}</p>' if quiet else f"<p>{_prose(text)}</p>"
+        case Code(text):
+            return f"<pre>{escape(text)}</pre>"
+        case Facts():
+            rows = "".join(f"<dt>{_prose(label)}</dt><dd>{_cell(value)}</dd>" for label, value in block.shown())
+            return f"<dl>{rows}</dl>"
+        case Items(items, numbered):
+            tag = "ol" if numbered else "ul"
+            return f"<{tag}>{''.join(f'<li>{_prose(item)}</li>' for item in items)}</{tag}>"
+        case Table():
+            return _table(block)
+        case Figure():
+            from workbench.present.plots import as_svg
+
+            source = f"data:image/svg+xml;base64,{base64.b64encode(as_svg(block)).decode()}"
+            image = f'<img src="{source}" alt="{escape(block.caption)}">'
+            return f"<figure>{image}<figcaption>{_prose(block.caption)}</figcaption></figure>"
+        case Section() if inner := _blocks(block.contents(), cell, level + 1):
+            title = _prose(block.title)
+            if cell:
+                return f"<details{' open' * (not block.folded)}><summary>{title}</summary>{inner}</details>"
+            return f"<section><h{level}>{title}</h{level}>{inner}</section>"
+    return ""
+
+
+def _table(table: Table) -> str:
+    classes = [' class="wb-number"' * numeric for numeric in table.numeric()]
+    head, *rows = (
+        f"<tr>{''.join(f'<{tag}{kind}>{_cell(value)}</{tag}>' for value, kind in zip(row, classes))}</tr>"
+        for tag, row in (("th", table.columns), *(("td", row) for row in table.rows))
+    )
+    caption = f'<p class="wb-quiet">{_prose(table.caption)}</p>' if table.caption else ""
+    return f'<div class="wb-table"><table><thead>{head}</thead><tbody>{"".join(rows)}</tbody></table></div>{caption}'
+
+
+def _cell(cell: Cell) -> str:
+    match cell:
+        case Code(text):
+            return f'<code class="wb-whole">{escape(text)}</code>'
+        case Marked(text, status):
+            return f'<span class="wb-marked wb-{status}">{_prose(text)}</span>'
+    return _prose(cell_text(cell))
+
+
+def _prose(text: str) -> str:
+    return "".join(f"<code>{escape(piece)}</code>" if code else escape(piece) for piece, code in spans(text))

@@ -1,0 +1,70 @@
+"""Documents as terminal text."""
+
+from __future__ import annotations
+
+import re
+import textwrap
+import unicodedata
+from collections.abc import Iterable, Iterator
+
+from workbench.present.document import Block, Code, Document, Facts, Items, Section, Table, Text, cell_text, filled
+
+_WIDTH = 116
+_CONTROLS = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
+
+
+def as_text(document: Document) -> str:
+    first = ": ".join(part for part in (document.verdict, document.headline) if part)
+    return printable("\n".join([first, *(f"  {line}".rstrip() for line in _lines(filled(document.blocks)))]))
+
+
+def printable(text: str) -> str:
+    """Names come from dumps, and must not steer the terminal or fail to encode."""
+    return _CONTROLS.sub(lambda found: ascii(found[0])[1:-1], text)
+
+
+def _lines(blocks: Iterable[Block]) -> Iterator[str]:
+    for block in blocks:
+        match block:
+            case Text(text):
+                yield from _wrapped("", text)
+            case Code(text):
+                yield from text.splitlines()
+            case Facts():
+                width = max(_width(label) for label, _ in block.shown())
+                for label, value in block.shown():
+                    start = _padded(label, max(width, 8) + 2)
+                    yield from _wrapped(start, cell_text(value), fold=not isinstance(value, Code))
+            case Items(items, numbered):
+                for number, item in enumerate(items, 1):
+                    yield from _wrapped(f"{number}. " if numbered else "- ", item)
+            case Table():
+                yield from _table(block)
+            case Section(detail=False) if inner := list(_lines(block.contents())):
+                yield from ("", block.title, *(f"  {line}" for line in inner))
+
+
+def _wrapped(start: str, text: str, fold: bool = True) -> Iterator[str]:
+    lines = text.splitlines()
+    if fold:
+        wrapper = textwrap.TextWrapper(max(_WIDTH - _width(start), 40), break_long_words=False, break_on_hyphens=False)
+        lines = [piece for line in lines for piece in wrapper.wrap(line)]
+    for number, line in enumerate(lines):
+        yield (" " * _width(start) if number else start) + line
+
+
+def _table(table: Table) -> Iterator[str]:
+    rows = [[" ".join(cell_text(cell).splitlines()) for cell in row] for row in (table.columns, *table.rows)]
+    widths, numeric = [max(map(_width, column)) for column in zip(*rows)], table.numeric()
+    for row in rows:
+        yield "  ".join(_padded(*cell) for cell in zip(row, widths, numeric))
+    yield from _wrapped("", table.caption)
+
+
+def _width(text: str) -> int:
+    return sum(2 if unicodedata.east_asian_width(character) in "WF" else 1 for character in text)
+
+
+def _padded(text: str, width: int, right: bool = False) -> str:
+    space = " " * (width - _width(text))
+    return space + text if right else text + space
