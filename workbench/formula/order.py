@@ -6,19 +6,32 @@ An order is one of these names, or a tuple that nests them:
   "halving"                     the second half is added to the first, and so on
   "exact"                       no rounding until the end
   "numpy"                       NumPy's pairwise sum
+  "kahan"                       one after another, each corrected by the last addition's error
   ("blocks", n, inner, outer)   `inner` sums each run of n terms, and `outer` sums the results
   ("lanes", n, inner, outer)    `inner` sums terms i, i + n, i + 2n, ..., and `outer` sums the n lanes
+  ("split", n, head, tail)      `head` sums the first n terms, `tail` the others, and the two are added
+  ("first", n, head, rest)      `head` sums the first n terms, and `rest` sums that result and the others
+  ("bisect", n, inner)          cut in two until at most n terms are left for `inner`; a fourth member, "up",
+                                gives the odd term to the first half
+  ("in", dtype, inner)          `inner` has an accumulator of its own
+  ("terms", dtype, inner)       each term is rounded to `dtype` first
+  ("tree", "0 2+1 3++")         any tree, in postfix: see `postfix.py`
+
+A term that needs more than float64, such as a fused product of two of them, is carried as a complex number:
+the nearest float64 is its real part and the remainder its imaginary part. It is then sliced like any other.
 """
 
 from __future__ import annotations
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 
+from workbench.case.dtypes import dtype_named, kind_of
 from workbench.errors import InputError
+from workbench.formula import postfix
 from workbench.formula.convert import convert
 
 
@@ -28,24 +41,75 @@ class Accumulator:
     fused: bool  # a term is added as it is, not rounded to the accumulator's dtype first
 
     def rounded(self, values: np.ndarray) -> np.ndarray:
-        return convert(values, self.dtype).astype(np.float64)
+        return convert(values.real, self.dtype).astype(np.float64)
 
     def add(self, a: np.ndarray, b: np.ndarray) -> np.ndarray:
-        return self.rounded(a + b if self.fused else self.rounded(a) + self.rounded(b))
+        if not self.fused:
+            return self.rounded(self.rounded(a) + self.rounded(b))
+        return self.rounded(_add_wide(a, b) if "c" in (a.dtype.kind, b.dtype.kind) else a + b)
 
     def running(self, terms: np.ndarray) -> np.ndarray:
         """Every partial sum along the last axis."""
-        narrowed = convert(terms, self.dtype)
+        narrowed = convert(terms.real, self.dtype)
         if not self.fused or np.array_equal(narrowed, terms):
             return np.add.accumulate(narrowed, axis=-1)
         totals = narrowed.astype(np.float64)
         for k in range(1, terms.shape[-1]):
-            totals[..., k] = self.rounded(totals[..., k - 1] + terms[..., k])
+            totals[..., k] = self.add(totals[..., k - 1], terms[..., k])
         return totals
+
+    def exact(self, terms: np.ndarray) -> np.ndarray:
+        """The sum along the last axis, good to about 100 bits."""
+        return _fold_pairs(terms, _add_wide)
+
+    def of(self, dtype: Any) -> Accumulator:
+        if kind_of(found := dtype_named(dtype)) != "float":
+            raise InputError(f"an order can round only to a float dtype, not {found.name}")
+        return replace(self, dtype=found)
 
 
 def ordered_sum(terms: np.ndarray, accumulator: Accumulator, order: Any) -> np.ndarray:
     """Sum along the last axis."""
+    return _sum(terms, accumulator, order).real
+
+
+def ordered_dot(a: np.ndarray, b: np.ndarray, accumulator: Accumulator, order: Any) -> np.ndarray:
+    """Sum the products along the last axis. A fused product is not rounded, even one of two float64 values."""
+    a, b = a.astype(np.float64), b.astype(np.float64)
+    terms = a * b
+    if accumulator.fused:
+        (a_high, a_low), (b_high, b_low) = _halves(a), _halves(b)
+        if a_low.any() or b_low.any():
+            terms = _wide(terms, a_high * b_high - terms + a_high * b_low + a_low * b_high + a_low * b_low)
+    return ordered_sum(terms, accumulator, order)
+
+
+def _halves(values: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Two parts of 26 bits each, whose products are exact."""
+    fraction, exponent = np.frexp(values)
+    high = np.ldexp(np.rint(fraction * 2.0**26), exponent - 26)
+    return high, values - high
+
+
+def _wide(nearest: np.ndarray, remainder: np.ndarray) -> np.ndarray:
+    values = np.array(nearest, np.complex128)
+    values.imag = np.where(np.isfinite(remainder), remainder, 0)
+    return values
+
+
+def _two_sum(a: np.ndarray, b: np.ndarray) -> np.ndarray:
+    nearest = a + b
+    from_b = nearest - a
+    return _wide(nearest, (a - (nearest - from_b)) + (b - from_b))
+
+
+def _add_wide(a: np.ndarray, b: np.ndarray) -> np.ndarray:
+    leading = _two_sum(a.real, b.real)
+    remainder = leading.imag + (a.imag + b.imag)
+    return _two_sum(leading.real, np.where(remainder == 0, -0.0, remainder))
+
+
+def _sum(terms: np.ndarray, accumulator: Accumulator, order: Any) -> np.ndarray:
     name, *parameters = order if isinstance(order, tuple) and order else (order,)
     if name not in _ORDERS:
         raise InputError(f"unknown order {name!r}; use one of {', '.join(_ORDERS)}")
@@ -56,10 +120,9 @@ def _sequential(terms: np.ndarray, accumulator: Accumulator) -> np.ndarray:
     return accumulator.running(terms)[..., -1].astype(np.float64)
 
 
-def _pairwise(terms: np.ndarray, accumulator: Accumulator) -> np.ndarray:
+def _fold_pairs(terms: np.ndarray, add: Callable[[np.ndarray, np.ndarray], np.ndarray]) -> np.ndarray:
     while (n := terms.shape[-1]) > 1:
-        pairs = accumulator.add(terms[..., : n - 1 : 2], terms[..., 1::2])
-        terms = np.concatenate([pairs, terms[..., n // 2 * 2 :]], axis=-1)
+        terms = np.concatenate([add(terms[..., : n - 1 : 2], terms[..., 1::2]), terms[..., n // 2 * 2 :]], axis=-1)
     return terms[..., 0]
 
 
@@ -85,6 +148,15 @@ def _numpy(terms: np.ndarray, accumulator: Accumulator) -> np.ndarray:
     return _sequential(np.concatenate([body[..., None], terms[..., n // 8 * 8 :]], axis=-1), accumulator)
 
 
+def _kahan(terms: np.ndarray, accumulator: Accumulator) -> np.ndarray:
+    total = error = np.zeros(terms.shape[:-1])
+    for term in np.moveaxis(terms, -1, 0):
+        corrected = accumulator.add(term, -error)
+        previous, total = total, accumulator.add(total, corrected)
+        error = accumulator.add(accumulator.add(total, -previous), -corrected)
+    return total
+
+
 def _in_rows(terms: np.ndarray, width: int) -> np.ndarray:
     """Padded with -0.0, which changes no sum, and cut into rows."""
     if width < 1:
@@ -95,20 +167,64 @@ def _in_rows(terms: np.ndarray, width: int) -> np.ndarray:
 
 
 def _blocks(terms: np.ndarray, accumulator: Accumulator, size: int, inner: Any, outer: Any) -> np.ndarray:
-    return ordered_sum(ordered_sum(_in_rows(terms, size), accumulator, inner), accumulator, outer)
+    return _sum(_sum(_in_rows(terms, size), accumulator, inner), accumulator, outer)
 
 
 def _lanes(terms: np.ndarray, accumulator: Accumulator, count: int, inner: Any, outer: Any) -> np.ndarray:
-    return ordered_sum(ordered_sum(_in_rows(terms, count).swapaxes(-1, -2), accumulator, inner), accumulator, outer)
+    return _sum(_sum(_in_rows(terms, count).swapaxes(-1, -2), accumulator, inner), accumulator, outer)
+
+
+def _first(terms: np.ndarray, accumulator: Accumulator, count: int, head: Any, rest: Any) -> np.ndarray:
+    start = _sum(terms[..., :count], accumulator, head)
+    return _sum(np.concatenate([start[..., None], terms[..., count:]], axis=-1), accumulator, rest)
+
+
+def _split(terms: np.ndarray, accumulator: Accumulator, count: int, head: Any, tail: Any) -> np.ndarray:
+    return accumulator.add(_sum(terms[..., :count], accumulator, head), _sum(terms[..., count:], accumulator, tail))
+
+
+def _bisect(terms: np.ndarray, accumulator: Accumulator, size: int, inner: Any, odd: str = "down") -> np.ndarray:
+    if odd not in ("down", "up") or size < 1:
+        raise InputError('"bisect" takes a size of at least 1, an order, and "down" or "up"')
+    n, again = terms.shape[-1], ("bisect", size, inner, odd)
+    if n <= size:
+        return _sum(terms, accumulator, inner)
+    if n % 2:
+        return _split(terms, accumulator, n // 2 + (odd == "up"), again, again)
+    return _blocks(terms, accumulator, n // 2, again, "pairwise")
+
+
+def _own_accumulator(terms: np.ndarray, accumulator: Accumulator, dtype: str, inner: Any) -> np.ndarray:
+    own = accumulator.of(dtype)
+    return own.rounded(_sum(terms, own, inner))
+
+
+def _tree(terms: np.ndarray, accumulator: Accumulator, text: str) -> np.ndarray:
+    columns, stack = np.moveaxis(terms, -1, 0), []
+    for step in postfix.steps(text, len(columns)):
+        if isinstance(step, int):
+            stack.append(columns[step])
+        elif step == "+":
+            stack.append(accumulator.add(stack.pop(-2), stack.pop()))
+        else:
+            stack.append(accumulator.of(postfix.DTYPES[step]).rounded(stack.pop()))
+    return stack[0]
 
 
 _ORDERS: dict[str, Callable[..., np.ndarray]] = {
     "sequential": _sequential,
     "reverse": lambda terms, accumulator: _sequential(terms[..., ::-1], accumulator),
-    "pairwise": _pairwise,
+    "pairwise": lambda terms, accumulator: _fold_pairs(terms, accumulator.add),
     "halving": _halving,
-    "exact": lambda terms, accumulator: terms.sum(-1),
+    "exact": lambda terms, accumulator: accumulator.exact(terms),
     "numpy": _numpy,
+    "kahan": _kahan,
     "blocks": _blocks,
     "lanes": _lanes,
+    "split": _split,
+    "first": _first,
+    "bisect": _bisect,
+    "in": _own_accumulator,
+    "terms": lambda terms, accumulator, dtype, inner: _sum(accumulator.of(dtype).rounded(terms), accumulator, inner),
+    "tree": _tree,
 }
