@@ -10,6 +10,10 @@ from typing import Any, Literal, Self
 import numpy as np
 
 from workbench.case import Case
+from workbench.errors import InputError
+
+Switches = Mapping[str, tuple[Any, ...]]
+NO_SWITCHES: Switches = {}
 
 
 @dataclass(frozen=True)
@@ -24,14 +28,36 @@ class Run:
     log: str = ""
 
 
+class Refusal(Exception):
+    """Raised inside a backend for a case that it cannot run; `run` returns it as an observation."""
+
+    @staticmethod
+    def of(case: Case, error: Exception) -> Run:
+        plain = isinstance(error, Refusal | InputError)
+        lines = (str(error) if plain else f"{type(error).__name__}: {error}").strip().splitlines()
+        return Run("refused", case, " ".join(line.strip() for line in lines)[:600])
+
+
 class Backend(ABC):
     name: str
     emulated: bool = False
-    switches: Mapping[str, tuple[Any, ...]] = {}  # the settings that `run` takes, each with its values, default first
+    switches: Switches = NO_SWITCHES  # the settings that `run` takes, each with its values, default first
 
     @abstractmethod
     def run(self, case: Case, **switches: Any) -> Run:
         """Run the case on copies of its storages. An output starts as its `before`, or as zeros if it has none."""
+
+    def settings(self, given: Mapping[str, Any]) -> dict[str, Any]:
+        """Every switch's value: as given, or its default."""
+        for key, value in given.items():
+            if value not in self.switches.get(key, ()):
+                offered = "; ".join(f"{name} in {values}" for name, values in self.switches.items()) or "none"
+                raise InputError(f"{self.name} has no switch {key}={value!r}; its switches: {offered}")
+        return {key: values[0] for key, values in self.switches.items()} | dict(given)
+
+    def switches_for(self, case: Case) -> Switches:
+        """The switches that can change how this case runs, so that no run is spent on the others."""
+        return self.switches
 
     def close(self) -> None:  # noqa: B027
         """Release any worker process."""
@@ -41,3 +67,6 @@ class Backend(ABC):
 
     def __exit__(self, *error: object) -> None:
         self.close()
+
+    def __repr__(self) -> str:
+        return f"<Backend {self.name}>"

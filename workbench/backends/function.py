@@ -1,0 +1,125 @@
+"""A plain Python function as a backend."""
+
+from __future__ import annotations
+
+import inspect
+import runpy
+import sys
+import time
+from collections.abc import Callable, Mapping
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from workbench.backends.base import NO_SWITCHES, Backend, Refusal, Run, Switches
+from workbench.backends.memory import Memory
+from workbench.case import Case, Tensor
+from workbench.errors import InputError
+
+
+class Function(Backend):
+    """Calls `kernel` with the inputs and the switches as keywords. An exception is a refusal.
+
+    A parameter `out` gets the output view (a list for a tensor list, a tuple for several outputs), and a parameter
+    named after an output gets that one. Otherwise the kernel returns its results, or changes an input in place.
+    """
+
+    def __init__(
+        self,
+        kernel: Callable[..., Any],
+        *,
+        switches: Switches = NO_SWITCHES,
+        name: str | None = None,
+        emulated: bool = False,
+    ) -> None:
+        self.kernel, self.switches, self.emulated = kernel, switches, emulated
+        self.name = name or str(getattr(kernel, "__name__", type(kernel).__name__))
+
+    def run(self, case: Case, **switches: Any) -> Run:
+        settings, memory = self.settings(switches), Memory(case)
+        try:
+            call = Call(self.kernel, case, memory.arguments(), memory.views(), settings)
+            with np.errstate(all="ignore"):
+                start = time.perf_counter()
+                returned = call()
+                seconds = time.perf_counter() - start
+            for name, values in call.results(returned).items():
+                memory.store(name, Tensor.of(values).array)
+        except Exception as error:
+            return Refusal.of(case, error)
+        return memory.finished(self, seconds)
+
+
+class Call:
+    """One call of a user's function, on NumPy views or on any other kind."""
+
+    def __init__(
+        self, kernel: Callable[..., Any], case: Case, inputs: dict, outputs: dict, settings: Mapping[str, Any]
+    ) -> None:
+        self.kernel, self.case = kernel, case
+        parameters, grouped = _parameters(kernel), case.grouped(outputs)
+        self.keywords = case.grouped(inputs)
+        places = sum(parameter.kind == parameter.POSITIONAL_ONLY for parameter in parameters.values())
+        self.positional = [self.keywords.pop(name) for name in list(self.keywords)[:places]]
+        given = {name: view for name, view in grouped.items() if name in parameters and name not in self.keywords}
+        if "out" in parameters and "out" not in self.keywords | given:
+            given = {"out": tuple(grouped.values()) if len(grouped) > 1 else next(iter(grouped.values()))}
+        self.writes = bool(given)
+        self.keywords |= given | dict(settings)
+
+    def __call__(self) -> Any:
+        return self.kernel(*self.positional, **self.keywords)
+
+    def results(self, returned: Any) -> dict[str, Any]:
+        """What is still to be stored, by output name."""
+        return {} if self.writes else named_results(self.case, returned)
+
+
+def _parameters(kernel: Callable[..., Any]) -> Mapping[str, inspect.Parameter]:
+    try:
+        return inspect.signature(kernel).parameters
+    except ValueError:  # compiled functions often have no signature
+        return {}
+
+
+def named_results(case: Case, returned: Any) -> dict[str, Any]:
+    """A returned array, list, tuple or mapping, by output name. In-place outputs may be left out."""
+    fresh = [name for name, output in case.outputs.items() if output.inplace is None]
+    if isinstance(returned, Mapping):
+        results = {}
+        for key, value in returned.items():
+            results |= dict(zip(case.lists[key], value)) if key in case.lists else {key: value}
+        if not set(fresh) <= results.keys() <= case.outputs.keys():
+            raise Refusal(f"the kernel returned {', '.join(results)} but the outputs are {', '.join(case.outputs)}")
+        return results
+    if returned is None and fresh:
+        raise Refusal("the kernel returned nothing; return the result, or take a parameter `out` and write into it")
+    if len(case.outputs) == 1 and isinstance(returned, list) and not any(hasattr(row, "dtype") for row in returned):
+        returned = np.array(returned)
+    values = _flattened(returned)
+    if len(values) not in (len(case.outputs), len(fresh)):
+        raise Refusal(f"the kernel returned {len(values)} results but the outputs are {', '.join(case.outputs)}")
+    return dict(zip(fresh if len(values) == len(fresh) else case.outputs, values))
+
+
+def _flattened(value: Any) -> list:
+    if isinstance(value, list | tuple):
+        return [leaf for member in value for leaf in _flattened(member)]
+    return [] if value is None else [value]
+
+
+def load_function(target: str) -> Any:
+    """What `FILE.py:NAME` names. The file runs like a script, so it can import its neighbours."""
+    file, _, name = target.rpartition(":")
+    path = Path(file).expanduser()
+    if not path.is_file():
+        raise InputError(f"{file or target}: no such file, or no function named; write FILE.py:FUNCTION")
+    sys.path.insert(0, str(path.resolve().parent))
+    try:
+        names = runpy.run_path(str(path), run_name=path.stem)
+    except Exception as error:
+        raise InputError(f"{file}: raised {error!r} while loading; correct the file") from error
+    if name not in names:
+        raise InputError(f"{file}: defines no {name!r}; write FILE.py:FUNCTION")
+    return names[name]
