@@ -1,5 +1,80 @@
-"""Outside formats, read as cases."""
+"""Dumps in the formats that users have, as cases."""
 
-from workbench.case.folder import read_folder as load
+from __future__ import annotations
 
-__all__ = ["load"]
+import dataclasses
+import difflib
+import os
+from collections.abc import Callable, Mapping
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+from workbench.case import Case
+from workbench.case.folder import MANIFEST, read_folder
+from workbench.errors import InputError
+from workbench.readers.entry import Entry, Options
+
+__all__ = ["Entry", "Options", "cases", "load"]
+
+
+def cases(path: str | Path, **options: Any) -> list[Entry]:
+    """Every case in a file or folder, without reading tensors. One that cannot be read has an `error`.
+
+    The keywords are the fields of `Options`.
+    """
+    from workbench.readers.discover import discover
+
+    chosen = Options(**options)
+    entries = discover(Path(path).expanduser(), chosen)
+    if chosen == Options():
+        return entries
+    return [dataclasses.replace(e, read=partial(_adjusted, e.read, chosen)) if e.read else e for e in entries]
+
+
+def load(path: str | Path | Mapping[str, Any], case: str | int | None = None, **options: Any) -> Case:
+    """One case, from any supported format. Where there are many, `case` is its name, or its number from 1.
+
+    Loose files are a mapping: `load({"x": "a.npy", "s": 3, "y": "out.bin:float16:64x1021"}, formula="x * s")`.
+    """
+    if isinstance(path, Mapping):
+        from workbench.readers.loose import loose_case
+
+        chosen = Options(**options)
+        read = partial(loose_case, {**path, **chosen.arguments}, chosen)
+        return _adjusted(read, dataclasses.replace(chosen, arguments={}))
+    path = Path(path).expanduser()
+    if case is None and (path.name == MANIFEST or os.path.isfile(path / MANIFEST)):
+        return _adjusted(partial(read_folder, path), Options(**options))
+    return _choose(cases(path, **options), case, path).load()
+
+
+def _adjusted(read: Callable[[], Case], options: Options) -> Case:
+    if options == Options():
+        return read()
+    from workbench.readers.adjust import adjusted
+
+    return adjusted(read(), options)
+
+
+def _choose(entries: list[Entry], wanted: str | int | None, path: Path) -> Entry:
+    names = [entry.name for entry in entries]
+    if not entries:
+        raise InputError(f"{path}: holds no cases; add a row under the header")
+    if wanted is None:
+        matches = entries
+    elif str(wanted) in names:
+        matches = [entries[names.index(str(wanted))]]
+    elif str(wanted).isdecimal() and 1 <= int(wanted) <= len(entries):
+        matches = [entries[int(wanted) - 1]]
+    else:
+        matches = [entry for entry in entries if str(wanted).lower() in entry.name.lower()]
+    if len(matches) == 1:
+        return matches[0]
+    offered = [entry.name for entry in matches] or difflib.get_close_matches(str(wanted), names, 5) or names
+    choices = ", ".join(offered[:5]) + ", ..." * (len(offered) > 5)
+    found = f"holds {len(matches):,} cases" if matches else "has no case"
+    raise InputError(
+        f"{path}: {found}{'' if wanted is None else f' matching {wanted!r}'}; "
+        f"choose with --case NAME ({choices}), see them with `workbench list`, or use `workbench triage`"
+    )

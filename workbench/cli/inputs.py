@@ -1,0 +1,54 @@
+"""The arguments by which every command is given its cases."""
+
+from __future__ import annotations
+
+import argparse
+import os
+import re
+from typing import Any
+
+from workbench.case import Case
+from workbench.errors import InputError
+from workbench.readers import load
+
+_OPTIONS = ("formula", "op", "standard", "reference", "plugin", "dumps", "sheet", "dtype", "shape")
+
+
+def add_case_arguments(parser: argparse.ArgumentParser, *, many: bool = False) -> None:
+    """With `many`, the command takes all the cases of a path."""
+    loose = "x=a.npy s=3 y=out.bin:float16:64x1021 golden=g.npy"
+    words = "a table, a model dump or a folder" if many else f"a dump in any format, or loose files: {loose}"
+    parser.add_argument("inputs", nargs="+", metavar="PATH", help=f"{words}; NAME=VALUE adds what a dump lacks")
+    group = parser.add_argument_group("reading the dump")
+    if not many:
+        group.add_argument("--case", metavar="NAME", help="one case of many: its name, part of it, or its number")
+    group.add_argument("--formula", metavar="TEXT", help='what the operator should compute, such as "x * s"')
+    group.add_argument("--op", metavar="NAME", help="the operator, such as aclnnMuls or torch.add")
+    group.add_argument("--standard", metavar="NAME", help="your pass criterion, such as mixed or isclose,rtol=1e-3")
+    group.add_argument("--reference", metavar="FILE.py:FUNCTION", help="a reference function; the file is run")
+    group.add_argument("--plugin", metavar="FILE.py", help="a TTK golden plugin; the file is run")
+    group.add_argument("--dumps", metavar="DIR", action="append", help="a table's dumps (default: beside the table)")
+    group.add_argument("--sheet", metavar="NAME", help="the sheet of a workbook")
+    group.add_argument("--dtype", help="the dtype of raw .bin files")
+    group.add_argument("--shape", help="the shape of raw .bin files, such as 64x1021")
+
+
+def path_and_options(args: argparse.Namespace) -> tuple[str | None, dict[str, Any]]:
+    """The path, if one was named, and the keywords for `load` or `cases`. A repeated NAME=VALUE makes a list."""
+    paths, gathered = [], dict[str, list[str]]()
+    for word in args.inputs:
+        if (match := re.fullmatch(r"([A-Za-z_][\w.]*)=(.+)", word)) and not os.path.exists(word):
+            gathered.setdefault(match[1], []).append(match[2])
+        else:
+            paths.append(word)
+    if len(paths) > 1:
+        raise InputError(f"{paths[1]}: only one path can be given; name loose files as x=a.npy y=b.npy")
+    options = {key: getattr(args, key) for key in _OPTIONS if getattr(args, key) is not None}
+    if gathered:
+        options["arguments"] = {name: values if len(values) > 1 else values[0] for name, values in gathered.items()}
+    return paths[0] if paths else None, options
+
+
+def case_from(args: argparse.Namespace) -> Case:
+    path, options = path_and_options(args)
+    return load(options.pop("arguments") if path is None else path, args.case, **options)

@@ -1,0 +1,73 @@
+"""What the user adds to a case that a format gave: its formula, missing arguments, a reference or a standard."""
+
+from __future__ import annotations
+
+import dataclasses
+import runpy
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+from workbench.case import Case, Scalar
+from workbench.compare.standards import parse_standard
+from workbench.errors import InputError
+from workbench.readers.entry import Options
+from workbench.readers.loose import read_argument, with_roles
+
+
+def adjusted(case: Case, options: Options) -> Case:
+    if options.formula or options.op or options.reference:
+        case = case.replace(formula=options.formula, op=options.op or case.op)
+    if options.arguments and case.provenance.get("format") != "loose files":
+        case = _with_arguments(case, options)
+    if options.reference is not None:
+        named = options.reference
+        case = case.replace(reference=named if callable(named) else _function(named))
+    if options.standard:
+        chosen = parse_standard(options.standard) if isinstance(options.standard, str) else dict(options.standard)
+        # Of TTK's standards, only these two read a table's tolerance columns.
+        keeps = chosen.keys() == {"name"} and chosen["name"] in ("isclose", "cosine") and "outputs" in case.standard
+        case = case.replace(standard={"outputs": case.standard["outputs"]} | chosen if keeps else chosen)
+    return case
+
+
+def _with_arguments(case: Case, options: Options) -> Case:
+    outputs, plain = with_roles(case.grouped(case.outputs), options.arguments)
+    inputs: dict[str, Any] = dict(case.inputs)
+    for name, spec in plain.items():
+        value, members = read_argument(name, spec, options), case.lists.get(name, (name,))
+        if isinstance(value, Scalar) and all(member in case.scalars for member in members):
+            # A bare number takes the dtype that the dump recorded for it.
+            bare = isinstance(value.value, int | float) and not isinstance(spec, Scalar) and ":" not in str(spec)
+            for member in members:
+                typed = f"{value.value}:{case.scalars[member].dtype.name}"
+                inputs[member] = read_argument(member, typed, options) if bare else value
+        elif name in outputs:
+            outputs[name] = _with_result(outputs[name], value, name)
+        else:
+            inputs[name] = value
+    case = case.replace(inputs=inputs, outputs=outputs)
+    unrecorded = any(scalar.value is None for scalar in case.scalars.values())
+    return case.replace(lost=tuple(what for what in case.lost if what != "scalars") + ("scalars",) * unrecorded)
+
+
+def _with_result(output: Any, tensor: Any, name: str) -> Any:
+    if isinstance(output, list) or getattr(tensor, "dtype", None) != output.dtype or isinstance(tensor, Scalar):
+        raise InputError(f"{name} is an output; give one file of its dtype")
+    view = {key: getattr(tensor, key) for key in ("shape", "strides", "offset")} if tensor.shape == output.shape else {}
+    return dataclasses.replace(output, storage=tensor.storage, **view)
+
+
+def run_file(path: str | Path) -> dict[str, Any]:
+    """The names that a Python file defines. Only a file that the user named is ever passed here."""
+    try:
+        return runpy.run_path(str(path), run_name="workbench_reference")
+    except Exception as error:
+        raise InputError(f"{path}: cannot be run ({type(error).__name__}: {error}); correct it") from error
+
+
+def _function(spec: str) -> Callable[..., Any]:
+    path, _, name = spec.rpartition(":")
+    if not path or not callable(function := run_file(path).get(name)):
+        raise InputError(f"{spec}: names no function; write FILE.py:FUNCTION")
+    return function

@@ -1,0 +1,102 @@
+"""ATB tensor files, and the folders in which msprobe dumps each ATB operation."""
+
+from __future__ import annotations
+
+import os
+import re
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+from workbench.case import Case, Layout, Tensor, dense_strides
+from workbench.errors import InputError
+from workbench.readers.elements import ACL_DTYPES, element_type, file_bytes, unpack
+from workbench.readers.entry import Entry, Options, attributes, numbered, of_case
+from workbench.readers.guard import read_json, reading
+from workbench.readers.layouts import format_named, is_plain, to_logical
+
+_MAGIC, _END, _HEADER_BYTES = b"$Version=", b"$End=1\n", 1 << 14
+
+
+def is_tensor(path: Path) -> bool:
+    if not os.path.isfile(path):
+        return False
+    with path.open("rb") as file:
+        return file.read(len(_MAGIC)) == _MAGIC
+
+
+def _split(path: Path) -> tuple[dict[str, str], Any]:
+    raw = file_bytes(path)
+    text, end, _ = bytes(raw[:_HEADER_BYTES]).partition(_END)
+    if not end or not text.startswith(_MAGIC):
+        raise InputError("is not an ATB tensor with a complete header; dump it again")
+    return dict(line.partition("=")[::2] for line in text.decode().splitlines()), raw[len(text) + len(end) :]
+
+
+def read_tensor(path: Path) -> Tensor:
+    header, payload = _split(path)
+    dtype = element_type(ACL_DTYPES.get(int(header["dtype"]), header["dtype"]))
+    shape = tuple(int(size) for size in header["dims"].split(",") if size)
+    layout = Layout(dtype, shape, dense_strides(shape[:64]), 0)
+    if "data" in header:
+        header, payload = _split(_original(path, header["data"]))
+    start, length = (int(number) for number in header.get("$Object.data", f"0,{payload.size}").split(","))
+    tensor = Tensor(**vars(layout), storage=unpack(payload[start : start + length], dtype)[: layout.size])
+    if is_plain(stored := format_named(int(header["format"]))):
+        return tensor
+    if stored != "FRACTAL_NZ" or len(shape) != 4:
+        raise InputError(f"is {stored} and does not record its logical shape; dump it as ND")
+    batch, blocks, rows, c0 = shape  # ATB writes the rows of an NZ tensor as one axis, padding included
+    physical = tensor.array.reshape(batch, blocks, rows // 16, 16, c0)
+    return Tensor.of(to_logical(physical, stored, (batch, rows, blocks * c0)))
+
+
+def _original(path: Path, named: str) -> Path:
+    """The file that holds a de-duplicated tensor. The name is from the recording machine, so only its tail counts."""
+    parts = [part for part in Path(named).parts[1:] if part != ".."]
+    for folder in path.resolve().parents[:8]:
+        if folder.name in parts and (found := folder.joinpath(*parts[parts.index(folder.name) + 1 :])).is_file():
+            return found
+    raise InputError(f"its data is in {named[:200]!r}, which is not in this dump; copy the whole dump")
+
+
+def _tensor_files(folder: Path, kind: str) -> dict[int, Path]:
+    names = os.listdir(folder) if os.path.isdir(folder) else []
+    found = (re.fullmatch(rf"{kind}([0-9]{{1,3}})(_.*)?\.bin", name) for name in names)
+    return {int(match[1]): folder / match[0] for match in found if match}
+
+
+def in_folder(folder: Path, files: list[str], options: Options) -> list[Entry]:
+    outputs = _tensor_files(folder / "after", "outtensor")
+    if not outputs:
+        return []
+    inputs = _tensor_files(folder / "before", "intensor")
+    run = next((str(above) for above in folder.parents if above.name.isdigit()), str(folder.parent))
+    paths = tuple(str(path) for path in (*inputs.values(), *outputs.values()))
+    return [
+        of_case(folder.resolve().name, "ATB", folder, partial(_read, folder, inputs, outputs), chain=run, files=paths)
+    ]
+
+
+def _read(folder: Path, inputs: dict[int, Path], outputs: dict[int, Path]) -> Case:
+    def tensors(files: dict[int, Path]) -> list[Tensor | None]:
+        found: list[Tensor | None] = [None] * (max(files, default=-1) + 1)
+        for number, path in files.items():
+            with reading(path.name):
+                found[number] = read_tensor(path)
+        return found
+
+    if not inputs:
+        raise InputError("has no inputs in before/; dump them too")
+    parameters = read_json(folder / "op_param.json") if (folder / "op_param.json").exists() else {}
+    name = folder.resolve().name
+    return Case(
+        None,
+        attributes(parameters or {}) | numbered("x", tensors(inputs)),
+        numbered("y", tensors(outputs)),
+        op=re.sub(r"^\d+_", "", name),
+        name=name,
+        path=str(folder),
+        provenance={"format": "ATB"},
+        lost=("strides", "before"),
+    )

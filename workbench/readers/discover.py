@@ -1,0 +1,84 @@
+"""Which format a path is in, and every case under a folder."""
+
+from __future__ import annotations
+
+import dataclasses
+import os
+from collections import Counter
+from collections.abc import Callable, Iterator
+from functools import partial
+from pathlib import Path
+
+from workbench.case.folder import MANIFEST, blaming, read_folder
+from workbench.errors import InputError
+from workbench.readers import atb, bundles, cann, msprobe, polygraphy, table
+from workbench.readers.entry import Entry, Options, of_case
+from workbench.readers.guard import MAX_FOLDERS, walk
+from workbench.readers.ttk import campaign
+
+# Each is given a folder and the names of its files, and gives the cases that it recognises there.
+FolderReader = Callable[[Path, list[str], Options], list[Entry]]
+
+
+def _case_folder(folder: Path, files: list[str], options: Options) -> list[Entry]:
+    if MANIFEST not in files:
+        return []
+    read = partial(read_folder, folder)
+    return [of_case(folder.resolve().name, "case folder", folder, read, files=tuple(str(folder / f) for f in files))]
+
+
+_FOLDER_READERS: tuple[FolderReader, ...] = (
+    _case_folder,
+    msprobe.in_folder,
+    campaign.in_folder,
+    cann.in_folder,
+    atb.in_folder,
+    polygraphy.in_folder,
+    bundles.ascend_c_sample,
+)
+
+
+def discover(path: Path, options: Options) -> list[Entry]:
+    with blaming(path):
+        path.stat()
+    if not path.is_dir():
+        return _in_file(path, options)
+    entries = list(_under(path, options)) or campaign.owning(path, options) or bundles.array_folder(path, options)
+    if not entries:
+        raise InputError(f"{path}: holds no dump in a known format; see docs/formats.md, or name files as x=a.npy")
+    return _named_apart(campaign.without_repeats(entries), path)
+
+
+def _under(root: Path, options: Options) -> Iterator[Entry]:
+    for count, (folder, files) in enumerate(walk(root)):
+        if count >= MAX_FOLDERS:
+            raise InputError(f"{root}: has more than {MAX_FOLDERS:,} folders; name one of them")
+        for read in _FOLDER_READERS:
+            yield from read(folder, files, options)
+
+
+def _in_file(path: Path, options: Options) -> list[Entry]:
+    suffix = path.suffix.lower()
+    if not path.is_file():
+        raise InputError(f"{path}: is not a plain file or a folder; save the dump to disk")
+    if path.name == MANIFEST:
+        return _case_folder(path.parent, sorted(os.listdir(path.parent)), options)
+    if suffix in table.SUFFIXES:
+        return campaign.of_table(path, options)
+    if suffix == ".json":
+        return polygraphy.of_file(path, options) or msprobe.of_file(path)
+    if suffix in (".xls", ".ods", ".numbers"):
+        raise InputError(f"{path}: this kind of workbook is not read; save it as .xlsx or CSV")
+    return campaign.owning(path, options) or bundles.of_file(path, options) or [cann.of_file(path)]
+
+
+def _named_apart(entries: list[Entry], root: Path) -> list[Entry]:
+    """Names that occur twice get the place that they came from in front."""
+    counts = Counter(entry.name for entry in entries)
+
+    def full_name(entry: Entry) -> str:
+        place = Path(os.path.relpath(entry.path, root))
+        place = place.parent if place.name in (entry.name, msprobe.INDEX) else place
+        return (place / entry.name).as_posix()
+
+    return [dataclasses.replace(e, name=full_name(e)) if counts[e.name] > 1 else e for e in entries]

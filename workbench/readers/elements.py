@@ -1,0 +1,83 @@
+"""Bytes to elements and back: packed types, and the names and numbers that Ascend tools give to dtypes."""
+
+from __future__ import annotations
+
+from pathlib import Path
+
+import numpy as np
+
+from workbench.case.dtypes import DTYPES, bit_width, dtype_named
+from workbench.case.folder import map_file
+from workbench.errors import InputError
+
+# Dtypes that tables and dumps name but that have no arithmetic here.
+UNSUPPORTED = ("complex32", "complex64", "complex128", "hifloat8", "hifloat4", "float4_e1m2", "uint1", "int2", "uint2")
+
+_SPELLINGS = {
+    "bfp16": "bfloat16", "s4": "int4", "s8": "int8", "s16": "int16", "s32": "int32", "s64": "int64", "long": "int64",
+    "u8": "uint8", "u16": "uint16", "u32": "uint32", "u64": "uint64", "u1": "uint1", "s1": "uint1", "int1": "uint1",
+    "c32": "complex32", "c64": "complex64", "c128": "complex128", "hif8": "hifloat8", "hifp8": "hifloat8",
+    "float8_e8m0": "float8_e8m0fnu", "float4_e2m1": "float4_e2m1fn", "float4_e1m2fn": "float4_e1m2",
+    "float6_e3m2": "float6_e3m2fn", "float6_e2m3": "float6_e2m3fn",
+}  # fmt: skip
+_PREFIXES = {"fp8": "float8", "f8": "float8", "fp4": "float4", "f4": "float4"}
+
+# Each dtype's number in a dump's header, then in ACL and GE.
+_NUMBERS = {
+    "float32": (1, 0), "float16": (2, 1), "int8": (3, 2), "uint8": (4, 4), "int16": (5, 6), "uint16": (6, 7),
+    "int32": (7, 3), "int64": (8, 9), "uint32": (9, 8), "uint64": (10, 10), "bool": (11, 12), "float64": (12, 11),
+    "complex64": (16, 16), "complex128": (17, 17), "bfloat16": (27, 27), "int4": (28, 29), "uint1": (29, 30),
+    "int2": (30, 31), "uint2": (31, 32), "complex32": (32, 33), "hifloat8": (33, 34), "float8_e5m2": (34, 35),
+    "float8_e4m3fn": (35, 36), "float8_e8m0": (36, 37), "float6_e3m2": (37, 38), "float6_e2m3": (38, 39),
+    "float4_e2m1": (39, 40), "float4_e1m2": (40, 41), "hifloat4": (41, 42),
+}  # fmt: skip
+DUMP_DTYPES = {number: name for name, (number, _) in _NUMBERS.items()}
+ACL_DTYPES = {number: name for name, (_, number) in _NUMBERS.items()}
+
+
+def canonical(spelling: object) -> str:
+    """The usual name of a dtype, which may be one of `UNSUPPORTED`."""
+    text = str(spelling).strip().lower().removeprefix("torch.")
+    prefix, mark, rest = text.partition("_")
+    text = _PREFIXES.get(prefix, prefix) + mark + rest
+    text = _SPELLINGS.get(text, text)
+    return text if text in UNSUPPORTED else dtype_named(text).name
+
+
+def element_type(spelling: object) -> np.dtype:
+    if (name := canonical(spelling)) in UNSUPPORTED:
+        raise InputError(f"{name} tensors cannot be diagnosed; dump the call with a real dtype of 4 bits or more")
+    return DTYPES[name]
+
+
+def is_packed(dtype: np.dtype) -> bool:
+    return bit_width(dtype) == 4
+
+
+def byte_count(dtype: np.dtype, count: int) -> int:
+    return (count + 1) // 2 if is_packed(dtype) else count * dtype.itemsize
+
+
+def unpack(raw: np.ndarray, dtype: np.dtype) -> np.ndarray:
+    """Raw bytes as elements. Four-bit types come two to a byte, low nibble first."""
+    if is_packed(dtype):
+        return np.stack([raw & 15, raw >> 4], axis=-1).reshape(-1).view(dtype)
+    if raw.size % dtype.itemsize:
+        raise InputError(f"its {raw.size:,} bytes are not whole {dtype.name} elements; correct the dtype")
+    return raw.view(dtype) if raw.size else np.empty(0, dtype)
+
+
+def pack(values: np.ndarray) -> np.ndarray:
+    """The bytes that `unpack` reads."""
+    raw = np.ascontiguousarray(values).reshape(-1).view(np.uint8)
+    if not is_packed(values.dtype):
+        return raw
+    nibbles = np.pad(raw & 15, (0, raw.size % 2))
+    return nibbles[0::2] | nibbles[1::2] << 4
+
+
+def file_bytes(path: Path) -> np.ndarray:
+    """A file's bytes, mapped read-only."""
+    if path.exists() and not path.is_file():
+        raise InputError("is not a plain file; name a data file")
+    return map_file(path, np.dtype(np.uint8))

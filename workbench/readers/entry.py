@@ -1,0 +1,106 @@
+"""One case among many, described without reading its tensors."""
+
+from __future__ import annotations
+
+import keyword
+import re
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any, Literal
+
+from workbench.case import Case, Scalar, Tensor
+from workbench.errors import InputError
+from workbench.readers.guard import reading
+
+
+@dataclass(frozen=True)
+class Options:
+    """What a user can add to a dump. These are the keywords of `wb.load` and `wb.cases`."""
+
+    formula: str | None = None
+    op: str | None = None
+    arguments: Mapping[str, Any] = field(default_factory=dict)  # inputs to add or replace, by name
+    standard: str | Mapping[str, Any] | None = None
+    reference: str | Callable[..., Any] | None = None  # a function, or FILE.py:NAME, which is run
+    plugin: str | Path | None = None  # a file of TTK goldens, which is run
+    dumps: Sequence[str | Path] | str | Path = ()  # where a table's dumps are, if not beside it
+    sheet: str | None = None
+    dtype: str | None = None  # of raw files that record none
+    shape: str | Sequence[int] | None = None
+    seed: int = 0  # for the inputs of rows that have no dump
+
+
+@dataclass(frozen=True)
+class Entry:
+    """What `wb.cases` lists. It pickles, so that another process can load the case."""
+
+    name: str
+    format: str
+    path: str
+    read: Callable[[], Case] | None = field(default=None, repr=False)
+    op: str | None = None
+    inputs: str = ""  # such as "int32[64,1021], int64"
+    dumped: bool = True  # False for a row that has not run, whose inputs are drawn
+    error: str | None = None  # why it cannot be read
+    note: str = ""  # such as a dtype that cannot be diagnosed
+    status: str = ""  # what the tool that wrote it reported
+    enabled: bool = True
+    chain: str = ""  # the model run that it is a step of; the steps are listed in the order that they ran
+    files: tuple[str, ...] = field(default=(), repr=False)  # what loading reads
+    spec: str = field(default="", repr=False)  # whatever else decides the case, for telling when it has changed
+
+    def load(self) -> Case:
+        if self.error is not None or self.read is None:
+            raise InputError(f"{self.path}: {self.name}: {self.error}")
+        with reading(f"{self.path}: {self.name}"):
+            return self.read()
+
+
+def listed(name: str, format: str, path: Path, describe: Callable[[], Mapping[str, Any]], **known: Any) -> Entry:
+    """The entry with the fields that `describe` gives, or with the reason why it could not."""
+    try:
+        with reading(path):
+            return Entry(name, format, str(path), **known | dict(describe()))
+    except InputError as error:
+        return Entry(name, format, str(path), error=str(error).removeprefix(f"{path}: "), **known)
+
+
+def of_case(name: str, format: str, path: Path, read: Callable[[], Case], **known: Any) -> Entry:
+    """The entry of a case that is cheap to open."""
+
+    def describe() -> dict[str, Any]:
+        case = read()
+        inputs = signature([(value.dtype.name, getattr(value, "shape", None)) for value in case.inputs.values()])
+        return {"read": read, "op": case.op or case.formula, "inputs": inputs, "dumped": case.has_run}
+
+    return listed(name, format, path, describe, **known)
+
+
+def signature(arguments: Sequence[tuple[str, Sequence[int] | None]], most: int = 4) -> str:
+    shown = [dtype if shape is None else f"{dtype}[{','.join(map(str, shape))}]" for dtype, shape in arguments[:most]]
+    return ", ".join(shown) + (f" and {len(arguments) - most} more" if len(arguments) > most else "")
+
+
+def identifier(name: object) -> str:
+    """A name that a formula can use."""
+    text = re.sub(r"\W", "_", str(name), flags=re.ASCII)
+    return text + "_" * keyword.iskeyword(text) if text.isidentifier() else f"_{text}"
+
+
+def numbered(letter: Literal["x", "y"], values: Sequence[Any]) -> dict[str, Any]:
+    """Positional arguments by name. An omitted one leaves a gap in the numbers, and the only output is plain `y`."""
+    alone = letter == "y" and len(values) == 1
+    return {"y" if alone else f"{letter}{number}": value for number, value in enumerate(values) if value is not None}
+
+
+def attribute(value: Any) -> Scalar | Tensor | None:
+    """An attribute as an argument. Nested lists and dicts are kept as text; None is an omitted argument."""
+    if value is None or isinstance(value, Scalar | Tensor):
+        return value
+    members = value if isinstance(value, list | tuple) else [value]
+    return Scalar.of(value if all(isinstance(member, int | float) for member in members) else str(value))
+
+
+def attributes(named: Mapping[Any, Any]) -> dict[str, Any]:
+    return {identifier(name): attribute(value) for name, value in named.items() if value is not None}

@@ -1,0 +1,195 @@
+"""A case put together from loose files and values, such as `x=a.npy s=3 y=out.bin:float16:64x1021`."""
+
+from __future__ import annotations
+
+import dataclasses
+import os
+import re
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from workbench.case import Case, Output, Scalar, Shape, Tensor
+from workbench.case.dtypes import integer_range, kind_of
+from workbench.errors import InputError
+from workbench.formula.parse import parse
+from workbench.formula.tree import Node, walk
+from workbench.readers.arrays import as_dtype, dense, describes_itself, read_tensor
+from workbench.readers.elements import element_type
+from workbench.readers.entry import Options
+from workbench.readers.guard import reading
+from workbench.readers.layouts import BLOCKED, to_logical
+from workbench.readers.literal import literal
+
+_OUTPUT_NAME = re.compile(r"(y|out|output)\d*")
+_ROLES = ("golden", "before", "inplace")
+_SHAPE = re.compile(r"[(\[]?(\d+([x,]\d+)*,?)?[)\]]?|scalar")
+
+
+def loose_case(arguments: Mapping[str, Any], options: Options, names: list[str] | None = None) -> Case:
+    """The output is the tensor that the formula does not read, or with an operator, the one called `y` or `out`."""
+    formula, op = options.formula, options.op
+    values = {name: read_argument(name, value, options) for name, value in arguments.items() if not _is_role(name)}
+    if not (formula or op or options.reference) and not any(name.endswith("golden") for name in arguments):
+        raise InputError('these files do not say what was computed; add --formula "x * s", --op NAME or golden=FILE')
+    names = names or _output_names(values, formula)
+    outputs, _ = with_roles({name: _each(Output.of, values[name]) for name in names}, arguments)
+    inputs = {name: value for name, value in values.items() if name not in outputs}
+    case = Case(formula, inputs, outputs, op=op, name=op or "loose files", provenance={"format": "loose files"})
+    unrecorded = {
+        "strides": not any(_keeps_strides(arguments[name]) for name in values),
+        "scalars": any(scalar.value is None for scalar in case.scalars.values()),
+        "before": any(output.before is None for output in case.outputs.values()),
+    }
+    return case.replace(lost=tuple(what for what, lost in unrecorded.items() if lost))
+
+
+def _is_role(name: str) -> bool:
+    return name.rpartition(".")[2] in _ROLES
+
+
+def with_roles(outputs: Mapping[str, Any], arguments: Mapping[str, Any]) -> tuple[dict[str, Any], dict[str, Any]]:
+    """The outputs after arguments such as `golden` and `y.before`, and the other arguments."""
+    changed = dict(outputs)
+    for key in filter(_is_role, arguments):
+        name, _, role = key.rpartition(".")
+        if (name := name or next(iter(outputs))) not in outputs:
+            raise InputError(f"{key}: {name!r} is not an output; the outputs are {', '.join(outputs)}")
+        with reading(key):
+            changed[name] = _with_role(changed[name], role, arguments[key])
+    return changed, {name: value for name, value in arguments.items() if not _is_role(name)}
+
+
+def _keeps_strides(spec: Any) -> bool:
+    if isinstance(spec, list):
+        return any(map(_keeps_strides, spec))
+    return not isinstance(spec, str | Path | int | float) or bool(re.search(r":strides=|\.pth?\b", str(spec)))
+
+
+def _each(convert: Any, value: Any) -> Any:
+    return [convert(member) for member in value] if isinstance(value, list) else convert(value)
+
+
+def _first(value: Any) -> Any:
+    return value[0] if isinstance(value, list) else value
+
+
+def _output_names(values: Mapping[str, Any], formula: str | None) -> list[str]:
+    tensors = [name for name, value in values.items() if isinstance(_first(value), Tensor)]
+    names = [name for name in tensors if _OUTPUT_NAME.fullmatch(name)]
+    if formula is not None:
+        assigned = parse(formula, values)
+        nodes = walk(*assigned.values())
+        nodes += [value for node in nodes for _, value in node.options if isinstance(value, Node)]
+        read = {node.get("name") for node in walk(*nodes) if node.op == "variable"}
+        unread = [name for name in tensors if name not in read and f"{name}_0" not in read]
+        names = [name for name in unread if name in assigned or name in names] or (unread if len(unread) == 1 else [])
+    if not names:
+        raise InputError("cannot tell which file is the output; call it y or out, and do not read it in the formula")
+    return names
+
+
+def _with_role(output: Any, role: str, spec: Any) -> Any:
+    if isinstance(output, list):
+        specs = [f"{spec}_{number}" for number in range(len(output))] if role == "inplace" else spec
+        if not isinstance(specs, list) or len(specs) != len(output):
+            raise InputError(f"the output is a list of {len(output)}; give {role}= once for each member")
+        return [_with_role(member, role, part) for member, part in zip(output, specs)]
+    if role == "inplace":
+        return dataclasses.replace(output, inplace=str(spec))
+    shape = (output.storage_size,) if role == "before" else output.shape
+    tensor = Tensor.of(_tensor(str(spec), output.dtype, shape) if isinstance(spec, str | Path) else spec)
+    if role == "before":
+        return dataclasses.replace(output, before=tensor.storage)
+    flat = len(tensor.shape) == 1 and tensor.size == output.size
+    return dataclasses.replace(output, golden=tensor.array.reshape(output.shape) if flat else tensor.array)
+
+
+def read_argument(name: str, spec: Any, options: Options) -> Any:
+    """A tensor, a scalar or a list of either. Arrays and numbers are taken as they are."""
+    if not name.isidentifier():
+        raise InputError(f"{name!r} cannot name an argument; use letters, digits and underscores")
+    if isinstance(spec, list) and spec and not all(isinstance(member, int | float) for member in spec):
+        return [read_argument(name, member, options) for member in spec]
+    if not isinstance(spec, str | Path):
+        plain = spec is None or isinstance(spec, int | float | tuple | list | np.generic)
+        return spec if isinstance(spec, Scalar) else Scalar.of(spec) if plain else Tensor.of(spec)
+    with reading(name):
+        scalar = None if isinstance(spec, Path) else _scalar(spec)
+        return _tensor(str(spec), options.dtype, _given_shape(options)) if scalar is None else scalar
+
+
+def _scalar(text: str) -> Scalar | None:
+    spelled, _, dtype = text.partition(":")
+    if text.isidentifier() and not os.path.exists(text) and text.lower() not in ("true", "false", "nan", "inf"):
+        return Scalar.of(text)
+    if spelled == "?":
+        return Scalar(None, element_type(dtype or "float64"))
+    try:
+        value = literal(spelled)
+    except InputError:
+        return None
+    numbers = value if isinstance(value, tuple) else (value,)
+    if not all(isinstance(number, int | float) for number in numbers):
+        return None
+    scalar = Scalar.of(value, element_type(dtype) if dtype else None)
+    if kind_of(scalar.dtype) != "float":
+        low, high = integer_range(scalar.dtype)
+        if not all(low <= number <= high and number == int(number) for number in numbers):
+            raise InputError(f"{scalar.dtype.name} cannot hold {spelled}; correct one of them")
+    return scalar
+
+
+def _sizes(text: str) -> Shape:
+    if not _SHAPE.fullmatch(text.lower().replace(" ", "")):
+        raise InputError(f"cannot read {text!r}; write sizes as 64x1021")
+    return tuple(int(size) for size in re.findall(r"\d+", text))
+
+
+def _given_shape(options: Options) -> Shape | None:
+    shape = options.shape
+    return None if shape is None else _sizes(shape) if isinstance(shape, str) else tuple(shape)
+
+
+def _tensor(spec: str, raw_dtype: Any, raw_shape: Shape | None) -> Tensor:
+    """FILE[#NAME][:DTYPE][:SHAPE][:strides=4084x4][:offset=0][:FRACTAL_NZ=2x2x16x16]. Raw bytes take the defaults."""
+    parts = spec.split(":")
+    used = next((n for n in range(len(parts), 0, -1) if os.path.exists(":".join(parts[:n]).partition("#")[0])), 1)
+    file, key = ":".join(parts[:used]), None
+    if not os.path.exists(file) and "#" in file:
+        file, _, key = file.rpartition("#")
+    path, dtype, shape, options = Path(file).expanduser(), None, None, {}
+    for part in parts[used:]:
+        option, _, value = part.partition("=")
+        if value and option.upper() in ("STRIDES", "OFFSET", *BLOCKED):
+            options[option.upper()] = _sizes(value)
+        elif value or not part:
+            raise InputError(f"cannot read {part!r}; write FILE:DTYPE:SHAPE, then :strides=... or :offset=...")
+        elif part[0].isalpha() and part != "scalar":
+            dtype = element_type(part)
+        else:
+            shape = _sizes(part)
+    raw = path.exists() and not describes_itself(path)
+    if raw:
+        dtype = element_type(raw_dtype) if dtype is None and raw_dtype is not None else dtype
+        shape = raw_shape if shape is None else shape
+    if raw and (dtype is None or shape is None):
+        raise InputError(f"{path} is raw bytes; give its dtype and shape, as {path.name}:float16:64x1021")
+    tensor = read_tensor(path, dtype, key=key)
+    with reading(path):
+        return _viewed(tensor if dtype is None else as_dtype(tensor, dtype), shape, options)
+
+
+def _viewed(tensor: Tensor, shape: Shape | None, options: dict[str, Shape]) -> Tensor:
+    if shape is None:
+        if options:
+            raise InputError("strides, an offset or a device layout need a shape; add it, as :64x1021")
+        return tensor
+    if layout := next((name for name in options if name in BLOCKED), None):
+        return Tensor.of(to_logical(dense(tensor.array.reshape(-1), options[layout]).array, layout, shape))
+    if not options:
+        return tensor if tensor.shape == shape else dense(tensor.array.reshape(-1), shape)
+    strides = options.get("STRIDES", Output.blank(tensor.dtype, shape).strides)
+    return Tensor(tensor.dtype, shape, strides, sum(options.get("OFFSET", ())), tensor.storage)

@@ -1,0 +1,127 @@
+"""msprobe's PyTorch dumps: dump.json, with one .pt file for each tensor."""
+
+from __future__ import annotations
+
+import json
+import re
+from collections.abc import Iterator
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+from workbench.case import Case, Scalar, Tensor
+from workbench.errors import InputError
+from workbench.readers.arrays import read_tensor
+from workbench.readers.entry import Entry, Options, attribute, identifier, listed, numbered, signature
+from workbench.readers.guard import inside, read_json, reading
+
+INDEX, _DATA = "dump.json", "dump_tensor_data"
+_CALL = re.compile(r"(.+)\.\d+\.(forward|backward)")
+_MODULE = re.compile(r"(?:Module|Cell)\.(?:.*\.)?([^.]+)\.(forward|backward)\.\d+")
+_IN_PLACE = re.compile(r".*[^_]_|.*\.__(i(add|sub|mul|truediv|div|floordiv|mod|pow|and|or|xor|[lr]shift))__")
+
+
+def in_folder(folder: Path, files: list[str], options: Options) -> list[Entry]:
+    if INDEX not in files:
+        return []
+    try:
+        return of_file(folder / INDEX)
+    except InputError as error:
+        return [Entry(INDEX, "msprobe", str(folder / INDEX), error=str(error))]
+
+
+def of_file(path: Path) -> list[Entry]:
+    with reading(path):
+        index = read_json(path)
+        if not isinstance(index, dict) or not isinstance(index.get("data"), dict):
+            raise InputError("is not a case.json, an msprobe dump.json or a Polygraphy file; see docs/formats.md")
+    return [
+        listed(name, "msprobe", path, partial(_describe, path, name, record), op=op, chain=str(path))
+        for name, record in index["data"].items()
+        if (op := _operator(name))
+    ]
+
+
+def _operator(name: str) -> str | None:
+    """None for an entry that is not a call, such as a module's parameter gradients."""
+    if match := _MODULE.fullmatch(name):
+        return f"Module.{match[1]}" + ".backward" * (match[2] == "backward")
+    match = _CALL.fullmatch(name)
+    return match and match[1] + ".backward" * (match[2] == "backward")
+
+
+def _is_tensor(node: Any) -> bool:
+    return isinstance(node, dict) and "shape" in node and isinstance(node.get("dtype"), str)
+
+
+def _tensors(node: Any) -> Iterator[dict[str, Any]]:
+    if _is_tensor(node):
+        yield node
+    elif isinstance(node, list | dict):
+        for part in node.values() if isinstance(node, dict) else node:
+            yield from _tensors(part)
+
+
+def _describe(path: Path, name: str, record: dict[str, Any]) -> dict[str, Any]:
+    if not any(_tensors(record.get("output"))):
+        raise InputError('has no recorded output tensor; dump with "data_mode": ["all"]')
+    if not all("data_name" in node for node in _tensors(record)):
+        raise InputError('has statistics but no tensor values; dump with "task": "tensor"')
+    given = _tensors({key: part for key, part in record.items() if key != "output"})
+    return {
+        "read": partial(_read, path, name, record),
+        "inputs": signature([(node["dtype"].removeprefix("torch."), node["shape"]) for node in given]),
+        "files": tuple(str(path.parent / _DATA / node["data_name"]) for node in _tensors(record)),
+        "spec": json.dumps(record),
+    }
+
+
+def _value(node: Any, folder: Path) -> Any:
+    """A tensor, a list of tensors, a scalar, or None for an omitted argument."""
+    if node is None:
+        return None
+    if _is_tensor(node):
+        tensor = read_tensor(inside(folder, node["data_name"]))
+        if list(tensor.shape) != node["shape"]:
+            raise InputError(f"{node['data_name']} has shape {tensor.shape}, not {node['shape']}; dump it again")
+        return tensor
+    if isinstance(node, list):
+        members = [_value(member, folder) for member in node]
+        if members and all(isinstance(member, Tensor) for member in members):
+            return members
+        return attribute([member.value if isinstance(member, Scalar) else "..." for member in members])
+    # What msprobe could not record stays as text, so that no formula is applied as if it were absent.
+    value = node.get("value", node.get("format", "not recorded"))
+    if node.get("type") == "slice":
+        return Scalar.of(f"slice{tuple(value)}")
+    return attribute(value.removeprefix("torch.") if isinstance(value, str) else value)
+
+
+def _read(path: Path, name: str, record: dict[str, Any]) -> Case:
+    op, read = _operator(name) or name, partial(_value, folder=path.parent / _DATA)
+    if "input_args" not in record and "input" not in record:
+        raise InputError('has no recorded inputs; dump with "data_mode": ["all"]')
+    keywords = (record.get("input_kwargs") or {}) | (record.get("parameters") or {})
+    inputs = numbered("x", [read(node) for node in record.get("input_args", record.get("input"))])
+    inputs |= {identifier(key): read(node) for key, node in keywords.items() if node is not None and key != "out"}
+    results = [read(node) if any(_tensors(node)) else None for node in record["output"]]
+    whole_list = len(results) > 1 and re.search("foreach|split|chunk|unbind", op) or "foreach" in op
+    outputs = numbered("y", [results] if whole_list else results)
+    first, result = inputs.get("x0"), next(iter(outputs.values()))
+    overwrites = _IN_PLACE.fullmatch(op) or getattr(inputs.get("inplace"), "value", False)
+    alike = isinstance(first, Tensor) and isinstance(result, Tensor) and _extents(first) == _extents(result)
+    return Case(
+        None,
+        inputs,
+        outputs,
+        inplace="x0" if overwrites and alike else None,
+        op=op,
+        name=name,
+        path=str(path),
+        provenance={"format": "msprobe"},
+        lost=("strides",) if overwrites and alike else ("strides", "before"),
+    )
+
+
+def _extents(tensor: Tensor) -> tuple[Any, ...]:
+    return tensor.dtype, tensor.shape, tensor.strides, tensor.offset, tensor.storage.size

@@ -1,0 +1,122 @@
+"""What Polygraphy's --save-inputs and --save-outputs write. Each runner and iteration is a case."""
+
+from __future__ import annotations
+
+import base64
+import io
+import os
+import re
+import zipfile
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from workbench.case import Case, Output, Tensor
+from workbench.errors import InputError
+from workbench.formula.parse import RESULT, parse
+from workbench.readers import torch_file
+from workbench.readers.archive import member_bytes
+from workbench.readers.arrays import npy_tensor
+from workbench.readers.entry import Entry, Options, identifier, of_case
+from workbench.readers.guard import read_json, reading
+
+_RUN_TIME = re.compile(r"-\d\d/\d\d/\d\d-\d\d:\d\d:\d\d$")
+
+
+def _kind(path: Path) -> str | None:
+    """ "inputs" or "outputs", by the start of the file."""
+    if not os.path.isfile(path) or path.suffix.lower() != ".json" or not os.access(path, os.R_OK):
+        return None
+    with path.open("rb") as file:
+        start = file.read(4096)
+    if re.match(rb'\s*\{\s*"lst"', start) or re.search(rb'polygraphy_\w+": *"RunResults|encoded_RunResults', start):
+        return "outputs"
+    return "inputs" if re.search(rb'"(array|tensor)": *"(k05VTVBZ|UEsDB|\\u0093NUMPY|PK)|polygraphy_', start) else None
+
+
+def _json_files(folder: Path, kind: str) -> list[Path]:
+    return [path for path in sorted(folder.glob("*.json")) if _kind(path) == kind]
+
+
+def in_folder(folder: Path, files: list[str], options: Options) -> list[Entry]:
+    results = [folder / name for name in files if name.endswith(".json") and _kind(folder / name) == "outputs"]
+    entries = []
+    for path in results:
+        try:
+            entries += of_file(path, options)
+        except InputError as error:
+            entries.append(Entry(path.name, "Polygraphy", str(path), error=str(error)))
+    return entries
+
+
+def of_file(path: Path, options: Options) -> list[Entry]:
+    kind = _kind(path)
+    if kind == "inputs":
+        if not (results := _json_files(path.parent, "outputs")):
+            raise InputError(f"{path}: holds only inputs; put the file from --save-outputs beside it")
+        return [entry for file in results for entry in _entries(file, path, options)]
+    if kind is None:
+        return []
+    # Saved as folders, iterations have the same file name in two folders side by side.
+    feeds = _json_files(path.parent, "inputs")
+    if path.stem.isdigit():
+        feeds = [file for file in sorted(path.resolve().parents[1].glob(f"*/{path.name}")) if _kind(file) == "inputs"]
+    if len(feeds) != 1:
+        raise InputError(
+            f"{path}: {len(feeds)} files of inputs lie beside it; save one with --save-inputs, and name it"
+        )
+    return _entries(path, feeds[0], options)
+
+
+def _entries(path: Path, inputs: Path, options: Options) -> list[Entry]:
+    with reading(inputs):
+        feeds = read_json(inputs)
+        feeds = feeds if isinstance(feeds, list) else [feeds]
+    with reading(path):
+        runners = [(_RUN_TIME.sub("", name), list(runs)) for name, runs in read_json(path)["lst"]]
+        entries = []
+        for (runner, runs), (_, others) in zip(runners, [*runners[1:], ("", [])]):
+            for number, run in enumerate(runs):
+                name = f"{runner}.{int(path.stem) if path.stem.isdigit() else number}"
+                parts = feeds[number : number + 1], run, others[number : number + 1]
+                read = partial(_read, path, name, *parts, options.formula)
+                entries.append(of_case(name, "Polygraphy", path, read, files=(str(path), str(inputs))))
+        return entries
+
+
+def _tensor(node: dict[str, Any]) -> Tensor:
+    node = node.get("values", node)
+    if "tensor" in node:
+        return torch_file.read_tensors(io.BytesIO(base64.b64decode(node["tensor"])))[""]
+    text = node["array"]
+    raw = text.encode("latin-1") if text.startswith(("\x93", "PK")) else base64.b64decode(text)
+    if raw.startswith(b"PK"):
+        with zipfile.ZipFile(io.BytesIO(raw)) as archive:
+            return npy_tensor(member_bytes(archive, archive.namelist()[0]))
+    return npy_tensor(np.frombuffer(raw, np.uint8))
+
+
+def _read(path: Path, name: str, feeds: list[Any], run: Any, others: list[Any], formula: str | None) -> Case:
+    """The next runner's results are the goldens, as in Polygraphy's own comparison."""
+    if not feeds:
+        raise InputError("has no inputs for this iteration; save the inputs of the same run")
+    inputs = {identifier(key): _tensor(node) for key, node in feeds[0].items()}
+    goldens = others[0]["outputs"] if others else {}
+    outputs = {
+        identifier(key): Output(**vars(_tensor(node)), golden=_tensor(goldens[key]).array if key in goldens else None)
+        for key, node in run["outputs"].items()
+    }
+    if formula and RESULT not in (assigned := parse(formula, inputs)):
+        outputs = {key: output for key, output in outputs.items() if key in assigned} or outputs
+    return Case(
+        None,
+        inputs,
+        outputs,
+        name=name,
+        path=str(path),
+        provenance={"format": "Polygraphy"},
+        lost=("strides", "before"),
+        standard={"name": "polygraphy"},
+    )

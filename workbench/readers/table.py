@@ -1,0 +1,137 @@
+"""CSV and xlsx tables as people save them: any usual separator, a title above the header, blank rows, odd spacing."""
+
+from __future__ import annotations
+
+import csv
+import io
+import itertools
+import re
+import warnings
+import zipfile
+from collections.abc import Collection, Iterable, Iterator
+from dataclasses import dataclass
+from pathlib import Path
+
+from workbench.errors import InputError
+from workbench.readers.guard import MAX_TABLE_BYTES, MAX_TABLE_COLUMNS, MAX_TABLE_ROWS, reading
+
+WORKBOOKS = (".xlsx", ".xlsm")
+SUFFIXES = (".csv", ".tsv", *WORKBOOKS)
+_HEADER_WITHIN = 50  # rows
+# What word processors and input methods put in place of plain punctuation.
+_TYPED = str.maketrans(
+    "\u2018\u2019\u201c\u201d\u2212\uff08\uff09\uff0c\xa0\u202f\u3000", "''\"\"-(),   ", "\ufeff\u200b"
+)
+_FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r")
+
+
+class NoHeader(InputError):
+    """The file is a table of something else."""
+
+
+@dataclass(frozen=True)
+class Row:
+    number: int  # the line of the file or row of the sheet, from 1
+    cells: dict[str, str]  # stripped text by column name; "" where empty
+    extra: tuple[str, ...] = ()  # what stood past the header's last column
+
+
+@dataclass(frozen=True)
+class Table:
+    columns: tuple[str, ...]
+    rows: list[Row]
+    repeated: tuple[str, ...] = ()  # names that head two columns; the first is kept
+
+
+def column_name(text: str) -> str:
+    """Lower case, with underscores for spaces and hyphens."""
+    return re.sub(r"[\s-]+", "_", text.translate(_TYPED).strip().lower())
+
+
+def read_table(path: str | Path, known: Collection[str], *, sheet: str | None = None) -> Table:
+    """The header is the row that has most of the `known` column names. A workbook's first such sheet is read."""
+    path = Path(path)
+    with reading(path):
+        if path.stat().st_size > MAX_TABLE_BYTES or not path.is_file():
+            raise InputError(f"is not a file of at most {MAX_TABLE_BYTES >> 20} MiB; split the table")
+        if path.suffix.lower() not in WORKBOOKS:
+            table = _csv(path, known)
+        else:
+            with warnings.catch_warnings(action="ignore"):  # openpyxl warns of styles that it drops
+                table = _workbook(path, known, sheet)
+    if table is None:
+        raise NoHeader(f"{path}: has no header row with columns such as {', '.join(list(known)[:4])}; add one")
+    return table
+
+
+def _csv(path: Path, known: Collection[str]) -> Table | None:
+    try:
+        text = path.read_bytes().decode("utf-8-sig")
+    except UnicodeDecodeError as error:
+        raise InputError(f'is not UTF-8 text (byte {error.start}); save it as "CSV UTF-8" or as .xlsx') from error
+
+    def rows(separator: str) -> Iterator[tuple[int, list[str]]]:
+        reader = csv.reader(io.StringIO(text, newline=""), delimiter=separator, skipinitialspace=True)
+        return ((reader.line_num, row) for row in reader)
+
+    def score(separator: str) -> int:
+        return max((_score(row, known) for _, row in itertools.islice(rows(separator), _HEADER_WITHIN)), default=0)
+
+    return _table(rows(max(",;\t|", key=score)), known)
+
+
+def _workbook(path: Path, known: Collection[str], sheet: str | None) -> Table | None:
+    import openpyxl
+
+    with zipfile.ZipFile(path) as archive:
+        if sum(member.file_size for member in archive.infolist()) > 4 * MAX_TABLE_BYTES:
+            raise InputError(f"unpacks to more than {4 * MAX_TABLE_BYTES >> 20} MiB; split the workbook")
+    with path.open("rb") as file:
+        book = openpyxl.load_workbook(file, read_only=True, data_only=True)
+        if sheet is not None and sheet not in book.sheetnames:
+            raise InputError(f"has no sheet {sheet!r}; choose one of {', '.join(book.sheetnames)}")
+        for page in book.worksheets if sheet is None else [book[sheet]]:
+            page.reset_dimensions()  # writers often misstate them
+            values = itertools.islice(page.iter_rows(values_only=True), 1 << 20)
+            rows = ([_cell_text(value) for value in row] for row in values)
+            if (table := _table(enumerate(rows, 1), known)) is not None:
+                return table
+    return None
+
+
+def _cell_text(value: object) -> str:
+    return "" if value is None else str(value)
+
+
+def _score(row: list[str], known: Collection[str]) -> int:
+    return len({column_name(cell) for cell in row[:MAX_TABLE_COLUMNS]}.intersection(known))
+
+
+def _table(numbered: Iterable[tuple[int, list[str]]], known: Collection[str]) -> Table | None:
+    cleaned = ((number, [cell.translate(_TYPED).strip() for cell in row]) for number, row in numbered)
+    filled = ((number, row) for number, row in cleaned if any(row))
+    top = list(itertools.islice(filled, _HEADER_WITHIN))
+    scores = [_score(row, known) for _, row in top]
+    if not any(scores):
+        return None
+    start = scores.index(max(scores))
+    header = [column_name(cell) for cell in top[start][1]]
+    while not header[-1]:
+        header.pop()
+    if len(header) > MAX_TABLE_COLUMNS:
+        raise InputError(f"has more than {MAX_TABLE_COLUMNS:,} columns; remove some")
+    places = {name: header.index(name) for name in header if name}
+    rows = []
+    for number, row in itertools.chain(top[start + 1 :], filled):
+        comment = row[0].startswith("#") and not any(row[1:])
+        if not comment and not all(column_name(cell) == name for cell, name in itertools.zip_longest(row[: len(header)], header, fillvalue="")):  # fmt: skip
+            cells = {name: row[place] if place < len(row) else "" for name, place in places.items()}
+            rows.append(Row(number, cells, tuple(cell for cell in row[len(header) :] if cell)))
+        if len(rows) > MAX_TABLE_ROWS or len(rows) * len(places) > MAX_TABLE_BYTES // 4:
+            raise InputError(f"has more than {MAX_TABLE_ROWS:,} rows or {MAX_TABLE_BYTES // 4:,} cells; split it")
+    return Table(tuple(places), rows, tuple(name for name in places if header.count(name) > 1))
+
+
+def as_text(value: object) -> object:
+    """A value for a CSV cell. Text that a spreadsheet would run as a formula gets a leading apostrophe."""
+    return f"'{value}" if isinstance(value, str) and value.lstrip(" ").startswith(_FORMULA_STARTS) else value

@@ -1,0 +1,1 @@
+"""TTK, the CANN operator test runner: its tables, dumps, manual-data folders and plugins."""
