@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+import operator
 from collections.abc import Callable
 from typing import Any
 
@@ -15,6 +16,15 @@ from workbench.formula.convert import convert
 from workbench.formula.function import REQUIRED, Call, Function
 from workbench.formula.reductions import numbers
 from workbench.formula.selection import addresses, coordinates, lengths
+
+# Which element stands at an index outside an axis of length n, in each of np.pad's modes.
+_EXTENSIONS: dict[str, Callable[[np.ndarray, int], np.ndarray]] = {
+    "constant": lambda index, n: np.clip(index, 0, n - 1),
+    "edge": lambda index, n: np.clip(index, 0, n - 1),
+    "wrap": lambda index, n: index % n,
+    "reflect": lambda index, n: n - 1 - abs(index % max(2 * n - 2, 1) - (n - 1)),
+    "symmetric": lambda index, n: np.minimum(index % (2 * n), (-1 - index) % (2 * n)),
+}
 
 
 def _rearranging(function: Callable[..., np.ndarray], **options: Any) -> Function:
@@ -90,6 +100,67 @@ def _pad(call: Call) -> np.ndarray:
     inside = indexes[axis] < call.shapes[0][axis]
     indexes[axis] = indexes[axis] * inside
     return np.where(inside, _read(call, call.full(source), indexes), widen(call.full(fill)).flat[0])
+
+
+def _widths(call: Call) -> list[list[int]]:
+    return np.broadcast_to(call.options["widths"], (len(call.shapes[0]), 2)).tolist()
+
+
+def _extended_shape(call: Call) -> Shape:
+    if call.options["mode"] not in _EXTENSIONS:
+        raise InputError(f"unknown padding mode {call.options['mode']!r}; use one of {', '.join(_EXTENSIONS)}")
+    return tuple(left + n + right for n, (left, right) in zip(call.shapes[0], _widths(call)))
+
+
+def _extend(call: Call) -> np.ndarray:
+    source, fill = call.node.args
+    indexes = [index - left for index, (left, _) in zip(coordinates(call.selection), _widths(call))]
+    mapped = [_EXTENSIONS[call.options["mode"]](index, n) for index, n in zip(indexes, call.shapes[0])]
+    values = _read(call, call.full(source), mapped)
+    if call.options["mode"] != "constant":
+        return values
+    return np.where(math.prod(a == b for a, b in zip(indexes, mapped)), values, widen(call.full(fill)).flat[0])
+
+
+def _steps(call: Call, name: str) -> Shape:
+    """One count for each axis; those that are not given, at the front, are 1."""
+    steps = np.atleast_1d(call.options[name]).tolist()
+    return (1,) * (len(call.shapes[0]) - len(steps)) + tuple(steps)
+
+
+def _dilated_shape(call: Call) -> Shape:
+    return tuple(max((n - 1) * step + 1, 0) for n, step in zip(call.shapes[0], _steps(call, "steps"), strict=True))
+
+
+def _dilate(call: Call) -> np.ndarray:
+    places = [np.divmod(index, step) for index, step in zip(coordinates(call.selection), _steps(call, "steps"))]
+    values = _read(call, call.full(call.node.args[0]), [index for index, _ in places])
+    return np.where(sum(rest for _, rest in places), np.zeros((), values.dtype), values)
+
+
+def _tiled_shape(call: Call) -> Shape:
+    counts = _steps(call, "reps")
+    return tuple(n * count for n, count in zip((1,) * (len(counts) - len(call.shapes[0])) + call.shapes[0], counts))
+
+
+def _tile(call: Call) -> np.ndarray:
+    source = call.full(call.node.args[0])
+    source = source[(None,) * (len(call.shape) - source.ndim) + (...,)]
+    return _read(call, source, [index % max(n, 1) for index, n in zip(coordinates(call.selection), source.shape)])
+
+
+def _repeated_shape(call: Call) -> Shape:
+    shape, count = call.shapes[0], operator.index(call.options["repeats"])
+    if call.options["axis"] is None:
+        return (math.prod(shape) * count,)
+    return tuple(n * count if axis == call.axis() else n for axis, n in enumerate(shape))
+
+
+def _repeat(call: Call) -> np.ndarray:
+    source, indexes, flat = call.full(call.node.args[0]), coordinates(call.selection), call.options["axis"] is None
+    axis = 0 if flat else call.axis()
+    indexes[axis] = indexes[axis] // max(call.options["repeats"], 1)
+    return _read(call, source.ravel() if flat else source, indexes)
 
 
 def _joined_shape(call: Call) -> Shape:
@@ -189,6 +260,10 @@ MOVEMENT: dict[str, Function] = {
     "view": _moving(_view, _view_shape, strides=None, offset=None, shape=None, dtype=None),
     "remap": _moving(_remap, _same_shape, source=REQUIRED, axis=None),
     "pad": _moving(_pad, _pad_shape, ("x", "fill"), multiple=REQUIRED, axis=-1),
+    "extend": _moving(_extend, _extended_shape, ("x", "fill"), widths=REQUIRED, mode="constant"),
+    "dilate": _moving(_dilate, _dilated_shape, steps=REQUIRED),
+    "tile": _moving(_tile, _tiled_shape, reps=REQUIRED),
+    "repeat": _moving(_repeat, _repeated_shape, repeats=REQUIRED, axis=None),
     # Only the emulator looks at the options: as a value, a store is what it stores.
     "store": _moving(lambda call: call.at(call.node.args[0], call.selection), _same_shape, strides=None, offset=None),
 }

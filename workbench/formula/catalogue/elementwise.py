@@ -1,0 +1,291 @@
+"""Operators that work element by element."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+
+from workbench.case.dtypes import float_format, kind_of
+from workbench.formula.catalogue.arguments import Arguments, require
+from workbench.formula.catalogue.entry import Operator
+
+_GELU = "0.5 * x * (1 + erf(x / sqrt(2)))"
+_TANH_GELU = "0.5 * x * (1 + tanh(sqrt(2 / pi) * (x + 0.044715 * x ** 3)))"
+_FLOOR, _TRUNCATE = "x // {}", "trunc_divide(x, {})"
+_CAFFE = "(x, base=-1.0, scale=1.0, shift=0.0)"
+_PAIR = "(x, other)"
+_BOUNDS = "(x, clipValueMin=None, clipValueMax=None)"
+
+
+def _against_scalar(text: str) -> Callable[[Arguments], str]:
+    """For steps that jump, where it matters that a scalar operand takes the tensor's dtype."""
+    return lambda a: text.format(a.like_x("other"))
+
+
+def _divide(a: Arguments) -> str:
+    if a.whole("x", "other") and a.framework in ("onnx", "cann"):
+        # ONNX truncates. CANN's documents and its reference functions disagree with each other.
+        return a.either("trunc_divide(x, other)", *["x // other"] * (a.framework == "cann"))
+    modes = {None: "x / other", 0: "x / other", "trunc": _TRUNCATE, 1: _TRUNCATE, "floor": _FLOOR, 2: _FLOOR}
+    return a.select("mode", modes).format(a.like_x("other"))
+
+
+def _affine(a: Arguments) -> str:
+    return ("x" if a.value("scale") in (None, 1) else "(scale * x)") + " + shift" * bool(a.value("shift"))
+
+
+def _exp(a: Arguments) -> str:
+    return f"exp({_affine(a)})" if a.value("base") in (None, -1) else f"exp(({_affine(a)}) * log(base))"
+
+
+def _log(a: Arguments) -> str:
+    return f"log({_affine(a)})" + " / log(base)" * (a.value("base") not in (None, -1))
+
+
+def _gelu(a: Arguments) -> str:
+    if a.parameter("approximate") is None:  # documented as the exact form, and tested against the tanh form
+        return a.either(_TANH_GELU, _GELU)
+    return a.select("approximate", {"none": _GELU, 0: _GELU, "tanh": _TANH_GELU, 1: _TANH_GELU})
+
+
+def _nan_to_num(a: Arguments) -> str:
+    if a.whole("x"):
+        return "x"
+    largest = float_format(a.dtype()).largest
+    high, low = ("posinf" if a.has("posinf") else largest), ("neginf" if a.has("neginf") else -largest)
+    return f"where(isnan(x), {'fill' if a.has('fill') else 0}, where(x == inf, {high}, where(x == -inf, {low}, x)))"
+
+
+def _round(a: Arguments) -> str:
+    return "rint(x * 10.0 ** decimals) / 10.0 ** decimals" if a.value("decimals") else "rint(x)"
+
+
+def _cast(a: Arguments) -> str:
+    if a.framework == "onnx" and a.out.dtype.name.startswith("float8") and a.flag("saturate"):
+        return f"{a.out.dtype.name}(x, saturate=True)"
+    a.given("saturate")
+    if kind_of(a.out.dtype) == "float" and a.out.dtype.itemsize < 4 and a.dtype().itemsize > 2 and a.whole("x"):
+        return a.either("x", "float32(x)")
+    if a.framework in ("aclnn", "cann") and kind_of(a.out.dtype) == "int" and not a.whole("x"):
+        return a.either("x", f"{a.out.dtype.name}(x, saturate=True)")  # out of range, the result is not defined
+    return "x"
+
+
+def _chain(a: Arguments, step: str, terms: list[str] | None = None) -> str:
+    result, *rest = terms or a.members()
+    for term in rest:
+        result = step.format(result, term)
+    return result
+
+
+def _eltwise(a: Arguments) -> str:
+    """Its contract rounds to the input's dtype after every step, from left to right."""
+    members = terms = a.members()
+    require(not a.has("n") or a.integer("n") == len(members), "N is not the number of inputs")
+    rounded = a.dtype().name if a.dtype().itemsize < 4 else ""
+    step = a.select("mode", {0: rounded + "({} * {})", 1: rounded + "({} + {})", 2: "maximum({}, {})"})
+    if (coefficients := a.value("coeff")) and a.value("mode") == 1:
+        require(len(coefficients) == len(members), "coeff does not have one number for each input")
+        weight = "coeff__{}" if a.names["coeff"] in a.case.lists else "coeff[{}]"
+        weight = a.either(f"{rounded}({weight})", weight)
+        terms = [f"{rounded}({member} * {weight.format(k)})" for k, member in enumerate(members)]
+    return _chain(a, step, terms)
+
+
+def _where(a: Arguments) -> str:
+    require(a.dtype("condition").name in ("bool", "uint8", "int8"), "the condition must be boolean")
+    return "where(condition, x, other)"
+
+
+def _isclose(a: Arguments) -> str:
+    near = "(x == other) | isfinite(x - other) & (abs(x - other) <= atol + rtol * abs(other))"
+    return near + " | isnan(x) & isnan(other)" * a.flag("equalnan")
+
+
+def _prelu(a: Arguments) -> str:
+    slope = "weight" if a.framework == "onnx" or a.rank() < 2 else a.along("weight", 1, a.rank())
+    return f"where(x > 0, x, {slope} * x)"
+
+
+def _halves(a: Arguments, text: str) -> str:
+    axis = a.axis()
+    half, before = a.shape()[axis] // 2, ":, " * axis
+    return text.format(f"x[{before}:{half}]", f"x[{before}{half}:]")
+
+
+def _plain(name: str, formula: str, frameworks: str = "aclnn cann torch onnx", torch: str = "") -> Operator:
+    """A function of one operand that every one of `frameworks` calls by this name."""
+    names = {framework: name if framework == "torch" else name.title() for framework in frameworks.split()}
+    return Operator(name, formula, **names | ({"torch": f"{name}|{torch}"} if torch else {}))
+
+
+def _comparison(name: str, symbol: str, short: str, cann: str, onnx: str) -> Operator:
+    aclnn = f"{short.title()}Tensor|{short.title()}Scalar{_PAIR}"
+    torch = f"{short}|{name}" if name != "equal" else short  # torch.equal compares whole tensors
+    return Operator(
+        name, _against_scalar(f"x {symbol} {{}}"), aclnn, cann + _PAIR, torch + _PAIR, onnx and onnx + _PAIR
+    )
+
+
+def _bitwise(name: str, symbol: str) -> Operator:
+    title = f"Bitwise{name.title()}"
+    aclnn, torch = f"{title}Tensor|{title}Scalar{_PAIR}", f"bitwise_{name}|__{name}__{_PAIR}"
+    return Operator(f"bitwise_{name}", f"x {symbol} other", aclnn, title + _PAIR, torch, title + _PAIR)
+
+
+def _logical(name: str) -> Operator:
+    title, torch = f"Logical{name.title()}{_PAIR}", f"logical_{name}{_PAIR}"
+    return Operator(f"logical_{name}", f"logical_{name}(x, other)", title, title, torch, name.title() + _PAIR)
+
+
+# fmt: off
+OPERATORS = (
+    Operator("add", "x + alpha * other", "Add|Adds(x, other, alpha=1); AddV3($self:x, other, alpha=1)",
+             "Add|AddV2(x, other); Adds(x, value:other); Axpy|AxpyV2(x, other, alpha);"
+             "AssignAdd(ref:x, value:other, use_locking=False) -> ref", "add(x, other, alpha=1)", "Add(x, other)"),
+    Operator("sub", "x - alpha * other", "Sub|Subs(x, other, alpha=1)",
+             "Sub(x, other); AssignSub(var:x, value:other, use_locking=False) -> var",
+             "sub|subtract(x, other, alpha=1)", "Sub(x, other)"),
+    Operator("rsub", "other - alpha * x", "Rsub|Rsubs(x, other, alpha=1)", "", "rsub(x, other, alpha=1)"),
+    Operator("mul", "x * other", "Mul|Muls(x, other)", "Mul(x, other); Muls(x, value:other)",
+             "mul|multiply(x, other)", "Mul(x, other)"),
+    Operator("div", _divide, "Div|Divs(x, other); DivMod|DivMods(x, other, mode)", "Div|RealDiv(x, other)",
+             "div|divide(x, other, rounding_mode:mode=None); true_divide|__truediv__(x, other)", "Div(x, other)"),
+    Operator("floor_divide", _against_scalar(_FLOOR), "FloorDivide|FloorDivides(x, other)", "FloorDiv(x, other)",
+             "floor_divide|__floordiv__(x, other)"),
+    Operator("trunc_divide", _against_scalar(_TRUNCATE), "", "TruncateDiv(x, other)"),
+    Operator("div_no_nan", "where(other == 0, 0, x / other)", "", "DivNoNan(x, other)"),
+    Operator("remainder", lambda a: ("fmod(x, {})" if a.flag("fmod") else "x % {}").format(a.like_x("other")),
+             "RemainderTensorTensor|RemainderTensorScalar(x, other); RemainderScalarTensor($self:x, other)",
+             "FloorMod(x, other)",
+             "remainder|__mod__(x, other)", "Mod(x, other, fmod=0)"),
+    Operator("fmod", _against_scalar("fmod(x, {})"), "FmodTensor|FmodScalar(x, other)", "Mod|TruncateMod(x, other)",
+             "fmod(x, other)"),
+    Operator("pow", "x ** other", 
+             "PowTensorTensor|PowTensorScalar(x, exponent:other); PowScalarTensor($self:x, exponent:other)",
+             "Pow|Pows(x, other)", "pow(x, exponent:other)", "Pow(x, Y:other) -> Z"),
+    Operator("maximum", "maximum(x, other)", "Maximum" + _PAIR, "Maximum" + _PAIR, "maximum" + _PAIR),
+    Operator("minimum", "minimum(x, other)", "Minimum" + _PAIR, "Minimum" + _PAIR, "minimum" + _PAIR),
+    Operator("fmax", "fmax(x, other)", torch="fmax" + _PAIR),
+    Operator("fmin", "fmin(x, other)", torch="fmin" + _PAIR),
+    Operator("atan2", "arctan2(x, other)", "Atan2" + _PAIR, "Atan2" + _PAIR, "atan2|arctan2" + _PAIR),
+    Operator("hypot", "hypot(x, other)", torch="hypot" + _PAIR),
+    Operator("copysign", "copysign(x, other)", torch="copysign" + _PAIR),
+    Operator("gcd", "gcd(x, other)", "Gcd" + _PAIR, "Gcd" + _PAIR, "gcd" + _PAIR),
+    Operator("logaddexp", "logaddexp(x, other)", "LogAddExp" + _PAIR, "", "logaddexp" + _PAIR),
+    Operator("xlogy", "where((x == 0) & ~isnan(other), 0, x * log(other))",
+             "XLogYTensor|XLogYScalarOther(x, other); XLogYScalarSelf($self:x, other)", "", "xlogy" + _PAIR),
+    Operator("squared_difference", "square(x - other)", "", "SquaredDifference" + _PAIR),
+    Operator("addcmul", "x + value * tensor1 * tensor2", "Addcmul(x, tensor1, tensor2, value=1)",
+             "Addcmul(input_data:x, x1:tensor1, x2:tensor2, value)", "addcmul(x, tensor1, tensor2, value=1)"),
+    Operator("addcdiv", "x + value * tensor1 / tensor2", "Addcdiv(x, tensor1, tensor2, value=1)",
+             "Addcdiv(input_data:x, x1:tensor1, x2:tensor2, value)", "addcdiv(x, tensor1, tensor2, value=1)"),
+    Operator("lerp", lambda a: a.either("x + weight * (end - x)",
+                                        "where(abs(weight) < 0.5, x + weight * (end - x), end - (end - x) * (1 - weight))"),
+             "Lerp|Lerps(x, end, weight)", "Lerp(start:x, end, weight)", "lerp(x, end, weight)"),
+    Operator("clamp", "clip(x, min, max)",
+             f"Clamp|ClampTensor{_BOUNDS}; ClampMin|ClampMinTensor(x, clipValueMin);"
+             "ClampMax|ClampMaxTensor(x, clipValueMax); Hardtanh(x, clipValueMin=-1.0, clipValueMax=1.0)",
+             "ClipByValue|ClipByValueV2(x, clip_value_min, clip_value_max)",
+             "clamp|clip(x, min=None, max=None); clamp_min(x, min); clamp_max(x, max);"
+             "hardtanh(x, min_val:min=-1.0, max_val:max=1.0, inplace:_=False)", "Clip(input:x, min=None, max=None)"),
+    Operator("where", _where, "SWhere(condition, x, other)",
+             "SelectV2(condition, then:x, otherwise:other) -> result",
+             "where(condition, x, other); where(x, condition, other)",
+             "Where(condition, X:x, Y:other) -> output"),
+    Operator("masked_fill", "where(mask, value, x)", "MaskedFillScalar|MaskedFillTensor(x, mask, value)",
+             "MaskedFill(x, mask, value)", "masked_fill(x, mask, value)"),
+    Operator("nan_to_num", _nan_to_num, "NanToNum(x, nan:fill, posinf, neginf)",
+             "NanToNum(x, nan:fill, posinf, neginf)",
+             "nan_to_num(x, nan:fill=None, posinf=None, neginf=None)"),
+    Operator("cast", _cast, "Cast(x, dtype:_=None)", "Cast(x, dst_type:_=None)",
+             "to|_to_copy|type|type_as(x, dtype:_=None, non_blocking:_=False, copy:_=False); float|half|bfloat16|int|long",
+             "Cast(input:x, to:_=None, saturate=1)"),
+    Operator("copy", "x", "Copy(selfRef:_, src:x)", 
+             "Identity|TensorMove; Assign(ref:_, value:x, use_locking=False)",
+             "clone|contiguous(x, memory_format:_=None); copy(input:_, src:x, non_blocking:_=False)", "Identity"),
+    Operator("fill", "value", "FillScalar|FillTensor(selfRef:_, value)", "Fills(x:_, value)", "fill(input:_, value)"),
+    Operator("zero", "0", "Zero(selfRef:_)", "ZerosLike(x:_)", "zero|zeros_like(input:_)"),
+    Operator("eltwise", _eltwise, "Eltwise(*inputs:x, mode=1, coeff=())", "Eltwise(*x:x, N=None, mode=1, coeff=())"),
+    Operator("add_n", lambda a: _chain(a, "{} + {}"), "AddN|Sum(*tensors:x)", "AddN|AccumulateNV2(*x:x, N:_=None)", "",
+             "Sum(*data:x)"),
+    Operator("max_n", lambda a: _chain(a, "maximum({}, {})"), "MaxN(*tensors:x)", onnx="Max(*data:x)"),
+    Operator("min_n", lambda a: _chain(a, "minimum({}, {})"), "MinN(*tensors:x)", onnx="Min(*data:x)"),
+    _comparison("equal", "==", "eq", "Equal", "Equal"),
+    _comparison("not_equal", "!=", "ne", "NotEqual", ""),
+    _comparison("less", "<", "lt", "Less", "Less"),
+    _comparison("less_equal", "<=", "le", "LessEqual", "LessOrEqual"),
+    _comparison("greater", ">", "gt", "Greater", "Greater"),
+    _comparison("greater_equal", ">=", "ge", "GreaterEqual", "GreaterOrEqual"),
+    Operator("isclose", _isclose, "IsClose(x, other, rtol, atol, equalNan)",
+             "IsClose(x, other, rtol=1e-5, atol=1e-8, equal_nan=False)",
+             "isclose(x, other, rtol=1e-5, atol=1e-8, equal_nan=False)"),
+    _bitwise("and", "&"), _bitwise("or", "|"), _bitwise("xor", "^"),
+    _logical("and"), _logical("or"), _logical("xor"),
+    Operator("bitwise_not", "~x", "BitwiseNot", "Invert", "bitwise_not|__invert__", "BitwiseNot"),
+    Operator("logical_not", "logical_not(x)", "LogicalNot", "LogicalNot", "logical_not", "Not"),
+    Operator("left_shift", "x << other", "LeftShift|LeftShifts(x, shiftBits:other)", "LeftShift(x, y:other) -> z",
+             "bitwise_left_shift|__lshift__" + _PAIR),
+    Operator("right_shift", "x >> other", "RightShift(x, shiftBits:other)", "RightShift(x, y:other) -> z",
+             "bitwise_right_shift|__rshift__" + _PAIR),
+    Operator("isnan", "isnan(x)", "", "IsNan", "isnan", "IsNaN"),
+    Operator("isinf", "isinf(x)", "IsInf", "IsInf", "isinf", "IsInf(x, detect_negative=1, detect_positive=1)"),
+    Operator("isfinite", "isfinite(x)", "IsFinite", "IsFinite", "isfinite"),
+    Operator("exp", _exp, "Exp", "Exp" + _CAFFE, "exp", "Exp"),
+    Operator("log", _log, "Log", "Log" + _CAFFE, "log", "Log"),
+    Operator("round", _round, "Round; RoundDecimals(x, decimals)", "Rint; Round(x, decimals=0)", "round(x, decimals=0)",
+             "Round"),
+    Operator("sign", lambda a: "sign(x)" if a.whole("x") else a.either("where(isnan(x), 0, sign(x))", "sign(x)"),
+             "Sign", "Sign", "sign|sgn", "Sign"),
+    _plain("abs", "abs(x)", torch="absolute"),
+    _plain("neg", "-x", torch="negative"),
+    _plain("reciprocal", "1 / x"),
+    *(_plain(name, f"{name}(x)") for name in ("sqrt", "sin", "cos", "tan", "sinh", "cosh", "tanh", "erf", "sigmoid")),
+    *(_plain(name, f"{name}(x)") for name in ("floor", "ceil")),
+    *(_plain(name, f"{name}(x)", torch=f"arc{name[1:]}") for name in ("asin", "acos", "atan", "asinh", "acosh",
+                                                                      "atanh")),
+    *(_plain(name, f"{name}(x)", "aclnn cann torch") for name in ("rsqrt", "square", "expm1", "erfc", "erfinv")),
+    *(_plain(name, f"{name}(x)", "aclnn cann torch") for name in ("trunc", "signbit", "lgamma", "digamma")),
+    *(_plain(name, f"{name}(x)", "aclnn torch") for name in ("exp2", "log2", "log10")),
+    Operator("log1p", "log1p(x)", "Log1p", "Log1p", "log1p"),
+    _plain("frac", "x - trunc(x)", "aclnn torch"),
+    Operator("relu", "relu(x)", "Relu", "Relu", "relu(x, inplace:_=False)", "Relu"),
+    Operator("relu6", "clip(x, 0, 6)", "", "Relu6", "relu6(x, inplace:_=False)"),
+    Operator("leaky_relu", "where(x > 0, x, slope * x)", "LeakyRelu(x, negativeSlope:slope=0.01)",
+             "LeakyRelu(x, negative_slope:slope=0.0)", "leaky_relu(x, negative_slope:slope=0.01, inplace:_=False)",
+             "LeakyRelu(x, alpha:slope=0.01)"),
+    Operator("prelu", _prelu, "Prelu(x, weight)", "PRelu(x, weight)", "prelu(x, weight)", "PRelu(x, slope:weight)"),
+    Operator("elu", "scale * where(x > 0, x, alpha * expm1(x * inputscale))", "Elu(x, alpha=1, scale=1, inputScale=1)",
+             "Elu(x, alpha=1, scale=1, input_scale=1)", "elu(x, alpha=1, inplace:_=False)", "Elu(x, alpha=1)"),
+    Operator("celu", "where(x > 0, x, alpha * expm1(x / alpha))", "Celu(x, alpha=1)", "CeluV2(x, alpha=1)",
+             "celu(x, alpha=1, inplace:_=False)", "Celu(x, alpha=1)"),
+    Operator("selu", "1.0507009873554805 * where(x > 0, x, 1.6732632423543772 * expm1(x))", "Selu", "Selu",
+             "selu(x, inplace:_=False)", "Selu"),
+    Operator("gelu", _gelu, "Gelu; GeluV2(x:x, approximate) -> y", "Gelu; GeluV2(x, approximate='none')",
+             "gelu(x, approximate='none')", "Gelu(x, approximate='none')"),
+    Operator("fast_gelu", "x * sigmoid(1.702 * x)", "FastGelu", "FastGelu"),
+    Operator("silu", "x * sigmoid(beta * x)", "Silu; Swish(x, betaOptional=1)", "Swish(x, scale:beta=1)",
+             "silu(x, inplace:_=False)"),
+    Operator("mish", "x * tanh(logaddexp(x, 0))", "Mish", "Mish", "mish(x, inplace:_=False)", "Mish"),
+    Operator("softplus", lambda a: "where(beta * x > threshold, x, logaddexp(beta * x, 0) / beta)"
+             if a.parameter("threshold") else "logaddexp(x, 0)", "Softplus(x, beta=1, threshold=20)",
+             "Softplus; SoftplusV2(x, beta=1, threshold=20)", "softplus(x, beta=1, threshold=20)", "Softplus"),
+    Operator("softsign", "x / (1 + abs(x))", "", "Softsign", "softsign", "Softsign"),
+    Operator("log_sigmoid", "-logaddexp(-x, 0)", "LogSigmoid", "LogSigmoid", "logsigmoid"),
+    Operator("hardsigmoid",
+             lambda a: "clip(alpha * x + beta, 0, 1)" if a.parameter("alpha") else "clip(x + 3, 0, 6) / 6",
+             "Hardsigmoid", f"HardSigmoid(x, alpha={1 / 6}, beta=0.5)", "hardsigmoid(x, inplace:_=False)",
+             "HardSigmoid(x, alpha=0.2, beta=0.5)"),
+    Operator("hardswish", "x * clip(x + 3, 0, 6) / 6", "Hardswish", "HardSwish", "hardswish(x, inplace:_=False)",
+             "HardSwish"),
+    Operator("hardshrink", lambda a: f"where(abs(x) <= {a.like_x('lambd')}, 0, x)", "Hardshrink(x, lambd=0.5)",
+             "HardShrink(x, lambd=0.5)", "hardshrink(x, lambd=0.5)"),
+    Operator("softshrink", "x - clip(x, -lambd, lambd)", "Softshrink(x, lambd=0.5)", "SoftShrink(x, lambd=0.5)",
+             "softshrink(x, lambd=0.5)"),
+    Operator("threshold", lambda a: "where(x <= {}, value, x)".format(a.either(a.like_x("threshold"), "threshold")),
+             "Threshold(x, threshold, value)", "ThresholdV2(x, threshold, value=0)",
+             "threshold(x, threshold, value, inplace:_=False)"),
+    Operator("glu", lambda a: _halves(a, "{} * sigmoid({})"), "Glu(x, dim=-1)", "GLU(x, dim=-1)", "glu(x, dim=-1)"),
+    Operator("swiglu", lambda a: _halves(a, "silu({}) * {}"), "SwiGlu(x:x, dim=-1)", "SwiGlu(x, dim=-1)",
+             "npu_swiglu(x, dim=-1)"),
+)
+# fmt: on

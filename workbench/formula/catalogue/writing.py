@@ -1,0 +1,116 @@
+"""An operator's formula, written out in one case's own names."""
+
+from __future__ import annotations
+
+import ast
+import keyword
+
+from workbench.case import Case, Scalar, Tensor
+from workbench.errors import InputError
+from workbench.formula.catalogue.arguments import Arguments, Declined, match_inputs, match_outputs, require, with_lists
+from workbench.formula.catalogue.entry import Entry
+from workbench.formula.parse import expression
+from workbench.formula.spell import spell_program
+from workbench.formula.tree import Node, Program, call, constant, rebuild, substitute, variable
+
+_ABSENT, _ONE = constant(None), constant(1)  # type: ignore[arg-type]
+_WORDS = {"inf", "nan", "pi"}
+
+
+def write(entry: Entry, case: Case) -> list[str]:
+    """The formula of each behaviour that the operator permits."""
+    case = with_lists(entry, case)
+    matched = match_inputs(entry, case)
+    names = {p.role: matched[p.name] for p in entry.parameters if p.name in matched and p.role != "_"}
+    for name in (*names.values(), *case.outputs):
+        require(name.isidentifier() and not keyword.iskeyword(name), f"a formula cannot use the name {name!r}")
+    flag = case.inputs.get(matched.get("inplace", ""))  # the same place holds a scale in ATen's form of elu
+    require(flag is None or flag.dtype == bool, "a number stands where `inplace` is expected")
+    formulas: list[str] = []
+    choices = 1
+    while len(formulas) < choices:
+        try:
+            program, choices = (_each if entry.foreach else _once)(entry, case, names, len(formulas))
+        except (InputError, IndexError, ValueError, TypeError, ZeroDivisionError) as error:
+            raise Declined(f"the arguments do not fit the operator ({error})") from error
+        formulas.append(spell_program(program))
+    return list(dict.fromkeys(formulas))
+
+
+def _once(entry: Entry, case: Case, names: dict[str, str], choice: int) -> tuple[Program, int]:
+    wanted = match_outputs(entry, case)
+    outputs = {result: case.outputs[case.lists.get(name, (name,))[0]] for name, result in wanted.items()}
+    arguments = Arguments(case, entry, names, outputs, choice)
+    results = _results(arguments, {})
+    require(max(wanted.values()) < len(results), "the catalogue does not give all of its outputs")
+    program: Program = {}
+    for name, result in wanted.items():
+        members, tree = case.lists.get(name, (name,)), results[result]
+        trees = tree.args if tree.op == "tuple" else (tree,)
+        require(len(members) == len(trees), f"{name!r} should have {len(trees)} members")
+        program |= dict(zip(members, trees))
+    return program, arguments.choices
+
+
+def _each(entry: Entry, case: Case, names: dict[str, str], choice: int) -> tuple[Program, int]:
+    """A foreach operator: the plain one on each member, written once where the members agree."""
+    (group,) = match_outputs(entry, case)
+    members, program, general = case.lists.get(group, (group,)), {}, set()
+    for k, member in enumerate(members):
+        own, picked = dict(names), {}
+        for role, name in names.items():
+            if name in case.lists:
+                require(len(case.lists[name]) == len(members), f"{name!r} and {group!r} differ in length")
+                own[role] = case.lists[name][k]
+            elif (count := _scalars_in(entry, role, case.inputs[name], group in case.lists)) is not None:
+                require(count in (1, len(members)), f"{name!r} holds {count} scalars for {len(members)} tensors")
+                picked[role] = call("subscript", variable(name), key=constant(k % count))
+        arguments = Arguments(case, entry, own, {0: case.outputs[member]}, choice)
+        program[member] = _results(arguments, picked)[0]
+        general.add(substitute(program[member], {variable(own[role]): variable(names[role]) for role in own}))
+    return {group: general.pop()} if len(general) == 1 else program, arguments.choices
+
+
+def _scalars_in(entry: Entry, role: str, value: Tensor | Scalar, among_lists: bool) -> int | None:
+    """The length of an argument that holds one scalar for each member; None for any other argument."""
+    if isinstance(value, Scalar):
+        return len(value.value) if isinstance(value.value, tuple) else None
+    named_so = any(p.role == role and p.name == "scalars" for p in entry.parameters)
+    return value.size if len(value.shape) == 1 and (named_so or among_lists and value.size > 1) else None
+
+
+def _results(arguments: Arguments, picked: dict[str, Node]) -> tuple[Node, ...]:
+    formula = arguments.entry.operator.formula
+    text = formula if isinstance(formula, str) else formula(arguments)
+    known = {word: _operand(arguments, word) for word in _free_words(text)} | picked
+    for parameter in arguments.entry.parameters:
+        if parameter.role not in arguments.consulted and arguments.has(parameter.role):
+            unchanged = not parameter.required and arguments.value(parameter.role) == parameter.default
+            require(unchanged, f"{arguments.names[parameter.role]!r} is understood only at its default")
+    root = rebuild(expression(text, **known), _without_absent)
+    return root.args if root.op == "tuple" else (root,)
+
+
+def _free_words(text: str) -> set[str]:
+    parts = list(ast.walk(ast.parse(text)))
+    called = {id(part.func) for part in parts if isinstance(part, ast.Call)}
+    words = [part for part in parts if isinstance(part, ast.Name) and id(part) not in called]
+    return {word.id for word in words} - {word.id for word in words if isinstance(word.ctx, ast.Store)} - _WORDS
+
+
+def _operand(arguments: Arguments, word: str) -> Node:
+    role, _, member = word.partition("__")
+    if not arguments.has(role):
+        return constant(arguments.default(role))
+    name = arguments.names[role]
+    require(member or name not in arguments.case.lists, f"{name!r} is a list where one value is expected")
+    return variable(arguments.case.lists.get(name, (name,))[int(member or 0)])
+
+
+def _without_absent(_: Node, node: Node) -> Node:
+    """`x * weight + bias` is `x` where neither is given, and a default factor of 1 is left out."""
+    if node.op in ("add", "subtract") and node.args[1] is _ABSENT or node.op == "divide" and node.args[1] is _ONE:
+        return node.args[0]
+    if node.op == "multiply" and not {_ABSENT, _ONE, constant(1.0)}.isdisjoint(node.args):
+        return node.args[node.args[0] in (_ABSENT, _ONE, constant(1.0))]
+    return node
