@@ -9,7 +9,7 @@ from typing import Any
 
 from workbench.case import Case
 from workbench.errors import InputError
-from workbench.readers import load
+from workbench.readers import Entry, cases, load
 
 _OPTIONS = ("formula", "op", "standard", "reference", "plugin", "dumps", "sheet", "dtype", "shape")
 
@@ -52,3 +52,15 @@ def path_and_options(args: argparse.Namespace) -> tuple[str | None, dict[str, An
 def case_from(args: argparse.Namespace) -> Case:
     path, options = path_and_options(args)
     return load(options.pop("arguments") if path is None else path, args.case, **options)
+
+
+def entries_from(args: argparse.Namespace) -> list[Entry]:
+    path, options = required_path(args)
+    return cases(path, **options)
+
+
+def required_path(args: argparse.Namespace) -> tuple[str, dict[str, Any]]:
+    path, options = path_and_options(args)
+    if path is None:
+        raise InputError("name a table, a model dump or a folder; `workbench diagnose` takes loose files")
+    return path, options

@@ -124,7 +124,9 @@ def _table(numbered: Iterable[tuple[int, list[str]]], known: Collection[str]) ->
     rows = []
     for number, row in itertools.chain(top[start + 1 :], filled):
         comment = row[0].startswith("#") and not any(row[1:])
-        if not comment and not all(column_name(cell) == name for cell, name in itertools.zip_longest(row[: len(header)], header, fillvalue="")):  # fmt: skip
+        if not comment and not all(
+            column_name(cell) == name for cell, name in itertools.zip_longest(row[: len(header)], header, fillvalue="")
+        ):
             cells = {name: row[place] if place < len(row) else "" for name, place in places.items()}
             rows.append(Row(number, cells, tuple(cell for cell in row[len(header) :] if cell)))
         if len(rows) > MAX_TABLE_ROWS or len(rows) * len(places) > MAX_TABLE_BYTES // 4:

@@ -1,0 +1,38 @@
+"""`workbench list`: the cases in a file or folder."""
+
+from __future__ import annotations
+
+import argparse
+
+from workbench.cli.inputs import add_case_arguments, entries_from
+from workbench.cli.output import add_output_arguments, deliver
+from workbench.present.document import Document, Marked, Table, counted
+from workbench.readers import Entry
+
+_FIELDS = ("name", "op", "format", "path", "inputs", "dumped", "enabled")
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    add_case_arguments(parser, many=True)
+    add_output_arguments(parser, with_report=False)
+
+
+def run(args: argparse.Namespace) -> int:
+    entries = entries_from(args)
+    values = [
+        {key: getattr(entry, key) for key in _FIELDS}
+        | {key: text for key in ("status", "note", "error") if (text := getattr(entry, key))}
+        for entry in entries
+    ]
+    rows = [(number, entry.name, entry.op, entry.inputs, _state(entry)) for number, entry in enumerate(entries, 1)]
+    unreadable = sum(entry.error is not None for entry in entries)
+    headline = counted(len(entries), "case") + f", of which {unreadable:,} cannot be read" * bool(unreadable)
+    table = Table(("#", "name", "operator", "inputs", "state"), rows)
+    return deliver(entries, args, document=Document(args.inputs[0], "", headline, "neutral", [table]), values=values)
+
+
+def _state(entry: Entry) -> str | Marked:
+    if entry.error is not None:
+        return Marked(entry.error, "bad")
+    words = "dumped" if entry.dumped else "no dump", entry.status, "" if entry.enabled else "disabled", entry.note
+    return ", ".join(filter(None, words))

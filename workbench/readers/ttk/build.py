@@ -1,0 +1,296 @@
+"""A row and its files as a case. Whatever the dump lacks is drawn, or recorded as lost."""
+
+from __future__ import annotations
+
+import zlib
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from workbench.case import Case, Output, Scalar, Tensor
+from workbench.errors import InputError
+from workbench.formula.evaluate import Evaluator
+from workbench.formula.program import bind, formula_of
+from workbench.readers.arrays import read_tensor
+from workbench.readers.elements import element_type
+from workbench.readers.entry import attributes
+from workbench.readers.guard import MAX_DRAWN_BYTES
+from workbench.readers.layouts import axis_order, channels_first
+from workbench.readers.ttk import tensors
+from workbench.readers.ttk.cells import Cells
+from workbench.readers.ttk.draw import cast, draw, fixed
+from workbench.readers.ttk.dumps import Dump, File, Files
+from workbench.readers.ttk.row import Row, Slot, Spec, flat_places, standard_of
+
+Place = tuple[int, int]  # a slot, and a member of it
+# Kernel attributes that stand for a small integer input, and replace its random data.
+_CONSTANT_INPUTS = [
+    "axes",
+    "axis",
+    "dimension",
+    "perm",
+    "shape",
+    "split_dim",
+    "size_splits",
+    "concat_dim",
+    "size",
+    "k",
+    "depth",
+    "multiples",
+    "paddings",
+    "begin",
+    "end",
+    "offsets",
+    "splits",
+    "normalized_shape",
+]
+_STORAGE_OR_VIEW = (
+    "A raw dump of {} is as large as both its view and its storage. It was read as the storage, which `--dump out` "
+    "writes; `--dump-on-fail` alone writes the view. Dump as npy to be sure."
+)
+
+
+def _names(prefix: str, slot: Slot) -> list[str]:
+    return (
+        [f"{prefix}_{member}" for member in range(len(slot.members))] if slot.is_list else [prefix][: len(slot.members)]
+    )
+
+
+def _places(slots: Sequence[Slot]) -> list[Place]:
+    return [(number, member) for number, slot in enumerate(slots) for member in range(len(slot.members))]
+
+
+class Builder:
+    def __init__(self, row: Row, cells: Cells, dump: Dump, seed: int, formula: str | None) -> None:
+        self.row, self.cells, self.dump, self.formula = row, cells, dump, formula
+        self.random = np.random.default_rng([seed, zlib.crc32(row.name.encode(errors="replace"))])
+        self.lost: list[str] = []
+        self.lists: dict[str, tuple[str, ...]] = {}
+        self.inputs: dict[str, Any] = {}
+        self.views_only: set[str] = set()
+        self.prior: dict[Place, File] = {}
+        self.allocated = 0
+
+    def case(self) -> Case:
+        row, dump = self.row, self.dump
+        if dump.outputs and not dump.inputs and _places(row.inputs):
+            raise InputError("its outputs were dumped but not its inputs; run TTK again with --dump in,out,golden")
+        files = self._input_files() if dump.inputs else {}
+        for number, slot in enumerate(row.inputs):
+            for member, (name, spec) in enumerate(self._members(f"x{number}", slot)):
+                self.inputs[name] = self._input(name, spec, files.get((number, member)))
+        if not dump.inputs and row.mode == "kernel":
+            self._fix_constant_inputs()
+        self._add_scalars()
+        self.inputs |= {name: value for name, value in attributes(row.attributes).items() if name not in self._taken()}
+        slots = [*self._returned(), *row.outputs] if row.returns else row.outputs
+        prefixes = ["y"] if len(slots) == 1 else [f"y{number}" for number in range(len(slots))]
+        outputs = self._outputs(slots, prefixes)
+        case = Case(
+            None,
+            self.inputs,
+            outputs,
+            op=row.op,
+            name=row.name,
+            lists=self.lists,
+            lost=tuple(dict.fromkeys(self.lost)),
+            standard=standard_of(self.cells, [_names(*pair) for pair in zip(prefixes, slots)]),
+        )
+        named = [*((f"x{n}", slot) for n, slot in enumerate(row.inputs)), *zip(prefixes, slots)]
+        orders = {
+            name: _order(spec) for prefix, slot in named for name, spec in zip(_names(prefix, slot), slot.members)
+        }
+        return _first_members(channels_first(case, orders))
+
+    def _taken(self) -> set[str]:
+        return {*self.inputs, *self.lists}
+
+    def _members(self, prefix: str, slot: Slot) -> Iterator[tuple[str, Spec]]:
+        if slot.is_list and slot.members:
+            self.lists[prefix] = tuple(_names(prefix, slot))
+        return zip(_names(prefix, slot), slot.members)
+
+    def _input_files(self) -> dict[Place, File]:
+        """TTK numbers inputs in several ways, but always in order."""
+        row, files = self.row, [file for _, file in sorted(self.dump.inputs.items())]
+        if len(files) == len(places := _places(row.inputs)):
+            return dict(zip(places, files))
+        slots = [(name[0], int(name[1:])) for name in row.order]
+        every = [
+            (side, n, m)
+            for side, n in slots
+            for m in range(len((row.inputs if side == "x" else row.outputs)[n].members))
+        ]
+        if len(files) != len(every):
+            raise InputError(f"the row has {len(places)} inputs and its dump {len(files)}; use the table that made it")
+        self.prior = {(n, m): file for (side, n, m), file in zip(every, files) if side == "y"}  # out= tensors
+        return {(n, m): file for (side, n, m), file in zip(every, files) if side == "x"}
+
+    def _reserve(self, spec: Spec) -> tuple[np.dtype, int]:
+        dtype, size = element_type(spec.dtype), tensors.storage_size(spec)
+        self.allocated += size * dtype.itemsize
+        if self.allocated > MAX_DRAWN_BYTES:
+            raise InputError(f"needs over {MAX_DRAWN_BYTES >> 30} GiB of data that was not dumped; use smaller shapes")
+        return dtype, size
+
+    def _drawn(self, spec: Spec) -> np.ndarray:
+        return draw(*self._reserve(spec), spec.bounds, self.random)
+
+    def _input(self, name: str, spec: Spec, file: File | None) -> Tensor:
+        layout = tensors.layout_of(spec)
+        if file is None:
+            return Tensor(**vars(layout), storage=self._drawn(spec))
+        values, whole = tensors.read_storage(file, spec, is_storage=file.is_storage)
+        return Tensor(**vars(layout), storage=values if whole else self._around(values, spec, name, self._drawn(spec)))
+
+    def _around(self, view: np.ndarray, spec: Spec, name: str, filler: np.ndarray) -> np.ndarray:
+        layout = tensors.layout_of(spec)
+        if filler.size > np.prod([size for size, step in zip(layout.shape, layout.strides) if step]):
+            self.lost.append("gaps")
+            self.views_only.add(name)
+        return tensors.scattered(view, layout, filler)
+
+    def _fix_constant_inputs(self) -> None:
+        free = [
+            name
+            for name, tensor in self.inputs.items()
+            if len(tensor.shape) < 3 and tensor.dtype.name in ("int32", "int64")
+        ]
+        for key in _CONSTANT_INPUTS:
+            value = np.ravel(self.row.attributes.get(key, "")) if key in self.row.attributes else np.array([])
+            fitting = [name for name in free if self.inputs[name].size == value.size and value.dtype.kind == "i"]
+            data_first = key not in ("split_dim", "splits")
+            if fitting and (name := fitting[-1] if data_first else fitting[0]) and (name != "x0" or not data_first):
+                self.inputs[name] = replace(self.inputs[name], storage=value.astype(self.inputs[name].dtype))
+                free.remove(name)
+
+    def _add_scalars(self) -> None:
+        files = [file for _, file in sorted(self.dump.scalars.items())]
+        if files and len(files) != len(_places(list(self.row.scalars.values()))):
+            raise InputError(f"its {len(files)} scalar files do not fit scalar_dtypes; use the table that made them")
+        for prefix, slot in self.row.scalars.items():
+            stated = self.row.attributes.get(prefix)
+            for member, (name, spec) in enumerate(self._members(prefix, slot)):
+                dtype = element_type(spec.dtype)
+                value = (
+                    stated[member] if isinstance(stated, tuple) else fixed(spec.bounds) if stated is None else stated
+                )
+                if files:
+                    value = read_tensor(files.pop(0).path, dtype).array.item()
+                elif value is None and not self.dump.outputs:
+                    value = self._drawn(spec).item()
+                self.inputs[name] = Scalar(None if value is None else cast(value, dtype), dtype)
+                self.lost += ["scalars"] * (value is None)
+
+    def _returned(self) -> list[Slot]:
+        """What an e2e call returns. Where no file says, its shape is the formula's and its dtype the first input's."""
+        first = next(spec for slot in self.row.inputs for spec in slot.members)
+        files = [file for _, file in sorted(self.dump.outputs.items())]
+        files = files[: len(files) - len(_places(self.row.outputs))]
+        if not files and self.row.outputs:
+            return []
+        if files and all(file.path.suffix != ".bin" for file in files):
+            return [Slot((tensors.returned_spec(file, first),)) for file in files]
+        probe = Case(self.formula, self.inputs, Output.blank(first.dtype, ()), op=self.row.op, lists=self.lists)
+        if len(files) > 1 or (formula := formula_of(probe)) is None:
+            raise InputError(f"the row does not describe the result of {self.row.op}; dump it as npy, or add --formula")
+        result = Evaluator(probe, "y").type(bind(probe, formula)["y"])
+        spec = Spec("bool" if result.kind == "bool" else first.dtype, result.shape, result.shape)
+        if not files or files[0].dtype is None:
+            self.lost.append(f"The table does not give the result's dtype; it was taken to be {spec.dtype}.")
+        return [Slot((tensors.returned_spec(files[0], spec) if files else spec,))]
+
+    def _outputs(self, slots: Sequence[Slot], prefixes: Sequence[str]) -> dict[str, Output]:
+        unknown = bool(self.cells.indexes("output_shape_unknown_indexes"))
+        if unknown and self.dump.outputs:
+            slots = _as_reported(slots, self.cells, self.dump.outputs[max(self.dump.outputs)])
+        results, goldens = (_by_place(files, slots, unknown) for files in (self.dump.outputs, self.dump.goldens))
+        outputs = {}
+        for number, (prefix, slot) in enumerate(zip(prefixes, slots)):
+            if results and slot.members and (number, 0) not in results:
+                raise InputError(f"output {number} is missing from its dump; run TTK again with --dump in,out,golden")
+            for member, (name, spec) in enumerate(self._members(prefix, slot)):
+                output = self._blank(slot, spec, (number, member))
+                if self.dump.inputs and (number, member) in goldens:
+                    golden = tensors.read_golden(goldens[number, member], spec, self.row.mode == "kernel")
+                    output = replace(output, golden=golden)
+                if (number, member) in results:
+                    output = self._finished(name, output, spec, results[number, member], cut=unknown)
+                outputs[name] = output
+        return outputs
+
+    def _blank(self, slot: Slot, spec: Spec, place: Place) -> Output:
+        layout = vars(tensors.layout_of(spec))
+        if slot.overwrites is not None:
+            number, first = slot.overwrites
+            name = _names(f"x{number}", self.row.inputs[number])[first + place[1]]
+            return Output(**layout, inplace=name, before=self.inputs[name].storage)
+        if self.row.mode == "e2e":
+            prior = self.prior.get(place)
+            self.lost += ["before"] * (prior is None)
+            return Output(**layout, before=prior and self._input("", spec, prior).storage)
+        dtype, size = self._reserve(spec)
+        return Output(**layout, before=np.full(size, self.row.op != "aclnnInplaceOne", dtype))
+
+    def _finished(self, name: str, output: Output, spec: Spec, file: File, cut: bool) -> Output:
+        if cut:  # the buffer was made for the largest result
+            values = read_tensor(file.path, output.dtype).array.reshape(-1)
+            return output.holding(values[: output.storage_size])
+        values, whole = tensors.read_storage(file, spec, is_storage=self.row.mode != "e2e")
+        if not whole:
+            filler = self._drawn(spec) if output.before is None else output.before
+            return output.holding(self._around(values, spec, name, filler))
+        if output.inplace in self.views_only:
+            # The input's gaps were not dumped. Taking them from the output keeps them from looking overwritten.
+            source = self.inputs[output.inplace]
+            self.inputs[output.inplace] = replace(source, storage=tensors.scattered(source.array, source, values))
+        if not output.contiguous and output.size == values.size and file.path.suffix == ".bin" and file.dtype is None:
+            self.lost.append(_STORAGE_OR_VIEW.format(name))
+        return output.holding(values)
+
+
+def _order(spec: Spec) -> str:
+    return (
+        axis_order(spec.layout, spec.storage, spec.shape, spec.order)
+        if tensors.is_blocked(spec) and spec.strides is None
+        else spec.layout
+    )
+
+
+def _by_place(files: Files, slots: Sequence[Slot], ends_with_shapes: bool) -> dict[Place, File]:
+    """Outputs and goldens are numbered flat, except that aclnn may write one file for a whole list."""
+    flat = flat_places(slots)
+    per_slot = max(files, default=0) < len(slots) + ends_with_shapes
+    places = [(number, 0) for number in range(len(slots))] if per_slot else flat
+    return {places[index]: file for index, file in files.items() if index < len(places)}
+
+
+def _as_reported(slots: Sequence[Slot], cells: Cells, file: File) -> list[Slot]:
+    """Outputs whose shape depends on the data. One more output has nine words for each: the rank, then the sizes."""
+    raw = read_tensor(file.path, np.dtype(np.uint8)).array.reshape(-1).view(np.uint8)
+    words = raw.view("<u8" if raw[3] & 0x80 else "<u4")
+    reported = list(slots)
+    for number, index in enumerate(cells.indexes("output_shape_unknown_indexes")):
+        rank, *sizes = words[9 * number : 9 * number + 9].tolist()
+        shape = tuple(sizes[: rank & 0x7FFFFFFF])
+        reported[index or 0] = Slot((replace(slots[index or 0].members[0], shape=shape, storage=shape),))
+    return reported
+
+
+def _first_members(case: Case) -> Case:
+    """The case without the members of a list that TTK did not dump. A foreach call loses them from its inputs too."""
+    missing = [name for name, output in case.outputs.items() if output.storage is None]
+    if len(missing) in (0, len(case.outputs)):
+        return case
+    foreach = "foreach" in str(case.op).lower()
+    cut = {name for name, members in case.lists.items() if foreach and len(members) > 1 or set(members) & set(missing)}
+    dropped = {member for name in cut for member in case.lists[name][1:]} | set(missing)
+    return case.replace(
+        op=case.op if foreach else None,
+        inputs={name: value for name, value in case.inputs.items() if name not in dropped},
+        outputs={name: value for name, value in case.outputs.items() if name not in dropped},
+        lists={name: members[:1] if name in cut else members for name, members in case.lists.items()},
+        lost=(*case.lost, "Only the first member of each output list was dumped, so the others are not judged."),
+    )

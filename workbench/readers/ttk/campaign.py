@@ -1,0 +1,177 @@
+"""TTK tables as lists of cases, each joined to whatever was dumped for it."""
+
+from __future__ import annotations
+
+import os
+from collections import Counter
+from collections.abc import Iterator
+from dataclasses import replace
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+from workbench.case import Case
+from workbench.errors import InputError
+from workbench.readers import table
+from workbench.readers.elements import UNSUPPORTED
+from workbench.readers.entry import Entry, Options, listed, signature
+from workbench.readers.guard import inside, reading
+from workbench.readers.ttk import notes
+from workbench.readers.ttk.build import Builder
+from workbench.readers.ttk.cells import Cells
+from workbench.readers.ttk.dumps import Dump, File, Index, is_dump_file
+from workbench.readers.ttk.row import Row, read_row, status_of
+
+FORMAT = "TTK"
+_KNOWN = [
+    "testcase_name",
+    "op_name",
+    "api_name",
+    "input_shapes",
+    "input_dtypes",
+    "output_shapes",
+    "output_dtypes",
+    "stc_inputs",
+    "stc_outputs",
+    "tensor_view_shapes",
+    "tensor_dtypes",
+    "attributes",
+    "input_data_ranges",
+]
+_SHAPES = {"input_shapes", "stc_inputs", "output_shapes", "tensor_view_shapes"}
+_FACTS = {"network_name": "network", "remark": "remark", "soc": "device", "dyn_tiling_key": "tiling key"}
+_LEVELS_ABOVE = 3
+
+
+def of_table(path: Path, options: Options, index: Index | None = None) -> list[Entry]:
+    rows = table.read_table(path, _KNOWN, sheet=options.sheet)
+    if not _SHAPES.intersection(rows.columns) or not {"op_name", "api_name"}.intersection(rows.columns):
+        raise table.NoHeader(
+            f"{path}: is not a TTK table; it needs op_name and input_shapes, or api_name and tensor_view_shapes"
+        )
+    if repeated := [name for name in rows.repeated if name in _KNOWN or name.startswith(("tensor_", "scalar_"))]:
+        raise InputError(f"{path}: has two columns named {repeated[0]}; remove one")
+    api = next(filter(None, (row.cells.get("api_name") for row in rows.rows)), "")
+    mode = "aclnn" if api.lower().startswith("aclnn") else "e2e" if api or "op_name" not in rows.columns else "kernel"
+    index = index or _index(path.parent, options)
+    return [entry for name, row in _named(rows.rows) for entry in _entries(name, mode, row, path, index, options)]
+
+
+def _index(beside: Path, options: Options) -> Index:
+    named = [options.dumps] if isinstance(options.dumps, str | Path) else options.dumps
+    for folder in named:
+        if not os.path.isdir(folder):
+            raise InputError(f"{folder}: is not a folder; name the folder that TTK dumped into")
+    return Index([Path(folder) for folder in named] or [beside])
+
+
+def _named(rows: list[table.Row]) -> Iterator[tuple[str, table.Row]]:
+    seen: Counter[str] = Counter()
+    for number, row in enumerate(rows, 1):
+        name = row.cells.get("testcase_name") or f"auto_testcase_name_{number}"
+        op = row.cells.get("api_name") or row.cells.get("op_name")
+        yield f"{name}_{op}_dup{seen[name] - 1}" if seen[name] else name, row
+        seen[name] += 1
+
+
+def _entries(name: str, mode: str, line: table.Row, path: Path, index: Index, options: Options) -> list[Entry]:
+    cells = Cells(line.cells)
+    known = {
+        "op": cells.text("api_name") or cells.text("op_name") or None,
+        "status": status_of(cells),
+        "enabled": cells.text("is_enabled").lower() not in ("false", "0", "0.0", "no"),
+        "spec": repr(line.cells),
+    }
+    try:
+        with reading(f"row {line.number}"):
+            row = read_row(name, mode, cells)
+            dumps = index.dumps(cells.text("dump_file_prefix") or name, mode)
+            if not dumps[0].paths() and cells.text("dump_file_prefix"):  # e2e and geir ignore the prefix
+                dumps = index.dumps(name, mode)
+    except InputError as error:
+        hint = "; the row has more cells than the header, so quote those that hold commas" * bool(line.extra)
+        return [Entry(name, FORMAT, str(path), error=f"{error}{hint}", dumped=False, **known)]
+
+    def describe(dump: Dump) -> dict[str, Any]:
+        shown = [(spec.dtype, spec.shape) for slot in row.inputs for spec in slot.members]
+        unsupported = [spec.dtype for spec in row.specs() if spec.dtype in UNSUPPORTED]
+        return {
+            "read": partial(_read, row, cells, dump, path, options),
+            "inputs": signature([*shown, *((s.dtype, None) for slot in row.scalars.values() for s in slot.members)]),
+            "note": f"{unsupported[0]} cannot be diagnosed" if unsupported else "",
+            "files": dump.paths(),
+        }
+
+    return [
+        listed(name + f":{dump.build}" * (len(dumps) > 1), FORMAT, path, partial(describe, dump), dumped=bool(dump.outputs), **known)
+        for dump in dumps
+    ]  # fmt: skip
+
+
+def _named_files(cells: Cells, column: str, folder: Path) -> dict[int, File]:
+    """Paths in a cell, which must lie under the table's folder."""
+    names = [name for slot in cells.sequence(column) for name in (slot if isinstance(slot, tuple) else (slot,))]
+    return {number: File(inside(folder, name), is_storage=True) for number, name in enumerate(names) if name}
+
+
+def _read(row: Row, cells: Cells, dump: Dump, path: Path, options: Options) -> Case:
+    if not dump.inputs:
+        column = "manual_input_binaries" if row.mode == "kernel" else "manual_tensor_binaries"
+        goldens = dump.goldens or _named_files(cells, "manual_golden_binaries", path.parent)
+        dump = replace(dump, inputs=_named_files(cells, column, path.parent), goldens=goldens)
+    case = Builder(row, cells, dump, options.seed, options.formula).case()
+    facts = {"format": f"TTK {row.mode}", "build": dump.build, "TTK reported": status_of(cells)}
+    facts |= {label: cells.text(column) for column, label in _FACTS.items()}
+    facts |= {"inputs": "" if dump.inputs else f"drawn from the row's ranges, seed {options.seed}"}
+    facts |= {notes.PARAMETERS: notes.parameters(row)}
+    case = case.replace(
+        path=str(path),
+        provenance={label: text for label, text in facts.items() if text},
+        emulated=cells.text("remark").lower().startswith("emulated"),
+    )
+    if options.plugin is not None:
+        from workbench.readers.ttk.plugin import with_plugin
+
+        case = with_plugin(case, row, Path(options.plugin))
+    return notes.restored(case, cells, dump)
+
+
+def in_folder(folder: Path, files: list[str], options: Options) -> list[Entry]:
+    paths = [folder / name for name in files if name.lower().endswith(table.SUFFIXES)]
+    entries, index = [], _index(folder, options) if paths else None
+    for path in paths:
+        try:
+            entries += of_table(path, options, index)
+        except table.NoHeader:
+            continue
+        except InputError as error:
+            entries.append(Entry(path.name, FORMAT, str(path), error=str(error), dumped=False))
+    return entries
+
+
+def without_repeats(entries: list[Entry]) -> list[Entry]:
+    """A result table repeats the rows of its case table, and adds TTK's verdict."""
+
+    def key(entry: Entry) -> tuple[Any, ...]:
+        return entry.name, entry.op, entry.inputs, entry.files
+
+    judged = {key(entry) for entry in entries if entry.format == FORMAT and entry.status}
+    return [entry for entry in entries if entry.status or entry.format != FORMAT or key(entry) not in judged]
+
+
+def owning(path: Path, options: Options) -> list[Entry]:
+    """The rows, in a table nearby, whose dump is this file or lies in this folder."""
+    path = path.resolve()
+    folder = path if path.is_dir() else path.parent
+    names = [path.name] if path.is_file() else [*os.listdir(path), *(f.name for f in path.glob("*/*_0_*"))]
+    if not any(map(is_dump_file, names)):
+        return []
+    for above in (folder, *folder.parents[:_LEVELS_ABOVE]):
+        # Manual data that lies elsewhere under the table's folder still counts, unless that finds a second run.
+        for roots in (options.dumps, [folder]):
+            found = in_folder(above, sorted(os.listdir(above)), replace(options, dumps=roots))
+            if owned := [e for e in found if any(Path(file).resolve().is_relative_to(path) for file in e.files)]:
+                return without_repeats(owned)
+    if options.formula or options.op:
+        return []
+    raise InputError(f"{path}: is a TTK dump, which needs its table; name the table, and add --dumps {folder}")

@@ -1,0 +1,138 @@
+"""Which files belong to which row: both dump naming schemes, and manual-data folders."""
+
+from __future__ import annotations
+
+import hashlib
+import itertools
+import re
+from collections import defaultdict
+from collections.abc import Iterable
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from workbench.errors import InputError
+from workbench.readers.guard import MAX_FOLDERS, walk
+
+RECORDED = "recorded"  # where `write_ttk` keeps a case's earlier results, apart from what TTK will dump
+_DEPTH = 4
+_FLAT = re.compile(r"(.+_(?:input|input_tensor|output|golden))_([0-9]{1,6})\.(bin|npy|pt)")
+_IN_FOLDER = re.compile(
+    r"(input|output|golden|scalar)_(?:([a-z][a-z_]*?)_)?([0-9]{1,6})_([a-z][a-z0-9_]*?)(__?shape_\w+)?\.(bin|npy|pt)"
+)
+
+
+@dataclass(frozen=True)
+class File:
+    path: Path
+    dtype: str | None = None  # as the name has it
+    shape: tuple[int, ...] | None = None
+    is_storage: bool = False  # an input from a manual-data folder, rather than the view's elements
+
+
+Files = dict[int, File]
+
+
+@dataclass(frozen=True)
+class Dump:
+    """The files of one build of one case."""
+
+    inputs: Files = field(default_factory=dict)
+    outputs: Files = field(default_factory=dict)
+    goldens: Files = field(default_factory=dict)
+    scalars: Files = field(default_factory=dict)
+    build: str = ""
+
+    def paths(self) -> tuple[str, ...]:
+        groups = self.inputs, self.outputs, self.goldens, self.scalars
+        return tuple(str(file.path) for files in groups for file in files.values())
+
+    @property
+    def recorded(self) -> bool:
+        return any(file.path.parent.parent.name == RECORDED for file in self.outputs.values())
+
+
+def folder_name(name: str) -> str:
+    """The folder in which TTK keeps a case."""
+    if re.fullmatch(r"[A-Za-z0-9_.-]{1,120}", name) and name == name.strip("._"):
+        return name
+    stem = re.sub(r"[^A-Za-z0-9_.-]+", "_", name).strip("._") or "case"
+    return f"{stem[:96]}-{hashlib.sha256(name.encode(errors='replace')).hexdigest()[:12]}"
+
+
+def is_dump_file(name: str) -> bool:
+    return bool(_FLAT.fullmatch(name) or _IN_FOLDER.fullmatch(name))
+
+
+class Index:
+    """Every dump file a few levels under some folders, found in one pass."""
+
+    def __init__(self, roots: Iterable[Path]) -> None:
+        self.flat: dict[str, dict[Path, Files]] = defaultdict(lambda: defaultdict(dict))
+        self.folders: dict[str, dict[Path, list[re.Match[str]]]] = defaultdict(dict)
+        for root in roots:
+            for folder, names in itertools.islice(walk(root, _DEPTH), MAX_FOLDERS):
+                found = [match for name in _preferred_last(names) if (match := _IN_FOLDER.fullmatch(name))]
+                if found:
+                    self.folders[folder.resolve().name][folder.resolve()] = found
+                for match in filter(None, map(_FLAT.fullmatch, _preferred_last(names))):
+                    self.flat[match[1]][folder.resolve()][int(match[2])] = File(folder / match[0])
+
+    def dumps(self, prefix: str, mode: str) -> list[Dump]:
+        """One for each build that left outputs; one without outputs if none did."""
+        found: dict[tuple[str, str], dict[Path, Files]] = defaultdict(dict)  # by role and build, then by folder
+        for (role, build), stem in _flat_stems(mode):
+            for folder, files in self.flat.get(f"{prefix}_{stem}", {}).items():
+                found[role, build].setdefault(folder, files)
+        for folder, matches in self.folders.get(folder_name(prefix), {}).items():
+            manual = _is_manual(matches)
+            for match in matches:
+                role, build = match[1], match[2] if match[1] == "output" and match[2] else ""
+                if match[4] != "none":
+                    shape = match[5] and tuple(int(size) for size in re.findall("[0-9]+", match[5]))
+                    file = File(folder / match[0], match[4], shape, manual and not match[2])
+                    found[role, build].setdefault(folder, {})[int(match[3])] = file
+        builds = [build for role, build in found if role == "output"] or [""]
+        return [_dump(found, build) for build in builds]
+
+
+def _preferred_last(names: list[str]) -> list[str]:
+    """Only .pt keeps a view's storage, and .npy keeps more than .bin."""
+    return sorted(names, key=lambda name: name.endswith(".npy") + 2 * name.endswith(".pt"))
+
+
+def _flat_stems(mode: str) -> list[tuple[tuple[str, str], str]]:
+    if mode != "kernel":
+        inputs = "input_tensor" if mode == "aclnn" else "input"
+        return [(("input", ""), inputs), (("output", ""), "output"), (("golden", ""), "golden")]
+    stems = [(("output", build), f"{build}_output") for build in ("dyn", "cst", "bin")]
+    stems += [(("input", ""), "dyn_input"), (("golden", ""), "golden")]
+    return stems + [
+        ((role, ""), f"{geir}_{role}") for geir in ("geir", "geir_fail") for role in ("input", "output", "golden")
+    ]
+
+
+def _is_manual(matches: list[re.Match[str]]) -> bool:
+    """Manual data and a dump name their inputs alike, though the first holds storages and the second views."""
+    if any(match[1] == "scalar" or match[4] == "none" or match[5] for match in matches):
+        return True
+    return not any(match[1] == "output" or match[1] == "golden" and match[6] == "bin" for match in matches)
+
+
+def _dump(found: dict[tuple[str, str], dict[Path, Files]], build: str) -> Dump:
+    runs = found.get(("output", build), {})
+    runs = {folder: files for folder, files in runs.items() if folder.parent.name != RECORDED} or runs
+    if len(runs) > 1:
+        raise InputError(f"has outputs in both {' and '.join(map(str, list(runs)[:2]))}; choose one with --dumps")
+    beside = next(iter(runs), None)
+
+    def pick(role: str) -> Files:
+        """Files beside the outputs are surely from the same run, so they come ahead of manual data."""
+        choices = found.get((role, ""), {})
+        manual = [files for files in choices.values() if any(file.is_storage for file in files.values())]
+        if beside not in choices and len(manual or choices) > 1:
+            raise InputError(
+                f"has {role} files in both {' and '.join(map(str, list(choices)[:2]))}; choose with --dumps"
+            )
+        return choices[beside] if beside in choices else next(iter(manual or choices.values()), {})
+
+    return Dump(pick("input"), next(iter(runs.values()), {}), pick("golden"), pick("scalar"), build)

@@ -1,0 +1,276 @@
+"""What one row of a TTK table says about a call, in any of the four modes."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+import numpy as np
+
+from workbench.case import Shape
+from workbench.compare.standards import STANDARDS
+from workbench.errors import InputError
+from workbench.readers.elements import canonical
+from workbench.readers.ttk.cells import Cells, Structure, structure_of
+
+# The usual names of aclScalar parameters, in the order that they take in C signatures. A table does not say
+# which of its attributes fix scalars, and the headers that do are not at hand.
+SCALAR_NAMES = [
+    "self",
+    "other",
+    "scalar",
+    "scalars",
+    "value",
+    "exponent",
+    "weight",
+    "beta",
+    "alpha",
+    "scale",
+    "inputScale",
+    "lambd",
+    "threshold",
+    "negativeSlope",
+    "min",
+    "max",
+    "clipValueMin",
+    "clipValueMax",
+    "minVal",
+    "maxVal",
+    "start",
+    "end",
+    "step",
+    "p",
+]
+_NOTHING_COMPARED = re.compile(r"SUPPRESSED|DYN_INPUT_MISSING|MANUAL_DATA_PREPARED|\w+_(OFF|UNSUPPORTED|NOT_FOUND)|")
+
+
+@dataclass(frozen=True)
+class Spec:
+    """One tensor or scalar. Its dtype is a name, since a row may be listed that cannot be loaded."""
+
+    dtype: str
+    shape: Shape = ()  # logical
+    storage: Shape = ()  # the shape of the buffer
+    strides: Shape | None = None
+    offset: int = 0
+    layout: str = "ND"
+    order: str = "ND"  # of the logical axes
+    bounds: tuple[Any, ...] = ()
+
+
+@dataclass(frozen=True)
+class Slot:
+    """One parameter: a tensor or scalar, a list of them, or nothing if it is omitted."""
+
+    members: tuple[Spec, ...]
+    is_list: bool = False
+    overwrites: tuple[int, int] | None = None  # for an output: the input slot, and the first member of it
+
+
+@dataclass(frozen=True)
+class Row:
+    name: str
+    mode: str  # "kernel" (which covers geir), "aclnn" or "e2e"
+    op: str
+    inputs: list[Slot]
+    outputs: list[Slot]
+    attributes: dict[str, Any]
+    scalars: dict[str, Slot] = field(default_factory=dict)
+    order: tuple[str, ...] = ()  # aclnn and e2e: each tensor parameter in turn, as "x0" or "y0"
+    returns: bool = False  # e2e: the result is returned, and the table does not describe it
+
+    def specs(self) -> Iterator[Spec]:
+        return (spec for slot in (*self.inputs, *self.outputs, *self.scalars.values()) for spec in slot.members)
+
+
+def read_row(name: str, mode: str, cells: Cells) -> Row:
+    op = cells.text("op_name" if mode == "kernel" else "api_name")
+    if not op:
+        raise InputError(f"{'op_name' if mode == 'kernel' else 'api_name'} is empty; name the operator")
+    return (_kernel_row if mode == "kernel" else _api_row)(Row(name, mode, op, [], [], _attributes(cells)), cells)
+
+
+def _attributes(cells: Cells) -> dict[str, Any]:
+    merged: dict[str, Any] = {}
+    for column in ("other_compilation_params", "other_runtime_params", *(f"attributes{n or ''}" for n in range(10))):
+        if not isinstance(value := cells.value(column) or {}, dict):
+            raise InputError(f"{column} is not a dict; write such as {{'axis': 1}}")
+        merged |= {str(key).removesuffix("_in__"): part for key, part in value.items()}
+    return {key: value for key, value in merged.items() if not key.startswith(("!", "#", "@"))}
+
+
+def _bounds(cells: Cells, column: str, structure: Structure) -> list[list[tuple[Any, ...]]]:
+    fitted = cells.fitted(column, structure, None, runs=True)
+    bounds = [[leaf if isinstance(leaf, tuple) else (leaf,) for leaf in slot] for slot in fitted]
+    if not all(end is None or isinstance(end, int | float) for slot in bounds for leaf in slot for end in leaf):
+        raise InputError(f"{column}: {cells.text(column)[:40]!r} is not made of numbers; write such as ((-1, 1),)")
+    return bounds
+
+
+def _slots(shapes: Sequence[Any], dtypes: list[list[Any]], **columns: list[list[Any]]) -> list[Slot]:
+    """A leaf that is None leaves its field at the default."""
+    slots = []
+    for number, slot in enumerate(shapes):
+        members = []
+        for member, shape in enumerate(slot if isinstance(slot, list) else [slot]):
+            if shape is not None:
+                given = {key: column[number][member] for key, column in columns.items()}
+                stated = {key: leaf for key, leaf in given.items() if leaf not in (None, ())}
+                members.append(Spec(canonical(dtypes[number][member]), **{"shape": shape, "storage": shape} | stated))
+        slots.append(Slot(tuple(members), isinstance(slot, list)))
+    return slots
+
+
+def _kernel_slots(cells: Cells, side: str, shapes: Sequence[Any], **more: list[list[Any]]) -> list[Slot]:
+    structure = structure_of(shapes)
+    layouts = f"{side}_formats" if cells.text(f"{side}_formats") or side == "input" else f"{side}_ori_formats"
+    slots = _slots(
+        shapes,
+        cells.fitted(f"{side}_dtypes", structure),
+        layout=cells.fitted(layouts, structure, "ND"),
+        order=cells.fitted(f"{side}_ori_formats", structure, "ND"),
+        **more,
+    )
+    if not any("C0" in spec.layout or "FRACTAL" in spec.layout for slot in slots for spec in slot.members):
+        return slots
+    # Only a blocked tensor's original shape matters. Elsewhere that column may hold -1 or be malformed.
+    originals = cells.fitted(f"{side}_ori_shapes", structure, None, runs=True)
+    return [
+        replace(slot, members=tuple(
+            replace(spec, shape=shape) if shape and ("C0" in spec.layout or "FRACTAL" in spec.layout) else spec
+            for spec, shape in zip(slot.members, shapes_of_slot)
+        ))
+        for slot, shapes_of_slot in zip(slots, originals)
+    ]  # fmt: skip
+
+
+def _nested(shapes: Sequence[Any], lengths: Sequence[int | None]) -> Sequence[Any]:
+    """Older tables write lists flat, and their lengths in another column."""
+    if not any(lengths) or any(isinstance(slot, list) for slot in shapes):
+        return shapes
+    rest, slots = list(shapes), []
+    for length in lengths:
+        slots += [rest[:length]] if length else rest[:1]
+        del rest[: length or 1]
+    return [slot for slot in slots if slot != []] + rest
+
+
+def _inferred_shape(rule: str, inputs: list[Slot], attributes: dict[str, Any]) -> Shape:
+    shapes = [spec.storage for slot in inputs for spec in slot.members]
+    if rule == "ELEWISE":
+        return np.broadcast_shapes(*shapes)
+    axes = np.ravel(attributes.get("axes", attributes.get("axis", range(len(shapes[0]))))) % max(len(shapes[0]), 1)
+    return tuple(1 if axis in axes else size for axis, size in enumerate(shapes[0]))
+
+
+def _kernel_row(row: Row, cells: Cells) -> Row:
+    lengths = cells.indexes("input_as_list_distribution") or cells.indexes("tensor_list_distribution")
+    shapes = _nested(cells.shapes("input_shapes"), lengths)
+    inputs = _kernel_slots(cells, "input", shapes, bounds=_bounds(cells, "input_data_ranges", structure_of(shapes)))
+    if rule := re.match("ELEWISE|REDUCE", cells.text("output_shapes").strip("'\"").upper()):
+        results: Sequence[Any] = [_inferred_shape(rule[0], inputs, row.attributes)] * len(
+            cells.sequence("output_dtypes")
+        )
+    else:
+        results = cells.shapes("output_shapes")
+    outputs = _kernel_slots(cells, "output", results)
+    if not any(slot.members for slot in outputs):
+        raise InputError("output_shapes names no output; give each output's shape")
+    places, overwritten = flat_places(inputs), cells.indexes("output_inplace_indexes")
+    per_member = len(overwritten) > len(outputs)
+    for number, slot in enumerate(outputs):
+        entry = flat_places(outputs).index((number, 0)) if per_member else number
+        if entry < len(overwritten) and (index := overwritten[entry]) is not None:
+            if not 0 <= index < len(places):
+                raise InputError(f"output_inplace_indexes names input {index} of {len(places)}; correct it")
+            outputs[number] = replace(slot, overwrites=places[index])
+    return replace(row, inputs=inputs, outputs=outputs)
+
+
+def flat_places(slots: Sequence[Slot]) -> list[tuple[int, int]]:
+    """The slot and member at each flat index. An omitted tensor takes one."""
+    return [(number, member) for number, slot in enumerate(slots) for member in range(max(len(slot.members), 1))]
+
+
+def _slot_numbers(cells: Cells, column: str, count: int) -> list[int]:
+    numbers = [number for number in cells.indexes(column) if number is not None]
+    if not all(-count <= number < count for number in numbers):
+        raise InputError(f"{column} is {cells.text(column)[:40]} but there are {count} tensors; correct it")
+    return [number % count for number in numbers]
+
+
+def _api_row(row: Row, cells: Cells) -> Row:
+    shapes = cells.shapes("tensor_view_shapes")
+    structure = structure_of(shapes)
+    if not shapes:
+        raise InputError("tensor_view_shapes names no tensor; give each tensor's shape")
+
+    def exact(column: str, runs: bool) -> list[list[Any]]:
+        return cells.fitted(column, structure, *[None] * (not cells.sequence(column)), runs=runs)
+
+    slots = _slots(
+        shapes,
+        cells.fitted("tensor_dtypes", structure),
+        storage=exact("tensor_storage_shapes", True),
+        strides=exact("tensor_view_strides", True),
+        offset=exact("tensor_view_offsets", False),
+        layout=cells.fitted("tensor_formats", structure, "ND"),
+        bounds=_bounds(cells, "input_data_ranges", structure),
+    )
+    written = _slot_numbers(cells, "output_tensor_indexes", len(slots))
+    both = _slot_numbers(
+        cells, "output_inplace_indexes" if row.mode == "aclnn" else "inplace_input_indexes", len(slots)
+    )
+    # Without the C header, only the operator's name says that its first tensor is read and written.
+    in_place = bool(re.search(r"(?i:inplace)|[^_]_$", row.op)) and row.op != "aclnnInplaceOne"
+    if in_place and not both and written in ([], [0]):
+        written = both = [0]
+    returns = row.mode == "e2e" and not written
+    written = written or ([] if returns or both else [len(slots) - 1])
+    written += [number for number in sorted(both) if number not in written]
+    read = [number for number in range(len(slots)) if number in both or number not in written]
+    outputs = [replace(slots[n], overwrites=(read.index(n), 0) if n in both else None) for n in written]
+    order = tuple(f"x{read.index(n)}" if n in read else f"y{written.index(n)}" for n in range(len(slots)))
+    inputs, scalars = [slots[number] for number in read], _scalars(row, cells)
+    return replace(row, inputs=inputs, outputs=outputs, scalars=scalars, order=order, returns=returns)
+
+
+def _scalars(row: Row, cells: Cells) -> dict[str, Slot]:
+    dtypes = cells.sequence("scalar_dtypes")
+    shapes = [[()] * len(entry) if isinstance(entry, tuple) else None if entry is None else () for entry in dtypes]
+    structure = structure_of(shapes)
+    slots = _slots(
+        shapes, cells.fitted("scalar_dtypes", structure), bounds=_bounds(cells, "scalar_data_ranges", structure)
+    )
+    named, present = [name for name in SCALAR_NAMES if name in row.attributes], [slot for slot in slots if slot.members]
+    if len(named) == len(present):
+        return dict(zip(named, present))
+    return {f"s{number}": slot for number, slot in enumerate(slots) if slot.members}
+
+
+def standard_of(cells: Cells, outputs: Sequence[Sequence[str]]) -> dict[str, Any]:
+    """The standard that a result row names, else isclose if the row sets tolerances, else TTK's present default."""
+    structure = [len(names) if len(names) != 1 else None for names in outputs]
+    tolerances = cells.fitted("precision_tolerances", structure, None, runs=True)
+    floors = cells.fitted("absolute_precision", structure, None)
+    each = {
+        name: dict(zip(("rtol", "ptol"), pair or ())) | ({} if floor is None else {"atol": floor})
+        for names, pairs, slot_floors in zip(outputs, tolerances, floors)
+        for name, pair, floor in zip(names, pairs, slot_floors)
+    }
+    reported = re.findall(r"""standard['"]: *['"](\w+)""", cells.text("precision_metrics"))
+    reported = sorted(set(reported) & STANDARDS.keys(), key=lambda name: (name == "binary_equal", name))
+    name = reported[0] if reported else "isclose" if cells.sequence("precision_tolerances") else "mix_tolerance"
+    return {"name": name} | ({"outputs": each} if any(each.values()) else {})
+
+
+def status_of(cells: Cells) -> str:
+    """TTK's verdict. It reports PASS when it compared nothing, and in geir when either build passed."""
+    status = cells.text("precision_status")
+    columns = [column for column in cells.texts if re.fullmatch(r"(?!absolute_)(\w+_)?precision", column)]
+    items = [item.strip() for column in columns for item in cells.texts[column].split(",")]
+    if status.upper() == "PASS" and items and all(map(_NOTHING_COMPARED.fullmatch, items)):
+        return "NOT COMPARED"
+    return "FAIL" if status.upper() == "FAIL" or status.upper() == "PASS" and "FAIL" in items else status
