@@ -1,0 +1,136 @@
+"""Tiling and other host code that fetches an attribute at the wrong index, or as the wrong type."""
+
+from __future__ import annotations
+
+import re
+from collections import defaultdict
+from collections.abc import Iterator
+from pathlib import Path
+
+from workbench.source.cpp import SourceFile, squashed, words
+from workbench.source.declarations import Attribute, Declaration
+from workbench.source.files import folder_of, is_kernel
+from workbench.source.hit import Remark, Severity
+from workbench.source.operators import Operator, Tree
+from workbench.source.reads import Read, reads
+
+Fault = tuple[Severity, str, str]  # with its message and remedy
+
+# Declared and read types that give the same value while it is small, as the low byte comes first.
+_AGREE_WHEN_SMALL = {("Int", "Bool"), ("Bool", "Int"), ("Int", "byte")}
+
+
+def search(tree: Tree) -> Iterator[Remark]:
+    borrowers = _borrowers(tree)
+    for file in tree.files.all:
+        found = [] if is_kernel(file) else list(reads(file, tree.files))
+        operators = _served(file, tree) if found else []
+        if not operators:
+            continue
+        if doubt := _doubt(found, operators):
+            message = f"which attribute is read: {doubt[1]}"
+            yield Remark("cannot tell", operators[0].name, doubt[0].place, message, "compare it with the OpDef by eye")
+        for read in found:
+            earlier = [one for one in found[: found.index(read)] if one.function == read.function]
+            # A read that suits any operator which the file serves is taken to be meant for that one.
+            faults = [_fault(read, earlier, operator) for operator in operators]
+            if faults[0] is None or None in faults or not read.is_used or read.is_for_some_operators:
+                continue
+            if not any(_at(one.opdef, read) in _named(read, one.opdef) for one in borrowers[folder_of(file)]):
+                severity, message, remedy = faults[0]
+                yield Remark(severity, operators[0].name, read.place, f"index {read.index} {message}", remedy)
+
+
+def _doubt(found: list[Read], operators: list[Operator]) -> tuple[Read, str] | None:
+    if not all(map(_is_known, operators)):
+        return found[0], "the attributes are declared by helpers, by macros or outside this folder"
+    return next(((read, f"the index {read.expression} is computed") for read in found if read.index is None), None)
+
+
+def _is_known(operator: Operator) -> bool:
+    """An OpDef with no attributes may only be adding a chip to an operator whose proto is elsewhere."""
+    return "Attr" not in operator.opdef.unreadable and bool(operator.opdef.attributes or operator.proto)
+
+
+def _fault(read: Read, earlier: list[Read], operator: Operator) -> Fault | None:
+    if read.index is None or not _is_known(operator):
+        return None
+    opdef, proto = operator.opdef, operator.proto
+    ours, theirs = _at(opdef, read), _at(proto, read)
+    if proto and ours and theirs and ours.name != theirs.name:
+        # Unless it is one attribute with two spellings.
+        moved = proto.index(ours.name) is not None or opdef.index(theirs.name) is not None
+        if moved:
+            message = f"is {ours.name} in the OpDef but {theirs.name} in the proto, so one route reads the wrong one"
+            return "error", message, "put the OpDef's attributes in the proto's order, and read at that index"
+    path = read.place.file.path
+    follows_proto = ours is None or "op_graph" in path.parts or "infer" in path.stem.rpartition("_")[2]
+    declaration = proto if proto and theirs and follows_proto else opdef
+    attribute, named = _at(declaration, read), _named(read, declaration)
+    remedy = f"read index {declaration.index(named[0].name)}" if named else ""
+    if attribute is None:
+        if read.is_optional or any("PrivateAttr" in file.raw for file in operator.files):
+            return None
+        message = f"is past the last attribute (there are {len(declaration.attributes)}), so it gives null"
+        return "error", message, remedy or "declare the attribute, or drop the read"
+    if named and attribute not in named and squashed(attribute.name) not in read.labels[0]:
+        # A gradient's input is the forward operator's output, and its code uses either word.
+        mirrored = attribute.name.replace("output", "input") == named[0].name.replace("output", "input")
+        severity: Severity = "note" if mirrored and re.search("Grad|Backward", operator.name) else "error"
+        return severity, f"is {attribute.name}, but the code takes it for {named[0].name}", remedy
+    if _fits(read, attribute):
+        return None
+    message = f"is {attribute.name}, declared {attribute.type}, but it is read as {read.type}"
+    remedy = f"read it as {attribute.type}, or correct the index: nothing converts the bytes"
+    if (attribute.type, read.type) in _AGREE_WHEN_SMALL and _is_meant(read, attribute):
+        return "note", f"{message}, which is right only for small values", remedy
+    if _is_second_try(read, earlier, declaration):
+        return "note", f"{message} if an earlier read gives nothing", "drop the second read"
+    return "error", message, remedy
+
+
+def _is_meant(read: Read, attribute: Attribute) -> bool:
+    labels = [label for label in read.labels if len(label) > 2]
+    return not labels or any(word in label for word in words(attribute.name) for label in labels)
+
+
+def _is_second_try(read: Read, earlier: list[Read], declaration: Declaration) -> bool:
+    inside = read.place.file.blocks_around(read.place.position)[-1:]
+    if earlier and read.variable and any(f"{read.variable} == nullptr" in block.head for block in inside):
+        return True
+    nothing_fits = not any(_fits(read, attribute) for attribute in declaration.attributes)
+    return nothing_fits and any(one.index == read.index and one.type != read.type for one in earlier)
+
+
+def _at(declaration: Declaration | None, read: Read) -> Attribute | None:
+    return dict(enumerate(declaration.attributes)).get(read.index) if declaration and read.index is not None else None
+
+
+def _fits(read: Read, attribute: Attribute) -> bool:
+    loosely = (read.type == "List" and attribute.type.startswith("List")) or (
+        read.type == "byte" and attribute.type in ("String", "Bool")
+    )
+    return loosely or not read.type or not attribute.type or read.type == attribute.type
+
+
+def _named(read: Read, declaration: Declaration) -> list[Attribute]:
+    """The attributes that the code's own names, and the type it reads, say it is after."""
+    return [one for one in declaration.attributes if squashed(one.name) in read.labels and _fits(read, one)]
+
+
+def _served(file: SourceFile, tree: Tree) -> list[Operator]:
+    """The operators that the file registers, else those whose folder holds it."""
+    owners = tree.owners.get(file, [])
+    registered = dict.fromkeys(found[1] for found in file.find("IMPL_OP", r"IMPL_OP\w*\s*\(\s*(\w+)"))
+    served = [[owner for owner in owners if owner.name == name] or tree.named.get(name, []) for name in registered]
+    return [operator for operators in served for operator in operators] if registered else owners
+
+
+def _borrowers(tree: Tree) -> dict[Path, list[Operator]]:
+    """For each folder, the operators of other folders whose host code includes a header from it."""
+    borrowers: dict[Path, list[Operator]] = defaultdict(list)
+    for operator in tree.operators:
+        hosts = [file for file in operator.files if not is_kernel(file) and "op_api" not in file.path.parts]
+        for folder in {folder_of(header) for file in hosts for header in tree.files.includes(file)} - {operator.folder}:
+            borrowers[folder].append(operator)
+    return borrowers

@@ -1,0 +1,71 @@
+"""Attributes that differ between the proto and the OpDef.
+
+Host code fetches attributes by index. A graph numbers them as the proto does, and a direct call as the OpDef does.
+"""
+
+from __future__ import annotations
+
+import math
+import re
+from collections.abc import Iterator
+
+from workbench.source.declarations import Attribute, Declaration
+from workbench.source.hit import Remark
+from workbench.source.operators import Tree
+
+_ALIGN = "declare the same attributes in the same order in both, then update the indexes that the tiling reads"
+
+
+def search(tree: Tree) -> Iterator[Remark]:
+    for operator in tree.operators:
+        opdef, proto = operator.opdef, operator.proto
+        if proto is None:
+            continue
+        if "Attr" in opdef.unreadable | proto.unreadable:
+            message = f"whether the attributes match the proto's ({proto.place}): helpers or macros may declare some"
+            yield Remark("cannot tell", opdef.name, opdef.place, message, "compare the two lists by eye")
+            continue
+        yield from _order(opdef, proto)
+        for ours in opdef.attributes:
+            if (index := proto.index(ours.name)) is not None:
+                yield from _type_and_default(opdef.name, ours, proto.attributes[index])
+
+
+def _order(opdef: Declaration, proto: Declaration) -> Iterator[Remark]:
+    ours, theirs = ([attribute.name for attribute in side.attributes] for side in (opdef, proto))
+    if ours == theirs:
+        return
+    lists = f"the OpDef declares ({', '.join(ours)}) and the proto ({', '.join(theirs)}) at {proto.place}"
+    moved = [known for index, known in enumerate(opdef.attributes) if proto.index(known.name) not in (index, None)]
+    if moved:
+        name = moved[0].name
+        message = (
+            f"{name} is attribute {ours.index(name)} in a direct call but {theirs.index(name)} in a graph: {lists}"
+        )
+        yield Remark("error", opdef.name, moved[0].place, message, _ALIGN)
+    else:
+        place = next((known.place for known in opdef.attributes if known.name not in theirs), opdef.place)
+        yield Remark("note", opdef.name, place, f"{lists}; no attribute that they share has moved", _ALIGN)
+
+
+def _type_and_default(operator: str, ours: Attribute, theirs: Attribute) -> Iterator[Remark]:
+    if ours.type and ours.type != theirs.type:
+        message = f"{ours.name} is {ours.type} in the OpDef but {theirs.type} in the proto at {theirs.place}"
+        yield Remark("error", operator, ours.place, message, "give it one type in both, and read it as that type")
+    elif _differ(ours.default, theirs.default):
+        message = f"{ours.name} defaults to {ours.default} in the OpDef but {theirs.default} at {theirs.place}"
+        yield Remark("note", operator, ours.place, message, "give it one default in both")
+
+
+def _differ(ours: str | None, theirs: str | None) -> bool:
+    """Only literals are compared: a named constant may be anything."""
+    first, second = _literal(ours or ""), _literal(theirs or "")
+    if isinstance(first, float) and isinstance(second, float):
+        return not math.isclose(first, second, rel_tol=1e-6)
+    return first is not None and second is not None and first != second
+
+
+def _literal(text: str) -> float | str | None:
+    if number := re.fullmatch(r"(-?(?:\d+\.?\d*|\.\d+)(?:[eE][-+]?\d+)?)[fFlLuU]*", text):
+        return float(number[1])
+    return text if re.fullmatch(r'"[^"]*"', text) else {"true": 1.0, "false": 0.0}.get(text)

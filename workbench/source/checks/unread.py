@@ -1,0 +1,20 @@
+"""Definitions that no other check could see, so that silence about them is not taken for a pass."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Iterator
+
+from workbench.source.files import is_header
+from workbench.source.hit import Place, Remark
+from workbench.source.operators import Tree
+
+
+def search(tree: Tree) -> Iterator[Remark]:
+    read = {operator.opdef.place.file for operator in tree.operators}
+    for file in tree.files.all:
+        if file.path.stem.endswith("_def") and not is_header(file) and file not in read:
+            if macro := re.search(r"^[ \t]*(\w*OP_?(?:DEF|ADD)\w*)\s*\(", file.code, re.M):
+                name = file.path.stem.removesuffix("_def").title().replace("_", "")
+                message = f"what {macro[1]} declares: the file has no OpDef class, and macros are not expanded"
+                yield Remark("cannot tell", name, Place(file, macro.start(1)), message, "check its preprocessed text")

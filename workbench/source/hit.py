@@ -1,0 +1,78 @@
+"""What a check is, and what it reports."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Literal
+
+from workbench.source.cpp import SourceFile
+
+if TYPE_CHECKING:
+    from workbench.source.operators import Tree
+
+Severity = Literal["error", "note"]
+
+
+@dataclass(frozen=True)
+class Hit:
+    operator: str
+    check: str
+    severity: Severity  # "error" only for what can change a result
+    file: str  # relative to the folder that was checked
+    line: int
+    message: str
+    remedy: str
+    decided: bool = True  # false where the check cannot tell
+
+    @property
+    def place(self) -> str:
+        return f"{self.file}:{self.line}"
+
+
+@dataclass(frozen=True)
+class Place:
+    file: SourceFile
+    position: int
+
+    @property
+    def line(self) -> int:
+        return self.file.line(self.position)
+
+    def __str__(self) -> str:
+        return f"{self.file.path.name}:{self.line}"
+
+
+@dataclass(frozen=True)
+class Remark:
+    """What a check's search yields. `Check.run` makes it a hit."""
+
+    severity: Literal["error", "note", "cannot tell"]
+    operator: str
+    place: Place
+    message: str
+    remedy: str
+
+
+@dataclass(frozen=True)
+class Check:
+    name: str
+    title: str
+    search: Callable[[Tree], Iterable[Remark]]
+    mechanisms: tuple[str, ...] = ()  # how the fault shows in a diagnosis: values of `Cause.mechanism`
+
+    def run(self, tree: Tree) -> list[Hit]:
+        return list(dict.fromkeys(self._hit(remark) for remark in self.search(tree)))
+
+    def _hit(self, remark: Remark) -> Hit:
+        decided = remark.severity != "cannot tell"
+        return Hit(
+            operator=remark.operator,
+            check=self.name,
+            severity="error" if remark.severity == "error" else "note",
+            file=remark.place.file.path.as_posix(),
+            line=remark.place.line,
+            message=remark.message if decided else f"cannot tell {remark.message}",
+            remedy=remark.remedy,
+            decided=decided,
+        )
