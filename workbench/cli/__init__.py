@@ -24,7 +24,7 @@ _COMMANDS = {
     "notebook": "write a notebook for a dump",
     "export": "turn a notebook into a page that needs no network",
     "doctor": "show which backends work on this machine",
-    "demo": "diagnose two emulated defects and write their reports",
+    "demo": "diagnose two published defects and write their reports",
 }
 _STATUSES = "exit status: 0 nothing wrong, 1 something wrong was found, 2 unusable input, 3 undecided"
 
@@ -67,6 +67,7 @@ def _run(arguments: Sequence[str]) -> int:
         return _overview(arguments)
     command = importlib.import_module(f"workbench.cli.{name.replace('-', '_')}")
     parser = _Parser(prog=f"workbench {name}", description=_COMMANDS[name], epilog=_STATUSES)
+    parser.set_defaults(command_line=["workbench", *arguments])  # for reports, which say how to get them again
     command.add_arguments(parser)
     return command.run(parser.parse_intermixed_args(arguments[1:]))
 

@@ -24,6 +24,11 @@ class Code:
     """A formula, a command or source lines, shown as they are. Also usable as a cell or as a fact's value."""
 
     text: str
+    note: str = ""  # a remark beside a fact's value
+
+
+class Numeral(str):
+    """A number that is already spelled, such as an element's value. It is aligned as a number."""
 
 
 @dataclass(frozen=True)
@@ -63,7 +68,7 @@ class Table:
 
     def numeric(self) -> list[bool]:
         columns = ([row[n] for row in self.rows if row[n] not in (None, "")] for n in range(len(self.columns)))
-        return [bool(cells) and all(type(cell) in (int, float) for cell in cells) for cells in columns]
+        return [bool(cells) and all(type(cell) in (int, float, Numeral) for cell in cells) for cells in columns]
 
 
 @dataclass(frozen=True)

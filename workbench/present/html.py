@@ -110,8 +110,8 @@ def _table(table: Table) -> str:
 
 def _cell(cell: Cell) -> str:
     match cell:
-        case Code(text):
-            return f'<code class="wb-whole">{escape(text)}</code>'
+        case Code(text, note):
+            return f"<code>{escape(text)}</code>" + f'<div class="wb-quiet">{_prose(note)}</div>' * bool(note)
         case Marked(text, status):
             return f'<span class="wb-marked wb-{status}">{_prose(text)}</span>'
     return _prose(cell_text(cell))

@@ -71,7 +71,9 @@ def _paragraphs(blocks: Iterable[Block], level: int) -> Iterator[str]:
 
 
 def _cell(cell: Cell) -> str:
-    return _code(cell.text) if isinstance(cell, Code) else _prose(cell_text(cell))
+    if isinstance(cell, Code):
+        return _code(cell.text) + f" ({_prose(cell.note)})" * bool(cell.note)
+    return _prose(cell_text(cell))
 
 
 def _prose(text: str) -> str:

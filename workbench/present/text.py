@@ -34,7 +34,7 @@ def _lines(blocks: Iterable[Block]) -> Iterator[str]:
                 width = max(_width(label) for label, _ in block.shown())
                 for label, value in block.shown():
                     start = _padded(label, max(width, 8) + 2)
-                    yield from _wrapped(start, cell_text(value), fold=not isinstance(value, Code))
+                    yield from _code(start, value) if isinstance(value, Code) else _wrapped(start, cell_text(value))
             case Items(items, numbered):
                 for number, item in enumerate(items, 1):
                     yield from _wrapped(f"{number}. " if numbered else "- ", item)
@@ -42,6 +42,15 @@ def _lines(blocks: Iterable[Block]) -> Iterator[str]:
                 yield from _table(block)
             case Section(detail=False) if inner := list(_lines(block.contents())):
                 yield from ("", block.title, *(f"  {line}" for line in inner))
+
+
+def _code(start: str, code: Code) -> Iterator[str]:
+    beside = f"{code.text}       {code.note}"
+    if _width(start + beside) <= _WIDTH:
+        yield from _wrapped(start, beside, fold=False)
+    else:
+        yield from _wrapped(start, code.text, fold=False)
+        yield from _wrapped(" " * _width(start), code.note)
 
 
 def _wrapped(start: str, text: str, fold: bool = True) -> Iterator[str]:

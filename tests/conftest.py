@@ -1,0 +1,18 @@
+import os
+import shutil
+
+import pytest
+
+# Test processes already fill the cores; a pool of threads in each would only wait for the others.
+os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
+os.environ.setdefault("OMP_NUM_THREADS", "1")
+
+
+@pytest.fixture(scope="module")
+def browser():
+    """Headless Chromium. It lasts one module, since Playwright's event loop keeps notebooks from running."""
+    playwright = pytest.importorskip("playwright.sync_api")
+    if (path := shutil.which("chromium") or shutil.which("chromium-browser")) is None:
+        pytest.skip("chromium is not on PATH")
+    with playwright.sync_playwright() as driver:
+        yield driver.chromium.launch(executable_path=path, args=["--disable-gpu", "--disable-quic"])

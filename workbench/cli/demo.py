@@ -1,0 +1,36 @@
+"""`workbench demo`"""
+
+from __future__ import annotations
+
+import argparse
+from pathlib import Path
+
+from workbench import demo
+from workbench.cli.output import EXIT_STATUS, add_output_arguments, print_json
+from workbench.present.diagnosis import data, describe
+from workbench.present.document import Document, Section
+from workbench.present.report import render, report
+from workbench.present.text import printable
+from workbench.solve.verdict import diagnose
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("--out", metavar="DIR", type=Path, default=Path("reports"), help="default: reports")
+    add_output_arguments(parser)
+
+
+def run(args: argparse.Namespace) -> int:
+    """The defects are planted, so finding them is success."""
+    diagnoses, sections, entries = [diagnose(case) for case in demo.cases()], [], []
+    for diagnosis in diagnoses:
+        document = describe(diagnosis, command=["workbench", "demo"])
+        paths = [str(report(document, args.out / f"{diagnosis.case.name}{suffix}")) for suffix in (".html", ".md")]
+        sections.append(Section(f"{document.title}: {document.headline}", document.blocks))
+        entries.append(data(diagnosis) | {"reports": paths})
+        if not args.json:
+            print(document.title, render(document), printable(f"\n  wrote {' and '.join(paths)}\n"), sep="\n")
+    if args.json:
+        print_json(entries)
+    if args.report:
+        report(Document("Demonstration", "", "Two published defects, diagnosed", "neutral", sections), args.report)
+    return EXIT_STATUS["good" if all(diagnosis.verdict == "defect" for diagnosis in diagnoses) else "undecided"]

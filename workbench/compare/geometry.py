@@ -1,0 +1,204 @@
+"""Where marked elements lie: a map that loses none of them, and the axes, tails and periods that they follow."""
+
+from __future__ import annotations
+
+import math
+import threading
+from dataclasses import dataclass
+from typing import Literal
+
+import numpy as np
+
+from workbench.case import Shape
+from workbench.formula.selection import Selection, blocks, pick
+
+BLOCK = 1 << 18  # smaller blocks leave threads waiting for the interpreter; larger ones leave the cache
+_MAP_ROWS, _MAP_COLUMNS, _LINE_CELLS = 96, 256, 4096
+# Indexes along a longer axis are kept modulo this, which preserves the periods that tilings have.
+_FOLD = 15 << 16
+_PERIODS = sorted({*range(2, 65), *(odd << n for odd in (1, 3, 5) for n in range(4, 17))})
+_CHANCE = 1e-6  # a pattern is not named if scattered errors would form it more often than this
+_CHANCE_OF_TAIL = 1e-3  # a tail has only one place to be, and is the commonest pattern
+
+
+@dataclass(frozen=True, eq=False)
+class ErrorMap:
+    """The tensor as rows of its last axis, cut into cells. Each counts its marked elements, so that none is lost."""
+
+    rows: int
+    columns: int
+    cell: tuple[int, int]
+    counts: np.ndarray
+
+    @staticmethod
+    def blank(shape: Shape) -> ErrorMap:
+        *leading, columns = [n for n in shape if n != 1] or [1]
+        rows = math.prod(leading)
+        height, width = _cell_size(rows, _MAP_ROWS), _cell_size(columns, _MAP_COLUMNS if rows > 1 else _LINE_CELLS)
+        return ErrorMap(rows, columns, (height, width), np.zeros((-(-rows // height), -(-columns // width)), np.int64))
+
+    @property
+    def capacity(self) -> np.ndarray:
+        """How many elements each cell covers; those at the far edges cover fewer."""
+        sides = zip((self.rows, self.columns), self.cell)
+        return np.outer(*(np.minimum(step, length - np.arange(0, length, step)) for length, step in sides))
+
+    def add(self, start: int, mask: np.ndarray, full: bool) -> None:
+        """Count a block, which is whole rows or a part of one row."""
+        (height, width), (row, column) = self.cell, divmod(start, self.columns)
+        grid = mask.reshape(-1, min(mask.size, self.columns))
+        cuts = np.maximum(np.arange(-(column % width), grid.shape[1], width), 0)
+        cells = slice(column // width, column // width + len(cuts))
+        if not full and width % 8 == 0 and column % 8 == 0:
+            grid, cuts = np.bitwise_count(np.packbits(grid, axis=1)), cuts // 8
+        for top in range(-(row % height), len(grid), height):
+            band = grid[max(top, 0) : top + height]
+            if full:
+                found = np.diff(cuts, append=grid.shape[1]) * len(band)
+            else:
+                found = np.add.reduceat(band.sum(axis=0, dtype=np.int32), cuts)
+            self.counts[(row + top) // height, cells] += found
+
+
+def _cell_size(length: int, most: int) -> int:
+    return 1 << (max(length - 1, 0) // most).bit_length()
+
+
+@dataclass(frozen=True)
+class Pattern:
+    """A rule that holds for every marked element. It does not say that every element within it is marked."""
+
+    kind: Literal["tail", "range", "period", "indexes"]
+    axis: int | None  # None for the row-major position
+    text: str
+    tile: int | None = None  # the tile size that it suggests
+
+
+@dataclass(frozen=True, eq=False)
+class Geometry:
+    shape: Shape
+    count: int
+    first: int | None  # row-major positions
+    last: int | None
+    map: ErrorMap
+    patterns: tuple[Pattern, ...]
+
+
+class _Axis:
+    """Which indexes along one axis have a marked element."""
+
+    def __init__(self, length: int) -> None:
+        self.length, self.first, self.last = length, length, -1
+        self.seen = np.zeros(min(length, _FOLD), bool)
+
+    def add(self, start: int, marked: np.ndarray) -> None:
+        self.first = min(self.first, start + int(marked.argmax()))
+        self.last = max(self.last, start + marked.tobytes().rfind(1))
+        while marked.size:
+            room = self.seen[start % _FOLD :][: marked.size]
+            room |= marked[: room.size]
+            start, marked = 0, marked[room.size :]
+
+    def patterns(self, axis: int | None, count: int) -> list[Pattern]:
+        name, first, last = "position" if axis is None else f"index on axis {axis}", self.first, self.last
+        span, found = last + 1 - first, []
+        if first == last:
+            found.append(Pattern("indexes", axis, f"{name} is {first:,} of 0 to {self.length - 1:,}"))
+        elif span < self.length and (span / self.length) ** (count - 2) < _CHANCE:
+            found.append(Pattern("range", axis, f"{name} is from {first:,} to {last:,} of 0 to {self.length - 1:,}"))
+        tile = first & -first
+        if last == self.length - 1 and max(span, 3) < tile and (span / self.length) ** count < _CHANCE_OF_TAIL:
+            # Every power of two above the tail's length, up to this one, leaves the same tail.
+            least = max(1 << span.bit_length(), 4)
+            tiles = f"{tile:,}" if least == tile else f"{least:,} (or of any power of two up to {tile:,})"
+            text = f"{name} is {first:,} or more: the last {span:,} of {self.length:,}, after whole tiles of {tiles}"
+            return [Pattern("tail", axis, text, least)]
+        if first == last:
+            return found if count > 1 and self.length ** (1 - count) < _CHANCE else []
+        if period := self._period(span):
+            size, residues = period
+            return [*found, Pattern("period", axis, f"{name}, modulo {size:,}, is {_runs(residues)}", size)]
+        marked = int(np.count_nonzero(self.seen))
+        if self.length <= _FOLD and marked < min(span, 7) and (marked / self.length) ** (count - marked) < _CHANCE:
+            return [Pattern("indexes", axis, f"{name} is {_runs(np.flatnonzero(self.seen))}")]
+        return found
+
+    def _period(self, span: int) -> tuple[int, np.ndarray] | None:
+        """The shortest of the periods that confine the indexes most tightly."""
+        marked, best, share = int(np.count_nonzero(self.seen)), None, 1.0
+        if marked == min(span, self.seen.size):
+            return None
+        places = np.flatnonzero(self.seen).astype(np.int32)
+        for size in _PERIODS:
+            if 2 * size >= span + 1 or self.length > _FOLD and _FOLD % size:
+                continue
+            residues = np.zeros(size, bool)
+            residues[places[:: marked // 4096 | 1] % size] = True
+            if residues.mean() >= 0.99 * share:
+                continue
+            residues[places % size] = True
+            used = int(np.count_nonzero(residues))
+            # Two long runs, or a few strays, also leave residues unused; a real period fills most of what it allows.
+            allowed = min(span, self.seen.size) * used / size
+            runs = np.count_nonzero(residues & ~np.roll(residues, 1))
+            unlikely = size**runs * (used / size) ** (marked - used) < _CHANCE if runs <= 4 else False
+            if used / size < 0.99 * share and unlikely and marked >= allowed / 2 and marked >= 2 * used:
+                best, share = (size, np.flatnonzero(residues)), used / size
+        return best
+
+
+def _runs(indexes: np.ndarray) -> str:
+    runs = np.split(indexes, np.flatnonzero(np.diff(indexes) > 1) + 1)
+    return " or ".join(f"{run[0]:,}" if len(run) == 1 else f"{run[0]:,} to {run[-1]:,}" for run in runs)
+
+
+class Survey:
+    """Gathers a `Geometry` from the blocks of a mask, in any order and from any thread, in bounded memory."""
+
+    def __init__(self, shape: Shape) -> None:
+        self._shape, self._count, self._map = shape, 0, ErrorMap.blank(shape)
+        self._flat, self._lock = _Axis(math.prod(shape)), threading.Lock()
+        axes = [axis for axis, length in enumerate(shape) if length > 1]
+        self._axes = {axis: _Axis(shape[axis]) for axis in axes if len(axes) > 1}
+
+    def add(self, start: int, block: Selection, mask: np.ndarray, count: int) -> None:
+        if not count:
+            return
+        spans, full = [part for part in block if isinstance(part, range)], count == mask.size
+        with self._lock:
+            self._count += count
+            self._map.add(start, mask, full)
+            self._flat.add(start, mask)
+            for axis, line in self._axes.items():
+                span = spans[axis]
+                if line.length > _FOLD or not line.seen[span.start : span.stop].all():
+                    inner = math.prod(len(part) for part in spans[axis + 1 :])
+                    line.add(span.start, mask[: len(span)] if full else _any(mask.reshape(-1, len(span), inner)))
+
+    def geometry(self) -> Geometry:
+        if not self._count:
+            return Geometry(self._shape, 0, None, None, self._map, ())
+        patterns = [found for axis, line in self._axes.items() for found in line.patterns(axis, self._count)]
+        flat = self._flat.patterns(None, self._count)
+        # A pattern along an axis shows in the position too, where it would only be said twice.
+        patterns += [found for found in flat if not patterns or found.kind == "tail" and not _has_tail(patterns)]
+        return Geometry(self._shape, self._count, self._flat.first, self._flat.last, self._map, tuple(patterns))
+
+
+def _has_tail(patterns: list[Pattern]) -> bool:
+    return any(pattern.kind == "tail" for pattern in patterns)
+
+
+def _any(mask: np.ndarray) -> np.ndarray:
+    """For each index on the middle one of three axes, whether anything is marked."""
+    plane = mask.any(axis=0) if len(mask) > 1 else mask[0]
+    # NumPy reduces many short rows slowly.
+    return plane.any(axis=1) if plane.shape[1] > 32 else np.ascontiguousarray(plane.T).any(axis=0)
+
+
+def geometry_of(mask: np.ndarray) -> Geometry:
+    survey = Survey(mask.shape)
+    for start, block in blocks(mask.shape, BLOCK):
+        part = np.ascontiguousarray(pick(mask, block)).ravel()
+        survey.add(start, block, part, int(np.count_nonzero(part)))
+    return survey.geometry()

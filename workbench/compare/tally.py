@@ -1,0 +1,166 @@
+"""Every metric of one block of elements, in few passes and without leaving the cache."""
+
+from __future__ import annotations
+
+import math
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+
+from workbench.case.dtypes import DTYPES, bit_width, bits_of, kind_of, widen
+from workbench.compare.distance import same_bits, ulps
+
+ULP_EDGES = (0, 1, 2, 4, 16, 256, 65536)
+_FLOAT16 = DTYPES["float16"]
+_FLOAT16_INFINITY = 0x7C00
+
+
+@dataclass
+class Tally:
+    """Distances and sums cover the pairs in which both values are finite; `classes` counts the others."""
+
+    differing: int = 0
+    finite: int = 0
+    beyond: tuple[int, ...] = (0,) * len(ULP_EDGES)  # pairs further apart than each edge
+    worst: dict[str, tuple[Any, int]] = field(default_factory=dict)  # by metric: its largest value, and where
+    sums: tuple[Any, ...] = (0.0,) * 4  # of actual^2, expected^2, actual * expected and (actual - expected)^2
+    classes: dict[str, int] = field(default_factory=dict)
+
+
+def tally(actual: np.ndarray, expected: np.ndarray) -> tuple[Tally, np.ndarray]:
+    """The metrics of two flat, contiguous arrays of one dtype, and the mask of the elements that differ."""
+    differs = bits_of(actual) != bits_of(expected)
+    result = _finite_tally(actual, expected, int(np.count_nonzero(differs)))
+    if result is not None:
+        return result, differs
+    got, wanted = widen(actual), widen(expected)
+    finite, differs = np.isfinite(got) & np.isfinite(wanted), ~same_bits(actual, expected)
+    # Ones stand in for the other pairs, since not every format has a zero; `weights` takes them out of the sums.
+    one = bits_of(np.ones(1, actual.dtype))
+    actual, expected = (((bits_of(values) ^ one) * finite ^ one).view(values.dtype) for values in (actual, expected))
+    result = _finite_tally(actual, expected, int(np.count_nonzero(differs & finite)), weights=finite)
+    assert result is not None
+    result.differing, result.finite = int(np.count_nonzero(differs)), int(np.count_nonzero(finite))
+    result.classes |= _special_classes(got, wanted, differs)
+    return result, differs
+
+
+def _special_classes(got: np.ndarray, wanted: np.ndarray, differs: np.ndarray) -> dict[str, int]:
+    nan, wanted_nan, infinite, wanted_infinite = np.isnan(got), np.isnan(wanted), np.isinf(got), np.isinf(wanted)
+    masks = {
+        "unexpected NaN": nan & differs,
+        "missing NaN": wanted_nan & differs,
+        "unexpected infinity": infinite & ~(wanted_nan | wanted_infinite),
+        "missing infinity": wanted_infinite & ~(nan | infinite),
+        "infinity of the other sign": infinite & wanted_infinite & differs,
+        "NaN in both": nan & wanted_nan,
+        "infinity in both": infinite & ~differs,
+    }
+    return {name: int(np.count_nonzero(mask)) for name, mask in masks.items()}
+
+
+def _finite_tally(
+    actual: np.ndarray, expected: np.ndarray, differing: int, weights: np.ndarray | None = None
+) -> Tally | None:
+    """None if a value is not finite."""
+    got, wanted = _reals(actual), _reals(expected)
+    if got is None or wanted is None:
+        return None
+    if weights is not None:
+        got, wanted = got * weights, wanted * weights
+    floats = kind_of(actual.dtype) == "float"
+    squares = got @ got, wanted @ wanted
+    if not math.isfinite(sum(squares)) and not (np.isfinite(got).all() and np.isfinite(wanted).all()):
+        return None
+    steps = _steps(actual, expected) if differing else np.zeros(1, np.uint8)
+    error = got - wanted if floats else _as_real(steps, got.dtype)
+    sums = (*squares, got @ wanted, error @ error)
+    # Squares overflow and underflow long before the values do.
+    if not all(1e-25 < total < 1e37 or total == 0 and not v.any() for total, v in zip(sums[:2], (got, wanted))) or (
+        floats and differing and not 1e-30 < sums[3] < 1e37
+    ):
+        wider = np.float64 if got.dtype == np.float32 else np.longdouble
+        got, wanted = got.astype(wider), wanted.astype(wider)
+        error = got - wanted if floats else error.astype(wider)
+        sums = (got @ got, wanted @ wanted, got @ wanted, error @ error)
+    result = Tally(differing, actual.size, sums=sums)
+    if differing:
+        result.worst["ulp"] = _largest(steps)
+        result.beyond = _beyond(steps, result.worst["ulp"][0])
+        result.worst["absolute"] = _largest(np.abs(error, out=error)) if floats else result.worst["ulp"]
+        result.worst["relative"] = _largest_ratio(error, wanted)
+        result.classes["zero of the other sign"] = differing - result.beyond[0]
+    return result
+
+
+def _reals(values: np.ndarray) -> np.ndarray | None:
+    """The values as floats that the processor computes with. None may be given if one is not finite."""
+    if values.dtype == _FLOAT16:
+        # Moving the fields into place is several times faster than NumPy's cast or a table.
+        if (bits_of(values) & 0x7FFF).max() >= _FLOAT16_INFINITY:
+            return None
+        fields = values.view(np.int16).astype(np.int32)
+        fields <<= 13
+        fields &= -0x70000001
+        scaled = fields.view(np.float32)
+        scaled *= 2.0**112
+        return scaled
+    return widen(values).astype(np.float64 if values.itemsize == 8 else np.float32, copy=False)
+
+
+def _as_real(steps: np.ndarray, dtype: np.dtype) -> np.ndarray:
+    # Processors convert signed integers in bulk, and unsigned ones singly.
+    signed = steps.view(f"i{steps.itemsize}")
+    return (signed if signed.min() >= 0 else steps).astype(dtype)
+
+
+def _steps(actual: np.ndarray, expected: np.ndarray) -> np.ndarray:
+    """`distance.ulps` of finite values, exactly and in unsigned integers of their own width."""
+    dtype = actual.dtype
+    if dtype.kind in "iu":
+        steps = np.maximum(actual, expected)
+        steps -= np.minimum(actual, expected)
+        return bits_of(steps)
+    if bit_width(dtype) < 16:
+        return ulps(actual, expected).astype(np.uint16)
+    first, second = actual.view(f"i{dtype.itemsize}"), expected.view(f"i{dtype.itemsize}")
+    opposite = first ^ second
+    if opposite.min() >= 0:
+        steps = np.subtract(first, second, out=opposite)
+        return bits_of(np.abs(steps, out=steps))
+    sign = bit_width(dtype) - 1
+    opposite >>= sign
+    first, second = first & (1 << sign) - 1, second & (1 << sign) - 1
+    smaller = np.minimum(first, second)
+    smaller ^= opposite  # negated where the signs are opposite, so that it is added
+    smaller -= opposite
+    steps = np.maximum(first, second, out=first)
+    steps -= smaller
+    return bits_of(steps)
+
+
+def _beyond(steps: np.ndarray, most: int) -> tuple[int, ...]:
+    least = int(steps.min())
+    return tuple(
+        steps.size if edge < least else 0 if edge >= most else int(np.count_nonzero(steps > edge)) for edge in ULP_EDGES
+    )
+
+
+def _largest(values: np.ndarray) -> tuple[Any, int]:
+    place = int(values.argmax())
+    return values[place].item(), place
+
+
+def _largest_ratio(error: np.ndarray, wanted: np.ndarray) -> tuple[Any, int]:
+    """Elements that should be zero have no relative error."""
+    size = np.abs(wanted)
+    ratio = np.divide(error, size, out=size)
+    if not math.isfinite((found := _largest(ratio))[0]):
+        if ratio.itemsize > 8:
+            return _largest(np.where(wanted != 0, ratio, 0))
+        bits = bits_of(ratio)
+        bits *= wanted != 0
+        if math.isinf((found := _largest(ratio))[0]) and ratio.dtype == np.float32:
+            return _largest_ratio(error.astype(np.float64), wanted.astype(np.float64))
+    return found

@@ -1,0 +1,196 @@
+"""A diagnosis: the conclusion, then the evidence, then how to get it again."""
+
+from __future__ import annotations
+
+import dataclasses
+import os
+import shlex
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from workbench.case import Case, Scalar
+from workbench.case.folder import MANIFEST
+from workbench.compare.metrics import comparison
+from workbench.compare.standards import judge
+from workbench.errors import InputError
+from workbench.formula.emulate import emulate
+from workbench.present import case as shown_case
+from workbench.present.comparison import evidence, standard
+from workbench.present.document import Block, Cell, Code, Document, Facts, Items, Marked, Section, Status, Table, Text
+from workbench.present.provenance import provenance, title_of
+from workbench.solve.diagnosis import Diagnosis, Finding
+
+STATUS: dict[str, Status] = {"correct": "good", "defect": "bad", "unexplained": "bad", "undecided": "undecided"}
+_JUDGED_BY = {
+    "reference function": "your reference function; there is no formula",
+    "golden": "the golden alone; there is no formula, so the golden itself is not checked",
+}
+_SHORT_LIST = 3  # alternatives in the terminal
+
+
+def describe(diagnosis: Diagnosis, *, command: Sequence[str] = (), leads: Sequence[Block] = ()) -> Document:
+    """`command` is the command line that gave the diagnosis. `leads` go ahead of the evidence."""
+    case, golden, open_ended = diagnosis.case, diagnosis.golden, diagnosis.verdict in ("unexplained", "undecided")
+    blocks: list[Block] = [
+        conclusion(diagnosis),
+        Section("The golden, as a second suspect", _golden(golden) if golden else []),
+        Section("Clues", [Items(diagnosis.clues)]),
+        Section("What to run next", [Items(diagnosis.next_steps, numbered=True)]),
+        Section("Caveats", [Items(diagnosis.caveats)]),
+        *leads,
+        Section("The call", lambda: _call(diagnosis), detail=True, folded=True, part="expected"),
+        Section("Actual against expected", lambda: _evidence(diagnosis), detail=True, folded=not open_ended),
+        Section("Also consistent with this dump", _alternatives(diagnosis), detail=True, folded=True),
+        Section("Ruled out", _ruled_out(diagnosis), detail=diagnosis.verdict != "unexplained", folded=True),
+        Section("To reproduce", lambda: _steps(diagnosis, command), detail=True, folded=True, part="steps"),
+        provenance(case, {"time to diagnose": f"{diagnosis.seconds:.2f} s"}),
+    ]
+    return Document(title_of(case), diagnosis.verdict, diagnosis.summary, STATUS[diagnosis.verdict], blocks)
+
+
+def data(diagnosis: Diagnosis) -> dict[str, Any]:
+    return {
+        **_verdict_data(diagnosis),
+        "standard": (judgement := judge(_solved(diagnosis))) and dataclasses.asdict(judgement),
+        "case": shown_case.data(diagnosis.case),
+    }
+
+
+def _verdict_data(diagnosis: Diagnosis) -> dict[str, Any]:
+    def plain(value: Any) -> Any:
+        match value:
+            case Finding():
+                return dataclasses.asdict(value) | {"summary": value.summary}
+            case Diagnosis():
+                return _verdict_data(value)
+            case list():
+                return [plain(member) for member in value]
+        return value
+
+    names = [field.name for field in dataclasses.fields(diagnosis) if field.name != "case"]
+    return {name: plain(getattr(diagnosis, name)) for name in names}
+
+
+def conclusion(diagnosis: Diagnosis) -> Facts:
+    finding, golden, others = diagnosis.finding, diagnosis.golden, diagnosis.alternatives
+    solved = ", ".join(f"{name} = {value!r}" for name, value in diagnosis.scalars.items())
+    faults = [cause for cause in finding.causes if not cause.sound] if finding else []
+    fixes = dict.fromkeys(cause.fix for cause in faults if diagnosis.verdict == "defect" and cause.fix)
+    rows: list[tuple[str, Cell]] = [
+        ("expected", Code(diagnosis.expected) if diagnosis.expected else None),
+        *_computed(diagnosis),
+        ("solved", solved and f"{solved}; the dump did not record {'them' if len(diagnosis.scalars) > 1 else 'it'}"),
+        ("judged by", _JUDGED_BY.get(diagnosis.evidence)),
+        *_listed("or else", [Code(other.formula) for other in others[:_SHORT_LIST]]),
+        ("", f"and {len(others) - _SHORT_LIST} more that this dump cannot rule out" * (len(others) > _SHORT_LIST)),
+        *_listed("usual fix", list(fixes)),
+        ("golden", golden and Marked(f"{golden.verdict}: {golden.summary}", STATUS[golden.verdict])),
+        ("standard", standard(_solved(diagnosis))),
+        ("data", "emulated, not from a device" * diagnosis.case.emulated),
+    ]
+    return Facts(rows)
+
+
+def proof(finding: Finding) -> str:
+    count = f"{finding.matched:,} of {finding.total:,} element{'s' * (finding.total != 1)}"
+    rest = f"the other {finding.total - finding.matched:,}"
+    claims = {
+        "exact": f"reproduces {count} bit for bit",
+        "close": f"reproduces {count} within the noise of order and library functions, not bit for bit",
+        "region": f"reproduces {count}, and gives the rule for where {rest} hold garbage",
+        "partial": f"reproduces only {count}, so it is a lead and not a finding",
+    }
+    return "; ".join(filter(None, (claims[finding.fit], finding.gaps)))
+
+
+def _listed(label: str, values: Sequence[Cell]) -> list[tuple[str, Cell]]:
+    return [("" if number else label, value) for number, value in enumerate(values)]
+
+
+def _computed(diagnosis: Diagnosis) -> list[tuple[str, Cell]]:
+    if (finding := diagnosis.finding or diagnosis.partial) is None:
+        return []
+    details = "; ".join(dict.fromkeys(cause.detail for cause in finding.causes if cause.detail))
+    if diagnosis.finding is None:
+        return [("nearest", Code(finding.formula, details)), ("", proof(finding))]
+    return [("computed", Code(finding.formula, details)), ("proof", proof(finding))]
+
+
+def _golden(golden: Diagnosis) -> list[Block]:
+    if golden.verdict not in ("defect", "unexplained"):
+        return []
+    text = "The test's own expected values are wrong. Correct them too, or the test will fail a sound kernel."
+    return [Text(text), Facts(_computed(golden)), Items(golden.clues)]
+
+
+def _solved(diagnosis: Diagnosis) -> Case:
+    """The case, with the scalars that the diagnosis solved for."""
+    case, solved = diagnosis.case, {name: Scalar.of(value) for name, value in diagnosis.scalars.items()}
+    return case.replace(inputs=case.inputs | solved) if solved else case
+
+
+def _call(diagnosis: Diagnosis) -> Iterator[Block]:
+    yield Code(diagnosis.expected or "")
+    yield shown_case.arguments(diagnosis.case)
+
+
+def _evidence(diagnosis: Diagnosis) -> Iterator[Block]:
+    from workbench.solve.verdict import wrong_elements
+
+    case, finding = _solved(diagnosis), diagnosis.finding
+    if diagnosis.evidence == "formula" and diagnosis.expected:
+        case = case.replace(formula=diagnosis.expected)
+    try:
+        wrong = wrong_elements(case) if STATUS[diagnosis.verdict] == "bad" else {}
+        marked = wrong if any(mask.any() for mask in wrong.values()) else None
+        compared = comparison(case, marked=marked)
+        storages = emulate(case, finding.formula) if finding else {}
+    except InputError as error:
+        yield Text(f"There is no comparison: {error}.")
+        return
+    if marked and any(metrics.differing != metrics.geometry.count for metrics in compared.outputs.values()):
+        yield Text(
+            "An element is wrong (✗) if no sound kernel gives it; others may differ by rounding (≈).", quiet=True
+        )
+    elif diagnosis.verdict == "correct" and compared.differing:
+        yield Text("These differences from the exact result are not held against the kernel.", quiet=True)
+    predicted = {}
+    for name, storage in storages.items():
+        over = case.outputs[name].over
+        predicted[name] = np.ma.MaskedArray(over(np.ma.getdata(storage)), over(np.ma.getmaskarray(storage)))
+    yield from evidence(compared, "wrong" if marked else "differing", predicted)
+
+
+def _alternatives(diagnosis: Diagnosis) -> list[Block]:
+    rows = [(Code(other.formula), other.summary, other.fit) for other in diagnosis.alternatives]
+    caption = "Likeliest first. `workbench investigate` runs inputs on which these disagree, to tell them apart."
+    return [Table(("formula", "meaning", "fit"), rows, caption)]
+
+
+def _ruled_out(diagnosis: Diagnosis) -> list[Block]:
+    if not diagnosis.ruled_out:
+        return []
+    return [Text(f"Tried, and not found to reproduce the output: {'; '.join(diagnosis.ruled_out)}.")]
+
+
+def _steps(diagnosis: Diagnosis, command: Sequence[str]) -> Iterator[Block]:
+    case = diagnosis.case
+    if not command and case.path is None:
+        yield Text('The case was built in memory. Save it with `wb.save(case, "case")`, then run:')
+    yield Code(shlex.join(command or _command(case)))
+    if diagnosis.finding:
+        yield Text("The formula is the whole finding. To check it against the dump yourself, in Python:", quiet=True)
+        yield Code(f"wb.emulate(case, {diagnosis.finding.formula!r})")
+
+
+def _command(case: Case) -> list[str]:
+    if case.path is None:
+        return ["workbench", "diagnose", "case"]
+    path = Path(case.path)
+    words = ["workbench", "diagnose", os.path.join(".", path) if str(path).startswith("-") else str(path)]
+    if path.name != MANIFEST and not (path / MANIFEST).is_file():
+        words.append(f"--case={case.name}")
+    return words + [f"--formula={case.formula}"] * bool(case.formula)
