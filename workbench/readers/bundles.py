@@ -73,18 +73,18 @@ def ascend_c_sample(folder: Path, files: list[str], options: Options) -> list[En
 
 def _read_files(folder: Path, files: dict[str, Path], outputs: list[str] | None, options: Options) -> Case:
     arguments: dict[str, Any] = files | dict(options.arguments)
+    lacking = options.dtype is None or options.shape is None
     for name, path in files.items():
         role = name.rpartition(".")[2]
         described = str(options.arguments.get(name, options.arguments.get(role, "")))
         if _starts_with_dtype(described):
             arguments[name] = f"{path}:{described}"
             arguments.pop(role if role != name else "", None)
-        elif not described and role not in ("golden", "before") and not arrays.describes_itself(path):
-            if options.dtype is None or options.shape is None:
-                raise InputError(
-                    f"{path.name} records no dtype or shape; give them for all files with --dtype and --shape, "
-                    f"or for each, as {name}=float16:8x2048"
-                )
+        elif not described and role not in ("golden", "before") and not arrays.describes_itself(path) and lacking:
+            raise InputError(
+                f"{path.name} records no dtype or shape; give them for all files with --dtype and --shape, "
+                f"or for each, as {name}=float16:8x2048"
+            )
     return _named(folder, loose_case(arguments, options, outputs))
 
 

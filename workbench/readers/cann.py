@@ -127,8 +127,8 @@ def _read(path: Path) -> Case:
         op=_operator(path),
         name=path.name,
         path=str(path),
-        provenance={"format": "CANN dump", "node": header.op_name},
-        lost=("strides", "before"),
+        provenance={"format": "CANN dump", "framework": "cann", "node": header.op_name},
+        lost=("strides", "before") if named else ("strides", "before", "attributes"),
     )
     return channels_first(case, {name: order for name, (_, order) in (inputs | outputs).items()})
 

@@ -39,6 +39,7 @@ class Entry:
     format: str
     path: str
     read: Callable[[], Case] | None = field(default=None, repr=False)
+    outline: Callable[[], Case] | None = field(default=None, repr=False)  # the case without tensor values
     op: str | None = None
     inputs: str = ""  # such as "int32[64,1021], int64"
     dumped: bool = True  # False for a row that has not run, whose inputs are drawn

@@ -32,7 +32,7 @@ def is_plain(layout: str) -> bool:
 
 
 def _blocking(layout: str, shape: Shape, c0: int) -> tuple[Shape, Shape, Shape]:
-    """For a channels-first shape: that shape padded, the padded shape split into blocks, and the device's axis order."""
+    """For a channels-first shape: it padded, that split into blocks, and the device's order of those axes."""
     if layout == "FRACTAL_NZ":
         *batch, m, n = (1, 1, *shape)[-max(len(shape), 2) :]
         rows, columns, at = -(-m // _ROWS), -(-n // c0), len(batch)

@@ -63,9 +63,11 @@ def _places(slots: Sequence[Slot]) -> list[Place]:
 
 
 class Builder:
-    def __init__(self, row: Row, cells: Cells, dump: Dump, seed: int, formula: str | None) -> None:
+    def __init__(self, row: Row, cells: Cells, dump: Dump, seed: int | None, formula: str | None) -> None:
+        """With no seed nothing is drawn: the case is an outline, whose tensors take no memory."""
         self.row, self.cells, self.dump, self.formula = row, cells, dump, formula
-        self.random = np.random.default_rng([seed, zlib.crc32(row.name.encode(errors="replace"))])
+        self.outline = seed is None
+        self.random = np.random.default_rng([seed or 0, zlib.crc32(row.name.encode(errors="replace"))])
         self.lost: list[str] = []
         self.lists: dict[str, tuple[str, ...]] = {}
         self.inputs: dict[str, Any] = {}
@@ -131,12 +133,15 @@ class Builder:
     def _reserve(self, spec: Spec) -> tuple[np.dtype, int]:
         dtype, size = element_type(spec.dtype), tensors.storage_size(spec)
         self.allocated += size * dtype.itemsize
-        if self.allocated > MAX_DRAWN_BYTES:
+        if not self.outline and self.allocated > MAX_DRAWN_BYTES:
             raise InputError(f"needs over {MAX_DRAWN_BYTES >> 30} GiB of data that was not dumped; use smaller shapes")
         return dtype, size
 
     def _drawn(self, spec: Spec) -> np.ndarray:
-        return draw(*self._reserve(spec), spec.bounds, self.random)
+        dtype, size = self._reserve(spec)
+        return (
+            np.broadcast_to(np.zeros((), dtype), size) if self.outline else draw(dtype, size, spec.bounds, self.random)
+        )
 
     def _input(self, name: str, spec: Spec, file: File | None) -> Tensor:
         layout = tensors.layout_of(spec)
@@ -179,7 +184,7 @@ class Builder:
                 )
                 if files:
                     value = read_tensor(files.pop(0).path, dtype).array.item()
-                elif value is None and not self.dump.outputs:
+                elif value is None and not self.dump.outputs and not self.outline:
                     value = self._drawn(spec).item()
                 self.inputs[name] = Scalar(None if value is None else cast(value, dtype), dtype)
                 self.lost += ["scalars"] * (value is None)
@@ -232,7 +237,7 @@ class Builder:
             self.lost += ["before"] * (prior is None)
             return Output(**layout, before=prior and self._input("", spec, prior).storage)
         dtype, size = self._reserve(spec)
-        return Output(**layout, before=np.full(size, self.row.op != "aclnnInplaceOne", dtype))
+        return Output(**layout, before=None if self.outline else np.full(size, self.row.op != "aclnnInplaceOne", dtype))
 
     def _finished(self, name: str, output: Output, spec: Spec, file: File, cut: bool) -> Output:
         if cut:  # the buffer was made for the largest result

@@ -46,9 +46,7 @@ _LEVELS_ABOVE = 3
 def of_table(path: Path, options: Options, index: Index | None = None) -> list[Entry]:
     rows = table.read_table(path, _KNOWN, sheet=options.sheet)
     if not _SHAPES.intersection(rows.columns) or not {"op_name", "api_name"}.intersection(rows.columns):
-        raise table.NoHeader(
-            f"{path}: is not a TTK table; it needs op_name and input_shapes, or api_name and tensor_view_shapes"
-        )
+        raise table.NoHeader(f"{path}: is not a TTK table; give it op_name or api_name, and shapes")
     if repeated := [name for name in rows.repeated if name in _KNOWN or name.startswith(("tensor_", "scalar_"))]:
         raise InputError(f"{path}: has two columns named {repeated[0]}; remove one")
     api = next(filter(None, (row.cells.get("api_name") for row in rows.rows)), "")
@@ -97,6 +95,7 @@ def _entries(name: str, mode: str, line: table.Row, path: Path, index: Index, op
         unsupported = [spec.dtype for spec in row.specs() if spec.dtype in UNSUPPORTED]
         return {
             "read": partial(_read, row, cells, dump, path, options),
+            "outline": partial(_outline, row, cells, options.formula),
             "inputs": signature([*shown, *((s.dtype, None) for slot in row.scalars.values() for s in slot.members)]),
             "note": f"{unsupported[0]} cannot be diagnosed" if unsupported else "",
             "files": dump.paths(),
@@ -114,6 +113,12 @@ def _named_files(cells: Cells, column: str, folder: Path) -> dict[int, File]:
     return {number: File(inside(folder, name), is_storage=True) for number, name in enumerate(names) if name}
 
 
+def _outline(row: Row, cells: Cells, formula: str | None) -> Case:
+    with reading(row.name):
+        facts = {label: cells.text(column) for column, label in _FACTS.items() if cells.text(column)}
+        return Builder(row, cells, Dump(), None, formula).case().replace(provenance=facts)
+
+
 def _read(row: Row, cells: Cells, dump: Dump, path: Path, options: Options) -> Case:
     if not dump.inputs:
         column = "manual_input_binaries" if row.mode == "kernel" else "manual_tensor_binaries"
@@ -123,7 +128,7 @@ def _read(row: Row, cells: Cells, dump: Dump, path: Path, options: Options) -> C
     facts = {"format": f"TTK {row.mode}", "build": dump.build, "TTK reported": status_of(cells)}
     facts |= {label: cells.text(column) for column, label in _FACTS.items()}
     facts |= {"inputs": "" if dump.inputs else f"drawn from the row's ranges, seed {options.seed}"}
-    facts |= {notes.PARAMETERS: notes.parameters(row)}
+    facts |= {notes.PARAMETERS: notes.parameters(row), "framework": "cann" * (row.mode == "kernel")}
     case = case.replace(
         path=str(path),
         provenance={label: text for label, text in facts.items() if text},
@@ -167,7 +172,7 @@ def owning(path: Path, options: Options) -> list[Entry]:
     if not any(map(is_dump_file, names)):
         return []
     for above in (folder, *folder.parents[:_LEVELS_ABOVE]):
-        # Manual data that lies elsewhere under the table's folder still counts, unless that finds a second run.
+        # Manual data elsewhere under the table's folder counts too, unless a second run is found there.
         for roots in (options.dumps, [folder]):
             found = in_folder(above, sorted(os.listdir(above)), replace(options, dumps=roots))
             if owned := [e for e in found if any(Path(file).resolve().is_relative_to(path) for file in e.files)]:

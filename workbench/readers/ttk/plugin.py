@@ -1,4 +1,4 @@
-"""TTK's golden plugins as reference functions. A plugin is arbitrary code, so only a file that the user names is run."""
+"""TTK's golden plugins as reference functions. A plugin is code, so only a file that the user names is run."""
 
 from __future__ import annotations
 

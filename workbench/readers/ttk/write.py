@@ -13,15 +13,15 @@ import numpy as np
 
 from workbench.case import Case, Output, Scalar, Tensor
 from workbench.errors import InputError
-from workbench.files import atomic
+from workbench.files import atomic, write_text
 from workbench.formula.emulate import emulate
 from workbench.formula.program import expected
 from workbench.readers.elements import pack
 from workbench.readers.ttk import notes
-from workbench.readers.ttk.dumps import RECORDED, folder_name
+from workbench.readers.ttk.dumps import RECORDED
 from workbench.readers.ttk.row import SCALAR_NAMES
 
-TABLE, MANUAL, DUMP = "cases.csv", "manual", "dump"
+TABLE, RESULTS, SCRIPT, MANUAL, DUMP = "cases.csv", "result.csv", "run.sh", "manual", "dump"
 _TTK_NAMES = {"float8_e8m0fnu": "float8_e8m0", "float4_e2m1fn": "float4_e2m1"}
 
 
@@ -44,11 +44,12 @@ def mode_of(op: str) -> str:
     return "aclnn" if op.startswith("aclnn") else "e2e" if "." in op else "kernel"
 
 
-def command(mode: str) -> str:
-    """What to run in the written folder, on the machine that has the board."""
+def _script(mode: str) -> str:
     return (
-        f"NPU_DUMP_PATH=$PWD/{DUMP} python3 -m ttk {mode} -i $PWD/{TABLE} --manual-data-dirs $PWD/{MANUAL} "
-        "--dump out --dump-format bin -o $PWD/result.csv"
+        "#!/bin/sh\n# Runs these cases on a board. TTK must be on PYTHONPATH. Arguments are passed on to it.\n"
+        'cd "$(dirname "$0")" || exit\n'
+        f'mkdir -p {DUMP}\nNPU_DUMP_PATH="$PWD/{DUMP}" python3 -m ttk {mode} -i "$PWD/{TABLE}" \\\n'
+        f'  --manual-data-dirs "$PWD/{MANUAL}" --dump out --dump-format bin -o "$PWD/{RESULTS}" "$@"\n'
     )
 
 
@@ -56,7 +57,7 @@ def write_ttk(cases: Case | Iterable[Case], path: str | Path, *, op: str | None 
     """Write a new folder that `wb.cases` reads back. `op` is TTK's name for the operator, if the cases have another."""
     chosen, named = [cases] if isinstance(cases, Case) else list(cases), {}
     for number, case in enumerate(chosen, 1):
-        name = re.sub(r"[^A-Za-z0-9_.-]+", "_", case.name).strip("._-")[:100] or "case"
+        name = re.sub(r"[^A-Za-z0-9_.-]+", "_", case.name)[:100].strip("._-") or "case"
         while name.lower() in map(str.lower, named):
             name += f"_{number}"
         named[name] = case
@@ -72,12 +73,8 @@ def write_table(folder: Path, rows: list[dict[str, str]]) -> None:
         raise InputError(
             "a TTK table holds cases of one kind (aclnn, e2e or kernel); write each kind to its own folder"
         )
-    (folder / DUMP).mkdir(exist_ok=True)
     write_rows(folder / TABLE, rows)
-    with atomic(folder / "run.sh") as scratch:
-        scratch.write_text(
-            f'#!/bin/sh\n# Runs these cases. TTK must be on PYTHONPATH.\ncd "$(dirname "$0")" || exit\n{command(*modes)} "$@"\n'
-        )
+    write_text(folder / SCRIPT, _script(*modes)).chmod(0o755)
 
 
 def write_rows(path: Path, rows: list[dict[str, str]]) -> None:
@@ -87,35 +84,48 @@ def write_rows(path: Path, rows: list[dict[str, str]]) -> None:
         writer.writerows(rows)
 
 
-def write_case(folder: Path, name: str, case: Case, op: str | None = None) -> dict[str, str]:
-    """Write the case's data, and give its row."""
-    if not re.fullmatch(r"[A-Za-z][\w.]*", op := op or case.op or ""):
-        raise InputError(f"{case.name}: TTK needs the operator's name; give it as op=, such as aclnnMuls")
+def operator_of(case: Case) -> str:
+    if not case.op:
+        raise InputError(f"{case.name}: TTK needs the operator's name; give it with --op or op=, such as aclnnMuls")
+    return case.op
+
+
+def row_of(name: str, case: Case, op: str | None = None) -> dict[str, str]:
+    if not re.fullmatch(r"[A-Za-z][\w.]*", op := op or operator_of(case)):
+        raise InputError(f"{op[:60]!r} cannot be a TTK operator; give a name such as aclnnMuls, torch.mul or mul")
     if unrecorded := [key for key, scalar in case.scalars.items() if scalar.value is None]:
         raise InputError(f"{case.name}: the scalar {unrecorded[0]} was not recorded; give its value")
     mode = mode_of(op)
-    parameters = _parameters(case, mode)
-    scalars = {
-        key: value
+    row = (_kernel_cells if mode == "kernel" else _api_cells)(case, _parameters(case, mode), mode)
+    scalars = _acl_scalars(case, mode)
+    row["attributes"] = {
+        key: _each(value, lambda scalar: scalar.value)
         for key, value in case.grouped(case.scalars).items()
-        if mode == "aclnn" and _is_acl_scalar(key, value)
+        if key not in scalars or key in SCALAR_NAMES
     }
-    row = (_kernel_cells if mode == "kernel" else _api_cells)(case, parameters, mode)
-    plain = {
-        key: value for key, value in case.grouped(case.scalars).items() if key not in scalars or key in SCALAR_NAMES
-    }
-    row["attributes"] = {key: _each(value, lambda scalar: scalar.value) for key, value in plain.items()}
     if scalars:
         row["scalar_dtypes"] = tuple(_each(value, _dtype) for value in scalars.values())
         row["scalar_data_ranges"] = tuple(_each(value, lambda s: (s.value, s.value)) for value in scalars.values())
-    with atomic(folder / MANUAL / folder_name(name)) as data:
-        data.mkdir()
-        _write_data(data, case, parameters, scalars)
-    if case.has_run:
-        write_outputs(folder / RECORDED / folder_name(name), case.outputs.values())
     head = {"testcase_name": name, "op_name" if mode == "kernel" else "api_name": op}
-    tail = {notes.COLUMN: notes.noted(case, _names_on_reading(case, parameters, mode))}
-    return head | {column: repr(value) for column, value in row.items()} | tail
+    return head | {column: repr(value) for column, value in row.items()}
+
+
+def write_case(folder: Path, name: str, case: Case, op: str | None = None) -> dict[str, str]:
+    """Write the case's data, and give its row."""
+    row, mode = row_of(name, case, op), mode_of(op or operator_of(case))
+    parameters = _parameters(case, mode)
+    if not (folder / MANUAL / name).exists():
+        with atomic(folder / MANUAL / name) as data:
+            data.mkdir()
+            _write_data(data, case, parameters, _acl_scalars(case, mode))
+    if case.has_run:
+        _write_numbered(folder / RECORDED / name, "output", [output.storage for output in case.outputs.values()])
+    return row | {notes.COLUMN: notes.noted(case, _names_on_reading(case, parameters, mode))}
+
+
+def _acl_scalars(case: Case, mode: str) -> dict[str, Any]:
+    scalars = case.grouped(case.scalars) if mode == "aclnn" else {}
+    return {name: value for name, value in scalars.items() if _is_acl_scalar(name, value)}
 
 
 def _is_acl_scalar(name: str, value: Any) -> bool:
@@ -250,9 +260,15 @@ def _write_data(folder: Path, case: Case, parameters: list[_Parameter], scalars:
             _write(folder / f"golden_{number}_{_dtype(golden)}__shape_{shape}.bin", golden)
 
 
-def write_outputs(folder: Path, outputs: Iterable[Output]) -> None:
-    """As TTK's `--dump out` does."""
+def write_dump(folder: Path, case: Case) -> None:
+    """As TTK's `--dump in,out,golden` writes an aclnn case: inputs as views, outputs as storages, and no scalars."""
+    _write_numbered(folder, "input", [tensor.array for tensor in case.tensors.values()])
+    _write_numbered(folder, "output", [output.storage for output in case.outputs.values()])
+    _write_numbered(folder, "golden", [output.golden for output in case.outputs.values()])
+
+
+def _write_numbered(folder: Path, role: str, arrays: Iterable[np.ndarray | None]) -> None:
     folder.mkdir(parents=True, exist_ok=True)
-    for number, output in enumerate(outputs):
-        assert output.storage is not None
-        _write(folder / f"output_{number}_{_dtype(output)}.bin", output.storage)
+    for number, values in enumerate(arrays):
+        if values is not None:
+            _write(folder / f"{role}_{number}_{_dtype(values)}.bin", values)

@@ -1,0 +1,67 @@
+"""Outcomes as they arrive, so that an interrupted triage resumes. It is kept in the user's cache, never in a dump."""
+
+from __future__ import annotations
+
+import dataclasses
+import hashlib
+import json
+import os
+from collections.abc import Sequence
+from contextlib import suppress
+from pathlib import Path
+
+import workbench
+from workbench.campaign.outcome import Explanation, Outcome
+from workbench.readers import Entry
+
+
+def _digest(value: object) -> str:
+    return hashlib.sha256(ascii(value).encode()).hexdigest()[:32]
+
+
+def _stamp(file: str | Path) -> object:
+    try:
+        status = os.stat(file)
+    except (OSError, ValueError):
+        return None
+    return status.st_size, status.st_mtime_ns
+
+
+def _files_named(value: object) -> list[str]:
+    """Whatever in the settings may be a file, such as a plugin or `w=weights.npy:float16`."""
+    if isinstance(value, dict | list | tuple):
+        return [file for part in (value.values() if isinstance(value, dict) else value) for file in _files_named(part)]
+    return str(value).replace("#", ":").split(":") if isinstance(value, str | Path) else []
+
+
+class Journal:
+    """An outcome is reused only if its files, the settings and the workbench itself are unchanged."""
+
+    def __init__(self, path: str | Path, entries: Sequence[Entry], settings: object) -> None:
+        cache = Path(os.environ.get("XDG_CACHE_HOME") or os.path.expanduser("~/.cache"))
+        self.file = cache / "workbench" / f"triage-{_digest((os.path.realpath(path), settings))}.jsonl"
+        code = sorted(Path(workbench.__file__).parent.rglob("*.py"))
+        shared = _digest([_stamp(file) for file in (*code, *_files_named(settings))])
+        self.keys = [_digest((shared, entry, entry.spec, [*map(_stamp, entry.files)])) for entry in entries]
+
+    def read(self) -> dict[int, Outcome]:
+        numbers, found = {key: number for number, key in enumerate(self.keys)}, {}
+        with suppress(OSError):
+            for line in self.file.read_bytes().splitlines():
+                with suppress(ValueError, KeyError, TypeError):  # stale, or cut short by the interruption
+                    key, fields = json.loads(line)
+                    parts = {role: fields[role] and Explanation(**fields[role]) for role in ("kernel", "golden")}
+                    found[numbers[key]] = Outcome(**fields | parts)
+        return found
+
+    def add(self, number: int, outcome: Outcome) -> None:
+        """A case that hit an error is tried again. A cache that cannot be written costs only the ability to resume."""
+        if outcome.verdict != "error":
+            with suppress(OSError):
+                self.file.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
+                with self.file.open("a", encoding="ascii") as file:
+                    file.write("\n" + json.dumps([self.keys[number], dataclasses.asdict(outcome)]))
+
+    def remove(self) -> None:
+        with suppress(OSError):
+            self.file.unlink()

@@ -1,0 +1,152 @@
+"""One case's share of a triage. This is what runs in a worker, and all that comes back is a small record."""
+
+from __future__ import annotations
+
+import hashlib
+import time
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, field, replace
+from typing import Any, Literal
+
+import numpy as np
+
+from workbench.campaign.traits import Traits, traits_of
+from workbench.case import Case
+from workbench.compare.standards import judge
+from workbench.errors import InputError
+from workbench.readers import Entry
+from workbench.solve.diagnosis import Diagnosis
+
+Verdict = Literal["correct", "defect", "unexplained", "undecided", "not run", "disabled", "error"]
+
+
+@dataclass(frozen=True)
+class Explanation:
+    """What a diagnosis found wrong with an output or with a golden."""
+
+    summary: str
+    mechanisms: list[str] = field(default_factory=list)  # empty if nothing explains it
+    detail: str = ""
+    fix: str = ""
+    expected: str = ""
+    computed: str = ""
+    fit: str = ""
+    matched: int = 0
+    total: int = 0
+
+
+@dataclass(frozen=True)
+class Outcome:
+    name: str
+    op: str
+    verdict: Verdict
+    summary: str = ""
+    kernel: Explanation | None = None
+    golden: Explanation | None = None
+    passed: bool | None = None  # by the user's standard, or by the report of the tool that ran it
+    standard: str = ""
+    caveats: list[str] = field(default_factory=list)
+    traits: Traits = field(default_factory=dict)
+    reads: list[str] = field(default_factory=list)  # in a model dump, digests of the tensors
+    writes: list[str] = field(default_factory=list)
+    inherits: str = ""  # the faulty operator whose error reaches its inputs
+    emulated: bool = False
+    seconds: float = 0.0
+
+    @property
+    def faulty(self) -> bool:
+        return self.verdict in ("defect", "unexplained")
+
+
+def failure(entry: Entry, reason: str) -> Outcome:
+    reason = " ".join(reason.removeprefix(f"{entry.path}: {entry.name}: ").split())
+    return Outcome(entry.name, entry.op or "", "error", reason)
+
+
+def examine(entry: Entry, *, allow: Sequence[str], budget: float, backend: Any = None) -> Outcome:
+    """Never raises: whatever goes wrong is this case's outcome."""
+    start = time.perf_counter()
+    try:
+        return replace(_examine(entry, allow, budget, backend), seconds=time.perf_counter() - start)
+    except InputError as error:
+        return failure(entry, str(error))
+    except MemoryError:
+        return failure(entry, "out of memory; run it alone, or use fewer jobs")
+    except Exception as error:
+        return failure(entry, f"a fault in the workbench itself: {error!r}")
+
+
+def _examine(entry: Entry, allow: Sequence[str], budget: float, backend: Any) -> Outcome:
+    from workbench.solve.verdict import diagnose
+
+    known = Outcome(entry.name, entry.op or "", "not run", passed={"PASS": True, "FAIL": False}.get(entry.status))
+    known = replace(known, standard=f"reported {entry.status}" * bool(entry.status))
+    if not entry.enabled and not entry.dumped:
+        return replace(known, verdict="disabled", summary="is_enabled is false")
+    if entry.error is None and not entry.dumped and backend is None:
+        return replace(known, summary="has no dumped output", traits=_outline(entry) if entry.status else {})
+    case = entry.load()
+    if not case.has_run:
+        run = backend.run(case)
+        if run.status != "ok":
+            verdict: Verdict = "not run" if run.status == "refused" else "error"
+            return replace(known, verdict=verdict, summary=f"{run.status}: {run.message}", passed=None, standard="")
+        case, known = run.case, replace(known, passed=None, standard="")
+    diagnosis = diagnose(case, allow=allow, budget=budget)
+    if (judgement := judge(case)) is not None and known.passed is None:
+        known = replace(known, passed=judgement.passed, standard=f"{judgement.name}: {judgement.detail}")
+    return replace(
+        known,
+        op=case.op or case.formula or "",
+        verdict=diagnosis.verdict,
+        summary=diagnosis.summary,
+        kernel=_explanation(diagnosis),
+        golden=diagnosis.golden and _explanation(diagnosis.golden),
+        caveats=list(diagnosis.caveats),
+        traits=traits_of(_with_solved_scalars(case, diagnosis)),
+        reads=_digests(tensor.array for tensor in case.tensors.values()) if entry.chain else [],
+        writes=_digests(output.array for output in case.outputs.values()) if entry.chain else [],
+        emulated=case.emulated,
+    )
+
+
+def _outline(entry: Entry) -> Traits:
+    """A case that passed is often not dumped, but its row still says what passing cases are like."""
+    try:
+        return traits_of(entry.outline(), values=False) if entry.outline else {}
+    except InputError:
+        return {}
+
+
+def _with_solved_scalars(case: Case, diagnosis: Diagnosis) -> Case:
+    solved = {
+        name: replace(scalar, value=diagnosis.scalars[name])
+        for name, scalar in case.scalars.items()
+        if name in diagnosis.scalars
+    }
+    return case.replace(inputs=case.inputs | solved)
+
+
+def _explanation(diagnosis: Diagnosis) -> Explanation | None:
+    if diagnosis.verdict == "unexplained":
+        return Explanation(diagnosis.summary, detail="; ".join(diagnosis.clues), expected=diagnosis.expected or "")
+    if diagnosis.verdict != "defect" or (finding := diagnosis.finding) is None:
+        return None
+    causes = [cause for cause in finding.causes if not cause.sound] or finding.causes
+    return Explanation(
+        "; ".join(dict.fromkeys(cause.summary for cause in causes)),
+        sorted({cause.mechanism for cause in causes}),
+        "; ".join(dict.fromkeys(cause.detail for cause in causes if cause.detail)),
+        " ".join(dict.fromkeys(cause.fix for cause in causes if cause.fix)),
+        diagnosis.expected or "",
+        finding.formula,
+        finding.fit,
+        int(finding.matched),
+        int(finding.total),
+    )
+
+
+def _digests(arrays: Iterable[np.ndarray]) -> list[str]:
+    """Single values are left out, as they are often equal by chance."""
+    flat = (np.ascontiguousarray(array).reshape(-1).view(np.uint8) for array in arrays if array.size > 1)
+    return [hashlib.sha256(values.data).hexdigest()[:24] for values in flat]

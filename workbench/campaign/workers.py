@@ -1,0 +1,93 @@
+"""Cases spread over processes, so that a worker's death costs one case."""
+
+from __future__ import annotations
+
+import signal
+from collections import deque
+from collections.abc import Callable, Generator, Iterator, Sequence
+from concurrent.futures import FIRST_COMPLETED, Executor, Future, as_completed, wait
+from contextlib import closing, contextmanager
+from typing import Any
+
+from workbench.campaign.outcome import Outcome, failure
+from workbench.errors import InputError
+from workbench.readers import Entry
+
+Work = Callable[[Entry], Outcome]
+Pending = Sequence[tuple[int, Entry]]
+Finished = Generator[tuple[int, Outcome], None, None]
+_ONE_THREAD = dict.fromkeys(("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS"), "1")
+
+
+def running(work: Work, pending: Pending, executor: Executor | None, jobs: int | None) -> closing[Finished]:
+    """Each case's number and outcome as it finishes. Leaving the block stops whatever has not."""
+    return closing(_in_processes(work, pending, jobs) if executor is None else _on_executor(work, pending, executor))
+
+
+def _outcome(future: Future[Outcome], entry: Entry) -> Outcome:
+    if (error := future.exception()) is None:
+        return future.result()
+    return failure(entry, f"its worker was lost ({type(error).__name__}), perhaps for lack of memory; run it alone")
+
+
+def _on_executor(work: Work, pending: Pending, executor: Executor) -> Finished:
+    futures = {executor.submit(work, entry): (number, entry) for number, entry in pending}
+    try:
+        for future in as_completed(futures):
+            yield futures[future][0], _outcome(future, futures[future][1])
+    finally:
+        for future in futures:
+            future.cancel()
+
+
+def _in_processes(work: Work, pending: Pending, jobs: int | None) -> Finished:
+    """A pool fails all its tasks when one worker dies, so each worker is a pool of its own with one task at a time.
+
+    loky's workers start clean without importing the caller's script, so no `__main__` guard is needed.
+    """
+    import loky
+
+    queue, pools = deque(pending), []
+    busy: dict[Future[Outcome], tuple[Any, int, Entry]] = {}
+
+    def start(pool: Any) -> None:
+        if pool is None:
+            quiet = signal.SIGINT, signal.SIG_IGN  # Ctrl-C is for the parent to act on
+            pools.append(
+                pool := loky.ProcessPoolExecutor(1, env=_ONE_THREAD, initializer=signal.signal, initargs=quiet)
+            )
+        try:
+            busy[pool.submit(work, queue[0][1])] = pool, *queue[0]
+            queue.popleft()
+        except loky.BrokenProcessPool:
+            start(None)
+
+    try:
+        for _ in range(min(jobs or loky.cpu_count(), len(queue))):
+            start(None)
+        while busy:
+            for future in wait(busy, return_when=FIRST_COMPLETED).done:
+                pool, number, entry = busy.pop(future)
+                if queue:
+                    start(pool)
+                yield number, _outcome(future, entry)
+    finally:
+        for pool in pools:
+            pool.shutdown(kill_workers=True)
+
+
+@contextmanager
+def cluster(address: str) -> Iterator[Executor]:
+    """The Dask cluster at an address. Its workers need the workbench, and the dump under the same path."""
+    try:
+        from distributed import Client
+    except ImportError as error:
+        raise InputError('--scheduler needs Dask; pip install "dask[distributed]"') from error
+    try:
+        client = Client(address, timeout=10, set_as_default=False)
+    except (OSError, ValueError) as error:
+        raise InputError(f"{address}: no Dask scheduler answers there; start one, or correct the address") from error
+    with client:
+        if not client.nthreads():
+            raise InputError(f"{address}: the cluster has no workers; start some with `dask worker {address}`")
+        yield client.get_executor(pure=False)
