@@ -26,6 +26,7 @@ class Run:
     changed_inputs: dict[str, np.ndarray] = field(default_factory=dict)  # storages of read-only inputs that changed
     seconds: float | None = None  # the kernel's own time, where the backend can measure it
     log: str = ""
+    overruns: tuple[str, ...] = ()  # writes seen outside every storage, where the backend has guard bands of its own
 
 
 class Refusal(Exception):
@@ -41,6 +42,7 @@ class Refusal(Exception):
 class Backend(ABC):
     name: str
     emulated: bool = False
+    keeps_layout: bool = True  # False if the kernel sees only dense copies, so that no layout or memory probe can fail
     switches: Switches = NO_SWITCHES  # the settings that `run` takes, each with its values, default first
 
     @abstractmethod

@@ -10,8 +10,10 @@ import numpy as np
 
 from workbench.backends.base import Backend, Refusal, Run
 from workbench.case import Case, Scalar, Shape, Tensor
-from workbench.case.dtypes import bits_of
+from workbench.case.dtypes import bits_of, widen
 from workbench.formula.convert import convert
+
+_MEANING = ("framework", "opset")  # provenance that says what the operator's name means
 
 
 def prefilled(case: Case) -> Case:
@@ -25,7 +27,8 @@ def prefilled(case: Case) -> Case:
 
 def as_run(case: Case, storages: Mapping[str, np.ndarray], backend: Backend, /, **provenance: str) -> Case:
     """The case with new results. Where the old ones came from no longer applies."""
-    provenance = {"backend": backend.name} | provenance
+    kept = {key: value for key, value in case.provenance.items() if key in _MEANING}
+    provenance = {"backend": backend.name} | provenance | kept
     return prefilled(case).with_results(storages, emulated=backend.emulated, provenance=provenance)
 
 
@@ -34,6 +37,11 @@ def number(scalar: Scalar) -> Any:
     if scalar.value is None or isinstance(scalar.value, str | tuple):
         return scalar.value
     return convert(scalar.value, scalar.dtype).item()
+
+
+def holds(dtype: np.dtype, value: Any) -> bool:
+    """Whether passing a number in this dtype leaves it as it is. If not, the error would be ours, not the kernel's."""
+    return bool(value != value or widen(convert(value, dtype)).tolist() == np.array(value, object).tolist())
 
 
 def check_shape(name: str, shape: Shape, wanted: Shape) -> None:

@@ -27,7 +27,7 @@ def serve(descriptor: int) -> None:
     except Exception as error:
         pipe.send(error if isinstance(error, InputError) else InputError(f"the backend did not start: {error!r}"))
         return
-    pipe.send((backend.name, backend.emulated, dict(backend.switches)))
+    pipe.send((backend.name, backend.emulated, backend.keeps_layout, dict(backend.switches)))
     while True:
         answer = _answer(backend, *pipe.recv())
         flush(None)  # what C code printed belongs in this run's log

@@ -14,7 +14,6 @@ import threading
 import weakref
 from collections.abc import Callable
 from multiprocessing.connection import Connection
-from pathlib import Path
 from typing import Any
 
 from workbench.backends.base import Backend, Run, Switches
@@ -54,9 +53,11 @@ class _Process:
 
     def __init__(self) -> None:
         scratch = tempfile.mkdtemp(prefix="workbench-")
-        self._log = tempfile.TemporaryFile("a+b", buffering=0)  # noqa: SIM115
+        self._log = tempfile.TemporaryFile(buffering=0)  # noqa: SIM115
         quiet: Any = {"stdout": subprocess.DEVNULL, "stderr": subprocess.DEVNULL}
-        guard = subprocess.Popen([sys.executable, "-ISc", _GUARD, scratch], stdin=-1, process_group=0, **quiet)
+        guard = subprocess.Popen(
+            [sys.executable, "-ISc", _GUARD, scratch], stdin=subprocess.PIPE, process_group=0, **quiet
+        )
         ours, theirs = socket.socketpair()
         with theirs:
             self._child = subprocess.Popen(
@@ -106,7 +107,7 @@ class _Process:
         """What the worker has printed since the last call; only the end, if that is very long."""
         self._log.seek(max(self._log.seek(0, os.SEEK_END) - MAX_LOG_BYTES, 0))
         text = self._log.read(MAX_LOG_BYTES).decode(errors="replace")
-        self._log.truncate(0)
+        self._log.truncate(self._log.seek(0))
         return text
 
 
@@ -116,7 +117,7 @@ def _stop(owner: int, guard: subprocess.Popen, child: subprocess.Popen, scratch:
         child.kill()
         child.wait()
         guard.communicate()
-        shutil.rmtree(Path(scratch), ignore_errors=True)
+        shutil.rmtree(scratch, ignore_errors=True)
 
 
 class Worker(Backend):
@@ -145,7 +146,7 @@ class Worker(Backend):
             if isinstance(answer, InputError):
                 process.stop()
                 raise answer
-            self.name, self.emulated, self.switches = answer
+            self.name, self.emulated, self.keeps_layout, self.switches = answer
             self._process = process
         return self._process
 
@@ -160,7 +161,7 @@ class Worker(Backend):
                 run, storages, provenance = process.ask(("run", _bare(case), switches), self.timeout)
             except Lost as lost:
                 return Run("timed out" if lost.timed_out else "crashed", case, str(lost), log=process.log())
-            if run.status == "crashed":  # a device fault poisons the context that it happened in
+            if run.status in ("crashed", "timed out"):  # a device fault poisons the context that it happened in
                 process.stop()
             result = as_run(case, storages, self, **provenance) if run.status == "ok" else case
             return dataclasses.replace(run, case=result, log=process.log() + run.log)

@@ -1,0 +1,122 @@
+"""A case's arguments as C values and aclnn objects."""
+
+from __future__ import annotations
+
+import ctypes
+from contextlib import ExitStack
+from typing import Any
+
+import numpy as np
+
+from workbench.backends.aclnn.codes import DATA_TYPES
+from workbench.backends.aclnn.header import Parameter
+from workbench.backends.aclnn.matching import Argument
+from workbench.backends.aclnn.runtime import Buffer, Runtime
+from workbench.backends.base import Refusal
+from workbench.backends.memory import Memory, holds, number
+from workbench.case import Layout, Output, Scalar, Tensor
+from workbench.case.dtypes import DTYPES, dtype_named, kind_of
+from workbench.formula.convert import convert
+
+_FORMAT_ND = 2
+_NUMBERS = {
+    **{f"{sign}int{bits}_t": f"{sign}int{bits}" for sign in ("", "u") for bits in (8, 16, 32, 64)},
+    "int": "int32", "bool": "bool", "float": "float32", "double": "float64",
+}  # fmt: skip
+_ARRAYS = {"aclIntArray*": "int64", "aclFloatArray*": "float32", "aclBoolArray*": "bool"}
+
+
+def _code(dtype: np.dtype) -> int:
+    if dtype.name not in DATA_TYPES:
+        raise Refusal(f"{dtype.name} cannot be passed to aclnn: it has no such type, or packs it")
+    return DATA_TYPES[dtype.name]
+
+
+def _longs(values: tuple[int, ...]) -> Any:
+    return (ctypes.c_int64 * len(values))(*values)
+
+
+class Arguments:
+    """Everything made here belongs to `owner`, which frees each thing once."""
+
+    def __init__(self, runtime: Runtime, owner: ExitStack, memory: Memory, list_length: int) -> None:
+        self.runtime, self.owner, self.list_length = runtime, owner, list_length
+        case = memory.case
+        self.inputs = {name: Buffer(runtime, owner, storage) for name, storage in memory.inputs.items()}
+        self.fresh = {
+            name: Buffer(runtime, owner, memory.outputs[name]) for name, out in case.outputs.items() if not out.inplace
+        }
+        self._data = next(iter([*case.tensors.values(), *case.outputs.values()])).dtype
+        whole = kind_of(self._data) != "float"
+        self._wide = DTYPES["int64" if whole else "float64" if self._data == np.float64 else "float32"]
+
+    def passed(self, parameter: Parameter, argument: Argument) -> Any:
+        scalars = [value for _, value in argument if isinstance(value, Scalar)]
+        values = [n for s in scalars for n in (s.value if isinstance(s.value, tuple) else (number(s),))]
+        kind = parameter.type
+        if not argument or values == [None] and kind.endswith("*"):
+            return ctypes.c_void_p()
+        if kind == "char*" and isinstance(values[0], str):
+            return ctypes.c_char_p(values[0].encode())
+        if kind == "aclDataType":
+            return ctypes.c_int(values[0] if isinstance(values[0], int) else _code(dtype_named(values[0])))
+        if not all(isinstance(value, int | float) for value in values):
+            raise Refusal(f"{parameter.name} needs a number, not {values}; give it one")
+        if kind in _NUMBERS and len(values) == 1:
+            held = self._exactly(parameter, values, DTYPES[_NUMBERS[kind]])
+            return np.ctypeslib.as_ctypes_type(held.dtype)(held.item())
+        return ctypes.c_void_p(self._handle(parameter, argument, values))
+
+    def _handle(self, parameter: Parameter, argument: Argument, values: list) -> int:
+        match parameter.type, argument[0]:
+            case "aclTensor*", (name, Tensor() | Output() as view):
+                return self._tensor(self.owner, view, self._buffer(name, view))
+            case "aclTensor*", _:
+                held = self._exactly(parameter, values, self._tensor_carrier(values))
+                return self._tensor(self.owner, Tensor.of(held), Buffer(self.runtime, self.owner, held))
+            case "aclScalar*", (_, Scalar(dtype=dtype)) if len(values) == 1:
+                return self._scalar(self.owner, convert(values, dtype))
+            case "aclTensorList*" | "aclScalarList*" as kind, _:
+                with ExitStack() as members:
+                    handles = self._members(members, parameter, argument, values)
+                    array = (ctypes.c_void_p * len(handles))(*handles)
+                    handle = self.runtime.create(self.owner, kind[3:-1], array, len(handles))
+                    members.pop_all()  # destroying the list destroys them
+                return handle
+            case kind, _ if kind in _ARRAYS:
+                held = self._exactly(parameter, values, DTYPES[_ARRAYS[kind]])
+                return self.runtime.create(self.owner, kind[3:-1], held.ctypes.data, held.size)
+        raise Refusal(f"the case's value cannot be passed as {parameter.type} {parameter.name}")
+
+    def _members(self, owner: ExitStack, parameter: Parameter, argument: Argument, values: list) -> list[int]:
+        if parameter.type == "aclTensorList*":
+            return [self._tensor(owner, v, self._buffer(name, v)) for name, v in argument if not isinstance(v, Scalar)]
+        values = values * self.list_length if len(values) == 1 else values
+        return [self._scalar(owner, self._exactly(parameter, [value], self._wide)) for value in values]
+
+    def _tensor_carrier(self, values: list) -> np.dtype:
+        """The data's own dtype, as the operators ask, unless that would change the number."""
+        if self._data.name != "bfloat16" and all(holds(self._data, value) for value in values):
+            return self._data
+        return self._wide
+
+    def _exactly(self, parameter: Parameter, values: list, dtype: np.dtype) -> np.ndarray:
+        if kind_of(dtype) != "float" and not all(holds(dtype, value) for value in values):
+            raise Refusal(f"{parameter.name} is passed as {dtype.name}, which cannot hold {values}")
+        return np.array([convert(value, dtype) for value in values], dtype)
+
+    def _buffer(self, name: str, view: Tensor | Output) -> Buffer:
+        if isinstance(view, Output):
+            return self.inputs[view.inplace] if view.inplace else self.fresh[name]
+        return self.inputs[name]
+
+    def _tensor(self, owner: ExitStack, view: Layout, buffer: Buffer) -> int:
+        dense = view.contiguous and view.size == buffer.storage.size
+        allocation = view.shape if dense else (buffer.storage.size,)
+        layout = _longs(view.shape), len(view.shape), _code(view.dtype), _longs(view.strides), view.offset
+        return self.runtime.create(
+            owner, "Tensor", *layout, _FORMAT_ND, _longs(allocation), len(allocation), buffer.address
+        )
+
+    def _scalar(self, owner: ExitStack, held: np.ndarray) -> int:
+        return self.runtime.create(owner, "Scalar", held.ctypes.data, _code(held.dtype))

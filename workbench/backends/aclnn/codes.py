@@ -1,0 +1,52 @@
+"""CANN's numbers: data types and error codes."""
+
+DATA_TYPES = {
+    "float32": 0, "float16": 1, "int8": 2, "int32": 3, "uint8": 4, "int16": 6, "uint16": 7, "uint32": 8, "int64": 9,
+    "uint64": 10, "float64": 11, "bool": 12, "bfloat16": 27, "float8_e5m2": 35, "float8_e4m3fn": 36,
+    "float8_e8m0fnu": 37,
+}  # fmt: skip
+
+INITIALISED_TWICE = 100002
+TIMEOUTS = (507014, 507034, 507046)
+MEANINGS = {
+    100000: "a parameter of a runtime call is invalid",
+    100001: "the runtime is not initialised",
+    INITIALISED_TWICE: "the runtime was initialised twice",
+    107000: "a parameter of a runtime call is invalid",
+    107001: "there is no device with that number",
+    107002: "this thread has no context",
+    107003: "the stream belongs to another context",
+    161001: "a required argument is NULL",
+    161002: "a dtype, shape, format or value is not supported",
+    207000: "the feature is not supported",
+    207001: "the device is out of memory",
+    361001: "a runtime call failed inside the operator",
+    507014: "an AI Core timed out",
+    507015: "an AI Core raised an exception",
+    507034: "a vector core timed out",
+    507035: "a vector core raised an exception",
+    507046: "the stream did not finish in time",
+    561000: "an internal error",
+    561001: "shape inference failed",
+    561002: "tiling failed, which is also how generated operators reject a shape",
+    561003: "no kernel was found for these arguments",
+    561101: "the executor could not be created",
+    561102: "the executor was not handed over",
+    561103: "an internal step gave NULL",
+    561104: "the attribute information has the wrong size",
+    561105: "two kernel keys conflict",
+    561106: "the implementation mode is invalid",
+    561107: "the operator package's path was not found; check ASCEND_OPP_PATH",
+    561108: "the operator's JSON description could not be loaded",
+    561109: "a value is missing from the operator's JSON description",
+    561110: "the operator's JSON description has an invalid format",
+    561111: "the operator's JSON description has an invalid dtype",
+    561112: "the package of kernel binaries was not found; install it for this chip",
+    561113: "an operator file is invalid",
+    561114: "there are too many attributes",
+    561115: "an attribute is too short",
+    561116: "the operator's JSON description has too many inputs",
+    561117: "an input is missing from the operator's JSON description",
+    561118: "a static kernel's workspace is invalid",
+    561119: "a static kernel's core count is invalid",
+}

@@ -1,0 +1,100 @@
+"""One call of an aclnn operator: both phases, timed, with everything freed afterwards."""
+
+from __future__ import annotations
+
+import ctypes
+import dataclasses
+from contextlib import ExitStack
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from workbench.backends.aclnn.arguments import Arguments
+from workbench.backends.aclnn.codes import TIMEOUTS
+from workbench.backends.aclnn.header import plain
+from workbench.backends.aclnn.matching import Argument, describe, match
+from workbench.backends.aclnn.packages import Operator, Packages, find_home
+from workbench.backends.aclnn.runtime import AclError, Buffer, Runtime
+from workbench.backends.base import Backend, Refusal, Run
+from workbench.backends.forms import Form, forms, names_operator_of
+from workbench.backends.memory import Memory
+from workbench.case import Case
+from workbench.errors import InputError
+from workbench.formula import catalogue
+
+
+class Aclnn(Backend):
+    """`package` is a vendor package's folder or name, or "built-in"; by default, whichever CANN would choose."""
+
+    def __init__(self, package: str | Path | None = None, *, device: int = 0) -> None:
+        home = find_home()
+        self.packages = Packages(home, package)
+        self.runtime = Runtime(home, device)
+        self.name = "aclnn" if package is None else f"aclnn:{package}"
+
+    def close(self) -> None:
+        self.runtime.close()
+
+    def run(self, case: Case, **switches: Any) -> Run:
+        self.settings(switches)
+        try:
+            operator, arguments = self._choose(case)
+            with ExitStack() as owner:
+                return self._call(owner, case, operator, arguments)
+        except (Refusal, InputError) as error:
+            return Refusal.of(case, error)
+
+    def _choose(self, case: Case) -> tuple[Operator, list[Argument]]:
+        """The operator that the case names if that is installed, and otherwise one with the same formula."""
+        known = list(forms(case, "aclnn"))
+        candidates: list[tuple[str, Form | None]] = [(form.entry.name, form) for form in known]
+        if case.op and not any(form.named for form in known):
+            own = [form for form in known if plain(form.entry.name) == plain(case.op)]
+            if own or not catalogue.entries(case.op) or names_operator_of(case, "aclnn"):
+                candidates = [(case.op, next(iter(own), None))]
+        refusals = []
+        for name, form in candidates:
+            try:
+                operator = self.packages.find(name)
+                return operator, match(operator.signature, case, form)
+            except Refusal as refusal:
+                refusals.append(refusal)
+        raise next(iter(refusals), Refusal('no aclnn operator is known for this case; name one as its "op"'))
+
+    def _call(self, owner: ExitStack, case: Case, operator: Operator, arguments: list[Argument]) -> Run:
+        runtime, signature, memory = self.runtime, operator.signature, Memory(case)
+        made = Arguments(runtime, owner, memory, max(map(len, arguments), default=1))
+        values = [made.passed(parameter, argument) for parameter, argument in zip(signature.parameters, arguments)]
+        start, end = (runtime.acquire(owner, "aclrtCreateEvent", "aclrtDestroyEvent") for _ in range(2))
+        size, executor, milliseconds = ctypes.c_uint64(), ctypes.c_void_p(), ctypes.c_float()
+        code = operator.plan(*values, ctypes.byref(size), ctypes.byref(executor))
+        runtime.check(f"{signature.name}GetWorkspaceSize", code)
+        buffers = [*made.inputs.items(), *made.fresh.items()]
+        workspace = ctypes.c_void_p()
+        if size.value:  # random, so that a kernel which takes it for cleared goes wrong, and the same way each time
+            noise = np.random.default_rng(0).integers(0, 256, size.value, np.uint8)
+            buffers.append(("the workspace", Buffer(runtime, owner, noise)))
+            workspace.value = buffers[-1][1].address
+        runtime.call("aclrtRecordEvent", start, runtime.stream)
+        try:
+            code = operator.launch(workspace, size, executor, runtime.stream)  # which frees the executor
+            runtime.check(signature.name, code)
+            runtime.call("aclrtRecordEvent", end, runtime.stream)
+        finally:
+            fault = self._synchronize(case)  # even after a failure: nothing may be freed while work is queued
+        if fault is not None:
+            return fault
+        runtime.call("aclrtEventElapsedTime", ctypes.byref(milliseconds), start, end)
+        overruns = tuple(overrun for name, buffer in buffers for overrun in buffer.read_back(name))
+        origin = {"package": operator.package, "library": str(operator.library), "device": runtime.chip}
+        log = f"ran {signature.name} from {operator.library}\n"
+        run = memory.finished(self, milliseconds.value / 1000, log, call=describe(signature, arguments), **origin)
+        return dataclasses.replace(run, overruns=overruns)
+
+    def _synchronize(self, case: Case) -> Run | None:
+        try:
+            self.runtime.call("aclrtSynchronizeStream", self.runtime.stream)
+        except AclError as error:
+            return Run("timed out" if error.code in TIMEOUTS else "crashed", case, str(error))
+        return None

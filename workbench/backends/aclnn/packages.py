@@ -1,0 +1,125 @@
+"""The installed CANN: its runtime, its built-in operators, and the vendor packages that replace them."""
+
+from __future__ import annotations
+
+import ctypes
+import functools
+import os
+import re
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from workbench.backends.aclnn.header import Signature, plain, signatures
+from workbench.backends.base import Refusal
+from workbench.errors import InputError
+
+BUILT_IN = "built-in"
+_VENDOR_LIBRARY = "op_api/lib/libcust_opapi.so"
+_VENDOR_PATH = "ASCEND_CUSTOM_OPP_PATH"
+_SOURCE = "`source /usr/local/Ascend/cann/set_env.sh` before starting Python or Jupyter"
+
+
+def find_home() -> Path:
+    home = os.environ.get("ASCEND_HOME_PATH")
+    if not home:
+        raise InputError(f"CANN was not found: install its toolkit and operator packages, then {_SOURCE}")
+    if not (Path(home) / "lib64").is_dir():
+        raise InputError(f"ASCEND_HOME_PATH={home} has no lib64, so it is not CANN; {_SOURCE}")
+    return Path(home)
+
+
+@functools.cache
+def load(path: Path, *, shared: bool = False) -> ctypes.CDLL:
+    """Opened lazily, since a vendor library may leave symbols unresolved, which ctypes' own mode refuses."""
+    system = ctypes.CDLL(None)
+    system.dlopen.argtypes, system.dlopen.restype = (ctypes.c_char_p, ctypes.c_int), ctypes.c_void_p
+    system.dlerror.restype = ctypes.c_char_p
+    handle = system.dlopen(os.fsencode(path), os.RTLD_LAZY | (os.RTLD_GLOBAL if shared else os.RTLD_LOCAL))
+    if not handle:
+        raise InputError(f"{path}: cannot be loaded ({os.fsdecode(system.dlerror())}); {_SOURCE}")
+    return ctypes.CDLL(str(path), handle=handle)
+
+
+def _defining_file(function: Any) -> Path:
+    info = (ctypes.c_void_p * 4)()  # Dl_info, which starts with the file's name
+    ctypes.CDLL(None).dladdr(ctypes.cast(function, ctypes.c_void_p), info)
+    return Path(os.fsdecode(ctypes.string_at(info[0]))).resolve()
+
+
+@dataclass(frozen=True)
+class Operator:
+    signature: Signature
+    plan: Any  # phase one
+    launch: Any  # phase two
+    library: Path  # the file that really holds them
+    package: str
+
+
+@dataclass
+class Package:
+    name: str
+    libraries: list[Path]
+    headers: list[Path]
+
+    @functools.cached_property
+    def declared(self) -> dict[str, Signature]:
+        files = [file for folder in self.headers for file in sorted(folder.rglob("*.h"), reverse=True)]
+        return {plain(found.name): found for file in files for found in signatures(file.read_text("latin-1"))}
+
+    def operator(self, signature: Signature) -> Operator | None:
+        for path in self.libraries:
+            plan, launch = (getattr(load(path), signature.name + phase, None) for phase in ("GetWorkspaceSize", ""))
+            # A look-up also searches the library's dependencies, so a vendor's handle can give the built-in operator.
+            if plan is not None and launch is not None:
+                file = _defining_file(plan)
+                if file == _defining_file(launch) and (self.name == BUILT_IN or file.is_relative_to(self._root)):
+                    return Operator(signature, plan, launch, file, self.name)
+        return None
+
+    @property
+    def _root(self) -> Path:
+        return self.libraries[0].resolve().parent
+
+
+def _vendor(folder: Path) -> Package:
+    return Package(folder.name, [folder / _VENDOR_LIBRARY], [folder / "op_api/include"])
+
+
+def _vendor_folders(home: Path) -> list[Path]:
+    folders = [Path(entry) for entry in os.environ.get(_VENDOR_PATH, "").split(":") if entry]
+    vendors = Path(os.environ.get("ASCEND_OPP_PATH") or home / "opp") / "vendors"
+    if (vendors / "config.ini").is_file():
+        line = re.search(r"^\s*load_priority\s*=(.*)", (vendors / "config.ini").read_text("utf-8-sig"), re.MULTILINE)
+        folders += [vendors / name.strip() for name in (line[1].split(",") if line else ())]
+    return [folder for folder in folders if (folder / _VENDOR_LIBRARY).is_file()]
+
+
+class Packages:
+    """Finds operators in the order in which torch_npu does, or in the one package that was asked for."""
+
+    def __init__(self, home: Path, only: str | Path | None) -> None:
+        patterns = ("libopapi_*.so", "libopapi.so", "libaclnn_*.so")
+        libraries = [path for pattern in patterns for path in sorted((home / "lib64").glob(pattern))]
+        self.built_in = Package(BUILT_IN, libraries, [home / "include/aclnnop"])
+        # CANN reads the variable too, to find a package's tiling code and kernel binaries.
+        if only is None:
+            self.searched = [*map(_vendor, _vendor_folders(home)), self.built_in]
+        elif only == BUILT_IN:
+            os.environ.pop(_VENDOR_PATH, None)
+            self.searched = [self.built_in]
+        else:
+            installed = (folder for folder in _vendor_folders(home) if folder.name == only)
+            folder = next(installed, Path(only).expanduser()).resolve()
+            if not (folder / _VENDOR_LIBRARY).is_file():
+                raise InputError(f"{only}: has no {_VENDOR_LIBRARY}; name a vendor package's folder, or {BUILT_IN}")
+            os.environ[_VENDOR_PATH] = str(folder)
+            self.searched = [_vendor(folder)]
+
+    def find(self, name: str) -> Operator:
+        for package in self.searched:
+            signature = package.declared.get(plain(name)) or self.built_in.declared.get(plain(name))
+            if signature is not None and (operator := package.operator(signature)) is not None:
+                return operator
+        where = ", ".join(package.name for package in self.searched)
+        raise Refusal(f"no package has both a header and a library for {name} (searched: {where})")

@@ -1,0 +1,136 @@
+"""CANN's runtime and argument objects, through ctypes."""
+
+from __future__ import annotations
+
+import ctypes
+from contextlib import ExitStack
+from ctypes import byref, c_char_p, c_int, c_int64, c_size_t, c_uint64, c_void_p
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from workbench.backends.aclnn.codes import INITIALISED_TWICE, MEANINGS
+from workbench.backends.aclnn.packages import load
+from workbench.backends.base import Refusal
+from workbench.errors import InputError
+
+GUARD_BYTES = 4096
+_GUARD = 0xFE  # NaN or huge in every float type, so that a read outside the storage shows too
+_TO_DEVICE, _TO_HOST = 1, 2
+
+_P = c_void_p
+_CALLS: dict[str, tuple] = {
+    "aclInit": (_P,),
+    "aclFinalize": (),
+    "aclrtSetDevice": (c_int,),
+    "aclrtResetDevice": (c_int,),
+    "aclrtCreateStream": (_P,),
+    "aclrtDestroyStream": (_P,),
+    "aclrtSynchronizeStream": (_P,),
+    "aclrtMalloc": (_P, c_size_t, c_int),
+    "aclrtFree": (_P,),
+    "aclrtMemcpy": (_P, c_size_t, _P, c_size_t, c_int),
+    "aclrtCreateEvent": (_P,),
+    "aclrtRecordEvent": (_P, _P),
+    "aclrtEventElapsedTime": (_P, _P, _P),
+    "aclrtDestroyEvent": (_P,),
+}
+_OBJECTS: dict[str, tuple] = {
+    "Tensor": (_P, c_uint64, c_int, _P, c_int64, c_int, _P, c_uint64, _P),
+    "Scalar": (_P, c_int),
+    **dict.fromkeys(("IntArray", "FloatArray", "BoolArray", "TensorList", "ScalarList"), (_P, c_uint64)),
+}
+
+
+class AclError(Refusal):
+    def __init__(self, call: str, code: int, detail: str) -> None:
+        meaning = MEANINGS.get(code, "see CANN's list of error codes")
+        super().__init__(f"{call} returned {code} ({meaning}){detail and ': '}{detail}")
+        self.code = code
+
+
+class Runtime:
+    """One device and one stream."""
+
+    def __init__(self, home: Path, device: int) -> None:
+        folder = home / "lib64"
+        runtime = folder / "libacl_rt.so"
+        self._acl = load(runtime if runtime.exists() else folder / "libascendcl.so", shared=True)
+        self._objects = load(folder / "libnnopbase.so", shared=True)
+        if (folder / "libops_base.so").exists():  # vendor libraries use it without linking it
+            load(folder / "libops_base.so", shared=True)
+        self._open = ExitStack()
+        code = _bound(self._acl, "aclInit", _CALLS["aclInit"])(None)
+        try:
+            self.check("aclInit", 0 if code == INITIALISED_TWICE else code)
+            self.call("aclrtSetDevice", device)
+            if code != INITIALISED_TWICE:  # otherwise somebody else, such as torch_npu, owns the runtime
+                self._open.callback(self.release, "aclFinalize")
+                self._open.callback(self.release, "aclrtResetDevice", device)
+            self.stream = self.acquire(self._open, "aclrtCreateStream", "aclrtDestroyStream")
+        except AclError as error:
+            raise InputError(f"Ascend device {device}: {error}; check the driver with `npu-smi info`") from error
+        self.chip = self._text("aclrtGetSocName")
+
+    def close(self) -> None:
+        self._open.close()
+
+    def _text(self, name: str) -> str:
+        text = _bound(self._acl, name, (), c_char_p)() if hasattr(self._acl, name) else None
+        return (text or b"").decode(errors="replace").strip()
+
+    def check(self, name: str, code: int) -> None:
+        if code:
+            raise AclError(name, code, self._text("aclGetRecentErrMsg"))
+
+    def call(self, name: str, *arguments: Any) -> None:
+        self.check(name, _bound(self._acl, name, _CALLS[name])(*arguments))
+
+    def release(self, name: str, *arguments: Any) -> None:
+        """A call whose failure is ignored: after a device fault it would only hide that fault."""
+        _bound(self._acl, name, _CALLS[name])(*arguments)
+
+    def acquire(self, owner: ExitStack, create: str, destroy: str, *arguments: Any) -> c_void_p:
+        handle = c_void_p()
+        self.call(create, byref(handle), *arguments)
+        owner.callback(self.release, destroy, handle)
+        return handle
+
+    def create(self, owner: ExitStack, kind: str, *arguments: Any) -> int:
+        """An argument object, which lives as long as `owner`."""
+        handle: int = _bound(self._objects, f"aclCreate{kind}", _OBJECTS[kind], c_void_p)(*arguments)
+        if not handle:
+            raise Refusal(f"aclCreate{kind} gave NULL: {self._text('aclGetRecentErrMsg')}")
+        owner.callback(_bound(self._objects, f"aclDestroy{kind}", (c_void_p,)), handle)
+        return handle
+
+
+def _bound(library: ctypes.CDLL, name: str, parameters: tuple, result: Any = c_int) -> Any:
+    function = getattr(library, name)
+    function.argtypes, function.restype = parameters, result
+    return function
+
+
+class Buffer:
+    """A storage on the device, between two guard bands: the allocator's own padding hides small overruns."""
+
+    def __init__(self, runtime: Runtime, owner: ExitStack, storage: np.ndarray) -> None:
+        self.runtime, self.storage = runtime, storage
+        self._image = np.pad(storage.view(np.uint8), GUARD_BYTES, constant_values=_GUARD)
+        size = self._image.size
+        self._start = runtime.acquire(owner, "aclrtMalloc", "aclrtFree", size, 0)
+        runtime.call("aclrtMemcpy", self._start, size, self._image.ctypes.data, size, _TO_DEVICE)
+        self.address = (self._start.value or 0) + GUARD_BYTES
+
+    def read_back(self, name: str) -> list[str]:
+        """Update the host's storage, and describe any write to the guard bands."""
+        image = self._image
+        self.runtime.call("aclrtMemcpy", image.ctypes.data, image.size, self._start, image.size, _TO_HOST)
+        self.storage.view(np.uint8)[:] = image[GUARD_BYTES:-GUARD_BYTES]
+        bands = {"before the start": image[GUARD_BYTES - 1 :: -1], "past the end": image[-GUARD_BYTES:]}
+        return [
+            f"wrote up to {touched[-1] + 1:,} bytes {side} of {name}"
+            for side, band in bands.items()
+            if (touched := np.flatnonzero(band != _GUARD)).size
+        ]

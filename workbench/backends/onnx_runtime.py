@@ -1,0 +1,157 @@
+"""ONNX Runtime, on a graph made from the case's operator or formula. It takes dense tensors only."""
+
+from __future__ import annotations
+
+import ctypes
+import functools
+import time
+from typing import Any
+
+import numpy as np
+import onnxruntime
+from onnx import AttributeProto, defs, helper
+
+from workbench.backends.base import Backend, Refusal, Run
+from workbench.backends.forms import Form, forms
+from workbench.backends.memory import Memory, holds, number
+from workbench.backends.onnx_formula import Graph, element_type
+from workbench.case import Case, Scalar
+from workbench.case.dtypes import bits_of
+from workbench.errors import InputError
+from workbench.formula.catalogue.arguments import match_outputs
+from workbench.formula.convert import convert
+
+OPSET = 21
+_LEVELS = {"all": "ENABLE_ALL", "extended": "ENABLE_EXTENDED", "basic": "ENABLE_BASIC", "none": "DISABLE_ALL"}
+_ATTRIBUTES: dict[int, Any] = {
+    AttributeProto.FLOAT: float,
+    AttributeProto.FLOATS: lambda value: [float(n) for n in np.atleast_1d(value)],
+    AttributeProto.INTS: lambda value: np.atleast_1d(value).tolist(),
+}
+
+
+class OnnxRuntime(Backend):
+    """`provider` is an execution provider, in full or as "cpu", "cuda" or "cann"."""
+
+    keeps_layout = False
+    switches = {"optimization": tuple(_LEVELS)}
+
+    def __init__(self, provider: str = "cpu") -> None:
+        available = {
+            name.lower().removesuffix("executionprovider"): name for name in onnxruntime.get_available_providers()
+        }
+        short = provider.lower().removesuffix("executionprovider")
+        if short not in available:
+            raise InputError(f"ONNX Runtime has no provider {provider!r} here; use one of {', '.join(available)}")
+        self.name, self.provider = f"onnx:{short}", available[short]
+
+    def run(self, case: Case, **switches: Any) -> Run:
+        level = self.settings(switches)["optimization"]
+        try:
+            form = next(forms(case, "onnx"), None)
+            if form is not None:
+                try:
+                    return self._run(case, form, level)
+                except Exception:
+                    if form.named:  # an equivalent operator may lack a dtype that the formula can be widened from
+                        raise
+            return self._run(case, None, level)
+        except Exception as error:
+            return Refusal.of(case, error)
+
+    def _run(self, case: Case, form: Form | None, level: str) -> Run:
+        graph, memory = Graph(), Memory(case)
+        opset = int(case.provenance.get("opset", OPSET)) if form and form.named else OPSET
+        results = _operator(graph, case, form, opset) if form else graph.results(case)
+        results = {name: graph.node("Identity", value) for name, value in results.items()}
+        session = _session(_model(graph, case, list(results.values()), opset), level, self.provider)
+        dense = {own: np.array(case.tensors[name].array, order="C") for name, own in graph.inputs.items()}
+        feeds = {name: _value(array) for name, array in dense.items()}
+        start = time.perf_counter()
+        values = session.run_with_ort_values(list(results.values()), feeds)
+        seconds = time.perf_counter() - start
+        for name, value in zip(results, values):
+            array = _array(value)
+            memory.store(name, array if form else np.broadcast_to(array, case.outputs[name].shape))
+        called = ", ".join(node.op_type for node in graph.nodes[: -len(results)])
+        origin = {"library": f"ONNX Runtime {onnxruntime.__version__}", "device": session.get_providers()[0]}
+        return memory.finished(self, seconds, f"ran {called} on dense copies\n", call=called, **origin)
+
+
+def _operator(graph: Graph, case: Case, form: Form, opset: int) -> dict[str, str]:
+    """One node. The operator's schema says which of its parameters are attributes in this opset."""
+    entry = form.entry
+    schema, first = defs.get_schema(entry.name, opset), next(iter(case.tensors.values())).dtype
+    inputs, attributes = [], {}
+    for parameter in entry.parameters:
+        name = form.arguments.get(parameter.name, "")
+        value = case.inputs.get(name)
+        if parameter.name in schema.attributes:
+            if value is not None:
+                plain = number(value) if isinstance(value, Scalar) else value.array.tolist()
+                attributes[parameter.name] = plain and _ATTRIBUTES.get(
+                    schema.attributes[parameter.name].type.value, _same
+                )(plain)
+        elif isinstance(value, Scalar) and value.value is not None:
+            formal = schema.inputs[min(len(inputs), len(schema.inputs) - 1)]
+            inputs.append(
+                graph.constant(
+                    _operand(name, value, first if formal.type_str == schema.inputs[0].type_str else None, formal)
+                )
+            )
+        else:
+            inputs += [
+                graph.input(member) if member in case.tensors else "" for member in case.lists.get(name, (name,))
+            ]
+    while inputs and not inputs[-1]:
+        inputs.pop()
+    if entry.name == "Cast":
+        attributes["to"] = element_type(next(iter(case.outputs.values())).dtype)
+    if case.grouped(case.outputs).keys() & case.lists.keys():
+        places = {name: place for place, name in enumerate(case.outputs)}
+    else:
+        places = {name: entry.results.index(result) for name, result in match_outputs(entry, case).items()}
+    values = graph.several(entry.name, inputs, max(max(places.values()) + 1, schema.min_output), attributes)
+    return {name: values[place] for name, place in places.items()}
+
+
+def _same(value: Any) -> Any:
+    return value
+
+
+def _operand(name: str, scalar: Scalar, dtype: np.dtype | None, formal: Any) -> np.ndarray:
+    value = number(scalar)
+    if dtype is None:
+        return np.array(value, scalar.dtype, ndmin=int(formal.type_str == "tensor(int64)" and formal.name != "k"))
+    if dtype != np.float32 and not holds(dtype, value):
+        raise Refusal(f"the operator takes {name} as {dtype.name}, which cannot hold {value}")
+    return convert(value, dtype)
+
+
+def _model(graph: Graph, case: Case, results: list[str], opset: int) -> bytes:
+    inputs = [
+        helper.make_tensor_value_info(own, element_type(case.tensors[name].dtype), case.tensors[name].shape)
+        for name, own in graph.inputs.items()
+    ]
+    outputs = [helper.make_empty_tensor_value_info(name) for name in results]
+    body = helper.make_graph(graph.nodes, "case", inputs, outputs, graph.constants)
+    model = helper.make_model_gen_version(body, opset_imports=[helper.make_opsetid("", opset)])
+    return bytes(model.SerializeToString())
+
+
+@functools.lru_cache(maxsize=8)
+def _session(model: bytes, level: str, provider: str) -> Any:
+    options = onnxruntime.SessionOptions()
+    options.graph_optimization_level = getattr(onnxruntime.GraphOptimizationLevel, f"ORT_{_LEVELS[level]}")
+    return onnxruntime.InferenceSession(model, options, providers=[provider])
+
+
+def _value(array: np.ndarray) -> Any:
+    """As raw bits with a stated type, since the bindings do not know bfloat16 or the 8-bit floats."""
+    return onnxruntime.OrtValue.ortvalue_from_numpy_with_onnx_type(bits_of(array), element_type(array.dtype))
+
+
+def _array(value: Any) -> np.ndarray:
+    dtype, shape = helper.tensor_dtype_to_np_dtype(value.element_type()), value.shape()
+    size = value.tensor_size_in_bytes()
+    return np.frombuffer(ctypes.string_at(value.data_ptr(), size) if size else b"", dtype).reshape(shape)

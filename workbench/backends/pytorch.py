@@ -1,0 +1,163 @@
+"""PyTorch on any device, with the case's strides and offsets. Only the CPU has been tested."""
+
+from __future__ import annotations
+
+import importlib
+import time
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager, suppress
+from typing import Any
+
+import numpy as np
+import torch
+
+from workbench.backends.base import NO_SWITCHES, Backend, Refusal, Run, Switches
+from workbench.backends.function import Call, load_function, named_results
+from workbench.backends.memory import Memory, check_shape
+from workbench.backends.torch_formula import TorchFormula, to_device
+from workbench.backends.torch_operator import NoOut, Operator
+from workbench.case import Case, Layout
+from workbench.errors import InputError
+
+_ROUTES: Switches = {"in_place": (None, True, False), "foreach": (None, True, False)}  # None: as the case has it
+_EVENT_DEVICES = ("cuda", "npu")
+
+
+def from_spec(text: str = "cpu", **options: Any) -> Backend:
+    """From "cuda:1", "FILE.py:FUNCTION" or "cuda:1:FILE.py:FUNCTION"."""
+    parts = text.split(":")
+    if len(parts) > 1 and parts[-2].endswith(".py"):
+        parts, options["function"] = parts[:-2], load_function(":".join(parts[-2:]))
+    return PyTorch(options.pop("device", ":".join(parts).lower() or "cpu"), **options)
+
+
+class PyTorch(Backend):
+    """Runs `function` on tensors if there is one, else the case's operator, else its formula node by node."""
+
+    def __init__(
+        self, device: str = "cpu", *, function: Callable[..., Any] | None = None, switches: Switches = NO_SWITCHES
+    ) -> None:
+        try:
+            if device.startswith("npu"):
+                importlib.import_module("torch_npu")
+            self.device = torch.ones(1, device=device).device
+            torch.ones(1, device=self.device).cpu()
+        except Exception as error:
+            cause = str(error).strip().partition("\n")[0][:160]
+            raise InputError(f"PyTorch cannot use the device {device!r} ({cause}); choose another") from error
+        self.name, self.function, self._own = f"torch:{device}", function, switches
+        self._module = getattr(torch, self.device.type)
+        self._device_name = self._module.get_device_name(self.device) if self.device.type in _EVENT_DEVICES else device
+        tf32 = {"tf32": (False, True)} if self.device.type in _EVENT_DEVICES else {}
+        self.switches = {**({} if function else _ROUTES), "contiguous": (False, True), **tf32, **switches}
+
+    def switches_for(self, case: Case) -> Switches:
+        found = {key: values for key, values in self.switches.items() if key not in _ROUTES or key in self._own}
+        if all(tensor.contiguous for tensor in case.tensors.values()):
+            del found["contiguous"]
+        try:
+            operator = None if self.function else Operator.of(case)
+        except InputError:
+            operator = None
+        return {**(operator.switches() if operator else {}), **found}
+
+    def run(self, case: Case, **switches: Any) -> Run:
+        settings = self.settings(switches)
+        if "tf32" in settings:
+            self._allow_tf32(settings["tf32"])
+        try:
+            return self._first_that_runs(case, settings)
+        except Exception as error:
+            return Refusal.of(case, error) if self._alive() else Run("crashed", case, Refusal.of(case, error).message)
+
+    def _first_that_runs(self, case: Case, settings: Mapping[str, Any]) -> Run:
+        """Each attempt gets fresh memory, and the result records which one ran."""
+        operator = None if self.function else Operator.of(case)
+        routed = not self.function and any(settings[key] is not None for key in _ROUTES)
+        if operator is not None:
+            try:
+                with suppress(NoOut):
+                    return self._run(case, operator, settings, out=True)
+                return self._run(case, operator, settings)
+            except TypeError:  # another framework's arguments, in a form that PyTorch's equivalent does not take
+                if routed or operator.form is None or operator.form.named:
+                    raise
+        if routed:
+            raise Refusal("a formula has only one route; name a PyTorch operator to compare its routes")
+        return self._run(case, None, settings)
+
+    def _run(self, case: Case, operator: Operator | None, settings: Mapping[str, Any], out: bool = False) -> Run:
+        memory = Memory(case)
+        hosts = [*memory.inputs.values(), *memory.outputs.values()]
+        storages = {id(host): (host, to_device(host, self.device)) for host in hosts}
+
+        def view(layout: Layout, host: np.ndarray) -> Any:
+            return storages[id(host)][1].as_strided(layout.shape, layout.strides, layout.offset)
+
+        inputs = memory.arguments() | {name: view(x, memory.inputs[name]) for name, x in case.tensors.items()}
+        outputs = {name: view(y, memory.outputs[name]) for name, y in case.outputs.items()}
+        with torch.no_grad(), self._timed() as seconds:
+            if settings["contiguous"]:
+                inputs |= {name: inputs[name].contiguous() for name in case.tensors}
+            results, called = self._compute(case, operator, inputs, outputs, settings, out)
+        for name, output in case.outputs.items():
+            result = results.get(name, inputs[output.inplace] if output.inplace and settings["contiguous"] else None)
+            if result is not None:
+                _store(name, torch.as_tensor(result), outputs[name])
+        for host, storage in storages.values():
+            if host.size and self.device.type != "cpu":
+                host.view(np.uint8)[:] = storage.cpu().view(torch.uint8).numpy()
+        origin = {"library": f"PyTorch {torch.__version__}", "device": self._device_name, "call": called}
+        return memory.finished(self, seconds[0], f"ran {called}\n", **origin)
+
+    def _compute(
+        self, case: Case, operator: Operator | None, inputs: dict, outputs: dict, settings: Mapping, out: bool
+    ) -> tuple[dict[str, Any], str]:
+        if self.function is not None:
+            call = Call(self.function, case, inputs, outputs, {key: settings[key] for key in self._own})
+            return call.results(call()), getattr(self.function, "__name__", "a function")
+        if operator is not None:
+            return named_results(case, operator.run(inputs, outputs, settings, out)), operator.called
+        results = TorchFormula(inputs, self.device).results(case)
+        return {name: results[name].expand(y.shape) for name, y in outputs.items()}, "the formula, node by node"
+
+    @contextmanager
+    def _timed(self) -> Iterator[list[float]]:
+        seconds: list[float] = []
+        self._synchronize()
+        if self.device.type in _EVENT_DEVICES:
+            with self._module.device(self.device):
+                start, end = (self._module.Event(enable_timing=True) for _ in range(2))
+                start.record()
+                yield seconds
+                end.record()
+            self._synchronize()
+            seconds.append(start.elapsed_time(end) / 1000)
+        else:
+            began = time.perf_counter()
+            yield seconds
+            self._synchronize()
+            seconds.append(time.perf_counter() - began)
+
+    def _synchronize(self) -> None:
+        self._module.synchronize(*[self.device] * (self.device.type in _EVENT_DEVICES))
+
+    def _alive(self) -> bool:
+        """After an illegal access or a device-side assertion, every later call in the process fails too."""
+        try:
+            self._synchronize()
+        except RuntimeError:
+            return False
+        return True
+
+    def _allow_tf32(self, allowed: bool) -> None:
+        if self.device.type == "npu":
+            self._module.matmul.allow_hf32 = self._module.conv.allow_hf32 = allowed
+        else:
+            torch.backends.cuda.matmul.allow_tf32 = torch.backends.cudnn.allow_tf32 = allowed
+
+
+def _store(name: str, result: Any, target: Any) -> None:
+    check_shape(name, tuple(result.shape), tuple(target.shape))
+    if result is not target:
+        target.copy_(result.reshape(target.shape).clone())  # the result may be a view of the target's own storage

@@ -1,0 +1,118 @@
+"""A formula as another library's operations, node by node.
+
+A formula rounds once. So a lone operation runs in its operands' dtype, and anything longer in float32 or wider:
+rounding each step to float16 would be this translation's defect, and the library would get the blame.
+"""
+
+from __future__ import annotations
+
+from abc import ABC, abstractmethod
+from typing import Any
+
+import numpy as np
+
+from workbench.backends.base import Refusal
+from workbench.backends.memory import holds
+from workbench.case import Case
+from workbench.case.dtypes import DTYPES, kind_of
+from workbench.formula.convert import convert
+from workbench.formula.evaluate import Evaluator
+from workbench.formula.function import Call
+from workbench.formula.language import FUNCTIONS
+from workbench.formula.program import bind, fitted, formula_of
+from workbench.formula.tree import Node, walk
+
+# Any other option describes a particular kernel, such as its accumulator, which a library cannot be told.
+_OPTIONS = {
+    "axis", "keepdims", "axes", "axis1", "axis2", "start", "destination", "shape", "key", "shift", "descending",
+    "stride", "padding", "dilation", "groups", "kernel_size", "ceil_mode", "count_include_pad",
+}  # fmt: skip
+_NOT_COMPUTED = {"unwritten", "before", "garbage", "golden", "reference"}
+_BOOL, _INT64 = DTYPES["bool"], DTYPES["int64"]
+
+
+class Translator(ABC):
+    library: str
+
+    @abstractmethod
+    def input(self, name: str) -> Any: ...
+
+    @abstractmethod
+    def constant(self, values: np.ndarray) -> Any: ...
+
+    @abstractmethod
+    def cast(self, value: Any, dtype: np.dtype) -> Any: ...
+
+    @abstractmethod
+    def operation(self, call: Call, operands: list[Any]) -> Any:
+        """The node's value, or None if the library has nothing for it."""
+
+    def results(self, case: Case) -> dict[str, Any]:
+        """Each output's value, in its dtype and broadcastable to its shape."""
+        text = formula_of(case)
+        if text is None:
+            raise Refusal(f"{self.library} has no operator {case.op!r} for these arguments; give the case a formula")
+        return {name: _Tree(self, Evaluator(case, name), tree).result() for name, tree in bind(case, text).items()}
+
+
+class _Tree:
+    def __init__(self, target: Translator, evaluator: Evaluator, tree: Node) -> None:
+        self.target, self.evaluator, self.root = target, evaluator, fitted(evaluator, tree)
+        self.done: dict[Node, tuple[Any, np.dtype]] = {}
+        self.live: set[Node] = set()  # the nodes that depend on a tensor; the rest are worked out here
+        for node in walk(self.root):
+            if node.op in _NOT_COMPUTED:
+                raise Refusal(f"`{node.op}` in a formula has no meaning in {target.library}; use the emulator")
+            if evaluator.tensor(node) or not self.live.isdisjoint(node.args):
+                self.live.add(node)
+        steps = [node for node in self.live if node.args and FUNCTIONS[node.op].family != "move"]
+        self.lone = len(steps) == 1
+        dtypes = [evaluator.output.dtype, *(evaluator.type(node).dtype for node in self.live)]
+        wide = any(dtype is not None and dtype.name in ("float64", "int32", "uint32", "int64") for dtype in dtypes[:1])
+        self.real = DTYPES["float64" if wide or any(dtype is DTYPES["float64"] for dtype in dtypes) else "float32"]
+
+    def result(self) -> Any:
+        return self.value(self.root, self.evaluator.output.dtype)
+
+    def value(self, node: Node, dtype: np.dtype) -> Any:
+        if node not in self.live:
+            return self.target.constant(convert(self.evaluator.full(node), dtype))
+        value, own = self.computed(node)
+        return value if own == dtype else self.target.cast(value, dtype)
+
+    def computed(self, node: Node) -> tuple[Any, np.dtype]:
+        if node not in self.done:
+            self.done[node] = self._compute(node)
+        return self.done[node]
+
+    def _compute(self, node: Node) -> tuple[Any, np.dtype]:
+        if tensor := self.evaluator.tensor(node):
+            return self.target.input(node.get("name")), tensor.dtype
+        if unknown := [key for key, _ in node.options if key not in _OPTIONS]:
+            raise Refusal(f"{self.target.library} has no equivalent of {node.op}(..., {unknown[0]}=); use the emulator")
+        if node.op in DTYPES:
+            return self.value(node.args[0], DTYPES[node.op]), DTYPES[node.op]
+        function = FUNCTIONS[node.op]
+        roles = list(zip(node.args, function.operands * len(node.args)))
+        special = {"index": _INT64, "condition": _BOOL}
+        dtype = self._working_type(node, [arg for arg, role in roles if role not in special])
+        operands = [self.value(arg, special.get(role, dtype)) for arg, role in roles]
+        value = self.target.operation(self.evaluator.call(node, ()), operands)
+        if value is None:
+            raise Refusal(f"{node.op} has no translation to {self.target.library}; name an operator or give a function")
+        return value, _BOOL if self.evaluator.type(
+            node
+        ).kind == "bool" else _INT64 if function.family == "rank" else dtype
+
+    def _working_type(self, node: Node, data: list[Node]) -> np.dtype:
+        own, kinds = self.evaluator.type(node).kind, {self.evaluator.type(arg).kind for arg in data}
+        if node.op.startswith("logical_") or node.op in ("any", "all") or own == "bool" and kinds == {"bool"}:
+            return _BOOL
+        kind = "float" if "float" in kinds | {own} else "int"
+        dtypes = {self.computed(arg)[1] for arg in data if arg in self.live}
+        if len(dtypes) == 1 and kind_of(dtype := dtypes.pop()) == kind:
+            unrounded = FUNCTIONS[node.op].family == "move" or self.lone and dtype == self.evaluator.output.dtype
+            numbers = (n for arg in data if arg not in self.live for n in self.evaluator.full(arg).ravel().tolist())
+            if unrounded and all(holds(dtype, n) for n in numbers):
+                return dtype
+        return self.real if kind == "float" else _INT64
