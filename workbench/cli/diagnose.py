@@ -48,11 +48,11 @@ def run(args: argparse.Namespace) -> int:
         diagnosis = diagnose(case, allow=allowed, budget=args.budget)
     values, blocks = data(diagnosis) if args.json else {}, list[Block]()
     if args.source is not None:
-        from workbench.present.source import describe_leads
+        from workbench.present import source
         from workbench.source import leads
 
         found = leads(diagnosis, args.source)
-        values["source"], blocks = found.as_json(), describe_leads(found)
+        values["source"], blocks = source.data(found), source.describe_leads(found)
     return deliver(
         diagnosis, args, document=describe(diagnosis, command=args.command_line, leads=blocks), values=values
     )

@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 import threading
 from dataclasses import dataclass
-from typing import Literal
+from typing import Any, Literal
 
 import numpy as np
 
@@ -191,7 +191,7 @@ def _has_tail(patterns: list[Pattern]) -> bool:
 
 def _any(mask: np.ndarray) -> np.ndarray:
     """For each index on the middle one of three axes, whether anything is marked."""
-    plane = mask.any(axis=0) if len(mask) > 1 else mask[0]
+    plane: Any = mask.any(axis=0) if len(mask) > 1 else mask[0]
     # NumPy reduces many short rows slowly.
     return plane.any(axis=1) if plane.shape[1] > 32 else np.ascontiguousarray(plane.T).any(axis=0)
 

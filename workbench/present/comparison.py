@@ -29,6 +29,8 @@ _MOST_INPUTS = 3
 def describe(comparison: Comparison) -> Document:
     case, names = comparison.case, _worst_outputs(comparison)
     headline = f"{comparison.differing:,} of {comparison.total:,} elements differ from the {comparison.against}"
+    if outside := sum(metrics.gaps.changed or 0 for metrics in comparison.outputs.values()):
+        headline += f"; {outside:,} outside the view changed"
     single = len(comparison.outputs) == 1
     rows = _facts(comparison, names[0], "differing")[1:] if single else []
     blocks: list[Block] = [Facts([*rows, ("standard", standard(case)), ("data", "emulated" * case.emulated)])]
@@ -87,7 +89,13 @@ def _worst_outputs(comparison: Comparison) -> list[str]:
 
 def _overview(comparison: Comparison) -> Table:
     rows = [
-        (Code(name), m.total, m.differing, m.max_ulp and m.max_ulp.value, m.gaps.changed if m.gaps.total else None)
+        (
+            Code(name),
+            m.total,
+            m.differing,
+            m.max_ulp.value if m.max_ulp else 0,
+            m.gaps.changed if m.gaps.total else None,
+        )
         for name, m in comparison.outputs.items()
     ]
     caption = f"Details follow for the worst {_MOST_OUTPUTS} at most." * (len(rows) > _MOST_OUTPUTS)

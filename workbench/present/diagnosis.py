@@ -87,7 +87,7 @@ def conclusion(diagnosis: Diagnosis) -> Facts:
         *_listed("or else", [Code(other.formula) for other in others[:_SHORT_LIST]]),
         ("", f"and {len(others) - _SHORT_LIST} more that this dump cannot rule out" * (len(others) > _SHORT_LIST)),
         *_listed("usual fix", list(fixes)),
-        ("golden", golden and Marked(f"{golden.verdict}: {golden.summary}", STATUS[golden.verdict])),
+        ("golden", Marked(f"{golden.verdict}: {golden.summary}", STATUS[golden.verdict]) if golden else None),
         ("standard", standard(_solved(diagnosis))),
         ("data", "emulated, not from a device" * diagnosis.case.emulated),
     ]

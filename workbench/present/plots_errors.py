@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import functools
 import math
 from collections.abc import Mapping
 from typing import Any
@@ -20,6 +19,8 @@ from workbench.present.plots import BLUE, INK, ORANGE, PALE, RIGHT, WRONG, liter
 _LINE = 128  # cells in one line of a wrapped vector
 _MOST_BOUNDARIES = 130
 _MOST_RINGS = 24
+_OTHERS = {"color": RIGHT, "marker": "o", "linewidths": 0, "alpha": 0.6, "label": "others"}
+_MARKED = {"color": WRONG, "marker": "x", "linewidths": 0.9}
 ULP_LABELS = (
     "0",
     *(f"{high:,}" if low + 1 == high else f"{low + 1:,}–{high:,}" for low, high in zip(ULP_EDGES, ULP_EDGES[1:])),
@@ -49,10 +50,10 @@ def error_map(geometry: Geometry, word: str = "wrong", tile: int | None = None, 
         from matplotlib.colors import LinearSegmentedColormap
         from matplotlib.ticker import FuncFormatter, MaxNLocator
 
-        axes, colours = figure.subplots(), LinearSegmentedColormap.from_list("", [ORANGE, WRONG, "#8f2d00"])
+        axes, ramp = figure.subplots(), LinearSegmentedColormap.from_list("", [ORANGE, WRONG, "#8f2d00"])
         # Cells at the far edges are drawn full size, or a short tail would be thinner than a pixel.
         right, bottom = shares.shape[1] * width, len(shares) * height
-        colours = colours.with_extremes(under=PALE, bad="white")
+        colours = ramp.with_extremes(under=PALE, bad="white")
         shown = np.where(shares == 0, -1, 100 * shares)
         image = axes.imshow(
             shown, colours, vmin=0, vmax=100, aspect="auto", interpolation="nearest", extent=(0, right, bottom, 0)
@@ -121,6 +122,7 @@ def ulp_histogram(metrics: Metrics) -> Figure:
         axes.bar_label(bars, [f"{count:,}" if count else "" for count in counts], padding=2)
         axes.set(xlabel=_distance_label(metrics), ylabel="elements", ylim=(0.5, max(2 * max(counts), 10) ** 1.2))
         axes.minorticks_off()
+        axes.tick_params(axis="x", labelsize=8.5)
 
     return Figure(draw, "How far each element is from its expected value. The scale of counts is logarithmic.", 2.1)
 
@@ -137,14 +139,10 @@ def error_against_input(metrics: Metrics, inputs: Mapping[str, np.ndarray], word
         for axes, (name, values) in zip(panels, against.items()):
             with np.errstate(invalid="ignore"):
                 values = widen(values).astype(np.float64).clip(-1e300, 1e300)
-            dots = functools.partial(axes.scatter, s=9 if len(values) > 200 else 30, rasterized=True, clip_on=False)
-            for chosen, colour, marker, label in (
-                (~sample.marked, RIGHT, "o", "others"),
-                (sample.marked, WRONG, "x", word),
-            ):
-                if chosen.any():
-                    heights = np.minimum(distances[chosen], 4 * largest)
-                    dots(values[chosen], heights, color=colour, marker=marker, linewidths=0.7, alpha=0.7, label=label)
+            for chosen, style in ((~sample.marked, _OTHERS), (sample.marked, _MARKED | {"label": word})):
+                if count := chosen.sum():
+                    heights, size = np.minimum(distances[chosen], 4 * largest), 9 if count > 200 else 30
+                    axes.scatter(values[chosen], heights, size, rasterized=True, clip_on=False, **style)
             sizes = np.abs(values[np.isfinite(values) & (values != 0)])
             if len(sizes) > 20 and sizes.max() > 1e3 * (middle := np.median(sizes)):
                 axes.set_xscale(

@@ -1,0 +1,109 @@
+import base64
+import hashlib
+import io
+import re
+import shlex
+
+import numpy as np
+import pytest
+from IPython.core.formatters import DisplayFormatter
+
+import workbench as wb
+from workbench import demo
+from workbench.case.dtypes import DTYPES
+from workbench.compare.geometry import geometry_of
+from workbench.present.plots import as_svg
+from workbench.present.plots_errors import error_map
+from workbench.present.report import render
+
+NAME = "<script>alert(1)</script> 加法 $x$"
+
+
+@pytest.fixture(scope="module")
+def narrowed():
+    return wb.diagnose(demo.narrowed_scalar())
+
+
+def test_print_gives_the_conclusion(narrowed):
+    first, expected, computed, proof, *rest = str(narrowed).splitlines()
+    assert first == f"defect: {narrowed.summary}" and expected == "  expected  y = x * s"
+    assert computed.startswith(f"  computed  {narrowed.finding.formula}") and "1605116160" in computed
+    assert proof.startswith("  proof     reproduces 65,344 of 65,344 elements bit for bit")
+    assert all(
+        words in "\n".join(rest) for words in (narrowed.golden.finding.formula, "fails binary_equal", "emulated")
+    )
+
+
+def test_results_display_in_a_notebook():
+    case = demo.lost_write_back()
+    for result in (case, wb.comparison(case), wb.diagnose(case)):
+        shown, _ = DisplayFormatter().format(result)
+        assert shown["text/plain"] == str(result) and "foreach_log_inplace (emulated)" in shown["text/html"]
+
+
+def test_markdown_fills_the_bug_trackers_form(narrowed):
+    text = render(narrowed, "markdown")
+    headings = ["Current behaviour", "Environment", "Steps to reproduce", "Expected behaviour", "Evidence"]
+    assert re.findall("^## (.*)", text, re.MULTILINE) == headings
+    assert hashlib.sha256(narrowed.case.inputs["x"].storage.tobytes()).hexdigest() in text
+    assert "| 1 | 1605116159 | 1605116160 | 1605116160 |" in text
+
+
+def test_the_command_in_a_report_survives_the_shell(tmp_path):
+    folder = wb.save(demo.lost_write_back(), tmp_path / "it's $(a) case; b")
+    text = render(wb.diagnose(wb.load(folder)), "markdown")
+    (command,) = re.findall("^workbench diagnose.*", text, re.MULTILINE)
+    assert shlex.split(command)[:3] == ["workbench", "diagnose", str(folder)]
+
+
+def test_the_page_opens_with_no_request_and_no_error(browser, narrowed, tmp_path):
+    path = wb.report(wb.diagnose(narrowed.case.replace(name=NAME)), tmp_path / "report.html")
+    page, requests, complaints = browser.new_page(viewport={"width": 800, "height": 600}), [], []
+    page.on("request", lambda request: requests.append(request.url))
+    for event in ("console", "pageerror", "dialog"):
+        page.on(event, lambda message: complaints.append(message))
+    page.goto(path.as_uri())
+    assert [url for url in requests if not url.startswith("data:")] == [path.as_uri()] and not complaints
+    assert page.title() == page.inner_text(".wb-title") == f"{NAME} (emulated)"
+    assert page.locator("script").count() == 0 and page.inner_text("h1").startswith("defect")
+    widths = page.evaluate("[...document.images].map(image => image.naturalWidth)")
+    assert len(widths) >= 3 and all(widths)
+    assert page.evaluate("document.documentElement.scrollWidth") <= 800
+
+
+@pytest.mark.parametrize(("shape", "index"), [((10_000, 10_001), (9_999, 10_000)), ((10**8,), 0)])
+def test_one_wrong_element_in_a_hundred_million_is_painted(shape, index):
+    from matplotlib.image import imread
+
+    mask = np.zeros(shape, bool)
+    mask[index] = True
+    embedded = re.search(rb"base64,([^\"]*)", as_svg(error_map(geometry_of(mask))))[1]
+    pixels = imread(io.BytesIO(base64.b64decode(embedded)))
+    assert 9 <= np.count_nonzero(pixels[..., 0] - pixels[..., 2] > 0.5) < 300
+
+
+@pytest.mark.parametrize(
+    ("dtype", "shape"),
+    [("bool", (40,)), ("uint64", (3, 2, 7)), ("int4", (33,)), ("float64", (50, 2)), ("float8_e5m2", (300,))]
+    + [("bfloat16", ()), ("float32", (0, 3))],
+)
+def test_any_values_can_be_drawn(dtype, shape):
+    random, size = np.random.default_rng(0), int(np.prod(shape)) * DTYPES[dtype].itemsize
+    top = {"bool": 2, "int4": 16}.get(dtype, 256)
+    actual, expected = (random.integers(0, top, size, np.uint8).view(DTYPES[dtype]).reshape(shape) for _ in range(2))
+    result = wb.comparison(actual, expected, tile=8, cores=2)
+    page = render(result, "html")
+    assert f"{result.differing} of {actual.size} elements differ" in page and ("<img" in page) == bool(actual.size)
+
+
+def test_an_unexplained_output_shows_its_errors_and_claims_no_proof():
+    random = np.random.default_rng(0)
+    x = random.normal(size=(20, 50)).astype(np.float32)
+    y = np.where(random.random(x.shape) < 0.3, random.normal(size=x.shape), np.exp(x)).astype(np.float32)
+    page = render(wb.diagnose(wb.Case("exp(x)", {"x": x}, y), budget=1), "html")
+    assert ">unexplained<" in page and "Error map" in page and "<dt>proof" not in page
+
+
+def test_an_undecided_case_still_gets_a_report():
+    page = render(wb.diagnose(wb.Case(None, {"x": np.ones(3)}, np.ones(3), op="NoSuchOperator")), "html")
+    assert ">undecided<" in page and "There is no comparison" in page
