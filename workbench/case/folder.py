@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+import difflib
 import json
 import math
+import re
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -19,6 +21,7 @@ from workbench.files import atomic
 
 VERSION = 1
 MANIFEST = "case.json"
+_KEYS = {"file", "dtype", "shape", "strides", "offset", "value", "before", "inplace", "golden", "golden_dtype"}
 _DETAILS = {"op": str, "name": str, "emulated": bool, "provenance": dict, "lost": list, "standard": dict}
 
 
@@ -75,7 +78,16 @@ def _get(entry: Any, key: str, kind: type, *default: Any) -> Any:
 
 def _read_argument(name: str, entry: Any, read: Any, folder: Path) -> Any:
     with blaming(repr(name)):
-        return [read(member, folder) for member in entry] if isinstance(entry, list) else read(entry, folder)
+        members = [read(_checked(member), folder) for member in (entry if isinstance(entry, list) else [entry])]
+        return members if isinstance(entry, list) else members[0]
+
+
+def _checked(entry: Any) -> Any:
+    """Other keys are allowed, but a misspelt one would silently give a wrong view."""
+    for key in entry.keys() - _KEYS if isinstance(entry, dict) else ():
+        for meant in difflib.get_close_matches(key.lower(), _KEYS - entry.keys(), 1, 0.85):
+            raise InputError(f'has the unknown key "{key}"; did you mean "{meant}"?')
+    return entry
 
 
 def _read_layout(entry: Any) -> Layout:
@@ -89,7 +101,9 @@ def _read_layout(entry: Any) -> Layout:
 
 def _read_storage(name: str, layout: Layout, folder: Path) -> np.ndarray:
     with blaming(repr(name)):
-        if "\0" in name or not (folder / name).resolve().is_relative_to(folder.resolve()):
+        if not name.isprintable():
+            raise InputError("is not a file name; correct it")
+        if not (folder / name).resolve().is_relative_to(folder.resolve()):
             raise InputError("lies outside the case folder; put the file beside case.json")
         storage = map_file(folder / name, layout.dtype)
         layout.check_fits(storage)
@@ -103,9 +117,12 @@ def _read_input(entry: Any, folder: Path) -> Tensor | Scalar:
     return Tensor(**vars(layout), storage=_read_storage(_get(entry, "file", str), layout, folder))
 
 
+def _unspelled(value: Any) -> Any:
+    return float(value) if isinstance(value, str) and re.fullmatch(r"(?ai)[+-]?(nan|inf|infinity)", value) else value
+
+
 def _read_scalar(value: Any, dtype: str | None) -> Scalar:
-    if isinstance(value, str) and value.lower().lstrip("+-") in ("nan", "inf", "infinity"):
-        value = float(value.lstrip("+"))
+    value = [_unspelled(member) for member in value] if isinstance(value, list) else _unspelled(value)
     numbers = value if isinstance(value, list) else [] if value is None or isinstance(value, str) else [value]
     if not all(isinstance(number, int | float) for number in numbers):
         raise InputError('"value" must be a number, a string or a list of numbers')
@@ -152,8 +169,7 @@ def save(case: Case, path: str | Path) -> Path:
             if isinstance(value, Tensor):
                 inputs[name] = {"file": write(value.storage, name, ""), **_layout_entry(value)}
             else:
-                spelled = isinstance(value.value, float) and not math.isfinite(value.value)
-                inputs[name] = {"value": str(value.value) if spelled else value.value, "dtype": value.dtype.name}
+                inputs[name] = {"value": _spelled(value.value), "dtype": value.dtype.name}
         outputs: dict[str, Any] = {}
         for name, output in case.outputs.items():
             entry = outputs[name] = _layout_entry(output)
@@ -169,6 +185,13 @@ def save(case: Case, path: str | Path) -> Path:
         entries = {"version": VERSION, **details, "inputs": case.grouped(inputs), "outputs": case.grouped(outputs)}
         (folder / MANIFEST).write_text(json.dumps(entries, indent=1, ensure_ascii=False) + "\n", encoding="utf-8")
     return Path(path)
+
+
+def _spelled(value: Any) -> Any:
+    """JSON has no NaN or infinity, so they are written as words."""
+    if isinstance(value, tuple):
+        return [_spelled(member) for member in value]
+    return str(value) if isinstance(value, float) and not math.isfinite(value) else value
 
 
 def _layout_entry(layout: Layout) -> dict[str, Any]:

@@ -169,4 +169,8 @@ class Scalar:
             members = value if isinstance(value, tuple) else (value,)
             whole = all(isinstance(member, int) for member in members)
             dtype = "bool" if isinstance(value, bool) else "int64" if whole else "float64"
+            if whole and not all(-(2**63) <= member < 2**63 for member in members):
+                if not all(0 <= member < 2**64 for member in members):
+                    raise InputError("a scalar does not fit in 64 bits; give it as a float")
+                dtype = "uint64"
         return Scalar(value, dtype_named(dtype))

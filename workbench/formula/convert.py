@@ -49,6 +49,8 @@ def convert(
     """
     if round is not None and round not in ROUNDINGS:
         raise InputError(f"unknown rounding {round!r}; use one of {', '.join(ROUNDINGS)}")
+    if saturate not in (False, True, "lowest"):
+        raise InputError(f'saturate={saturate!r} has no meaning; use True, False or "lowest"')
     values = np.asarray(values)
     if values.dtype == dtype and not (saturate or flush or mantissa is not None):
         return values

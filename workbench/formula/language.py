@@ -66,7 +66,8 @@ MACROS = {
     "softmax(x, axis=-1)": "e = exp(x - max(x, axis, keepdims=True)); e / sum(e, axis, keepdims=True)",
     "log_softmax(x, axis=-1)": "d = x - max(x, axis, keepdims=True); d - log(sum(exp(d), axis, keepdims=True))",
     "logsumexp(x, axis=None, keepdims=False)": (
-        "log(sum(exp(x - max(x, axis, keepdims=True)), axis, keepdims)) + max(x, axis, keepdims)"
+        "m = max(x, axis, keepdims); "
+        "where(isinf(m), m, log(sum(exp(x - max(x, axis, keepdims=True)), axis, keepdims)) + m)"
     ),
     "var(x, axis=None, ddof=0, keepdims=False)": (
         "sum(square(x - mean(x, axis, keepdims=True)), axis, keepdims) / (size(axis, x) - ddof)"
@@ -75,6 +76,7 @@ MACROS = {
     "nansum(x, axis=None, keepdims=False)": "sum(where(isnan(x), 0, x), axis, keepdims)",
     "count_nonzero(x, axis=None, keepdims=False)": "sum(x != 0, axis, keepdims)",
     "outer(a, b)": "reshape(a, (-1, 1)) * reshape(b, (-1,))",
+    "round_decimals(x, decimals=0)": "rint(x * 10.0 ** decimals) / 10.0 ** decimals",
     "ravel(x)": "reshape(x, (-1,))",
     "tril(x, k=0)": "where(position(-1, x) <= position(-2, x) + k, x, 0)",
     "triu(x, k=0)": "where(position(-1, x) >= position(-2, x) + k, x, 0)",
@@ -85,7 +87,7 @@ SYNONYMS = {
     "remainder": "mod", "true_divide": "divide", "dot": "matmul", "amax": "max", "amin": "min", "clamp": "clip",
     "asin": "arcsin", "acos": "arccos", "atan": "arctan", "atan2": "arctan2", "asinh": "arcsinh", "acosh": "arccosh",
     "atanh": "arctanh", "lgamma": "gammaln", "bitwise_not": "invert", "concat": "concatenate", "flatten": "ravel",
-    "permute_dims": "transpose", "bool_": "bool",
+    "permute_dims": "transpose", "cat": "concatenate", "unsqueeze": "expand_dims", "asarray": "array", "bool_": "bool",
     "dim": "axis", "keepdim": "keepdims", "a_min": "min", "a_max": "max", "indices": "index",
 }  # fmt: skip
 

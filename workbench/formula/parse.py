@@ -5,12 +5,14 @@ from __future__ import annotations
 import ast
 import difflib
 import functools
+import inspect
 import math
 from collections.abc import Iterable, Mapping
 from typing import Any
 
 from workbench.case.dtypes import dtype_named
 from workbench.errors import MAX_FORMULA_DEPTH, MAX_FORMULA_LENGTH, InputError
+from workbench.formula import idioms
 from workbench.formula.function import DTYPE_OPTIONS, LAZY_OPTIONS, REQUIRED
 from workbench.formula.language import FUNCTIONS, MACROS, OPERATORS, SYNONYMS
 from workbench.formula.tree import BEFORE, GARBAGE, GOLDEN, UNWRITTEN, Node, call, constant, variable
@@ -47,7 +49,7 @@ def _syntax(text: str) -> list[ast.stmt]:
     if len(text) > MAX_FORMULA_LENGTH:
         raise InputError(f"a formula may have {MAX_FORMULA_LENGTH:,} characters; shorten it with assignments")
     try:
-        return ast.parse(text.strip()).body
+        return ast.parse(inspect.cleandoc(text.removeprefix("\ufeff")).strip()).body
     except (SyntaxError, ValueError, RecursionError, MemoryError) as error:
         cause = getattr(error, "msg", "it is nested too deeply")
         raise InputError(f"cannot read the formula {text[:60]!r} ({cause}); use Python expression syntax") from error
@@ -80,6 +82,9 @@ class _Reader:
         self.nesting -= 1
         return node
 
+    def tensor(self, syntax: ast.expr) -> Node:
+        return idioms.as_tensor(self.read(syntax))
+
     def _read(self, syntax: ast.expr | None) -> Node:
         match syntax:
             case None:
@@ -93,11 +98,11 @@ class _Reader:
             case ast.Attribute(value=value, attr="T"):
                 return call("transpose", self.read(value))
             case ast.BinOp(left, operator, right):
-                return call(OPERATORS[_SYMBOLS[type(operator)]][0], self.read(left), self.read(right))
+                return call(OPERATORS[_SYMBOLS[type(operator)]][0], self.tensor(left), self.tensor(right))
             case ast.UnaryOp(operator, operand):
-                return _unary(operator, self.read(operand))
+                return _unary(operator, self.tensor(operand))
             case ast.Compare(left, operators, rights) if all(type(operator) in _SYMBOLS for operator in operators):
-                sides = [self.read(side) for side in (left, *rights)]
+                sides = [self.tensor(side) for side in (left, *rights)]
                 tests = [call(OPERATORS[_SYMBOLS[type(op)]][0], a, b) for op, a, b in zip(operators, sides, sides[1:])]
                 return functools.reduce(lambda a, b: call("bitwise_and", a, b), tests)
             case ast.BoolOp(operator, values):
@@ -110,7 +115,8 @@ class _Reader:
             case ast.Slice(lower, upper, step):
                 return Node("span", (self.read(lower), self.read(upper), self.read(step)))
             case ast.Subscript(value, key):
-                return call("subscript", self.read(value), key=self.read(key))
+                listed = isinstance(key, ast.List)  # x[[0, 1]] is two rows, and x[0, 1] is one element
+                return idioms.subscript(self.tensor(value), self.tensor(key) if listed else self.read(key))
             case ast.Call(func=ast.Name(id=name) | ast.Attribute(attr=name) as callee, args=args, keywords=keywords):
                 if isinstance(callee, ast.Attribute) and getattr(callee.value, "id", None) not in _MODULES:
                     args = [callee.value, *args]
@@ -145,19 +151,45 @@ def _bind(name: str, parameters: dict[str, Any], args: list[Node], named: dict[s
     return given
 
 
-def _apply(name: str, args: list[Node], named: dict[str, Node]) -> Node:
-    name = SYNONYMS.get(name, name)
+def _idiom(name: str, args: list[Node], named: dict[str, Node]) -> Node | None:
+    """A call in NumPy's or PyTorch's style that differs from the function of that name, or has none."""
     if name == "astype" and len(args) == 2:
         return _apply(str(_dtype(args[1])), args[:1], named)
-    if name == "stack" and args:
-        axis = named.get("axis", args[1] if args[1:] else constant(0))
-        members = tuple(call("expand_dims", member, axis=_literal(axis)) for member in args[0].args)
-        return _apply("concatenate", [Node("tuple", members), axis], {})
+    if name == "array" and len(args) == 1 and not named:
+        return idioms.as_tensor(args[0])
+    if name == "einsum" and args and not named:
+        return idioms.einsum(_literal(args[0]), [idioms.as_tensor(arg) for arg in args[1:]])
+    if name == "stack":
+        given = _bind(name, {"arrays": REQUIRED, "axis": 0}, args, named)
+        return idioms.stack(given["arrays"], _literal(given.get("axis", constant(0))))
+    if name == "rint" and len(args) + len(named) > 1:
+        return _expand("round_decimals", args, named)
+    if name == "transpose" and len(args) == 3:
+        return _apply("swapaxes", args, named)
+    if name in ("transpose", "reshape") and len(args) > 2:
+        return _apply(name, [args[0], Node("tuple", tuple(args[1:]))], named)
+    if name in ("sum", "mean", "prod", "cumsum", "cumprod") and args and "dtype" in named:
+        dtype, rest = _dtype(named["dtype"]), {key: value for key, value in named.items() if key != "dtype"}
+        return call(dtype, _apply(name, [call(dtype, args[0]), *args[1:]], rest)) if dtype else _apply(name, args, rest)
+    if name == "pad" and "multiple" not in named and (len(args) < 3 or isinstance(_literal(args[2]), str)):
+        given = _bind(name, {"x": REQUIRED, "pad_width": REQUIRED, "mode": None, "constant_values": 0}, args, named)
+        operands = [given.pop("x"), given.pop("constant_values", constant(0)), given.pop("pad_width")]
+        return _apply("extend", operands, given)
+    return None
+
+
+def _apply(name: str, args: list[Node], named: dict[str, Node]) -> Node:
+    name = SYNONYMS.get(name, name)
+    if (written_out := _idiom(name, args, named)) is not None:
+        return written_out
     if name == "reference":
-        return call(name, *args, *named.values(), names=(*(arg.get("name") for arg in args), *named))
+        names = (*(arg.get("name") for arg in args), *named)
+        if None in names or len(set(names)) < len(names):
+            raise InputError("reference takes each input once, by name, as in reference(x=float16(x), s=s)")
+        return call(name, *args, *named.values(), names=names)
     if name in _MACROS:
         return _expand(name, args, named)
-    if name not in FUNCTIONS or name == "windows":
+    if name not in FUNCTIONS or name in ("windows", "subscript"):
         near = difflib.get_close_matches(name, [*FUNCTIONS, *_MACROS], 1)
         raise InputError(f"unknown function {name!r}; {f'did you mean {near[0]}?' if near else 'see docs/formulas.md'}")
     function = FUNCTIONS[name]
@@ -166,16 +198,19 @@ def _apply(name: str, args: list[Node], named: dict[str, Node]) -> Node:
     extras = {key: value for key in optional if key in given and _literal(value := given.pop(key)) is not None}
     if name == "clip" and len(extras) < 2:
         side = "maximum" if "min" in extras else "minimum"
-        return call(side, given["x"], *extras.values()) if extras else given["x"]
+        return call(side, *map(idioms.as_tensor, (given["x"], *extras.values()))) if extras else given["x"]
     operands = [extras.get(key) or given.pop(key) for key in function.operands]
     options = {
         key: _dtype(value) if key in DTYPE_OPTIONS else value if key in LAZY_OPTIONS else _literal(value)
         for key, value in given.items()
     }
+    if blank := [key for key, value in options.items() if value is None and function.options[key] is REQUIRED]:
+        raise InputError(f"{name} needs a value for {blank[0]}")
     stated = {key: value for key, value in options.items() if key == "axis" or value != function.options[key]}
-    node = call(name, *(operands[0].args if function.operands == ("*",) else operands), **stated)
+    listed = function.operands == ("*",)
+    node = call(name, *(idioms.members_of(name, operands[0]) if listed else map(idioms.as_tensor, operands)), **stated)
     if "bias" in extras:
-        return call("add", node, call("reshape", extras["bias"], shape=(-1, *(1,) * int(name[-2]))))
+        return call("add", node, call("reshape", idioms.as_tensor(extras["bias"]), shape=(-1, *(1,) * int(name[-2]))))
     return node
 
 

@@ -16,8 +16,10 @@ from workbench.formula.convert import convert
 from workbench.formula.function import Call, Function
 from workbench.formula.order import Accumulator, ordered_sum
 from workbench.formula.selection import coordinates, lengths, narrow, with_rank
+from workbench.formula.tree import Node
 
 ACCUMULATION = {"times": None, "accumulate": None, "order": "sequential", "fused": False}
+_MAX_PRODUCT_BITS = 20_000
 _REDUCING = {"axis": None, "keepdims": False}
 
 
@@ -83,9 +85,17 @@ def _mean(call: Call, terms: np.ndarray) -> np.ndarray:
     return as_real(total(call, terms), call.evaluator.real) / _reduced_length(call)
 
 
+def _factors(lines: np.ndarray) -> np.ndarray:
+    """Integers whose products along the last axis are small enough to work out exactly."""
+    sizes = np.log2(np.maximum(np.abs(lines.astype(np.float64)), 1)) * np.logical_and.accumulate(lines != 0, axis=-1)
+    if (bits := sizes.sum(-1).max(initial=0)) > _MAX_PRODUCT_BITS:
+        raise InputError(f"an integer product exceeds {_MAX_PRODUCT_BITS:,} bits; use a shorter one")
+    return lines.astype(np.int64 if bits < 62 and magnitude(lines) < 2.0**62 else object)
+
+
 def _product(call: Call, terms: np.ndarray) -> np.ndarray:
-    if terms.dtype.kind in "biu":
-        return terms.astype(object).prod(-1)
+    if call.evaluator.type(call.node).kind == "int" and terms.dtype.kind != "f":
+        return _factors(np.where((terms == 0).any(-1, keepdims=True), terms * 0, terms)).prod(-1)
     if call.options["accumulate"] is not None:
         return np.multiply.accumulate(convert(terms, call.options["accumulate"]), axis=-1)[..., -1]
     return as_real(terms, call.evaluator.real).prod(-1)
@@ -106,25 +116,35 @@ def _extreme(ufunc: np.ufunc) -> Function:
 
 
 def _along_axis(
-    family: Any, apply: Callable[[Call, np.ndarray], np.ndarray], options: dict, **details: Any
+    family: Any, apply: Callable[[Call, np.ndarray], np.ndarray], options: dict, flattens: bool = False, **details: Any
 ) -> Function:
     """A function whose results depend on a whole line of its operand; `apply` works on the last axis."""
 
+    def operand(call: Call) -> tuple[Node, int]:
+        # NumPy's scans run over the flattened tensor unless they are given an axis.
+        if not call.shapes[0] or flattens and len(call.shapes[0]) > 1 and call.node.get("axis") is None:
+            return Node("reshape", call.node.args, (("shape", (-1,)),)), 0
+        return call.node.args[0], call.axis()
+
+    def shape(call: Call) -> Shape:
+        return call.evaluator.type(operand(call)[0]).shape
+
     def run(call: Call) -> np.ndarray:
-        axis, selection = call.axis(), call.selection
-        lines = call.at(call.node.args[0], (*selection[:axis], range(call.shape[axis]), *selection[axis + 1 :]))
+        (source, axis), selection = operand(call), call.selection
+        lines = call.at(source, (*selection[:axis], range(call.shape[axis]), *selection[axis + 1 :]))
         results = np.moveaxis(apply(call, np.moveaxis(lines, axis + 1, -1)), -1, axis + 1)
         return np.take_along_axis(results, coordinates(selection)[axis], axis + 1)
 
-    return Function(
-        family, run, options={"axis": -1} | options, terms=lambda call: call.shapes[0][call.axis()], **details
-    )
+    options = {"axis": -1} | options
+    return Function(family, run, ("x",), options, shape, terms=lambda call: shape(call)[operand(call)[1]], **details)
 
 
 def _scan(family: Any, ufunc: np.ufunc, growth: Callable[[float, int], float], **details: Any) -> Function:
     def apply(call: Call, line: np.ndarray) -> np.ndarray:
         options, length = call.options, line.shape[-1]
         (line,) = numbers(call, [line[..., :: -1 if options["reverse"] else 1]], lambda x: growth(x, length))
+        if ufunc is np.multiply and call.evaluator.type(call.node).kind == "int" and line.dtype.kind != "f":
+            _factors(line)
         if options["accumulate"] is not None:
             line = convert(line, options["accumulate"])
         step = options["restart"] or max(length, 1)
@@ -136,7 +156,7 @@ def _scan(family: Any, ufunc: np.ufunc, growth: Callable[[float, int], float], *
         return result[..., :: -1 if options["reverse"] else 1]
 
     options = {"exclusive": False, "reverse": False, "restart": None, "accumulate": None}
-    return _along_axis(family, apply, options, **details)
+    return _along_axis(family, apply, options, flattens=True, **details)
 
 
 def _argsort(call: Call, line: np.ndarray) -> np.ndarray:

@@ -9,7 +9,7 @@ from typing import Any
 
 from workbench.formula.function import DTYPE_OPTIONS
 from workbench.formula.language import FUNCTIONS, OPERATORS
-from workbench.formula.tree import Node, Program, walk
+from workbench.formula.tree import Node, Program, variable, walk
 
 _INFIX = {name: (symbol, binding) for symbol, (name, binding) in OPERATORS.items()}
 _PREFIX = {"negative": "-", "invert": "~"}
@@ -26,8 +26,9 @@ def spell(node: Node) -> str:
 def spell_program(program: Program) -> str:
     nodes = walk(*program.values())
     uses = Counter(arg for node in nodes for arg in node.args)
-    taken = {*program, *(node.get("name") for node in nodes)}
-    fresh = (name for number in itertools.count(1) if (name := f"t{number}") not in taken)
+    variables = {node.get("name") for node in nodes}
+    taken = {*program, *variables}
+    fresh = (f"t{number}" for number in itertools.count(1) if f"t{number}" not in taken)
     speller, statements = _Speller(), []
     for node in nodes:
         if uses[node] > 1 and node.args and len(text := speller.text(node)) >= _SHORTEST_NAMED:
@@ -36,9 +37,15 @@ def spell_program(program: Program) -> str:
         else:
             speller.text(node)
     # An in-place output that has its input's name must not be assigned before the others have read it.
-    for name in sorted(program, key=lambda name: any(node.get("name") == name for node in nodes)):
-        statements.append(f"{name} = {speller.text(program[name])}" if name else speller.text(program[name]))
-    return "; ".join(statements)
+    order, deferred = sorted(program, key=variables.__contains__), []
+    for place, name in enumerate(order):
+        text = speller.text(program[name])
+        if name in variables and variable(name) in walk(*(program[later] for later in order[place + 1 :])):
+            statements.append(f"{(held := next(fresh))} = {text}")
+            deferred.append(f"{name} = {held}")
+        else:
+            statements.append(f"{name} = {text}" if name else text)
+    return "; ".join(statements + deferred)
 
 
 class _Speller:
@@ -71,8 +78,8 @@ class _Speller:
                 return ":".join(ends).removesuffix(":") if not ends[2] else ":".join(ends), _ATOM
             case "subscript", (x,):
                 key = node.get("key")
-                parts = key.args if key.op == "tuple" else (key,)
-                return f"{self.text(x, _ATOM)}[{', '.join(map(self.text, parts))}]", _ATOM
+                inside = self.text(key)[1:-1] if key.op == "tuple" and key.args else self.text(key)
+                return f"{self.text(x, _ATOM)}[{inside}]", _ATOM
             case "reference", args:
                 pairs = [(name, self.text(arg)) for name, arg in zip(node.get("names"), args)]
                 return f"reference({', '.join(f'{name}={text}' for name, text in pairs)})", _ATOM

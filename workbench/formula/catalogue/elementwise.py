@@ -56,7 +56,7 @@ def _nan_to_num(a: Arguments) -> str:
 
 
 def _round(a: Arguments) -> str:
-    return "rint(x * 10.0 ** decimals) / 10.0 ** decimals" if a.value("decimals") else "rint(x)"
+    return "round(x, decimals)" if a.value("decimals") else "rint(x)"
 
 
 def _cast(a: Arguments) -> str:
@@ -94,6 +94,11 @@ def _eltwise(a: Arguments) -> str:
 def _where(a: Arguments) -> str:
     require(a.dtype("condition").name in ("bool", "uint8", "int8"), "the condition must be boolean")
     return "where(condition, x, other)"
+
+
+def _lerp(a: Arguments) -> str:
+    near_start = "x + weight * (end - x)"
+    return a.either(near_start, f"where(abs(weight) < 0.5, {near_start}, end - (end - x) * (1 - weight))")
 
 
 def _isclose(a: Arguments) -> str:
@@ -179,9 +184,7 @@ OPERATORS = (
              "Addcmul(input_data:x, x1:tensor1, x2:tensor2, value)", "addcmul(x, tensor1, tensor2, value=1)"),
     Operator("addcdiv", "x + value * tensor1 / tensor2", "Addcdiv(x, tensor1, tensor2, value=1)",
              "Addcdiv(input_data:x, x1:tensor1, x2:tensor2, value)", "addcdiv(x, tensor1, tensor2, value=1)"),
-    Operator("lerp", lambda a: a.either("x + weight * (end - x)",
-                                        "where(abs(weight) < 0.5, x + weight * (end - x), end - (end - x) * (1 - weight))"),
-             "Lerp|Lerps(x, end, weight)", "Lerp(start:x, end, weight)", "lerp(x, end, weight)"),
+    Operator("lerp", _lerp, "Lerp|Lerps(x, end, weight)", "Lerp(start:x, end, weight)", "lerp(x, end, weight)"),
     Operator("clamp", "clip(x, min, max)",
              f"Clamp|ClampTensor{_BOUNDS}; ClampMin|ClampMinTensor(x, clipValueMin);"
              "ClampMax|ClampMaxTensor(x, clipValueMax); Hardtanh(x, clipValueMin=-1.0, clipValueMax=1.0)",
@@ -198,7 +201,8 @@ OPERATORS = (
              "NanToNum(x, nan:fill, posinf, neginf)",
              "nan_to_num(x, nan:fill=None, posinf=None, neginf=None)"),
     Operator("cast", _cast, "Cast(x, dtype:_=None)", "Cast(x, dst_type:_=None)",
-             "to|_to_copy|type|type_as(x, dtype:_=None, non_blocking:_=False, copy:_=False); float|half|bfloat16|int|long",
+             "to|_to_copy|type|type_as(x, dtype:_=None, non_blocking:_=False, copy:_=False);"
+             "float|half|bfloat16|int|long",
              "Cast(input:x, to:_=None, saturate=1)"),
     Operator("copy", "x", "Copy(selfRef:_, src:x)", 
              "Identity|TensorMove; Assign(ref:_, value:x, use_locking=False)",

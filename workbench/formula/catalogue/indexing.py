@@ -166,7 +166,8 @@ OPERATORS = (
     Operator("reshape", lambda a: f"reshape(x, {a.out.shape})", "Flatten(x, axis:_)",
              "Reshape(x, shape:_, axis=0, num_axes=-1)",
              "reshape(x, shape:_); flatten(x, start_dim:_=0, end_dim:_=-1); squeeze|unsqueeze(x, dim:_=None)",
-             "Reshape(data:x, shape:_, allowzero:_=0); Flatten(input:x, axis:_=1); Squeeze|Unsqueeze(data:x, axes:_=None)"),
+             "Reshape(data:x, shape:_, allowzero:_=0); Flatten(input:x, axis:_=1);"
+             "Squeeze|Unsqueeze(data:x, axes:_=None)"),
     Operator("broadcast_to", lambda a: f"broadcast_to(x, {a.out.shape})", "Expand(x, size:_)",
              "BroadcastTo|Expand(x, shape:_=None)", "broadcast_to|expand|expand_as(x, size:_)",
              "Expand(input:x, shape:_)"),
