@@ -108,10 +108,9 @@ def _named(name: str, read: Callable[[], Tensor]) -> Tensor:
         return read()
 
 
-def read_tensor(
-    path: Path, dtype: np.dtype | None = None, shape: Shape | None = None, key: str | None = None
-) -> Tensor:
+def read_tensor(path: str | Path, dtype: Any = None, shape: Shape | None = None, key: str | None = None) -> Tensor:
     """One tensor. Raw bytes need `dtype`, and are flat without `shape`. Other files keep their own dtype and shape."""
+    path, dtype = Path(path), None if dtype is None else element_type(dtype)
     with reading(path):
         if not describes_itself(path):
             raw = file_bytes(path)

@@ -22,7 +22,7 @@ _STORAGES = {
     "Int": "int32", "Short": "int16", "Char": "int8", "Byte": "uint8", "Bool": "bool", "Untyped": "uint8",
     "ComplexFloat": "complex64", "ComplexDouble": "complex128",
 }  # fmt: skip
-_MAX_TENSORS = 100_000
+_MAX_TENSORS, _MAX_NESTED = 100_000, 5_000
 
 
 class _Mapping(dict):
@@ -117,15 +117,31 @@ _OPCODES = set(
 
 
 def _vetted(program: bytes) -> bytes:
-    """The pickle, checked for what would make the unpickler allocate or recurse without bound."""
-    vetted, tuples = bytearray(program), 0
+    """The pickle, checked for what would make the unpickler allocate, recurse or hash without bound.
+
+    The walk keeps, in place of each value, how many values hashing it would visit.
+    """
+    vetted, stack, marks, memo = bytearray(program), list[int](), list[int](), dict[int, int]()
     for opcode, argument, position in pickletools.genops(program):
-        if opcode.name not in _OPCODES or opcode.name.endswith(("PUT", "FRAME")) and int(argument or 0) > len(program):
-            raise InputError(f"uses the pickle instruction {opcode.name}, which no tensor needs; save plain tensors")
-        tuples = tuples + 1 if "TUPLE" in opcode.name else tuples * opcode.name.endswith(("PUT", "GET", "IZE", "MARK"))
-        if tuples > 16:
-            raise InputError("nests tuples too deeply; save plain tensors")
-        if opcode.name == "BUILD":
+        name = opcode.name
+        if name not in _OPCODES or name.endswith(("PUT", "FRAME")) and int(argument or 0) > len(program):
+            raise InputError(f"uses the pickle instruction {name}, which no tensor needs; save plain tensors")
+        if name == "MARK":
+            marks.append(len(stack))
+        elif name.endswith(("PUT", "MEMOIZE")):
+            memo[len(memo) if argument is None else argument] = stack[-1]
+        elif name.endswith("GET"):
+            stack.append(memo[argument or 0])
+        else:
+            before = opcode.stack_before
+            marked = pickletools.markobject in before
+            start = marks.pop() - before.index(pickletools.markobject) if marked else len(stack) - len(before)
+            # A call's result may be, or hold, its arguments. Lists and dicts cannot be hashed.
+            weight = 1 if name.startswith(("APPEND", "SETITEM")) else 1 + sum(stack[start:])
+            stack[start:] = [weight] * len(opcode.stack_after)
+            if weight > _MAX_NESTED:
+                raise InputError(f"holds a tuple of over {_MAX_NESTED:,} values; save a list or dict of tensors")
+        if name == "BUILD":
             vetted[position or 0] = pickle.POP[0]
     return bytes(vetted)
 

@@ -243,7 +243,7 @@ class Builder:
         if cut:  # the buffer was made for the largest result
             values = read_tensor(file.path, output.dtype).array.reshape(-1)
             return output.holding(values[: output.storage_size])
-        values, whole = tensors.read_storage(file, spec, is_storage=self.row.mode != "e2e")
+        values, whole = tensors.read_storage(file, spec, is_storage=self.row.mode != "e2e" or self.dump.recorded)
         if not whole:
             filler = self._drawn(spec) if output.before is None else output.before
             return output.holding(self._around(values, spec, name, filler))

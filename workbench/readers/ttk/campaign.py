@@ -99,12 +99,11 @@ def _entries(name: str, mode: str, line: table.Row, path: Path, index: Index, op
             "inputs": signature([*shown, *((s.dtype, None) for slot in row.scalars.values() for s in slot.members)]),
             "note": f"{unsupported[0]} cannot be diagnosed" if unsupported else "",
             "files": dump.paths(),
+            "dumped": bool(dump.outputs),
         }
 
-    return [
-        listed(name + f":{dump.build}" * (len(dumps) > 1), FORMAT, path, partial(describe, dump), dumped=bool(dump.outputs), **known)
-        for dump in dumps
-    ]  # fmt: skip
+    named = {f"{name}:{dump.build}" if len(dumps) > 1 else name: dump for dump in dumps}
+    return [listed(title, FORMAT, path, partial(describe, dump), **known) for title, dump in named.items()]
 
 
 def _named_files(cells: Cells, column: str, folder: Path) -> dict[int, File]:

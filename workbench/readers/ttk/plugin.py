@@ -26,7 +26,7 @@ def _declared(path: Path, row: Row) -> tuple[Callable[..., Any], dict[str, Any]]
     if not path.is_file():
         raise InputError(f"{path}: is not a file; name the plugin's golden.py")
     names = _run_once(path, path.stat().st_mtime_ns)
-    spec = names.get(names.get("__spec__", {}).get(row.op))
+    spec = names.get((names.get("__spec__") or {}).get(row.op))
     golden = getattr(spec, "golden", None) or names.get(names.get("__golden__", {}).get(row.mode, {}).get(row.op))
     if isinstance(golden, str):
         module, _, name = golden.rpartition(".")

@@ -1,0 +1,156 @@
+"""Every parser, on damaged copies of a good file: it loads or is refused in one line, in bounded memory."""
+
+import os
+import random
+import re
+import tracemalloc
+import zipfile
+
+import numpy as np
+import openpyxl
+import pytest
+import reader_fixtures as write
+from safetensors.numpy import save_file
+
+import workbench as wb
+from workbench.readers.ttk import build
+from workbench.readers.ttk.write import write_ttk
+
+ROUNDS = int(os.environ.get("FUZZ_ROUNDS", 60))
+X = np.arange(6, dtype=np.float16).reshape(2, 3)
+ROW = {
+    "testcase_name": "m", "api_name": "aclnnMuls", "tensor_view_shapes": "((2,3),(2,3))", "tensor_dtypes": "('fp16',)",
+    "tensor_view_strides": "((3,1),None)", "scalar_dtypes": "('float32',)", "attributes": "{'other': 2}",
+    "output_tensor_indexes": "(1,)", "input_data_ranges": "((-1,1),)", "precision_tolerances": "((0.1,0.1),)",
+}  # fmt: skip
+TOKENS = [
+    b"9" * 11,
+    b"-1",
+    b"0",
+    b"None",
+    b"null",
+    b"()",
+    b"[]",
+    b"{}",
+    b"nan",
+    b"'a'",
+    b"1e999",
+    b"\xff" * 8,
+    b",",
+    b'"',
+]
+
+
+def table(folder):
+    return write.write_table(folder / "t.csv", ROW), None
+
+
+def kernel_table(folder):
+    row = {"op_name": "abs", "input_shapes": "((1,1,16,16),)", "input_ori_shapes": "((2,3),)", "input_dtypes": "f16"}
+    row |= {"input_formats": "FRACTAL_NZ", "output_shapes": "((2,3),)", "output_dtypes": "f16"}
+    return write.write_table(folder / "t.csv", row | {"output_inplace_indexes": "(0,)"}), None
+
+
+def ttk_dump(folder):
+    write.write_raw(folder / "m_output_0.npy", X)
+    return table(folder)[0], write.write_raw(folder / "m_input_tensor_0.npy", X)
+
+
+def written_table(folder):
+    return write_ttk(wb.Case("x", {"x": X, "s": 2}, X), folder / "trip", op="aclnnMuls") / "cases.csv", None
+
+
+def workbook(folder):
+    book = openpyxl.Workbook()
+    book.active.append(list(ROW))
+    book.active.append(list(ROW.values()))
+    book.save(folder / "t.xlsx")
+    return folder / "t.xlsx", None
+
+
+def npz(folder):
+    np.savez_compressed(folder / "t.npz", x=X, y=X, golden=X)
+    return folder / "t.npz", None
+
+
+def safetensors(folder):
+    save_file({"x": X, "y": X, "golden": X}, folder / "t.safetensors")
+    return folder / "t.safetensors", None
+
+
+def msprobe(folder):
+    return write.write_msprobe(folder, {"Torch.sum.0.forward": ([X, [1]], {"keepdim": True}, [X])}) / "dump.json", None
+
+
+def pt(folder):
+    return msprobe(folder)[0], folder / "dump_tensor_data" / "Torch.sum.0.forward.input.0.pt"
+
+
+def cann(folder):
+    tensors = [(X, 2, 2, X.shape)], [(write.as_nz(X, 4), 2, 29, X.shape)]
+    return write.write_cann(folder / "Abs.a.1.2.1767225600000001", *tensors, {"axis": "1"}), None
+
+
+def atb(folder):
+    write.write_atb(folder / "before" / "intensor0.bin", X)
+    return folder, write.write_atb(folder / "after" / "outtensor0.bin", X)
+
+
+def polygraphy(folder):
+    return write.write_polygraphy(folder, [{"x": X}], {"trt": [{"y": X}]}), None
+
+
+def damaged(data, chance):
+    at = chance.randrange(len(data))
+    words = list(re.finditer(rb"\w+", data))
+    word = chance.choice(words) if words else None
+    return chance.choice(
+        [
+            data[:at] or b"\0",
+            data[:at] + bytes([chance.randrange(256)]) + data[at + 1 :],
+            data[:at] + chance.choice(TOKENS) + data[at + chance.randrange(9) :],
+            *[data[: word.start()] + chance.choice(TOKENS) + data[word.end() :] if word else data] * 2,
+        ]
+    )
+
+
+def survives(path):
+    try:
+        for entry in wb.cases(path):
+            entry.load()
+    except wb.InputError as error:
+        assert str(path.parent) in str(error) and "MemoryError" not in str(error)
+        return False
+    return True
+
+
+@pytest.mark.parametrize(
+    "make",
+    [table, kernel_table, ttk_dump, written_table, workbook, npz, safetensors, msprobe, pt, cann, atb, polygraphy],
+)
+def test_damaged_files(tmp_path, monkeypatch, make):
+    monkeypatch.setattr(build, "MAX_DRAWN_BYTES", 1 << 20)
+    path, victim = make(tmp_path)
+    victim, chance = victim or path, random.Random(make.__name__)
+    good, results = victim.read_bytes(), []
+    assert survives(path)
+    tracemalloc.start()
+    try:
+        for _ in range(ROUNDS):
+            victim.unlink()  # the earlier file may still be mapped
+            victim.write_bytes(damaged(damaged(good, chance) if chance.random() < 0.3 else good, chance))
+            results.append(survives(path))
+        assert tracemalloc.get_traced_memory()[1] < 64 << 20
+    finally:
+        tracemalloc.stop()
+    assert not all(results)
+
+
+def test_damaged_pickles_inside_a_sound_archive(tmp_path):
+    """Damage to the archive itself is mostly caught by its checksums, before the pickle is reached."""
+    path, victim = pt(tmp_path)
+    program, chance = zipfile.ZipFile(victim).read("saved/data.pkl"), random.Random(0)
+    results = [
+        survives(path) for _ in range(3 * ROUNDS) if write.torch_archive(victim, damaged(program, chance), X.tobytes())
+    ]
+    assert any(results) and not all(results)
