@@ -51,6 +51,8 @@ def describe_leads(leads: Leads) -> list[Block]:
 def _leads(leads: Leads) -> Iterator[Block]:
     if leads.operator is None:
         yield Text(f"The case's `op` names no operator in {leads.root}, so no hit can be tied to it.")
+    elif not leads.mechanisms:
+        yield Text(f"The diagnosis names no defect to look for in {leads.operator}.")
     elif not leads.hits:
         yield Text(f"No check finds a cause for this in {leads.operator}. That does not clear its source.")
     if leads.hits or leads.others or leads.siblings:
@@ -58,29 +60,25 @@ def _leads(leads: Leads) -> Iterator[Block]:
     yield from _in_full(leads.hits)
     yield Section(f"Other errors in {leads.operator}", _in_full(leads.others))
     rows = [(hit.operator, Code(hit.place)) for hit in leads.siblings]
-    title = f"{'Other operators' if leads.operator else 'Operators'} with this pattern ({', '.join(leads.mechanisms)})"
-    yield Section(title, [Table(("operator", "where"), rows)])
+    title = "Siblings with the same pattern" if leads.operator else "Operators with a pattern that could do this"
+    yield Section(title, [Table(("operator", "where"), rows)] if rows else [])
 
 
 def _by_check(hits: list[Hit], severity: str) -> list[tuple[str, list[Hit]]]:
-    groups = [
+    return [
         (f"{severity if decided else 'cannot tell'}: {check.title} [{check.name}]", found)
         for decided in (True, False)
         for check in CHECKS
         if (found := [hit for hit in hits if hit.check == check.name and hit.decided == decided])
     ]
-    return groups
 
 
 def _in_full(hits: list[Hit]) -> list[Block]:
-    return [
-        block
-        for hit in hits
-        for block in (
-            Code(hit.place),
-            Facts([("operator", hit.operator), ("found", hit.message), ("remedy", hit.remedy)]),
-        )
-    ]
+    return [Section(hit.operator, [_facts(hit)]) for hit in hits]
+
+
+def _facts(hit: Hit) -> Facts:
+    return Facts([("where", Code(hit.place)), ("code", Code(hit.code)), ("found", hit.message), ("remedy", hit.remedy)])
 
 
 def _table(hits: list[Hit]) -> Table:

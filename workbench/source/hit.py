@@ -12,6 +12,7 @@ if TYPE_CHECKING:
     from workbench.source.operators import Tree
 
 Severity = Literal["error", "note"]
+_MAX_SHOWN = 200  # characters of a line
 
 
 @dataclass(frozen=True)
@@ -21,6 +22,7 @@ class Hit:
     severity: Severity  # "error" only for what can change a result
     file: str  # relative to the folder that was checked
     line: int
+    code: str  # that line
     message: str
     remedy: str
     decided: bool = True  # false where the check cannot tell
@@ -38,6 +40,10 @@ class Place:
     @property
     def line(self) -> int:
         return self.file.line(self.position)
+
+    @property
+    def code(self) -> str:
+        return self.file.code.split("\n")[self.line - 1].strip()[:_MAX_SHOWN]
 
     def __str__(self) -> str:
         return f"{self.file.path.name}:{self.line}"
@@ -59,7 +65,7 @@ class Check:
     name: str
     title: str
     search: Callable[[Tree], Iterable[Remark]]
-    mechanisms: tuple[str, ...] = ()  # how the fault shows in a diagnosis: values of `Cause.mechanism`
+    mechanisms: tuple[str, ...] = ()  # how the fault can show in a diagnosis (`Cause.mechanism`), likeliest first
 
     def run(self, tree: Tree) -> list[Hit]:
         return list(dict.fromkeys(self._hit(remark) for remark in self.search(tree)))
@@ -72,6 +78,7 @@ class Check:
             severity="error" if remark.severity == "error" else "note",
             file=remark.place.file.path.as_posix(),
             line=remark.place.line,
+            code=remark.place.code,
             message=remark.message if decided else f"cannot tell {remark.message}",
             remedy=remark.remedy,
             decided=decided,

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from functools import cached_property
 
 from workbench.source.constants import integer
-from workbench.source.cpp import Block, SourceFile, bracketed, words
+from workbench.source.cpp import Block, SourceFile, bracketed, squashed, words
 from workbench.source.files import Files
 from workbench.source.hit import Place
 
@@ -31,7 +31,7 @@ _POINTEES = (
 )
 _FILLER = {"attr", "attrs", "attribute", "idx", "index", "pos", "ptr", "pointer", "p", "of", "get", "const"}
 _OPERATOR_TEST = re.compile(
-    r"GetNodeType|GetComputeNode(In|Out)putNum|(?i:(op|node)_?type|op_?name_?\s*[!=]=|is_?\w*v\d|\b(op_?)?version)"
+    r"GetNodeType|GetComputeNode(In|Out)putNum|(?i:(op|node)_?type|op_?name_?\s*[!=]=|\bis_?\w*v\d|\b(op_?)?version)"
 )
 _ONLY_REPORTS = re.compile(r"\b\w*(?:LOG|_NULL|NOTNULL|REPORT)\w*\s*\(")
 
@@ -48,17 +48,35 @@ class Read:
     rest: str  # of the function
 
     @cached_property
-    def labels(self) -> list[str]:
-        """What the code calls the attribute: its variable and its index's name, in lower case, less words like ptr."""
+    def labels(self) -> list[list[str]]:
+        """What the code calls the attribute: the words of its variable and of its index's name, less ptr and such."""
         names = (self.variable, "".join(re.findall(r"[A-Za-z_]\w*", self.expression)[-1:]))
         bare = (words(re.sub(r"^k(?=[A-Z][a-z])", "", name)) for name in names)
-        return ["".join(word for word in name if word not in _FILLER) for name in bare]
+        return [[word for word in name if word not in _FILLER] for name in bare]
+
+    def likeness(self, attribute: str) -> float:
+        """From 0 to 1: how much of an attribute's name is in those labels, abbreviated or not."""
+        if any("".join(label) == squashed(attribute) for label in self.labels):
+            return 1
+        ours = [word for label in self.labels for word in label]
+        found = [any(_is_same_word(word, other) for other in ours) for word in words(attribute)]
+        return sum(found) / max(len(found), 1)
+
+    def spells(self, attribute: str) -> bool:
+        """Whether a label says nothing beyond the attribute's name, as kvNumHeads does beyond num_heads."""
+        theirs = [*words(attribute), squashed(attribute)]
+        spelt = (
+            all(any(_is_same_word(word, other) for other in theirs) for word in label) for label in self.labels if label
+        )
+        return any(spelt) or any("".join(label) == theirs[-1] for label in self.labels)
 
     @property
     def is_used(self) -> bool:
         """False for a pointer that is only checked for null, or only logged."""
+        statement = self.place.file.code[self.place.file.statement_start(self.place.position) : self.place.position]
         if self.dereferenced or not self.variable:
-            return self.dereferenced or not re.match(r"\s*[!=]=|\s*\)\s*\{", self.rest)
+            only_checked = re.match(r"\s*[!=]=|\s*\)\s*\{", self.rest) or _ONLY_REPORTS.search(statement)
+            return self.dereferenced or not only_checked
         code = self.rest
         while call := _ONLY_REPORTS.search(code):
             code = code[: call.start()] + code[bracketed(code, call.end() - 1)[1] :]
@@ -85,15 +103,25 @@ class Read:
         return not name or bool(re.match(r"\s*\)?\s*!=", self.rest) or re.search(f"{tested}|{defaulted}", self.rest))
 
     @property
+    def conditions(self) -> list[str]:
+        """The tests that decide whether the read happens at all, other than those which fail the call."""
+        file, position = self.place.file, self.place.position
+        blocks = [block for block in file.blocks_around(position) if block.start > self.function.start]
+        heads = [branch.head for block in blocks for branch in file.branches_up_to(block)]
+        inline = file.code[file.statement_start(position) : position].rpartition("?")[0]
+        before = file.code[self.function.start : position]
+        exits = re.findall(r"\bif\s*\(([^;{]*)\)\s*\{?\s*return(?![^;]*(?:FAIL|false))", before)
+        return [test for test in (*heads, inline, *exits) if test.strip()]
+
+    @property
     def is_for_some_operators(self) -> bool:
         """One tiling often serves several versions of an operator, and asks which it has."""
-        file, position = self.place.file, self.place.position
-        tests = [file.code[file.statement_start(position) : position].rpartition("?")[0]]
-        tests += [branch.head for block in file.blocks_around(position) for branch in file.branches_up_to(block)]
-        tests += re.findall(
-            r"\bif\s*\(([^;{]*)\)\s*\{?\s*return(?![^;]*FAIL)", file.code[self.function.start : position]
-        )
-        return any(_OPERATOR_TEST.search(test) for test in tests if test != self.function.head)
+        return any(_OPERATOR_TEST.search(test) for test in self.conditions)
+
+
+def _is_same_word(first: str, second: str) -> bool:
+    short, long = sorted((first, second), key=len)
+    return short == long or (len(short) >= 3 and long.startswith(short) and long[len(short) :].isalpha())
 
 
 def reads(file: SourceFile, files: Files) -> Iterator[Read]:

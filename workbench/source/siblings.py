@@ -2,14 +2,13 @@
 
 from __future__ import annotations
 
-import re
 from dataclasses import dataclass
 from pathlib import Path
 
+from workbench.backends.aclnn.header import plain
 from workbench.result import Result
 from workbench.solve.diagnosis import Diagnosis
 from workbench.source.checks import CHECKS
-from workbench.source.cpp import squashed
 from workbench.source.hit import Hit
 from workbench.source.report import check_source
 
@@ -19,8 +18,8 @@ class Leads(Result):
     """Leads, not proof: the tree need not be what was built, and no sibling has been run."""
 
     root: str
-    operator: str | None  # the case's operator, as the tree spells it; None if it is unnamed or not there
-    mechanisms: list[str]  # those of the finding that a check can see in source
+    operator: str | None  # the case's, as the tree spells it; None if it is unnamed or not there
+    mechanisms: list[str]  # of the finding
     hits: list[Hit]  # in that operator, and able to cause one of the mechanisms
     others: list[Hit]  # its remaining errors
     siblings: list[Hit]  # the same pattern in other operators
@@ -30,25 +29,29 @@ class Leads(Result):
 
 
 def leads(diagnosis: Diagnosis, folder: str | Path) -> Leads:
-    report = check_source(folder)
-    operator = _operator(diagnosis.case.op or "", report.operators)
-    finding = diagnosis.finding if diagnosis.verdict == "defect" else None
-    causes = [cause.mechanism for cause in finding.causes if not cause.sound] if finding else []
-    checks = [check for check in CHECKS if set(check.mechanisms) & set(causes)]
-    matching = [hit for hit in report if hit.check in {check.name for check in checks}]
-    hits = [hit for hit in matching if hit.operator == operator]
+    """The hits in `folder` that could give this finding. The operator is the case's `op`, or else its name."""
+    report, case, finding = check_source(folder), diagnosis.case, diagnosis.finding
+    operator = _operator(case.op or case.name, report.operators)
+    mechanisms = list(dict.fromkeys(cause.mechanism for cause in finding.causes if not cause.sound)) if finding else []
+    able = {check.name for check in CHECKS if set(check.mechanisms) & set(mechanisms)}
+    own = [hit for hit in report if hit.operator == operator]
+    matching = [hit for hit in own if hit.check in able]
+    hits = [hit for hit in matching if hit.severity == "error"] or matching
+    # Without the operator's own source to confirm a pattern, only a check's likeliest mechanism points to it.
+    likeliest = {check.name for check in CHECKS if set(check.mechanisms[:1]) & set(mechanisms)}
+    patterns = {hit.check for hit in hits if hit.severity == "error"} if operator else likeliest
     return Leads(
         root=report.root,
         operator=operator,
-        mechanisms=[cause for cause in dict.fromkeys(causes) if any(cause in check.mechanisms for check in checks)],
+        mechanisms=mechanisms,
         hits=hits,
-        others=[hit for hit in report.errors if hit.operator == operator and hit not in hits],
-        siblings=[hit for hit in matching if hit.operator != operator and hit.severity == "error"],
+        others=[hit for hit in own if hit.severity == "error" and hit not in hits],
+        siblings=[hit for hit in report.errors if hit.check in patterns and hit.operator != operator],
     )
 
 
 def _operator(op: str, operators: list[str]) -> str | None:
-    """`aclnnForeachLogInplace`, `ForeachLogInplace` and `foreach_log_inplace` are one operator."""
-    name = re.sub(r"^aclnn|getworkspacesize$", "", squashed(op))
-    known = {squashed(operator): operator for operator in operators}
+    """`aclnnInplaceXxx` runs the kernel of Xxx, unless there is an operator of its own name."""
+    name = plain(op).removesuffix("getworkspacesize")
+    known = {plain(operator): operator for operator in operators}
     return known.get(name) or known.get(name.removeprefix("inplace"))

@@ -3,11 +3,15 @@
 from workbench.source.checks import attribute_reads, attributes, dtypes, in_place, scalar_carrier, unread
 from workbench.source.hit import Check
 
+_UNWRITTEN = ("unwritten", "view ignored")
+_MISREAD = ("wrong attribute", "wrong formula", "wrong constant")
+_NARROWED = ("narrowed scalar", "integer through float", "narrowed integer", "intermediate precision", "wrong constant")
+
 CHECKS = (
-    Check("in-place-output", "An in-place operator has no output", in_place.search, ("unwritten",)),
-    Check("attribute-mismatch", "The proto and the OpDef differ", attributes.search, ("wrong attribute",)),
-    Check("tiling-attribute", "An attribute is read wrongly", attribute_reads.search, ("wrong attribute",)),
-    Check("scalar-carrier", "A scalar is carried in too narrow a type", scalar_carrier.search, ("narrowed scalar",)),
+    Check("in-place-output", "An in-place operator has no output", in_place.search, _UNWRITTEN),
+    Check("attribute-mismatch", "The proto and the OpDef differ", attributes.search, _MISREAD),
+    Check("tiling-attribute", "An attribute is read wrongly", attribute_reads.search, _MISREAD),
+    Check("scalar-carrier", "A scalar is carried in too narrow a type", scalar_carrier.search, _NARROWED),
     Check("dtype-inference", "No data-type inference is registered", dtypes.missing_inference, ("dtype mismatch",)),
     Check("tiling-key-dtype", "The tiling key repeats a dtype", dtypes.in_tiling_key, ("dtype mismatch",)),
     Check("kernel-template-dtype", "The kernel template repeats a dtype", dtypes.in_kernel, ("dtype mismatch",)),

@@ -7,13 +7,14 @@ from collections import defaultdict
 from collections.abc import Iterator
 from pathlib import Path
 
-from workbench.source.cpp import SourceFile, squashed, words
+from workbench.source.cpp import SourceFile
 from workbench.source.declarations import Attribute, Declaration
 from workbench.source.files import folder_of, is_kernel
 from workbench.source.hit import Remark, Severity
 from workbench.source.operators import Operator, Tree
 from workbench.source.reads import Read, reads
 
+_NAMED = 0.6  # more than half of a name's words
 Fault = tuple[Severity, str, str]  # with its message and remedy
 
 # Declared and read types that give the same value while it is small, as the low byte comes first.
@@ -27,24 +28,43 @@ def search(tree: Tree) -> Iterator[Remark]:
         operators = _served(file, tree) if found else []
         if not operators:
             continue
-        if doubt := _doubt(found, operators):
-            message = f"which attribute is read: {doubt[1]}"
-            yield Remark("cannot tell", operators[0].name, doubt[0].place, message, "compare it with the OpDef by eye")
-        for read in found:
-            earlier = [one for one in found[: found.index(read)] if one.function == read.function]
-            # A read that suits any operator which the file serves is taken to be meant for that one.
+        doubts: list[tuple[Read, str]] = []
+        for number, read in enumerate(found):
+            earlier = [one for one in found[:number] if one.function == read.function]
             faults = [_fault(read, earlier, operator) for operator in operators]
-            if faults[0] is None or None in faults or not read.is_used or read.is_for_some_operators:
-                continue
-            if not any(_at(one.opdef, read) in _named(read, one.opdef) for one in borrowers[folder_of(file)]):
+            if read.index is None:
+                doubts.append((read, f"the index {read.expression} is computed"))
+            elif not all(map(_is_known, operators)):
+                doubts.append((read, "the attributes are declared by helpers, by macros or outside this folder"))
+            elif faults[0] is None or None in faults or _is_excused(read, borrowers[folder_of(file)]):
+                continue  # a read that suits any operator which the file serves is taken to be meant for that one
+            elif stranger := _stranger(read, operators[0], tree):
+                doubts.append((read, f"it does not suit this operator, but may be meant for {stranger}"))
+            else:
                 severity, message, remedy = faults[0]
                 yield Remark(severity, operators[0].name, read.place, f"index {read.index} {message}", remedy)
+        for read, cause in doubts[:1]:
+            message = f"which attribute is read: {cause}"
+            yield Remark("cannot tell", operators[0].name, read.place, message, "compare it with the OpDef by eye")
 
 
-def _doubt(found: list[Read], operators: list[Operator]) -> tuple[Read, str] | None:
-    if not all(map(_is_known, operators)):
-        return found[0], "the attributes are declared by helpers, by macros or outside this folder"
-    return next(((read, f"the index {read.expression} is computed") for read in found if read.index is None), None)
+def _is_excused(read: Read, borrowers: list[Operator]) -> bool:
+    suits_another = any(_at(one.opdef, read) in _named(read, one.opdef) for one in borrowers)
+    return suits_another or not read.is_used or read.is_for_some_operators
+
+
+def _stranger(read: Read, operator: Operator, tree: Tree) -> str | None:
+    """Another operator, whose attributes are out of sight, that this code may be working for."""
+    if "IMPL_OP" not in read.place.file.raw and any("AppendAttr" in file.raw for file in operator.files):
+        return "a context that the tiling builds itself"
+    strangers = (name for name in _shares_tiling_with(operator) if name not in tree.named)
+    return next(strangers, None) if read.conditions else None
+
+
+def _shares_tiling_with(operator: Operator) -> Iterator[str]:
+    pattern = r"REGISTER_TILING_DATA_CLASS\s*\(\s*([A-Za-z0-9]+)(?<!Op)\s*,"  # XOp registers a nested structure
+    names = (found[1] for file in operator.files for found in file.find("REGISTER_TILING_DATA_CLASS", pattern))
+    return (name for name in names if name != operator.name)
 
 
 def _is_known(operator: Operator) -> bool:
@@ -69,11 +89,11 @@ def _fault(read: Read, earlier: list[Read], operator: Operator) -> Fault | None:
     attribute, named = _at(declaration, read), _named(read, declaration)
     remedy = f"read index {declaration.index(named[0].name)}" if named else ""
     if attribute is None:
-        if read.is_optional or any("PrivateAttr" in file.raw for file in operator.files):
+        if (read.is_optional and not named) or any("PrivateAttr" in file.raw for file in operator.files):
             return None
         message = f"is past the last attribute (there are {len(declaration.attributes)}), so it gives null"
         return "error", message, remedy or "declare the attribute, or drop the read"
-    if named and attribute not in named and squashed(attribute.name) not in read.labels[0]:
+    if named and _is_mistaken(read, attribute, named[0]):
         # A gradient's input is the forward operator's output, and its code uses either word.
         mirrored = attribute.name.replace("output", "input") == named[0].name.replace("output", "input")
         severity: Severity = "note" if mirrored and re.search("Grad|Backward", operator.name) else "error"
@@ -89,9 +109,13 @@ def _fault(read: Read, earlier: list[Read], operator: Operator) -> Fault | None:
     return "error", message, remedy
 
 
+def _is_mistaken(read: Read, attribute: Attribute, named: Attribute) -> bool:
+    likeness = read.likeness(attribute.name)
+    return likeness < read.likeness(named.name) and (likeness == 0 or read.spells(named.name))
+
+
 def _is_meant(read: Read, attribute: Attribute) -> bool:
-    labels = [label for label in read.labels if len(label) > 2]
-    return not labels or any(word in label for word in words(attribute.name) for label in labels)
+    return read.likeness(attribute.name) > 0 or not any(len(word) > 2 for label in read.labels for word in label)
 
 
 def _is_second_try(read: Read, earlier: list[Read], declaration: Declaration) -> bool:
@@ -99,7 +123,7 @@ def _is_second_try(read: Read, earlier: list[Read], declaration: Declaration) ->
     if earlier and read.variable and any(f"{read.variable} == nullptr" in block.head for block in inside):
         return True
     nothing_fits = not any(_fits(read, attribute) for attribute in declaration.attributes)
-    return nothing_fits and any(one.index == read.index and one.type != read.type for one in earlier)
+    return nothing_fits and any(one.index == read.index and one.type != read.type and one.is_used for one in earlier)
 
 
 def _at(declaration: Declaration | None, read: Read) -> Attribute | None:
@@ -114,8 +138,10 @@ def _fits(read: Read, attribute: Attribute) -> bool:
 
 
 def _named(read: Read, declaration: Declaration) -> list[Attribute]:
-    """The attributes that the code's own names, and the type it reads, say it is after."""
-    return [one for one in declaration.attributes if squashed(one.name) in read.labels and _fits(read, one)]
+    """The attributes that the code's own names, and the type it reads, best say it is after."""
+    scores = {one: read.likeness(one.name) for one in declaration.attributes if _fits(read, one)}
+    best = max([_NAMED, *scores.values()])
+    return [attribute for attribute, score in scores.items() if score == best]
 
 
 def _served(file: SourceFile, tree: Tree) -> list[Operator]:
@@ -127,10 +153,13 @@ def _served(file: SourceFile, tree: Tree) -> list[Operator]:
 
 
 def _borrowers(tree: Tree) -> dict[Path, list[Operator]]:
-    """For each folder, the operators of other folders whose host code includes a header from it."""
+    """For each folder, the operators of other folders that include a header from it or get their tiling data from it."""
     borrowers: dict[Path, list[Operator]] = defaultdict(list)
     for operator in tree.operators:
         hosts = [file for file in operator.files if not is_kernel(file) and "op_api" not in file.path.parts]
         for folder in {folder_of(header) for file in hosts for header in tree.files.includes(file)} - {operator.folder}:
             borrowers[folder].append(operator)
+        borrowers[operator.folder] += [
+            one for name in _shares_tiling_with(operator) for one in tree.named.get(name, [])
+        ]
     return borrowers

@@ -66,8 +66,7 @@ def _has_source(entry: Entry, tree: Tree) -> bool:
 def _in_header(entry: Entry) -> Iterator[Remark]:
     file = entry.place.file
     tensors = [parameter for parameter in entry.parameters if parameter.type.startswith("aclTensor")]
-    declaration = file.code[entry.place.position :].partition(")")[0]
-    if not tensors or len(re.findall(r"const\s+aclTensor|aclTensor\w*\s+const", declaration)) < len(tensors):
+    if not tensors or not all(tensor.const for tensor in tensors):
         return
     if any(_OUTPUT_WORDS & set(words(parameter.name)) for parameter in entry.parameters):
         return
@@ -77,7 +76,7 @@ def _in_header(entry: Entry) -> Iterator[Remark]:
     if says_in_place and first.name == "self" and not generated:
         return  # the hand-written convention: aclnnInplaceXxx(self, ...)
     names = {word.rstrip("0123456789") for parameter in tensors[1:] or [last] for word in words(parameter.name)}
-    if not says_in_place and not generated and names & _USUAL_OUTPUTS:
+    if not says_in_place and names & _USUAL_OUTPUTS:
         return
     if says_in_place or (generated and first.type == "aclTensorList*"):
         message = f"{first.name} is not a Ref parameter and there is no output, so a strided one is never copied back"

@@ -14,7 +14,7 @@ from workbench.source.cpp import SourceFile, bracketed, squashed
 from workbench.source.declarations import Argument
 from workbench.source.hit import Place, Remark
 from workbench.source.operators import Operator, Tree
-from workbench.source.templates import SPELLINGS, TYPES, Binding, Kernel, is_integer
+from workbench.source.templates import TYPES, Binding, Kernel, is_integer
 
 _CAST = re.compile(r"(?:static_cast\s*<\s*([\w:]+)\s*>\s*\(|\(\s*(\w+)\s*\)\s*\(?|\b(\w+)\s*\()\s*$")
 _ASSIGNMENT = re.compile(r"(?:\b(\w+)\s+|this->|^\s*)(\w+)\s*=\s*$")

@@ -13,8 +13,8 @@ from workbench.source.operators import Tree
 def search(tree: Tree) -> Iterator[Remark]:
     read = {operator.opdef.place.file for operator in tree.operators}
     for file in tree.files.all:
-        if file.path.stem.endswith("_def") and not is_header(file) and file not in read:
-            if macro := re.search(r"^[ \t]*(\w*OP_?(?:DEF|ADD)\w*)\s*\(", file.code, re.M):
-                name = file.path.stem.removesuffix("_def").title().replace("_", "")
-                message = f"what {macro[1]} declares: the file has no OpDef class, and macros are not expanded"
-                yield Remark("cannot tell", name, Place(file, macro.start(1)), message, "check its preprocessed text")
+        unread = file.path.stem.endswith("_def") and not is_header(file) and file not in read
+        if unread and (macro := re.search(r"^[ \t]*(\w*OP_?(?:DEF|ADD)\w*)\s*\(", file.code, re.M)):
+            name = file.path.stem.removesuffix("_def").title().replace("_", "")
+            message = f"what {macro[1]} declares: the file has no OpDef class, and macros are not expanded"
+            yield Remark("cannot tell", name, Place(file, macro.start(1)), message, "check its preprocessed text")
