@@ -9,6 +9,9 @@ An order is one of these names, or a tuple that nests them:
   "kahan"                       one after another, each corrected by the last addition's error
   ("blocks", n, inner, outer)   `inner` sums each run of n terms, and `outer` sums the results
   ("lanes", n, inner, outer)    `inner` sums terms i, i + n, i + 2n, ..., and `outer` sums the n lanes
+  ("steps", n, inner)           a multi-term adder: `inner` sums the total so far and the next n terms
+  ("aligned", bits, rounding)   for `steps`: each term is cut to `bits` bits below the largest one's leading bit,
+                                and their exact sum is rounded in that way ("even" or "zero")
   ("split", n, head, tail)      `head` sums the first n terms, `tail` the others, and the two are added
   ("first", n, head, rest)      `head` sums the first n terms, and `rest` sums that result and the others
   ("bisect", n, inner)          cut in two until at most n terms are left for `inner`; a fourth member, "up",
@@ -23,6 +26,7 @@ the nearest float64 is its real part and the remainder its imaginary part. It is
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from typing import Any
@@ -59,8 +63,13 @@ class Accumulator:
         return totals
 
     def exact(self, terms: np.ndarray) -> np.ndarray:
-        """The sum along the last axis, good to about 100 bits."""
-        return _fold_pairs(terms, _add_wide)
+        """The sum along the last axis, rounded only to float64."""
+        terms = np.concatenate([terms.real, terms.imag], axis=-1) if terms.dtype.kind == "c" else terms
+        totals, sizes = np.array(terms.sum(-1)), np.abs(terms).sum(-1)
+        # A narrower accumulator hides float64's own error, unless the terms nearly cancel.
+        doubtful = np.isfinite(sizes) & ((np.abs(totals) < sizes / 4096) | (self.dtype == np.float64))
+        totals[doubtful] = [math.fsum(row) for row in terms[doubtful].tolist()]
+        return totals
 
     def of(self, dtype: Any) -> Accumulator:
         if kind_of(found := dtype_named(dtype)) != "float":
@@ -120,9 +129,10 @@ def _sequential(terms: np.ndarray, accumulator: Accumulator) -> np.ndarray:
     return accumulator.running(terms)[..., -1].astype(np.float64)
 
 
-def _fold_pairs(terms: np.ndarray, add: Callable[[np.ndarray, np.ndarray], np.ndarray]) -> np.ndarray:
+def _pairwise(terms: np.ndarray, accumulator: Accumulator) -> np.ndarray:
     while (n := terms.shape[-1]) > 1:
-        terms = np.concatenate([add(terms[..., : n - 1 : 2], terms[..., 1::2]), terms[..., n // 2 * 2 :]], axis=-1)
+        pairs = accumulator.add(terms[..., : n - 1 : 2], terms[..., 1::2])
+        terms = np.concatenate([pairs, terms[..., n // 2 * 2 :]], axis=-1)
     return terms[..., 0]
 
 
@@ -174,6 +184,19 @@ def _lanes(terms: np.ndarray, accumulator: Accumulator, count: int, inner: Any, 
     return _sum(_sum(_in_rows(terms, count).swapaxes(-1, -2), accumulator, inner), accumulator, outer)
 
 
+def _steps(terms: np.ndarray, accumulator: Accumulator, size: int, inner: Any) -> np.ndarray:
+    total = np.full(terms.shape[:-1], -0.0)
+    for group in np.moveaxis(_in_rows(terms, size), -2, 0):
+        total = accumulator.rounded(_sum(np.concatenate([total[..., None], group], axis=-1), accumulator, inner))
+    return total
+
+
+def _aligned(terms: np.ndarray, accumulator: Accumulator, bits: int, rounding: str) -> np.ndarray:
+    last_place = np.frexp(np.abs(terms.real).max(-1))[1] - 1 - bits
+    total = np.ldexp(np.trunc(np.ldexp(terms.real, -last_place[..., None])).sum(-1), last_place)
+    return convert(total, accumulator.dtype, round=rounding).astype(np.float64)
+
+
 def _first(terms: np.ndarray, accumulator: Accumulator, count: int, head: Any, rest: Any) -> np.ndarray:
     start = _sum(terms[..., :count], accumulator, head)
     return _sum(np.concatenate([start[..., None], terms[..., count:]], axis=-1), accumulator, rest)
@@ -206,6 +229,8 @@ def _tree(terms: np.ndarray, accumulator: Accumulator, text: str) -> np.ndarray:
             stack.append(columns[step])
         elif step == "+":
             stack.append(accumulator.add(stack.pop(-2), stack.pop()))
+        elif step == "&":
+            stack.append(_add_wide(stack.pop(-2), stack.pop()))
         else:
             stack.append(accumulator.of(postfix.DTYPES[step]).rounded(stack.pop()))
     return stack[0]
@@ -214,13 +239,15 @@ def _tree(terms: np.ndarray, accumulator: Accumulator, text: str) -> np.ndarray:
 _ORDERS: dict[str, Callable[..., np.ndarray]] = {
     "sequential": _sequential,
     "reverse": lambda terms, accumulator: _sequential(terms[..., ::-1], accumulator),
-    "pairwise": lambda terms, accumulator: _fold_pairs(terms, accumulator.add),
+    "pairwise": _pairwise,
     "halving": _halving,
     "exact": lambda terms, accumulator: accumulator.exact(terms),
     "numpy": _numpy,
     "kahan": _kahan,
     "blocks": _blocks,
     "lanes": _lanes,
+    "steps": _steps,
+    "aligned": _aligned,
     "split": _split,
     "first": _first,
     "bisect": _bisect,

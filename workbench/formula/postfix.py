@@ -1,7 +1,8 @@
 """The spelling of an irregular summation tree.
 
-A number pushes that term, `+` adds the top two values in the accumulator, and a letter rounds the top value:
-`b` to bfloat16, `h` to float16, `s` to float32, `d` to float64. So `0 2+1 3++` is (x0 + x2) + (x1 + x3).
+A number pushes that term, `+` adds the top two values in the accumulator, `&` adds them without rounding,
+and a letter rounds the top value: `b` to bfloat16, `h` to float16, `s` to float32, `d` to float64.
+So `0 2+1 3++` is (x0 + x2) + (x1 + x3).
 A text that would crowd a formula is packed: `z`, then the Base64 of the deflated text, each number being
 the distance from the one before, so that regular stretches shrink to almost nothing.
 """
@@ -34,7 +35,7 @@ def spell(program: Iterable[Step]) -> str:
 
 
 def _joined(program: list[Step]) -> str:
-    return re.sub(r" ?\+ ?| (?=[a-z])", lambda found: found[0].strip(), " ".join(map(str, program)))
+    return re.sub(r" ?[+&] ?| (?=[a-z])", lambda found: found[0].strip(), " ".join(map(str, program)))
 
 
 @functools.lru_cache(maxsize=32)
@@ -47,8 +48,8 @@ def steps(text: str, terms: int) -> tuple[Step, ...]:
         if word[-1] in "0123456789":
             previous, height = int(word) + previous * packed, height + 1
             program.append(previous)
-        elif word == "+" and height > 1 or word in DTYPES and height:
-            height -= word == "+"
+        elif word in "+&" and height > 1 or word in DTYPES and height:
+            height -= word in "+&"
             program.append(word)
         else:
             raise InputError(f'{word!r} is out of place in the tree; write it in postfix, as in "0 2+1 3++"')

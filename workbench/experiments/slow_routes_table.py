@@ -1,0 +1,194 @@
+"""Timings that were measured elsewhere, from a CSV file or a workbook.
+
+A row has either a `route` and its time, or one time for each route. Rows of one case are its rounds.
+"""
+
+from __future__ import annotations
+
+import math
+import re
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+
+import numpy as np
+
+from workbench.case import Shape, dense_strides
+from workbench.case.folder import blaming
+from workbench.errors import MAX_ELEMENTS, MAX_RANK, InputError
+from workbench.experiments.slow_routes_layouts import Operand
+from workbench.experiments.slow_routes_rules import FEATURES
+from workbench.experiments.slow_routes_timing import Speedup, Timing, marks_in
+from workbench.readers.table import Row, Table, column_name, read_table
+
+_UNITS = {"ns": 1e-9, "us": 1e-6, "µs": 1e-6, "μs": 1e-6, "ms": 1e-3, "s": 1.0, "sec": 1.0, "seconds": 1.0}
+_UNIT = "|".join(sorted(_UNITS, key=len, reverse=True))
+_TIMED = re.compile(rf"(.*?)(?:(?:^|[_(\[/]+)({_UNIT})[)\]]?)?")
+_TIME_WORDS = ("time", "duration", "task_duration", "latency", "elapsed", "")
+_NAMES = ("case", "name", "case_name")
+_KNOWN = ("case", "route", "shape", "strides", "other_shape", "other_strides", "name", "control", "log", *FEATURES)
+_YES, _NO = ("yes", "y", "true", "1", "x", "control", "是"), ("no", "n", "false", "0", "", "否")
+# The route that a rule would switch to, told by its name, so that sorting the rows cannot turn a study around.
+_REROUTED = re.compile(r"(?<!non)(?<!non_)(?<!un)(?<!no_)(contig|copy|after|new|patched|fixed|custom|rebuilt)")
+
+
+@dataclass
+class _Entry:
+    operands: tuple[Operand, ...] = ()
+    control: bool = False
+    times: dict[str, list[float]] = field(default_factory=dict)
+    logs: dict[str, str] = field(default_factory=dict)
+
+
+@dataclass(frozen=True)
+class Loaded:
+    routes: tuple[str, str]
+    timings: list[Timing]
+    in_seconds: bool  # otherwise the table names no unit
+    skipped: list[str]
+
+
+def read_timings(path: str | Path, routes: Sequence[str] | None, evidence: Sequence[str]) -> Loaded:
+    wanted = [column_name(route) for route in routes or ()]
+    table = read_table(path, (*_KNOWN, *wanted))
+    with blaming(path):
+        if table.repeated:
+            raise InputError(f"has two columns named {table.repeated[0]!r}; rename one")
+        columns = _time_columns(table, wanted)
+        cells = [row.cells[column] for row in table.rows for column in columns]
+        decimal, entries, units = _decimal_mark(cells), dict[str, _Entry](), set()
+        for row in table.rows:
+            with blaming(f"row {row.number}"):
+                if row.extra:
+                    raise InputError("has more cells than the header; put quotes around a cell that holds commas")
+                operands = _operands(row)
+                entry = entries.setdefault(_name(row, operands), _Entry())
+                if entry.operands and operands and entry.operands != operands:
+                    raise InputError("repeats a case's name with another layout; give each case its own name")
+                entry.operands, entry.control = entry.operands or operands, entry.control | _is_control(row)
+                for column, (route, unit) in columns.items():
+                    if text := row.cells[column]:
+                        if not (route := route or column_name(row.cells["route"])):
+                            raise InputError("has a time but no route; name it")
+                        value, unit = _time(text, decimal, unit)
+                        units.add(bool(unit))
+                        entry.times.setdefault(route, []).append(value * _UNITS.get(unit, 1))
+                        log = row.cells.get("log" if "route" in row.cells else f"{route}_log", "")
+                        entry.logs[route] = f"{entry.logs.get(route, '')}\n{log}" if log else entry.logs.get(route, "")
+        if len(units) > 1:
+            raise InputError("gives a unit for only some times; put it in the header, as in time_us")
+        pair = _two_routes(list(dict.fromkeys(route for entry in entries.values() for route in entry.times)), wanted)
+        timings, skipped = [], []
+        for name, entry in entries.items():
+            if absent := [route for route in pair if route not in entry.times]:
+                skipped.append(f"{name}: has no time for the route {absent[0]!r}")
+                continue
+            a, b = (tuple(entry.times[route]) for route in pair)
+            marks = marks_in(entry.logs[pair[0]], evidence), marks_in(entry.logs[pair[1]], evidence)
+            timing = name, "control" if entry.control else "case", entry.operands, (a, b), Speedup.of(a, b)
+            timings.append(Timing(*timing, evidence=marks))  # type: ignore[arg-type]
+        if not timings:
+            raise InputError("has no case with a time for both routes; give the two rows of a case the same name")
+    return Loaded(pair, timings, units == {True}, skipped)
+
+
+def _time_columns(table: Table, wanted: Sequence[str]) -> dict[str, tuple[str, str]]:
+    """Each column of times, with its route (empty where the row names it) and its unit."""
+    split = {column: _TIMED.fullmatch(column).groups("") for column in table.columns}  # type: ignore[union-attr]
+    if "route" in table.columns:
+        found = {column: ("", unit) for column, (stem, unit) in split.items() if stem in _TIME_WORDS}
+        found = found or {column: ("", unit) for column, (_, unit) in split.items() if unit}
+        if len(found) != 1:
+            raise InputError(f"has {len(found)} columns of times beside `route`; keep one, named as in time_us")
+        return found
+    found = {}
+    for column, (stem, unit) in split.items():
+        route = stem.removesuffix("_time").removeprefix("time_")
+        if route and (unit or route != stem or route in wanted):
+            found[column] = route, unit
+    if len({route for route, _ in found.values()}) < 2:
+        raise InputError("needs the columns `route` and `time_us`, or one for each route, such as `strided_us`")
+    return found
+
+
+def _two_routes(found: list[str], wanted: Sequence[str]) -> tuple[str, str]:
+    if wanted and (absent := [route for route in wanted if route not in found]):
+        raise InputError(f"has no times for the route {absent[0]!r}; its routes are {', '.join(found[:8]) or 'none'}")
+    if not wanted and len(found) != 2:
+        raise InputError(f"has times for {len(found)} routes ({', '.join(found[:8])}); name the two to compare")
+    first, second = wanted or sorted(found, key=lambda route: bool(_REROUTED.search(route)))
+    return first, second
+
+
+def _decimal_mark(cells: Sequence[str]) -> str:
+    """`1,234` could be either, so the table's other times decide."""
+    marks = set()
+    for cell in cells:
+        if found := re.search(r"(\d*)([.,])(\d+)(?![\d.,])", cell):
+            whole, mark, fraction = found.groups()
+            if cell.count(mark) > 1:
+                marks.add("." if mark == "," else ",")
+            elif len(fraction) != 3 or not 0 < len(whole) <= 3 or whole == "0" or "," in cell and "." in cell:
+                marks.add(mark)
+    if len(marks) > 1 or not marks and any("," in cell for cell in cells):
+        raise InputError("does not show whether a comma in its times is a decimal mark; write them as in 1234.5")
+    return marks.pop() if marks else "."
+
+
+def _time(text: str, decimal: str, unit: str) -> tuple[float, str]:
+    number, own = re.fullmatch(rf"(.*?)({_UNIT})?", re.sub(r"[\s']", "", text.lower())).groups("")  # type: ignore[union-attr]
+    try:
+        value = float(number.replace("," if decimal == "." else ".", "").replace(",", "."))
+    except ValueError:
+        value = math.nan
+    if not 1e-30 < value < 1e30:
+        raise InputError(f"{text[:40]!r} is not a time; give a positive number, or leave the cell empty")
+    return value, own or unit
+
+
+def _name(row: Row, operands: tuple[Operand, ...]) -> str:
+    if column := next((name for name in _NAMES if name in row.cells), None):
+        if not row.cells[column]:
+            raise InputError(f"has no {column}; fill it in on every row")
+        return row.cells[column]
+    if not operands:
+        raise InputError("has neither a `case` nor a layout; add a column that names each case")
+    layout = [cell for name, cell in row.cells.items() if name in FEATURES or name.endswith(("shape", "strides"))]
+    return " / ".join(re.sub(r"\s", "", cell) for cell in [*layout, row.cells.get("dtype", "")] if cell)
+
+
+def _is_control(row: Row) -> bool:
+    if (text := row.cells.get("control", "").lower()) not in _YES + _NO:
+        raise InputError(f"`control` is {text[:40]!r}; write yes or no")
+    return text in _YES
+
+
+def _operands(row: Row) -> tuple[Operand, ...]:
+    """From `shape` and `strides`, `other_shape` and `other_strides`, and so on; or from the four numbers."""
+    layouts = {}
+    for column, cell in row.cells.items():
+        if cell and (column == "shape" or column.endswith("_shape")) and not column.startswith("out"):
+            prefix, shape = column.removesuffix("shape"), _whole_numbers(cell)
+            given = row.cells.get(f"{prefix}strides") or row.cells.get(f"{prefix}stride")
+            if len(strides := _whole_numbers(given) if given else dense_strides(shape)) != len(shape):
+                raise InputError(f"`{column}` has {len(shape)} axes and {len(strides)} strides; give one for each")
+            layouts[prefix.strip("_") or "self"] = shape, strides
+    if layouts:
+        try:
+            result = np.broadcast_shapes(*(shape for shape, _ in layouts.values()))
+        except ValueError as error:
+            raise InputError("its shapes do not broadcast together; correct them") from error
+        return tuple(Operand.of(name, *layout, result) for name, layout in layouts.items())
+    if not any(row.cells.get(name) for name in FEATURES):
+        return ()
+    numbers = [_whole_numbers(re.sub(r"[,. ](?=\d{3}\b)|[.,]0$", "", row.cells.get(name, ""))) for name in FEATURES]
+    if any(len(each) != 1 for each in numbers):
+        raise InputError(f"needs one whole number in each of {', '.join(FEATURES)}; fill them in")
+    return (Operand("self", *(each[0] for each in numbers)),)
+
+
+def _whole_numbers(text: str) -> Shape:
+    words = re.findall(r"[^\s,;x×*()\[\]]+", text.lower().removeprefix("torch.size"))
+    if len(words) > MAX_RANK or not all(re.fullmatch("[0-9]{1,12}", w) and int(w) <= MAX_ELEMENTS for w in words):
+        raise InputError(f"cannot read {text[:40]!r}; write whole numbers, as in [381, 688, 1]")
+    return tuple(map(int, words))

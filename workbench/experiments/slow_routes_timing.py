@@ -1,0 +1,168 @@
+"""Timing two routes against each other, and what the times allow one to say."""
+
+from __future__ import annotations
+
+import math
+import re
+import time
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any, Literal
+
+import numpy as np
+
+from workbench.backends.base import Backend, Run
+from workbench.case import Case
+from workbench.compare.distance import same_bits, ulps
+from workbench.errors import InputError
+from workbench.experiments.slow_routes_layouts import Operand, describe_operands
+
+Role = Literal["case", "control", "sweep", "fresh"]  # a rule is fitted to cases and the sweep, and checked on the rest
+Outcome = Literal["faster", "slower", "no difference", "inconclusive"]
+CONFIDENCE = 0.99
+MARGIN = 1.05  # a smaller ratio is not worth a route, and is what code or memory alignment alone can give
+_TOO_WIDE = 1.5  # an interval that reaches this far could hide a real difference
+_LONE_MARGIN = 1.25  # for a single time, whose noise is unknown
+_WARM_UP = 2
+_MOST_BATCHES = 5
+
+
+@dataclass(frozen=True)
+class Speedup:
+    """The first route's time over the second's, with its confidence interval if there were repeats."""
+
+    ratio: float
+    low: float | None = None
+    high: float | None = None
+
+    @staticmethod
+    def of(first: Sequence[float], second: Sequence[float]) -> Speedup:
+        a, b = np.log(first), np.log(second)
+        if min(len(a), len(b)) < 2:
+            return Speedup(math.exp(np.median(a) - np.median(b)))
+        paired = len(a) == len(b) and 2.0 ** -len(a) <= (1 - CONFIDENCE) / 2
+        return Speedup(*(math.exp(min(value, 700)) for value in (_by_rank(a - b) if paired else _by_welch(a, b))))
+
+    @property
+    def outcome(self) -> Outcome:
+        """Of the second route."""
+        direction: Outcome = "faster" if self.ratio > 1 else "slower"
+        size = max(self.ratio, 1 / self.ratio)
+        if self.low is None or self.high is None:
+            return direction if size >= _LONE_MARGIN else "inconclusive"
+        if size >= MARGIN and not self.low <= 1 <= self.high:
+            return direction
+        return "no difference" if self.low > 1 / _TOO_WIDE and self.high < _TOO_WIDE else "inconclusive"
+
+    @property
+    def settled(self) -> bool:
+        """Whether the whole interval lies on one side of each margin, so that more rounds would change nothing."""
+        return not any((self.low or 0) < edge < (self.high or math.inf) for edge in (1 / MARGIN, MARGIN))
+
+    def __str__(self) -> str:
+        return f"{self.ratio:.2f}x" + ("" if self.low is None else f" ({self.low:.2f} to {self.high:.2f})")
+
+
+def _by_rank(differences: np.ndarray) -> tuple[float, float, float]:
+    """The median and the sign test's interval, which hold however long the tails of the noise are."""
+    from scipy.special import bdtr
+
+    n, ordered = len(differences), np.sort(differences)
+    outside = np.count_nonzero(bdtr(np.arange(n), n, 0.5) <= (1 - CONFIDENCE) / 2) - 1
+    return float(np.median(ordered)), ordered[outside], ordered[-1 - outside]
+
+
+def _by_welch(a: np.ndarray, b: np.ndarray) -> tuple[float, float, float]:
+    """For rounds that are too few to rank, or not in pairs."""
+    from scipy.special import stdtrit
+
+    variances = np.array([each.var(ddof=1) / len(each) for each in (a, b)]) + 1e-30
+    freedom = variances.sum() ** 2 / (variances**2 / [len(a) - 1, len(b) - 1]).sum()
+    centre, reach = a.mean() - b.mean(), stdtrit(freedom, (1 + CONFIDENCE) / 2) * math.sqrt(variances.sum())
+    return centre, max(centre - reach, -700), centre + reach
+
+
+@dataclass(frozen=True)
+class Timing:
+    """One case on both routes."""
+
+    name: str
+    role: Role
+    operands: tuple[Operand, ...]
+    times: tuple[tuple[float, ...], tuple[float, ...]]
+    speedup: Speedup
+    values: Literal["identical", "within rounding", "differ", "not checked"] = "not checked"
+    values_detail: str = ""
+    evidence: tuple[tuple[str, ...], tuple[str, ...]] = ((), ())  # the marks found in each route's logs
+
+    @property
+    def outcome(self) -> Outcome:
+        return self.speedup.outcome
+
+
+@dataclass(frozen=True)
+class Route:
+    """A backend, or anything that `wb.backend` takes, with the switches that choose the route."""
+
+    backend: Any
+    switches: Mapping[str, Any] = field(default_factory=dict)
+
+
+class NotTimed(Exception):
+    """A route did not run the case."""
+
+
+def marks_in(log: str, evidence: Sequence[str]) -> tuple[str, ...]:
+    """Each word of the log that starts with a piece of evidence, with any value that follows its `:` or `=`."""
+    found = (re.findall(re.escape(start) + r"[\w.-]*(?: ?[:=] ?[\w.-]+)?", log) for start in evidence)
+    return tuple(dict.fromkeys(mark.rstrip(".") for marks in found for mark in sorted(marks)))
+
+
+class Stopwatch:
+    """Alternates two routes, in an order drawn anew for each round, so that drift and warm caches favour neither."""
+
+    def __init__(self, routes: Mapping[str, Route], rounds: int, evidence: Sequence[str], seed: int) -> None:
+        self.routes, self.rounds, self.evidence = list(routes.items()), rounds, evidence
+        self.random, self.whole_calls = np.random.default_rng(seed), False
+
+    def time(self, case: Case, role: Role) -> Timing:
+        logs = ["", ""]  # of the warm-up, since a library may log its choice only when it first plans a call
+        for _ in range(_WARM_UP):
+            runs = [self._run(side, case)[0] for side in (0, 1)]
+            logs = [f"{log}\n{run.log}" for log, run in zip(logs, runs)]
+        own_clocks = all(run.seconds for run in runs)
+        self.whole_calls |= not own_clocks
+        times: tuple[list[float], list[float]] = ([], [])
+        for _ in range(_MOST_BATCHES if role != "sweep" else 2):
+            for first in self.random.permutation(self.rounds) % 2:
+                for side in (first, 1 - first):
+                    run, whole = self._run(side, case)
+                    times[side].append(max((run.seconds or 0) if own_clocks else whole, 1e-12))
+            if (speedup := Speedup.of(*times)).settled:
+                break
+        a, b = (marks_in(log, self.evidence) for log in logs)
+        both = tuple(times[0]), tuple(times[1])
+        return Timing(case.name, role, describe_operands(case), both, speedup, *_agreement(*runs), (a, b))
+
+    def _run(self, side: int, case: Case) -> tuple[Run, float]:
+        name, route = self.routes[side]
+        backend: Backend = route.backend
+        start = time.perf_counter()
+        run = backend.run(case, **route.switches)
+        whole = time.perf_counter() - start
+        if run.status != "ok":
+            raise NotTimed(f"{case.name}: the route {name!r} {run.status} ({run.message})")
+        if backend.emulated and run.seconds is None:
+            raise InputError(f"{backend.name} is emulated, so its time means nothing; give it a cost model")
+        return run, whole
+
+
+def _agreement(first: Run, second: Run) -> tuple[Any, str]:
+    pairs = [(output.array, second.case.outputs[name].array) for name, output in first.case.outputs.items()]
+    if not (different := sum(a.size - np.count_nonzero(same_bits(a, b)) for a, b in pairs)):
+        return "identical", ""
+    from workbench.solve.verdict import is_sound
+
+    furthest = max(ulps(a, b).max(initial=0) for a, b in pairs)
+    detail = f"{different:,} of {sum(a.size for a, _ in pairs):,} elements, by up to {furthest:,.0f} ULP"
+    return "within rounding" if is_sound(first.case) and is_sound(second.case) else "differ", detail

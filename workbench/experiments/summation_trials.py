@@ -1,0 +1,138 @@
+"""Fresh data on which a summation order shows, and whether a recipe predicts what the kernel made of it.
+
+Ordinary data hides the order: a narrow output rounds the differences away, and one wrong addition among thousands
+seldom moves the last bit. So most trials cancel exactly, which leaves nothing in the output but rounding errors.
+"""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from workbench.case import Case, Output
+from workbench.case.dtypes import float_format
+from workbench.compare.distance import same_bits
+from workbench.experiments.summation_probes import Scale, planted
+from workbench.experiments.summation_recipes import ENDINGS, Recipe, computed
+from workbench.experiments.summation_rig import Rig, family
+from workbench.experiments.summation_trees import Tree
+from workbench.formula.convert import convert
+from workbench.formula.emulate import run_tree
+from workbench.formula.evaluate import Evaluator
+from workbench.formula.tree import Node, call, rebuild
+
+Values = list[np.ndarray]  # for each factor, by line and term, or ready to broadcast to that
+_SPREADS = (0, 12, 24, 48)  # binades; the wider an accumulator is than its terms, the more it takes to make it round
+_FIRST_LOOK = 6  # sums, which nearly every wrong recipe fails
+
+
+def ordinary(rig: Rig, random: np.random.Generator) -> Values:
+    return [random.standard_normal(factor.places.shape) for factor in rig.factors]
+
+
+def swamping(rig: Rig, scale: Scale, random: np.random.Generator) -> Values:
+    """A probe, the same in every line, whose two terms are as likely to be near as far."""
+    n = rig.terms
+    plus = int(random.integers(n))
+    minus = (plus + int(n ** random.random())) % n
+    ones = random.permutation(n)[: scale.most]
+    return rig.arranged(planted(scale.probe(ones, plus, minus), n), np.ones(n))
+
+
+def cancelling(rig: Rig, pairs: np.ndarray, random: np.random.Generator, *, alike: bool = False) -> Values:
+    """Each pair of terms adds up to zero, and terms in no pair are zero."""
+
+    def paired(lines: int, spread: int, sign: int) -> np.ndarray:
+        values, shape = np.zeros((1 if alike else lines, rig.terms)), (1 if alike else lines, len(pairs))
+        spread = min(spread, 4 - float_format(rig.carrier.dtype).min_exponent)
+        sizes = random.uniform(1, 2, shape) * 2.0 ** (min(spread, 4) - random.integers(spread + 1, size=shape))
+        values[:, pairs[:, 0]] = sizes * random.choice((-1, 1), shape)
+        values[:, pairs[:, 1]] = sign * values[:, pairs[:, 0]]
+        return values
+
+    carried = paired(len(rig.carrier.places), random.choice(_SPREADS), -1)
+    return [carried if factor is rig.carrier else paired(len(factor.places), 0, 1) for factor in rig.factors]
+
+
+def pairs_within(tree: Tree, size: int, random: np.random.Generator) -> np.ndarray:
+    """Terms paired off inside subtrees of about `size`, so that each leaves only its own error to the sum above it."""
+    loose, pairs = [[term] for term in range(tree.terms)], []
+    for number, pair in enumerate(tree.pairs, 1):
+        fewer, terms = sorted((loose[half] for half in pair), key=len)
+        terms += fewer
+        if len(terms) >= size or number == len(tree.pairs):
+            random.shuffle(terms)
+            pairs += terms[len(terms) % 2 :]
+            terms = terms[: len(terms) % 2]
+        loose.append(terms)
+    return np.array(pairs).reshape(-1, 2)
+
+
+def trials_for(rig: Rig, tree: Tree, scale: Scale | None, runs: int, random: np.random.Generator) -> Iterator[Values]:
+    sizes = [size for size in (tree.terms, 4, 6, 10, 24, 80, 400) if size <= tree.terms]
+    pairings = functools.cache(lambda size, version: pairs_within(tree, size, random))
+    versions = 3 if tree.terms < 1 << 15 else 1  # pairing off is slow for a long sum
+    for number in range(runs):
+        if number == 9 and rig.carrier.dtype == np.float16:  # whose subnormals are common enough to matter
+            yield [
+                values * 2.0**-12 if f is rig.carrier else values
+                for f, values in zip(rig.factors, ordinary(rig, random))
+            ]
+        elif number % 8 == 1:
+            yield ordinary(rig, random)
+        elif number % 8 == 5 and scale:
+            yield swamping(rig, scale, random)
+        else:
+            yield cancelling(rig, pairings(sizes[number % len(sizes)], number % versions), random)
+
+
+@dataclass(frozen=True)
+class Observed:
+    """Sums from many runs, stacked so that a recipe is tried on all at once."""
+
+    rig: Rig
+    values: Values
+    results: np.ndarray
+
+    @staticmethod
+    def of(rig: Rig, runs: Iterable[tuple[Values, np.ndarray]]) -> Observed:
+        """From each run's values, and the outputs to keep."""
+        kept, results = [], []
+        for values, outputs in runs:
+            results.append(rig.run(rig.holding(values))[outputs])
+            lines = [np.broadcast_to(each, f.places.shape)[f.line[outputs]] for f, each in zip(rig.factors, values)]
+            kept.append([convert(each, factor.dtype) for factor, each in zip(rig.factors, lines)])
+        # Interleaved, so that the first few sums are of every kind.
+        stacked = [np.stack(each, axis=1).reshape(-1, rig.terms) for each in zip(*kept)]
+        return Observed(rig, stacked, np.stack(results, axis=1).ravel())
+
+    def endings(self, recipe: Recipe) -> list[str]:
+        """The endings with which the recipe gives every result bit for bit."""
+        endings: Sequence[str] = ENDINGS[:1] if self.rig.root is self.rig.node else ENDINGS
+        for rows in (slice(_FIRST_LOOK), slice(_FIRST_LOOK, None)):
+            if endings and len(results := self.results[rows]):
+                evaluator = Evaluator(self._as_case(rows), "y")
+                trees = {ending: rebuild(computed(self.rig, recipe, ending), _stacked) for ending in endings}
+                with np.errstate(all="ignore"):
+                    predicted = {ending: run_tree(evaluator, tree).data for ending, tree in trees.items()}
+                endings = [ending for ending in endings if same_bits(predicted[ending], results).all()]
+        return list(endings)
+
+    def _as_case(self, rows: slice) -> Case:
+        rig = self.rig
+        inputs = {factor.name: each[rows] for factor, each in zip(rig.factors, self.values)}
+        output = Output.blank(rig.output.dtype, self.results[rows].shape)
+        return Case(None, rig.case.scalars | dict.fromkeys(rig.others, 0.0) | inputs, {"y": output})
+
+
+def _stacked(original: Node, node: Node) -> Node:
+    """The same arithmetic on inputs that have one row for each sum."""
+    if node.op == "sum":
+        return node.with_options(axis=-1, keepdims=None)
+    if node.op == "matmul":
+        rows, columns = call("expand_dims", node.args[0], axis=1), call("expand_dims", node.args[1], axis=2)
+        return call("reshape", node.with_args(rows, columns), shape=(-1,))
+    return node.args[0] if family(node) == "move" else node
