@@ -31,6 +31,12 @@ _PUBLIC = {
     "triage": "campaign",
     "check_source": "source",
     "report": "present.report",
+    "render": "present.report",
+    "Emulator": "backends",
+    "Fault": "backends",
+    "TtkReplay": "backends.ttk_replay",
+    "write_ttk": "readers.ttk.write",
+    "read_tensor": "readers.arrays",
 }
 __all__ = list(_PUBLIC)
 

@@ -11,10 +11,11 @@ import numpy as np
 
 from workbench.case.tensor import Output, Scalar, Tensor
 from workbench.errors import InputError
+from workbench.result import Result
 
 
 @dataclass(eq=False, repr=False)
-class Case:
+class Case(Result):
     """`Case("x * s", {"x": x, "s": 3}, y)` takes NumPy arrays, torch tensors, numbers and lists of tensors.
 
     Arrays are shared, not copied, so pass a copy of an input that the kernel is going to overwrite.

@@ -14,7 +14,7 @@ from workbench.errors import InputError
 from workbench.formula.arithmetic import as_integers, as_real, magnitude
 from workbench.formula.convert import convert
 from workbench.formula.function import Call, Function
-from workbench.formula.order import Accumulator, ordered_sum
+from workbench.formula.order import Accumulator, ordered_dot, ordered_sum
 from workbench.formula.selection import coordinates, lengths, narrow, with_rank
 from workbench.formula.tree import Node
 
@@ -53,8 +53,12 @@ def contract(call: Call, a: np.ndarray, b: np.ndarray) -> np.ndarray:
     """The matrix product of stacks of matrices, honouring the accumulation options."""
     used = counted(call, a.shape[-1])
     a, b = numbers(call, [a[..., used], b[..., used, :]], lambda x, y: x * y * a.shape[-1])
-    if call.options["accumulate"] is not None:
-        return total(call, a[..., :, None, :] * b.swapaxes(-1, -2)[..., None, :, :])
+    if (dtype := call.options["accumulate"]) is not None:
+        rows, columns = a[..., :, None, :], b.swapaxes(-1, -2)[..., None, :, :]
+        if kind_of(dtype) != "float":
+            return total(call, rows * columns)
+        accumulator = Accumulator(dtype, call.options["fused"])
+        return accumulator.rounded(ordered_dot(rows, columns, accumulator, call.options["order"]))
     if a.dtype == np.int64 and magnitude(a) * magnitude(b) * a.shape[-1] < 2.0**53:
         return (a.astype(np.float64) @ b.astype(np.float64)).astype(np.int64)  # exact, and BLAS is far faster
     return a @ b
@@ -69,13 +73,18 @@ def _reduced_length(call: Call) -> int:
     return math.prod(call.shapes[0][axis] for axis in call.axes())
 
 
+def reduced_terms(call: Call) -> np.ndarray:
+    """The terms of each selected result, along the last axis."""
+    shape, axes = call.shapes[0], call.axes()
+    kept = (part for axis, part in enumerate(call.selection) if not (call.options["keepdims"] and axis in axes))
+    values = call.at(call.node.args[0], tuple(range(n) if i in axes else next(kept) for i, n in enumerate(shape)))
+    terms = np.moveaxis(values, [axis + 1 for axis in axes], range(-len(axes), 0))
+    return terms.reshape(len(values), *lengths(call.selection)[1:], _reduced_length(call))
+
+
 def _reduction(family: Any, fold: Callable[[Call, np.ndarray], np.ndarray], **details: Any) -> Function:
     def run(call: Call) -> np.ndarray:
-        shape, axes, length = call.shapes[0], call.axes(), _reduced_length(call)
-        kept = (part for axis, part in enumerate(call.selection) if not (call.options["keepdims"] and axis in axes))
-        values = call.at(call.node.args[0], tuple(range(n) if i in axes else next(kept) for i, n in enumerate(shape)))
-        terms = np.moveaxis(values, [axis + 1 for axis in axes], range(-len(axes), 0))
-        return fold(call, terms.reshape(len(values), *lengths(call.selection)[1:], length)[..., counted(call, length)])
+        return fold(call, reduced_terms(call)[..., counted(call, _reduced_length(call))])
 
     options = _REDUCING | {"times": None} | details.pop("options", {})
     return Function(family, run, options=options, shape=_reduced_shape, terms=_reduced_length, **details)

@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 from typing import Literal
 
 from workbench.case import Case
+from workbench.result import Result
 
 Verdict = Literal["correct", "defect", "unexplained", "undecided"]
 Fit = Literal["exact", "close", "region", "partial"]
@@ -42,7 +43,7 @@ class Finding:
 
 
 @dataclass(frozen=True, repr=False)
-class Diagnosis:
+class Diagnosis(Result):
     case: Case  # for the diagnosis of a golden, a case whose outputs are that golden
     verdict: Verdict
     summary: str  # one line: the causes, or why there is no verdict
