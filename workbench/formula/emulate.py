@@ -44,8 +44,8 @@ def written_view(evaluator: Evaluator, root: Node) -> tuple[tuple[int, ...], tup
     if root.op != "store":
         return output.shape, output.strides, output.offset
     own = evaluator.type(root)
-    shape = own.shape if len(own.shape) >= len(output.shape) and math.prod(own.shape) > 1 else output.shape
     strides, offset = own.options["strides"] or output.strides, own.options["offset"]
+    shape = own.shape if len(own.shape) == len(strides) else output.shape
     if len(strides) != len(shape):
         raise InputError(f"store: strides {strides} do not fit shape {shape}; give one per axis")
     return shape, tuple(strides), output.offset if offset is None else offset

@@ -1,0 +1,263 @@
+"""A tensor read in another order: other strides, an index map, or a device layout left unconverted."""
+
+from __future__ import annotations
+
+import itertools
+import math
+from collections.abc import Callable, Iterator
+
+from workbench.case import Layout, Shape, dense_strides
+from workbench.edits.scene import Edit, Scene, family
+from workbench.edits.thresholds import BLOCKS, block_cost, block_name
+from workbench.formula.parse import expression
+from workbench.formula.tree import Node, call
+
+# Strides, offset, cost, mechanism and words.
+Misreading = tuple[Shape, int, float, str, str]
+
+
+def other_layouts(layout: Layout, lengths: set[int]) -> Iterator[Misreading]:
+    """The ways in which a kernel may mistake a view. `lengths` are other sizes that it might use as a pitch."""
+    shape, strides, offset, itemsize = layout.shape, layout.strides, layout.offset, layout.dtype.itemsize
+    dense, ignored, wrong = dense_strides(shape), "view ignored", "wrong address"
+    yield dense, offset, 4, ignored, "with its strides ignored"
+    yield strides, 0, 4, ignored, "with its offset ignored"
+    yield dense, 0, 5, ignored, "with its strides and offset ignored"
+    for scaled, words in (
+        (offset * itemsize, "scaled twice"),
+        (offset // itemsize, "taken as bytes"),
+        (2 * offset, "added twice"),
+    ):
+        yield strides, scaled, 8, wrong, f"with its offset {words}"
+    yield strides, offset * itemsize // 32 * 32 // itemsize, 7, wrong, "with its offset rounded down to a 32-byte block"
+    for order in itertools.permutations(range(len(shape))) if 1 < len(shape) <= 4 else ():
+        steps = dense_strides(tuple(shape[axis] for axis in order))
+        yield tuple(steps[order.index(axis)] for axis in range(len(shape))), offset, 7, wrong, f"in axis order {order}"
+        yield tuple(strides[axis] for axis in order), offset, 8, wrong, f"with its strides in the order {order}"
+    for axis, (n, stride) in enumerate(zip(shape, strides)):
+
+        def pitched(pitch: int, outer: bool = False, axis: int = axis, stride: int = stride) -> Shape:
+            scaled = [step // stride * pitch if outer and stride else step for step in strides[:axis]]
+            return (*scaled, pitch, *strides[axis + 1 :])
+
+        if n == 1:
+            continue
+        yield pitched(dense[axis]), offset, 6, ignored, f"with the stride of axis {axis} ignored"
+        for bits, unit in itertools.product((8, 15, 16), (1, itemsize)):
+            words = f"with the stride of axis {axis} cut to {bits} bits{' of bytes' * (unit > 1)}"
+            yield pitched(stride * unit % (1 << bits) // unit), offset, 7, "size limit", words
+        if stride > 1:
+            aligned = {
+                pitch for block in (8, 16, 32, 64) for pitch in (stride // block * block, -(-stride // block) * block)
+            }
+            for pitch, outer in itertools.product(
+                sorted(aligned | lengths | {stride - 1, stride + 1}), {False, axis > 0}
+            ):
+                words = f"with a pitch of {pitch}, not {stride}, along axis {axis}"
+                yield pitched(pitch, outer), offset, 8 + (pitch not in aligned) + outer / 2, wrong, words
+
+
+def all_lengths(scene: Scene) -> set[int]:
+    case = scene.evaluator.case
+    layouts: list[Layout] = [*case.tensors.values(), *case.outputs.values()]
+    return {n for layout in layouts[:6] for n in (*layout.shape, *layout.strides) if n > 1}
+
+
+def _viewed(node: Node, layout: Layout, strides: Shape, offset: int) -> Node:
+    same = all(n == 1 or a == b for n, a, b in zip(layout.shape, strides, layout.strides))
+    changes = {"strides": None if same else strides, "offset": None if offset == layout.offset else offset}
+    return node if same and offset == layout.offset else call("view", node, **changes)
+
+
+def layouts(scene: Scene) -> Iterator[Edit]:
+    """An input is read through the wrong view."""
+    lengths, together = all_lengths(scene), {}
+    for node in scene.tensors:
+        tensor = scene.evaluator.case.tensors[node.get("name")]
+        for strides, offset, cost, mechanism, words in other_layouts(
+            tensor, lengths if len(scene.tensors) < 6 else set()
+        ):
+            if (new := _viewed(node, tensor, strides, offset)) is not node:
+                yield scene.edit(node, new, cost, mechanism, f"is read {words}")
+                together.setdefault((cost, mechanism, words), {})[node] = new
+    for (cost, mechanism, words), changes in together.items():
+        if len(changes) > 1:
+            yield Edit(scene.replaced(changes), cost + 1, mechanism, f"each input is read {words}")
+
+
+def broadcasts(scene: Scene) -> Iterator[Edit]:
+    """An operand is spread along the wrong axes, or not spread at all."""
+    for user in (node for node in scene.nodes if family(node) == "map"):
+        shape = scene.shape(user)
+        for node in (
+            arg for arg in user.args if arg in scene.users and 1 < math.prod(scene.shape(arg)) < math.prod(shape)
+        ):
+            size, words = math.prod(scene.shape(node)), "is broadcast along the wrong axis"
+            for axis, n in enumerate(shape):
+                lined = tuple(n if i == axis else 1 for i in range(len(shape)))
+                if n == size:
+                    yield scene.edit(node, call("reshape", node, shape=lined), 6, "wrong address", words)
+                elif n > 1:
+                    wrapped = expression(f"take(x, position({axis}, of) % {size})", x=node, of=user)
+                    yield scene.edit(node, wrapped, 8, "wrong address", words)
+            for index in (f"position(None, of) % {size}", f"position(None, of) // {math.prod(shape) // size}"):
+                spread = expression(f"take(x, {index})", x=node, of=user)
+                yield scene.edit(node, spread, 8.5, "wrong address", "is broadcast by flat position")
+    for node in (node for node in scene.nodes if node.op == "transpose" and scene.can_hold(node)):
+        plain = call("reshape", node.args[0], shape=scene.shape(node))
+        yield scene.edit(node, plain, 7, "wrong address", "is reshaped, not transposed")
+
+
+def _index_maps(n: int, itemsize: int) -> Iterator[tuple[str, float, str, str]]:
+    wrong, limit = "wrong address", "size limit"
+    yield "0", 6, wrong, "always at index 0"
+    yield "length() - 1", 8, wrong, "always at the last index"
+    yield "length() - 1 - index()", 7, wrong, "backwards"
+    yield "index() ^ 1", 9, wrong, "with neighbours exchanged"
+    for step, edge, words in (
+        ("- 1", "maximum(index() - 1, 0)", "early"),
+        ("+ 1", "minimum(index() + 1, length() - 1)", "late"),
+    ):
+        yield edge, 8, wrong, f"one place {words}"
+        yield f"(index() {step}) % length()", 8.5, wrong, f"one place {words}, wrapping round"
+    divisors = {d for d in range(3, min(n, 33)) if n % d == 0 or n < 12}
+    for block in sorted(b for b in {*BLOCKS, 1 << 15, 1 << 16, 1 << 24, 1 << 31, 1 << 32, *divisors} if b < n):
+        cost, field = 6.5 + min(block_cost(block, itemsize), 1.5), block in (256, 1 << 15, 1 << 16, 1 << 31, 1 << 32)
+        words = f"with an index that wraps at {block:,}"
+        yield f"index() % {block}", 6 if field else cost + 0.5, limit if field else wrong, words
+        if block <= 1024:
+            yield f"index() // {block} * {block}", cost, wrong, f"at the start of each {block_name(block, itemsize)}"
+        if block <= 8 or block in divisors:
+            yield f"index() // {block}", cost + 1.5, wrong, f"with its index divided by {block}"
+        if field or 16 <= block <= 128:
+            yield f"minimum(index(), {block - 1})", cost + 1, limit, f"with an index that stops at {block - 1:,}"
+    for dtype, exact in (("float32", 1 << 24), ("float16", 2048), ("bfloat16", 256)):
+        if n > exact:
+            yield f"minimum({dtype}(index()), length() - 1)", 8, limit, f"with an index that passes through {dtype}"
+
+
+def _readable(scene: Scene) -> list[Node]:
+    """What a kernel holds in memory and addresses: inputs, the results of reductions and moves, and its own result."""
+    held = [n for n in scene.nodes if n is scene.tree or family(n) not in ("map", "source") and n.op != "constant"]
+    return [node for node in held[-8:] if math.prod(scene.shape(node)) > 1 and scene.can_hold(node)]
+
+
+def index_maps(scene: Scene) -> Iterator[Edit]:
+    alike = [node for node in scene.tensors if scene.shape(node) == scene.observed.shape]
+    groups = [[node] for node in _readable(scene)] + [alike] * (len(alike) > 1 and not scene.can_hold(scene.tree))
+    for group in groups:
+        shape = scene.shape(group[0])
+        long = [axis for axis, n in enumerate(shape) if n > 1]
+        subject = scene.name(group[0]) if len(group) == 1 else "each input"
+        for axis in [*long, None] if len(long) > 1 else long:
+            along = "" if axis is None or len(long) == 1 else f" along axis {axis}"
+            for rule, cost, mechanism, words in _index_maps(
+                shape[axis] if axis is not None else math.prod(shape), scene.dtype.itemsize
+            ):
+                if axis is not None or "%" in rule or "minimum" in rule or rule == "0":
+                    tree = scene.replaced(
+                        {node: call("remap", node, source=expression(rule), axis=axis) for node in group}
+                    )
+                    extra = (group[0] is scene.tree) / 4 + (axis is None)
+                    yield Edit(tree, cost + extra, mechanism, f"{subject} is read {words}{along}")
+
+
+def _tilings(shape: Shape, itemsize: int) -> Iterator[tuple[str, int, int, Shape, Shape]]:
+    """A layout's name, the axis that it splits, the block, the split shape, and the order in which that is stored."""
+    rank = len(shape)
+    for block in dict.fromkeys((max(32 // itemsize, 1), 16)):
+        if rank >= 2 and shape[-1] > block:
+            split = (math.prod(shape[:-2]), shape[-2], -(-shape[-1] // block), block)
+            yield "FRACTAL_NZ", rank - 1, block, split, (0, 2, 1, 3)
+            if shape[-2] % 16 == 0:
+                tiles = (math.prod(shape[:-2]) * shape[-2] // 16, 16, split[2], block)
+                yield f"16 x {block} tiles", rank - 1, block, tiles, (0, 2, 1, 3)
+                yield "FRACTAL_ZN", rank - 1, block, tiles, (0, 2, 3, 1)
+                yield f"16 x {block} tiles, each transposed", rank - 1, block, tiles, (0, 3, 2, 1)
+        if rank >= 4:
+            split = (shape[0], -(-shape[1] // block), block, math.prod(shape[2:]))
+            yield "NC1HWC0", 1, block, split, (0, 1, 3, 2)
+
+
+def device_layouts(scene: Scene) -> Iterator[Edit]:
+    for node in _readable(scene):
+        shape = scene.shape(node)
+        back: Callable[[Node], Node] = lambda x, shape=shape: call("view", x, shape=shape)  # type: ignore[misc]  # noqa: E731
+        for name, axis, block, split, order in _tilings(shape, scene.dtype.itemsize):
+            ragged = shape[axis] % block != 0
+            padded = call("pad", node, 0, multiple=block, axis=axis) if ragged else node
+            packed = call("transpose", call("reshape", padded, shape=split), axes=order)
+            packed = back(packed) if ragged else call("reshape", packed, shape=shape)
+            yield scene.edit(
+                node, packed, 7 + ragged + (node is not scene.tree) / 2, "device layout", f"is left in {name}"
+            )
+            if not ragged:
+                inverse = tuple(order.index(i) for i in range(len(order)))
+                stored = call("reshape", node, shape=tuple(split[i] for i in order))
+                unpacked = call("reshape", call("transpose", stored, axes=inverse), shape=shape)
+                yield scene.edit(node, unpacked, 7.5, "device layout", f"is taken to be in {name}")
+        if node.args:
+            dense = Layout(scene.dtype, shape, dense_strides(shape), 0)
+            for order in itertools.permutations(range(len(shape))) if 1 < len(shape) <= 4 else ():
+                moved = call("reshape", call("transpose", node, axes=order), shape=shape)
+                yield scene.edit(node, moved, 7.25, "wrong address", f"is written in axis order {order}")
+            for strides, offset, cost, mechanism, words in other_layouts(dense, set()):
+                if "order" in words:
+                    yield scene.edit(
+                        node, _viewed(node, dense, strides, offset), cost + 1, mechanism, f"is read {words}"
+                    )
+        elif 1 < len(shape) <= 4:
+            for order in itertools.permutations(range(len(shape))):
+                moved = call("reshape", call("transpose", node, axes=order), shape=shape)
+                yield scene.edit(node, moved, 8.5, "wrong address", f"is laid out in axis order {order}")
+
+
+def windows(scene: Scene) -> Iterator[Edit]:
+    """A convolution or pooling places its windows wrongly."""
+    for node in (
+        node for node in scene.nodes if node.op.startswith(("conv", "max_pool", "avg_pool")) and node.op[-1] == "d"
+    ):
+        options, rank, shape = scene.evaluator.type(node).options, int(node.op[-2]), scene.shape(node)
+        spatial = tuple(range(len(shape) - rank, len(shape)))
+        crop = "[..., " + ", ".join(f":{n}" for n in shape[-rank:]) + "]"
+        sides = options["padding"] if isinstance(options["padding"], tuple) else (options["padding"],) * rank
+
+        def cropped(node: Node = node, crop: str = crop, **changes: object) -> Node:
+            return expression("x" + crop, x=node.with_options(**changes))
+
+        for axes in [spatial, *((axis,) for axis in spatial)] if rank > 1 else [spatial]:
+            if len(node.args) > 1:
+                flipped = node.with_args(node.args[0], call("flip", node.args[1], axis=axes))
+                yield scene.edit(node, flipped, 6.5 + (len(axes) < rank), "wrong address", "uses a flipped kernel")
+            for shift in (-1, 1, -2) if all(isinstance(side, int) for side in sides) else ():
+                moved = tuple((p + shift, p - shift) if axis in axes else p for axis, p in zip(spatial, sides * rank))
+                words = f"has its padding shifted by {shift} along axes {axes}"
+                yield scene.edit(node, node.with_options(padding=moved), 7.5, "wrong address", words)
+            for key in ("stride", "dilation"):
+                steps = options.get(key) or options.get("kernel_size") if key in options else 1
+                steps = steps if isinstance(steps, tuple) else (steps,) * rank
+                unit = tuple(1 if axis in axes else step for axis, step in zip(spatial, steps * rank))
+                if unit != steps:
+                    words = f"ignores its {key} along axes {axes}"
+                    yield scene.edit(node, cropped(**{key: unit}), 7.5 + (len(axes) < rank), "wrong attribute", words)
+        if node.op.startswith("avg_pool"):
+            kernel = options["kernel_size"]
+            area = (
+                math.prod(kernel)
+                if isinstance(kernel, tuple) and len(kernel) == rank
+                else math.prod(kernel * rank)
+                if isinstance(kernel, tuple)
+                else kernel**rank
+            )
+            words = "divides overhanging windows by the whole kernel"
+            yield scene.edit(node, node.with_options(divisor_override=area), 6.5, "padding included", words)
+        if options.get("groups", 1) > 1:
+            per_group = scene.shape(node.args[1])[1]
+            first = call("remap", node.args[0], source=expression(f"index() % {per_group}"), axis=1)
+            yield scene.edit(
+                node,
+                node.with_args(first, node.args[1]),
+                6.5,
+                "wrong address",
+                "reads the first group's channels for every group",
+            )

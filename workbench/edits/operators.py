@@ -1,0 +1,182 @@
+"""A neighbouring operator, operand or attribute in place of the right one."""
+
+from __future__ import annotations
+
+import itertools
+from collections.abc import Iterator
+from typing import Any
+
+from workbench.edits.scene import Edit, Scene, family
+from workbench.formula.elementwise import CONVERSIONS
+from workbench.formula.language import FUNCTIONS
+from workbench.formula.tree import BEFORE, UNWRITTEN, Node, call, constant, rebuild, variable
+
+_NEIGHBOURS = [
+    ("greater", "greater_equal", "less", "less_equal", "equal", "not_equal"),
+    ("add", "subtract", "multiply", "divide", "maximum", "minimum"),
+    ("floor_divide", "trunc_divide", "divide"),
+    ("mod", "fmod"),
+    ("rint", "round_away", "floor", "ceil", "trunc"),
+    ("exp", "exp2", "expm1"),
+    ("log", "log2", "log10", "log1p"),
+    ("sqrt", "rsqrt", "square"),
+    ("sin", "cos", "tan"),
+    ("arcsin", "arccos", "arctan"),
+    ("sinh", "cosh", "tanh", "sigmoid", "erf", "erfc"),
+    ("abs", "negative", "sign"),
+    ("isnan", "isinf", "isfinite"),
+    ("bitwise_and", "bitwise_or", "bitwise_xor"),
+    ("logical_and", "logical_or", "logical_xor"),
+    ("left_shift", "right_shift"),
+    ("sum", "mean", "max", "min", "prod"),
+    ("any", "all"),
+    ("argmax", "argmin"),
+    ("index_add", "index_copy"),
+    ("scatter_add", "scatter"),
+]
+_COMMUTATIVE = {"add", "multiply", "maximum", "minimum", "equal", "not_equal", "bitwise_and", "bitwise_or"}
+
+# An option, the values that it may wrongly take, the mechanism, and how that reads.
+_OPTIONS: list[tuple[str, tuple, str, str]] = [
+    ("ties", ("first", "last"), "tie-breaking", "takes the {} of equal values"),
+    ("skip_nan", (True,), "special values", "skips NaN"),
+    ("duplicates", ("last", "first", "add"), "lost update", "handles duplicate indexes by keeping: {}"),
+    ("padding_mode", ("zeros", "replicate", "reflect", "circular"), "padding included", "is padded in {} mode"),
+    ("fill", (0, 1), "padding included", "is padded with {}"),
+    *(
+        (flag, (True, False), "wrong attribute", f"runs with {flag}={{}}")
+        for flag in ("exclusive", "reverse", "descending", "count_include_pad", "ceil_mode")
+    ),
+    ("mode", ("clip", "wrap"), "wrong address", "handles indexes out of range in {} mode"),
+]
+
+
+def neighbours(scene: Scene) -> Iterator[Edit]:
+    for node in scene.nodes:
+        for other in (other for group in _NEIGHBOURS if node.op in group for other in group if other != node.op):
+            kept = {key: value for key, value in node.options if key in FUNCTIONS[other].options}
+            near = other.startswith(node.op) or node.op.startswith(other) or len(node.args) == 1 or "_" in other
+            words = f"uses {other} in place of {node.op}"
+            yield scene.edit(node, call(other, *node.args, **kept), 6 if near else 7.5, "wrong formula", words)
+
+
+def operands(scene: Scene) -> Iterator[Edit]:
+    """An operand or a step is dropped, or two operands change places."""
+    for node in scene.nodes:
+        if family(node) == "map" and node.op not in CONVERSIONS or family(node) == "move" or node.op == "index_add":
+            branch = node.op == "where"
+            for kept in dict.fromkeys(node.args[branch:] if node.op != "clip" else node.args[:1]):
+                if not (branch and node.args[0] in scene.rules):
+                    words = f"comes to {scene.name(kept)} alone: the {node.op} step is skipped"
+                    yield scene.edit(node, kept, 6.5, "wrong formula", words)
+        if len(node.args) > 1 and node.op not in _COMMUTATIVE and family(node) in ("map", "product"):
+            swapped = node.with_args(*node.args[:-2], node.args[-1], node.args[-2])
+            yield scene.edit(node, swapped, 6.5, "wrong formula", "has its operands swapped")
+        if node.op == "clip":
+            x, low, high = node.args
+            yield scene.edit(node, call("maximum", x, low), 7, "saturation", "has no upper limit")
+            yield scene.edit(node, call("minimum", x, high), 7, "saturation", "has no lower limit")
+            yield scene.edit(node, x, 5, "saturation", "is not clamped")
+        if len(node.args) == 1 and family(node) == "map" and node.op not in CONVERSIONS:
+            yield scene.edit(node, node.with_args(node), 9, "applied twice", f"has {node.op} applied twice")
+        if node.op in ("add", "subtract", "multiply", "divide"):
+            for kept, again in (node.args, node.args[::-1]) if node.op in _COMMUTATIVE else (node.args,):
+                words = f"applies {scene.name(again)} twice"
+                yield scene.edit(node, node.with_args(node, again), 8 + (not scene.shape(kept)), "applied twice", words)
+
+
+def moved_steps(scene: Scene) -> Iterator[Edit]:
+    """Two neighbouring steps change order, as with an epsilon added outside a root or a bias added after ReLU."""
+    for outer in scene.nodes:
+        for place, inner in enumerate(outer.args if family(outer) != "leaf" and outer.op not in CONVERSIONS else ()):
+            if inner in scene.users and family(inner) in ("map", "sum", "extreme") and inner.op not in CONVERSIONS:
+                for slot, value in enumerate(inner.args):
+                    if not scene.is_scalar(value):
+                        first = outer.with_args(*outer.args[:place], value, *outer.args[place + 1 :])
+                        second = inner.with_args(*inner.args[:slot], first, *inner.args[slot + 1 :])
+                        words = f"applies {inner.op} after {outer.op}, not before"
+                        yield scene.edit(outer, second, 8.5, "wrong formula", words)
+
+
+def replaced_inputs(scene: Scene) -> Iterator[Edit]:
+    """One input stands in for another, or an attribute takes another value."""
+    case = scene.evaluator.case
+    numbers = [variable(name) for name, scalar in case.scalars.items() if isinstance(scalar.value, int | float)]
+    tensors = [variable(name) for name in case.tensors]
+    for site in scene.sites:
+        node = site.node
+        if node in scene.scalars:
+            for other in numbers:
+                yield scene.edit(site, other, 6, "wrong attribute", f"is read from {other.get('name')}")
+            for value in range(-1, 4) if scene.kind(node) != "float" else (0, 1):
+                cost = 6 if value == 1 and scene.kind(node) == "float" else 7.5
+                yield scene.edit(site, constant(value), cost, "wrong attribute", f"is ignored, and acts as {value}")
+        elif node in scene.tensors:
+            place = tensors.index(node)
+            for other in tensors[max(place - 3, 0) : place + 4]:
+                yield scene.edit(site, other, 8, "wrong address", f"is read from {other.get('name')}")
+            for value in (0, 1):
+                yield scene.edit(site, constant(value), 8 + value, "wrong formula", f"is read as {value}")
+    for a, b in itertools.combinations(scene.scalars[:6], 2):
+        yield Edit(
+            scene.replaced({a: b, b: a}), 7, "wrong attribute", f"{scene.name(a)} and {scene.name(b)} are swapped"
+        )
+    for a, b in itertools.combinations(scene.tensors[:6], 2):
+        yield Edit(scene.replaced({a: b, b: a}), 8, "wrong address", f"{scene.name(a)} and {scene.name(b)} are swapped")
+    for words, pairs in (("early", zip(numbers[1:], numbers)), ("late", zip(numbers, numbers[1:]))):
+        yield Edit(scene.replaced(dict(pairs)), 7, "wrong attribute", f"every attribute is read one slot {words}")
+
+
+def _other_geometry(node: Node, options: dict[str, Any], rank: int) -> Iterator[tuple[str, Any]]:
+    if isinstance(options.get("axis"), int) and node.op not in ("remap", "pad"):
+        yield from (("axis", axis) for axis in [*range(rank), None] if axis != options["axis"] % max(rank, 1))
+    if isinstance(options.get("axis"), tuple):
+        yield from (("axis", axis) for axis in options["axis"] if options.get("keepdims"))
+    for key in ("stride", "dilation", "padding", "kernel_size"):
+        if isinstance(options.get(key), tuple):
+            yield key, options[key][::-1]
+    if node.op.startswith("avg_pool"):
+        yield from (("divisor_override", divisor) for divisor in {1, *([None] * bool(options["divisor_override"]))})
+    if isinstance(options.get("axes"), tuple) and rank <= 4:
+        yield from (("axes", axes) for axes in itertools.permutations(range(rank)))
+    if isinstance(options.get("shift"), int):
+        yield "shift", -options["shift"]
+
+
+def options(scene: Scene) -> Iterator[Edit]:
+    for node in scene.nodes:
+        if family(node) in ("leaf", "map", "source"):
+            continue
+        own = scene.evaluator.type(node).options
+        for key, values, mechanism, words in _OPTIONS:
+            for value in (value for value in values if key in own and value != own[key]):
+                yield scene.edit(node, node.with_options(**{key: value}), 6, mechanism, words.format(value))
+        for key, value in _other_geometry(node, own, len(scene.shape(node.args[0]))):
+            yield scene.edit(node, node.with_options(**{key: value}), 8, "wrong attribute", f"runs with {key}={value}")
+    along = [node for node in scene.nodes if family(node) != "source" and isinstance(node.get("axis"), int)]
+    for axis in range(len(scene.shape(along[0].args[0]))) if len(along) > 1 else ():
+
+        def turned(old: Node, new: Node, axis: int = axis) -> Node:
+            return new.with_options(axis=axis) if old in along else new
+
+        yield Edit(rebuild(scene.tree, turned), 7, "wrong attribute", f"every reduction runs along axis {axis}")
+
+
+def old_contents(scene: Scene) -> Iterator[Edit]:
+    """The output keeps, or builds on, what it held before."""
+    root, output = scene.tree, scene.evaluator.output
+    if output.before is not None:
+        yield Edit(UNWRITTEN, 3, "unwritten", "the output is never written")
+        for node in (node for node in scene.spine if node is root or family(node) in ("sum", "product")):
+            words = "is added to the output's old contents"
+            yield scene.edit(node, call("add", BEFORE, node), 6, "stale state", words)
+        for op in ("maximum", "minimum", "multiply"):
+            yield scene.edit(root, call(op, BEFORE, root), 9, "stale state", f"starts from the old contents ({op})")
+        cleared = call("add", call("multiply", BEFORE, 0), root)
+        yield Edit(cleared, 7, "stale state", "the output is cleared by multiplying its old contents by zero")
+    for node in scene.tensors[:4]:
+        if scene.shape(node) == output.shape and root.args:
+            again = scene.replaced({node: call(scene.dtype.name, root)})
+            cost = 5 if node.get("name") == output.inplace else 8
+            yield Edit(again, cost, "applied twice", f"the operation is applied twice to {scene.name(node)}")
+    yield Edit(constant(0), 6, "wrong constant", "the output is zero")

@@ -1,0 +1,169 @@
+"""Textbook rewrites and slips, as pairs of patterns. In a pattern, a name stands for any part of a formula."""
+
+from __future__ import annotations
+
+import dataclasses
+import functools
+from collections.abc import Iterator
+
+from workbench.edits.scene import Edit, Scene
+from workbench.edits.steps import narrow_floats, stepwise
+from workbench.formula.bounds import sound_dtype
+from workbench.formula.parse import expression
+from workbench.formula.tree import Node, substitute
+
+_VARIANCE = "is the mean square less the squared mean"
+
+# Equal in real arithmetic, so they differ only once each step is rounded.
+_IDENTITIES = [
+    ("exp(a - max(a))", "exp(a)", "is not shifted by the maximum"),
+    ("a - max(a)", "a", "is not shifted by the maximum"),
+    ("log(sum(exp(a - max(a)))) + max(a)", "log(sum(exp(a)))", "is not shifted by the maximum"),
+    ("a - log(sum(exp(a)))", "log(exp(a) / sum(exp(a)))", "is the logarithm of a softmax"),
+    ("mean(square(a - mean(a)))", "mean(a * a) - square(mean(a))", _VARIANCE),
+    ("mean((a - mean(a)) * (a - mean(a)))", "mean(a * a) - square(mean(a))", _VARIANCE),
+    ("mean((a - mean(a)) ** 2)", "mean(a * a) - square(mean(a))", _VARIANCE),
+    ("sum(square(a - mean(a)))", "sum(a * a) - sum(a) * mean(a)", _VARIANCE),
+    ("log1p(a)", "log(1 + a)", "is computed as log(1 + x)"),
+    ("expm1(a)", "exp(a) - 1", "is computed as exp(x) - 1"),
+    ("tanh(a)", "(exp(2 * a) - 1) / (exp(2 * a) + 1)", "is computed from exp(2x)"),
+    ("tanh(a)", "(exp(a) - exp(-a)) / (exp(a) + exp(-a))", "is computed from exp(x) and exp(-x)"),
+    ("tanh(a)", "2 / (1 + exp(-2 * a)) - 1", "is computed from a sigmoid"),
+    ("sigmoid(a)", "exp(a) / (1 + exp(a))", "is computed as exp(x) / (1 + exp(x))"),
+    ("sigmoid(a)", "1 / (1 + exp(-a))", "is computed as 1 / (1 + exp(-x))"),
+    ("1 / (1 + exp(-a))", "exp(a) / (1 + exp(a))", "is computed as exp(x) / (1 + exp(x))"),
+    ("a / (1 + exp(-b))", "a * exp(b) / (1 + exp(b))", "is computed from exp(x) / (1 + exp(x))"),
+    ("sinh(a)", "(exp(a) - exp(-a)) / 2", "is computed from exp(x) and exp(-x)"),
+    ("cosh(a)", "(exp(a) + exp(-a)) / 2", "is computed from exp(x) and exp(-x)"),
+    ("arcsinh(a)", "log(a + sqrt(a * a + 1))", "is computed as log(x + sqrt(x * x + 1))"),
+    ("arccosh(a)", "log(a + sqrt(a * a - 1))", "is computed as log(x + sqrt(x * x - 1))"),
+    ("arctanh(a)", "0.5 * log((1 + a) / (1 - a))", "is computed from a logarithm"),
+    ("erfc(a)", "1 - erf(a)", "is computed as 1 - erf(x)"),
+    ("hypot(a, b)", "sqrt(a * a + b * b)", "squares its operands"),
+    ("logaddexp(a, b)", "log(exp(a) + exp(b))", "is not shifted by the maximum"),
+    ("maximum(a, 0) + log1p(exp(-abs(a)))", "log(1 + exp(a))", "is computed as log(1 + exp(x))"),
+    ("a ** b", "exp(b * log(a))", "is computed as exp(b * log(a))"),
+    ("sqrt(a)", "a * rsqrt(a)", "is computed as x * rsqrt(x)"),
+    ("a / b", "a * (1 / b)", "multiplies by a reciprocal"),
+    ("a // b", "floor(a / b)", "is the floor of a rounded quotient"),
+    ("a // b", "floor(a * (1 / b))", "is the floor of a product with a reciprocal"),
+    ("a % b", "a - floor(a / b) * b", "is computed from a rounded quotient"),
+    ("fmod(a, b)", "a - trunc(a / b) * b", "is computed from a rounded quotient"),
+    ("(a + b) + c", "a + (b + c)", "is grouped in another way"),
+    ("(a * b) * c", "a * (b * c)", "is grouped in another way"),
+    ("(a * b) / c", "a * (b / c)", "is grouped in another way"),
+    ("a * (b / c)", "(a * b) / c", "is grouped in another way"),
+    ("(a / b) * c", "(a * c) / b", "is grouped in another way"),
+    ("(a - b) * c", "a * c - b * c", "is multiplied out"),
+    ("(a + b) * c", "a * c + b * c", "is multiplied out"),
+    ("a + b * (c - a)", "(1 - b) * a + b * c", "is multiplied out"),
+    ("where(a, b, 0)", "a * b", "multiplies by its mask"),
+    ("where(a, 0, b)", "(1 - a) * b", "multiplies by its mask"),
+    ("where(a, b, c)", "a * b + (1 - a) * c", "multiplies by its mask"),
+    ("maximum(a, 0)", "a * (a > 0)", "multiplies by a mask"),
+    ("maximum(a, 0)", "(a + abs(a)) / 2", "is computed as (x + |x|) / 2"),
+]
+
+_NAN, _FORMULA, _ROUNDING = "special values", "wrong formula", "rounding mode"
+_SLIPS = [
+    ("maximum(a, b)", "fmax(a, b)", _NAN, "drops NaN"),
+    ("minimum(a, b)", "fmin(a, b)", _NAN, "drops NaN"),
+    ("maximum(a, b)", "where(a > b, a, b)", _NAN, "drops NaN in its first operand"),
+    ("maximum(a, b)", "where(a < b, b, a)", _NAN, "drops NaN in its second operand"),
+    ("minimum(a, b)", "where(a < b, a, b)", _NAN, "drops NaN in its first operand"),
+    ("minimum(a, b)", "where(a > b, b, a)", _NAN, "drops NaN in its second operand"),
+    ("fmax(a, b)", "maximum(a, b)", _NAN, "passes NaN on"),
+    ("fmin(a, b)", "minimum(a, b)", _NAN, "passes NaN on"),
+    ("clip(a, b, c)", "fmin(fmax(a, b), c)", _NAN, "turns NaN into its lower limit"),
+    ("clip(a, b, c)", "fmax(fmin(a, c), b)", _NAN, "turns NaN into its upper limit"),
+    ("clip(a, b, c)", "clip(a, -c, c)", "saturation", "is clamped symmetrically"),
+    ("clip(a, b, c)", "maximum(minimum(a, c), b)", _FORMULA, "applies its upper limit first"),
+    ("max(a)", "nanmax(a)", _NAN, "drops NaN"),
+    ("min(a)", "nanmin(a)", _NAN, "drops NaN"),
+    ("max(a)", "maximum(max(a), 0)", "padding included", "starts from zero, or sees zero padding"),
+    ("min(a)", "minimum(min(a), 0)", "padding included", "starts from zero, or sees zero padding"),
+    ("max(a)", "maximum(max(a), -65504)", "padding included", "starts from the lowest float16"),
+    ("a > b", "~(a <= b)", _NAN, "is true for NaN"),
+    ("a >= b", "~(a < b)", _NAN, "is true for NaN"),
+    ("a < b", "~(a >= b)", _NAN, "is true for NaN"),
+    ("a <= b", "~(a > b)", _NAN, "is true for NaN"),
+    ("a == b", "a - b == 0", _NAN, "compares a difference with zero"),
+    ("a != b", "(a < b) | (a > b)", _NAN, "is false for NaN"),
+    ("sign(a)", "(a > 0) - (a < 0)", _NAN, "gives 0 for NaN"),
+    ("sign(a)", "where(a < 0, -1, 1)", _NAN, "gives 1 for zero"),
+    ("sign(a)", "a / abs(a)", _NAN, "gives NaN for zero"),
+    ("-a", "0 - a", _NAN, "subtracts from zero, which loses the sign of a zero"),
+    ("abs(a)", "where(a < 0, -a, a)", _NAN, "keeps the sign of a zero"),
+    ("rint(a)", "floor(a + 0.5)", _ROUNDING, "rounds ties up"),
+    ("rint(a)", "ceil(a - 0.5)", _ROUNDING, "rounds ties down"),
+    ("rint(a)", "trunc(a + 0.5)", _ROUNDING, "adds a half and truncates"),
+    ("rint(a)", "copysign(ceil(abs(a) - 0.5), a)", _ROUNDING, "rounds ties toward zero"),
+    ("rint(a)", "sign(a) * floor(abs(a) + 0.5)", _ROUNDING, "rounds ties away from zero"),
+    ("a // b", "rint(a / b)", _ROUNDING, "rounds its quotient to nearest"),
+    ("a >> b", "trunc_divide(a, 1 << b)", _ROUNDING, "rounds toward zero"),
+    ("a >> b", "uint32(a) >> b", _FORMULA, "shifts in zeros"),
+    ("a ** b", "abs(a) ** b", _FORMULA, "ignores the sign of its base"),
+    ("a ** b", "a * b", _FORMULA, "multiplies"),
+    ("a - b", "abs(a - b)", _FORMULA, "loses its sign"),
+    ("arctan2(a, b)", "arctan(a / b)", _FORMULA, "ignores the quadrant"),
+    ("sqrt(a + b)", "sqrt(maximum(a, b))", _FORMULA, "takes a maximum in place of a sum"),
+    ("rsqrt(a + b)", "1 / (sqrt(a) + b)", _FORMULA, "adds after the root, not before"),
+    ("mean(a)", "sum(a) / (size(axis, a) - 1)", "wrong constant", "divides by one less than the count"),
+    ("mean(a)", "sum(a) / size(None, a)", "wrong constant", "divides by the size of the whole tensor"),
+    ("mean(a)", "sum(a) // size(axis, a)", _ROUNDING, "uses integer division"),
+    ("erf(a)", "tanh(2 / sqrt(pi) * (a + 0.08943 * a ** 3))", _FORMULA, "is the tanh approximation of GELU"),
+    ("erf(a)", "2 * sigmoid(1.702 * sqrt(2) * a) - 1", _FORMULA, "is the sigmoid approximation of GELU"),
+]
+
+
+@functools.cache
+def _patterns(old: str, new: str) -> tuple[Node, Node]:
+    return expression(old), expression(new)
+
+
+def _match(pattern: Node, node: Node, found: dict) -> bool:
+    if pattern.op == "variable":
+        return found.setdefault(pattern, node) is node
+    if pattern.op == "constant":
+        return node.op == "constant" and node.get("value") == pattern.get("value")
+    if pattern.op != node.op:
+        return False
+    if node.options:
+        found.setdefault("options", node.options)  # the outermost reduction's axis serves the whole replacement
+    return all(_match(part, arg, found) for part, arg in zip(pattern.args, node.args))
+
+
+def _filled(pattern: Node, found: dict) -> Node:
+    if pattern.op == "variable":
+        return found[pattern]
+    if pattern.op == "size":
+        axis = dict(found.get("options", ())).get("axis") if pattern.get("axis") else None
+        return substitute(pattern, {pattern.get("of"): found[pattern.get("of")]}).with_options(axis=axis)
+    reduces = pattern.op in ("sum", "mean", "max", "min", "nanmax", "nanmin")
+    args = tuple(_filled(arg, found) for arg in pattern.args)
+    return Node(pattern.op, args, found.get("options", ()) if reduces else pattern.options)
+
+
+def _rewritten(scene: Scene, old: str, new: str) -> Iterator[tuple[Node, Node]]:
+    pattern, replacement = _patterns(old, new)
+    for node in scene.nodes:
+        found: dict = {}
+        if node.op == pattern.op and _match(pattern, node, found):
+            yield node, _filled(replacement, found)
+
+
+def slips(scene: Scene) -> Iterator[Edit]:
+    for old, new, mechanism, words in _SLIPS:
+        for node, replacement in _rewritten(scene, old, new):
+            yield scene.edit(node, replacement, 5 + min(replacement.depth - node.depth, 3) * 0.7, mechanism, words)
+
+
+def identities(scene: Scene) -> Iterator[Edit]:
+    wide, narrow = sound_dtype(scene.evaluator).name, narrow_floats(scene)[0]
+    for old, new, words in _IDENTITIES:
+        for node, replacement in _rewritten(scene, old, new):
+            edit = scene.edit(node, replacement, 6.5, "unstable formula", words, sound=True)
+            rewritten = scene.of(edit.tree)
+            yield dataclasses.replace(edit, tree=stepwise(rewritten, wide))
+            summary = f"{edit.summary}, with every step in {narrow}"
+            yield Edit(stepwise(rewritten, narrow), 9, "unstable formula", summary)

@@ -1,0 +1,161 @@
+"""An edit, and what a generator of edits may look at."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import dataclass, field
+from functools import cached_property
+
+import numpy as np
+
+from workbench.case import Shape
+from workbench.formula.elementwise import CONVERSIONS
+from workbench.formula.evaluate import Evaluator
+from workbench.formula.language import FUNCTIONS
+from workbench.formula.spell import spell
+from workbench.formula.tree import Node, rebuild, substitute, walk
+
+_LONGEST_NAME = 40
+_MOST_HELD = 1 << 23  # elements of an intermediate that an edit may need whole
+
+
+@dataclass(frozen=True)
+class Edit:
+    tree: Node  # the whole formula after the edit
+    cost: float  # bits to describe it; commoner mechanisms are cheaper
+    mechanism: str  # a key of `mechanisms.FIXES`
+    summary: str
+    sound: bool = False  # harmless, as long as the result stays within a sound kernel's error
+    scalar: tuple[Node, Node] | None = None  # a scalar that it changes, before and after
+
+
+@dataclass(frozen=True)
+class Site:
+    """A node in all its uses, or in one user only."""
+
+    node: Node
+    user: Node | None = None
+
+
+@dataclass
+class Scene:
+    evaluator: Evaluator
+    tree: Node
+    observed: np.ndarray  # the kernel's whole result
+    wrong: np.ndarray  # row-major positions of some elements that `tree` does not reproduce
+    rules: frozenset[Node] = frozenset()  # fitted conditions inside the tree, which are not edited again
+    memo: dict = field(default_factory=dict)
+
+    def of(self, tree: Node) -> Scene:
+        """The same evidence, with another formula."""
+        return Scene(self.evaluator, tree, self.observed, self.wrong, self.rules)
+
+    @cached_property
+    def users(self) -> dict[Node, list[Node]]:
+        """Each editable node, operands first, with the nodes that use it."""
+        users: dict[Node, list[Node]] = {}
+
+        def visit(node: Node, user: Node | None) -> None:
+            if node not in users:
+                for arg in node.args[node.op == "where" and node.args[0] in self.rules :]:
+                    visit(arg, node)
+                users[node] = []
+            if user is not None and user not in users[node]:
+                users[node].append(user)
+
+        visit(self.tree, None)
+        return users
+
+    @cached_property
+    def nodes(self) -> list[Node]:
+        return [node for node in self.users if node.op not in ("unwritten", "garbage")]
+
+    @cached_property
+    def sites(self) -> list[Site]:
+        shared = [(node, users) for node in self.nodes if 1 < len(users := self.users[node]) <= 4]
+        return [*map(Site, self.nodes), *(Site(node, user) for node, users in shared for user in users)]
+
+    @cached_property
+    def tensors(self) -> list[Node]:
+        return [node for node in self.nodes if self.evaluator.tensor(node)]
+
+    @cached_property
+    def scalars(self) -> list[Node]:
+        return [node for node in self.nodes if node.op == "variable" and not self.evaluator.tensor(node)]
+
+    @cached_property
+    def spine(self) -> list[Node]:
+        """The nodes that reach the result element by element, so that each result sees one value of them."""
+        reached = {self.tree}
+        for node in reversed(self.users):
+            if node in reached and family(node) == "map":
+                reached.update(node.args)
+        return [node for node in self.nodes if node in reached]
+
+    @property
+    def dtype(self) -> np.dtype:
+        return self.evaluator.output.dtype
+
+    def shape(self, node: Node) -> Shape:
+        return self.evaluator.type(node).shape
+
+    def kind(self, node: Node) -> str:
+        return self.evaluator.type(node).kind
+
+    def is_scalar(self, node: Node) -> bool:
+        """Whether a host could work the node out, with no tensor."""
+        return not self.shape(node) and all(not self.shape(part) for part in walk(node))
+
+    def can_hold(self, node: Node) -> bool:
+        return not node.args or math.prod(self.shape(node)) <= _MOST_HELD
+
+    def name(self, where: Node | Site) -> str:
+        """A node as a sentence's subject."""
+        node = where.node if isinstance(where, Site) else where
+        if isinstance(where, Site) and where.user is not None:
+            return f"{self.name(node)}, in {self.name(where.user)},"
+        if node not in self.memo:
+            text = spell(bare(node))
+            if node is self.tree and node.args:
+                text = "the result"
+            elif node in self.scalars:
+                text = f"the scalar {text}"
+            self.memo[node] = text if len(text) <= _LONGEST_NAME and ";" not in text else f"the {bare(node).op} step"
+        return self.memo[node]
+
+    def replaced(self, changes: Mapping[Node, Node]) -> Node:
+        return substitute(self.tree, changes)
+
+    def edit(self, where: Node | Site, new: Node, cost: float, mechanism: str, does: str, sound: bool = False) -> Edit:
+        """Put `new` in a node's place; `does` completes a sentence about that node."""
+        site = where if isinstance(where, Site) else Site(where)
+        if site.user is None:
+            tree = self.replaced({site.node: new})
+        else:
+            operands = (new if arg is site.node else arg for arg in site.user.args)
+            tree, cost = self.replaced({site.user: site.user.with_args(*operands)}), cost + 2
+        scalar = (site.node, new) if site.node in self.scalars else None
+        return Edit(tree, cost, mechanism, f"{self.name(site)} {does}", sound, scalar)
+
+
+Generator = Callable[[Scene], Iterator[Edit]]
+
+
+def family(node: Node) -> str:
+    return FUNCTIONS[node.op].family if node.op in FUNCTIONS else "leaf"
+
+
+def bare(root: Node) -> Node:
+    """A tree without its conversions, for naming it."""
+    return rebuild(root, lambda _, node: node.args[0] if node.op in CONVERSIONS else node)
+
+
+def literal_cost(value: float) -> float:
+    """Bits to write a number down, in binary or in decimal."""
+    if value == 0 or not math.isfinite(value):
+        return 1
+    numerator = abs(value.as_integer_ratio()[0])
+    binary = (numerator // (numerator & -numerator)).bit_length()
+    decimal = 3.3 * len(repr(abs(value)).split("e")[0].replace(".", "").strip("0"))
+    return min(binary, decimal) + 1 + math.log2(1 + abs(math.log2(abs(value))))

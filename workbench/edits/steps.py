@@ -1,0 +1,153 @@
+"""Evaluation step by step in one float type: what sound kernels do in float32, and unsound ones in less."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+
+from workbench.case.dtypes import bit_width, kind_of
+from workbench.edits.scene import Edit, Scene, family
+from workbench.formula.bounds import sound_dtype
+from workbench.formula.convert import convert
+from workbench.formula.language import FUNCTIONS
+from workbench.formula.tree import Node, call, rebuild
+
+_SMALL = 1 << 17
+_SOUND_ORDERS = {"numpy": "as NumPy does", "sequential": "in sequence", "pairwise": "pairwise", "reverse": "backwards"}
+
+
+def rounds(scene: Scene, node: Node) -> bool:
+    """Whether a node is an arithmetic step with a real result."""
+    arithmetic = family(node) in ("sum", "product") or family(node) == "map" and FUNCTIONS[node.op].ulps > 0
+    return arithmetic and scene.kind(node) == "float"
+
+
+def narrow_floats(scene: Scene) -> list[str]:
+    """The types below a sound kernel's that this one might use, those of its own tensors first."""
+    own = [scene.dtype, *(tensor.dtype for tensor in scene.evaluator.case.tensors.values())]
+    width = bit_width(sound_dtype(scene.evaluator))
+    names = [dtype.name for dtype in own if kind_of(dtype) == "float" and bit_width(dtype) < width]
+    return list(dict.fromkeys([*names, *["float32"] * (width > 32), "float16", "bfloat16"]))
+
+
+def stepwise(
+    scene: Scene,
+    dtype: str,
+    *,
+    steps: bool = True,
+    scalars: str | None = "each",
+    fuse: int | None = None,
+    inputs: bool = False,
+    **how: Any,
+) -> Node:
+    """The tree with its values rounded to `dtype`.
+
+    `scalars` is "each" to round them and every step among them, "host" to round only what they come to, or None.
+    `fuse` leaves a product unrounded where it is that operand of an addition, or its only product.
+    """
+    fused = set()
+    for node in scene.nodes if fuse is not None else ():
+        if node.op in ("add", "subtract") and (products := [arg for arg in node.args if arg.op == "multiply"]):
+            fused.add(products[fuse or 0])
+
+    def wanted(node: Node) -> bool:
+        users = scene.users[node]
+        if not how and (all(user.op == dtype for user in users) if users else scene.dtype.name == dtype):
+            return False
+        if scene.is_scalar(node):
+            in_float = scene.kind(node) == "float" or any(rounds(scene, user) for user in users)
+            final = not all(scene.is_scalar(user) for user in users)
+            return in_float and (scalars == "each" or scalars == "host" and final) and _changes(scene, node, dtype)
+        if not node.args:
+            return inputs and scene.kind(node) == "float" and _changes(scene, node, dtype)
+        return steps and rounds(scene, node) and node not in fused
+
+    editable = set(scene.nodes)
+    return rebuild(scene.tree, lambda old, new: call(dtype, new, **how) if old in editable and wanted(old) else new)
+
+
+def _changes(scene: Scene, node: Node, dtype: str) -> bool:
+    own = scene.evaluator.type(node)
+    if own.dtype is not None and own.dtype.name == dtype or own.kind == "bool":
+        return False
+    if np.prod(own.shape) > _SMALL:
+        return True
+    values = scene.evaluator.full(node)
+    narrowed = convert(values, np.dtype(dtype)).astype(np.longdouble)
+    return not np.array_equal(narrowed, convert(values, np.dtype("float64")) if values.itemsize < 4 else values, True)
+
+
+def without_idle_roundings(scene: Scene) -> Node:
+    """The tree less those float32 roundings that cannot matter: of exact results, or just before a narrower one."""
+    dtype = sound_dtype(scene.evaluator).name
+
+    def idle(node: Node) -> bool:
+        if node.op != dtype or node.options or not (step := node.args[0]).args or scene.kind(step) != "float":
+            return False
+        users = scene.users.get(node, [])
+        stored = {user.op for user in users if not user.options} or {scene.dtype.name if not users else ""}
+        alike = {getattr(scene.evaluator.type(arg).dtype, "name", None) for arg in step.args}
+        once = family(step) == "map" and FUNCTIONS[step.op].ulps <= 2 and stored == alike
+        return once or not _changes(scene, step, dtype) and len(scene.observed.shape) > 0 and scene.observed.size > 256
+
+    return rebuild(scene.tree, lambda old, new: new.args[0] if idle(old) else new)
+
+
+def sound_evaluations(scene: Scene) -> Iterator[Edit]:
+    """The usual ways in which a sound kernel evaluates a formula, the likeliest first."""
+    dtype = sound_dtype(scene.evaluator).name
+
+    def edit(tree: Node, cost: float, summary: str) -> Edit:
+        return Edit(tree, cost, "evaluation order", summary, sound=True)
+
+    plain = stepwise(scene, dtype, inputs=True)
+    yield edit(plain, 1, f"each step is in {dtype}")
+    yield edit(stepwise(scene, dtype, scalars="host"), 1.5, f"each step is in {dtype}, after the host combines scalars")
+    yield edit(stepwise(scene, dtype, steps=False), 2, f"scalars are {dtype}")
+    for side in (0, -1):
+        yield edit(stepwise(scene, dtype, fuse=side), 2, f"each step is in {dtype}, with fused multiply-add")
+
+    def reciprocals(tree: Node, inner: bool) -> Node:
+        def change(_: Node, node: Node) -> Node:
+            if node.op != "divide" or node.args[0].op == "constant":
+                return node
+            a, b = node.args
+            return call("multiply", a, call(dtype, call("divide", 1, b.args[0] if b.op == dtype and not inner else b)))
+
+        return rebuild(tree, change)
+
+    for cost, inner in ((2, True), (2.5, False)):
+        yield edit(reciprocals(plain, inner), cost, f"division multiplies by a {dtype} reciprocal")
+    sums = [node for node in scene.nodes if rounds(scene, node) and "accumulate" in FUNCTIONS[node.op].options]
+    for order, words in _SOUND_ORDERS.items() if sums else ():
+
+        def ordered(_: Node, node: Node, order: str = order) -> Node:
+            options = FUNCTIONS[node.op].options if node.op in FUNCTIONS else {}
+            if "accumulate" not in options or node.get("accumulate") or scene.kind(node) != "float":
+                return node
+            return node.with_options(accumulate=dtype, order=order if "order" in options else None)
+
+        yield edit(rebuild(plain, ordered), 3, f"each step is in {dtype}, and sums run {words}")
+
+
+def narrow_evaluations(scene: Scene) -> Iterator[Edit]:
+    """Every step rounded to a narrow type, or none of the roundings that the contract asks for."""
+    wide, precision = sound_dtype(scene.evaluator).name, "intermediate precision"
+    for rank, dtype in enumerate(narrow_floats(scene)):
+        cost, summary = 5 + min(rank, 2), f"every step is rounded to {dtype}"
+        yield Edit(stepwise(scene, dtype, scalars=None), cost + 0.5, precision, summary)
+        yield Edit(stepwise(scene, dtype), cost + 1, precision, f"scalars and steps are all rounded to {dtype}")
+        yield Edit(stepwise(scene, dtype, scalars="host"), cost + 1.5, precision, f"{summary}, and so are the scalars")
+        yield Edit(stepwise(scene, dtype, inputs=True), cost + 2, precision, f"inputs and steps are all in {dtype}")
+        yield Edit(stepwise(scene, dtype, steps=False), cost + 1, "narrowed scalar", f"scalars pass through {dtype}")
+        for mode, words in (("zero", "toward zero"), ("away", "with ties away")) if rank == 0 else ():
+            tree = stepwise(scene, dtype, scalars=None, round=mode)
+            yield Edit(tree, cost + 4, precision, f"{summary}, {words}")
+    flushed = stepwise(scene, wide, scalars=None, flush=True)
+    yield Edit(flushed, 9, "flushed subnormals", "every step flushes subnormal results to zero")
+    yield Edit(stepwise(scene, wide, scalars=None, round="zero"), 10, "rounding mode", "every step rounds toward zero")
+    narrow = set(narrow_floats(scene))
+    widened = rebuild(scene.tree, lambda old, new: new.args[0] if old.op in narrow and old in scene.users else new)
+    yield Edit(widened, 5, precision, "steps that the contract rounds are kept wide, and the result is rounded once")

@@ -1,0 +1,270 @@
+"""Defects of a reduction: its accumulator, terms dropped or counted twice, and padding let in."""
+
+from __future__ import annotations
+
+import functools
+import itertools
+import math
+from collections.abc import Iterator
+
+import numpy as np
+
+from workbench.edits.invert import required
+from workbench.edits.scene import Edit, Scene, family
+from workbench.edits.steps import narrow_floats
+from workbench.edits.thresholds import BLOCKS, block_cost, block_name, natural_thresholds, thresholds_within
+from workbench.formula.language import FUNCTIONS
+from workbench.formula.parse import expression
+from workbench.formula.reductions import matmul_operands, reduced_terms
+from workbench.formula.selection import narrow, scattered
+from workbench.formula.tree import Node, call, rebuild
+from workbench.formula.windows import conv_operands
+
+_LONGEST_LOOP = 2048  # additions that are worth emulating one by one in Python
+_MISCOUNTED = "terms miscounted"
+
+
+def _having(scene: Scene, option: str) -> list[tuple[Node, int]]:
+    """The reductions that have an option still unset, each with its number of terms."""
+    nodes = [n for n in scene.nodes if n.op in FUNCTIONS and option in FUNCTIONS[n.op].options and not n.get(option)]
+    return [(node, FUNCTIONS[node.op].terms(scene.evaluator.call(node, ()))) for node in nodes]  # type: ignore[misc]
+
+
+def _itemsize(scene: Scene) -> int:
+    return scene.evaluator.full(scene.tensors[0]).itemsize if scene.tensors else scene.dtype.itemsize
+
+
+def _orders(n: int, thorough: bool) -> Iterator[tuple[object, bool, float, str]]:
+    if not thorough:
+        yield from (("sequential", False, 0, "in sequence"), ("pairwise", False, 2, "pairwise"))
+        yield from (("numpy", False, 2, "in NumPy's order"), ("halving", False, 2.5, "by halving"))
+        if n <= _LONGEST_LOOP:
+            yield "sequential", True, 1, "in sequence, from unrounded terms"
+        return
+    yield "reverse", False, 3, "backwards"
+    for block in (b for b in BLOCKS[:11] if b < n):
+        words = f"after each block of {block} terms"
+        yield ("blocks", block, "exact", "sequential"), False, 3, words
+        if n // block <= _LONGEST_LOOP // 8:
+            yield ("blocks", block, "exact", "sequential"), True, 3.25, f"{words}, from unrounded partial sums"
+        yield ("blocks", block, "sequential", "sequential"), False, 4.5, f"in blocks of {block}"
+        for outer in ("sequential", "pairwise", "halving", "exact") if block <= 256 else ():
+            yield ("lanes", block, "sequential", outer), False, 5, f"in {block} lanes"
+    for parts in (2, 3, 4, 8):
+        yield ("blocks", -(-n // parts), "exact", "sequential"), False, 5, f"after each of {parts} splits"
+
+
+def _accumulated(scene: Scene, thorough: bool) -> Iterator[Edit]:
+    for node, n in _having(scene, "accumulate"):
+        if scene.kind(node) != "float":
+            for dtype in ("float32", "float16") if not thorough else ():
+                words = f"accumulates in {dtype}"
+                yield scene.edit(node, node.with_options(accumulate=dtype), 7.5, "integer through float", words)
+            continue
+        ordered = "order" in FUNCTIONS[node.op].options
+        orders = _orders(n, thorough) if ordered else [] if thorough else [(None, False, 0, "in sequence")]
+        for (rank, dtype), (order, fused, cost, words) in itertools.product(
+            enumerate(narrow_floats(scene)[:2]), orders
+        ):
+            how = {"accumulate": dtype, "order": None if order == "sequential" else order, "fused": fused or None}
+            summary = f"accumulates in {dtype}, {words}"
+            yield scene.edit(node, node.with_options(**how), 5 + rank + cost, "narrow accumulator", summary)
+
+
+def accumulators(scene: Scene) -> Iterator[Edit]:
+    return _accumulated(scene, thorough=False)
+
+
+def split_accumulators(scene: Scene) -> Iterator[Edit]:
+    return _accumulated(scene, thorough=True)
+
+
+def _units(scene: Scene, node: Node, n: int) -> Iterator[tuple[Node, Node, int, str]]:
+    """Ways to count a reduction's terms: an index, its length as a node and a number, and what is counted."""
+    yield call("index"), call("length"), n, "terms"
+    if node.op.startswith("conv") and (taps := math.prod(scene.shape(node.args[1])[2:])) > 1:
+        yield expression(f"index() // {taps}"), expression(f"length() // {taps}"), n // taps, "input channels"
+
+
+def _count_rules(scene: Scene, node: Node, total: int) -> Iterator[tuple[Node, float, str]]:
+    for index, length, n, what in _units(scene, node, total):
+        seen: dict[int, int] = {}
+        for t in natural_thresholds(n, _itemsize(scene)):
+            seen[t.value] = seen.get(t.value, 0) + 1
+            if seen[t.value] <= 3 and t.cost < 7.5:
+                why, limit = f": {t.why}" if t.why else "", t.node(length)
+                yield call("less", index, limit), t.cost + 2, f"drops the last {n - t.value:,} of its {n:,} {what}{why}"
+                if seen[t.value] == 1:
+                    yield (
+                        call("greater_equal", index, limit),
+                        t.cost + 3,
+                        f"drops the first {t.value:,} of its {n:,} {what}",
+                    )
+
+
+def miscounts(scene: Scene) -> Iterator[Edit]:
+    """The commonest ways to lose terms, for reductions that `solved_miscounts` cannot see into."""
+    reductions = _having(scene, "times")
+    for node, n in reductions:
+        for rule, cost, words in _count_rules(scene, node, n):
+            yield scene.edit(node, node.with_options(times=rule), cost, _MISCOUNTED, words)
+            if node.op == "mean" and rule.op == "less":
+                kept = call("divide", call("sum", *node.args, **dict(node.options), times=rule), rule.args[1])
+                kept = rebuild(kept, lambda _, new, n=n: expression(str(n)) if new.op == "length" else new)  # type: ignore[misc]
+                yield scene.edit(node, kept, cost + 1.5, _MISCOUNTED, f"{words}, and divides by the rest")
+    if len(reductions) > 1 and len({n for _, n in reductions}) == 1:
+        for rule, cost, words in _count_rules(scene, *reductions[0]):
+            changed = {node for node, _ in reductions}
+            tree = rebuild(
+                scene.tree, lambda old, new, r=rule, c=changed: new.with_options(times=r) if old in c else new
+            )  # type: ignore[misc]
+            yield Edit(tree, cost + 1, _MISCOUNTED, f"every reduction {words}")
+    for node, n in _having(scene, "restart"):
+        for block in (block for block in BLOCKS if block < n):
+            words = f"loses its carry at the start of each {block_name(block, _itemsize(scene))}"
+            yield scene.edit(node, node.with_options(restart=block), 7, _MISCOUNTED, words)
+
+
+def _terms_at(scene: Scene, node: Node, positions: np.ndarray) -> np.ndarray:
+    """One row of terms for each position."""
+    site = scene.evaluator.call(node, narrow(scattered(scene.observed.shape, positions), scene.shape(node)))
+    if node.op in ("sum", "mean"):
+        terms = reduced_terms(site).astype(np.float64)
+        terms = terms / terms.shape[-1] if node.op == "mean" else terms
+    else:
+        a, b = (matmul_operands if node.op == "matmul" else conv_operands)(site)
+        terms = a.astype(np.float64) * b.swapaxes(-1, -2)
+    return np.broadcast_to(terms.reshape(len(terms), -1), (len(positions), terms.shape[-1]))
+
+
+def solved_miscounts(scene: Scene) -> Iterator[Edit]:
+    """Find the run of terms, perhaps repeating with a period, whose sum is what each result lacks or has too much."""
+    for node, n in _having(scene, "times"):
+        linear = node.op in ("sum", "mean", "matmul") or node.op[:4] == "conv" and node.get("groups") in (None, 1)
+        if not linear or node not in scene.spine or n < 2:
+            continue
+        positions = scene.wrong[:: max(len(scene.wrong) // max(min(24, (1 << 21) // n), 2), 1)]
+        low, high = required(scene, node, positions)
+        usable = np.isfinite(low + high)
+        if not usable.any():
+            continue
+        terms = _terms_at(scene, node, positions[usable])
+        excess = ((low + high) / 2)[usable] - terms.sum(-1)
+        noise = (high - low)[usable] + 2.0**-21 * abs(terms).sum(-1)
+        taps = math.prod(scene.shape(node.args[1])[2:]) if node.op[:4] == "conv" else 0
+        inner = scene.shape(node.args[taps > 0])[-1]
+        for period in dict.fromkeys(p for p in (n, taps, inner, *BLOCKS[:10]) if p == n or 1 < p < n):
+            folded = np.pad(terms, ((0, 0), (0, -n % period))).reshape(len(terms), -1, period).sum(1)
+            for change in (-1, 1):
+                if (run := _run_with_sum(folded, excess * change, noise)) is not None:
+                    yield from _run_edits(scene, node, n, period, *run, change)
+
+
+def _run_with_sum(terms: np.ndarray, target: np.ndarray, noise: np.ndarray) -> tuple[int, int] | None:
+    sums = np.pad(np.cumsum(terms, axis=1), ((0, 0), (1, 0)))
+    length = sums.shape[1]
+    # The sharpest row proposes, for each start, the ends whose sums come nearest; the other rows choose among them.
+    sharp = int(np.argmin(noise / (abs(target) + 1e-300)))
+    order = np.argsort(sums[sharp])
+    near = np.searchsorted(sums[sharp][order], sums[sharp] + target[sharp])[:, None] + np.arange(-2, 2)
+    if length <= 128:
+        near = np.broadcast_to(np.arange(length), (length, length))
+    starts, stops = np.repeat(np.arange(length), near.shape[1]), order[np.clip(near, 0, length - 1)].ravel()
+    starts = np.concatenate([starts, np.zeros(length, int), np.arange(length)])
+    stops = np.concatenate([stops, np.arange(length), np.full(length, length - 1)])
+    starts, stops = starts[stops > starts], stops[stops > starts]
+    misfit = np.zeros(len(starts))
+    for row in range(len(terms)):
+        misfit += np.minimum(abs(sums[row, stops] - sums[row, starts] - target[row]) / (noise[row] + 1e-300), 4)
+        close = misfit <= misfit.min() + 6
+        starts, stops, misfit = starts[close], stops[close], misfit[close]
+    best = int(misfit.argmin())
+    return (int(starts[best]), int(stops[best])) if misfit[best] <= 1.5 * len(terms) else None
+
+
+def _run_edits(scene: Scene, node: Node, n: int, period: int, start: int, stop: int, change: int) -> Iterator[Edit]:
+    index, length = (call("index"), call("length")) if period == n else (expression(f"index() % {period}"), None)
+    itemsize = _itemsize(scene)
+    starts = thresholds_within(start, start, period, itemsize)[:2] if start else [None]
+    stops = thresholds_within(stop, stop, period, itemsize)[:2] if stop < period else [None]
+    for ends in itertools.product(starts, stops) if start or stop < period else ():
+        limits = [end and (end.node(length) if length else expression(str(end.value))) for end in ends]
+        tests = [call(op, index, limit) for op, limit in zip(("greater_equal", "less"), limits) if limit]
+        outside = [call(op, index, limit) for op, limit in zip(("less", "greater_equal"), limits) if limit]
+        if change > 0:
+            rule = call("add", 1, functools.reduce(lambda a, b: call("bitwise_and", a, b), tests))
+        else:
+            rule = functools.reduce(lambda a, b: call("bitwise_or", a, b), outside)
+        cost = 3 + sum(end.cost for end in ends if end) * (0.7 if all(ends) else 1) + 3 * (period < n) + (change > 0)
+        which = f"terms {start:,} to {stop - 1:,} of {'its' if period == n else 'every'} {period:,}"
+        words = f"counts {which} twice" if change > 0 else f"drops {which}"
+        yield scene.edit(node, node.with_options(times=rule), cost, _MISCOUNTED, words)
+
+
+def _padded(scene: Scene, root: Node, axis: int, n: int, pad: object, nested: bool) -> Node:
+    """A tree with every tensor that runs along an axis (counted from the end) padded along it."""
+
+    def visit(node: Node) -> Node:
+        shape = scene.shape(node)
+        if nested and node.get("keepdims") and scene.shape(node.args[0])[axis:][:1] == (n,) and shape[axis] == 1:
+            return node.with_args(visit(node.args[0]))
+        if len(shape) < -axis or shape[axis] != n:
+            return node.with_args(*map(visit, node.args)) if family(node) == "map" else node
+        return node.with_args(*map(visit, node.args)) if family(node) == "map" else pad(node)  # type: ignore[operator]
+
+    return visit(root)
+
+
+def padding(scene: Scene) -> Iterator[Edit]:
+    """A reduction runs on to the end of a block."""
+    reductions = [(node, scene.evaluator.call(node, ())) for node, _ in _having(scene, "keepdims")]
+    reductions = [(node, site) for node, site in reductions if len(site.axes()) >= 1 and scene.can_hold(node.args[0])]
+    for node, site in reductions:
+        (x,), shape = node.args, site.shapes[0]
+        axis = site.axes()[-1] - len(shape)
+        n, lengths = shape[axis], set()
+        for block in sorted(BLOCKS[1:10], key=lambda block: block_cost(block, _itemsize(scene))):
+            length = -(-n // block) * block
+            if length == n or length in lengths:
+                continue
+            lengths.add(length)
+            cost = 6 + block_cost(block, _itemsize(scene))
+            words = f"includes {length - n} elements of padding, up to a whole {block_name(block, _itemsize(scene))}"
+
+            def read_on(leaf: Node, length: int = length, axis: int = axis) -> Node:
+                longer = list(scene.shape(leaf))
+                longer[axis] = length
+                return call("view", leaf, shape=tuple(longer))
+
+            def repeat_last(leaf: Node, block: int = block, axis: int = axis, n: int = n) -> Node:
+                padded = call("pad", leaf, 0, multiple=block, axis=axis)
+                return call("remap", padded, source=expression(f"minimum(index(), {n - 1})"), axis=axis)
+
+            fills = [
+                (functools.partial(_pad, fill=fill, block=block, axis=axis), 2 * fill, f"{fill}") for fill in (0, 1)
+            ]
+            for pad, extra, held in (
+                *fills,
+                (read_on, 2, "what follows in storage"),
+                (repeat_last, 3, "the last element"),
+            ):
+                operands = dict.fromkeys(
+                    [_padded(scene, x, axis, n, pad, nested) for nested in (False, True)] + [pad(x)]
+                )
+                for rank, operand in enumerate(operands):
+                    results = [node.with_args(operand)]
+                    if node.op == "mean":
+                        total = call("sum", operand, **dict(node.options))
+                        results.append(call("divide", total, call("size", axis=node.get("axis"), of=x)))
+                    for result in results:
+                        yield scene.edit(
+                            node, result, cost + extra + rank / 2, "padding included", f"{words}, holding {held}"
+                        )
+                if node is reductions[-1][0] and len(reductions) > 1:
+                    changes = {r: r.with_args(_padded(scene, r.args[0], axis, n, pad, True)) for r, _ in reductions}
+                    summary = f"every reduction {words}, holding {held}"
+                    yield Edit(scene.replaced(changes), cost + extra + 0.25, "padding included", summary)
+
+
+def _pad(node: Node, fill: int, block: int, axis: int) -> Node:
+    return call("pad", node, fill, multiple=block, axis=axis)

@@ -1,0 +1,167 @@
+"""Solve one output: survey it, search, verify the best candidate on every element, and resume if that fails."""
+
+from __future__ import annotations
+
+import dataclasses
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+
+import numpy as np
+
+from workbench.case import Layout
+from workbench.edits.scene import Edit
+from workbench.edits.steps import sound_evaluations, without_idle_roundings
+from workbench.edits.stores import overruns, stored_through
+from workbench.errors import InputError
+from workbench.formula.evaluate import Evaluator
+from workbench.formula.tree import Node
+from workbench.solve.clock import Clock
+from workbench.solve.diagnosis import Fit, Verdict
+from workbench.solve.placement import placements, storage_fit, stray_writes
+from workbench.solve.sample import Sample, Trial
+from workbench.solve.scope import scene_of
+from workbench.solve.search import Search
+from workbench.solve.verify import Check, verify
+
+MOST_ALTERNATIVES = 8
+_ROUNDS = 4
+_RIVAL_COST = 10  # bits by which an alternative may be longer than the finding
+
+
+@dataclass(frozen=True)
+class Answer:
+    tree: Node
+    edits: tuple[Edit, ...]
+    fit: Fit
+    matched: int
+    total: int
+
+
+@dataclass
+class Outcome:
+    verdict: Verdict
+    answers: list[Answer] = field(default_factory=list)  # the finding, then its alternatives
+    search: Search | None = None
+    strays: int = 0  # writes outside the view that nothing explains
+
+
+def solve_output(evaluator: Evaluator, tree: Node, clock: Clock, extra: Sequence[Edit] = ()) -> Outcome:
+    output = evaluator.output
+    if not output.size:
+        strays = len(stray_writes(output, output))
+        return (
+            Outcome("unexplained", strays=strays) if strays else Outcome("correct", [Answer(tree, (), "exact", 0, 0)])
+        )
+    outcomes = []
+    for layout, misplaced in placements(evaluator, tree):
+        assert output.storage is not None
+        outcome = _solve_view(evaluator, tree, layout.over(output.storage), clock, extra)
+        if misplaced or len(stray_writes(output, layout)):
+            outcome = _with_store(evaluator, tree, outcome, layout, misplaced)
+        if outcome.verdict != "unexplained":
+            return outcome
+        outcomes.append((layout is not output, outcome))
+    return min(outcomes, key=lambda entry: entry[0])[1]
+
+
+def _solve_view(evaluator: Evaluator, tree: Node, observed: np.ndarray, clock: Clock, extra: Sequence[Edit]) -> Outcome:
+    examples, fallback = np.empty(0, int), None
+    for _ in range(_ROUNDS):
+        root = Trial(Sample.survey(evaluator, observed, tree, examples), tree)
+        search = Search(root, clock.deadline, extra, clock.searched).run()
+        ranked = _ranked(search)
+        if not ranked and root.wrong.any():
+            return Outcome("unexplained", search=search)
+        best = _as_a_kernel_would(ranked[0]) if ranked else root
+        check = _check(best, clock)
+        if not check.wrong:
+            verdict: Verdict = "correct" if best.sound and not root.wrong.any() else "defect"
+            answers = [_answer(best, check, observed.size), *_alternatives(best, ranked[1:])]
+            fallback = Outcome(verdict, answers if verdict == "defect" or not check.inexact else [], search)
+            if root.sample.complete or not check.bad and (not check.inexact or not best.exact.all() or len(examples)):
+                return fallback
+        examples = np.concatenate([examples, check.positions()])
+    return fallback or Outcome("unexplained", search=search)
+
+
+def _ranked(search: Search) -> list[Trial]:
+    """The solutions that the evidence supports, the best first."""
+    root, found = search.root, sorted(search.solutions, key=lambda trial: (not trial.exact.all(), trial.cost))
+    if root.wrong.any():
+        supported = [trial for trial in found if trial.far_nearer(root)]
+    else:
+        sound = [trial for trial in found if trial.sound]
+        nearest = min(sound or [root], key=lambda trial: trial.loss.sum())
+        if nearest.exact.all():
+            return [trial for trial in sound if trial.exact.all()]
+        supported = [trial for trial in found if not trial.sound and trial.far_nearer(nearest)]
+    exact = [trial for trial in supported if trial.exact.all()]
+    # An exact fit that needs a much longer description has to earn it.
+    earned = [t for t in exact if not any(o.cost + _RIVAL_COST < t.cost and not t.far_nearer(o) for o in supported)]
+    return earned or [t for t in supported if not any(o is not t and o.far_nearer(t) for o in supported)]
+
+
+def _as_a_kernel_would(trial: Trial) -> Trial:
+    """Where the dump allows, evaluate a finding in float32 steps: that is what will hold on other inputs."""
+    if not trial.edits or not trial.exact.all():
+        return trial
+    candidate = trial
+    if not any(edit.mechanism == "evaluation order" for edit in trial.edits):
+        stepped = trial.then(next(sound_evaluations(scene_of(trial, trial.sample.positions))))
+        candidate = stepped if stepped.exact.all() else trial
+    plain = without_idle_roundings(scene_of(candidate, trial.sample.positions))
+    tidied = trial if plain is trial.tree else dataclasses.replace(candidate, tree=plain)
+    return tidied if tidied.exact.all() else candidate
+
+
+def _check(trial: Trial, clock: Clock) -> Check:
+    sample = trial.sample
+    if not sample.complete:
+        return verify(sample.evaluator, trial.tree, sample.observed, clock.verifying())
+    return Check(*(int(mask.sum()) for mask in (~trial.exact, trial.garbage, trial.bad, trial.wrong)))
+
+
+def _answer(trial: Trial, check: Check, total: int) -> Answer:
+    fit: Fit = "region" if check.garbage else "close" if check.inexact else "exact"
+    return Answer(trial.tree, trial.edits, fit, total - check.garbage, total)
+
+
+def _alternatives(best: Trial, others: list[Trial]) -> list[Answer]:
+    """Other explanations, each checked on the survey. One that only adds to a cheaper one is not listed."""
+    listed, answers = [{edit.summary for edit in best.edits if not edit.sound}], []
+    for trial in others:
+        causes = {edit.summary for edit in trial.edits if not edit.sound}
+        if trial.cost <= best.cost + _RIVAL_COST and not any(known <= causes for known in listed):
+            listed.append(causes)
+            trial = _as_a_kernel_would(trial)
+            answers.append(_answer(trial, Check(int((~trial.exact).sum()), int(trial.garbage.sum())), len(trial.exact)))
+    return answers[:MOST_ALTERNATIVES]
+
+
+def _with_store(evaluator: Evaluator, tree: Node, outcome: Outcome, layout: Layout, misplaced: Edit | None) -> Outcome:
+    """Add to each answer where it was written, keeping those that then account for the whole storage."""
+    output, stray = evaluator.output, stray_writes(evaluator.output, layout)
+    inner = outcome.answers or (
+        [Answer(tree, (), "close", output.size, output.size)] if outcome.verdict == "correct" else []
+    )
+    answers = []
+    for answer in inner[:3]:
+        edits = (*answer.edits, misplaced) if misplaced else answer.edits
+        stores = [(stored_through(answer.tree, layout, output), edits)]
+        if len(stray) and outcome.search:
+            scene = scene_of(outcome.search.root, stray).of(answer.tree)
+            found = sorted(overruns(scene, layout, stray), key=lambda edit: edit.cost)
+            stores = [(edit.tree, (*edits, edit)) for edit in found]
+        fitting = []
+        for store, causes in stores:
+            try:
+                fits, exact, garbage = storage_fit(evaluator, store)
+            except InputError:
+                continue
+            if fits and not (garbage and fitting):
+                fit: Fit = "region" if garbage else "exact" if exact else "close"
+                fitting.append(Answer(store, causes, fit, answer.matched, answer.total))
+        answers += fitting[:3]
+    if not answers:
+        return Outcome("unexplained", search=outcome.search, strays=len(stray_writes(output, output)))
+    return Outcome("defect", answers[: MOST_ALTERNATIVES + 1], outcome.search)

@@ -1,0 +1,94 @@
+"""Where in its storage the kernel put an output, and whether it touched anything else."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+
+import numpy as np
+
+from workbench.case import Layout, Output
+from workbench.case.dtypes import bit_width, bits_of
+from workbench.compare.distance import same_bits
+from workbench.compare.gaps import gaps_of
+from workbench.edits.addresses import other_layouts
+from workbench.edits.scene import Edit, literal_cost
+from workbench.formula.bounds import Bounds
+from workbench.formula.emulate import run_tree, written_view
+from workbench.formula.evaluate import Evaluator
+from workbench.formula.selection import addresses, whole
+from workbench.formula.tree import Node
+from workbench.solve.sample import Sample, loss_of
+
+_PROBES = 256
+
+
+def stray_writes(output: Output, layout: Layout) -> np.ndarray:
+    """The places in storage that changed although the layout does not cover them."""
+    if output.before is None or output.storage is None or layout is output and not gaps_of(output).changed:
+        return np.empty(0, int)
+    changed = bits_of(output.storage) != bits_of(output.before)
+    layout.over(changed)[...] = False
+    return np.flatnonzero(changed)
+
+
+def _solved_layouts(output: Output) -> Iterator[tuple[tuple[int, ...], int, float, str, str]]:
+    """The offset, or the outermost pitch, at which a view would just cover what changed."""
+    assert output.before is not None and output.storage is not None
+    changed = np.flatnonzero(bits_of(output.storage) != bits_of(output.before))
+    shift = int(changed[0]) - output.offset
+    words = f"{abs(shift):,} elements {'late' if shift > 0 else 'early'}"
+    yield output.strides, int(changed[0]), 7 + literal_cost(shift) / 2, "wrong address", words
+    if len(output.shape) > 1 and output.shape[0] > 1:
+        pitch = output.strides[0] + (int(changed[-1]) + 1 - output.extent) // (output.shape[0] - 1)
+        words = f"with a pitch of {pitch}, not {output.strides[0]}"
+        yield (pitch, *output.strides[1:]), output.offset, 7 + literal_cost(pitch) / 2, "wrong address", words
+
+
+def placements(evaluator: Evaluator, tree: Node) -> list[tuple[Layout, Edit | None]]:
+    """The views through which the result may have been written, the likeliest first."""
+    output = evaluator.output
+    assert output.storage is not None
+    storage, disturbed = output.storage, len(stray_writes(output, output)) > 0
+    if not disturbed and output.contiguous and not output.offset:
+        return [(output, None)]
+    count = min(max((1 << 18) // evaluator.work(tree), 8), _PROBES)
+    positions = np.unique(np.random.default_rng(0).integers(0, output.size, count))
+    predicted = Sample(evaluator, output.array, positions).predict(tree)
+
+    def misfit(layout: Layout) -> float:
+        actual = Sample(evaluator, layout.over(storage), positions).actual
+        untouched = 0.0
+        if disturbed and output.before is not None:
+            untouched = same_bits(actual, Sample(evaluator, layout.over(output.before), positions).actual).mean()
+        return float(loss_of(predicted, actual).mean() / bit_width(output.dtype) + untouched)
+
+    own = misfit(output)
+    ranked: dict[tuple, tuple[float, Layout, Edit | None]] = {(output.strides, output.offset): (own, output, None)}
+    lengths = {n for tensor in evaluator.case.tensors.values() for n in (*tensor.shape, *tensor.strides)}
+    options = [*other_layouts(output, lengths), *(_solved_layouts(output) if disturbed else ())] if own > 0.1 else []
+    for strides, offset, cost, mechanism, words in sorted(options, key=lambda option: option[2]):
+        if min((*strides, offset)) >= 0 and (strides, offset) not in ranked:
+            layout = Layout(output.dtype, output.shape, strides, offset)
+            if layout.extent <= storage.size and (score := misfit(layout)) < own * (1 if disturbed else 0.6):
+                edit = Edit(tree, cost, mechanism, f"the output is written {words}")
+                ranked[strides, offset] = (score + cost / 200, layout, edit)
+    return [(layout, edit) for _, layout, edit in sorted(ranked.values(), key=lambda entry: entry[0])[:3]]
+
+
+def storage_fit(evaluator: Evaluator, store: Node) -> tuple[bool, bool, int]:
+    """Whether a store reproduces the whole storage within noise, whether exactly, and how much garbage it leaves."""
+    output = evaluator.output
+    assert output.storage is not None
+    result = run_tree(evaluator, store)
+    hidden = np.ma.getmaskarray(result)
+    same = same_bits(np.ma.getdata(result), output.storage) | hidden
+    exact, garbage = bool(same.all()), int(hidden.sum()) if output.before is not None else 0
+    if garbage and output.before is not None and same_bits(output.storage, output.before)[hidden].mean() > 0.5:
+        return False, False, garbage
+    if not exact and store.op == "store":
+        shape, strides, offset = written_view(evaluator, store)
+        places = np.broadcast_to(addresses(whole(shape), strides, offset), (1, *shape))
+        inside = places < len(same)
+        admitted = Bounds(evaluator, typical=True).admits(store.args[0], whole(shape), output.storage[places * inside])
+        same[places[inside & admitted]] = True
+    return bool(same.all()), exact, garbage

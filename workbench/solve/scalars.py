@@ -1,0 +1,128 @@
+"""What value did a scalar act as? Asked by the user, or because the dump did not record it."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from workbench.case import Case, Scalar
+from workbench.case.dtypes import kind_of
+from workbench.edits.constants import solve_value
+from workbench.errors import InputError
+from workbench.formula.evaluate import Evaluator
+from workbench.formula.parse import expression
+from workbench.formula.program import expected, fitted
+from workbench.formula.spell import spell
+from workbench.formula.tree import Node, Program, constant, substitute, variable, walk
+from workbench.result import Result
+from workbench.solve.sample import Sample, Trial
+from workbench.solve.scope import scene_of
+
+_EXPLANATIONS = (
+    "s", "float32(s)", "float16(s)", "bfloat16(s)", "float64(s)", "int32(s)", "int16(s)", "int8(s)", "uint8(s)",
+    "int32(float32(s), saturate=True)", "float16(s, round='zero')", "bfloat16(s, round='zero')", "-s", "1 / s",
+)  # fmt: skip
+_SWEEPS = 40
+
+
+@dataclass(frozen=True)
+class ActedAs(Result):
+    name: str
+    recorded: int | float | None
+    value: int | float | None  # None if no one value accounts for the output
+    explanation: str | None  # how the recorded value becomes it: "float32(s)"
+    limit: str  # what the dump leaves open about the value
+    matched: int  # of the elements examined, those that the value reproduces within noise
+    total: int
+
+
+def _using(program: Program, name: str) -> list[str]:
+    return [output for output, tree in program.items() if variable(name) in walk(tree)]
+
+
+def _root(case: Case, output: str, tree: Node) -> Trial:
+    evaluator = Evaluator(case, output)
+    tree = fitted(evaluator, tree)
+    return Trial(Sample.survey(evaluator, case.outputs[output].array, tree), tree)
+
+
+def _with_value(case: Case, name: str, value: int | float) -> Case:
+    return case.replace(inputs=case.inputs | {name: Scalar.of(value)})
+
+
+def _best_value(case: Case, output: str, tree: Node, name: str) -> tuple[int | float, str, Trial]:
+    root, node = _root(case, output, tree), variable(name)
+    positions = root.sample.positions[:: len(root.sample.positions) // 48 + 1]
+    values, limit = solve_value(scene_of(root, positions), node)
+    if kind_of(case.scalars[name].dtype) != "float":
+        values += range(-1, 4)  # a switch, which no equation gives
+    values.append(case.scalars[name].value)
+    trials = {value: Trial(root.sample, substitute(root.tree, {node: constant(value)})) for value in values}
+    value = min(trials, key=lambda value: trials[value].loss.sum())
+    return value, limit, trials[value]
+
+
+def acted_as(case: Case, name: str) -> ActedAs:
+    """The value that, in the scalar's place, reproduces the output; with the conversion that explains it, if any."""
+    program = expected(case)
+    if name not in case.scalars or program is None or not (outputs := _using(program, name)):
+        raise InputError(
+            f"{case.name}: the formula has no scalar {name!r}; the scalars are {', '.join(case.scalars) or 'none'}"
+        )
+    recorded, output = case.scalars[name].value, outputs[0]
+    with np.errstate(all="ignore"):
+        solved, _ = solve_unrecorded(case, program)
+        value, limit, best = _best_value(solved, output, program[output], name)
+        root, explanation = _root(solved, output, program[output]), None
+        for text in _EXPLANATIONS if recorded is not None else ():
+            node = expression(text, s=variable(name))
+            acted = root.sample.evaluator.full(node).astype(np.longdouble).item()
+            if np.isfinite(acted):
+                acted = int(acted) if isinstance(value, int) and acted == int(acted) else float(acted)
+                trial = Trial(root.sample, substitute(root.tree, {variable(name): constant(acted)}))
+                if trial.loss.sum() <= best.loss.sum() or not trial.bad.any() and not best.far_nearer(trial):
+                    value, explanation, best = acted, spell(node), trial
+                    break
+        matched, total = int((~best.bad).sum()), len(best.bad)
+    return ActedAs(name, recorded, value if 2 * matched > total else None, explanation, limit, matched, total)
+
+
+def solve_unrecorded(case: Case, program: Program) -> tuple[Case, dict[str, int | float]]:
+    """The case with a value for each unrecorded scalar that the formula uses, and those values."""
+    unknown = [name for name, scalar in case.scalars.items() if scalar.value is None and _using(program, name)]
+    for name in unknown:
+        case = _with_value(case, name, 1.0 if kind_of(case.scalars[name].dtype) == "float" else 1)
+    if len(unknown) > 1:
+        case = _fitted_together(
+            case, program, [name for name in unknown if isinstance(case.scalars[name].value, float)]
+        )
+    for name in unknown * min(len(unknown), 2):
+        output = _using(program, name)[0]
+        case = _with_value(case, name, _best_value(case, output, program[output], name)[0])
+    return case, {name: case.scalars[name].value for name in unknown}
+
+
+def _fitted_together(case: Case, program: Program, names: list[str]) -> Case:
+    """Least squares, since several scalars in one formula cannot be solved one at a time."""
+    for output, tree in program.items():
+        if len(mine := [name for name in names if output in _using(program, name)]) > 1:
+            from scipy.optimize import least_squares
+
+            root = _root(case, output, tree)
+            sample = Sample(
+                root.sample.evaluator, root.sample.observed, root.sample.positions[:: len(root.exact) // 512 + 1]
+            )
+            actual = sample.actual.astype(np.float64)
+
+            def residuals(values: np.ndarray, sample: Sample = sample, tree: Node = root.tree) -> np.ndarray:
+                trial = substitute(tree, {variable(name): constant(float(v)) for name, v in zip(mine, values)})  # noqa: B023
+                predicted = sample.evaluator.operand(trial, sample.selection or ()).ravel().astype(np.float64)
+                return np.nan_to_num(predicted - actual, nan=0, posinf=0, neginf=0)  # noqa: B023
+
+            fit = least_squares(residuals, np.ones(len(mine)), max_nfev=_SWEEPS, xtol=1e-15, ftol=1e-15, gtol=1e-15)
+            for name, value in zip(mine, fit.x):
+                case = _with_value(
+                    case, name, float(np.float32(value)) if root.predicted.itemsize < 8 else float(value)
+                )
+    return case
