@@ -166,5 +166,15 @@ def test_leads(library, op, mechanisms, hits, others, siblings):
     assert ("Leads, not proof" in render(found)) == any(operators)
 
 
+def test_diagnose_lists_leads(library, tmp_path, capsys):
+    x = np.arange(1, 400, 3, dtype=np.int32)
+    y = x * np.int32(np.float32(1_605_116_159))
+    wb.save(wb.Case("x * s", {"x": x, "s": 1_605_116_159}, y, name="scale_list"), tmp_path / "dump")
+    assert main(["diagnose", str(tmp_path / "dump"), "--source", str(library), "--json"]) == 1
+    found = json.loads(capsys.readouterr().out)["source"]
+    assert [hit["operator"] for hit in found["hits"] + found["siblings"]] == ["ScaleList", "ShiftList"]
+    assert found["proof"] is False
+
+
 def test_checks_name_only_mechanisms_that_a_diagnosis_can_give():
     assert {mechanism for check in CHECKS for mechanism in check.mechanisms} <= set(FIXES)

@@ -23,7 +23,7 @@ def describe(result: SourceReport | Leads) -> Document:
 def data(result: SourceReport | Leads) -> Any:
     if isinstance(result, SourceReport):
         return [dataclasses.asdict(hit) for hit in result]
-    return dataclasses.asdict(result) | {"proof": False}
+    return result.as_json()
 
 
 def describe_report(report: SourceReport, all_notes: bool = False) -> Document:
@@ -66,7 +66,7 @@ def _leads(leads: Leads) -> Iterator[Block]:
 
 def _by_check(hits: list[Hit], severity: str) -> list[tuple[str, list[Hit]]]:
     return [
-        (f"{severity if decided else 'cannot tell'}: {check.title} [{check.name}]", found)
+        (f"{severity + ':' if decided else 'cannot tell whether'} {check.title} [{check.name}]", found)
         for decided in (True, False)
         for check in CHECKS
         if (found := [hit for hit in hits if hit.check == check.name and hit.decided == decided])

@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import asdict, dataclass
 from pathlib import Path
+from typing import Any
 
 from workbench.backends.aclnn.header import plain
 from workbench.result import Result
@@ -23,6 +24,9 @@ class Leads(Result):
     hits: list[Hit]  # in that operator, and able to cause one of the mechanisms
     others: list[Hit]  # its remaining errors
     siblings: list[Hit]  # the same pattern in other operators
+
+    def as_json(self) -> dict[str, Any]:
+        return asdict(self) | {"proof": False}
 
     def __repr__(self) -> str:
         return f"<Leads in {self.root!r}: {len(self.hits)} in the operator, {len(self.siblings)} in others>"

@@ -153,7 +153,7 @@ def _served(file: SourceFile, tree: Tree) -> list[Operator]:
 
 
 def _borrowers(tree: Tree) -> dict[Path, list[Operator]]:
-    """For each folder, the operators of other folders that include a header from it or get their tiling data from it."""
+    """For each folder, the operators of other folders that include its headers or use its tiling data."""
     borrowers: dict[Path, list[Operator]] = defaultdict(list)
     for operator in tree.operators:
         hosts = [file for file in operator.files if not is_kernel(file) and "op_api" not in file.path.parts]
