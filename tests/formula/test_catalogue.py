@@ -1,5 +1,7 @@
 """Names, argument matching, derived forms, and the cases that the catalogue must decline."""
 
+import random
+
 import ml_dtypes
 import numpy as np
 import pytest
@@ -176,6 +178,9 @@ ASCEND_ONLY = [
      A @ (INT8 * B[:2].repeat(2, 0))),
     ("max_pool", {"x0": IMAGE, "ksize": [1, 2, 2, 1], "strides": [1, 2, 2, 1], "padding": "VALID"},
      IMAGE.reshape(1, 2, 2, 2, 2, 3).max((2, 4))),
+    ("apply_keras_momentum", {"x0": A, "x1": B, "x2": ONE / 4, "x3": A, "x4": ONE / 2}, A + B / 2 - A / 4),
+    ("trans_data", {"x0": A, "src_format": "ND", "dst_format": "FRACTAL_NZ"},
+     np.pad(A, ((0, 2), (0, 0))).reshape(2, 3, 2, 2).transpose(2, 0, 1, 3)),
     ("one_hot", {"x0": WHOLE[0], "x1": np.int32([4]), "x2": ONE * 5, "x3": ONE * 0}, np.eye(4, dtype=np.float32) * 5),
     ("split", {"x0": np.array(1), "x1": A, "num_split": 1}, A),
 ]  # fmt: skip
@@ -185,3 +190,37 @@ ASCEND_ONLY = [
 def test_cann_kernels_against_numpy(op, inputs, result):
     stored = emulate(case(f"cann.{op}", inputs, Output.blank(result.dtype, result.shape)))["y"]
     np.testing.assert_allclose(stored.data, result.ravel(), rtol=2e-5, atol=1e-5)
+
+
+def test_any_arguments_give_a_formula_or_a_reason():
+    chance, written = random.Random(0), 0
+    pool = [
+        A,
+        A,
+        A,
+        HALF,
+        WHOLE,
+        IMAGE,
+        ONE,
+        A[:0],
+        np.array(1),
+        [A, B],
+        0,
+        1,
+        -1,
+        9,
+        0.5,
+        None,
+        True,
+        "mean",
+        (1, 1),
+        (),
+    ]
+    for operator in catalogue.OPERATORS:
+        for framework, name, _ in operator.spellings():
+            parameters = catalogue.lookup(name, framework).parameters
+            for count in (sum(p.required for p in parameters), len(parameters)):
+                inputs = {f"x{k}": chance.choice(pool) for k in range(count)}
+                given = case(name, inputs, chance.choice([A, WHOLE, [A, B]]), provenance={"framework": framework})
+                written += catalogue.obstacle(given) is None
+    assert 300 < written < 1500

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import itertools
 import json
+import math
 from collections import Counter
 from typing import Any
 
@@ -67,7 +68,7 @@ class _Speller:
             case "variable", _:
                 return node.get("name"), _ATOM
             case "constant", _:
-                text = self.text(node.get("value"))
+                text = "pi" if node.get("value") == math.pi else self.text(node.get("value"))
                 return text, _UNARY if text.startswith("-") else _ATOM
             case "tuple", members:
                 return self.text(members), _ATOM

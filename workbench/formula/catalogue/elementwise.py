@@ -101,6 +101,11 @@ def _lerp(a: Arguments) -> str:
     return a.either(near_start, f"where(abs(weight) < 0.5, {near_start}, end - (end - x) * (1 - weight))")
 
 
+def _keras_momentum(a: Arguments) -> str:
+    step = "v * momentum - lr * grad" if a.flag("usenesterov") else "v"
+    return f"v = accum * momentum - lr * grad; x + ({step}), v"
+
+
 def _isclose(a: Arguments) -> str:
     near = "(x == other) | isfinite(x - other) & (abs(x - other) <= atol + rtol * abs(other))"
     return near + " | isnan(x) & isnan(other)" * a.flag("equalnan")
@@ -185,6 +190,8 @@ OPERATORS = (
     Operator("addcdiv", "x + value * tensor1 / tensor2", "Addcdiv(x, tensor1, tensor2, value=1)",
              "Addcdiv(input_data:x, x1:tensor1, x2:tensor2, value)", "addcdiv(x, tensor1, tensor2, value=1)"),
     Operator("lerp", _lerp, "Lerp|Lerps(x, end, weight)", "Lerp(start:x, end, weight)", "lerp(x, end, weight)"),
+    Operator("keras_momentum", _keras_momentum, "", "ApplyKerasMomentum(var:x, accum, lr, grad, momentum,"
+             "use_locking=False, use_nesterov=False) -> var, accum"),
     Operator("clamp", "clip(x, min, max)",
              f"Clamp|ClampTensor{_BOUNDS}; ClampMin|ClampMinTensor(x, clipValueMin);"
              "ClampMax|ClampMaxTensor(x, clipValueMax); Hardtanh(x, clipValueMin=-1.0, clipValueMax=1.0)",
@@ -205,7 +212,7 @@ OPERATORS = (
              "float|half|bfloat16|int|long",
              "Cast(input:x, to:_=None, saturate=1)"),
     Operator("copy", "x", "Copy(selfRef:_, src:x)", 
-             "Identity|TensorMove; Assign(ref:_, value:x, use_locking=False)",
+             "Identity|TensorMove; Assign(ref:_, value:x, validate_shape:_=True, use_locking=False)",
              "clone|contiguous(x, memory_format:_=None); copy(input:_, src:x, non_blocking:_=False)", "Identity"),
     Operator("fill", "value", "FillScalar|FillTensor(selfRef:_, value)", "Fills(x:_, value)", "fill(input:_, value)"),
     Operator("zero", "0", "Zero(selfRef:_)", "ZerosLike(x:_)", "zero|zeros_like(input:_)"),

@@ -45,7 +45,7 @@ def _embedding(a: Arguments) -> str:
 
 def _one_hot(a: Arguments) -> str:
     axis = a.axis(rank=a.rank() + 1) if a.parameter("axis") else a.rank()
-    index, on, off = "x", *(("on", "off") if a.has("on") else (1, 0))
+    index, on, off = ("x", "on", "off") if a.has("on") else ("x", "1", "0")
     if a.framework == "onnx":
         index, on, off = f"where(x < 0, x + size({axis}), x)", "values[1]", "values[0]"
     return f"where(expand_dims({index}, {axis}) == position({axis}), {on}, {off})"
@@ -105,8 +105,14 @@ def _triangle(a: Arguments) -> str:
 
 
 def _trans_data(a: Arguments) -> str:
-    require(a.shape() == a.out.shape, "it is understood only with both tensors in their original layout")
-    return "x"
+    """Readers undo device layouts where they can, which leaves a copy."""
+    tiled = a.has("dstformat") and a.value("dstformat") == "FRACTAL_NZ" and len(a.out.shape) == a.rank() + 2
+    if a.shape() == a.out.shape:
+        return "x"
+    require(tiled, "only the conversion to FRACTAL_NZ is understood")
+    *batch, across, down, height, width = a.out.shape
+    padded = f"pad(pad(x, 0, multiple={width}, axis=-1), 0, multiple={height}, axis=-2)"
+    return f"moveaxis(reshape({padded}, {(*batch, down, height, across, width)}), -2, -4)"
 
 
 def _along(text: str) -> Callable[[Arguments], str]:
@@ -191,7 +197,7 @@ OPERATORS = (
     Operator("reflection_pad", _pad("reflect"), _pads("Reflection")),
     Operator("replication_pad", _pad("edge"), _pads("Replication")),
     Operator("circular_pad", _pad("wrap"), "CircularPad2d|CircularPad3d(x, padding)"),
-    Operator("trans_data", _trans_data, cann="TransData(src:x, src_format:_=None, dst_format:_=None, groups=1) -> dst"),
+    Operator("trans_data", _trans_data, cann="TransData(src:x, src_format:_=None, dst_format=None, groups=1) -> dst"),
     Operator("tril", _triangle, "Tril(x, diagonal=0)", "Tril(x, diagonal=0)", "tril(x, diagonal=0)"),
     Operator("triu", _triangle, "Triu(x, diagonal=0)", "Triu(x, diagonal=0)", "triu(x, diagonal=0)",
              "Trilu(input:x, k:diagonal=0, upper=1) -> output"),

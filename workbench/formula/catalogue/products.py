@@ -86,6 +86,8 @@ def _weight_quant(a: Arguments) -> str:
 
 def _quant_matmul(a: Arguments) -> str:
     require(not a.whole("scale") and a.out.dtype.itemsize > 1, "packed scales and quantised outputs are not understood")
+    vectors = all(a.rank(role) == 1 for role in ("scale", "tokenscale") if a.has(role))
+    require(vectors, "scales are understood per tensor, per channel and per token")
     early = a.has("bias") and a.whole("bias")
     scaled = f"({_product(a)}{' + bias' * early}) * scale" + " * expand_dims(tokenscale, -1)" * a.has("tokenscale")
     return scaled + " + bias" * (not early)
@@ -245,7 +247,9 @@ OPERATORS = (
     Operator("quant_matmul", _quant_matmul,
              "QuantMatmulV3(x1:x, x2:other, scale, offset=None, bias=None, transposeX1:transa=False,"
              "transposeX2:transb=False); QuantMatmulV4(x1:x, x2:other, scale, offset=None,"
-             "pertokenScaleOptional:tokenscale=None, bias=None, transposeX1:transa=False, transposeX2:transb=False)",
+             "pertokenScaleOptional:tokenscale=None, bias=None, transposeX1:transa=False, transposeX2:transb=False);"
+             "QuantMatmulV5(x1:x, x2:other, x1Scale:tokenscale=None, x2Scale:scale, yScale=None, x1Offset=None,"
+             "x2Offset=None, yOffset=None, bias=None, transposeX1:transa=False, transposeX2:transb=False, groupSize=0)",
              "QuantBatchMatmulV3(x, other, scale, offset=None, bias=None, pertoken_scale:tokenscale=None, dtype:_=None,"
              "transpose_x1:transa=False, transpose_x2:transb=False, group_size=0)"),
     Operator("convolution", _convolution(False),

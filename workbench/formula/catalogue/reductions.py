@@ -255,8 +255,8 @@ OPERATORS = (
              "nll_loss(x, target, weight=None, size_average=None, ignore_index=-100, reduce=None, reduction='mean')",
              "NegativeLogLikelihoodLoss(input:x, target, weight=None, ignore_index=None, reduction='mean') -> loss"),
     Operator("cross_entropy", _likelihood("log_softmax(x, 1)"), "",
-             "CrossEntropyLoss(input:x, target, weight=None, reduction='mean', ignore_index=-100, label_smoothing=0.0)"
-             "-> loss, log_prob:2",
+             "CrossEntropyLoss(input:x, target, weight=None, reduction='mean', ignore_index=-100, label_smoothing=0.0,"
+             "lse_square_scale_for_zloss=0.0, return_zloss=False) -> loss, log_prob:2",
              "cross_entropy(x, target, weight=None, size_average=None, ignore_index=-100, reduce=None,"
              "reduction='mean', label_smoothing=0.0)",
              "SoftmaxCrossEntropyLoss(scores:x, labels:target, weights:weight=None, ignore_index=None,"
