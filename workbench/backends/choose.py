@@ -9,8 +9,9 @@ from dataclasses import dataclass
 from typing import Any
 
 from workbench.backends.base import Backend
-from workbench.backends.function import Function, load_function
+from workbench.backends.function import Function
 from workbench.errors import InputError
+from workbench.readers.python_file import load_function
 
 
 @dataclass(frozen=True)

@@ -15,7 +15,7 @@ from workbench.errors import InputError
 from workbench.formula.emulate import run_emulated
 from workbench.formula.parse import expression, parse
 from workbench.formula.program import bind, expected, unbind
-from workbench.formula.tree import Node, Program, substitute, variable
+from workbench.formula.tree import Node, Program, substitute, variable, walk
 
 Settings = Mapping[str, Any]
 
@@ -104,7 +104,7 @@ class Emulator(Backend):
                 edited = substitute(right[name], {old[name]: new[name] for old, new in edits})
                 tree = tree if "right" in case.inputs else substitute(tree, {variable("right"): edited})
                 right[name] = substitute(tree, self._words(case, name))
-        if variable("right") in right.values() and "right" not in case.inputs:
+        if variable("right") in walk(*right.values()) and "right" not in case.inputs:
             raise InputError(f"the operator {case.op!r} is not in the catalogue; give the emulator a formula")
         outputs = run_emulated(device, unbind(device, right), seed=self.seed).outputs
         return {name: np.asarray(output.storage) for name, output in outputs.items()}

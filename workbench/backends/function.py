@@ -3,11 +3,8 @@
 from __future__ import annotations
 
 import inspect
-import runpy
-import sys
 import time
 from collections.abc import Callable, Mapping
-from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -15,7 +12,6 @@ import numpy as np
 from workbench.backends.base import NO_SWITCHES, Backend, Refusal, Run, Switches
 from workbench.backends.memory import Memory
 from workbench.case import Case, Tensor
-from workbench.errors import InputError
 
 
 class Function(Backend):
@@ -107,19 +103,3 @@ def _flattened(value: Any) -> list:
     if isinstance(value, list | tuple):
         return [leaf for member in value for leaf in _flattened(member)]
     return [] if value is None else [value]
-
-
-def load_function(target: str) -> Any:
-    """What `FILE.py:NAME` names. The file runs like a script, so it can import its neighbours."""
-    file, _, name = target.rpartition(":")
-    path = Path(file).expanduser()
-    if not path.is_file():
-        raise InputError(f"{file or target}: no such file, or no function named; write FILE.py:FUNCTION")
-    sys.path.insert(0, str(path.resolve().parent))
-    try:
-        names = runpy.run_path(str(path), run_name=path.stem)
-    except Exception as error:
-        raise InputError(f"{file}: raised {error!r} while loading; correct the file") from error
-    if name not in names:
-        raise InputError(f"{file}: defines no {name!r}; write FILE.py:FUNCTION")
-    return names[name]

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import importlib
+import re
 import time
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager, suppress
@@ -12,12 +13,13 @@ import numpy as np
 import torch
 
 from workbench.backends.base import NO_SWITCHES, Backend, Refusal, Run, Switches
-from workbench.backends.function import Call, load_function, named_results
+from workbench.backends.function import Call, named_results
 from workbench.backends.memory import Memory, check_shape
 from workbench.backends.torch_formula import TorchFormula, to_device
 from workbench.backends.torch_operator import NoOut, Operator
 from workbench.case import Case, Layout
 from workbench.errors import InputError
+from workbench.readers.python_file import load_function
 
 _ROUTES: Switches = {"in_place": (None, True, False), "foreach": (None, True, False)}  # None: as the case has it
 _EVENT_DEVICES = ("cuda", "npu")
@@ -43,7 +45,7 @@ class PyTorch(Backend):
             self.device = torch.ones(1, device=device).device
             torch.ones(1, device=self.device).cpu()
         except Exception as error:
-            cause = str(error).strip().partition("\n")[0][:160]
+            cause = re.split(r"\. |\n", str(error).strip())[0][:160]
             raise InputError(f"PyTorch cannot use the device {device!r} ({cause}); choose another") from error
         self.name, self.function, self._own = f"torch:{device}", function, switches
         self._module = getattr(torch, self.device.type)
