@@ -93,6 +93,7 @@ WRITTEN = [
     (case("aclnnForeachSubListInplace", {"a": [A], "b": [B], "alpha": ONE}, [A], inplace="a"), "y = a - alpha * b"),
     (case("aclnnForeachMulScalarList", {"x": WHOLE, "s": 5}, WHOLE), "y = x * s"),
     (case("aclnnForeachCopy", {"x": [A]}, [A]), "y = x"),
+    (case("aclnnInplaceCopy", {"a": A, "b": B[0]}), "y = broadcast_to(b, shape=(4, 4))"),
     (case("Eltwise", {"a": A, "b": B, "c": A, "mode": 2}), "y = maximum(maximum(a, b), c)"),
     (case("eltwise", {"x": [HALF] * 3, "mode": 0}, HALF), "y = float16(float16(x_0 * x_1) * x_2)"),
 ]  # fmt: skip
@@ -119,6 +120,7 @@ def test_formula_is_in_the_cases_names(given, text):
         (case("torch.topk", {"x": A * 0, "k": 2}, {"v": A[:, :2], "i": WHOLE[:, :2]}), "equal values"),
         (case("torch.index_copy", {"x": A, "dim": 0, "index": WHOLE[0] * 0, "source": B}), "repeated indices"),
         (case("torch.ops.aten.elu", {"x0": A, "x1": 1.0, "x2": 2.0}), "inplace"),
+        (case("torch.split", {"x": A, "n": -1}, [A]), "no parts"),
         (case("torch.relu", {"x": A}, {"y": A, "mask": A}), "2 outputs"),
         (case("aclnnForeachAddList", {"a": [A, B], "b": [A]}, [A, B]), "differ in length"),
     ],

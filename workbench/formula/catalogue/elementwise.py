@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable
 
+from workbench.case import Tensor
 from workbench.case.dtypes import float_format, kind_of
 from workbench.formula.catalogue.arguments import Arguments, require
 from workbench.formula.catalogue.entry import Operator
@@ -104,6 +105,14 @@ def _lerp(a: Arguments) -> str:
 def _keras_momentum(a: Arguments) -> str:
     step = "v * momentum - lr * grad" if a.flag("usenesterov") else "v"
     return f"v = accum * momentum - lr * grad; x + ({step}), v"
+
+
+def _copying(role: str) -> Callable[[Arguments], str]:
+    def formula(a: Arguments) -> str:
+        spreads = isinstance(a.given(role), Tensor) and a.shape(role) != a.out.shape
+        return f"broadcast_to({role}, {a.out.shape})" if spreads else role
+
+    return formula
 
 
 def _isclose(a: Arguments) -> str:
@@ -211,10 +220,11 @@ OPERATORS = (
              "to|_to_copy|type|type_as(x, dtype:_=None, non_blocking:_=False, copy:_=False);"
              "float|half|bfloat16|int|long",
              "Cast(input:x, to:_=None, saturate=1)"),
-    Operator("copy", "x", "Copy(selfRef:_, src:x)", 
+    Operator("copy", _copying("x"), "Copy(selfRef:_, src:x)", 
              "Identity|TensorMove; Assign(ref:_, value:x, validate_shape:_=True, use_locking=False)",
              "clone|contiguous(x, memory_format:_=None); copy(input:_, src:x, non_blocking:_=False)", "Identity"),
-    Operator("fill", "value", "FillScalar|FillTensor(selfRef:_, value)", "Fills(x:_, value)", "fill(input:_, value)"),
+    Operator("fill", _copying("value"), "FillScalar|FillTensor(selfRef:_, value)", "Fills(x:_, value)",
+             "fill(input:_, value)"),
     Operator("zero", "0", "Zero(selfRef:_)", "ZerosLike(x:_)", "zero|zeros_like(input:_)"),
     Operator("eltwise", _eltwise, "Eltwise(*inputs:x, mode=1, coeff=())", "Eltwise(*x:x, N=None, mode=1, coeff=())"),
     Operator("add_n", lambda a: _chain(a, "{} + {}"), "AddN|Sum(*tensors:x)", "AddN|AccumulateNV2(*x:x, N:_=None)", "",

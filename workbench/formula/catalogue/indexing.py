@@ -63,6 +63,7 @@ def _split(a: Arguments) -> str:
         step = sizes[0] if sizes else -(-length // (a.integer("count") if a.has("count") else len(a.case.outputs)))
         sizes = (step,) * -(-length // step)
     a.given("count")
+    require(sizes, "it gives no parts")
     ends = [0, *itertools.accumulate(length - sum(sizes) - 1 if size == -1 else size for size in sizes)]
     parts = [f"x[{':, ' * axis}{start}:{stop}]" for start, stop in itertools.pairwise(ends)]
     return f"({', '.join(parts)},),"
