@@ -1,0 +1,1 @@
+"""Reruns that isolate when a kernel fails."""

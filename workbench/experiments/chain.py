@@ -1,0 +1,16 @@
+"""The attribution chain: each suspect, the experiment that tried it, what was seen, and where that leaves it."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import Literal
+
+Status = Literal["ruled out", "implicated", "not tested"]
+
+
+@dataclass(frozen=True)
+class Link:
+    suspect: str
+    experiment: str
+    observation: str
+    status: Status

@@ -1,0 +1,147 @@
+"""Whether one probe failed, and whether a pass means anything."""
+
+from __future__ import annotations
+
+import math
+from typing import NamedTuple
+
+import numpy as np
+
+from workbench.backends import Run
+from workbench.case import Case
+from workbench.case.dtypes import DTYPES, kind_of, widen
+from workbench.compare.distance import same_bits
+from workbench.errors import InputError
+from workbench.formula.emulate import emulate, run_emulated
+from workbench.formula.evaluate import Evaluator
+from workbench.formula.language import FUNCTIONS
+from workbench.formula.program import expected
+from workbench.formula.tree import Node, walk
+from workbench.solve.verdict import is_sound
+
+FAILS, PASSES, CANNOT_FAIL, NOT_TESTED = "fails", "passes", "cannot fail", "not tested"
+Storages = dict[str, np.ma.MaskedArray]
+
+
+class Judgement(NamedTuple):
+    outcome: str  # one of the four above, or a run's status: "refused", "crashed" or "timed out"
+    differing: int = 0  # output elements that are not the correctly rounded result
+    note: str = ""
+    weak: bool = False  # a pass whose results could hide many defects
+
+
+def judge(run: Run, suspected: str | None = None) -> Judgement:
+    """`suspected` is a defect's formula, for defects so small that they fit inside a sound kernel's worst case."""
+    if run.status != "ok":
+        return Judgement(NOT_TESTED if run.message.startswith("pending") else run.status, note=run.message)
+    case = run.case
+    try:
+        right = emulate(case)
+        inside, beyond = _differences(case, right)
+        wrong = (inside or beyond) and (
+            not is_sound(case) or _misses_an_exact_result(case, right) or _follows(case, right, suspected)
+        )
+    except InputError as error:
+        return Judgement(NOT_TESTED, note=str(error))
+    notes = [f"the input {name} was changed" for name in run.changed_inputs]
+    if wrong or notes:
+        return Judgement(FAILS, inside, "; ".join(notes + _symptoms(case, inside, beyond)))
+    return _pass(case, right, inside)
+
+
+def _differences(case: Case, right: Storages) -> tuple[int, int]:
+    inside = every = 0
+    for name, output in case.outputs.items():
+        differs = ~same_bits(np.asarray(output.storage), right[name].data) & ~np.ma.getmaskarray(right[name])
+        inside, every = inside + int(output.over(differs).sum()), every + int(differs.sum())
+    return inside, every - inside
+
+
+def _symptoms(case: Case, inside: int, beyond: int) -> list[str]:
+    untouched = [
+        output.before is not None and same_bits(np.asarray(output.storage), output.before).all()
+        for output in case.outputs.values()
+    ]
+    notes = ["nothing was written, and nothing overrun"] if inside and all(untouched) else []
+    return notes + [f"{beyond:,} elements outside the view changed"] * (beyond > 0)
+
+
+def _pass(case: Case, right: Storages, differing: int) -> Judgement:
+    results = [(output, output.over(right[name].data)) for name, output in case.outputs.items()]
+    if all(out.before is not None and same_bits(values, out.over(out.before)).all() for out, values in results):
+        return Judgement(CANNOT_FAIL, note="the right result was already in the output")
+    values = np.concatenate([widen(values).ravel() for _, values in results])
+    if not np.isfinite(values).any() and not any(np.isnan(widen(t.array)).any() for t in case.tensors.values()):
+        return Judgement(
+            CANNOT_FAIL, note="no result is finite: the inputs lie outside the operator's domain", weak=True
+        )
+    dull = np.isfinite(values).mean() < 0.5 or values.size > 3 and (values == values[0]).all()
+    return Judgement(PASSES, differing, weak=bool(dull))
+
+
+def _distance(case: Case, storages: Storages) -> np.ndarray:
+    with np.errstate(all="ignore"):
+        gaps = [
+            np.abs(widen(output.array).astype(np.float64) - widen(output.over(storages[name].data))).ravel()
+            for name, output in case.outputs.items()
+        ]
+    return np.nan_to_num(np.concatenate(gaps), posinf=0)
+
+
+def _follows(case: Case, right: Storages, suspected: str | None) -> bool:
+    """Whether the results are far nearer to the defect's than to the right ones, on too many elements for luck."""
+    off = _distance(case, right)
+    try:
+        return bool(
+            suspected and np.count_nonzero(off) > 3 and 8 * _distance(case, emulate(case, suspected)).sum() < off.sum()
+        )
+    except InputError:
+        return False
+
+
+def shows(case: Case, formula: str) -> bool:
+    """Whether a kernel that computes `formula` would fail on this case."""
+    try:
+        return judge(Run("ok", run_emulated(case, formula)), formula).outcome == FAILS
+    except InputError:
+        return True
+
+
+def _misses_an_exact_result(case: Case, right: Storages) -> bool:
+    """Sums and products of short numbers never round in float32, so no order of summation excuses a difference."""
+    program = expected(case) or {}
+    exact = all(_never_rounds(Evaluator(case, name), tree) for name, tree in program.items())
+    return exact and bool(_distance(case, right).any())
+
+
+def _never_rounds(evaluator: Evaluator, root: Node) -> bool:
+    grids: dict[Node, tuple[float, float]] = {}  # every value is a multiple of the first and at most the second
+    for node in walk(root):
+        function, operands = FUNCTIONS.get(node.op), [grids[arg] for arg in node.args]
+        steps, tops = [step for step, _ in operands], [top for _, top in operands]
+        terms = function.terms(evaluator.call(node, ())) if function and function.terms else 1
+        if node.op in ("variable", "constant"):
+            grids[node] = _grid(widen(np.atleast_1d(evaluator.full(node))).astype(np.float64))
+        elif function is None or node.get("accumulate") or node.op in DTYPES or node.op == "view":
+            return False
+        elif node.op in ("multiply", "matmul") or node.op.startswith("conv"):
+            grids[node] = math.prod(steps), math.prod(tops) * terms
+        elif node.op in ("add", "subtract", "sum", "cumsum"):
+            grids[node] = min(steps), sum(tops) * terms
+        elif node.op in ("negative", "abs", "maximum", "minimum") or function.family in ("move", "extreme"):
+            grids[node] = min(steps), max(tops)
+        else:
+            return False
+        if not grids[node][1] < grids[node][0] * 2**24 or grids[node][0] < 2.0**-60:
+            return False
+    return kind_of(evaluator.output.dtype) == "float"
+
+
+def _grid(values: np.ndarray) -> tuple[float, float]:
+    top = float(np.abs(values).max(initial=0))
+    if not 0 < top < 2.0**60:
+        return (1, 0) if top == 0 else (1, math.inf)
+    unit = 2.0 ** (math.frexp(top)[1] - 24)
+    scaled = values / unit
+    common = int(np.bitwise_or.reduce(scaled.astype(np.int64), axis=None))
+    return (unit * (common & -common), top) if (scaled % 1 == 0).all() else (1, math.inf)

@@ -1,0 +1,94 @@
+"""A trigger as a readable rule: any of several clauses, each a conjunction of conditions."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple
+
+from workbench.case import Case
+from workbench.experiments.features import Dimensions, Feature, Outline, measure_data, measure_outline
+from workbench.experiments.judge import shows
+
+# Stands in where no plainer property says which inputs a defect shows on, as with ties after a division.
+SHOWS = Feature("the computed formula differs from the expected", "values", "flag", 4.5, "", "the formulas agree")
+_OPPOSITES = {">": "<=", ">=": "<", "==": "!="}
+
+
+class Condition(NamedTuple):
+    """`ceil(feature / tile) % modulus <test> value`, or its negation. A modulus of 0 takes no residue."""
+
+    feature: Feature
+    test: str = ">"
+    value: float = 0
+    modulus: int = 0
+    tile: int = 1
+    negated: bool = False
+
+    def holds(self, features: Mapping[Feature, float]) -> bool:
+        x = float(features.get(self.feature, 0))
+        if self.modulus:
+            x = math.ceil(x / self.tile) % self.modulus if math.isfinite(x) else math.nan
+        return self.negated != (
+            x > self.value if self.test == ">" else x >= self.value if self.test == ">=" else x == self.value
+        )
+
+    @property
+    def incidental(self) -> bool:
+        """True of a condition that most defects need only in order to be seen, such as more than one row."""
+        if self.feature.kind == "flag":
+            return self.negated and self.feature.text.endswith(("broadcast", " == 0"))
+        if self.test == "==" and not self.modulus:
+            return self.negated and self.value == (self.feature.suspect == "shape")
+        several = self.value + (self.test == ">") <= 2 and not self.modulus and not self.negated
+        return self.feature.suspect == "shape" and several
+
+    def __str__(self) -> str:
+        subject = self.feature.text
+        if self.feature.kind == "flag":
+            return self.feature.opposite if self.negated else subject
+        if self.modulus:
+            subject = f"({subject})" if " " in subject else subject
+            subject = f"{subject if self.tile == 1 else f'ceil({subject} / {self.tile})'} % {self.modulus}"
+        value = int(self.value) if float(self.value).is_integer() and abs(self.value) < 1e19 else f"{self.value:.6g}"
+        return f"{subject} {_OPPOSITES[self.test] if self.negated else self.test} {value}"
+
+
+Clause = tuple[Condition, ...]
+
+
+def satisfied(clauses: tuple[Clause, ...], features: Mapping[Feature, float]) -> bool:
+    return any(all(condition.holds(features) for condition in clause) for clause in clauses)
+
+
+@dataclass(frozen=True)
+class Rule:
+    clauses: tuple[Clause, ...]
+    dimensions: Dimensions = field(default_factory=dict)
+    switches: Mapping[str, Any] = field(default_factory=dict)  # the settings that hold unless others are given
+    formula: str | None = None  # what the kernel computes, where a condition needs it
+    fresh: int = 0  # cases in a row that it predicted before they were run
+    exceptions: int = 0  # observations that contradict it
+    confirmed: bool = False
+    scope: str = ""  # what it was not tested beyond
+
+    def fails(self, case: Case, **switches: Any) -> bool:
+        used = {condition.feature for clause in self.clauses for condition in clause}
+        features = measure_outline(Outline.of(case, {**self.switches, **switches}), self.dimensions)
+        features |= measure_data(case, {feature.suspect for feature in used})
+        if SHOWS in used and self.formula:
+            features[SHOWS] = shows(case, self.formula)
+        return satisfied(self.clauses, features)
+
+    def __str__(self) -> str:
+        if not self.clauses or () in self.clauses:
+            return "fails on every case tried" if self.clauses else "no rule fits the failures"
+        parts = [" and ".join(map(str, clause)) for clause in self.clauses]
+        return "fails when " + ", or when ".join(parts)
+
+    @staticmethod
+    def from_json(entries: dict[str, Any]) -> Rule:
+        clauses = tuple(tuple(Condition(Feature(*c[0]), *c[1:]) for c in clause) for clause in entries["clauses"])
+        dimensions = {name: tuple(place) for name, place in entries["dimensions"].items()}
+        return Rule(**entries | {"clauses": clauses, "dimensions": dimensions})

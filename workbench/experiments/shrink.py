@@ -1,0 +1,174 @@
+"""The smallest case that fails in the same way."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterator, Mapping
+from dataclasses import replace
+
+from workbench.case import Case
+from workbench.experiments.arrangement import Arrangement
+from workbench.experiments.features import Feature, measure_outline
+from workbench.experiments.fills import Fill
+from workbench.experiments.judge import FAILS
+from workbench.experiments.lab import Lab, experiment
+from workbench.experiments.recipe import Recipe
+from workbench.experiments.rule import Clause, satisfied
+from workbench.experiments.scalars import scalar_like
+from workbench.experiments.variation import Variation
+from workbench.formula.parse import parse
+from workbench.formula.tree import walk
+from workbench.solve.verdict import is_sound, reproduces
+
+_ABOUT_POSITIONS = {"view", "store", "remap", "pad", "where", "subscript", "reshape", "take"}
+
+
+class Shrinker:
+    """Proposes smaller recipes, those that the trigger's clauses expect to fail first. Only a run is believed.
+
+    `found` holds each smaller failing run in turn, so that whatever stops the search loses nothing.
+    """
+
+    def __init__(self, lab: Lab, own: tuple[Clause, ...] = (), others: tuple[Clause, ...] = ()) -> None:
+        self.lab, self.own, self.others, self.variation = lab, own, others, Variation(lab, "shrink")
+        self.best, self.found, self.tried = lab.anchor, list[Case](), set[str]()
+        self.conditions = [c for clause in own for c in clause if c.feature.kind != "flag"]
+        self.data: Mapping[Feature, float] = {}
+        self.formula: str | None = None
+        self.unsound = False
+
+    def size(self, recipe: Recipe) -> tuple:
+        """Fewer results to read come first, then fewer inputs, then plainer views."""
+        outline = self.lab.space.outline(recipe)
+        assert outline
+        layouts = outline.layouts.values()
+        results = sum(outline.layouts[name].size for name in outline.written)
+        views = sum((not layout.contiguous) + (layout.offset > 0) for layout in layouts)
+        scalars = sum(abs(recipe.scalars[name].value) for name in self.variation.numbers)
+        return results, sum(a.size for a in layouts), views, sum(a.extent for a in layouts), scalars
+
+    def meets(self, clauses: tuple[Clause, ...], recipe: Recipe) -> bool:
+        outline = self.lab.space.outline(recipe)
+        return outline is not None and satisfied(
+            clauses, {**self.data, **measure_outline(outline, self.lab.dimensions)}
+        )
+
+    def run(self) -> None:
+        lab = self.lab
+        start = lab.probe(self.best, "the starting point")
+        if not (start and start.failed and lab.last):
+            return
+        self.found.append(lab.last.case)
+        self.data = {
+            f: v for f, v in lab.features(start, {"values", "memory"}).items() if f.suspect in ("values", "memory")
+        }
+        self.unsound = lab.symptom == FAILS and not is_sound(lab.last.case)
+        if lab.symptom == FAILS and lab.suspected and _about_values(lab) and reproduces(lab.last.case, lab.suspected):
+            self.formula = lab.suspected
+        while any(self._accept(recipe, expected) for recipe, expected in self._candidates()):
+            pass
+
+    def _candidates(self) -> Iterator[tuple[Recipe, bool]]:
+        best, limit = self.best, self.size(self.best)
+        proposed = [r for r in self._proposals(best) if self.lab.space.outline(r) and self.size(r) < limit]
+        yield from ((r, True) for r in sorted(proposed, key=self.size) if self.meets(self.own, r))
+        # The rule may be wrong, or missing.
+        for name, n in best.sizes.items() if self.lab.tries == 1 else ():
+            moved = {name: best.origin.get(name, 0) + n // 2}
+            blind = [
+                best.but(sizes={name: m}) for m in sorted({1, n // 2, n * 3 // 4, n * 15 // 16, n - 1}) if 0 < m < n
+            ]
+            if n > 1 and any(fill.style == "dump" for fill in best.fills.values()):
+                blind.append(best.but(sizes={name: n - n // 2}, origin=moved))
+            for recipe in blind[-1:] if self.own and not self.meets(self.own, blind[0] if blind else best) else blind:
+                if self.lab.space.outline(recipe) and not self.meets(self.others, recipe):
+                    yield recipe, False
+
+    def _proposals(self, best: Recipe) -> Iterator[Recipe]:
+        outline = self.lab.space.outline(best)
+        assert outline
+        starts = [best]
+        for name in {c.feature.argument for c in self.conditions if c.feature.suspect == "layout"}:
+            pinned = {axis: step for axis, step in enumerate(outline.layouts[name].strides) if step != 1}
+            starts.append(best.but(arrangements={name: replace(best.arrangements[name], strides=pinned)}))
+        for start in starts:
+            for name, n in best.sizes.items():
+                for m in (m for m in self._lengths(start, name) if m < n):
+                    shorter = start.but(sizes={name: m})
+                    yield shorter
+                    if m <= 5 and not self.meets(self.own, shorter):
+                        yield from self._compensated(shorter, name)
+        for name, arrangement in best.arrangements.items():
+            yield best.but(arrangements={name: Arrangement(room=arrangement.room)})
+            yield best.but(arrangements={name: replace(arrangement, offset=min(arrangement.offset, 1))})
+        for condition in (c for c in self.conditions if c.feature.suspect == "layout" and not c.modulus):
+            for knob in self.variation.knobs(best, condition.feature):
+                if (setting := self.variation.solve(knob, condition.feature, condition.value)) is not None:
+                    yield from (knob[2](max(math.floor(setting) + step, 1)) for step in (0, 1))
+        for name in set(self.variation.numbers).intersection(self.lab.boundaries):
+            yield best.but(scalars={name: scalar_like(best.scalars[name], self.lab.boundaries[name][1])})
+
+    def _edges(self, recipe: Recipe, name: str) -> list[int]:
+        """The lengths at which this dimension carries a feature over a threshold."""
+        knob = (name, recipe.sizes[name], lambda n: recipe.but(sizes={name: n}))
+        limits = [c for c in self.conditions if not c.modulus and c.feature.suspect in ("shape", "layout")]
+        solved = (self.variation.solve(knob, c.feature, c.value) for c in limits)
+        return [math.floor(setting) for setting in solved if setting is not None and setting > 0]
+
+    def _lengths(self, recipe: Recipe, name: str) -> list[int]:
+        starts = {1, *self._edges(recipe, name), *(n for n in recipe.sizes.values())}
+        for condition in (c for c in self.conditions if c.modulus):
+            period = condition.modulus * condition.tile
+            for start in list(starts)[:8]:
+                for whole in (start // period * period, start // period * period + period):
+                    starts |= {whole, whole + int(condition.value) * condition.tile, whole + condition.tile}
+                starts |= {-(-start // part) * part for part in (period // 2, period // 4, period // 8) if part}
+        return sorted({start + step for start in starts for step in range(5 if start == 1 else 3)} - {0})
+
+    def _compensated(self, recipe: Recipe, shortened: str) -> Iterator[Recipe]:
+        """Where the trigger is a product, one dimension can shrink if another grows."""
+        for name in recipe.sizes:
+            if name != shortened and any(edge >= recipe.sizes[name] for edge in self._edges(recipe, name)):
+                longer = (recipe.but(sizes={name: n}) for n in self._lengths(recipe, name) if n > recipe.sizes[name])
+                if first := next((candidate for candidate in longer if self.meets(self.own, candidate)), None):
+                    yield first
+
+    def _accept(self, recipe: Recipe, expected: bool) -> bool:
+        lab = self.lab
+        if repr(recipe) in self.tried:
+            return False
+        self.tried.add(repr(recipe))
+        change = ", ".join(f"{name} = {n}" for name, n in recipe.sizes.items()) or "plainer views"
+        attempts = [recipe.but(seed=recipe.seed + n) for n in range(3 if expected else 1)]
+        while attempts:
+            attempt = attempts.pop(0)
+            if not (lab.fails(attempt, change) and lab.last):
+                continue
+            case = lab.last.case
+            if self.unsound and is_sound(case):
+                # One lost term of a long sum is within rounding noise, unless it is the only term.
+                first = next(name for name in recipe.fills if name not in lab.space.indexes)
+                attempts = [attempt.but(fills={first: Fill("one-hot")})] * (attempt.fills[first].style != "one-hot")
+            elif not self.formula or reproduces(case, self.formula):
+                self.best = attempt
+                self.found.append(case)
+                return True
+        return False
+
+
+def _about_values(lab: Lab) -> bool:
+    """Whether the finding means the same at every shape, so that a smaller case has to obey it too."""
+    nodes = walk(*parse(lab.suspected or "0", [*lab.case.inputs, *lab.case.lists]).values())
+    return not any(node.op in _ABOUT_POSITIONS or node.get("times") or node.get("order") for node in nodes)
+
+
+@experiment("shrink")
+def halve_while_failing(lab: Lab, elements: int = 1 << 16) -> None:
+    """Bring a large case down to a size at which experiments are quick, keeping each length's last few bits."""
+    for name in sorted(lab.anchor.sizes, key=lambda name: -lab.anchor.sizes[name]):
+        while lab.space.elements(lab.anchor) > elements and (n := lab.anchor.sizes[name]) > 3:
+            period = 256 if n > 1024 else 16 if n > 64 else 1
+            recipe = lab.anchor.but(sizes={name: n // 2 // period * period + n % period})
+            if not lab.fails(recipe, f"{name} = {recipe.sizes[name]}"):
+                break
+            lab.anchor = recipe

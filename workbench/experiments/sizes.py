@@ -1,0 +1,49 @@
+"""Shape: one dimension at a time, across block, tile, 255 and 65,535 limits."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+from workbench.errors import InputError
+from workbench.experiments.lab import Lab, experiment
+
+_LIMITS = (255, 256, 257, 1024, 1025, 65535, 65536, 65537)
+
+
+@experiment("size sweep")
+def sweep_sizes(lab: Lab, dimensions: Sequence[str] | None = None, *, lengths: Sequence[int] | None = None) -> None:
+    """Sweep each dimension, and bisect to where the failure starts. Axes that the formula ties change together."""
+    known = list(lab.space.dimensions)
+    if unknown := [name for name in dimensions or () if name not in known]:
+        raise InputError(f"{unknown[0]!r} is not a dimension that can change; use one of: {', '.join(known)}")
+    for name in dimensions or known[:10]:
+        _sweep(lab, name, lengths, thorough=len(dimensions or known) <= 3 and lab.tries == 1)
+    for (name, axis), dimension in list(lab.space.broadcast_axes().items())[:4] if dimensions is None else ():
+        lab.probe(
+            lab.anchor.but(expanded={(name, axis): dimension}), f"{name} in full along axis {axis}", suspect="shape"
+        )
+
+
+def _sweep(lab: Lab, name: str, lengths: Sequence[int] | None, thorough: bool) -> None:
+    base, own = lab.anchor, lab.anchor.sizes[name]
+    outcomes: dict[int, bool | None] = {}
+
+    def fails(n: int) -> bool | None:
+        if n not in outcomes:
+            recipe = base.but(sizes={name: n})
+            if lab.space.outline(recipe):
+                outcomes[n] = lab.fails(recipe, f"{name} = {n}", suspect="shape", factor=name, setting=n)
+            else:
+                # It is past the size limit, so other dimensions give way, and this is no longer a sweep of one.
+                lab.probe(lab.space.fitted(recipe, keep=name) if n > own else None, f"{name} = {n}, the rest smaller")
+                outcomes[n] = None
+        return outcomes[n]
+
+    block = 64 if own > 16 else 16
+    usual = {1, 3, own, own + 1, -(-own // block) * block, 2 * own, *([own // 64 * 64, *_LIMITS] if thorough else [])}
+    for n in sorted(set(lengths or usual) - {0}):
+        fails(n)
+    failing = min((n for n, failed in outcomes.items() if failed), default=0)
+    if passing := [n for n, failed in outcomes.items() if failed is False and n < failing]:
+        # Start from the shortest pass: one just below may pass for its residue rather than its size.
+        lab.bisect(name, min(passing), failing, fails, step=64)

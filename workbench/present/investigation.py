@@ -1,0 +1,239 @@
+"""An investigation: the trigger, the attribution chain, and the probes behind them."""
+
+from __future__ import annotations
+
+import dataclasses
+import functools
+import math
+import shlex
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+import numpy as np
+
+from workbench.case import Case
+from workbench.case.dtypes import widen
+from workbench.experiments.chain import Link
+from workbench.experiments.investigation import Investigation
+from workbench.experiments.lab import Observation
+from workbench.formula.emulate import emulate
+from workbench.present import case as shown_case
+from workbench.present import diagnosis as shown_diagnosis
+from workbench.present.document import (
+    Block,
+    Cell,
+    Code,
+    Document,
+    Facts,
+    Figure,
+    Items,
+    Marked,
+    Section,
+    Status,
+    Table,
+    Text,
+    counted,
+)
+from workbench.present.plots import GREY, INK, PALE, RIGHT, WRONG, literal
+from workbench.present.provenance import provenance, title_of
+
+_LINKS: dict[str, tuple[Status, str, str]] = {
+    "implicated": ("bad", WRONG, "X"),
+    "ruled out": ("good", RIGHT, "o"),
+    "not tested": ("neutral", GREY, "o"),
+}
+_OUTCOMES: dict[str, Status] = {"passes": "good", "fails": "bad", "crashed": "bad", "timed out": "bad"}
+_STATUS: dict[str, Status] = {"reproduced": "bad", "passes": "good"}
+_MOST_SWEEPS, _MOST_VALUES, _MOST_PROBES = 4, 8, 60
+
+
+def describe(found: Investigation, *, command: Sequence[str] = (), leads: Sequence[Block] = ()) -> Document:
+    diagnosis = found.diagnosis
+    blocks: list[Block] = [
+        conclusion(found),
+        Section("Attribution chain", chain_blocks(found.chain)),
+        Section("Caveats", [Items(found.caveats)]),
+        *leads,
+        Section("Where it starts to fail", sweep_figures(found), detail=True),
+        Section("The smallest failing case", lambda: _minimal(found.minimal), detail=True, folded=True),
+        Section("Regression set", [_regression(found)], detail=True, folded=not found.verification),
+        Section("The call", [shown_case.arguments(found.case)], detail=True, folded=True, part="expected"),
+        Section("The diagnosis", [shown_diagnosis.conclusion(diagnosis)] if diagnosis else [], True, folded=True),
+        Section("Experiments", lambda: _experiments(found), detail=True, folded=True),
+        Section("To reproduce", _steps(found, command), detail=True, folded=True, part="steps"),
+        provenance(found.case, {"backend": _backend(found), "seed": str(found.seed)}),
+    ]
+    title = title_of(found.case.replace(emulated=found.case.emulated or found.emulated))
+    return Document(title, found.outcome, found.summary, _STATUS.get(found.outcome, "undecided"), blocks)
+
+
+def data(found: Investigation) -> dict[str, Any]:
+    rule, plain = found.rule, ("outcome", "summary", "depends_on", "symptom", "backend", "switches", "emulated")
+    return {
+        **{key: getattr(found, key) for key in (*plain, "seed", "runs", "pending", "interrupted", "fixed", "caveats")},
+        "rule": rule and {"text": str(rule), "confirmed": rule.confirmed, "fresh_cases": rule.fresh},
+        "boundaries": {name: {"passes": a, "fails": b} for name, (a, b) in found.boundaries.items()},
+        "chain": [dataclasses.asdict(link) for link in found.chain],
+        "diagnosis": found.diagnosis and shown_diagnosis.data(found.diagnosis),
+        "minimal": found.minimal and shown_case.data(found.minimal),
+        "verification": [dataclasses.asdict(seen) for seen in found.verification],
+        "probes": [dataclasses.asdict(seen) for seen in found.observations],
+    }
+
+
+def _backend(found: Investigation) -> str:
+    settings = ", ".join(f"{name}={value}" for name, value in found.switches.items())
+    return found.backend + " (emulated)" * found.emulated + f", with {settings}" * bool(settings)
+
+
+def conclusion(found: Investigation) -> Facts:
+    rule, diagnosis = found.rule, found.diagnosis
+    finding = diagnosis.finding if diagnosis and diagnosis.verdict == "defect" else None
+    refusal = next((seen.note for seen in found.observations if seen.outcome == found.symptom), "")
+    rows: list[tuple[str, Cell]] = [
+        ("diagnosis", diagnosis and f"{diagnosis.verdict}: {diagnosis.summary}"),
+        ("expected", Code(diagnosis.expected) if diagnosis and diagnosis.expected else None),
+        ("computed", finding and Code(finding.formula)),
+        ("message", refusal if found.symptom != "fails" else None),
+        ("depends on", ", ".join(found.depends_on)),
+    ]
+    if rule and rule.confirmed:
+        against = f"; {counted(rule.exceptions, 'run')} contradict it" * bool(rule.exceptions)
+        rows.append(("tested", f"the rule predicted {rule.fresh} fresh cases in a row before they ran{against}"))
+    elif rule:
+        rows.append(("best guess", f"{rule} (not confirmed)"))
+    fix = found.link("after the fix") if found.verification else None
+    rows += [
+        ("smallest", _in_brief(found.minimal) if found.minimal else None),
+        (
+            "fix",
+            fix
+            and Marked(f"{'verified' if found.fixed else 'not verified'}: {fix.observation}", _LINKS[fix.status][0]),
+        ),
+        ("backend", f"{_backend(found)}; {counted(found.runs, 'run')}"),
+    ]
+    return Facts(rows)
+
+
+def _in_brief(case: Case) -> str:
+    tensors = {**case.tensors, **{name: output for name, output in case.outputs.items() if not output.inplace}}
+    parts = [
+        f"{name} {list(t.shape)}"
+        + f" with strides {list(t.strides)}" * (not t.contiguous)
+        + f" at offset {t.offset}" * bool(t.offset)
+        for name, t in tensors.items()
+    ]
+    parts[4:] = ["..."] * (len(parts) > 4)
+    return "; ".join(parts + [f"{name} = {scalar.value}" for name, scalar in list(case.scalars.items())[:4]])
+
+
+def chain_blocks(links: Sequence[Link]) -> list[Block]:
+    rows = [(k.suspect, Marked(k.status, _LINKS[k.status][0]), k.experiment, k.observation) for k in links]
+    figure = Figure(
+        functools.partial(_draw_chain, links=links), "Each suspect, and where the experiments leave it.", 1.1
+    )
+    return [figure, Table(("suspect", "status", "experiment", "observation"), rows)] if links else []
+
+
+def _draw_chain(figure: Any, links: Sequence[Link]) -> None:
+    axes = figure.subplots()
+    axes.plot([0, len(links) - 1], [0, 0], color=PALE, linewidth=3, zorder=0)
+    size = 9.5 if len(links) < 12 else 8.5
+    for place, link in enumerate(links):
+        _, colour, marker = _LINKS[link.status]
+        face, weight = "white" if link.status == "not tested" else colour, "bold" if marker == "X" else "normal"
+        axes.scatter(place, 0, 330 if marker == "X" else 150, marker=marker, facecolor=face, edgecolor=colour)
+        axes.text(place, 0.5, literal(link.suspect), ha="center", va="bottom", color=INK, weight=weight, size=size)
+        axes.text(place, -0.5, link.status, ha="center", va="top", color=colour, size=size - 1)
+    axes.set(xlim=(-0.6, len(links) - 0.4), ylim=(-1.2, 1.2))
+    axes.set_axis_off()
+
+
+def sweep_figures(found: Investigation) -> list[Block]:
+    """One figure for each factor whose sweep has both failures and passes."""
+    sweeps: dict[str, list[Observation]] = {}
+    for seen in found.observations:
+        if seen.setting is not None and math.isfinite(seen.setting) and seen.outcome in (found.symptom, "passes"):
+            sweeps.setdefault(seen.factor, []).append(seen)
+    figures: list[Block] = []
+    for factor, sweep in sweeps.items():
+        edge = found.boundaries.get(factor)
+        if len({seen.outcome for seen in sweep}) > 1 and found.link(sweep[0].suspect).status == "implicated":
+            caption = f"`{factor}` swept with everything else fixed."
+            caption += f" It passes at {edge[0]:,.12g} and fails at {edge[1]:,.12g}." if edge else ""
+            figures.append(Figure(functools.partial(_draw_sweep, sweep=sweep, edge=edge), caption, 1.7))
+    return figures[:_MOST_SWEEPS]
+
+
+def _draw_sweep(figure: Any, sweep: Sequence[Observation], edge: tuple[float, float] | None) -> None:
+    from matplotlib.ticker import FuncFormatter, MaxNLocator
+
+    axes, *detail = figure.subplots(
+        1, 2 if edge else 1, sharey=True, squeeze=False, width_ratios=[3, 1][: 1 + bool(edge)]
+    )[0]
+    shown = [seen for seen in sweep if (seen.setting or 0) > 0] or list(sweep)
+    for panel in (axes, *detail):
+        for level, (colour, marker) in enumerate(((RIGHT, "o"), (WRONG, "x"))):
+            among = shown if panel is axes else sweep
+            settings = [seen.setting for seen in among if (seen.outcome != "passes") == level]
+            panel.scatter(settings, [level] * len(settings), 36, color=colour, marker=marker)
+        if edge:
+            panel.axvline(sum(edge) / 2, color=INK, linewidth=1, linestyle="--")
+    if all((seen.setting or 0) > 0 for seen in shown):
+        axes.set_xscale("log", base=2)
+    axes.set(xlabel=literal(sweep[0].factor), ylim=(-0.6, 1.6), yticks=[0, 1], yticklabels=["passes", "fails"])
+    for panel in detail if edge else ():
+        assert edge
+        reach = 2.5 * abs(edge[1] - edge[0])
+        panel.set(xlim=(min(edge) - reach, max(edge) + reach), xlabel="at the boundary")
+        panel.xaxis.set_major_locator(MaxNLocator(2, integer=reach > 2))
+        panel.xaxis.set_major_formatter(FuncFormatter(lambda value, _: f"{value:,.10g}"))
+
+
+def _minimal(case: Case | None) -> Iterator[Block]:
+    if case is None:
+        return
+    yield shown_case.arguments(case)
+    values = {name: tensor.array for name, tensor in list(case.tensors.items())[:4]}
+    right = emulate(case) if case.has_run and (case.formula or case.op) else {}
+    for name, storage in list(right.items())[:2]:
+        output = case.outputs[name]
+        values |= {f"{name}, expected": output.over(storage.data), f"{name}, actual": output.array}
+    few = {name: widen(np.atleast_1d(array)).tolist() for name, array in values.items() if array.size <= _MOST_VALUES}
+    yield Facts([(name, Code(str(numbers))) for name, numbers in few.items()])
+
+
+def _outcome(outcome: str) -> Marked:
+    return Marked(outcome, _OUTCOMES.get(outcome, "neutral"))
+
+
+def _regression(found: Investigation) -> Table:
+    after = [[_outcome(seen.outcome)] for seen in found.verification] or [[]] * len(found.regression)
+    rows = [
+        (check.name, _in_brief(check.case), _outcome(found.symptom if check.failed else "passes"), *result)
+        for check, result in zip(found.regression, after)
+    ]
+    columns = ("case", "arguments", "as investigated", *["with the fix"] * bool(found.verification))
+    return Table(columns, rows, "Cases on each side of the boundary, to keep as tests.")
+
+
+def _experiments(found: Investigation) -> Iterator[Block]:
+    groups: dict[str, list[Observation]] = {}
+    for seen in found.observations:
+        groups.setdefault(seen.experiment, []).append(seen)
+    rows = [
+        (name, len(group), ", ".join(f"{outcome}: {n}" for outcome, n in Counter(s.outcome for s in group).items()))
+        for name, group in groups.items()
+    ]
+    yield Table(("experiment", "probes", "outcomes"), rows)
+    alone = [seen for seen in found.observations if seen.suspect not in ("", "chance") and not seen.factor]
+    probes = [(seen.experiment, seen.change, _outcome(seen.outcome), seen.note) for seen in alone[:_MOST_PROBES]]
+    caption = "Probes that change one thing. `probes()`, `--json` and a saved investigation list every run."
+    yield Table(("experiment", "change", "outcome", "note"), probes, caption)
+
+
+def _steps(found: Investigation, command: Sequence[str]) -> list[Block]:
+    call = shlex.join(command) if command else f"wb.investigate(case, backend, seed={found.seed})"
+    saved = "A saved investigation holds the smallest case as `reproduce.py`, which runs without the workbench."
+    return [Code(call), Text(saved * bool(found.minimal), quiet=True)]
