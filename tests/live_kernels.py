@@ -33,7 +33,7 @@ class Live:
 
 
 def is_right(case):
-    from workbench.solve.verdict import is_sound
+    from workbench.solve.soundness import is_sound
 
     return is_sound(case)
 

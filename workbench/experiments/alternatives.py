@@ -18,7 +18,8 @@ from workbench.experiments.values import plain_fills, special_classes
 from workbench.experiments.variation import Variation
 from workbench.formula.emulate import emulate
 from workbench.solve.diagnosis import Diagnosis, Finding
-from workbench.solve.verdict import diagnose, reproduces
+from workbench.solve.soundness import reproduces
+from workbench.solve.verdict import diagnose
 
 _MOST_RUNS, _MOST_SEARCHES, _SEARCH_SECONDS = 10, 3, 3.0
 

@@ -9,7 +9,7 @@ from workbench.case.dtypes import widen
 from workbench.experiments.fills import Fill
 from workbench.experiments.lab import Lab, experiment
 from workbench.formula.emulate import emulate
-from workbench.solve.verdict import wrong_elements
+from workbench.solve.soundness import wrong_elements
 
 
 def _first_wrong(case: Case) -> str:

@@ -17,7 +17,7 @@ from workbench.formula.evaluate import Evaluator
 from workbench.formula.language import FUNCTIONS
 from workbench.formula.program import expected
 from workbench.formula.tree import Node, walk
-from workbench.solve.verdict import is_sound
+from workbench.solve.soundness import is_sound
 
 FAILS, PASSES, CANNOT_FAIL, NOT_TESTED = "fails", "passes", "cannot fail", "not tested"
 Storages = dict[str, np.ma.MaskedArray]

@@ -14,7 +14,7 @@ from workbench.case.dtypes import widen
 from workbench.compare.distance import same_bits
 from workbench.formula.emulate import emulate
 from workbench.formula.program import formula_of
-from workbench.solve.verdict import wrong_elements
+from workbench.solve.soundness import wrong_elements
 
 _SCRIPT = '''"""A failing case that stands alone.
 

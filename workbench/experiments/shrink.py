@@ -18,7 +18,7 @@ from workbench.experiments.scalars import scalar_like
 from workbench.experiments.variation import Variation
 from workbench.formula.parse import parse
 from workbench.formula.tree import walk
-from workbench.solve.verdict import is_sound, reproduces
+from workbench.solve.soundness import is_sound, reproduces
 
 _ABOUT_POSITIONS = {"view", "store", "remap", "pad", "where", "subscript", "reshape", "take"}
 
