@@ -14,9 +14,9 @@ class Result:
     def __str__(self) -> str:
         return workbench.render(self, "text")
 
-    def _repr_pretty_(self, printer: Any, cycle: bool) -> None:
-        # Inside a list or a dictionary, the one-line form reads better.
-        printer.text(repr(self) if len(printer.stack) > 1 else str(self))
+    def _repr_mimebundle_(self, **_: Any) -> dict[str, str]:
+        # Unlike `_repr_pretty_`, this wins over a subclass's one-line `__repr__`, and leaves lists of results short.
+        return {"text/plain": str(self)}
 
     def _repr_html_(self) -> str:
         return workbench.render(self, "notebook")

@@ -5,11 +5,11 @@ from __future__ import annotations
 import argparse
 import math
 
-from workbench.case.folder import blaming
 from workbench.cli.inputs import add_case_arguments, case_from
 from workbench.cli.output import add_output_arguments, deliver
 from workbench.present.diagnosis import data, describe
 from workbench.present.document import Block
+from workbench.solve.scalars import acted_as
 from workbench.solve.verdict import diagnose
 
 
@@ -38,14 +38,9 @@ def _seconds(text: str) -> float:
 def run(args: argparse.Namespace) -> int:
     case = case_from(args)
     if args.scalar is not None:
-        from workbench.solve.scalars import acted_as
-
-        with blaming(case.path or case.name):
-            answer = acted_as(case, args.scalar)
-        return deliver(answer, args)
+        return deliver(acted_as(case, args.scalar), args)
     allowed = [name.strip() for names in args.allow for name in names.split(",") if name.strip()]
-    with blaming(case.path or case.name):
-        diagnosis = diagnose(case, allow=allowed, budget=args.budget)
+    diagnosis = diagnose(case, allow=allowed, budget=args.budget)
     values, blocks = data(diagnosis) if args.json else {}, list[Block]()
     if args.source is not None:
         from workbench.present import source

@@ -56,8 +56,18 @@ class ErrorMap:
             if full:
                 found = np.diff(cuts, append=grid.shape[1]) * len(band)
             else:
-                found = np.add.reduceat(band.sum(axis=0, dtype=np.int32), cuts)
+                found = np.add.reduceat(_column_sums(band), cuts)
             self.counts[(row + top) // height, cells] += found
+
+
+def _column_sums(grid: np.ndarray) -> np.ndarray:
+    # NumPy adds up many short rows slowly, so those are first joined into long ones.
+    columns = grid.shape[1]
+    joined = len(grid) // 256 * 256 if columns < 64 else 0
+    sums = grid[joined:].sum(axis=0, dtype=np.int32)
+    if joined:
+        sums += grid[:joined].reshape(-1, 256 * columns).sum(axis=0, dtype=np.int32).reshape(256, -1).sum(axis=0)
+    return sums
 
 
 def _cell_size(length: int, most: int) -> int:
@@ -191,8 +201,7 @@ def _has_tail(patterns: list[Pattern]) -> bool:
 
 def _any(mask: np.ndarray) -> np.ndarray:
     """For each index on the middle one of three axes, whether anything is marked."""
-    plane: Any = mask.any(axis=0) if len(mask) > 1 else mask[0]
-    # NumPy reduces many short rows slowly.
+    plane: Any = _column_sums(mask.reshape(len(mask), -1)).reshape(mask.shape[1:]) > 0 if len(mask) > 1 else mask[0]
     return plane.any(axis=1) if plane.shape[1] > 32 else np.ascontiguousarray(plane.T).any(axis=0)
 
 

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from workbench.case.dtypes import DTYPES, bit_width, bits_of, kind_of, widen
-from workbench.compare.distance import same_bits, ulps
+from workbench.compare.distance import ulps
 
 ULP_EDGES = (0, 1, 2, 4, 16, 256, 65536)
 _FLOAT16 = DTYPES["float16"]
@@ -35,7 +35,8 @@ def tally(actual: np.ndarray, expected: np.ndarray) -> tuple[Tally, np.ndarray]:
     if result is not None:
         return result, differs
     got, wanted = widen(actual), widen(expected)
-    finite, differs = np.isfinite(got) & np.isfinite(wanted), ~same_bits(actual, expected)
+    finite = np.isfinite(got) & np.isfinite(wanted)
+    differs &= ~(np.isnan(got) & np.isnan(wanted))
     # Ones stand in for the other pairs, since not every format has a zero; `weights` takes them out of the sums.
     one = bits_of(np.ones(1, actual.dtype))
     actual, expected = (((bits_of(values) ^ one) * finite ^ one).view(values.dtype) for values in (actual, expected))
@@ -64,8 +65,7 @@ def _finite_tally(
     actual: np.ndarray, expected: np.ndarray, differing: int, weights: np.ndarray | None = None
 ) -> Tally | None:
     """None if a value is not finite."""
-    got, wanted = _reals(actual), _reals(expected)
-    if got is None or wanted is None:
+    if (got := _reals(actual)) is None or (wanted := _reals(expected)) is None:
         return None
     if weights is not None:
         got, wanted = got * weights, wanted * weights

@@ -22,6 +22,7 @@ from workbench.present.comparison import evidence, standard
 from workbench.present.document import Block, Cell, Code, Document, Facts, Items, Marked, Section, Status, Table, Text
 from workbench.present.provenance import provenance, title_of
 from workbench.solve.diagnosis import Diagnosis, Finding
+from workbench.solve.soundness import wrong_elements
 
 STATUS: dict[str, Status] = {"correct": "good", "defect": "bad", "unexplained": "bad", "undecided": "undecided"}
 _JUDGED_BY = {
@@ -33,12 +34,13 @@ _SHORT_LIST = 3  # alternatives in the terminal
 
 def describe(diagnosis: Diagnosis, *, command: Sequence[str] = (), leads: Sequence[Block] = ()) -> Document:
     """`command` is the command line that gave the diagnosis. `leads` go ahead of the evidence."""
-    case, golden, open_ended = diagnosis.case, diagnosis.golden, diagnosis.verdict in ("unexplained", "undecided")
+    case, open_ended = diagnosis.case, diagnosis.verdict in ("unexplained", "undecided")
     blocks: list[Block] = [
         conclusion(diagnosis),
-        Section("The golden, as a second suspect", _golden(golden) if golden else []),
+        Section("Usual fix", [Text(fix) for fix in _fixes(diagnosis)]),
+        Section("The golden, as a second suspect", _golden(diagnosis)),
         Section("Clues", [Items(diagnosis.clues)]),
-        Section("What to run next", [Items(diagnosis.next_steps, numbered=True)]),
+        Section("What to run next", [] if diagnosis.finding else [Items(diagnosis.next_steps, numbered=True)]),
         Section("Caveats", [Items(diagnosis.caveats)]),
         *leads,
         Section("The call", lambda: _call(diagnosis), detail=True, folded=True, part="expected"),
@@ -77,8 +79,6 @@ def _verdict_data(diagnosis: Diagnosis) -> dict[str, Any]:
 def conclusion(diagnosis: Diagnosis) -> Facts:
     finding, golden, others = diagnosis.finding, diagnosis.golden, diagnosis.alternatives
     solved = ", ".join(f"{name} = {value!r}" for name, value in diagnosis.scalars.items())
-    faults = [cause for cause in finding.causes if not cause.sound] if finding else []
-    fixes = dict.fromkeys(cause.fix for cause in faults if diagnosis.verdict == "defect" and cause.fix)
     rows: list[tuple[str, Cell]] = [
         ("expected", Code(diagnosis.expected) if diagnosis.expected else None),
         *_computed(diagnosis),
@@ -86,7 +86,7 @@ def conclusion(diagnosis: Diagnosis) -> Facts:
         ("judged by", _JUDGED_BY.get(diagnosis.evidence)),
         *_listed("or else", [Code(other.formula) for other in others[:_SHORT_LIST]]),
         ("", f"and {len(others) - _SHORT_LIST} more that this dump cannot rule out" * (len(others) > _SHORT_LIST)),
-        *_listed("usual fix", list(fixes)),
+        *_listed("next", diagnosis.next_steps if finding else []),
         ("golden", Marked(f"{golden.verdict}: {golden.summary}", STATUS[golden.verdict]) if golden else None),
         ("standard", standard(_solved(diagnosis))),
         ("data", "emulated, not from a device" * diagnosis.case.emulated),
@@ -119,10 +119,17 @@ def _computed(diagnosis: Diagnosis) -> list[tuple[str, Cell]]:
     return [("computed", Code(finding.formula, details)), ("proof", proof(finding))]
 
 
-def _golden(golden: Diagnosis) -> list[Block]:
-    if golden.verdict not in ("defect", "unexplained"):
+def _fixes(diagnosis: Diagnosis) -> list[str]:
+    causes = diagnosis.finding.causes if diagnosis.finding and diagnosis.verdict == "defect" else ()
+    return list(dict.fromkeys(cause.fix for cause in causes if not cause.sound))
+
+
+def _golden(diagnosis: Diagnosis) -> list[Block]:
+    if (golden := diagnosis.golden) is None or STATUS[golden.verdict] != "bad":
         return []
-    text = "The test's own expected values are wrong. Correct them too, or the test will fail a sound kernel."
+    text = "The test's own expected values do not follow the formula, so the test can fail a sound kernel."
+    if golden.finding and diagnosis.finding and golden.finding.formula == diagnosis.finding.formula:
+        text = "The golden computes the same as the kernel. Check that the expected formula is the real contract."
     return [Text(text), Facts(_computed(golden)), Items(golden.clues)]
 
 
@@ -138,8 +145,6 @@ def _call(diagnosis: Diagnosis) -> Iterator[Block]:
 
 
 def _evidence(diagnosis: Diagnosis) -> Iterator[Block]:
-    from workbench.solve.verdict import wrong_elements
-
     case, finding = _solved(diagnosis), diagnosis.finding
     if diagnosis.evidence == "formula" and diagnosis.expected:
         case = case.replace(formula=diagnosis.expected)

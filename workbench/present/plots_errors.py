@@ -82,15 +82,16 @@ def error_map(geometry: Geometry, word: str = "wrong", tile: int | None = None, 
         else:
             axes.set(xlabel="position", yticks=[])
 
-    caption = f"Error map. Grey is free of {word} elements."
-    if height * width > 1:
+    full = geometry.count == size
+    caption = f"Error map. Every element is {word}." if full else f"Error map. Grey is free of {word} elements."
+    if height * width > 1 and not full:
         cell = f"{height:,} × {width:,}" if grid.rows > 1 else f"{width:,}"
         caption += f" A cell covers {cell} elements, and one {word} element is enough to colour it."
     if len(tiles):
         caption += f" Blue lines: tiles of {step:,}{'' if tile else ', as the errors suggest'}."
     if len(shares_of_cores):
         caption += f" Dashed lines: {cores} cores, if each takes the next {share:,} elements."
-    return Figure(draw, caption, 1.2 if len(shares) == 1 else 2.0 if len(shares) <= 8 else 3.0)
+    return Figure(draw, caption, 1.2 if len(shares) == 1 else 1.8 if full or len(shares) <= 8 else 3.0)
 
 
 def _tile_starts(shape: tuple[int, ...], axis: int | None, step: int) -> np.ndarray:
