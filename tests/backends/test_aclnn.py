@@ -7,7 +7,8 @@ import pytest
 from aclnn_fixture import Cann
 
 import workbench as wb
-from workbench.backends.aclnn.header import Parameter, signatures
+from workbench.backends.aclnn.header import Parameter, Signature, signatures
+from workbench.backends.aclnn.matching import describe, match
 
 BIG = 1605116159
 
@@ -173,3 +174,18 @@ def test_missing_cann_device_or_package_says_what_to_do(cann, monkeypatch, tmp_p
     monkeypatch.delenv("ASCEND_HOME_PATH")
     with pytest.raises(wb.InputError, match="install its toolkit.*set_env.sh"):
         wb.backend("aclnn")
+
+
+@pytest.mark.parametrize(
+    ("outputs", "call"),
+    [
+        (["y"], "out=y, meanOutOptional=NULL, rstdOutOptional=NULL"),
+        (["y0", "y1", "y2"], "out=y0, meanOutOptional=y1, rstdOutOptional=y2"),
+        (["rstd", "y"], "out=y, meanOutOptional=NULL, rstdOutOptional=rstd"),
+    ],
+)
+def test_optional_outputs_are_matched_by_name_or_in_order(outputs, call):
+    tensors = ("input", "biasOptional", "out", "meanOutOptional", "rstdOutOptional")
+    signature = Signature("aclnnNorm", tuple(Parameter(name, "aclTensor*") for name in tensors))
+    case = wb.Case(None, {"x": np.ones(2)}, dict.fromkeys(outputs, np.ones(2)))
+    assert describe(signature, match(signature, case, None)) == f"aclnnNorm(input=x, biasOptional=NULL, {call})"

@@ -20,6 +20,8 @@ FORMULAS = {
     "softmax(a, axis=0)": np.exp(A) / np.exp(A).sum(0),
     "sum(a * a, axis=-1, keepdims=True)": (A * A).sum(-1, keepdims=True),
     "mean(a)": A.mean(),
+    "sum(a, axis=())": A,
+    "tile(a, (2, 1))": np.tile(A, (2, 1)),
     "prod(a, axis=0)": A.prod(0),
     "a @ b.T": A @ B.T,
     "argmax(a, axis=1)": A.argmax(1),
@@ -98,6 +100,9 @@ def test_what_cannot_be_translated_is_refused(library, formula):
         ("onnx.Div", {"A": WHOLE, "B": np.full((4, 6), 7, np.int32)}, np.trunc(WHOLE / 7).astype(np.int32)),
         ("onnx.Gemm", {"A": A, "B": B, "transB": 1, "alpha": 2.0}, 2 * A @ B.T),
         ("onnx.ReduceSum", {"data": A, "axes": (0,), "keepdims": 0}, A.sum(0)),
+        ("onnx.Max", {"x0": A, "x1": B}, np.maximum(A, B)),
+        ("torch.Tensor.where", {"x0": A, "x1": B > 0, "x2": B}, np.where(B > 0, A, B)),
+        ("torch.Tensor.__rtruediv__", {"x0": A, "x1": 3}, 3 / A),
         ("onnx.Concat", {"inputs": [A, B], "axis": 1}, np.concatenate([A, B], 1)),
     ],
 )

@@ -8,6 +8,7 @@ from dataclasses import dataclass
 
 from workbench.case import Case
 from workbench.formula import catalogue
+from workbench.formula.catalogue.arguments import with_lists
 from workbench.formula.program import bind, formula_of
 
 _FOREACH_OPERANDS = ("", "List", "Scalar", "ScalarList")
@@ -17,6 +18,7 @@ _FOREACH_OPERANDS = ("", "List", "Scalar", "ScalarList")
 class Form:
     entry: catalogue.Entry
     arguments: dict[str, str]  # the case's name for each parameter that it gives
+    case: Case  # with its tensors gathered into a list, if the operator takes one
     named: bool  # the case names this very operator
 
 
@@ -29,7 +31,7 @@ def forms(case: Case, framework: str) -> Iterator[Form]:
     """The operator that the case names, or else each one whose formula for these arguments is the case's own."""
     if names_operator_of(case, framework):
         if found := catalogue.resolve(case.replace(provenance=case.provenance | {"framework": framework})):
-            yield Form(*found, named=True)
+            yield Form(*found, with_lists(found[0], case), named=True)
         return
     if (text := formula_of(case)) is None:
         return
@@ -41,7 +43,7 @@ def forms(case: Case, framework: str) -> Iterator[Form]:
         trial = case.replace(op=f"{framework}{'.' * (framework != 'aclnn')}{name}")
         same = any(bind(case, formula) == program for formula in catalogue.permitted_formulas(trial)[:1])
         if same and (found := catalogue.resolve(trial)):
-            yield Form(*found, named=False)
+            yield Form(*found, with_lists(found[0], case), named=False)
 
 
 def _meanings(case: Case) -> tuple[catalogue.Entry, ...]:

@@ -83,7 +83,7 @@ def named_results(case: Case, returned: Any) -> dict[str, Any]:
     """A returned array, list, tuple or mapping, by output name. In-place outputs may be left out."""
     fresh = [name for name, output in case.outputs.items() if output.inplace is None]
     if isinstance(returned, Mapping):
-        results = {}
+        results: dict[str, Any] = {}
         for key, value in returned.items():
             results |= dict(zip(case.lists[key], value)) if key in case.lists else {key: value}
         if not set(fresh) <= results.keys() <= case.outputs.keys():

@@ -2,16 +2,14 @@
 
 from __future__ import annotations
 
-import dataclasses
 from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 from onnx import helper, numpy_helper
 
-from workbench.backends.translate import Translator
+from workbench.backends.translate import Translator, picked
 from workbench.formula.function import Call
-from workbench.formula.language import FUNCTIONS
 from workbench.formula.windows import windows
 
 _TITLED = "abs sign sqrt exp log sin cos tan sinh cosh tanh erf sigmoid floor ceil less greater equal where clip"
@@ -67,7 +65,9 @@ class Graph(Translator):
 
 def _reduce(graph: Graph, call: Call, x: str) -> str:
     keep = int(call.options["keepdims"])
-    return graph.node(f"Reduce{call.node.op.title()}", x, graph.longs(call.axes()), keepdims=keep)
+    return graph.node(
+        f"Reduce{call.node.op.title()}", x, graph.longs(call.axes()), keepdims=keep, noop_with_empty_axes=1
+    )
 
 
 def _reshape(graph: Graph, call: Call, x: str) -> str:
@@ -91,10 +91,7 @@ def _transpose(graph: Graph, call: Call, x: str) -> str:
 
 
 def _picked(graph: Graph, call: Call, x: str) -> str:
-    """Any other rearrangement, as a gather of the elements that NumPy would pick."""
-    places = np.arange(np.prod(call.shapes[0], dtype=int)).reshape(call.shapes[0])
-    picked = FUNCTIONS[call.node.op].run(dataclasses.replace(call, full=lambda node: places))
-    return graph.node("Gather", _flat(graph, x), graph.longs(picked))
+    return graph.node("Gather", _flat(graph, x), graph.longs(picked(call)))
 
 
 def _take(graph: Graph, call: Call, x: str, index: str) -> str:
@@ -128,7 +125,7 @@ _OPERATIONS: dict[str, Callable[..., str | None]] = {
     **dict.fromkeys(("reshape", "expand_dims", "squeeze"), _reshape),
     **dict.fromkeys(("argmax", "argmin"), _index_of),
     **dict.fromkeys(("transpose", "swapaxes", "moveaxis"), _transpose),
-    **dict.fromkeys(("subscript", "flip", "roll"), _picked),
+    **dict.fromkeys(("subscript", "flip", "roll", "tile", "repeat"), _picked),
     **dict.fromkeys(("bitwise_and", "bitwise_or", "bitwise_xor", "invert"), _bitwise),
     **{f"{name}{rank}d": _windowed for name in ("conv", "max_pool", "avg_pool") for rank in (1, 2, 3)},
     "square": lambda g, c, x: g.node("Mul", x, x),

@@ -62,7 +62,7 @@ class OnnxRuntime(Backend):
     def _run(self, case: Case, form: Form | None, level: str) -> Run:
         graph, memory = Graph(), Memory(case)
         opset = int(case.provenance.get("opset", OPSET)) if form and form.named else OPSET
-        results = _operator(graph, case, form, opset) if form else graph.results(case)
+        results = _operator(graph, form, opset) if form else graph.results(case)
         results = {name: graph.node("Identity", value) for name, value in results.items()}
         session = _session(_model(graph, case, list(results.values()), opset), level, self.provider)
         dense = {own: np.array(case.tensors[name].array, order="C") for name, own in graph.inputs.items()}
@@ -78,27 +78,22 @@ class OnnxRuntime(Backend):
         return memory.finished(self, seconds, f"ran {called} on dense copies\n", call=called, **origin)
 
 
-def _operator(graph: Graph, case: Case, form: Form, opset: int) -> dict[str, str]:
+def _operator(graph: Graph, form: Form, opset: int) -> dict[str, str]:
     """One node. The operator's schema says which of its parameters are attributes in this opset."""
-    entry = form.entry
+    entry, case = form.entry, form.case
     schema, first = defs.get_schema(entry.name, opset), next(iter(case.tensors.values())).dtype
-    inputs, attributes = [], {}
+    inputs: list[str] = []
+    attributes = {}
     for parameter in entry.parameters:
         name = form.arguments.get(parameter.name, "")
         value = case.inputs.get(name)
         if parameter.name in schema.attributes:
-            if value is not None:
-                plain = number(value) if isinstance(value, Scalar) else value.array.tolist()
-                attributes[parameter.name] = plain and _ATTRIBUTES.get(
-                    schema.attributes[parameter.name].type.value, _same
-                )(plain)
+            plain = number(value) if isinstance(value, Scalar) else value and value.array.tolist()
+            if plain is not None:
+                typed = _ATTRIBUTES.get(schema.attributes[parameter.name].type.value)
+                attributes[parameter.name] = typed(plain) if typed else plain
         elif isinstance(value, Scalar) and value.value is not None:
-            formal = schema.inputs[min(len(inputs), len(schema.inputs) - 1)]
-            inputs.append(
-                graph.constant(
-                    _operand(name, value, first if formal.type_str == schema.inputs[0].type_str else None, formal)
-                )
-            )
+            inputs.append(graph.constant(_operand(name, value, first, schema, len(inputs))))
         else:
             inputs += [
                 graph.input(member) if member in case.tensors else "" for member in case.lists.get(name, (name,))
@@ -115,13 +110,10 @@ def _operator(graph: Graph, case: Case, form: Form, opset: int) -> dict[str, str
     return {name: values[place] for name, place in places.items()}
 
 
-def _same(value: Any) -> Any:
-    return value
-
-
-def _operand(name: str, scalar: Scalar, dtype: np.dtype | None, formal: Any) -> np.ndarray:
-    value = number(scalar)
-    if dtype is None:
+def _operand(name: str, scalar: Scalar, dtype: np.dtype, schema: Any, place: int) -> np.ndarray:
+    """A number as a constant input: in the data's dtype where the schema ties the two together."""
+    value, formal = number(scalar), schema.inputs[min(place, len(schema.inputs) - 1)]
+    if formal.type_str != schema.inputs[0].type_str:
         return np.array(value, scalar.dtype, ndmin=int(formal.type_str == "tensor(int64)" and formal.name != "k"))
     if dtype != np.float32 and not holds(dtype, value):
         raise Refusal(f"the operator takes {name} as {dtype.name}, which cannot hold {value}")

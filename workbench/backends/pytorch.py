@@ -14,10 +14,10 @@ import torch
 
 from workbench.backends.base import NO_SWITCHES, Backend, Refusal, Run, Switches
 from workbench.backends.function import Call, named_results
-from workbench.backends.memory import Memory, check_shape
+from workbench.backends.memory import Memory
 from workbench.backends.torch_formula import TorchFormula, to_device
 from workbench.backends.torch_operator import NoOut, Operator
-from workbench.case import Case, Layout
+from workbench.case import Case, Layout, Tensor
 from workbench.errors import InputError
 from workbench.readers.python_file import load_function
 
@@ -81,8 +81,8 @@ class PyTorch(Backend):
                 with suppress(NoOut):
                     return self._run(case, operator, settings, out=True)
                 return self._run(case, operator, settings)
-            except TypeError:  # another framework's arguments, in a form that PyTorch's equivalent does not take
-                if routed or operator.form is None or operator.form.named:
+            except Exception:  # an operator that merely has the same formula may not take these arguments
+                if routed or operator.form is None or operator.form.named or not self._alive():
                     raise
         if routed:
             raise Refusal("a formula has only one route; name a PyTorch operator to compare its routes")
@@ -102,13 +102,14 @@ class PyTorch(Backend):
             if settings["contiguous"]:
                 inputs |= {name: inputs[name].contiguous() for name in case.tensors}
             results, called = self._compute(case, operator, inputs, outputs, settings, out)
-        for name, output in case.outputs.items():
-            result = results.get(name, inputs[output.inplace] if output.inplace and settings["contiguous"] else None)
-            if result is not None:
-                _store(name, torch.as_tensor(result), outputs[name])
+        if settings["contiguous"]:
+            results = {name: inputs[y.inplace] for name, y in case.outputs.items() if y.inplace} | results
+        unstored = {name: Tensor.of(y).array.copy() for name, y in results.items() if y is not outputs[name]}
         for host, storage in storages.values():
             if host.size and self.device.type != "cpu":
                 host.view(np.uint8)[:] = storage.cpu().view(torch.uint8).numpy()
+        for name, values in unstored.items():
+            memory.store(name, values)
         origin = {"library": f"PyTorch {torch.__version__}", "device": self._device_name, "call": called}
         return memory.finished(self, seconds[0], f"ran {called}\n", **origin)
 
@@ -157,9 +158,3 @@ class PyTorch(Backend):
             self._module.matmul.allow_hf32 = self._module.conv.allow_hf32 = allowed
         else:
             torch.backends.cuda.matmul.allow_tf32 = torch.backends.cudnn.allow_tf32 = allowed
-
-
-def _store(name: str, result: Any, target: Any) -> None:
-    check_shape(name, tuple(result.shape), tuple(target.shape))
-    if result is not target:
-        target.copy_(result.reshape(target.shape).clone())  # the result may be a view of the target's own storage

@@ -54,7 +54,8 @@ def _problem(run: Run, case: Case, answers: list[np.ndarray]) -> str:
 
 def self_test(backend: Backend) -> tuple[list[Check], dict[str, str]]:
     """The checks, and what the backend says of its library and device."""
-    checks, origin = [], {}
+    checks = []
+    origin: dict[str, str] = {}
     for name, case, answers in _calls():
         run = backend.run(case)
         origin = origin or run.case.provenance

@@ -10,7 +10,7 @@ import torch
 from torch.nn import functional
 
 from workbench.backends.base import Refusal
-from workbench.backends.translate import Translator
+from workbench.backends.translate import Translator, picked
 from workbench.formula.function import Call
 from workbench.formula.language import FUNCTIONS
 
@@ -39,22 +39,29 @@ def _named(call: Call) -> Callable[..., Any] | None:
 
 
 def _over_axes(call: Call, x: Any) -> Any:
+    if not call.axes():  # PyTorch would take no axes to mean all of them
+        return x
     return _named(call)(x, dim=call.axes(), keepdim=bool(call.options["keepdims"]))  # type: ignore[misc]
 
 
 def _over_one_axis(call: Call, x: Any) -> Any:
     axes = call.axes()
-    if len(axes) != 1:
+    if not axes:
+        x = x[..., None]
+    elif len(axes) > 1:
         x = x.movedim(axes, tuple(range(-len(axes), 0))).flatten(-len(axes))
     return _named(call)(x, dim=axes[0] if len(axes) == 1 else -1).reshape(call.shape)  # type: ignore[misc]
 
 
 def _subscript(call: Call, x: Any) -> Any:
-    """PyTorch's slices cannot run backwards, so NumPy says which elements they pick."""
     key = call.options["key"]
     if all(not isinstance(part, slice) or (part.step or 1) > 0 for part in (key if isinstance(key, tuple) else (key,))):
         return x[key]
-    return x.take(torch.tensor(np.arange(x.numel()).reshape(call.shapes[0])[key].copy(), device=x.device))
+    return _picked(call, x)  # PyTorch's slices cannot run backwards
+
+
+def _picked(call: Call, x: Any) -> Any:
+    return x.take(torch.tensor(picked(call), device=x.device))
 
 
 def _take(call: Call, x: Any, index: Any) -> Any:
@@ -89,6 +96,8 @@ _OPERATIONS: dict[str, Callable[..., Any]] = {
     "flip": lambda c, x: x.flip(c.axes()),
     "roll": lambda c, x: x.roll(c.options["shift"], () if c.options["axis"] is None else c.options["axis"]),
     "subscript": _subscript,
+    "tile": _picked,
+    "repeat": _picked,
     "concatenate": lambda c, *members: torch.cat(members, c.axis()),
     "take": _take,
     "take_along_axis": lambda c, x, index: x.gather(c.axis(), index),

@@ -26,18 +26,26 @@ _FLAGS = (
     "ceil_mode",
     "count_include_pad",
 )  # often dumped as 0/1
+# How many arguments these must be given, though the catalogue has defaults for some.
+_NO_DEFAULTS = {"convolution": 9, "native_layer_norm": 5, "batch_norm": 3}
 
 
 class NoOut(Exception):
     """The operator cannot write this result into a given tensor."""
 
 
-def _function(name: str) -> Callable[..., Any] | None:
-    homes = (torch.Tensor, torch) if name.endswith("_") else (functional, torch, torch.Tensor)
+def _function(name: str, first: Any = functional) -> Callable[..., Any] | None:
+    homes: tuple = (torch.Tensor, torch) if name.endswith("_") else (first, functional, torch, torch.Tensor)
     if name.startswith("linalg_"):
         homes, name = (torch.linalg,), name.removeprefix("linalg_")
     found = (getattr(home, name, None) for home in (*homes, torch.ops.aten, torch.ops.npu))
     return next((function for function in found if callable(function) and not isinstance(function, type)), None)
+
+
+def _home(entry: catalogue.Entry) -> Any:
+    """Where a name has two argument orders, the catalogue's first parameter says whose this one is."""
+    first = (entry.name, entry.parameters[0].name)
+    return {("where", "input"): torch.Tensor, ("embedding", "weight"): torch}.get(first, functional)
 
 
 @dataclass
@@ -64,7 +72,7 @@ class Operator:
             keywords = {p.name: given[p.name] for p in parameters if not p.required}
             if form.named or positional[0] not in case.scalars:
                 in_place = entry.inplace or in_place and _function(_plain(entry.name) + "_") is not None
-                return Operator(case, _plain(entry.name), positional, keywords, entry.foreach, in_place, form)
+                return Operator(form.case, _plain(entry.name), positional, keywords, entry.foreach, in_place, form)
         name = (case.op or "").rpartition("::")[2].removeprefix("torch.").removeprefix("aten.")
         foreign = catalogue.entries(name) and not names_operator_of(case, "torch")
         # A case file must not reach torch.load or aten::from_file: only registered operators, and no strings.
@@ -78,14 +86,14 @@ class Operator:
         return Operator(case, _plain(name), positional, keywords, name.startswith("_foreach_"), name.endswith("_"))
 
     def spelled(self, foreach: bool, in_place: bool) -> str:
-        return "_foreach_" * foreach + self.name + "_" * in_place
+        return "_foreach_" * foreach + self.name + "_" * (in_place and not self.name.startswith("__"))
 
     def switches(self) -> Switches:
         """The routes that exist for this call, its own first."""
         members = self.case.lists.get(self.positional[0], self.positional[:1]) if self.positional else ()
         firsts = [self.case.tensors.get(name) for name in members]
         outputs = self.case.outputs.values()
-        if len(firsts) != len(outputs) or not all(firsts):
+        if len(firsts) != len(outputs) or not all(firsts) or self.name.startswith("__"):
             return {}
         alike = all(x and (x.shape, x.dtype) == (y.shape, y.dtype) for x, y in zip(firsts, outputs))
         found = {}
@@ -104,13 +112,16 @@ class Operator:
             if route[key] != own and key not in offered:
                 raise Refusal(f"{self.spelled(self.foreach, self.in_place)} has no route with {key}={route[key]} here")
         self.called = self.spelled(route["foreach"], route["in_place"])
-        function = _function(self.called)
+        function = _function(self.called, _home(self.form.entry) if self.form else functional)
         if function is None:
             raise Refusal(f"PyTorch {torch.__version__} has no {self.called}")
         given, targets = self.case.grouped(inputs), list(outputs.values())
         positional = [given[name] for name in self.positional]
         keywords = {key: given[name] for key, name in self.keywords.items() if given[name] is not None}
         keywords |= self._implied() | {key: bool(keywords[key]) for key in keywords if key in _FLAGS}
+        if self.form and self.name in _NO_DEFAULTS:
+            rest = self.form.entry.parameters[len(positional) : _NO_DEFAULTS[self.name]]
+            positional += [keywords.pop(parameter.name, parameter.default) for parameter in rest]
         if route["in_place"]:
             # The first argument is overwritten, so where the case keeps it, the output stands in for it.
             firsts = positional[0] if isinstance(positional[0], list) else [positional[0]]
@@ -170,6 +181,6 @@ def _into(function: Callable[..., Any], positional: list, keywords: dict, target
             result = function(*positional, **keywords, out=targets[0])
     except (TypeError, RuntimeError) as error:
         raise NoOut from error
-    if targets[0].shape != shape:
+    if result is NotImplemented or targets[0].shape != shape:
         raise NoOut
     return result

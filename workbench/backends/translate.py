@@ -6,6 +6,8 @@ rounding each step to float16 would be this translation's defect, and the librar
 
 from __future__ import annotations
 
+import dataclasses
+import math
 from abc import ABC, abstractmethod
 from typing import Any
 
@@ -20,15 +22,23 @@ from workbench.formula.evaluate import Evaluator
 from workbench.formula.function import Call
 from workbench.formula.language import FUNCTIONS
 from workbench.formula.program import bind, fitted, formula_of
+from workbench.formula.selection import whole
 from workbench.formula.tree import Node, walk
 
 # Any other option describes a particular kernel, such as its accumulator, which a library cannot be told.
 _OPTIONS = {
     "axis", "keepdims", "axes", "axis1", "axis2", "start", "destination", "shape", "key", "shift", "descending",
-    "stride", "padding", "dilation", "groups", "kernel_size", "ceil_mode", "count_include_pad",
+    "stride", "padding", "dilation", "groups", "kernel_size", "ceil_mode", "count_include_pad", "reps", "repeats",
 }  # fmt: skip
 _NOT_COMPUTED = {"unwritten", "before", "garbage", "golden", "reference"}
 _BOOL, _INT64 = DTYPES["bool"], DTYPES["int64"]
+
+
+def picked(call: Call) -> np.ndarray:
+    """For a rearrangement, the flat index of the operand's element that goes to each place."""
+    places = np.arange(math.prod(call.shapes[0])).reshape(call.shapes[0])
+    on_places = dataclasses.replace(call, full=lambda node: places, selection=whole(call.shape))
+    return np.array(FUNCTIONS[call.node.op].run(on_places), np.int64).reshape(call.shape)
 
 
 class Translator(ABC):
@@ -67,9 +77,10 @@ class _Tree:
                 self.live.add(node)
         steps = [node for node in self.live if node.args and FUNCTIONS[node.op].family != "move"]
         self.lone = len(steps) == 1
-        dtypes = [evaluator.output.dtype, *(evaluator.type(node).dtype for node in self.live)]
-        wide = any(dtype is not None and dtype.name in ("float64", "int32", "uint32", "int64") for dtype in dtypes[:1])
-        self.real = DTYPES["float64" if wide or any(dtype is DTYPES["float64"] for dtype in dtypes) else "float32"]
+        stored = evaluator.output.dtype
+        finer = stored.itemsize >= 4 and stored != np.float32  # the output holds more digits than float32 does
+        doubles = any(str(evaluator.type(node).dtype) == "float64" for node in self.live)
+        self.real = DTYPES["float64" if finer or doubles else "float32"]
 
     def result(self) -> Any:
         return self.value(self.root, self.evaluator.output.dtype)

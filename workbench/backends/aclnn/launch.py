@@ -57,7 +57,7 @@ class Aclnn(Backend):
         for name, form in candidates:
             try:
                 operator = self.packages.find(name)
-                return operator, match(operator.signature, case, form)
+                return operator, match(operator.signature, form.case if form else case, form)
             except Refusal as refusal:
                 refusals.append(refusal)
         raise next(iter(refusals), Refusal('no aclnn operator is known for this case; name one as its "op"'))

@@ -11,7 +11,7 @@ from workbench.backends.forms import Form
 from workbench.case import Case, Output, Scalar, Tensor
 from workbench.formula.catalogue.entry import folded, role_of
 
-_OUTPUT_NAME = re.compile(r"(y|z|out|output|result)\d*|\w+Out(Optional)?")
+_OUTPUT_NAME = re.compile(r"(y|z|out|output|result)\d*(Optional)?|\w+Out(Optional)?")
 _DEFAULTS = {"alpha": 1, "cubemathtype": 0}
 
 Argument = list[tuple[str, Tensor | Output | Scalar]]  # the members by name; empty for NULL
@@ -37,12 +37,13 @@ def match(signature: Signature, case: Case, form: Form | None) -> list[Argument]
             places = [place for place, p in parameters.items() if role_of(p.name) == wanted and _fits(source[name], p)]
             if places and (source is outputs or name in spelled or not _is_output(parameters[places[0]])):
                 assign(places[0], source, name)
-    # An in-place output is its input, unless the operator has a parameter for it as well.
-    for name in reversed(list(outputs)):
+    for name in list(outputs):
         places = [place for place, p in parameters.items() if _fits(outputs[name], p)]
-        likely = [place for place in places if _is_output(parameters[place])]
-        if likely or places and not _in_place(outputs[name]):
-            assign((likely or places)[-1], outputs, name)
+        # An in-place output is its input, unless the operator has a parameter for it as well.
+        places = [p for p in places if _is_output(parameters[p])] or ([] if _in_place(outputs[name]) else places)
+        required = [place for place in places if not parameters[place].optional]
+        if places:
+            assign((required[-len(outputs) :] or places)[0], outputs, name)
         elif not _in_place(outputs.pop(name)):
             raise Refusal(f"{_show(signature)} has no parameter for the output {name}; is it an in-place operator?")
     order = [p.name for p in form.entry.parameters] if form else []
@@ -80,6 +81,7 @@ def _fits(argument: Argument, parameter: Parameter) -> bool:
 def _default(parameter: Parameter, signature: Signature, case: Case, form: Form | None) -> Argument:
     known = {p.role: p.default for p in form.entry.parameters if not p.required} if form else {}
     role = role_of(parameter.name)
+    value: Any
     if parameter.type == "aclDataType":
         value = next(iter(case.outputs.values())).dtype.name
     elif known.get(role) is not None:

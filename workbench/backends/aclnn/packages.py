@@ -44,7 +44,7 @@ def load(path: Path, *, shared: bool = False) -> ctypes.CDLL:
 def _defining_file(function: Any) -> Path:
     info = (ctypes.c_void_p * 4)()  # Dl_info, which starts with the file's name
     ctypes.CDLL(None).dladdr(ctypes.cast(function, ctypes.c_void_p), info)
-    return Path(os.fsdecode(ctypes.string_at(info[0]))).resolve()
+    return Path(os.fsdecode(ctypes.string_at(info[0] or 0))).resolve()
 
 
 @dataclass(frozen=True)
