@@ -5,7 +5,7 @@ from __future__ import annotations
 import itertools
 import math
 from collections.abc import Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -64,7 +64,7 @@ def filled(dtype: np.dtype, shape: Shape, strides: Shape | None = None, offset: 
     """A tensor of small positive values, on which no operator is slowed by subnormals, NaNs or overflow."""
     strides = dense_strides(shape) if strides is None else strides
     size = offset + 1 + sum((n - 1) * step for n, step in zip(shape, strides))
-    values = np.random.default_rng(size).uniform(*((0.25, 1) if kind_of(dtype) == "float" else (1, 7)), 1009)
+    values = np.random.default_rng(size).uniform(1, 7, 1009) / (8 if kind_of(dtype) == "float" else 1)
     return Tensor(dtype, shape, strides, offset, np.resize(values.astype(dtype), size))
 
 
@@ -75,7 +75,7 @@ def most_strided(operands: Sequence[Operand]) -> Operand:
 def layouts_near(case: Case) -> list[Operand]:
     """The case's most re-read strided operand, with one of its four numbers changed at a time."""
     own = _swept_operand(case)
-    changes = {
+    changes: dict[str, Any] = {
         "factor": (1, own.factor // 4),
         "numel": (own.numel // 8, own.numel // 64, own.numel // 512),
         "run": (own.run * 8,),

@@ -48,7 +48,9 @@ class Rule:
 
     @functools.cached_property
     def _tree(self) -> Node:
-        text = functools.reduce(lambda text, change: re.sub(*change, text), _AS_TYPED, self.text.lower())
+        text = self.text.lower()
+        for typed, meant in _AS_TYPED:
+            text = re.sub(typed, meant, text)
         remedy = f"compare {', '.join(FEATURES)} with plain numbers, as in `factor >= 8 and run < 32`"
         try:
             tree = expression(text)
@@ -142,7 +144,7 @@ def fit(timings: Sequence[Timing]) -> Rule | None:
     operands, owners = _owners(timings)
     texts, costs, truth = _conditions(operands)
     worth, starts = np.array([_worth(timing) for timing in timings]), np.flatnonzero(np.diff(owners, prepend=-1))
-    clauses = []
+    clauses: list[str] = []
     for _ in range(_MOST_CLAUSES):
         if not (clause := _best_clause(truth, costs, starts, worth, 4 * min(_TERMS.values()) * bool(clauses))):
             break

@@ -16,6 +16,7 @@ from workbench.case import Case
 from workbench.compare.distance import same_bits, ulps
 from workbench.errors import InputError
 from workbench.experiments.slow_routes_layouts import Operand, describe_operands
+from workbench.solve.soundness import is_sound
 
 Role = Literal["case", "control", "sweep", "fresh"]  # a rule is fitted to cases and the sweep, and checked on the rest
 Outcome = Literal["faster", "slower", "no difference", "inconclusive"]
@@ -24,7 +25,7 @@ MARGIN = 1.05  # a smaller ratio is not worth a route, and is what code or memor
 _TOO_WIDE = 1.5  # an interval that reaches this far could hide a real difference
 _LONE_MARGIN = 1.25  # for a single time, whose noise is unknown
 _WARM_UP = 2
-_MOST_BATCHES = 5
+_BATCHES, _SWEPT_BATCHES = 5, 2  # of rounds, for a close call; four times as many are tried before "inconclusive"
 
 
 @dataclass(frozen=True)
@@ -133,12 +134,14 @@ class Stopwatch:
         own_clocks = all(run.seconds for run in runs)
         self.whole_calls |= not own_clocks
         times: tuple[list[float], list[float]] = ([], [])
-        for _ in range(_MOST_BATCHES if role != "sweep" else 2):
+        usual = _BATCHES if role in ("case", "control") else _SWEPT_BATCHES
+        for batches in range(1, 4 * usual + 1):
             for first in self.random.permutation(self.rounds) % 2:
                 for side in (first, 1 - first):
                     run, whole = self._run(side, case)
                     times[side].append(max((run.seconds or 0) if own_clocks else whole, 1e-12))
-            if (speedup := Speedup.of(*times)).settled:
+            speedup = Speedup.of(*times)
+            if speedup.settled or batches >= usual and speedup.outcome != "inconclusive":
                 break
         a, b = (marks_in(log, self.evidence) for log in logs)
         both = tuple(times[0]), tuple(times[1])
@@ -161,8 +164,6 @@ def _agreement(first: Run, second: Run) -> tuple[Any, str]:
     pairs = [(output.array, second.case.outputs[name].array) for name, output in first.case.outputs.items()]
     if not (different := sum(a.size - np.count_nonzero(same_bits(a, b)) for a, b in pairs)):
         return "identical", ""
-    from workbench.solve.verdict import is_sound
-
     furthest = max(ulps(a, b).max(initial=0) for a, b in pairs)
     detail = f"{different:,} of {sum(a.size for a, _ in pairs):,} elements, by up to {furthest:,.0f} ULP"
     return "within rounding" if is_sound(first.case) and is_sound(second.case) else "differ", detail

@@ -88,7 +88,8 @@ def summation_order(case: Case, backend: Any, *, max_runs: int = MAX_RUNS, seed:
     device = backends.backend(backend)
     try:
         rig = Rig(case, device, max_runs)
-        search, formula, regions = _Search(rig, np.random.default_rng(seed)), None, ()
+        search, formula = _Search(rig, np.random.default_rng(seed)), None
+        regions: tuple[Region, ...] = ()
         verdict: Verdict = "recovered"
         try:
             formula, regions = search.recover()

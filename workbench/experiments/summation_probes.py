@@ -15,12 +15,20 @@ from dataclasses import dataclass
 import numpy as np
 
 from workbench.case.dtypes import float_format
-from workbench.experiments.summation_rig import Rig
+from workbench.experiments.summation_rig import Rig, Stopped
 from workbench.experiments.summation_trees import Tree
 from workbench.formula.convert import convert
 
 Probe = list[tuple[np.ndarray | int, float]]  # values at terms, later ones overriding; every other term is zero
 
+# A huge value, a one, and the precision of the widest accumulator in which the first swamps many of the second.
+_SCALES = (
+    (2.0**1000, 1.0, 53),
+    (2.0**126, 1.0, 53),
+    (1.5 * 2**15, 2.0**-24, 24),  # all that float16 spans
+    (1.5 * 2**15, 2.0**-14, 24),  # and without its subnormals
+    (1.5 * 2**8, 2.0**-9, 11),  # float8
+)
 # A format cannot hold 1 - 4 ** -n, and the next wider one can.
 _TOO_FINE = {"b": 5, "h": 6, "s": 13, "d": 27}
 
@@ -65,12 +73,15 @@ def calibrate(prober: Prober, random: np.random.Generator) -> Scale | None:
     """The widest range of values that survives the kernel: a float16 anywhere in it leaves little room."""
     rig, n = prober.rig, prober.rig.terms
     largest = float_format(rig.carrier.dtype).largest
-    pairs = [(0, n - 1), *(random.choice(n, 2, replace=False) for _ in range(5))]
-    for huge, one in ((2.0**1000, 1.0), (2.0**126, 1.0), (1.5 * 2**15, 2.0**-24), (1.5 * 2**15, 2.0**-14)):
-        if huge > largest or prober.ask([(i, huge), (j, -huge)] for i, j in pairs).any():
+    pairs = [[0, n - 1], *(random.choice(n, 2, replace=False).tolist() for _ in range(max(len(prober.lines) - 1, 5)))]
+    for huge, one, bits in _SCALES:
+        try:
+            if huge > largest or prober.ask([(i, huge), (j, -huge)] for i, j in pairs).any():
+                continue
+        except Stopped:  # some kernels refuse what would overflow
             continue
         # An odd count equals one of its neighbours as soon as anything rounds it.
-        swamped = int(min(huge / one / 2**25, n))
+        swamped = int(min(huge / one / 2 ** (bits + 1), n))
         spare = 1 if rig.root is rig.node else 4  # scaling the sum can round two counts to one value
         for count in sorted({(min(swamped, limit) - 2) | 1 for limit in (n, 2048, 256, 16, 4)}, reverse=True):
             terms = random.permutation(n)
@@ -129,7 +140,7 @@ class _Sorter:
             self.meets[start + 1] = 2
         elif len(terms) > 2:
             terms.sort()
-            pivot = (0, -1)[unlucky] if unlucky < 2 else self.random.integers(len(terms))
+            pivot = (0, -1)[unlucky] if unlucky < 2 else int(self.random.integers(len(terms)))
             terms[[0, pivot]] = terms[[pivot, 0]]
             self._wait(start, start + 1, stop, unlucky)
 

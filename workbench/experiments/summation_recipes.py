@@ -153,7 +153,7 @@ def _along(chosen: np.ndarray, axis: int) -> str:
         bounds = ((f"{index} >= {a}" * (a > 0), f"{index} < {b}" * (b < len(mask))) for a, b in edges)
         return _joined(" | ", [_joined(" & ", pair) for pair in bounds])
 
-    position, (first, *_, last) = f"position({axis})", np.flatnonzero(chosen).repeat(2)
+    position, (first, *_, last) = f"position({axis})", np.flatnonzero(chosen).repeat(2).tolist()
     indexes, texts = np.arange(len(chosen)), [within(chosen, position)]
     extent = (first <= indexes) & (indexes <= last)
     for period in range(2, min((last - first) // 2, 256) + 1):

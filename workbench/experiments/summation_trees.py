@@ -168,7 +168,7 @@ def _proposals(tree: Tree, depth: int) -> Iterator[Order]:
     elif is_subtree(range(head := tree.spans[tree.pairs[-1][0]][2])):
         yield "split", head, part(0, head), part(head, n)
         if abs(2 * head - n) <= 1:
-            leaves = (1, 4, 8, 16, 32, 64, 128, 256)
+            leaves = [size for size in (1, 4, 8, 16, 32, 64, 128, 256) if 2 * size < n]
             yield from (("bisect", size, "sequential", *odd) for size in leaves for odd in ((), ("up",)))
     if depth == 1:
         yield "numpy"
@@ -230,7 +230,7 @@ def in_words(order: Order) -> str:
         "exact": "exactly",
         "numpy": "NumPy's pairwise order",
         "kahan": "in sequence with Kahan's correction",
-    }.get(order, order)
+    }.get(order, str(order))
 
 
 def _nested(order: Order) -> str:

@@ -78,7 +78,7 @@ def _conclusion(study: RouteStudy) -> Iterator[tuple[str, Cell]]:
     )
     counts = ", ".join(f"{kind} in {counted(number, 'layout')}" for kind, number in values.items())
     yield "values", "not checked" if "not checked" in values else counts
-    yield "for example", worst and f"{worst.name}: {worst.values_detail}"
+    yield "for example", f"{worst.name}: {worst.values_detail}" if worst else None
     yield "times", _SOURCES[study.source]
     logged = [timing.evidence for timing in study.timings if any(timing.evidence)]
     if not logged:
@@ -123,7 +123,8 @@ def _rules(study: RouteStudy) -> Iterator[Block]:
     yield Table(columns, [_score_row(name, score) for name, score in study.scores.items()])
     if study.scores:
         total = counted(len(study.timings), "timed layout")
-        yield Text(f"Over the {total}, each counted once. A sweep leans to where the fitted rule fires.", quiet=True)
+        leaning = " The sweep leans to where the fitted rule fires." * bool(study.rule and study.having("sweep"))
+        yield Text(f"Over the {total}, each counted once.{leaning}", quiet=True)
 
 
 def _score_row(name: str, score: Score) -> list[Cell]:

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from workbench.experiments.summation_order import Region, SummationOrder
-from workbench.experiments.summation_trees import Tree
+from workbench.experiments.summation_trees import Tree, uncommon_orders
 from workbench.present import plots
 from workbench.present.document import Block, Cell, Code, Document, Facts, Figure, Section, Status, Table, counted
 from workbench.present.provenance import provenance, title_of
@@ -45,6 +45,8 @@ def _conclusion(found: SummationOrder) -> Iterator[tuple[str, Cell]]:
 
 
 def _figures(region: Region) -> Iterator[Figure]:
+    if region.recipe.order in uncommon_orders(region.tree.terms) or region.recipe.order[0] == "steps":
+        return  # a drawing of two-term additions would misstate it
     tree, where = region.tree, f" where {region.where[:120]}" if region.where else ""
     cut = f", as far as its first {_MOST_DRAWN:,} terms go" if tree.terms > _MOST_DRAWN else ""
     caption = f"The additions{where}{cut}. Terms stand in the order in which they meet, coloured by their index."
