@@ -8,7 +8,7 @@ dependencies:
   - ipywidgets>=8
   - jupyterlab>=4
   - matplotlib-base>=3.8
-  - ml_dtypes>=0.5
+  - ml_dtypes>=0.5,!=0.7.0  # that release alone takes 0.7 s to import
   - numpy>=2
   - pandas>=2.2
   - scipy>=1.13

@@ -53,7 +53,23 @@ def test_the_command_in_a_report_survives_the_shell(tmp_path):
     folder = wb.save(demo.lost_write_back(), tmp_path / "it's $(a) case; b")
     text = render(wb.diagnose(wb.load(folder)), "markdown")
     (command,) = re.findall("^workbench diagnose.*", text, re.MULTILINE)
-    assert shlex.split(command)[:3] == ["workbench", "diagnose", str(folder)]
+    assert shlex.split(command) == ["workbench", "diagnose", str(folder)]
+
+
+def test_a_case_that_changed_since_loading_is_not_said_to_be_on_disk(tmp_path):
+    case = wb.load(wb.save(demo.lost_write_back(), tmp_path / "dump"))
+    assert "wb.save" in render(wb.diagnose(wb.run_emulated(case)), "markdown")
+    assert "'--formula=exp(x)'" in render(wb.diagnose(case.replace(formula="exp(x)")), "markdown")
+
+
+def test_lists_references_and_unrecorded_scalars_have_their_evidence():
+    x = np.linspace(1, 2, 12, dtype=np.float32)
+    listed = wb.Case("-x", {"x": [x, x + 1]}, [-x, x + 1])
+    referred = wb.Case(None, {"x": x}, np.where(np.arange(12) < 8, -x, 0), reference=lambda x: -x)
+    unrecorded = wb.Case("x * s", {"x": x, "s": wb.Scalar.of(None)}, x * 4, standard={"name": "binary_equal"})
+    for case, words in ((listed, "Output y_1"), (referred, "4 of 12 elements"), (unrecorded, "passes binary_equal")):
+        text = render(wb.diagnose(case, budget=1), "markdown")
+        assert words in text and "| expected | actual |" in text
 
 
 def test_the_page_opens_with_no_request_and_no_error(browser, narrowed, tmp_path):

@@ -47,11 +47,11 @@ def test_text_stays_text_in_html(medium):
     assert "<script" not in page and "\x1b" not in page and "&lt;script&gt;" in page
 
 
-@pytest.mark.parametrize("text", [HOSTILE, "a ``` b\n```\n<b>c</b>", "# a\n- b", "`<b>"])
+@pytest.mark.parametrize("text", [HOSTILE, "a ``` b\n```\n<b>c</b>", "# a\n- b", "`<b>", "[a]: b", "![a](b) _c_ __d__"])
 def test_text_stays_text_in_markdown(text):
     mistune = pytest.importorskip("mistune")
     page = mistune.create_markdown(escape=False, plugins=["table"])(render(everywhere(text), "markdown"))
-    assert not any(tag in page for tag in ("<script", "<b>", "<em>", "<a "))
+    assert not any(tag in page for tag in ("<script", "<b>", "<em>", "<a ", "<img"))
     assert (page.count("<h1>"), page.count("<td>"), page.count("<pre>")) == (1, 2, 1)
 
 

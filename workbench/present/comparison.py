@@ -115,7 +115,8 @@ def _facts(comparison: Comparison, name: str, word: str) -> list[tuple[str, Cell
         if extreme is None:
             return ""
         value = f"{extreme.value:,}" if isinstance(extreme.value, int) else f"{extreme.value:.3g}"
-        return f"{value} at {_index(extreme.position, metrics.shape)}"
+        left_out = sum(metrics.ulp_histogram) < metrics.total
+        return f"{value} at {_index(extreme.position, metrics.shape)}" + ", among finite values" * left_out
 
     places = [pattern.text for pattern in geometry.patterns]
     if geometry.first is not None and geometry.last is not None and geometry.count < metrics.total:
@@ -167,7 +168,7 @@ def sample_rows(comparison: Comparison, name: str, predicted: np.ndarray | None 
     if predicted is not None:
         columns.append(("by the finding", _spelled(_at(predicted, positions))))
     distances = (
-        [int(steps) if np.isfinite(steps) else None for steps in ulps(actual, wanted)]
+        [int(n) if np.isfinite(a) and np.isfinite(b) else None for n, a, b in zip(ulps(actual, wanted), actual, wanted)]
         if floats
         else [abs(int(a) - int(b)) for a, b in zip(actual, wanted)]
     )

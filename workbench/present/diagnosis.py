@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import dataclasses
-import os
 import shlex
 from collections.abc import Iterator, Sequence
 from pathlib import Path
@@ -20,7 +19,8 @@ from workbench.formula.emulate import emulate
 from workbench.present import case as shown_case
 from workbench.present.comparison import evidence, standard
 from workbench.present.document import Block, Cell, Code, Document, Facts, Items, Marked, Section, Status, Table, Text
-from workbench.present.provenance import provenance, title_of
+from workbench.present.provenance import hashes, provenance, title_of
+from workbench.readers import load
 from workbench.solve.diagnosis import Diagnosis, Finding
 from workbench.solve.soundness import wrong_elements
 
@@ -182,20 +182,31 @@ def _ruled_out(diagnosis: Diagnosis) -> list[Block]:
 
 
 def _steps(diagnosis: Diagnosis, command: Sequence[str]) -> Iterator[Block]:
-    case = diagnosis.case
-    if not command and case.path is None:
-        yield Text('The case was built in memory. Save it with `wb.save(case, "case")`, then run:')
-    yield Code(shlex.join(command or _command(case)))
+    if not command:
+        if (where := _loading_words(diagnosis.case)) is None:
+            yield Text('The case was made or changed in memory. Save it with `wb.save(case, "case")`, then run:')
+        causes = diagnosis.finding.causes if diagnosis.finding and diagnosis.verdict == "correct" else ()
+        command = ["workbench", "diagnose", *(where or ["case"])]
+        command += [f"--allow={cause.mechanism}" for cause in causes if not cause.sound]
+        command += ["--reference=FILE.py:FUNCTION"] * (diagnosis.evidence == "reference function")
+    yield Code(shlex.join(command))
     if diagnosis.finding:
         yield Text("The formula is the whole finding. To check it against the dump yourself, in Python:", quiet=True)
         yield Code(f"wb.emulate(case, {diagnosis.finding.formula!r})")
 
 
-def _command(case: Case) -> list[str]:
+def _loading_words(case: Case) -> list[str] | None:
+    """The arguments that load this very case, or None: it may have been changed or run again since it was loaded."""
     if case.path is None:
-        return ["workbench", "diagnose", "case"]
-    path = Path(case.path)
-    words = ["workbench", "diagnose", os.path.join(".", path) if str(path).startswith("-") else str(path)]
-    if path.name != MANIFEST and not (path / MANIFEST).is_file():
-        words.append(f"--case={case.name}")
-    return words + [f"--formula={case.formula}"] * bool(case.formula)
+        return None
+    path = str(case.path)
+    alone = Path(path).name == MANIFEST or Path(path, MANIFEST).is_file()
+    try:
+        again = load(path, None if alone else case.name)
+    except InputError:
+        return None
+    if shown_case.arguments(again) != shown_case.arguments(case) or [*hashes(again)] != [*hashes(case)]:
+        return None
+    words = [f"./{path}" if path.startswith("-") else path, *[f"--case={case.name}"] * (not alone)]
+    changed = [key for key in ("formula", "op") if getattr(case, key) not in (None, getattr(again, key))]
+    return words + [f"--{key}={getattr(case, key)}" for key in changed]

@@ -21,6 +21,8 @@ from workbench.present.document import (
 )
 from workbench.present.text import printable
 
+# Brackets act only as part of a link, and underscores only at the edge of a word.
+_SPECIAL = re.compile(r"[\\`*<>|&#~$@]|(?<=\])[(\[:]|(?<![^\W_])_|_(?![^\W_])")
 _FORM = {
     "environment": "Environment",
     "steps": "Steps to reproduce",
@@ -78,8 +80,7 @@ def _cell(cell: Cell) -> str:
 
 def _prose(text: str) -> str:
     pieces = (
-        _code(piece) if code else re.sub(r"[\\`*_\[\]<>|&#~$@]", r"\\\g<0>", piece)
-        for piece, code in spans(" ".join(text.split()))
+        _code(piece) if code else _SPECIAL.sub(r"\\\g<0>", piece) for piece, code in spans(" ".join(text.split()))
     )
     return re.sub(r"^(\d*)([-+.)])(?= )", r"\1\\\2", "".join(pieces))
 

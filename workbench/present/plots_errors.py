@@ -36,13 +36,14 @@ def error_map(geometry: Geometry, word: str = "wrong", tile: int | None = None, 
         shares = np.pad(shares[0], (0, -shares.size % _LINE), constant_values=np.nan).reshape(-1, _LINE)
         line = _LINE * width
     long_axes = [axis for axis, length in enumerate(geometry.shape) if length != 1]
-    pattern = next((pattern for pattern in geometry.patterns if pattern.tile), None)
+    steps = {pattern.axis: pattern.tile for pattern in geometry.patterns if pattern.tile}
     if tile:
-        step, axis = tile, long_axes[-1] if grid.rows > 1 and tile < grid.columns else None
-    else:
-        step, axis = (pattern.tile or 0, pattern.axis) if pattern else (0, None)
-    in_rows = axis is not None and axis == long_axes[-1]
-    tiles = _tile_starts((grid.columns,), None, step) if in_rows else _tile_starts(geometry.shape, axis, step)
+        steps = {long_axes[-1] if grid.rows > 1 and tile < grid.columns else None: tile}
+    across = long_axes[-1] if grid.rows > 1 else -1  # tiles along this axis cut every row alike
+    tiles = {
+        axis: _tile_starts((grid.columns,), None, step) if axis == across else _tile_starts(geometry.shape, axis, step)
+        for axis, step in steps.items()
+    }
     share = -(-size // (cores * (tile or 1))) * (tile or 1) if cores else 0
     shares_of_cores = _tile_starts((size,), None, share)
 
@@ -64,10 +65,11 @@ def error_map(geometry: Geometry, word: str = "wrong", tile: int | None = None, 
         if len(marked := np.argwhere(shares > 0)) <= _MOST_RINGS and shares.size > 1024:
             rows, columns = (marked.T + 0.5) * [[height], [width]]
             axes.scatter(columns, rows, 130, facecolors="none", edgecolors=INK, linewidths=0.8, clip_on=False)
-        if in_rows:
-            axes.vlines(tiles, 0, bottom, BLUE, linewidths=0.7)
-        else:
-            _boundaries(axes, tiles, line, color=BLUE, linewidth=0.7)
+        for axis, starts in tiles.items():
+            if axis == across:
+                axes.vlines(starts, 0, bottom, BLUE, linewidths=0.7)
+            else:
+                _boundaries(axes, starts, line, color=BLUE, linewidth=0.7)
         _boundaries(axes, shares_of_cores, line, color=INK, linewidth=1, linestyle="--")
         per_row = line if grid.rows == 1 else 1
         for scale, factor in ((axes.xaxis, 1), (axes.yaxis, per_row)):
@@ -87,8 +89,10 @@ def error_map(geometry: Geometry, word: str = "wrong", tile: int | None = None, 
     if height * width > 1 and not full:
         cell = f"{height:,} × {width:,}" if grid.rows > 1 else f"{width:,}"
         caption += f" A cell covers {cell} elements, and one {word} element is enough to colour it."
-    if len(tiles):
-        caption += f" Blue lines: tiles of {step:,}{'' if tile else ', as the errors suggest'}."
+    if drawn := " × ".join(f"{steps[axis]:,}" for axis, starts in tiles.items() if len(starts)):
+        caption += f" Blue lines: tiles of {drawn}{'' if tile else ', as the errors suggest'}."
+    elif tile and tile < size:
+        caption += f" Tiles of {tile:,} are too many to draw."
     if len(shares_of_cores):
         caption += f" Dashed lines: {cores} cores, if each takes the next {share:,} elements."
     return Figure(draw, caption, 1.2 if len(shares) == 1 else 1.8 if full or len(shares) <= 8 else 3.0)

@@ -34,20 +34,24 @@ def provenance(case: Case | None, facts: Mapping[str, Cell] | None = None) -> Se
         tool = f"workbench {version()}; {libraries}; {platform.system()} {platform.machine()}"
         yield Facts([*(_origin(case) if case else ()), *(facts or {}).items(), ("examined with", tool)])
         if case:
-            yield Table(("data", "bytes", "SHA-256"), list(_hashes(case)))
+            yield Table(("data", "bytes", "SHA-256"), list(hashes(case)))
 
     return Section("Provenance", blocks, detail=True, folded=True, part="environment")
 
 
 def _origin(case: Case) -> Iterator[tuple[str, Cell]]:
-    yield "data", "emulated: no device produced these outputs" if case.emulated else "real: not marked as emulated"
+    yield (
+        "data",
+        "emulated: no device produced these outputs" if case.emulated else "taken as real: not marked as emulated",
+    )
     yield "loaded from", case.path and Code(str(case.path))
     yield "operator", case.op
     yield from ((str(key), str(value)) for key, value in case.provenance.items())
     yield "not in the dump", ", ".join(map(str, case.lost))
 
 
-def _hashes(case: Case) -> Iterator[tuple[Cell, ...]]:
+def hashes(case: Case) -> Iterator[tuple[Cell, ...]]:
+    """Each storage's name, size in bytes and SHA-256: for a case folder, those of its files."""
     storages: list[tuple[str, np.ndarray | None]] = [(name, tensor.storage) for name, tensor in case.tensors.items()]
     for name, output in case.outputs.items():
         storages.append((f"{name}, before", None if output.inplace else output.before))
