@@ -20,6 +20,8 @@ def ordinals(values: np.ndarray) -> np.ndarray:
     if kind_of(values.dtype) != "float":
         return widen(values).astype(np.int64)
     bits, sign = bits_of(values).astype(np.int64), bit_width(values.dtype) - 1
+    if values.dtype.name.startswith("float8_e8m0"):  # the one float without a sign
+        return bits
     size = bits & (1 << sign) - 1
     return np.where(bits == size, size, -size)
 

@@ -4,16 +4,21 @@ from __future__ import annotations
 
 import itertools
 import math
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 
 from workbench.case import Layout, Shape, dense_strides
-from workbench.edits.scene import Edit, Scene, family
+from workbench.edits.scene import Edit, Scene, Site, family
 from workbench.edits.thresholds import BLOCKS, block_cost, block_name
 from workbench.formula.parse import expression
 from workbench.formula.tree import Node, call
 
 # Strides, offset, cost, mechanism and words.
 Misreading = tuple[Shape, int, float, str, str]
+
+
+def _strides_in_order(shape: Shape, order: Shape) -> Shape:
+    steps = dense_strides(tuple(shape[axis] for axis in order))
+    return tuple(steps[order.index(axis)] for axis in range(len(shape)))
 
 
 def other_layouts(layout: Layout, lengths: set[int]) -> Iterator[Misreading]:
@@ -31,8 +36,7 @@ def other_layouts(layout: Layout, lengths: set[int]) -> Iterator[Misreading]:
         yield strides, scaled, 8, wrong, f"with its offset {words}"
     yield strides, offset * itemsize // 32 * 32 // itemsize, 7, wrong, "with its offset rounded down to a 32-byte block"
     for order in itertools.permutations(range(len(shape))) if 1 < len(shape) <= 4 else ():
-        steps = dense_strides(tuple(shape[axis] for axis in order))
-        yield tuple(steps[order.index(axis)] for axis in range(len(shape))), offset, 7, wrong, f"in axis order {order}"
+        yield _strides_in_order(shape, order), offset, 7, wrong, f"in axis order {order}"
         yield tuple(strides[axis] for axis in order), offset, 8, wrong, f"with its strides in the order {order}"
     for axis, (n, stride) in enumerate(zip(shape, strides)):
 
@@ -136,30 +140,38 @@ def _index_maps(n: int, itemsize: int) -> Iterator[tuple[str, float, str, str]]:
             yield f"minimum({dtype}(index()), length() - 1)", 8, limit, f"with an index that passes through {dtype}"
 
 
-def _readable(scene: Scene) -> list[Node]:
+def _readable(scene: Scene) -> list[Site]:
     """What a kernel holds in memory and addresses: inputs, the results of reductions and moves, and its own result."""
-    held = [n for n in scene.nodes if n is scene.tree or family(n) not in ("map", "source") and n.op != "constant"]
-    return [node for node in held[-8:] if math.prod(scene.shape(node)) > 1 and scene.can_hold(node)]
+    held = [n for n in scene.nodes if n is scene.tree or family(n) not in ("map", "source")]
+    held = [node for node in held if math.prod(scene.shape(node)) > 1 and scene.can_hold(node)][-8:]
+    return [site for site in scene.sites if site.node in held and site.user is None]
+
+
+def _flat_maps(shape: Shape, itemsize: int) -> Iterator[tuple[str, float, str, str]]:
+    for rule, cost, mechanism, words in _index_maps(math.prod(shape), itemsize):
+        if "%" in rule or "minimum" in rule or rule == "0":
+            yield rule, cost + 1, mechanism, words
+    inners = {math.prod(shape[axis:]) for axis in range(1, len(shape))}
+    for inner, limit in itertools.product(inners, {1 << 16, (1 << 16) // itemsize, 1 << 32, (1 << 32) // itemsize}):
+        if 1 < inner < limit < math.prod(shape):
+            rule = f"index() // {inner} * {inner} % {limit} + index() % {inner}"
+            yield rule, 7.5, "size limit", f"with the start of each {inner:,} elements wrapped at {limit:,}"
 
 
 def index_maps(scene: Scene) -> Iterator[Edit]:
     alike = [node for node in scene.tensors if scene.shape(node) == scene.observed.shape]
-    groups = [[node] for node in _readable(scene)] + [alike] * (len(alike) > 1 and not scene.can_hold(scene.tree))
-    for group in groups:
-        shape = scene.shape(group[0])
+    for site in _readable(scene):
+        shape = scene.shape(site.node)
         long = [axis for axis, n in enumerate(shape) if n > 1]
-        subject = scene.name(group[0]) if len(group) == 1 else "each input"
-        for axis in [*long, None] if len(long) > 1 else long:
-            along = "" if axis is None or len(long) == 1 else f" along axis {axis}"
-            for rule, cost, mechanism, words in _index_maps(
-                shape[axis] if axis is not None else math.prod(shape), scene.dtype.itemsize
-            ):
-                if axis is not None or "%" in rule or "minimum" in rule or rule == "0":
-                    tree = scene.replaced(
-                        {node: call("remap", node, source=expression(rule), axis=axis) for node in group}
-                    )
-                    extra = (group[0] is scene.tree) / 4 + (axis is None)
-                    yield Edit(tree, cost + extra, mechanism, f"{subject} is read {words}{along}")
+        maps = {axis: _index_maps(shape[axis], scene.itemsize) for axis in long}
+        for axis, rules in ({**maps, None: _flat_maps(shape, scene.itemsize)} if len(long) > 1 else maps).items():
+            for rule, cost, mechanism, words in rules:
+                words += "" if axis is None or len(long) == 1 else f" along axis {axis}"
+                new = call("remap", site.node, source=expression(rule), axis=axis)
+                yield scene.edit(site, new, cost + (site.node is scene.tree) / 4, mechanism, f"is read {words}")
+                if len(alike) > 1 and site == Site(alike[0]) and not scene.can_hold(scene.tree):
+                    tree = scene.replaced({node: new.with_args(node) for node in alike})
+                    yield Edit(tree, cost, mechanism, f"each input is read {words}")
 
 
 def _tilings(shape: Shape, itemsize: int) -> Iterator[tuple[str, int, int, Shape, Shape]]:
@@ -180,84 +192,22 @@ def _tilings(shape: Shape, itemsize: int) -> Iterator[tuple[str, int, int, Shape
 
 
 def device_layouts(scene: Scene) -> Iterator[Edit]:
-    for node in _readable(scene):
-        shape = scene.shape(node)
-        back: Callable[[Node], Node] = lambda x, shape=shape: call("view", x, shape=shape)  # type: ignore[misc]  # noqa: E731
-        for name, axis, block, split, order in _tilings(shape, scene.dtype.itemsize):
+    for site in _readable(scene):
+        node, shape = site.node, scene.shape(site.node)
+        for name, axis, block, split, order in _tilings(shape, scene.itemsize):
             ragged = shape[axis] % block != 0
             padded = call("pad", node, 0, multiple=block, axis=axis) if ragged else node
             packed = call("transpose", call("reshape", padded, shape=split), axes=order)
-            packed = back(packed) if ragged else call("reshape", packed, shape=shape)
-            yield scene.edit(
-                node, packed, 7 + ragged + (node is not scene.tree) / 2, "device layout", f"is left in {name}"
-            )
+            new, cost = call("view" if ragged else "reshape", packed, shape=shape), 7 + ragged
+            yield scene.edit(site, new, cost + (node is not scene.tree) / 2, "device layout", f"is left in {name}")
             if not ragged:
-                inverse = tuple(order.index(i) for i in range(len(order)))
                 stored = call("reshape", node, shape=tuple(split[i] for i in order))
-                unpacked = call("reshape", call("transpose", stored, axes=inverse), shape=shape)
-                yield scene.edit(node, unpacked, 7.5, "device layout", f"is taken to be in {name}")
-        if node.args:
-            dense = Layout(scene.dtype, shape, dense_strides(shape), 0)
-            for order in itertools.permutations(range(len(shape))) if 1 < len(shape) <= 4 else ():
-                moved = call("reshape", call("transpose", node, axes=order), shape=shape)
-                yield scene.edit(node, moved, 7.25, "wrong address", f"is written in axis order {order}")
-            for strides, offset, cost, mechanism, words in other_layouts(dense, set()):
-                if "order" in words:
-                    yield scene.edit(
-                        node, _viewed(node, dense, strides, offset), cost + 1, mechanism, f"is read {words}"
-                    )
-        elif 1 < len(shape) <= 4:
-            for order in itertools.permutations(range(len(shape))):
-                moved = call("reshape", call("transpose", node, axes=order), shape=shape)
-                yield scene.edit(node, moved, 8.5, "wrong address", f"is laid out in axis order {order}")
-
-
-def windows(scene: Scene) -> Iterator[Edit]:
-    """A convolution or pooling places its windows wrongly."""
-    for node in (
-        node for node in scene.nodes if node.op.startswith(("conv", "max_pool", "avg_pool")) and node.op[-1] == "d"
-    ):
-        options, rank, shape = scene.evaluator.type(node).options, int(node.op[-2]), scene.shape(node)
-        spatial = tuple(range(len(shape) - rank, len(shape)))
-        crop = "[..., " + ", ".join(f":{n}" for n in shape[-rank:]) + "]"
-        sides = options["padding"] if isinstance(options["padding"], tuple) else (options["padding"],) * rank
-
-        def cropped(node: Node = node, crop: str = crop, **changes: object) -> Node:
-            return expression("x" + crop, x=node.with_options(**changes))
-
-        for axes in [spatial, *((axis,) for axis in spatial)] if rank > 1 else [spatial]:
-            if len(node.args) > 1:
-                flipped = node.with_args(node.args[0], call("flip", node.args[1], axis=axes))
-                yield scene.edit(node, flipped, 6.5 + (len(axes) < rank), "wrong address", "uses a flipped kernel")
-            for shift in (-1, 1, -2) if all(isinstance(side, int) for side in sides) else ():
-                moved = tuple((p + shift, p - shift) if axis in axes else p for axis, p in zip(spatial, sides * rank))
-                words = f"has its padding shifted by {shift} along axes {axes}"
-                yield scene.edit(node, node.with_options(padding=moved), 7.5, "wrong address", words)
-            for key in ("stride", "dilation"):
-                steps = options.get(key) or options.get("kernel_size") if key in options else 1
-                steps = steps if isinstance(steps, tuple) else (steps,) * rank
-                unit = tuple(1 if axis in axes else step for axis, step in zip(spatial, steps * rank))
-                if unit != steps:
-                    words = f"ignores its {key} along axes {axes}"
-                    yield scene.edit(node, cropped(**{key: unit}), 7.5 + (len(axes) < rank), "wrong attribute", words)
-        if node.op.startswith("avg_pool"):
-            kernel = options["kernel_size"]
-            area = (
-                math.prod(kernel)
-                if isinstance(kernel, tuple) and len(kernel) == rank
-                else math.prod(kernel * rank)
-                if isinstance(kernel, tuple)
-                else kernel**rank
-            )
-            words = "divides overhanging windows by the whole kernel"
-            yield scene.edit(node, node.with_options(divisor_override=area), 6.5, "padding included", words)
-        if options.get("groups", 1) > 1:
-            per_group = scene.shape(node.args[1])[1]
-            first = call("remap", node.args[0], source=expression(f"index() % {per_group}"), axis=1)
-            yield scene.edit(
-                node,
-                node.with_args(first, node.args[1]),
-                6.5,
-                "wrong address",
-                "reads the first group's channels for every group",
-            )
+                unpacked = call("transpose", stored, axes=tuple(map(order.index, range(len(order)))))
+                new = call("reshape", unpacked, shape=shape)
+                yield scene.edit(site, new, 7.5, "device layout", f"is taken to be in {name}")
+        for order in list(itertools.permutations(range(len(shape))))[1:] if len(shape) <= 4 else ():
+            moved = call("reshape", call("transpose", node, axes=order), shape=shape)
+            yield scene.edit(site, moved, 7.25 + (not node.args), "wrong address", f"is laid out in axis order {order}")
+            if node.args:
+                new = call("view", node, strides=_strides_in_order(shape, order))
+                yield scene.edit(site, new, 8, "wrong address", f"is read in axis order {order}")

@@ -85,8 +85,8 @@ def _solve_as_float(scene: Scene, node: Node) -> list[int | float]:
 
 
 def scaled(scene: Scene) -> Iterator[Edit]:
-    """The result, or a reduction in it, is off by a constant factor or term."""
-    for node in (node for node in scene.spine if node is scene.tree or family(node) in ("sum", "product")):
+    """The result, or a tensor that goes into it, is off by a constant factor or term."""
+    for node in (node for node in scene.spine if node is scene.tree or family(node) != "map" and scene.shape(node)):
         if scene.kind(node) == "bool" or not scene.shape(node) and scene.observed.size < 2:
             continue
         for op, marker, words in (("multiply", 1.0009765625, "is multiplied by"), ("add", 0.0009765625, "is off by")):

@@ -21,7 +21,8 @@ _NOISE = 2.0**-21
 
 
 def moved_reads(scene: Scene) -> Iterator[Edit]:
-    shape = scene.observed.shape
+    if not (shape := scene.observed.shape):
+        return
     held = [n for n in scene.spine if n is scene.tree or family(n) not in ("map", "source") and n.op != "constant"]
     anchors = scene.wrong[np.unique(np.linspace(0, len(scene.wrong) - 1, 4).astype(int))]
     indexes = np.stack(np.unravel_index(anchors, shape), -1)
@@ -37,6 +38,8 @@ def moved_reads(scene: Scene) -> Iterator[Edit]:
         strides, offset = (tensor.strides, tensor.offset) if tensor else (dense_strides(own), 0)
         usual = (0,) * (len(shape) - len(own)) + tuple(step * (n > 1) for n, step in zip(own, strides))
         low, high = (end.reshape(positions.shape) for end in required(scene, node, positions.ravel()))
+        if np.isnan(low).all():
+            continue
         if scene.kind(node) == "float":
             slack = _NOISE * (8 if node.args else 1) * (abs(low) + np.nanmedian(abs(low)))
             low, high = low - slack, high + slack

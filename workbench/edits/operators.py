@@ -9,7 +9,7 @@ from typing import Any
 from workbench.edits.scene import Edit, Scene, family
 from workbench.formula.elementwise import CONVERSIONS
 from workbench.formula.language import FUNCTIONS
-from workbench.formula.tree import BEFORE, UNWRITTEN, Node, call, constant, rebuild, variable
+from workbench.formula.tree import BEFORE, UNWRITTEN, Node, call, constant, variable
 
 _NEIGHBOURS = [
     ("greater", "greater_equal", "less", "less_equal", "equal", "not_equal"),
@@ -55,7 +55,7 @@ def neighbours(scene: Scene) -> Iterator[Edit]:
     for node in scene.nodes:
         for other in (other for group in _NEIGHBOURS if node.op in group for other in group if other != node.op):
             kept = {key: value for key, value in node.options if key in FUNCTIONS[other].options}
-            near = other.startswith(node.op) or node.op.startswith(other) or len(node.args) == 1 or "_" in other
+            near = other.startswith(node.op) or node.op.startswith(other) or len(node.args) == 1 or "_div" in other
             words = f"uses {other} in place of {node.op}"
             yield scene.edit(node, call(other, *node.args, **kept), 6 if near else 7.5, "wrong formula", words)
 
@@ -67,7 +67,9 @@ def operands(scene: Scene) -> Iterator[Edit]:
             branch = node.op == "where"
             for kept in dict.fromkeys(node.args[branch:] if node.op != "clip" else node.args[:1]):
                 if not (branch and node.args[0] in scene.rules):
-                    words = f"comes to {scene.name(kept)} alone: the {node.op} step is skipped"
+                    lost = [scene.name(arg) for arg in node.args if arg is not kept]
+                    words = f"leaves out {lost[0]}" if len(lost) == 1 else f"skips the {node.op} step"
+                    words = f"is always {scene.name(kept)}" if branch else words
                     yield scene.edit(node, kept, 6.5, "wrong formula", words)
         if len(node.args) > 1 and node.op not in _COMMUTATIVE and family(node) in ("map", "product"):
             swapped = node.with_args(*node.args[:-2], node.args[-1], node.args[-2])
@@ -107,9 +109,9 @@ def replaced_inputs(scene: Scene) -> Iterator[Edit]:
         node = site.node
         if node in scene.scalars:
             for other in numbers:
-                yield scene.edit(site, other, 6, "wrong attribute", f"is read from {other.get('name')}")
+                yield scene.edit(site, other, 5.5, "wrong attribute", f"is read from {other.get('name')}")
             for value in range(-1, 4) if scene.kind(node) != "float" else (0, 1):
-                cost = 6 if value == 1 and scene.kind(node) == "float" else 7.5
+                cost = 6.75 if value == 1 and scene.kind(node) == "float" else 7.5
                 yield scene.edit(site, constant(value), cost, "wrong attribute", f"is ignored, and acts as {value}")
         elif node in scene.tensors:
             place = tensors.index(node)
@@ -155,11 +157,9 @@ def options(scene: Scene) -> Iterator[Edit]:
             yield scene.edit(node, node.with_options(**{key: value}), 8, "wrong attribute", f"runs with {key}={value}")
     along = [node for node in scene.nodes if family(node) != "source" and isinstance(node.get("axis"), int)]
     for axis in range(len(scene.shape(along[0].args[0]))) if len(along) > 1 else ():
-
-        def turned(old: Node, new: Node, axis: int = axis) -> Node:
-            return new.with_options(axis=axis) if old in along else new
-
-        yield Edit(rebuild(scene.tree, turned), 7, "wrong attribute", f"every reduction runs along axis {axis}")
+        yield Edit(
+            scene.with_options(along, axis=axis), 7, "wrong attribute", f"every reduction runs along axis {axis}"
+        )
 
 
 def old_contents(scene: Scene) -> Iterator[Edit]:

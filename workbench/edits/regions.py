@@ -44,6 +44,11 @@ class Coordinate:
     period_of: Coordinate | None = None
 
 
+def choice_bits(n: int, k: int) -> float:
+    """Bits to say which k of n elements are meant."""
+    return (math.lgamma(n + 1) - math.lgamma(k + 1) - math.lgamma(n - k + 1)) / math.log(2)
+
+
 def position_coordinates(shape: Shape, positions: np.ndarray, inside: np.ndarray) -> Iterator[Coordinate]:
     rank, long = len(shape), [axis for axis, n in enumerate(shape) if n > 1]
     indexes = np.unravel_index(positions, shape) if shape else ()
@@ -138,7 +143,9 @@ def _loosened(box: list[Coordinate], inside: np.ndarray, itemsize: int) -> Itera
         below, above = rivals[rivals < low], rivals[rivals > high]
         gaps = (below.max(), low) if len(below) else None, (high, above.min()) if len(above) else None
         spelled = _class(coordinate, low) if values.dtype == bool else _bounds(coordinate, gaps, itemsize)
-        if not spelled:
+        # Each condition has to pay its own way: the others may have left it only a few elements to sort.
+        excluded, kept = len(below) + len(above), int(inside.sum())
+        if not spelled or len(box) > 1 and choice_bits(kept + excluded, kept) < spelled[0][0].cost:
             return
         choices.append([rule for rule, _ in spelled])
         within[i] = (values >= spelled[0][1][0]) & (values <= spelled[0][1][1])

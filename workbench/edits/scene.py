@@ -17,6 +17,7 @@ from workbench.formula.spell import spell
 from workbench.formula.tree import Node, rebuild, substitute, walk
 
 _LONGEST_NAME = 40
+_STEPS = {"matmul": "matrix product", "conv": "convolution", "max_pool": "pooling", "avg_pool": "pooling"}
 _MOST_HELD = 1 << 23  # elements of an intermediate that an edit may need whole
 
 
@@ -32,10 +33,11 @@ class Edit:
 
 @dataclass(frozen=True)
 class Site:
-    """A node in all its uses, or in one user only."""
+    """A node in all its uses, in one user only, or only inside or outside the reductions."""
 
     node: Node
     user: Node | None = None
+    reduced: bool | None = None
 
 
 @dataclass
@@ -45,7 +47,7 @@ class Scene:
     observed: np.ndarray  # the kernel's whole result
     wrong: np.ndarray  # row-major positions of some elements that `tree` does not reproduce
     rules: frozenset[Node] = frozenset()  # fitted conditions inside the tree, which are not edited again
-    memo: dict = field(default_factory=dict)
+    names: dict[Node, str] = field(default_factory=dict)
 
     def of(self, tree: Node) -> Scene:
         """The same evidence, with another formula."""
@@ -74,7 +76,13 @@ class Scene:
     @cached_property
     def sites(self) -> list[Site]:
         shared = [(node, users) for node in self.nodes if 1 < len(users := self.users[node]) <= 4]
-        return [*map(Site, self.nodes), *(Site(node, user) for node, users in shared for user in users)]
+        inner = set(walk(*(arg for node in self.spine if family(node) != "map" for arg in node.args)))
+        both = [node for node in self.spine if node in inner and self.shape(node)]
+        return [
+            *map(Site, self.nodes),
+            *(Site(node, user) for node, users in shared for user in users),
+            *(Site(node, reduced=reduced) for node in both for reduced in (False, True)),
+        ]
 
     @cached_property
     def tensors(self) -> list[Node]:
@@ -97,6 +105,11 @@ class Scene:
     def dtype(self) -> np.dtype:
         return self.evaluator.output.dtype
 
+    @cached_property
+    def itemsize(self) -> int:
+        """Of the data that the kernel tiles."""
+        return self.evaluator.full(self.tensors[0]).itemsize if self.tensors else self.dtype.itemsize
+
     def shape(self, node: Node) -> Shape:
         return self.evaluator.type(node).shape
 
@@ -112,31 +125,41 @@ class Scene:
 
     def name(self, where: Node | Site) -> str:
         """A node as a sentence's subject."""
-        node = where.node if isinstance(where, Site) else where
-        if isinstance(where, Site) and where.user is not None:
-            return f"{self.name(node)}, in {self.name(where.user)},"
-        if node not in self.memo:
-            text = spell(bare(node))
+        site = where if isinstance(where, Site) else Site(where)
+        node = site.node
+        if site.user is not None:
+            return f"{self.name(node)}, in {self.name(site.user)},"
+        if site.reduced is not None:
+            return f"{self.name(node)}, {'inside' if site.reduced else 'outside'} the reductions,"
+        if node not in self.names:
+            plain = bare(node)
+            text = f"the scalar {spell(node)}" if node in self.scalars else spell(plain)
+            step = f"the {_STEPS.get(plain.op.rstrip('123d'), plain.op)}" + " step" * (family(plain) == "map")
             if node is self.tree and node.args:
-                text = "the result"
-            elif node in self.scalars:
-                text = f"the scalar {text}"
-            self.memo[node] = text if len(text) <= _LONGEST_NAME and ";" not in text else f"the {bare(node).op} step"
-        return self.memo[node]
+                text = "the result" if family(plain) in ("map", "move", "leaf") else step
+            self.names[node] = text if len(text) <= _LONGEST_NAME and ";" not in text else step
+        return self.names[node]
 
     def replaced(self, changes: Mapping[Node, Node]) -> Node:
         return substitute(self.tree, changes)
 
+    def with_options(self, nodes: list[Node], **options: object) -> Node:
+        """The tree with options set on several nodes, which may contain one another."""
+        return rebuild(self.tree, lambda old, new: new.with_options(**options) if old in nodes else new)
+
     def edit(self, where: Node | Site, new: Node, cost: float, mechanism: str, does: str, sound: bool = False) -> Edit:
         """Put `new` in a node's place; `does` completes a sentence about that node."""
         site = where if isinstance(where, Site) else Site(where)
-        if site.user is None:
-            tree = self.replaced({site.node: new})
-        else:
-            operands = (new if arg is site.node else arg for arg in site.user.args)
-            tree, cost = self.replaced({site.user: site.user.with_args(*operands)}), cost + 2
-        scalar = (site.node, new) if site.node in self.scalars else None
-        return Edit(tree, cost, mechanism, f"{self.name(site)} {does}", sound, scalar)
+        changes = {site.node: new}
+        if site.user is not None:
+            changes = {site.user: site.user.with_args(*(changes.get(arg, arg) for arg in site.user.args))}
+        elif site.reduced is not None:
+            borders = [node for node in self.spine if family(node) != "map"]
+            inside = {node: node.with_args(*(substitute(arg, changes) for arg in node.args)) for node in borders}
+            changes = inside if site.reduced else dict(zip(borders, borders)) | changes
+        scalar = (bare(site.node), new) if bare(site.node) in self.scalars else None
+        cost += 2 * (site != Site(site.node))
+        return Edit(self.replaced(changes), cost, mechanism, f"{self.name(site)} {does}", sound, scalar)
 
 
 Generator = Callable[[Scene], Iterator[Edit]]

@@ -7,11 +7,12 @@ from typing import Any
 
 import numpy as np
 
-from workbench.case.dtypes import bit_width, kind_of
+from workbench.case.dtypes import DTYPES, bit_width, kind_of
 from workbench.edits.scene import Edit, Scene, family
 from workbench.formula.bounds import sound_dtype
 from workbench.formula.convert import convert
 from workbench.formula.language import FUNCTIONS
+from workbench.formula.stepwise import can_round
 from workbench.formula.tree import Node, call, rebuild
 
 _SMALL = 1 << 17
@@ -20,8 +21,7 @@ _SOUND_ORDERS = {"numpy": "as NumPy does", "sequential": "in sequence", "pairwis
 
 def rounds(scene: Scene, node: Node) -> bool:
     """Whether a node is an arithmetic step with a real result."""
-    arithmetic = family(node) in ("sum", "product") or family(node) == "map" and FUNCTIONS[node.op].ulps > 0
-    return arithmetic and scene.kind(node) == "float"
+    return can_round(node) and scene.kind(node) == "float"
 
 
 def narrow_floats(scene: Scene) -> list[str]:
@@ -79,18 +79,32 @@ def _changes(scene: Scene, node: Node, dtype: str) -> bool:
     return not np.array_equal(narrowed, convert(values, np.dtype("float64")) if values.itemsize < 4 else values, True)
 
 
-def without_idle_roundings(scene: Scene) -> Node:
-    """The tree less those float32 roundings that cannot matter: of exact results, or just before a narrower one."""
+def without_idle_roundings(scene: Scene, *, steps: bool) -> Node:
+    """The tree less the float32 roundings that cannot matter, of scalars and, with `steps`, of other values."""
     dtype = sound_dtype(scene.evaluator).name
 
+    def next_roundings(node: Node) -> set[str | None]:
+        found: set[str | None] = {scene.dtype.name} if node is scene.tree else set()
+        for user in scene.users[node]:
+            passes = family(user) == "move" or user.op == "where" and user.args[0] is not node
+            found |= next_roundings(user) if passes else {user.op if user.op in DTYPES and not user.options else None}
+        return found
+
     def idle(node: Node) -> bool:
-        if node.op != dtype or node.options or not (step := node.args[0]).args or scene.kind(step) != "float":
+        if node.op != dtype or node.options or node not in scene.users or scene.kind(step := node.args[0]) != "float":
             return False
-        users = scene.users.get(node, [])
-        stored = {user.op for user in users if not user.options} or {scene.dtype.name if not users else ""}
+        following = next_roundings(node)
+        if scene.is_scalar(step) or not steps:
+            return scene.is_scalar(step) and None not in following
         alike = {getattr(scene.evaluator.type(arg).dtype, "name", None) for arg in step.args}
-        once = family(step) == "map" and FUNCTIONS[step.op].ulps <= 2 and stored == alike
-        return once or not _changes(scene, step, dtype) and len(scene.observed.shape) > 0 and scene.observed.size > 256
+        once = family(step) == "map" and FUNCTIONS[step.op].ulps <= 2 and following == alike
+        exact = (
+            step.get("accumulate")
+            and step.op != "mean"
+            or scene.observed.size > 256
+            and not _changes(scene, step, dtype)
+        )
+        return bool(following == {dtype} or once or exact)
 
     return rebuild(scene.tree, lambda old, new: new.args[0] if idle(old) else new)
 

@@ -1,4 +1,4 @@
-"""Defects of a reduction: its accumulator, terms dropped or counted twice, and padding let in."""
+"""Defects of a reduction: its accumulator and terms dropped or counted twice."""
 
 from __future__ import annotations
 
@@ -12,12 +12,12 @@ import numpy as np
 from workbench.edits.invert import required
 from workbench.edits.scene import Edit, Scene, family
 from workbench.edits.steps import narrow_floats
-from workbench.edits.thresholds import BLOCKS, block_cost, block_name, natural_thresholds, thresholds_within
+from workbench.edits.thresholds import BLOCKS, block_name, natural_thresholds, thresholds_within
 from workbench.formula.language import FUNCTIONS
 from workbench.formula.parse import expression
 from workbench.formula.reductions import matmul_operands, reduced_terms
 from workbench.formula.selection import narrow, scattered
-from workbench.formula.tree import Node, call, rebuild
+from workbench.formula.tree import Node, call, substitute
 from workbench.formula.windows import conv_operands
 
 _LONGEST_LOOP = 2048  # additions that are worth emulating one by one in Python
@@ -28,10 +28,6 @@ def _having(scene: Scene, option: str) -> list[tuple[Node, int]]:
     """The reductions that have an option still unset, each with its number of terms."""
     nodes = [n for n in scene.nodes if n.op in FUNCTIONS and option in FUNCTIONS[n.op].options and not n.get(option)]
     return [(node, FUNCTIONS[node.op].terms(scene.evaluator.call(node, ()))) for node in nodes]  # type: ignore[misc]
-
-
-def _itemsize(scene: Scene) -> int:
-    return scene.evaluator.full(scene.tensors[0]).itemsize if scene.tensors else scene.dtype.itemsize
 
 
 def _orders(n: int, thorough: bool) -> Iterator[tuple[object, bool, float, str]]:
@@ -89,7 +85,7 @@ def _units(scene: Scene, node: Node, n: int) -> Iterator[tuple[Node, Node, int, 
 def _count_rules(scene: Scene, node: Node, total: int) -> Iterator[tuple[Node, float, str]]:
     for index, length, n, what in _units(scene, node, total):
         seen: dict[int, int] = {}
-        for t in natural_thresholds(n, _itemsize(scene)):
+        for t in natural_thresholds(n, scene.itemsize):
             seen[t.value] = seen.get(t.value, 0) + 1
             if seen[t.value] <= 3 and t.cost < 7.5:
                 why, limit = f": {t.why}" if t.why else "", t.node(length)
@@ -109,19 +105,16 @@ def miscounts(scene: Scene) -> Iterator[Edit]:
         for rule, cost, words in _count_rules(scene, node, n):
             yield scene.edit(node, node.with_options(times=rule), cost, _MISCOUNTED, words)
             if node.op == "mean" and rule.op == "less":
-                kept = call("divide", call("sum", *node.args, **dict(node.options), times=rule), rule.args[1])
-                kept = rebuild(kept, lambda _, new, n=n: expression(str(n)) if new.op == "length" else new)  # type: ignore[misc]
+                count = substitute(rule.args[1], {call("length"): call("size", axis=node.get("axis"), of=node.args[0])})
+                kept = call("divide", call("sum", *node.args, **dict(node.options), times=rule), count)
                 yield scene.edit(node, kept, cost + 1.5, _MISCOUNTED, f"{words}, and divides by the rest")
     if len(reductions) > 1 and len({n for _, n in reductions}) == 1:
         for rule, cost, words in _count_rules(scene, *reductions[0]):
-            changed = {node for node, _ in reductions}
-            tree = rebuild(
-                scene.tree, lambda old, new, r=rule, c=changed: new.with_options(times=r) if old in c else new
-            )  # type: ignore[misc]
+            tree = scene.with_options([node for node, _ in reductions], times=rule)
             yield Edit(tree, cost + 1, _MISCOUNTED, f"every reduction {words}")
     for node, n in _having(scene, "restart"):
         for block in (block for block in BLOCKS if block < n):
-            words = f"loses its carry at the start of each {block_name(block, _itemsize(scene))}"
+            words = f"loses its carry at the start of each {block_name(block, scene.itemsize)}"
             yield scene.edit(node, node.with_options(restart=block), 7, _MISCOUNTED, words)
 
 
@@ -184,7 +177,7 @@ def _run_with_sum(terms: np.ndarray, target: np.ndarray, noise: np.ndarray) -> t
 
 def _run_edits(scene: Scene, node: Node, n: int, period: int, start: int, stop: int, change: int) -> Iterator[Edit]:
     index, length = (call("index"), call("length")) if period == n else (expression(f"index() % {period}"), None)
-    itemsize = _itemsize(scene)
+    itemsize = scene.itemsize
     starts = thresholds_within(start, start, period, itemsize)[:2] if start else [None]
     stops = thresholds_within(stop, stop, period, itemsize)[:2] if stop < period else [None]
     for ends in itertools.product(starts, stops) if start or stop < period else ():
@@ -201,70 +194,14 @@ def _run_edits(scene: Scene, node: Node, n: int, period: int, start: int, stop: 
         yield scene.edit(node, node.with_options(times=rule), cost, _MISCOUNTED, words)
 
 
-def _padded(scene: Scene, root: Node, axis: int, n: int, pad: object, nested: bool) -> Node:
-    """A tree with every tensor that runs along an axis (counted from the end) padded along it."""
-
-    def visit(node: Node) -> Node:
-        shape = scene.shape(node)
-        if nested and node.get("keepdims") and scene.shape(node.args[0])[axis:][:1] == (n,) and shape[axis] == 1:
-            return node.with_args(visit(node.args[0]))
-        if len(shape) < -axis or shape[axis] != n:
-            return node.with_args(*map(visit, node.args)) if family(node) == "map" else node
-        return node.with_args(*map(visit, node.args)) if family(node) == "map" else pad(node)  # type: ignore[operator]
-
-    return visit(root)
-
-
-def padding(scene: Scene) -> Iterator[Edit]:
-    """A reduction runs on to the end of a block."""
-    reductions = [(node, scene.evaluator.call(node, ())) for node, _ in _having(scene, "keepdims")]
-    reductions = [(node, site) for node, site in reductions if len(site.axes()) >= 1 and scene.can_hold(node.args[0])]
-    for node, site in reductions:
-        (x,), shape = node.args, site.shapes[0]
-        axis = site.axes()[-1] - len(shape)
-        n, lengths = shape[axis], set()
-        for block in sorted(BLOCKS[1:10], key=lambda block: block_cost(block, _itemsize(scene))):
-            length = -(-n // block) * block
-            if length == n or length in lengths:
-                continue
-            lengths.add(length)
-            cost = 6 + block_cost(block, _itemsize(scene))
-            words = f"includes {length - n} elements of padding, up to a whole {block_name(block, _itemsize(scene))}"
-
-            def read_on(leaf: Node, length: int = length, axis: int = axis) -> Node:
-                longer = list(scene.shape(leaf))
-                longer[axis] = length
-                return call("view", leaf, shape=tuple(longer))
-
-            def repeat_last(leaf: Node, block: int = block, axis: int = axis, n: int = n) -> Node:
-                padded = call("pad", leaf, 0, multiple=block, axis=axis)
-                return call("remap", padded, source=expression(f"minimum(index(), {n - 1})"), axis=axis)
-
-            fills = [
-                (functools.partial(_pad, fill=fill, block=block, axis=axis), 2 * fill, f"{fill}") for fill in (0, 1)
-            ]
-            for pad, extra, held in (
-                *fills,
-                (read_on, 2, "what follows in storage"),
-                (repeat_last, 3, "the last element"),
-            ):
-                operands = dict.fromkeys(
-                    [_padded(scene, x, axis, n, pad, nested) for nested in (False, True)] + [pad(x)]
-                )
-                for rank, operand in enumerate(operands):
-                    results = [node.with_args(operand)]
-                    if node.op == "mean":
-                        total = call("sum", operand, **dict(node.options))
-                        results.append(call("divide", total, call("size", axis=node.get("axis"), of=x)))
-                    for result in results:
-                        yield scene.edit(
-                            node, result, cost + extra + rank / 2, "padding included", f"{words}, holding {held}"
-                        )
-                if node is reductions[-1][0] and len(reductions) > 1:
-                    changes = {r: r.with_args(_padded(scene, r.args[0], axis, n, pad, True)) for r, _ in reductions}
-                    summary = f"every reduction {words}, holding {held}"
-                    yield Edit(scene.replaced(changes), cost + extra + 0.25, "padding included", summary)
-
-
-def _pad(node: Node, fill: int, block: int, axis: int) -> Node:
-    return call("pad", node, fill, multiple=block, axis=axis)
+def carried_over(scene: Scene) -> Iterator[Edit]:
+    """An accumulator is not cleared from one row, column or batch to the next."""
+    for node in (
+        node for node in scene.nodes if family(node) in ("sum", "product", "extreme") and scene.can_hold(node)
+    ):
+        scan = {"max": "cummax", "min": "cummin", "prod": "cumprod"}.get(node.op, "cumsum")
+        for axis, n in enumerate(scene.shape(node)):
+            words = f"starts from the previous result along axis {axis}"
+            for restart in (None, *(block for block in BLOCKS[:6] if block < n)) if n > 1 else ():
+                new, every = call(scan, node, axis=axis, restart=restart), f", within each {restart}" * bool(restart)
+                yield scene.edit(node, new, 7 + 2 * bool(restart), "stale state", words + every)

@@ -51,11 +51,16 @@ def _natural(n: int, itemsize: int) -> Iterator[Threshold]:
         yield Threshold(1 << bits, str(1 << bits), 5 if field else 6.5, f"past 2^{bits}" if bits >= 8 else "")
         if field:
             yield Threshold((1 << bits) - 1, str((1 << bits) - 1), 6.5, f"past a {bits}-bit limit")
+        if bits in (8, 16, 32):
             yield Threshold(n % (1 << bits), f"n % {1 << bits}", 6.5, f"the count wraps at {bits} bits")
-            if bits >= 15 and itemsize > 1:
-                yield Threshold((1 << bits) // itemsize, str((1 << bits) // itemsize), 6, f"past 2^{bits} bytes")
-                size = (1 << bits) // itemsize
-                yield Threshold(n % size, f"n % {size}", 8, f"the byte count wraps at {bits} bits")
+        if field and bits >= 15 and itemsize > 1:
+            size = (1 << bits) // itemsize
+            yield Threshold(size, str(size), 6, f"past 2^{bits} bytes")
+            yield Threshold(n % size, f"n % {size}", 8 + bits % 2, f"the byte count wraps at {bits} bits")
+    for unit, name in ((_REPEAT_BYTES // itemsize, "repeats"), (max(_BLOCK_BYTES // itemsize, 1), "blocks")):
+        why = f"the count of {name} wraps at 8 bits"
+        yield Threshold(n // unit % 256 * unit, f"n // {unit} % 256 * {unit}", 7.5, why)
+        yield Threshold(-(-n // unit) % 256 * unit, f"-(-n // {unit}) % 256 * {unit}", 8, why)
     most = 255 * _REPEAT_BYTES // itemsize
     yield Threshold(most, str(most), 6.5, "past 255 repeats of 256 bytes")
     for cores in _CORES:

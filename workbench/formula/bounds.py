@@ -53,10 +53,13 @@ def sound_dtype(evaluator: Evaluator) -> np.dtype:
 class Bounds:
     """With `typical`, a long sum may err by what real orders give, which is far less than the worst case."""
 
-    def __init__(self, evaluator: Evaluator, *, typical: bool) -> None:
-        self.evaluator, self.typical, self.dtype = evaluator, typical, sound_dtype(evaluator)
+    def __init__(self, evaluator: Evaluator, *, typical: bool, working: np.dtype | None = None) -> None:
+        """`working` bounds the error of an evaluation in that dtype, in place of a sound kernel's."""
+        self.evaluator, self.typical = evaluator, typical
+        self.dtype = sound_dtype(evaluator) if working is None else DTYPES["float64"]
         self.format = float_format(self.dtype)
-        self.unit = 2.0 ** -(self.format.mantissa + 1)
+        self.unit = float(np.finfo(working or self.dtype).eps) / (2 if working is None else 1)
+        self._knows_exact_results = working is None
         self._known: dict[tuple[Node, Selection], Interval] = {}
 
     def admits(self, root: Node, selection: Selection, actual: np.ndarray) -> np.ndarray:
@@ -166,8 +169,8 @@ class Bounds:
         ends = []
         for end, side in ((low, -1), (high, 1)):
             moved = end + side * (2 * ulps * self.unit * abs(end) + tiny)
-            moved = np.where(moved * end <= 0, end * 0, moved)
-            stays = ~np.isfinite(end) | (ulps == 0.5) & (end.astype(self.dtype) == end)
+            moved = np.where((moved * np.sign(end) <= 0) & (ulps <= 2), end * 0, moved)
+            stays = ~np.isfinite(end) | (ulps == 0.5 and self._knows_exact_results) & (end.astype(self.dtype) == end)
             ends.append(np.where(stays, end, moved) + side * slack)
         return self._overflowing(ends[0], ends[1], span.maybe_nan, mass)
 

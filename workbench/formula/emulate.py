@@ -9,6 +9,7 @@ import numpy as np
 from workbench.case import Case, Output
 from workbench.errors import InputError
 from workbench.formula.evaluate import Evaluator
+from workbench.formula.exact import may_be_in_doubt, settled
 from workbench.formula.program import bind, expected, fitted
 from workbench.formula.selection import addresses, blocks
 from workbench.formula.tree import Node
@@ -58,9 +59,11 @@ def run_tree(evaluator: Evaluator, root: Node) -> np.ma.MaskedArray:
     mask = np.full(storage.size, output.before is None)
     shape, strides, offset = written_view(evaluator, root)
     value = root.args[0] if root.op == "store" else root
-    for _, block in blocks(shape, evaluator.block_size(root)) if math.prod(shape) else ():
+    in_doubt = may_be_in_doubt(evaluator, root)
+    for start, block in blocks(shape, evaluator.block_size(root)) if math.prod(shape) else ():
         worker = evaluator.fork()
         values, hidden = worker.stored(value, block), unknown(worker, value, block)
+        values = settled(worker, root, (start, block), values) if in_doubt else values
         if root.op == "store":
             places = np.broadcast_to(addresses(block, strides, offset), values.shape)
             inside = (places >= 0) & (places < storage.size)

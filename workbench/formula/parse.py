@@ -13,8 +13,10 @@ from typing import Any
 from workbench.case.dtypes import dtype_named
 from workbench.errors import MAX_FORMULA_DEPTH, MAX_FORMULA_LENGTH, InputError
 from workbench.formula import idioms
+from workbench.formula.elementwise import CONVERSIONS
 from workbench.formula.function import DTYPE_OPTIONS, LAZY_OPTIONS, REQUIRED
 from workbench.formula.language import FUNCTIONS, MACROS, OPERATORS, SYNONYMS
+from workbench.formula.stepwise import written_out
 from workbench.formula.tree import BEFORE, GARBAGE, GOLDEN, UNWRITTEN, Node, call, constant, variable
 
 RESULT = ""  # the name under which a final bare expression is returned
@@ -155,6 +157,9 @@ def _idiom(name: str, args: list[Node], named: dict[str, Node]) -> Node | None:
     """A call in NumPy's or PyTorch's style that differs from the function of that name, or has none."""
     if name == "astype" and len(args) == 2:
         return _apply(str(_dtype(args[1])), args[:1], named)
+    if name == "stepwise":
+        given = _bind(name, {"x": REQUIRED, "dtype": REQUIRED} | CONVERSIONS["float32"].options, args, named)
+        return written_out(given["x"], _apply(str(_dtype(given.pop("dtype"))), [], given))
     if name == "array" and len(args) == 1 and not named:
         return idioms.as_tensor(args[0])
     if name == "einsum" and args and not named:
@@ -180,8 +185,8 @@ def _idiom(name: str, args: list[Node], named: dict[str, Node]) -> Node | None:
 
 def _apply(name: str, args: list[Node], named: dict[str, Node]) -> Node:
     name = SYNONYMS.get(name, name)
-    if (written_out := _idiom(name, args, named)) is not None:
-        return written_out
+    if (plain := _idiom(name, args, named)) is not None:
+        return plain
     if name == "reference":
         names = (*(arg.get("name") for arg in args), *named)
         if None in names or len(set(names)) < len(names):

@@ -8,6 +8,7 @@ from workbench.formula import catalogue
 from workbench.formula.evaluate import Evaluator
 from workbench.formula.parse import RESULT, parse
 from workbench.formula.spell import spell_program
+from workbench.formula.stepwise import abbreviated
 from workbench.formula.tree import GOLDEN, Node, Program, call, substitute, variable, walk
 
 
@@ -56,8 +57,9 @@ def _membership(case: Case, output: str) -> tuple[str, dict[Node, Node]]:
 
 def unbind(case: Case, program: Program) -> str:
     """The text that binds to this program; one formula stands for a whole list where its members agree."""
-    general: dict[str, set[Node]] = {}
+    program, general = dict(program), dict[str, set[Node]]()
     for name, tree in program.items():
+        tree = program[name] = abbreviated(tree, case.outputs[name].dtype.name)
         group, members = _membership(case, name)
         general.setdefault(group, set()).add(substitute(tree, {member: whole for whole, member in members.items()}))
     shown: Program = {}

@@ -81,6 +81,9 @@ class _Speller:
                 key = node.get("key")
                 inside = self.text(key)[1:-1] if key.op == "tuple" and key.args else self.text(key)
                 return f"{self.text(x, _ATOM)}[{inside}]", _ATOM
+            case "stepwise", (x,):
+                how = "".join(f", {key}={self.text(value)}" for key, value in node.options if key != "dtype")
+                return f"stepwise({self.text(x)}, {node.get('dtype')}{how})", _ATOM
             case "reference", args:
                 pairs = [(name, self.text(arg)) for name, arg in zip(node.get("names"), args)]
                 return f"reference({', '.join(f'{name}={text}' for name, text in pairs)})", _ATOM

@@ -14,6 +14,8 @@ from workbench.edits.steps import sound_evaluations, without_idle_roundings
 from workbench.edits.stores import overruns, stored_through
 from workbench.errors import InputError
 from workbench.formula.evaluate import Evaluator
+from workbench.formula.spell import spell
+from workbench.formula.stepwise import abbreviated
 from workbench.formula.tree import Node
 from workbench.solve.clock import Clock
 from workbench.solve.diagnosis import Fit, Verdict
@@ -25,7 +27,7 @@ from workbench.solve.verify import Check, verify
 
 MOST_ALTERNATIVES = 8
 _ROUNDS = 4
-_RIVAL_COST = 10  # bits by which an alternative may be longer than the finding
+_RIVAL_COST = 5.5  # bits by which an alternative may be longer than the finding
 
 
 @dataclass(frozen=True)
@@ -97,7 +99,7 @@ def _ranked(search: Search) -> list[Trial]:
         supported = [trial for trial in found if not trial.sound and trial.far_nearer(nearest)]
     exact = [trial for trial in supported if trial.exact.all()]
     # An exact fit that needs a much longer description has to earn it.
-    earned = [t for t in exact if not any(o.cost + _RIVAL_COST < t.cost and not t.far_nearer(o) for o in supported)]
+    earned = [t for t in exact if not any(o.cost + 2 * _RIVAL_COST < t.cost and not t.far_nearer(o) for o in supported)]
     return earned or [t for t in supported if not any(o is not t and o.far_nearer(t) for o in supported)]
 
 
@@ -105,12 +107,12 @@ def _as_a_kernel_would(trial: Trial) -> Trial:
     """Where the dump allows, evaluate a finding in float32 steps: that is what will hold on other inputs."""
     if not trial.edits or not trial.exact.all():
         return trial
-    candidate = trial
-    if not any(edit.mechanism == "evaluation order" for edit in trial.edits):
-        stepped = trial.then(next(sound_evaluations(scene_of(trial, trial.sample.positions))))
-        candidate = stepped if stepped.exact.all() else trial
-    plain = without_idle_roundings(scene_of(candidate, trial.sample.positions))
-    tidied = trial if plain is trial.tree else dataclasses.replace(candidate, tree=plain)
+    positions, stored = trial.sample.positions, trial.sample.actual.dtype.name
+    stepped = trial.then(next(sound_evaluations(scene_of(trial, positions))))
+    candidate = stepped if stepped.exact.all() else trial
+    trees = [without_idle_roundings(scene_of(candidate, positions), steps=steps) for steps in (True, False)]
+    plain = min(trees, key=lambda tree: len(spell(abbreviated(tree, stored))))
+    tidied = trial if plain is trial.tree else dataclasses.replace(candidate, tree=plain, memo={})
     return tidied if tidied.exact.all() else candidate
 
 
@@ -147,7 +149,7 @@ def _with_store(evaluator: Evaluator, tree: Node, outcome: Outcome, layout: Layo
     answers = []
     for answer in inner[:3]:
         edits = (*answer.edits, misplaced) if misplaced else answer.edits
-        stores = [(stored_through(answer.tree, layout, output), edits)]
+        stores = [(stored_through(answer.tree, layout.strides, layout.offset, output), edits)]
         if len(stray) and outcome.search:
             scene = scene_of(outcome.search.root, stray).of(answer.tree)
             found = sorted(overruns(scene, layout, stray), key=lambda edit: edit.cost)

@@ -11,6 +11,7 @@ import numpy as np
 
 from workbench.case.dtypes import bit_width, bits_of
 from workbench.compare.distance import same_bits, ulps
+from workbench.edits.regions import choice_bits
 from workbench.edits.scene import Edit
 from workbench.formula.bounds import Bounds
 from workbench.formula.evaluate import Evaluator
@@ -64,11 +65,6 @@ def loss_of(predicted: np.ndarray, actual: np.ndarray) -> np.ndarray:
     """For each element, about how many bits it takes to correct the prediction."""
     bits = np.minimum(1 + np.log2(1 + ulps(predicted, actual)), bit_width(actual.dtype) + 1)
     return np.where(same_bits(predicted, actual), 0, bits)
-
-
-def choice_bits(n: int, k: int) -> float:
-    """Bits to say which k of n elements are meant."""
-    return (math.lgamma(n + 1) - math.lgamma(k + 1) - math.lgamma(n - k + 1)) / math.log(2)
 
 
 @dataclass(eq=False)

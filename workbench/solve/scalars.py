@@ -35,6 +35,7 @@ class ActedAs(Result):
     limit: str  # what the dump leaves open about the value
     matched: int  # of the elements examined, those that the value reproduces within noise
     total: int
+    emulated: bool
 
 
 def _using(program: Program, name: str) -> list[str]:
@@ -85,7 +86,9 @@ def acted_as(case: Case, name: str) -> ActedAs:
                     value, explanation, best = acted, spell(node), trial
                     break
         matched, total = int((~best.bad).sum()), len(best.bad)
-    return ActedAs(name, recorded, value if 2 * matched > total else None, explanation, limit, matched, total)
+    return ActedAs(
+        name, recorded, value if 2 * matched > total else None, explanation, limit, matched, total, case.emulated
+    )
 
 
 def solve_unrecorded(case: Case, program: Program) -> tuple[Case, dict[str, int | float]]:

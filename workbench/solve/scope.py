@@ -8,12 +8,12 @@ from collections.abc import Iterator
 import numpy as np
 
 from workbench.case.dtypes import bit_width, kind_of, widen
-from workbench.edits.regions import Rule, fit_rules, position_coordinates, value_coordinates
+from workbench.edits.regions import Rule, choice_bits, fit_rules, position_coordinates, value_coordinates
 from workbench.edits.scene import Edit, Scene, family
 from workbench.formula.elementwise import CONVERSIONS
 from workbench.formula.selection import scattered
 from workbench.formula.tree import GARBAGE, Node, call
-from workbench.solve.sample import Trial, choice_bits
+from workbench.solve.sample import Trial
 
 MOST_RULES = 3
 _LABELS = 1500  # of each kind, in one fit

@@ -14,7 +14,18 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 
 import numpy as np
 
-from workbench.edits import addresses, constants, conversions, lookup, operators, rewrites, steps, terms
+from workbench.edits import (
+    addresses,
+    constants,
+    conversions,
+    lookup,
+    operators,
+    padding,
+    rewrites,
+    steps,
+    terms,
+    windows,
+)
 from workbench.edits.scene import Edit, Generator, Scene
 from workbench.errors import InputError
 from workbench.formula.program import fitted
@@ -29,14 +40,14 @@ _ANY_NODE = [
     operators.operands, operators.options, operators.replaced_inputs, operators.moved_steps,
     constants.related_scalars, terms.accumulators,
 ]  # fmt: skip
-_POSITIONS = [terms.solved_miscounts, terms.miscounts, terms.padding, addresses.windows]
+_POSITIONS = [terms.solved_miscounts, terms.miscounts, padding.padding, terms.carried_over, windows.misplaced_windows]
 _MAPS = [addresses.index_maps, addresses.device_layouts, lookup.moved_reads]
 _SOLVED = [constants.solved_scalars, constants.scaled, terms.split_accumulators, conversions.any_mantissa]
 _ROUNDINGS = [
     steps.narrow_evaluations, conversions.changed, conversions.inserted, conversions.inserted_together,
     rewrites.identities, rewrites.slips, operators.neighbours, terms.accumulators,
 ]  # fmt: skip
-_HIDDEN_BY_LENGTH = [terms.solved_miscounts, terms.padding, conversions.any_mantissa]
+_HIDDEN_BY_LENGTH = [terms.solved_miscounts, padding.padding, conversions.any_mantissa]
 
 _WITNESSES = 96
 _WITNESS_VALUES = 1 << 16

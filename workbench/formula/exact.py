@@ -1,0 +1,62 @@
+"""Settle with fractions the few results that the working precision leaves in doubt."""
+
+from __future__ import annotations
+
+import numpy as np
+
+from workbench.case.dtypes import bits_of, widen
+from workbench.errors import InputError
+from workbench.formula.bounds import Bounds
+from workbench.formula.convert import convert
+from workbench.formula.elementwise import CONVERSIONS
+from workbench.formula.evaluate import Evaluator
+from workbench.formula.language import FUNCTIONS
+from workbench.formula.selection import Selection, scattered
+from workbench.formula.stepwise import can_round
+from workbench.formula.tree import Node, walk
+
+_RATIONAL = {
+    "add", "subtract", "multiply", "divide", "square", "negative", "abs", "maximum", "minimum", "clip", "where",
+    "less", "less_equal", "greater", "greater_equal", "equal", "not_equal", "sum", "mean", "prod", "cumsum", "matmul",
+    "max", "min", "size", "transpose", "reshape", "variable", "constant", *CONVERSIONS,
+}  # fmt: skip
+_MOST_TERMS = 1 << 22  # in an output that is checked for doubts
+_MOST_FRACTIONS = 1 << 12
+
+
+def may_be_in_doubt(evaluator: Evaluator, root: Node) -> bool:
+    nodes = walk(root)
+    if evaluator.output.size * evaluator.work(root) > _MOST_TERMS:
+        return False
+    if not all(node.op in _RATIONAL and not node.get("accumulate") for node in nodes):
+        return False
+    rounded = {root, *(node.args[0] for node in nodes if node.op in CONVERSIONS and not node.get("round"))}
+
+    def harmless(step: Node) -> bool:
+        # One basic operation on float32 values or narrower, rounded at once, cannot be rounded twice to any effect.
+        narrow = all(getattr(evaluator.type(arg).dtype, "itemsize", 8) <= 4 for arg in step.args)
+        return narrow and step in rounded and FUNCTIONS[step.op].family == "map"
+
+    return any(can_round(node) and evaluator.type(node).kind == "float" and not harmless(node) for node in nodes)
+
+
+def settled(evaluator: Evaluator, root: Node, block: tuple[int, Selection], values: np.ndarray) -> np.ndarray:
+    """A block's stored values, corrected where cancellation or a near tie defeated the working precision."""
+    span = Bounds(evaluator, typical=False, working=evaluator.real).operand(root, block[1])
+    low, high = (np.broadcast_to(end, values.shape).ravel() for end in (span.low, span.high))
+    doubts = np.flatnonzero(
+        (bits_of(convert(low, values.dtype)) != bits_of(convert(high, values.dtype))) & (low < high)
+    )
+    doubts = doubts[np.argsort((low - high)[doubts] / (abs(low) + abs(high))[doubts])]
+    doubts = doubts[: max(_MOST_FRACTIONS // evaluator.work(root), evaluator.work(root) <= 16 * _MOST_FRACTIONS)]
+    if not len(doubts):
+        return values
+    exact = Evaluator(evaluator.case, evaluator.name, object)
+    try:
+        results = exact.stored(root, scattered(evaluator.output.shape, block[0] + doubts)).ravel()
+    except (InputError, ValueError, OverflowError):  # a fraction cannot be infinite or NaN
+        return values
+    values = values.copy()
+    differs = widen(values.flat[doubts]) != widen(results)  # and it has no sign of zero
+    values.flat[doubts[differs]] = results[differs]
+    return values
