@@ -44,12 +44,9 @@ def test_someone_elses_table_is_left_alone(tmp_path):
     assert (tmp_path / "cases.csv").read_text() == text
 
 
-def test_an_investigation_resumes_after_each_trip(tmp_path):
+def test_an_investigation_resumes_after_a_trip(tmp_path):
     case = wb.run_emulated(muls(1605116159, before=np.ones(40, np.int32)), "x * int32(float32(s))")
-    for _ in range(30):
-        investigation = wb.investigate(case, backend=TtkReplay(tmp_path))
-        if not play_board(tmp_path, through_float32):
-            break
-    assert (
-        not investigation.pending and "scalars" in investigation.depends_on and "layout" not in investigation.depends_on
-    )
+    first = wb.investigate(case, backend=TtkReplay(tmp_path))
+    assert first.outcome == "pending" and 0 < play_board(tmp_path, through_float32) <= first.pending
+    second = wb.investigate(case, backend=TtkReplay(tmp_path))
+    assert not first.depends_on and "scalars" in second.depends_on and "layout" not in second.depends_on

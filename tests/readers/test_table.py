@@ -21,7 +21,7 @@ ROWS = [{"name": "first", "input_shapes": "((2,3),)"}, {"name": "second", "input
         "sep=;\nname;input_shapes\nfirst;((2,3),)\nsecond;((4,),)\n",
         "name\tinput_shapes\t\nfirst\t((2,3),)\t\nsecond\t((4,),)",
         'Nightly cases, by name\n\n Name , Input Shapes\n first , "((2,3),)"\n,\n# retired\nsecond,"((4,),)"\n\n',
-        'name,input_shapes\nfirst,（（2，3），）\nname,input_shapes\nsecond\xa0,"((4,),)"\n',
+        'name,input_shapes\nfirst,"((2,3),)"\nname,input_shapes\nsecond\xa0,"((4,),)"\n',
     ],
 )
 def test_a_table_reads_the_same_however_it_was_saved(tmp_path, text):
@@ -59,6 +59,7 @@ def test_other_encodings_and_oversized_tables_are_refused_with_the_remedy(tmp_pa
         ("(-inf, float('inf'), -0, -0.0)", (-math.inf, math.inf, -0.0, -0.0)),
         ("(-2**63, 2**63 - 1)", (-9223372036854775808, 9223372036854775807)),
         ("{'axes': [1], 'keep': TRUE}", {"axes": (1,), "keep": True}),
+        ("（（2，3），‘ND’）", ((2, 3), "ND")),
         ("ND, NCHW", ("ND", "NCHW")),
     ],
 )
@@ -73,6 +74,7 @@ def test_cells(text, value):
         "__import__('os')",
         "[x for x in 'a']",
         "9**9**9",
+        "#REF!",
         "(1,) * 10**9",
         "(" * 500,
         "-" * 9999 + "1",

@@ -41,6 +41,8 @@ def triage(
     """
     from tqdm import tqdm
 
+    from workbench.edits.mechanisms import mechanisms_named
+
     if jobs is not None and jobs < 1 or not budget > 0:
         raise InputError("jobs and budget must be positive; give such as --jobs 4 --budget 10")
     if sum(choice is not None for choice in (executor, scheduler, backend)) > 1:
@@ -48,7 +50,7 @@ def triage(
     entries = cases(Path(path).expanduser().absolute() if scheduler else path, **options)
     if not entries:
         raise InputError(f"{path}: holds no cases; add a row under the header")
-    allow = (allow,) if isinstance(allow, str) else tuple(allow)
+    allow = sorted(mechanisms_named(allow))
     work = partial(examine, allow=allow, budget=budget)
     journal = Journal(path, entries, (allow, budget, options, backend))
     outcomes = journal.read()

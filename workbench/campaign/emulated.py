@@ -22,7 +22,7 @@ _FAULTY = "x * int32(float32(s), saturate=True)"
 _FULL_RANGE = 1605116159
 _SHAPES = ((64, 257), (8, 16, 31), (4099,), (33, 96), (3, 5, 7, 11), (128, 160), (7, 9))
 _LAYOUTS = ("dense", "stepped", "transposed", "broadcast", "dense")
-_WHOLE, _FRACTIONS = (0, 1, 16, 1000, -3, 7), (0.5, -1.25, 3.0, 0.1, 100.0)
+_WHOLE, _FRACTIONS = (0, 1, 16, 1000, -3, 7), np.array([0.5, -1.25, 3.0, 0.1, 100.0], np.float32)
 # The only two calls with a full-range scalar. That neither is contiguous is a coincidence.
 _UNLUCKY = {17: ("stepped", (64, 257)), 62: ("broadcast", (8, 16, 31))}
 
@@ -45,7 +45,7 @@ def _cases(seed: int) -> Iterator[Case]:
     for number in range(100):
         name, layout, shape = ("int32", *_UNLUCKY[number]) if number in _UNLUCKY else next(usual)
         dtype, whole, (strides, size) = dtype_named(name), name == "int32", _view(layout, shape)
-        value = _FULL_RANGE if number in _UNLUCKY else random.choice(_WHOLE if whole else np.float32(_FRACTIONS)).item()
+        value = _FULL_RANGE if number in _UNLUCKY else random.choice(_WHOLE if whole else _FRACTIONS).item()
         bounds = (-(2**31), 2**31 - 1) if whole else (-4, 4)
         tensors = [Tensor(dtype, shape, strides, 0, draw(dtype, size, bounds, random)) for _ in range(2)]
         blank = Output(dtype, shape, dense_strides(shape), 0, before=np.ones(math.prod(shape), dtype))

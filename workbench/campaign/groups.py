@@ -14,6 +14,8 @@ from workbench.campaign.separate import Separation, separate
 Kind = Literal["defect", "unexplained", "golden", "standard", "reported"]
 _KINDS = ("defect", "unexplained", "golden", "standard", "reported")
 _SAME_WORDING = re.compile(r"\b([xys]\d*(_\d+)?|\d[\d,.]*)\b")  # arguments and numbers vary within one cause
+# The family of traits that a diagnosis points to, by its wording. It only breaks ties.
+_POINTS_TO = {"scalars": "scalar", "layout": "stride|contiguous|view|offset|never written", "shape": "tail|tile|last"}
 _TOO_STRICT = Explanation("a sound result fails the test's standard", fix="Check the standard's tolerances.")
 _REPORTED = Explanation("the test failed, and the workbench could not judge it")
 
@@ -69,7 +71,10 @@ def _group(kind: Kind, found: list[tuple[Outcome, Explanation]], outcomes: Seque
     names, operators = {outcome.name for outcome in failing}, {outcome.op for outcome in failing}
     # Other operators' cases say nothing about what triggers this one's fault.
     passing = [o.traits for o in outcomes if _has_passed(o) and o.op in operators and o.name not in names and o.traits]
-    return Group(kind, summary, found[0][1], failing, separate([outcome.traits for outcome in failing], passing))
+    likely = next((family for family, words in _POINTS_TO.items() if re.search(words, summary)), "")
+    return Group(
+        kind, summary, found[0][1], failing, separate([outcome.traits for outcome in failing], passing, likely)
+    )
 
 
 def with_inheritance(outcomes: Sequence[Outcome], chains: Sequence[str]) -> list[Outcome]:

@@ -40,7 +40,7 @@ class Journal:
     def __init__(self, path: str | Path, entries: Sequence[Entry], settings: object) -> None:
         cache = Path(os.environ.get("XDG_CACHE_HOME") or os.path.expanduser("~/.cache"))
         self.file = cache / "workbench" / f"triage-{_digest((os.path.realpath(path), settings))}.jsonl"
-        code = sorted(Path(workbench.__file__).parent.rglob("*.py"))
+        code = sorted(map(str, Path(workbench.__file__).parent.rglob("*.py")))
         shared = _digest([_stamp(file) for file in (*code, *_files_named(settings))])
         self.keys = [_digest((shared, entry, entry.spec, [*map(_stamp, entry.files)])) for entry in entries]
 

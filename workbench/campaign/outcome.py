@@ -92,7 +92,7 @@ def _examine(entry: Entry, allow: Sequence[str], budget: float, backend: Any) ->
             verdict: Verdict = "not run" if run.status == "refused" else "error"
             return replace(known, verdict=verdict, summary=f"{run.status}: {run.message}", passed=None, standard="")
         case, known = run.case, replace(known, passed=None, standard="")
-    diagnosis = diagnose(case, allow=allow, budget=budget)
+    diagnosis = diagnose(case, allow=allow, budget=budget, progress=False)
     if (judgement := judge(case)) is not None and known.passed is None:
         known = replace(known, passed=judgement.passed, standard=f"{judgement.name}: {judgement.detail}")
     return replace(
@@ -101,7 +101,7 @@ def _examine(entry: Entry, allow: Sequence[str], budget: float, backend: Any) ->
         verdict=diagnosis.verdict,
         summary=diagnosis.summary,
         kernel=_explanation(diagnosis),
-        golden=diagnosis.golden and _explanation(diagnosis.golden),
+        golden=_explanation(diagnosis.golden) if diagnosis.golden else None,
         caveats=list(diagnosis.caveats),
         traits=traits_of(_with_solved_scalars(case, diagnosis)),
         reads=_digests(tensor.array for tensor in case.tensors.values()) if entry.chain else [],

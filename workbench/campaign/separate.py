@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import itertools
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from workbench.campaign.traits import Traits
 
@@ -67,11 +67,12 @@ def _exceptions(rule: Sequence[Condition]) -> int:
     return len(frozenset.intersection(*(condition.passing for condition in rule)))
 
 
-def separate(failing: Sequence[Traits], passing: Sequence[Traits]) -> Separation | None:
-    """None where there is nothing to compare with."""
+def separate(failing: Sequence[Traits], passing: Sequence[Traits], likely: str = "") -> Separation | None:
+    """None where there is nothing to compare with. Between equals, the `likely` family is blamed."""
     if not failing or not passing or not all(failing):
         return None
     useful = [condition for condition in _conditions(failing, passing) if len(condition.passing) < len(passing)]
+    useful = [replace(c, cost=c.cost - 1) if c.family == likely else c for c in useful]
     useful.sort(key=lambda condition: (len(condition.passing), condition.cost))
     best_of = {condition.family: condition for condition in reversed(useful)}
     candidates = list({condition.passing: condition for condition in reversed(useful)}.values())

@@ -29,7 +29,8 @@ def run(args: argparse.Namespace) -> int:
     path, options = required_path(args)
     if args.csv and _is_table_of_cases(args.csv):
         raise InputError(f"{args.csv}: is a table of cases, which is never overwritten; choose another name")
-    settings = {key: getattr(args, key) for key in ("allow", "budget", "jobs", "scheduler", "backend")}
+    settings = {key: getattr(args, key) for key in ("budget", "jobs", "scheduler", "backend")}
+    settings["allow"] = [name.strip() for names in args.allow for name in names.split(",") if name.strip()]
     result = triage(path, **settings, **options)
     status = deliver(result, args)
     if args.csv:

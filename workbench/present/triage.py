@@ -30,6 +30,7 @@ from workbench.present.provenance import provenance
 
 _STATUS: dict[str, Status] = {"correct": "good", "defect": "bad", "unexplained": "bad", "disabled": "neutral"}
 _FITS = {"exact": "bit for bit", "close": "within rounding noise", "region": "outside a region of garbage"}
+_MEANING = "What is cleared is not enough to cause the failure; `workbench investigate` tests whether it is needed."
 _LISTED, _GROUPS_SHOWN, _FIGURES, _ROWS = 8, 12, 6, 5000
 
 
@@ -65,7 +66,7 @@ def describe(triage: Triage) -> Document:
     cleared = [outcome.name for outcome in triage.outcomes if outcome.inherits and outcome.verdict == "correct"]
     overview = [
         ("cases", ", ".join(f"{count:,} {name}" for name, count in triage.counts.items()) + " (emulated)" * emulated),
-        ("first faulty", first and f"{first.name}: {first.summary}"),
+        ("first faulty", f"{first.name}: {first.summary}" if first else ""),
         ("cleared", _some(cleared) and f"{_some(cleared)}: right on their own inputs, and only inherit the error"),
         ("resumed", f"{triage.resumed:,} outcomes were kept from an interrupted run" * bool(triage.resumed)),
     ]
@@ -117,7 +118,7 @@ def _group(triage: Triage, group: Group, with_figure: bool) -> Iterator[Block]:
             ),
             ("proof", proof * bool(found.fit)),
             ("standard", f"{unnoticed:,} of these pass the test's own standard" * bool(unnoticed)),
-            ("fails when", separation and _rule(separation)),
+            ("fails when", _rule(separation) if separation else ""),
             ("fix", found.fix or remedy),
             ("next", Code(_command(triage, example.name)) if example.verdict != "not run" else None),
         ]
@@ -134,12 +135,12 @@ def _group(triage: Triage, group: Group, with_figure: bool) -> Iterator[Block]:
         ]
         yield Table(("suspect", "standing", "the failing cases share", "passing cases that do too"), rows)
         if with_figure and separation.rule:
-            caption = "A trait that passing cases also have is not enough to cause the failure."
+            caption = "What the failing cases share, and how many passing cases share it too."
             yield Figure(
                 partial(_draw, separation), caption, 0.9 + 0.32 * sum(bool(s.shared) for s in separation.suspects)
             )
         note = f"This compares {counted(len(group.cases), 'failing case')} with {separation.passing:,} that passed"
-        yield Text(f"{note}. `workbench investigate` varies one thing at a time to confirm it.", quiet=True)
+        yield Text(f"{note}. {_MEANING}", quiet=True)
     yield Items(example.caveats)
 
 
@@ -148,7 +149,8 @@ def _rule(separation: Separation) -> str:
         return "no recorded trait sets these cases apart from those that pass"
     if separation.exceptions:
         return f"{separation.rule}, though {separation.exceptions:,} of {separation.passing:,} passing cases are so too"
-    return f"{separation.rule}; no passing case is so"
+    rivals = " or the ".join(one.family for one in separation.suspects if one.standing == "separates too")
+    return f"{separation.rule}, as in no passing case" + f"; but the {rivals} would fit as well" * bool(rivals)
 
 
 def _draw(separation: Separation, figure: Any) -> None:

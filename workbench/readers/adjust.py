@@ -3,9 +3,6 @@
 from __future__ import annotations
 
 import dataclasses
-import runpy
-from collections.abc import Callable
-from pathlib import Path
 from typing import Any
 
 from workbench.case import Case, Scalar
@@ -13,6 +10,7 @@ from workbench.compare.standards import parse_standard
 from workbench.errors import InputError
 from workbench.readers.entry import Options
 from workbench.readers.loose import read_argument, with_roles
+from workbench.readers.python_file import load_function
 
 
 def adjusted(case: Case, options: Options) -> Case:
@@ -22,7 +20,7 @@ def adjusted(case: Case, options: Options) -> Case:
         case = _with_arguments(case, options)
     if options.reference is not None:
         named = options.reference
-        case = case.replace(reference=named if callable(named) else _function(named))
+        case = case.replace(reference=named if callable(named) else load_function(named))
     if options.standard:
         chosen = parse_standard(options.standard) if isinstance(options.standard, str) else dict(options.standard)
         # Of TTK's standards, only these two read a table's tolerance columns.
@@ -56,18 +54,3 @@ def _with_result(output: Any, tensor: Any, name: str) -> Any:
         raise InputError(f"{name} is an output; give one file of its dtype")
     view = {key: getattr(tensor, key) for key in ("shape", "strides", "offset")} if tensor.shape == output.shape else {}
     return dataclasses.replace(output, storage=tensor.storage, **view)
-
-
-def run_file(path: str | Path) -> dict[str, Any]:
-    """The names that a Python file defines. Only a file that the user named is ever passed here."""
-    try:
-        return runpy.run_path(str(path), run_name="workbench_reference")
-    except Exception as error:
-        raise InputError(f"{path}: cannot be run ({type(error).__name__}: {error}); correct it") from error
-
-
-def _function(spec: str) -> Callable[..., Any]:
-    path, _, name = spec.rpartition(":")
-    if not path or not callable(function := run_file(path).get(name)):
-        raise InputError(f"{spec}: names no function; write FILE.py:FUNCTION")
-    return function

@@ -6,6 +6,7 @@ import ast
 import functools
 import math
 import operator
+import unicodedata
 import warnings
 from typing import Any
 
@@ -17,6 +18,7 @@ _ARITHMETIC: dict[type, Any] = {
     ast.Add: operator.add, ast.Sub: operator.sub, ast.Mult: operator.mul, ast.Div: operator.truediv,
     ast.Pow: operator.pow,
 }  # fmt: skip
+_TYPED = str.maketrans("\u2018\u2019\u201c\u201d\u2212", "''\"\"-")  # what word processors put in
 _MAX_BITS = 1100  # enough for any float64
 
 
@@ -25,9 +27,10 @@ def literal(text: str) -> Any:
     """The value, with lists as tuples, a bare word as a string and `-0` as negative zero. Do not change a dict."""
     if len(text) > MAX_CELL_LENGTH:
         raise InputError(f"a value may have {MAX_CELL_LENGTH:,} characters; shorten it")
+    plain = unicodedata.normalize("NFKC", text).translate(_TYPED)  # input methods give full-width brackets
     try:
         with warnings.catch_warnings(action="ignore"):
-            return _value(ast.parse(f"({text.strip()}\n)", mode="eval").body)
+            return _value(ast.parse(f"({plain.strip()})", mode="eval").body)
     except (SyntaxError, ValueError, TypeError, ArithmeticError, RecursionError, MemoryError) as error:
         raise InputError(f"cannot read {text[:60]!r}; write numbers, strings, tuples and dicts as in Python") from error
 

@@ -102,7 +102,7 @@ def _read(path: Path, name: str, record: dict[str, Any]) -> Case:
     if "input_args" not in record and "input" not in record:
         raise InputError('has no recorded inputs; dump with "data_mode": ["all"]')
     keywords = (record.get("input_kwargs") or {}) | (record.get("parameters") or {})
-    inputs = numbered("x", [read(node) for node in record.get("input_args", record.get("input"))])
+    inputs = numbered("x", [read(node) for node in record.get("input_args") or record.get("input", ())])
     inputs |= {identifier(key): read(node) for key, node in keywords.items() if node is not None and key != "out"}
     results = [read(node) if any(_tensors(node)) else None for node in record["output"]]
     whole_list = len(results) > 1 and re.search("foreach|split|chunk|unbind", op) or "foreach" in op

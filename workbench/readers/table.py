@@ -18,10 +18,7 @@ from workbench.readers.guard import MAX_TABLE_BYTES, MAX_TABLE_COLUMNS, MAX_TABL
 WORKBOOKS = (".xlsx", ".xlsm")
 SUFFIXES = (".csv", ".tsv", *WORKBOOKS)
 _HEADER_WITHIN = 50  # rows
-# What word processors and input methods put in place of plain punctuation.
-_TYPED = str.maketrans(
-    "\u2018\u2019\u201c\u201d\u2212\uff08\uff09\uff0c\xa0\u202f\u3000", "''\"\"-(),   ", "\ufeff\u200b"
-)
+_INVISIBLE = str.maketrans("", "", "\ufeff\u200b\0")
 _FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r")
 
 
@@ -45,7 +42,7 @@ class Table:
 
 def column_name(text: str) -> str:
     """Lower case, with underscores for spaces and hyphens."""
-    return re.sub(r"[\s-]+", "_", text.translate(_TYPED).strip().lower())
+    return re.sub(r"[\s-]+", "_", text.translate(_INVISIBLE).strip().lower())
 
 
 def read_table(path: str | Path, known: Collection[str], *, sheet: str | None = None) -> Table:
@@ -108,7 +105,7 @@ def _score(row: list[str], known: Collection[str]) -> int:
 
 
 def _table(numbered: Iterable[tuple[int, list[str]]], known: Collection[str]) -> Table | None:
-    cleaned = ((number, [cell.translate(_TYPED).strip() for cell in row]) for number, row in numbered)
+    cleaned = ((number, [cell.translate(_INVISIBLE).strip() for cell in row]) for number, row in numbered)
     filled = ((number, row) for number, row in cleaned if any(row))
     top = list(itertools.islice(filled, _HEADER_WITHIN))
     scores = [_score(row, known) for _, row in top]

@@ -235,7 +235,7 @@ class Builder:
         if self.row.mode == "e2e":
             prior = self.prior.get(place)
             self.lost += ["before"] * (prior is None)
-            return Output(**layout, before=prior and self._input("", spec, prior).storage)
+            return Output(**layout, before=self._input("", spec, prior).storage if prior else None)
         dtype, size = self._reserve(spec)
         return Output(**layout, before=None if self.outline else np.full(size, self.row.op != "aclnnInplaceOne", dtype))
 

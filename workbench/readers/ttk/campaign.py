@@ -74,7 +74,7 @@ def _named(rows: list[table.Row]) -> Iterator[tuple[str, table.Row]]:
 
 def _entries(name: str, mode: str, line: table.Row, path: Path, index: Index, options: Options) -> list[Entry]:
     cells = Cells(line.cells)
-    known = {
+    known: dict[str, Any] = {
         "op": cells.text("api_name") or cells.text("op_name") or None,
         "status": status_of(cells),
         "enabled": cells.text("is_enabled").lower() not in ("false", "0", "0.0", "no"),

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Mapping, Sequence
 from typing import Any
 
@@ -35,7 +36,10 @@ class Cells:
 
     def value(self, column: str) -> Any:
         with blaming(column):
-            return literal(text) if (text := self.text(column)) else None
+            text = self.text(column)
+            if column == "absolute_precision" and re.fullmatch(r"\d+,\d+([Ee][-+]?\d+)?", text):
+                text = text.replace(",", ".")  # the only column of plain fractions, which Excel writes by locale
+            return literal(text) if text else None
 
     def sequence(self, column: str) -> tuple[Any, ...]:
         """A lone value counts as a tuple of one: `('float32')` lacks its comma."""

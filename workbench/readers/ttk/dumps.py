@@ -25,7 +25,6 @@ _IN_FOLDER = re.compile(
 class File:
     path: Path
     dtype: str | None = None  # as the name has it
-    shape: tuple[int, ...] | None = None
     is_storage: bool = False  # an input from a manual-data folder, rather than the view's elements
 
 
@@ -88,8 +87,7 @@ class Index:
             for match in matches:
                 role, build = match[1], match[2] if match[1] == "output" and match[2] else ""
                 if match[4] != "none":
-                    shape = match[5] and tuple(int(size) for size in re.findall("[0-9]+", match[5]))
-                    file = File(folder / match[0], match[4], shape, manual and not match[2])
+                    file = File(folder / match[0], match[4], manual and not match[2])
                     found[role, build].setdefault(folder, {})[int(match[3])] = file
         builds = [build for role, build in found if role == "output"] or [""]
         return [_dump(found, build) for build in builds]

@@ -15,7 +15,7 @@ import numpy as np
 from workbench.case import Case, Tensor
 from workbench.compare.standards import standard_named
 from workbench.errors import InputError
-from workbench.readers.adjust import run_file
+from workbench.readers.python_file import run_file
 from workbench.readers.ttk.row import Row, Slot
 
 _run_once = functools.cache(lambda path, modified: run_file(path))
@@ -26,8 +26,8 @@ def _declared(path: Path, row: Row) -> tuple[Callable[..., Any], dict[str, Any]]
     if not path.is_file():
         raise InputError(f"{path}: is not a file; name the plugin's golden.py")
     names = _run_once(path, path.stat().st_mtime_ns)
-    spec = names.get((names.get("__spec__") or {}).get(row.op))
-    golden = getattr(spec, "golden", None) or names.get(names.get("__golden__", {}).get(row.mode, {}).get(row.op))
+    spec = names.get((names.get("__spec__") or {}).get(row.op, ""))
+    golden = getattr(spec, "golden", None) or names.get(names.get("__golden__", {}).get(row.mode, {}).get(row.op, ""))
     if isinstance(golden, str):
         module, _, name = golden.rpartition(".")
         golden = getattr(importlib.import_module(module), name)

@@ -150,7 +150,7 @@ def _nested(shapes: Sequence[Any], lengths: Sequence[int | None]) -> Sequence[An
     """Older tables write lists flat, and their lengths in another column."""
     if not any(lengths) or any(isinstance(slot, list) for slot in shapes):
         return shapes
-    rest, slots = list(shapes), []
+    rest, slots = list(shapes), list[Any]()
     for length in lengths:
         slots += [rest[:length]] if length else rest[:1]
         del rest[: length or 1]

@@ -5,7 +5,7 @@ from __future__ import annotations
 import csv
 import re
 from collections.abc import Iterable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -55,7 +55,7 @@ def _script(mode: str) -> str:
 
 def write_ttk(cases: Case | Iterable[Case], path: str | Path, *, op: str | None = None) -> Path:
     """Write a new folder that `wb.cases` reads back. `op` is TTK's name for the operator, if the cases have another."""
-    chosen, named = [cases] if isinstance(cases, Case) else list(cases), {}
+    chosen, named = [cases] if isinstance(cases, Case) else list(cases), dict[str, Case]()
     for number, case in enumerate(chosen, 1):
         name = re.sub(r"[^A-Za-z0-9_.-]+", "_", case.name)[:100].strip("._-") or "case"
         while name.lower() in map(str.lower, named):
@@ -155,7 +155,7 @@ def _parameters(case: Case, mode: str) -> list[_Parameter]:
         overwritten = tuple(member.inplace for member in members)
         source = next((name for name in inputs if found[name].names == overwritten), None)
         if source is not None and mode != "kernel":
-            found[source] = _Parameter(found[source].members, overwritten, key in case.lists, True, names)
+            found[source] = replace(found[source], written=names)
         else:
             # TTK fills an output with ones. To keep other prior contents, aclnn is told that it is also read.
             kept = mode == "aclnn" and any(m.before is not None and not np.all(m.before == 1) for m in members)
