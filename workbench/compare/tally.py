@@ -13,7 +13,6 @@ from workbench.compare.distance import ulps
 
 ULP_EDGES = (0, 1, 2, 4, 16, 256, 65536)
 _FLOAT16 = DTYPES["float16"]
-_FLOAT16_INFINITY = 0x7C00
 
 
 @dataclass
@@ -34,56 +33,53 @@ def tally(actual: np.ndarray, expected: np.ndarray) -> tuple[Tally, np.ndarray]:
     result = _finite_tally(actual, expected, int(np.count_nonzero(differs)))
     if result is not None:
         return result, differs
-    got, wanted = widen(actual), widen(expected)
-    finite = np.isfinite(got) & np.isfinite(wanted)
-    differs &= ~(np.isnan(got) & np.isnan(wanted))
-    # Ones stand in for the other pairs, since not every format has a zero; `weights` takes them out of the sums.
-    one = bits_of(np.ones(1, actual.dtype))
-    actual, expected = (((bits_of(values) ^ one) * finite ^ one).view(values.dtype) for values in (actual, expected))
-    result = _finite_tally(actual, expected, int(np.count_nonzero(differs & finite)), weights=finite)
+    (size, infinity), (wanted_size, _) = _magnitudes(actual), _magnitudes(expected)
+    nan, wanted_nan, finite = size > infinity, wanted_size > infinity, (size < infinity) & (wanted_size < infinity)
+    differs &= ~(nan & wanted_nan)
+    classes = {"unexpected NaN": nan & differs, "missing NaN": wanted_nan & differs, "NaN in both": nan & wanted_nan}
+    infinite, wanted_infinite = size == infinity, wanted_size == infinity
+    if infinite.any() or wanted_infinite.any():
+        classes["unexpected infinity"] = infinite & (wanted_size < infinity)
+        classes["missing infinity"] = wanted_infinite & (size < infinity)
+        classes["infinity of the other sign"] = infinite & wanted_infinite & differs
+        classes["infinity in both"] = infinite & ~differs
+    # The other pairs become zeros, which add to no sum and no distance.
+    keep = finite.astype(bits_of(actual).dtype)
+    actual, expected = ((bits_of(values) * keep).view(values.dtype) for values in (actual, expected))
+    result = _finite_tally(actual, expected, int(np.count_nonzero(differs & finite)))
     assert result is not None
     result.differing, result.finite = int(np.count_nonzero(differs)), int(np.count_nonzero(finite))
-    result.classes |= _special_classes(got, wanted, differs)
+    result.classes |= {name: int(np.count_nonzero(mask)) for name, mask in classes.items()}
     return result, differs
 
 
-def _special_classes(got: np.ndarray, wanted: np.ndarray, differs: np.ndarray) -> dict[str, int]:
-    nan, wanted_nan, infinite, wanted_infinite = np.isnan(got), np.isnan(wanted), np.isinf(got), np.isinf(wanted)
-    masks = {
-        "unexpected NaN": nan & differs,
-        "missing NaN": wanted_nan & differs,
-        "unexpected infinity": infinite & ~(wanted_nan | wanted_infinite),
-        "missing infinity": wanted_infinite & ~(nan | infinite),
-        "infinity of the other sign": infinite & wanted_infinite & differs,
-        "NaN in both": nan & wanted_nan,
-        "infinity in both": infinite & ~differs,
-    }
-    return {name: int(np.count_nonzero(mask)) for name, mask in masks.items()}
+def _magnitudes(values: np.ndarray) -> tuple[np.ndarray, int]:
+    """The bits without the sign, and those of infinity, above which are the NaNs."""
+    values = widen(values) if values.itemsize == 1 else values
+    infinity = int(bits_of(np.array(np.inf, values.dtype)))
+    return bits_of(values) & (1 << 8 * values.itemsize - 1) - 1, infinity
 
 
-def _finite_tally(
-    actual: np.ndarray, expected: np.ndarray, differing: int, weights: np.ndarray | None = None
-) -> Tally | None:
+def _finite_tally(actual: np.ndarray, expected: np.ndarray, differing: int) -> Tally | None:
     """None if a value is not finite."""
     if (got := _reals(actual)) is None or (wanted := _reals(expected)) is None:
         return None
-    if weights is not None:
-        got, wanted = got * weights, wanted * weights
     floats = kind_of(actual.dtype) == "float"
     squares = got @ got, wanted @ wanted
     if not math.isfinite(sum(squares)) and not (np.isfinite(got).all() and np.isfinite(wanted).all()):
         return None
     steps = _steps(actual, expected) if differing else np.zeros(1, np.uint8)
     error = got - wanted if floats else _as_real(steps, got.dtype)
-    sums = (*squares, got @ wanted, error @ error)
+    sums: tuple[Any, ...] = (*squares, got @ wanted, error @ error)
     # Squares overflow and underflow long before the values do.
     if not all(1e-25 < total < 1e37 or total == 0 and not v.any() for total, v in zip(sums[:2], (got, wanted))) or (
         floats and differing and not 1e-30 < sums[3] < 1e37
     ):
         wider = np.float64 if got.dtype == np.float32 else np.longdouble
-        got, wanted = got.astype(wider), wanted.astype(wider)
-        error = got - wanted if floats else error.astype(wider)
-        sums = (got @ got, wanted @ wanted, got @ wanted, error @ error)
+        wide, wanted = got.astype(wider), wanted.astype(wider)
+        sums = (wide @ wide, wanted @ wanted, wide @ wanted)
+        error = np.subtract(wide, wanted, out=wide) if floats else error.astype(wider)
+        sums += (error @ error,)
     result = Tally(differing, actual.size, sums=sums)
     if differing:
         result.worst["ulp"] = _largest(steps)
@@ -98,7 +94,8 @@ def _reals(values: np.ndarray) -> np.ndarray | None:
     """The values as floats that the processor computes with. None may be given if one is not finite."""
     if values.dtype == _FLOAT16:
         # Moving the fields into place is several times faster than NumPy's cast or a table.
-        if (bits_of(values) & 0x7FFF).max() >= _FLOAT16_INFINITY:
+        size, infinity = _magnitudes(values)
+        if size.max() >= infinity:
             return None
         fields = values.view(np.int16).astype(np.int32)
         fields <<= 13
