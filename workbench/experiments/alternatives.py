@@ -48,7 +48,7 @@ class Separation:
                 self._test(change, recipe)
 
     def _extremes(self) -> Iterator[tuple[str, Recipe]]:
-        """The failing scalars farthest from the dump's, where a finding that merely fits the dump is likeliest to break."""
+        """The failing scalars farthest from the dump's, where a finding that only fits the dump is apt to break."""
         for name in numeric_scalars(self.lab.case)[:2] if self.lab.matters("scalars") else ():
             swept = [p for p in self.lab.probes if p.failed and p.recipe and p.seen.factor == name]
             for pick in (max, min) if swept else ():

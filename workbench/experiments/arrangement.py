@@ -34,7 +34,10 @@ class Arrangement:
         room = storage_size - layout.extent
         return Arrangement(order, strides, layout.offset, min(max(room, GUARD), 16 * GUARD) if room else 0)
 
-    def place(self, dtype: np.dtype, shape: Shape) -> Layout:
+    def place(self, dtype: np.dtype, shape: Shape, rank: int = 0) -> Layout:
+        """`rank` is the rank that it describes, where the shape lacks some leading axes."""
+        missing = max(rank - len(shape), 0)
+        shape = (1,) * missing + shape
         strides, packed = [0] * len(shape), 1
         for axis in reversed(self.order or range(len(shape))):
             wanted = self.strides.get(axis, packed)
@@ -42,7 +45,7 @@ class Arrangement:
                 # A row that has outgrown its pitch stays padded.
                 strides[axis] = wanted if wanted >= packed else packed + 3
                 packed = strides[axis] * max(shape[axis], 1)
-        return Layout(dtype, shape, tuple(strides), self.offset)
+        return Layout(dtype, shape[missing:], tuple(strides[missing:]), self.offset)
 
     def storage_size(self, layout: Layout) -> int:
         # A kernel that ignores a broadcast reads a whole tensor's worth, which must stay inside the storage.

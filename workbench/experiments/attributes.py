@@ -41,7 +41,7 @@ def _neighbours(value: Any) -> list[Any]:
 
 
 def attribute_choices(case: Case) -> dict[str, list[Scalar]]:
-    """Other values for each attribute. One that has no bearing on the result, such as a count of inputs, is left alone."""
+    """Other values for each attribute. One with no bearing on the result, such as a count, is left alone."""
     (computing, choosing), numeric, choices = _roles(case), numeric_scalars(case), {}
 
     def changes_the_formula(name: str, other: Scalar) -> bool:

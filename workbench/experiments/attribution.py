@@ -18,7 +18,7 @@ _UNTRIED = {
 }
 
 
-def implicated(lab: Lab, clauses: tuple[Clause, ...] | None) -> set[str]:
+def implicated(lab: Lab, clauses: tuple[Clause, ...] | None, roughly: Clause = ()) -> set[str]:
     """The suspects behind this failure, from the clauses of a confirmed rule that it meets, or else from the passes."""
     unsteady = {suspect for suspect, (status, _) in lab.conclusions.items() if status == "implicated"}
     direct = {suspect for suspect in (*SUSPECTS[:5], "dtype", "switches") if lab.matters(suspect)}
@@ -30,12 +30,14 @@ def implicated(lab: Lab, clauses: tuple[Clause, ...] | None) -> set[str]:
     named = {c.feature.suspect for c in conditions if not c.incidental and c.feature != SHOWS}
     if any(condition.feature == SHOWS for condition in conditions):
         hidden = {p.seen.suspect for p in lab.probes if p.failed is False and not p.features.get(SHOWS, True)}
-        named |= hidden & direct or {"values"}
+        named |= {c.feature.suspect for c in roughly} or hidden & direct or {"values"}
     if unsteady:
         return unsteady | named & direct
     named |= direct & {"memory"}
     if len(named.intersection(SUSPECTS)) < 2:
-        named |= {c.feature.suspect for c in conditions if c.incidental and c.feature.suspect == "shape"}
+        named |= {
+            "shape" for c in conditions if c.incidental and c.feature.kind != "flag" and c.feature.suspect != "scalars"
+        }
     return named or direct
 
 

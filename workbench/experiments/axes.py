@@ -18,6 +18,7 @@ from workbench.formula.tree import Node, walk
 
 Axis = tuple[str, int]
 _MAX_TRIALS = 400
+_MAX_EXPONENT = 1100
 
 
 @dataclass
@@ -70,6 +71,10 @@ def _inspect(evaluator: Evaluator, node: Node, found: Inferred) -> None:
     if (function := FUNCTIONS.get(node.op)) is None:
         return
     call = evaluator.call(node, ())
+    if node.op in ("power", "left_shift", "right_shift") and node.args[1].op == "variable":
+        amount = evaluator.case.scalars.get(node.args[1].get("name"))
+        if amount and amount.value is not None and abs(amount.value) > _MAX_EXPONENT:
+            raise InputError("the exact result would be too long to work out")
     if "index" in function.operands:
         length = np.prod(call.shapes[0]) if call.options["axis"] is None else call.shapes[0][call.axis()]
         for leaf in walk(node.args[1]):
@@ -81,7 +86,7 @@ def _inspect(evaluator: Evaluator, node: Node, found: Inferred) -> None:
         found.terms = max(found.terms, function.terms(call))
         if function.family in ("extreme", "rank") and "keepdims" in call.options and call.axes():
             for leaf in walk(node.args[0]):
-                if (tensor := evaluator.tensor(leaf)) and tensor.shape == call.shapes[0]:
+                if (tensor := evaluator.tensor(leaf)) and tensor.shape == call.shapes[0] and tensor.size:
                     found.searched[leaf.get("name")] = call.axes()[-1], "min" in node.op
 
 

@@ -13,8 +13,10 @@ import numpy as np
 
 from workbench.case import Case, Layout, Output, Scalar, Tensor
 from workbench.case.dtypes import DTYPES, float_format, integer_range, kind_of, widen
+from workbench.errors import InputError
 from workbench.experiments.axes import infer
 from workbench.formula.convert import convert
+from workbench.formula.emulate import emulate
 
 Dimensions = Mapping[str, tuple[str, int, int]]  # each one's tensor, axis and that tensor's rank
 CARRIERS = ("float32", "float16", "bfloat16", "int32", "int16", "int8")
@@ -126,6 +128,7 @@ def _shape(outline: Outline, dimensions: Dimensions) -> Measured:
             text, product = " * ".join(name for name, _ in chosen), math.prod(n for _, n in chosen)
             yield Feature(text, "shape", "count", 1.4 + 0.3 * count), product
             yield Feature(f"{text} in bytes", "shape", "number", 2 + 0.3 * count), product * itemsize
+    yield Feature("the rank", "shape", "number", 1), max(len(layout.shape) for layout in layouts.values())
     yield Feature("terms per result", "shape", "count", 2.2), outline.terms
     for number, (name, layout) in enumerate(layouts.items()):
         shape, written = layout.shape, name in outline.written
@@ -239,7 +242,26 @@ def measure_data(case: Case, suspects: Collection[str]) -> dict[Feature, float]:
             elif "memory" in suspects and isinstance(argument, Output):
                 held = np.zeros(1) if argument.before is None else widen(argument.over(argument.before))
                 found.update(_classes(f"{name} beforehand", held, "memory", name))
+        if "values" in suspects and len(case.inputs) > 1:
+            found.update(_exact_result(case))
     return found
+
+
+def _exact_result(case: Case) -> Measured:
+    """Overflow and underflow belong to no one input."""
+    name, output = next(iter(case.outputs.items()))
+    wide = Output.blank("float64" if kind_of(output.dtype) == "int" else "float32", output.shape)
+    try:
+        values = emulate(case.replace(outputs=case.outputs | {name: wide}))[name].data
+    except InputError:
+        return
+    yield from ((f._replace(cost=f.cost + 1), v) for f, v in _classes("the exact result", values, "values", ""))
+    sizes = np.abs(values[values != 0])
+    yield Feature("the smallest nonzero result", "values", "number", 3), float(np.nanmin(sizes, initial=np.inf))
+    if kind_of(output.dtype) == "int":
+        (low, high), words = integer_range(output.dtype), f"the exact result {{}} {output.dtype.name}"
+        overflows = Feature(words.format("overflows"), "values", "flag", 2, "", words.format("fits"))
+        yield overflows, bool(((values < low) | (values > high)).any())
 
 
 def _classes(subject: str, values: np.ndarray, suspect: str, argument: str) -> Measured:
@@ -255,8 +277,11 @@ def _classes(subject: str, values: np.ndarray, suspect: str, argument: str) -> M
     }
     for claim, (mask, cost) in claims.items():
         yield _flag(subject, claim, suspect, cost, argument), bool(mask.any())
-    largest = float(np.abs(values[finite].astype(np.float64)).max(initial=0))
+    numbers = values[finite].astype(np.float64)
+    largest = float(np.abs(numbers).max(initial=0))
     yield Feature(f"max(abs({subject}))", suspect, "number", 1.5, argument), largest
+    yield Feature(f"max({subject})", suspect, "number", 1.4, argument), float(numbers.max(initial=-np.inf))
+    yield Feature(f"min({subject})", suspect, "number", 1.6, argument), float(numbers.min(initial=np.inf))
 
 
 def value_features(name: str, stored: np.ndarray) -> Measured:
@@ -264,8 +289,6 @@ def value_features(name: str, stored: np.ndarray) -> Measured:
     yield from _classes(name, values, "values", name)
     finite = values[np.isfinite(values)].astype(np.float64)
     smallest = float(np.abs(finite[finite != 0]).min(initial=np.inf))
-    yield Feature(f"max({name})", "values", "number", 1.4, name), float(finite.max(initial=-np.inf))
-    yield Feature(f"min({name})", "values", "number", 1.6, name), float(finite.min(initial=np.inf))
     yield Feature(f"the smallest nonzero abs({name})", "values", "number", 2.2, name), smallest
     claims = {"has a repeated value": (np.unique(values).size < values.size, 1.8)}
     claims["is sorted"] = bool((values.ravel()[1:] >= values.ravel()[:-1]).all()), 2.5

@@ -13,11 +13,14 @@ from workbench.case.dtypes import float_format, integer_range, kind_of
 from workbench.formula.convert import convert
 
 SENTINEL = -777
-PREFILLS = ("sentinel", "zero", "nan", "inf", "huge")
-Style = Literal["dump", "random", "exact", "halves", "ties", "position", "one-hot", "distinct", "sorted", "constant"]
+PREFILLS = ("sentinel", "zero", "nan", "inf", "huge", "lowest")
+Style = Literal[
+    "dump", "random", "exact", "coarse", "halves", "ties", "position", "one-hot", "distinct", "sorted", "constant"
+]
 _STYLES = {
     "random": "random values",
     "exact": "values that sum exactly",
+    "coarse": "values that sum exactly, however many",
     "halves": "values halfway between integers",
     "ties": "a few values, repeated",
     "position": "each element's position",
@@ -64,8 +67,9 @@ class Fill:
         if self.style == "position":
             distinct = min(integer_range(dtype)[1] if whole else 2 ** (float_format(dtype).mantissa + 1), 1 << 24)
             return np.arange(size) % (distinct - 1) + 1
-        if self.style == "exact" and not whole:
-            values = random.integers(3, 33, size) / 32 * 2.0 ** math.floor(math.log2(peak))
+        if self.style in ("exact", "coarse") and not whole:
+            steps = 4 if self.style == "coarse" else 32
+            values = random.integers(1 + steps // 16, steps + 1, size) / steps * 2.0 ** math.floor(math.log2(peak))
         elif self.style == "halves":
             values = random.integers(0, max(int(peak), 1), size) + 0.5
         elif self.style == "ties":
@@ -97,12 +101,14 @@ class Fill:
 
 
 def extremes_last(values: np.ndarray, axis: int, smallest: bool) -> np.ndarray:
-    """Put the winner of every other line at its end, where a lost tail would otherwise go unnoticed."""
+    """Leave the winner of every other line only at its end, where a lost tail would otherwise go unnoticed."""
     lines = np.moveaxis(values, axis, -1)
     flat = lines.reshape(-1, lines.shape[-1]).copy()
     rows = np.arange(0, len(flat), 2)
-    winners = (np.argmin if smallest else np.argmax)(flat[rows].astype(np.float64), axis=-1)
-    flat[rows, winners], flat[rows, -1] = flat[rows, -1], flat[rows, winners]
+    scores = flat[rows].astype(np.float64) * (-1 if smallest else 1)
+    winners, losers = flat[rows, scores.argmax(-1)], flat[rows, scores.argmin(-1)]
+    flat[rows] = np.where(flat[rows] == winners[:, None], losers[:, None], flat[rows])
+    flat[rows, -1] = winners
     return np.moveaxis(flat.reshape(lines.shape), -1, axis)
 
 
@@ -113,5 +119,5 @@ def prefills_for(dtype: np.dtype) -> list[str]:
 def prefill(name: str, dtype: np.dtype, size: int) -> np.ndarray:
     floating = kind_of(dtype) == "float"
     huge = min(float_format(dtype).largest, 1e30) if floating else integer_range(dtype)[1]
-    value = {"sentinel": SENTINEL, "zero": 0, "nan": math.nan, "inf": math.inf}.get(name, huge)
+    value = {"sentinel": SENTINEL, "zero": 0, "nan": math.nan, "inf": math.inf, "huge": huge, "lowest": -huge}[name]
     return np.full(size, convert(np.array(value), dtype, saturate=floating and name == "sentinel"), dtype)

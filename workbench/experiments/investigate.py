@@ -143,7 +143,7 @@ class Planner:
 
     def _diagnose(self, case: Case) -> None:
         self.diagnosis = found = diagnose(case)
-        self.lab.suspected = found.finding.formula if found.finding and found.verdict == "defect" else None
+        self.lab.suspected = found.finding if found.verdict == "defect" else None
 
     def _reproduce(self) -> None:
         """Chance and history come first, because no other experiment can be read until they are known."""
@@ -209,14 +209,14 @@ class Planner:
         return lab.space.has_reference and any(probe.failed and probe.recipe for probe in lab.probes)
 
     def _predicted(self, recipe: Recipe) -> bool:
-        probe = Probe(Observation("", "", ""), None, recipe)
+        probe = Probe.planned(recipe)
         return self.search is None or satisfied(self.search.clauses, self.search.features(probe))
 
     def _own_clauses(self) -> tuple[Clause, ...] | None:
         """The clauses that this failure meets; any others describe further failures that were found on the way."""
         if self.search is None:
             return None
-        features = self.search.features(Probe(Observation("", "", ""), None, self.lab.anchor))
+        features = self.search.features(Probe.planned(self.lab.anchor))
         return tuple(clause for clause in self.search.clauses if satisfied((clause,), features))
 
     def _summary(self, outcome: Outcome, rule: Rule | None, guilty: set[str]) -> str:
@@ -245,7 +245,7 @@ class Planner:
         outcome = "pending" if lab.pending else outcome
         rule = self.search.rule() if self.search and self.search.clauses else None
         clauses = self._own_clauses() if rule and rule.confirmed else None
-        guilty = implicated(lab, clauses) if self.failing else set()
+        guilty = implicated(lab, clauses, rule.roughly if rule else ()) if self.failing else set()
         if self.failing is None and outcome != "pending":
             for probe in lab.probes:
                 probe.seen.suspect = ""

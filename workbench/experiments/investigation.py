@@ -88,7 +88,7 @@ class Investigation(Result):
             raise InputError(f"there is no failure to verify a fix for: {self.summary}")
         finding = self.diagnosis.finding if self.diagnosis and self.diagnosis.verdict == "defect" else None
         with opened(backend) as device:
-            results = rerun(self.regression, device, finding.formula if finding else None)
+            results = rerun(self.regression, device, finding)
         link = fix_link(self.regression, results, device.name + " (emulated)" * device.emulated)
         return dataclasses.replace(
             self, verification=results, chain=[*(k for k in self.chain if k.suspect != link.suspect), link]

@@ -15,9 +15,10 @@ from workbench.errors import InputError
 from workbench.formula.emulate import emulate, run_emulated
 from workbench.formula.evaluate import Evaluator
 from workbench.formula.language import FUNCTIONS
-from workbench.formula.program import expected
+from workbench.formula.program import expected, formula_of
 from workbench.formula.tree import Node, walk
-from workbench.solve.soundness import is_sound
+from workbench.solve.diagnosis import Finding
+from workbench.solve.soundness import is_sound, reproduces
 
 FAILS, PASSES, CANNOT_FAIL, NOT_TESTED = "fails", "passes", "cannot fail", "not tested"
 Storages = dict[str, np.ma.MaskedArray]
@@ -30,8 +31,8 @@ class Judgement(NamedTuple):
     weak: bool = False  # a pass whose results could hide many defects
 
 
-def judge(run: Run, suspected: str | None = None) -> Judgement:
-    """`suspected` is a defect's formula, for defects so small that they fit inside a sound kernel's worst case."""
+def judge(run: Run, suspected: Finding | None = None) -> Judgement:
+    """`suspected` is the dump's defect, for those so small that they fit inside a sound kernel's worst case."""
     if run.status != "ok":
         return Judgement(NOT_TESTED if run.message.startswith("pending") else run.status, note=run.message)
     case = run.case
@@ -43,9 +44,11 @@ def judge(run: Run, suspected: str | None = None) -> Judgement:
         )
     except InputError as error:
         return Judgement(NOT_TESTED, note=str(error))
-    notes = [f"the input {name} was changed" for name in run.changed_inputs]
+    notes = [f"the input {name} was changed" for name in run.changed_inputs] + list(run.overruns)
     if wrong or notes:
         return Judgement(FAILS, inside, "; ".join(notes + _symptoms(case, inside, beyond)))
+    if inside and not _within_usual_noise(case):
+        return Judgement(CANNOT_FAIL, inside, "the error is unusual, but within a sound kernel's worst case")
     return _pass(case, right, inside)
 
 
@@ -88,21 +91,27 @@ def _distance(case: Case, storages: Storages) -> np.ndarray:
     return np.nan_to_num(np.concatenate(gaps), posinf=0)
 
 
-def _follows(case: Case, right: Storages, suspected: str | None) -> bool:
+def _follows(case: Case, right: Storages, suspected: Finding | None) -> bool:
     """Whether the results are far nearer to the defect's than to the right ones, on too many elements for luck."""
-    off = _distance(case, right)
+    if suspected is None or np.count_nonzero(off := _distance(case, right)) <= 3:
+        return False
     try:
-        return bool(
-            suspected and np.count_nonzero(off) > 3 and 8 * _distance(case, emulate(case, suspected)).sum() < off.sum()
-        )
+        nearer = 8 * _distance(case, emulate(case, suspected.formula)).sum() < off.sum()
     except InputError:
         return False
+    # A finding that also spells out sound roundings matches those where the defect itself is not triggered.
+    return bool(nearer) and not (any(cause.sound for cause in suspected.causes) and _within_usual_noise(case))
+
+
+def _within_usual_noise(case: Case) -> bool:
+    formula = formula_of(case)
+    return is_sound(case) if formula is None else reproduces(case, formula)
 
 
 def shows(case: Case, formula: str) -> bool:
     """Whether a kernel that computes `formula` would fail on this case."""
     try:
-        return judge(Run("ok", run_emulated(case, formula)), formula).outcome == FAILS
+        return not _within_usual_noise(run_emulated(case, formula))
     except InputError:
         return True
 

@@ -23,6 +23,7 @@ from workbench.experiments.judge import CANNOT_FAIL, FAILS, NOT_TESTED, PASSES, 
 from workbench.experiments.recipe import Recipe, Space
 from workbench.experiments.rule import SHOWS
 from workbench.formula.program import expected
+from workbench.solve.diagnosis import Finding
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -53,6 +54,10 @@ class Probe:
     retested: bool = False
     features: dict[Feature, float] = field(default_factory=dict)
     measured: set[str] = field(default_factory=set)
+
+    @staticmethod
+    def planned(recipe: Recipe) -> Probe:
+        return Probe(Observation("", "", NOT_TESTED), None, recipe)
 
 
 class OutOfRuns(Exception):
@@ -87,7 +92,8 @@ class Lab:
         self.limit, self.runs, self.experiment = runs, 0, ""
         self.probes: list[Probe] = []
         self.symptom, self.refusal = FAILS, ""  # the outcome that counts as this failure
-        self.suspected: str | None = None  # the diagnosed formula
+        self.suspected: Finding | None = None
+        self.garbage = False  # the wrong values vary, though the failure does not
         self.tries = 1  # runs before a probe counts as a pass, where failure is a matter of chance
         self.prelude: Callable[[Recipe], list[Recipe]] | None = None  # the earlier calls that the failure needs
         self.conclusions: dict[str, tuple[Status, str]] = {}  # by suspect, where counting passes does not settle it
@@ -136,6 +142,8 @@ class Lab:
             run = self.run(case, recipe.switches)
             if attempt == 1 or judge(run, self.suspected).outcome != PASSES:
                 break
+        if labels.get("suspect") == "memory" and run.status == "ok" and not _same_start(case, run.case):
+            run = Run("refused", case, "this backend cannot set what the output holds beforehand")
         return self.observe(run, change, recipe, **labels)
 
     def precede(self, recipe: Recipe, prelude: Callable[[Recipe], list[Recipe]] | None) -> None:
@@ -171,7 +179,7 @@ class Lab:
             case = self.space.build(probe.recipe)
             probe.features |= measure_data(case, needed)
             if self.suspected and needed != {"memory"} and SHOWS not in probe.features:
-                probe.features[SHOWS] = shows(case, self.suspected)
+                probe.features[SHOWS] = shows(case, self.suspected.formula)
             probe.measured |= needed
         return probe.features
 
@@ -187,6 +195,11 @@ class Lab:
         return sum(p.seen.outcome == NOT_TESTED and p.seen.note.startswith("pending") for p in self.probes)
 
 
+def _same_start(asked: Case, ran: Case) -> bool:
+    pairs = ((asked.outputs[name].before, output.before) for name, output in ran.outputs.items())
+    return all(a is None or b is None or a.tobytes() == b.tobytes() for a, b in pairs)
+
+
 def gist(message: str) -> str:
     """A refusal without the numbers that differ from case to case."""
     return re.sub(r"[\d\W]+", " ", message).strip()
@@ -200,7 +213,7 @@ def table(observations: Sequence[Observation]) -> pd.DataFrame:
 
 
 class Experiment:
-    """Makes a function of a `Lab` callable alone, as `experiment(case, backend)`, which returns its probes as a table."""
+    """Makes a function of a `Lab` callable alone: `experiment(case, backend)` returns its probes as a table."""
 
     def __init__(self, name: str, function: Callable[..., object]) -> None:
         self.name, self.function = name, function

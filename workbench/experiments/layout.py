@@ -36,7 +36,9 @@ def try_views(lab: Lab, base: Recipe, views: dict[str, str], suspect: str = "") 
     recipe = base.but(arrangements=arrangements)
     if (new := lab.space.outline(recipe)) is None:
         return
-    if (
+    if not lab.backend.keeps_layout:
+        lab.skip(change, "this backend sees only dense copies", suspect=suspect)
+    elif (
         all(new.layouts[name].contiguous and not new.layouts[name].offset for name in views)
         and "contiguous" not in change
     ):
@@ -57,7 +59,7 @@ def vary_layout(lab: Lab, arguments: Sequence[str] | None = None, *, brief: bool
     base, groups = lab.anchor, groups_of(lab, arguments)
     outline = lab.space.outline(base)
     assert outline
-    if sum(not layout.contiguous or layout.offset > 0 for layout in outline.layouts.values()) > 1:
+    if lab.backend.keeps_layout and sum(not a.contiguous or a.offset > 0 for a in outline.layouts.values()) > 1:
         dense = {name: Arrangement(room=arrangement.room) for name, arrangement in base.arrangements.items()}
         lab.probe(base.but(arrangements=dense), "every tensor contiguous", suspect="layout")
     for number, members in enumerate(groups.values()):

@@ -7,7 +7,7 @@ condition is a row of bits, one for each observation, so trying all of them in a
 from __future__ import annotations
 
 import functools
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 
 import numpy as np
 
@@ -92,16 +92,20 @@ def _count(bits: np.ndarray) -> np.ndarray:
 
 class Learner:
     def __init__(
-        self, observed: Sequence[Mapping[Feature, float]], failed: Sequence[bool], weak: Sequence[bool]
+        self,
+        observed: Sequence[Mapping[Feature, float]],
+        usable: Iterable[Feature],
+        failed: Sequence[bool],
+        weak: Sequence[bool],
     ) -> None:
         failing, doubtful = np.array(failed, bool), np.array(weak, bool)
         self._failing, self._passing, self._doubtful = map(_pack, (failing, ~failing & ~doubtful, ~failing & doubtful))
         self._all = self._failing | self._passing | self._doubtful
         self._observed, self._features = observed, []
         tables, bits, seen = [np.zeros((0, 7))], [np.zeros((0, len(self._all)), np.uint64)], set()
-        for feature in sorted({key for features in observed for key in features}, key=lambda f: (f.cost, f.text)):
-            x = np.nan_to_num([features.get(feature, 0) for features in observed], posinf=np.inf, neginf=-np.inf)
-            x = x.astype(np.float64)
+        for feature in sorted(usable, key=lambda f: (f.cost, f.text)):
+            x = np.array([features.get(feature, 0) for features in observed], np.float64)
+            x[x != x] = 0
             # A count that has always equalled a cheaper one is another name for it. Flags are few, and all kept.
             if x.min() == x.max() or feature.kind != "flag" and x.tobytes() in seen:
                 continue
@@ -204,6 +208,16 @@ class Learner:
         rule = min(map(self._improved, starts), key=self._length) or [self._best_clause(self._all)]
         conditions = ([self._condition(row) for row in clause] for clause in rule)
         return tuple(sorted(tuple(sorted(c, key=lambda c: (c.modulus, c.feature.text))) for c in conditions))
+
+    def approximate(self) -> Clause:
+        """One or two conditions that sort nine observations in ten; none if there are no such."""
+        clause: list[int] = []
+        for _ in range(2 if len(self._cost) else 0):
+            hits, misses = self._tally(self._covered([clause]))
+            clause.append(int((hits - misses - self._cost).argmax()))
+            if _count((self._covered([clause]) ^ self._failing) & self._all) <= len(self._observed) / 10:
+                return tuple(map(self._condition, clause))
+        return ()
 
     def rivals(self, clauses: Sequence[Clause]) -> list[tuple[Clause, ...]]:
         """Rules that differ in one condition and fit the observations as well: what the next runs should separate."""

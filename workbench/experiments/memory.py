@@ -8,12 +8,22 @@ from workbench.experiments.arrangement import GUARD
 from workbench.experiments.fills import prefills_for
 from workbench.experiments.lab import Lab, experiment
 
-_WORDS = {"sentinel": "a sentinel", "zero": "zeros", "nan": "NaN", "inf": "infinity", "huge": "a huge number"}
+_WORDS = {
+    "sentinel": "a sentinel",
+    "zero": "zeros",
+    "nan": "NaN",
+    "inf": "infinity",
+    "huge": "a huge number",
+    "lowest": "a huge negative number",
+}
 
 
 @experiment("prefill")
 def vary_memory(lab: Lab) -> None:
     """Prefill the outputs, and the gaps in the inputs' storage, then put a guard band on each side of every tensor."""
+    if not lab.backend.keeps_layout:
+        lab.skip("any prefill", "this backend sees only dense copies", suspect="memory")
+        return
     start, outline = lab.anchor, lab.space.outline(lab.anchor)
     assert outline
     outputs = [name for name in lab.space.arguments if name not in lab.case.inputs]

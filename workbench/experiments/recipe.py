@@ -16,6 +16,7 @@ from workbench.experiments.features import Outline, arguments_of, outside
 from workbench.experiments.fills import Fill, extremes_last, prefill
 from workbench.formula.convert import convert
 
+_LONG_SUM = 1 << 13
 _ROOMY = 1 << 17  # elements: past 65,535 with room to spare, and still quick to judge
 
 
@@ -30,6 +31,7 @@ class Recipe:
     switches: Mapping[str, Any] = field(default_factory=dict)
     expanded: Mapping[Axis, str] = field(default_factory=dict)  # broadcast axes of length 1 that are given in full
     origin: Mapping[str, int] = field(default_factory=dict)  # where along each dimension the dump's values are cut
+    dropped: int = 0  # leading axes left out, to lower the rank
     seed: int = 0
 
     def but(self, **changes: Any) -> Recipe:
@@ -93,6 +95,9 @@ class Space:
             name: tuple(recipe.sizes.get(dimension_of.get((name, axis), ""), n) for axis, n in enumerate(shape))
             for name, shape in self._shapes.items()
         }
+        if recipe.dropped:
+            rank = max(map(len, shapes.values())) - recipe.dropped
+            shapes = {name: shape[-rank:] for name, shape in shapes.items()}
         key = (*shapes.values(), *(repr(scalar.value) for scalar in recipe.scalars.values()))
         if key not in self._inferred:
             self._inferred[key] = infer(self.case, shapes, recipe.scalars) if self._own else Inferred()
@@ -102,8 +107,8 @@ class Space:
         shape = self.case.outputs[name].shape
         if self._own is None or (own := self._own.outputs[name]) == (new := found.outputs[name]):
             return shape
-        if len(own) == len(shape) and all(a == b for a, b in zip(own, shape)):
-            return new if len(new) == len(shape) else None
+        if own == shape:
+            return new if len(new) <= len(shape) else None
         # The dump's output has axes of length 1 that the formula's has not, or the reverse.
         long = [b for a, b in zip(own, new) if a != 1]
         if len(own) != len(new) or math.prod(long) != math.prod(new) or len(long) != sum(n != 1 for n in shape):
@@ -126,7 +131,10 @@ class Space:
             return None
         if any(max(a.strides.values(), default=0) > self.most_storage for a in recipe.arrangements.values()):
             return None
-        layouts = {name: recipe.arrangements[name].place(recipe.dtypes[name], shapes[name]) for name in self.arguments}
+        layouts = {
+            name: recipe.arrangements[name].place(recipe.dtypes[name], shapes[name], len(own.shape))
+            for name, own in self.arguments.items()
+        }
         rooms = {name: recipe.arrangements[name].room for name in layouts}
         if max(layout.extent for layout in layouts.values()) > self.most_storage:
             return None
@@ -175,10 +183,12 @@ class Space:
         fill, bound, source = recipe.fills[name], found.bounds.get(name), self.case.tensors[name].array
         if fill.style == "dump" and source.size:
             starts = [recipe.origin.get(self._dimension_of.get((name, axis), ""), 0) for axis in range(source.ndim)]
-            cuts = [(start + np.arange(n)) % own for start, n, own in zip(starts, layout.shape, source.shape)]
-            values = source[np.ix_(*cuts)] if cuts else source
+            shape = (1,) * (source.ndim - len(layout.shape)) + layout.shape
+            cuts = [(start + np.arange(n)) % own for start, n, own in zip(starts, shape, source.shape)]
+            values = source[np.ix_(*cuts)].reshape(layout.shape) if cuts else source
             return convert(np.fmod(values.astype(np.int64), bound) if bound else values, layout.dtype)
-        values = fill.draw(layout.dtype, layout.shape, np.random.default_rng([recipe.seed, number]), bound)
+        drawn = replace(fill, style="coarse") if fill.style == "exact" and found.terms > _LONG_SUM else fill
+        values = drawn.draw(layout.dtype, layout.shape, np.random.default_rng([recipe.seed, number]), bound)
         searched = found.searched.get(name) if fill.style in ("random", "exact") and fill.planted is None else None
         return extremes_last(values, *searched) if searched else values
 

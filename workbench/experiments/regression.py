@@ -12,8 +12,8 @@ from workbench.case import Case
 from workbench.experiments.chain import Link
 from workbench.experiments.judge import CANNOT_FAIL, NOT_TESTED, PASSES, judge
 from workbench.experiments.lab import Lab, Observation, Probe
-from workbench.experiments.rule import Clause
-from workbench.experiments.trigger import decisive
+from workbench.experiments.rule import Clause, decisive
+from workbench.solve.diagnosis import Finding
 
 
 @dataclass(frozen=True)
@@ -24,13 +24,16 @@ class Check:
     switches: dict[str, Any] = field(default_factory=dict)
     earlier: tuple[Case, ...] = ()  # calls to make first
     tries: int = 1
+    outcome: str = ""  # as investigated, in words
 
 
 def check_of(lab: Lab, name: str, case: Case, failed: bool = True, probe: Probe | None = None) -> Check:
     recipe = probe.recipe if probe and probe.recipe else lab.anchor
     earlier = tuple(map(lab.space.build, lab.prelude(recipe))) if lab.prelude else ()
     unrun = case.with_inputs() if lab.space.has_reference else case
-    return Check(name, unrun, failed, dict(recipe.switches), earlier, lab.tries)
+    return Check(
+        name, unrun, failed, dict(recipe.switches), earlier, lab.tries, probe.seen.outcome if probe else lab.symptom
+    )
 
 
 def boundary_checks(lab: Lab, clauses: Sequence[Clause]) -> list[Check]:
@@ -57,7 +60,7 @@ def boundary_checks(lab: Lab, clauses: Sequence[Clause]) -> list[Check]:
     return [check_of(lab, name, lab.space.build(p.recipe), bool(p.failed), p) for p, name in chosen.items() if p.recipe]
 
 
-def rerun(checks: Sequence[Check], backend: Backend, suspected: str | None) -> list[Observation]:
+def rerun(checks: Sequence[Check], backend: Backend, suspected: Finding | None) -> list[Observation]:
     """A switch that the new backend does not offer is left out."""
     results = [Observation("fix", check.name, NOT_TESTED, note="interrupted") for check in checks]
     with contextlib.suppress(KeyboardInterrupt):
@@ -77,7 +80,11 @@ def rerun(checks: Sequence[Check], backend: Backend, suspected: str | None) -> l
 def fix_link(checks: Sequence[Check], results: Sequence[Observation], backend: str) -> Link:
     """A fix that refuses a case has not fixed it."""
     unknown = sum(seen.outcome in (NOT_TESTED, CANNOT_FAIL) for seen in results)
-    bad = [check for check, seen in zip(checks, results) if seen.outcome not in (PASSES, NOT_TESTED, CANNOT_FAIL)]
+    bad = [
+        check
+        for check, seen in zip(checks, results)
+        if seen.outcome not in (PASSES, NOT_TESTED, CANNOT_FAIL) and (check.failed or seen.outcome != check.outcome)
+    ]
     failing, experiment = sum(check.failed for check in checks), f"regression set on {backend}"
     if bad:
         still, broken = sum(check.failed for check in bad), sum(not check.failed for check in bad)
@@ -89,5 +96,8 @@ def fix_link(checks: Sequence[Check], results: Sequence[Observation], backend: s
     if unknown or not failing:
         return Link("after the fix", experiment, f"{unknown} of {len(checks)} cases gave no answer", "not tested")
     return Link(
-        "after the fix", experiment, f"all {len(checks)} cases pass, of which {failing} failed before", "ruled out"
+        "after the fix",
+        experiment,
+        f"all {failing} failing cases pass now, and the other {len(checks) - failing} are as they were",
+        "ruled out",
     )

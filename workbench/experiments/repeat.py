@@ -6,9 +6,11 @@ import math
 
 import numpy as np
 
+from workbench.case import Case
 from workbench.case.dtypes import float_format, kind_of, widen
 from workbench.experiments.judge import FAILS, NOT_TESTED
 from workbench.experiments.lab import Lab, experiment
+from workbench.solve.soundness import wrong_elements
 
 _LONGER = 32  # runs that it takes to tell a cycle from luck
 _KEPT = 6
@@ -30,6 +32,8 @@ class Results:
             return seen.outcome
         assert self.lab.last
         values = np.concatenate([widen(out.array).ravel() for out in self.lab.last.case.outputs.values()])
+        if self.lab.garbage:
+            values = self.places(self.lab.last.case)
         number = next((n for n, known in enumerate(self.wrong) if self.alike(values, known, values)), None)
         if number is None:
             number, self.count = self.count, self.count + 1
@@ -38,7 +42,13 @@ class Results:
         seen.note = "; ".join(filter(None, (name, seen.note)))
         return name
 
+    @staticmethod
+    def places(case: Case) -> np.ndarray:
+        return np.concatenate([mask.ravel() for mask in wrong_elements(case).values()])
+
     def alike(self, a: np.ndarray, b: np.ndarray, scale: np.ndarray) -> bool:
+        if self.lab.garbage:
+            return (a & b).sum() >= 0.8 * (a | b).sum()  # now and then, garbage is right
         if not self.tolerance:
             return np.array_equal(a, b)
         finite = np.abs(scale[np.isfinite(scale)])
@@ -49,7 +59,7 @@ class Results:
     def drifting(self) -> bool:
         """Whether each call adds the same amount, as a total that is never cleared does."""
         with np.errstate(all="ignore"):
-            steps = np.diff(self.wrong[1:], axis=0) if len(self.wrong) == _KEPT else []
+            steps = np.diff(self.wrong[1:], axis=0) if len(self.wrong) == _KEPT and not self.lab.garbage else []
         return len(steps) > 0 and all(self.alike(step, steps[0], 4 * self.wrong[-1]) for step in steps)
 
 
@@ -75,8 +85,18 @@ def repeat_runs(lab: Lab, times: int = 12) -> None:
         lab.conclusions["history"] = "implicated", f"{tally}; {pattern}"
         lab.conclusions["chance"] = "ruled out", f"{len(names)} identical runs vary, but in a fixed pattern"
         lab.tries = period or 1
+    elif failures == len(names) and lab.symptom == FAILS and _always_in_one_place(lab):
+        lab.conclusions["chance"] = "ruled out", f"{tally}, at the same elements; only the garbage there varies"
     else:
         blame_chance(lab, failures, len(names), f"{tally}, with {len(set(names))} different results")
+
+
+def _always_in_one_place(lab: Lab) -> bool:
+    """A race moves its errors about. A region that is never initialised stays put, whatever it holds."""
+    lab.garbage, results = True, Results(lab)
+    names = {results.next(f"where it is wrong, run {n + 1}", "chance") for n in range(_KEPT)}
+    lab.garbage = len(names) == len(results.wrong) == 1 and 0 < results.wrong[0].mean() < 1
+    return lab.garbage
 
 
 def blame_chance(lab: Lab, failures: int, runs: int, observation: str) -> None:

@@ -12,7 +12,7 @@ from workbench.experiments.features import Dimensions, Feature, Outline, measure
 from workbench.experiments.judge import shows
 
 # Stands in where no plainer property says which inputs a defect shows on, as with ties after a division.
-SHOWS = Feature("the computed formula differs from the expected", "values", "flag", 4.5, "", "the formulas agree")
+SHOWS = Feature("the computed formula differs from the expected", "values", "flag", 7, "", "the formulas agree")
 _OPPOSITES = {">": "<=", ">=": "<", "==": "!="}
 
 
@@ -42,7 +42,7 @@ class Condition(NamedTuple):
         if self.test == "==" and not self.modulus:
             return self.negated and self.value == (self.feature.suspect == "shape")
         several = self.value + (self.test == ">") <= 2 and not self.modulus and not self.negated
-        return self.feature.suspect == "shape" and several
+        return several and (self.feature.suspect == "shape" or ".strides" in self.feature.text and self.value == 0)
 
     def __str__(self) -> str:
         subject = self.feature.text
@@ -56,10 +56,18 @@ class Condition(NamedTuple):
 
 
 Clause = tuple[Condition, ...]
+Clauses = tuple[Clause, ...]
 
 
-def satisfied(clauses: tuple[Clause, ...], features: Mapping[Feature, float]) -> bool:
+def satisfied(clauses: Clauses, features: Mapping[Feature, float]) -> bool:
     return any(all(condition.holds(features) for condition in clause) for clause in clauses)
+
+
+def decisive(clauses: Clauses, condition: Condition, features: Mapping[Feature, float]) -> bool:
+    """Whether the rule's answer for this case hangs on this condition."""
+    others = tuple(clause for clause in clauses if condition not in clause)
+    rest = tuple(tuple(c for c in clause if c != condition) for clause in clauses if condition in clause)
+    return satisfied(rest, features) and not satisfied(others, features)
 
 
 @dataclass(frozen=True)
@@ -68,6 +76,7 @@ class Rule:
     dimensions: Dimensions = field(default_factory=dict)
     switches: Mapping[str, Any] = field(default_factory=dict)  # the settings that hold unless others are given
     formula: str | None = None  # what the kernel computes, where a condition needs it
+    roughly: Clause = ()  # and, in plainer properties, about when that differs from the expected
     fresh: int = 0  # cases in a row that it predicted before they were run
     exceptions: int = 0  # observations that contradict it
     confirmed: bool = False
@@ -85,10 +94,12 @@ class Rule:
         if not self.clauses or () in self.clauses:
             return "fails on every case tried" if self.clauses else "no rule fits the failures"
         parts = [" and ".join(map(str, clause)) for clause in self.clauses]
-        return "fails when " + ", or when ".join(parts)
+        gloss = f" (roughly, when {' and '.join(map(str, self.roughly))})" * bool(self.roughly)
+        return "fails when " + ", or when ".join(parts).replace(SHOWS.text, SHOWS.text + gloss, 1)
 
     @staticmethod
     def from_json(entries: dict[str, Any]) -> Rule:
-        clauses = tuple(tuple(Condition(Feature(*c[0]), *c[1:]) for c in clause) for clause in entries["clauses"])
+        listed = (entries["roughly"], *entries["clauses"])
+        roughly, *clauses = (tuple(Condition(Feature(*c[0]), *c[1:]) for c in clause) for clause in listed)
         dimensions = {name: tuple(place) for name, place in entries["dimensions"].items()}
-        return Rule(**entries | {"clauses": clauses, "dimensions": dimensions})
+        return Rule(**entries | {"clauses": tuple(clauses), "roughly": roughly, "dimensions": dimensions})

@@ -35,7 +35,7 @@ class Shrinker:
         self.conditions = [c for clause in own for c in clause if c.feature.kind != "flag"]
         self.data: Mapping[Feature, float] = {}
         self.formula: str | None = None
-        self.unsound = False
+        self.unsound, self.patience = False, 6 if lab.matters("values") else 3
 
     def size(self, recipe: Recipe) -> tuple:
         """Fewer results to read come first, then fewer inputs, then plainer views."""
@@ -63,8 +63,8 @@ class Shrinker:
             f: v for f, v in lab.features(start, {"values", "memory"}).items() if f.suspect in ("values", "memory")
         }
         self.unsound = lab.symptom == FAILS and not is_sound(lab.last.case)
-        if lab.symptom == FAILS and lab.suspected and _about_values(lab) and reproduces(lab.last.case, lab.suspected):
-            self.formula = lab.suspected
+        if lab.symptom == FAILS and (formula := _about_values(lab)) and reproduces(lab.last.case, formula):
+            self.formula = formula
         while any(self._accept(recipe, expected) for recipe, expected in self._candidates()):
             pass
 
@@ -81,7 +81,7 @@ class Shrinker:
             if n > 1 and any(fill.style == "dump" for fill in best.fills.values()):
                 blind.append(best.but(sizes={name: n - n // 2}, origin=moved))
             for recipe in blind[-1:] if self.own and not self.meets(self.own, blind[0] if blind else best) else blind:
-                if self.lab.space.outline(recipe) and not self.meets(self.others, recipe):
+                if self.lab.space.outline(recipe) and self.size(recipe) < limit and not self.meets(self.others, recipe):
                     yield recipe, False
 
     def _proposals(self, best: Recipe) -> Iterator[Recipe]:
@@ -139,7 +139,7 @@ class Shrinker:
             return False
         self.tried.add(repr(recipe))
         change = ", ".join(f"{name} = {n}" for name, n in recipe.sizes.items()) or "plainer views"
-        attempts = [recipe.but(seed=recipe.seed + n) for n in range(3 if expected else 1)]
+        attempts = [_redrawn(recipe, n) for n in range(self.patience if expected else 1)]
         while attempts:
             attempt = attempts.pop(0)
             if not (lab.fails(attempt, change) and lab.last):
@@ -156,10 +156,21 @@ class Shrinker:
         return False
 
 
-def _about_values(lab: Lab) -> bool:
-    """Whether the finding means the same at every shape, so that a smaller case has to obey it too."""
-    nodes = walk(*parse(lab.suspected or "0", [*lab.case.inputs, *lab.case.lists]).values())
-    return not any(node.op in _ABOUT_POSITIONS or node.get("times") or node.get("order") for node in nodes)
+def _about_values(lab: Lab) -> str | None:
+    """The finding's formula if it means the same at every shape, so that a smaller case has to obey it too."""
+    if lab.suspected is None:
+        return None
+    nodes = walk(*parse(lab.suspected.formula, [*lab.case.inputs, *lab.case.lists]).values())
+    placed = any(node.op in _ABOUT_POSITIONS or node.get("times") or node.get("order") for node in nodes)
+    return None if placed else lab.suspected.formula
+
+
+def _redrawn(recipe: Recipe, attempt: int) -> Recipe:
+    """A lone element is always the peak, so that has to move too."""
+    nudged = {
+        n: replace(f, peak=f.peak * (1 - 0.0137 * attempt)) for n, f in recipe.fills.items() if f.peak and attempt
+    }
+    return recipe.but(seed=recipe.seed + attempt, fills=nudged)
 
 
 @experiment("shrink")

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 from workbench.errors import InputError
+from workbench.experiments.arrangement import Arrangement
 from workbench.experiments.lab import Lab, experiment
 
 _LIMITS = (255, 256, 257, 1024, 1025, 65535, 65536, 65537)
@@ -22,6 +23,42 @@ def sweep_sizes(lab: Lab, dimensions: Sequence[str] | None = None, *, lengths: S
         lab.probe(
             lab.anchor.but(expanded={(name, axis): dimension}), f"{name} in full along axis {axis}", suspect="shape"
         )
+    if dimensions is None:
+        _all_at_once(lab)
+        _lower_the_rank(lab)
+
+
+def _all_at_once(lab: Lab) -> None:
+    """Where either of two things is enough to fail, a case that has both passes only when both are gone."""
+    base = lab.anchor
+    if len(base.sizes) > 1:
+        for block in (128, 32):
+            aligned = base.but(sizes={name: block for name, n in base.sizes.items() if n > 7 or len(base.sizes) < 4})
+            lab.probe(aligned, f"every dimension {block}", suspect="shape")
+        lab.probe(
+            base.but(sizes={name: min(n, 4) for name, n in base.sizes.items()}),
+            "every dimension short",
+            suspect="shape",
+        )
+    dense = {name: Arrangement(room=own.room) for name, own in base.arrangements.items()}
+    outline = lab.space.outline(base)
+    if outline and any(not layout.contiguous or layout.offset for layout in outline.layouts.values()):
+        lab.probe(
+            base.but(sizes=dict.fromkeys(base.sizes, 64), arrangements=dense), "contiguous, and every dimension 64"
+        )
+
+
+def _lower_the_rank(lab: Lab) -> None:
+    """The rank matters only if a case passes without its first axes and fails with them at length 1."""
+    rank = max((len(tensor.shape) for tensor in lab.case.tensors.values()), default=0)
+    for dropped in range(1, min(rank - 1, 4)):
+        dimensions = lab.dimensions.items()
+        ones = lab.anchor.but(sizes={name: 1 for name, (_, axis, own) in dimensions if rank - own + axis < dropped})
+        probe = lab.probe(ones.but(dropped=dropped), f"{rank - dropped} axes")
+        if probe and probe.failed is False and lab.fails(ones, f"the first {dropped} of its axes at length 1"):
+            probe.seen.suspect = "shape"
+        elif probe:
+            probe.recipe = None
 
 
 def _sweep(lab: Lab, name: str, lengths: Sequence[int] | None, thorough: bool) -> None:

@@ -28,7 +28,7 @@ class Variation:
         self.lab, self.space, self.random = lab, lab.space, lab.random(purpose)
         self.numbers, self.attributes = numeric_scalars(lab.case), attribute_choices(lab.case)
         self.broadcasts = list(lab.space.broadcast_axes().items())
-        self.dtypes: list[dict[str, np.dtype]] = []
+        self.ranks = sorted({p.recipe.dropped for p in lab.changes("shape") if p.recipe})
         self.scalars_matter = lab.matters("scalars")
         self.usual = max(1 << 13, min(2 * self.space.elements(lab.anchor), self.space.most_elements))
         plain = plain_fills(lab) if lab.matters("values") else {}
@@ -54,7 +54,6 @@ class Variation:
             "scalars": self._scalar if self.numbers or self.attributes else None,
             "values": self._values if self.fills else None,
             "memory": self._memory,
-            "dtype": self._dtype if self.dtypes else None,
             "switches": self._switch if self.lab.switches else None,
         }
         usable = [change for suspect, change in changes.items() if change and suspect in suspects]
@@ -90,6 +89,8 @@ class Variation:
             axis, dimension = self.pick(self.broadcasts)
             kept = {other: name for other, name in recipe.expanded.items() if other != axis}
             return replace(recipe, expanded=kept | ({} if axis in recipe.expanded else {axis: dimension}))
+        if len(self.ranks) > 1 and self.chance(0.4):
+            return recipe.but(dropped=self.pick(self.ranks))
         if not recipe.sizes:
             return recipe
         name = self.pick(list(recipe.sizes))
@@ -99,7 +100,7 @@ class Variation:
     def _layout(self, recipe: Recipe) -> Recipe:
         name = self.pick(list(recipe.arrangements))
         own, outline = recipe.arrangements[name], self.space.outline(recipe)
-        shape = (outline.layouts if outline else self.space.arguments)[name].shape
+        shape = (outline.layouts if outline and not recipe.dropped else self.space.arguments)[name].shape
         variants = [view for _, view in own.variants(shape, written=name in self.space.written)]
         dumped, draw = self.lab.anchor.arrangements[name], self.random.random()
         if draw < 0.2:
@@ -146,9 +147,6 @@ class Variation:
         name = self.pick(list(recipe.memory))
         return recipe.but(memory={name: self.pick([*prefills_for(recipe.dtypes[name]), self.lab.anchor.memory[name]])})
 
-    def _dtype(self, recipe: Recipe) -> Recipe:
-        return recipe.but(dtypes={**self.lab.anchor.dtypes, **self.pick([{}, *self.dtypes])})
-
     def _switch(self, recipe: Recipe) -> Recipe:
         name = self.pick(list(self.lab.switches))
         return recipe.but(switches={name: self.pick(self.lab.switches[name])})
@@ -157,7 +155,7 @@ class Variation:
         """The whole numbers that might move a feature of the shape or the layout."""
         knobs: list[Knob] = [(d, n, lambda n, d=d: recipe.but(sizes={d: n})) for d, n in recipe.sizes.items()]  # type: ignore[misc]
         self.random.shuffle(knobs)  # type: ignore[arg-type]
-        if feature.suspect == "layout" and (outline := self.space.outline(recipe)):
+        if feature.suspect == "layout" and not recipe.dropped and (outline := self.space.outline(recipe)):
             name = feature.argument
             own = recipe.arrangements[name]
             moves: list[Knob] = [("", own.offset, lambda n: recipe.but(arrangements={name: replace(own, offset=n)}))]

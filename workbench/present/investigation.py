@@ -211,7 +211,7 @@ def _outcome(outcome: str) -> Marked:
 def _regression(found: Investigation) -> Table:
     after = [[_outcome(seen.outcome)] for seen in found.verification] or [[]] * len(found.regression)
     rows = [
-        (check.name, _in_brief(check.case), _outcome(found.symptom if check.failed else "passes"), *result)
+        (check.name, _in_brief(check.case), _outcome(check.outcome), *result)
         for check, result in zip(found.regression, after)
     ]
     columns = ("case", "arguments", "as investigated", *["with the fix"] * bool(found.verification))
