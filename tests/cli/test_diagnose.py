@@ -57,6 +57,16 @@ def test_an_allowed_mechanism_is_not_a_defect(run):
     assert run("diagnose", MEASURED, "--allow", cause["mechanism"])[0] == 0
 
 
+def test_source_leads_follow_the_diagnosis(run):
+    Path("op_host").mkdir()
+    Path("op_host/muls_def.cpp").write_text(
+        'class Muls : public OpDef { Muls(const char* n) : OpDef(n) { this->Input("x"); this->Output("y"); } };'
+    )
+    status, out, _ = run("diagnose", MEASURED, "--source", ".")
+    assert status == 1 and out.startswith("defect: ") and "Leads in the source" in out
+    assert "source" in strict(run("diagnose", MEASURED, "--source", ".", "--json")[1])
+
+
 def test_what_a_scalar_acted_as(run):
     status, out, _ = run("diagnose", MEASURED, "--scalar", "s")
     assert status == 1 and "1605116160" in out and "float32(s)" in out

@@ -20,7 +20,7 @@ from workbench.formula.tree import walk
 from workbench.present.document import Block, Cell, Code, Document, Facts, Marked, Numeral, Section, Table
 from workbench.present.plots_errors import ULP_LABELS, error_against_input, error_map, ulp_histogram
 from workbench.present.plots_memory import bit_fields, storage_strip
-from workbench.present.provenance import provenance, title_of
+from workbench.present.provenance import EMULATED, provenance, title_of
 
 _MOST_OUTPUTS = 3
 _MOST_INPUTS = 3
@@ -33,7 +33,7 @@ def describe(comparison: Comparison) -> Document:
         headline += f"; {outside:,} outside the view changed"
     single = len(comparison.outputs) == 1
     rows = _facts(comparison, names[0], "differing")[1:] if single else []
-    blocks: list[Block] = [Facts([*rows, ("standard", standard(case)), ("data", "emulated" * case.emulated)])]
+    blocks: list[Block] = [Facts([*rows, ("standard", standard(case)), ("data", EMULATED * case.emulated)])]
     blocks += [] if single else [_overview(comparison)]
     for name in names:
         facts = Facts([] if single else _facts(comparison, name, "differing"))
@@ -160,7 +160,7 @@ def sample_rows(comparison: Comparison, name: str, predicted: np.ndarray | None 
     spread = marked[np.linspace(0, len(marked) - 1, min(len(marked), 4)).astype(int)]
     chosen = np.unique([*marked[:4], *spread, *worst, *others[: 2 if len(marked) else 4]]).astype(int)
     positions, actual, wanted = sample.positions[chosen], sample.actual[chosen], sample.expected[chosen]
-    inputs = _inputs_at(comparison.case, name, positions)
+    inputs = inputs_at(comparison.case, name, positions)
     columns: list[tuple[str, list[Cell]]] = [("index", [_index(place, metrics.shape) for place in positions])]
     columns += [
         (label, _spelled(values)) for label, values in (*inputs.items(), ("expected", wanted), ("actual", actual))
@@ -196,14 +196,14 @@ def _plots(comparison: Comparison, name: str, word: str) -> Iterator[Block]:
         yield storage_strip(output, first if gaps.first is None else gaps.first)
     if metrics.differing and metrics.total > 16:
         yield ulp_histogram(metrics)
-        yield error_against_input(metrics, _inputs_at(comparison.case, name, sample.positions), word)
+        yield error_against_input(metrics, inputs_at(comparison.case, name, sample.positions), word)
     if metrics.differing and metrics.dtype != bool:
         (row,) = _worst_row(metrics)
         values = {"expected": sample.expected[row : row + 1], "actual": sample.actual[row : row + 1]}
         yield bit_fields(values, f"`{name}{_index(sample.positions[row], metrics.shape)}`")
 
 
-def _inputs_at(case: Case, name: str, positions: np.ndarray) -> dict[str, np.ndarray]:
+def inputs_at(case: Case, name: str, positions: np.ndarray) -> dict[str, np.ndarray]:
     """The inputs that go into these elements, if the output is elementwise in them."""
     nodes, shape = walk(program[name]) if (program := expected(case)) else [], case.outputs[name].shape
     if any(

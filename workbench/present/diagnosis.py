@@ -19,7 +19,7 @@ from workbench.formula.emulate import emulate
 from workbench.present import case as shown_case
 from workbench.present.comparison import evidence, standard
 from workbench.present.document import Block, Cell, Code, Document, Facts, Items, Marked, Section, Status, Table, Text
-from workbench.present.provenance import hashes, provenance, title_of
+from workbench.present.provenance import EMULATED, hashes, provenance, title_of
 from workbench.readers import load
 from workbench.solve.diagnosis import Diagnosis, Finding
 from workbench.solve.soundness import wrong_elements
@@ -89,7 +89,7 @@ def conclusion(diagnosis: Diagnosis) -> Facts:
         *_listed("next", diagnosis.next_steps if finding else []),
         ("golden", Marked(f"{golden.verdict}: {golden.summary}", STATUS[golden.verdict]) if golden else None),
         ("standard", standard(_solved(diagnosis))),
-        ("data", "emulated, not from a device" * diagnosis.case.emulated),
+        ("data", EMULATED * diagnosis.case.emulated),
     ]
     return Facts(rows)
 

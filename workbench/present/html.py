@@ -43,11 +43,25 @@ _PAGE = """<!doctype html>
 
 
 def as_page(document: Document) -> str:
-    return printable(_PAGE.format(title=escape(document.title), style=_style(), body=_body(document, cell=False)))
+    return page(document.title, _body(document, cell=False))
 
 
 def as_cell(document: Document) -> str:
-    return printable(f'<div class="wb tex2jax_ignore"><style>{_style()}</style>{_body(document, cell=True)}</div>')
+    return _styled(_body(document, cell=True))
+
+
+def as_fragment(blocks: Iterable[Block]) -> str:
+    """A notebook cell without a verdict."""
+    return _styled(_blocks(filled(blocks), True, 2))
+
+
+def page(title: str, body: str, more_style: str = "") -> str:
+    """A whole page around `body`, which is HTML."""
+    return printable(_PAGE.format(title=escape(title), style=_style() + more_style, body=body))
+
+
+def _styled(body: str) -> str:
+    return printable(f'<div class="wb tex2jax_ignore"><style>{_style()}</style>{body}</div>')
 
 
 def _style() -> str:

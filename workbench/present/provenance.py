@@ -12,6 +12,8 @@ import numpy as np
 from workbench.case import Case
 from workbench.present.document import Block, Cell, Code, Facts, Section, Table
 
+EMULATED = "emulated, not from a device"
+
 
 def version() -> str:
     from importlib import metadata
@@ -42,7 +44,7 @@ def provenance(case: Case | None, facts: Mapping[str, Cell] | None = None) -> Se
 def _origin(case: Case) -> Iterator[tuple[str, Cell]]:
     yield (
         "data",
-        "emulated: no device produced these outputs" if case.emulated else "taken as real: not marked as emulated",
+        EMULATED if case.emulated else "taken as real: not marked as emulated",
     )
     yield "loaded from", case.path and Code(str(case.path))
     yield "operator", case.op

@@ -6,6 +6,7 @@ import dataclasses
 from typing import Any
 
 from workbench.present.document import Code, Document, Facts, Status
+from workbench.present.provenance import EMULATED
 from workbench.solve.scalars import ActedAs
 
 
@@ -27,6 +28,7 @@ def describe(answer: ActedAs) -> Document:
             ("which is", Code(answer.explanation) if found and answer.explanation and not itself else None),
             ("evidence", f"that value reproduces {count}" if found else f"the best value reproduces {count}"),
             ("left open", answer.limit if found else None),
+            ("data", EMULATED * answer.emulated),
         ]
     )
     return Document(f"The scalar {name}", "", headline, status, [facts])
