@@ -1,5 +1,6 @@
 import functools
 
+import ml_dtypes
 import numpy as np
 import pytest
 
@@ -45,6 +46,17 @@ def test_reads_and_writes_outside_the_view_behave_as_in_memory():
     assert run.case.outputs["y"].storage.tolist() == [2, 4, 6, 8, -777, -777, -777, -777]
     assert run.changed_inputs["x"][1] == 99
     assert X[1] == 1 and (out == -777).all()
+
+
+@pytest.mark.parametrize("dtype", [np.float32, ml_dtypes.bfloat16])
+def test_the_storage_is_behind_the_view_and_an_overrun_is_caught(dtype):
+    def writes_a_whole_block(out, x):
+        assert type(x) is np.ndarray and x.base.tolist() == X.tolist() and x.base.base is None
+        np.lib.stride_tricks.as_strided(out, (8,))[...] = 1
+
+    run = wb.backend(writes_a_whole_block).run(wb.Case("x", {"x": X.astype(dtype)[2:7]}, wb.Output.blank(dtype, (5,))))
+    assert values(run) == [1] * 5
+    assert run.overruns == (f"wrote up to {3 * np.dtype(dtype).itemsize} bytes past the end of y",)
 
 
 def test_lists_in_place_and_several_outputs():

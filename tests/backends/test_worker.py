@@ -62,6 +62,13 @@ def test_a_segfault_and_an_exit_are_observations():
         assert count(device) == 1
 
 
+def test_a_worker_that_died_while_idle_is_not_held_against_the_next_case():
+    with wb.backend(lambda x: x + os.getpid(), isolate=True) as device:
+        os.kill(first := count(device), signal.SIGKILL)
+        os.waitid(os.P_PID, first, os.WEXITED | os.WNOWAIT)
+        assert count(device) != first
+
+
 def test_a_hang_is_an_observation():
     with moody(timeout=1.5) as device:
         run = device.run(case(3))

@@ -26,7 +26,7 @@ class Run:
     changed_inputs: dict[str, np.ndarray] = field(default_factory=dict)  # storages of read-only inputs that changed
     seconds: float | None = None  # the kernel's own time, where the backend can measure it
     log: str = ""
-    overruns: tuple[str, ...] = ()  # writes seen outside every storage, where the backend has guard bands of its own
+    overruns: tuple[str, ...] = ()  # writes to the guard bands around the storages, where the backend has them
 
 
 class Refusal(Exception):

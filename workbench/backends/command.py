@@ -68,8 +68,8 @@ class Command(Backend):
 
 def _collect(folder: Path, memory: Memory) -> None:
     left = read_folder(folder)
-    for name, storage in memory.inputs.items():
-        _fill(storage, left.tensors[name].storage, name)
+    for name, block in memory.inputs.items():
+        _fill(block.storage, left.tensors[name].storage, name)
     for name, output in left.outputs.items():
         written = output.storage  # if the program has named the file in case.json
         if written is None:
@@ -78,7 +78,7 @@ def _collect(folder: Path, memory: Memory) -> None:
                 raise Refusal(f"the command succeeded but wrote no {name}.bin; write the output's whole storage there")
             with blaming(file.name):
                 written = map_file(file, output.dtype)
-        _fill(memory.outputs[name], written, name)
+        _fill(memory.outputs[name].storage, written, name)
 
 
 def _fill(storage: np.ndarray, written: np.ndarray, name: str) -> None:

@@ -9,10 +9,12 @@ from typing import Any
 import numpy as np
 
 from workbench.backends.base import Backend, Refusal, Run
-from workbench.case import Case, Scalar, Shape, Tensor
+from workbench.case import Case, Layout, Scalar, Shape, Tensor
 from workbench.case.dtypes import bits_of, widen
 from workbench.formula.convert import convert
 
+GUARD_BYTES = 4096
+_GUARD = 0xFE  # NaN or huge in every float type, so that a read outside the storage shows too
 _MEANING = ("framework", "opset")  # provenance that says what the operator's name means
 
 
@@ -50,38 +52,70 @@ def check_shape(name: str, shape: Shape, wanted: Shape) -> None:
         raise Refusal(f"the result has shape {tuple(shape)} but the output {name} has shape {wanted}")
 
 
+class _Allocation(np.ndarray):
+    """Ends the chain of `base`, so that a kernel which follows it finds the storage without its guard bands."""
+
+    base = None  # type: ignore[assignment]
+
+
+class Guarded:
+    """A copy of a storage between two guard bands, so that a small overrun is seen and corrupts nothing."""
+
+    def __init__(self, storage: np.ndarray) -> None:
+        self.image = np.full(storage.nbytes + 2 * GUARD_BYTES, _GUARD, np.uint8)
+        self.storage = self.image[GUARD_BYTES:-GUARD_BYTES].view(storage.dtype)
+        self.storage[:] = storage
+
+    def view(self, layout: Layout) -> np.ndarray:
+        allocation = self.image.view(_Allocation)[GUARD_BYTES:-GUARD_BYTES].view(self.storage.dtype)
+        plain = layout.over(self.storage)
+        start = layout.offset * plain.itemsize if layout.size else 0
+        return np.ndarray(plain.shape, plain.dtype, allocation, start, plain.strides)
+
+    def overruns(self, name: str) -> list[str]:
+        bands = {"before the start": self.image[GUARD_BYTES - 1 :: -1], "past the end": self.image[-GUARD_BYTES:]}
+        return [
+            f"wrote up to {touched[-1] + 1:,} bytes {side} of {name}"
+            for side, band in bands.items()
+            if (touched := np.flatnonzero(band != _GUARD)).size
+        ]
+
+
 class Memory:
-    """`inputs` and `outputs` are flat storages by name. An in-place output is the same array as its input."""
+    """`inputs` and `outputs` hold the storages by name. An in-place output has its input's."""
 
     def __init__(self, case: Case) -> None:
         self.case = prefilled(case)
-        self.inputs = {name: np.array(tensor.storage) for name, tensor in case.tensors.items()}
+        self.inputs = {name: Guarded(tensor.storage) for name, tensor in case.tensors.items()}
         self.outputs = {
-            name: np.array(output.before) if output.inplace is None else self.inputs[output.inplace]
+            name: Guarded(np.asarray(output.before)) if output.inplace is None else self.inputs[output.inplace]
             for name, output in self.case.outputs.items()
         }
+        # Each storage once, with its name.
+        self.blocks = {block: name for name, block in (*self.outputs.items(), *self.inputs.items())}
 
     def arguments(self) -> dict[str, Any]:
         """Each input as a view with the case's strides, or as a Python number."""
         return {
-            name: value.over(self.inputs[name]) if isinstance(value, Tensor) else number(value)
+            name: self.inputs[name].view(value) if isinstance(value, Tensor) else number(value)
             for name, value in self.case.inputs.items()
         }
 
     def views(self) -> dict[str, np.ndarray]:
-        return {name: output.over(self.outputs[name]) for name, output in self.case.outputs.items()}
+        return {name: self.outputs[name].view(output) for name, output in self.case.outputs.items()}
 
     def store(self, name: str, values: np.ndarray) -> None:
         output = self.case.outputs[name]
         check_shape(name, values.shape, output.shape)
-        output.over(self.outputs[name])[...] = convert(values, output.dtype).reshape(output.shape)
+        output.over(self.outputs[name].storage)[...] = convert(values, output.dtype).reshape(output.shape)
 
     def finished(self, backend: Backend, seconds: float | None = None, log: str = "", **provenance: str) -> Run:
-        overwritten = {output.inplace for output in self.case.outputs.values()}
         changed = {
-            name: storage
-            for name, storage in self.inputs.items()
-            if name not in overwritten
-            and not np.array_equal(bits_of(storage), bits_of(self.case.tensors[name].storage))
+            name: block.storage.copy()
+            for name, block in self.inputs.items()
+            if block not in self.outputs.values()
+            and not np.array_equal(bits_of(block.storage), bits_of(self.case.tensors[name].storage))
         }
-        return Run("ok", as_run(self.case, self.outputs, backend, **provenance), "", changed, seconds, log)
+        storages = {name: block.storage.copy() for name, block in self.outputs.items()}
+        overruns = tuple(overrun for block, name in self.blocks.items() for overrun in block.overruns(name))
+        return Run("ok", as_run(self.case, storages, backend, **provenance), "", changed, seconds, log, overruns)

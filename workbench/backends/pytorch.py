@@ -14,7 +14,7 @@ import torch
 
 from workbench.backends.base import NO_SWITCHES, Backend, Refusal, Run, Switches
 from workbench.backends.function import Call, named_results
-from workbench.backends.memory import Memory
+from workbench.backends.memory import Guarded, Memory
 from workbench.backends.torch_formula import TorchFormula, to_device
 from workbench.backends.torch_operator import NoOut, Operator
 from workbench.case import Case, Layout, Tensor
@@ -90,11 +90,10 @@ class PyTorch(Backend):
 
     def _run(self, case: Case, operator: Operator | None, settings: Mapping[str, Any], out: bool = False) -> Run:
         memory = Memory(case)
-        hosts = [*memory.inputs.values(), *memory.outputs.values()]
-        storages = {id(host): (host, to_device(host, self.device)) for host in hosts}
+        storages = {block: to_device(block.storage, self.device) for block in memory.blocks}
 
-        def view(layout: Layout, host: np.ndarray) -> Any:
-            return storages[id(host)][1].as_strided(layout.shape, layout.strides, layout.offset)
+        def view(layout: Layout, block: Guarded) -> Any:
+            return storages[block].as_strided(layout.shape, layout.strides, layout.offset)
 
         inputs = memory.arguments() | {name: view(x, memory.inputs[name]) for name, x in case.tensors.items()}
         outputs = {name: view(y, memory.outputs[name]) for name, y in case.outputs.items()}
@@ -105,9 +104,9 @@ class PyTorch(Backend):
         if settings["contiguous"]:
             results = {name: inputs[y.inplace] for name, y in case.outputs.items() if y.inplace} | results
         unstored = {name: Tensor.of(y).array.copy() for name, y in results.items() if y is not outputs[name]}
-        for host, storage in storages.values():
-            if host.size and self.device.type != "cpu":
-                host.view(np.uint8)[:] = storage.cpu().view(torch.uint8).numpy()
+        for block, storage in storages.items():
+            if block.storage.size and self.device.type != "cpu":
+                block.storage.view(np.uint8)[:] = storage.cpu().view(torch.uint8).numpy()
         for name, values in unstored.items():
             memory.store(name, values)
         origin = {"library": f"PyTorch {torch.__version__}", "device": self._device_name, "call": called}

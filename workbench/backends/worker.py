@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import dataclasses
 import os
 import shutil
@@ -74,12 +75,18 @@ class _Process:
         self.stop = weakref.finalize(self, _stop, os.getpid(), guard, self._child, scratch)
         weakref.finalize(self, self._log.close)
 
+    def alive(self) -> bool:
+        """A worker that died while idle is replaced, rather than counted against the next case."""
+        if self._child.poll() is not None:
+            self.stop()
+        return self.stop.alive
+
     def ask(self, request: Any, seconds: float) -> Any:
         expired = threading.Event()
 
         def expire() -> None:
             expired.set()
-            os.killpg(self._group, signal.SIGKILL)
+            _kill(self._group)
 
         timer = threading.Timer(min(seconds, threading.TIMEOUT_MAX), expire)
         try:
@@ -111,9 +118,14 @@ class _Process:
         return text
 
 
+def _kill(group: int) -> None:
+    with contextlib.suppress(ProcessLookupError, PermissionError):  # it has gone already
+        os.killpg(group, signal.SIGKILL)
+
+
 def _stop(owner: int, guard: subprocess.Popen, child: subprocess.Popen, scratch: str) -> None:
     if os.getpid() == owner:  # a fork of the caller inherits this finaliser, but not the worker
-        os.killpg(guard.pid, signal.SIGKILL)
+        _kill(guard.pid)
         child.kill()
         child.wait()
         guard.communicate()
@@ -137,7 +149,7 @@ class Worker(Backend):
         self._started()
 
     def _started(self) -> _Process:
-        if self._process is None or not self._process.stop.alive:
+        if self._process is None or not self._process.alive():
             process = _Process()
             try:
                 answer = process.ask(self._build, max(self.timeout, START_TIMEOUT))
@@ -177,7 +189,7 @@ class Worker(Backend):
         """Stop the worker. A later run starts a new one, with no memory of earlier calls."""
         with self._lock:
             process, self._process = self._process, None
-            if process is not None and process.stop.alive:
+            if process is not None and process.alive():
                 try:
                     process.ask(("close", None, {}), min(self.timeout, 10))
                 except Lost:

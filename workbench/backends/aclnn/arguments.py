@@ -13,7 +13,7 @@ from workbench.backends.aclnn.header import Parameter
 from workbench.backends.aclnn.matching import Argument
 from workbench.backends.aclnn.runtime import Buffer, Runtime
 from workbench.backends.base import Refusal
-from workbench.backends.memory import Memory, holds, number
+from workbench.backends.memory import Guarded, Memory, holds, number
 from workbench.case import Layout, Output, Scalar, Tensor
 from workbench.case.dtypes import DTYPES, dtype_named, kind_of
 from workbench.formula.convert import convert
@@ -42,10 +42,7 @@ class Arguments:
     def __init__(self, runtime: Runtime, owner: ExitStack, memory: Memory, list_length: int) -> None:
         self.runtime, self.owner, self.list_length = runtime, owner, list_length
         case = memory.case
-        self.inputs = {name: Buffer(runtime, owner, storage) for name, storage in memory.inputs.items()}
-        self.fresh = {
-            name: Buffer(runtime, owner, memory.outputs[name]) for name, out in case.outputs.items() if not out.inplace
-        }
+        self.memory, self.buffers = memory, {block: Buffer(runtime, owner, block) for block in memory.blocks}
         self._data = next(iter([*case.tensors.values(), *case.outputs.values()])).dtype
         whole = kind_of(self._data) != "float"
         self._wide = DTYPES["int64" if whole else "float64" if self._data == np.float64 else "float32"]
@@ -73,7 +70,7 @@ class Arguments:
                 return self._tensor(self.owner, view, self._buffer(name, view))
             case "aclTensor*", _:
                 held = self._exactly(parameter, values, self._tensor_carrier(values))
-                return self._tensor(self.owner, Tensor.of(held), Buffer(self.runtime, self.owner, held))
+                return self._tensor(self.owner, Tensor.of(held), Buffer(self.runtime, self.owner, Guarded(held)))
             case "aclScalar*", (_, Scalar(dtype=dtype)) if len(values) == 1:
                 return self._scalar(self.owner, convert(values, dtype))
             case "aclTensorList*" | "aclScalarList*" as kind, _:
@@ -106,13 +103,11 @@ class Arguments:
         return np.array([convert(value, dtype) for value in values], dtype)
 
     def _buffer(self, name: str, view: Tensor | Output) -> Buffer:
-        if isinstance(view, Output):
-            return self.inputs[view.inplace] if view.inplace else self.fresh[name]
-        return self.inputs[name]
+        return self.buffers[(self.memory.outputs if isinstance(view, Output) else self.memory.inputs)[name]]
 
     def _tensor(self, owner: ExitStack, view: Layout, buffer: Buffer) -> int:
-        dense = view.contiguous and view.size == buffer.storage.size
-        allocation = view.shape if dense else (buffer.storage.size,)
+        dense = view.contiguous and view.size == buffer.size
+        allocation = view.shape if dense else (buffer.size,)
         layout = _longs(view.shape), len(view.shape), _code(view.dtype), _longs(view.strides), view.offset
         return self.runtime.create(
             owner, "Tensor", *layout, _FORMAT_ND, _longs(allocation), len(allocation), buffer.address

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import ctypes
-import dataclasses
 from contextlib import ExitStack
 from pathlib import Path
 from typing import Any
@@ -18,7 +17,7 @@ from workbench.backends.aclnn.packages import Operator, Packages, find_home
 from workbench.backends.aclnn.runtime import AclError, Buffer, Runtime
 from workbench.backends.base import Backend, Refusal, Run
 from workbench.backends.forms import Form, forms, names_operator_of
-from workbench.backends.memory import Memory
+from workbench.backends.memory import Guarded, Memory
 from workbench.case import Case
 from workbench.errors import InputError
 from workbench.formula import catalogue
@@ -70,12 +69,11 @@ class Aclnn(Backend):
         size, executor, milliseconds = ctypes.c_uint64(), ctypes.c_void_p(), ctypes.c_float()
         code = operator.plan(*values, ctypes.byref(size), ctypes.byref(executor))
         runtime.check(f"{signature.name}GetWorkspaceSize", code)
-        buffers = [*made.inputs.items(), *made.fresh.items()]
         workspace = ctypes.c_void_p()
         if size.value:  # random, so that a kernel which takes it for cleared goes wrong, and the same way each time
-            noise = np.random.default_rng(0).integers(0, 256, size.value, np.uint8)
-            buffers.append(("the workspace", Buffer(runtime, owner, noise)))
-            workspace.value = buffers[-1][1].address
+            noise = Guarded(np.random.default_rng(0).integers(0, 256, size.value, np.uint8))
+            memory.blocks[noise], made.buffers[noise] = "the workspace", Buffer(runtime, owner, noise)
+            workspace.value = made.buffers[noise].address
         runtime.call("aclrtRecordEvent", start, runtime.stream)
         try:
             code = operator.launch(workspace, size, executor, runtime.stream)  # which frees the executor
@@ -86,11 +84,11 @@ class Aclnn(Backend):
         if fault is not None:
             return fault
         runtime.call("aclrtEventElapsedTime", ctypes.byref(milliseconds), start, end)
-        overruns = tuple(overrun for name, buffer in buffers for overrun in buffer.read_back(name))
+        for buffer in made.buffers.values():
+            buffer.read_back()
         origin = {"package": operator.package, "library": str(operator.library), "device": runtime.chip}
         log = f"ran {signature.name} from {operator.library}\n"
-        run = memory.finished(self, milliseconds.value / 1000, log, call=describe(signature, arguments), **origin)
-        return dataclasses.replace(run, overruns=overruns)
+        return memory.finished(self, milliseconds.value / 1000, log, call=describe(signature, arguments), **origin)
 
     def _synchronize(self, case: Case) -> Run | None:
         try:

@@ -8,15 +8,12 @@ from ctypes import byref, c_char_p, c_int, c_int64, c_size_t, c_uint64, c_void_p
 from pathlib import Path
 from typing import Any
 
-import numpy as np
-
 from workbench.backends.aclnn.codes import INITIALISED_TWICE, MEANINGS
 from workbench.backends.aclnn.packages import load
 from workbench.backends.base import Refusal
+from workbench.backends.memory import GUARD_BYTES, Guarded
 from workbench.errors import InputError
 
-GUARD_BYTES = 4096
-_GUARD = 0xFE  # NaN or huge in every float type, so that a read outside the storage shows too
 _TO_DEVICE, _TO_HOST = 1, 2
 
 _P = c_void_p
@@ -113,24 +110,16 @@ def _bound(library: ctypes.CDLL, name: str, parameters: tuple, result: Any = c_i
 
 
 class Buffer:
-    """A storage on the device, between two guard bands: the allocator's own padding hides small overruns."""
+    """A storage on the device, with its guard bands: the allocator's own padding hides small overruns."""
 
-    def __init__(self, runtime: Runtime, owner: ExitStack, storage: np.ndarray) -> None:
-        self.runtime, self.storage = runtime, storage
-        self._image = np.pad(storage.view(np.uint8), GUARD_BYTES, constant_values=_GUARD)
-        size = self._image.size
-        self._start = runtime.acquire(owner, "aclrtMalloc", "aclrtFree", size, 0)
-        runtime.call("aclrtMemcpy", self._start, size, self._image.ctypes.data, size, _TO_DEVICE)
+    def __init__(self, runtime: Runtime, owner: ExitStack, block: Guarded) -> None:
+        self.runtime, self.size, self._image = runtime, block.storage.size, block.image
+        self._start = runtime.acquire(owner, "aclrtMalloc", "aclrtFree", block.image.size, 0)
+        self._copy(self._start, block.image.ctypes.data, _TO_DEVICE)
         self.address = (self._start.value or 0) + GUARD_BYTES
 
-    def read_back(self, name: str) -> list[str]:
-        """Update the host's storage, and describe any write to the guard bands."""
-        image = self._image
-        self.runtime.call("aclrtMemcpy", image.ctypes.data, image.size, self._start, image.size, _TO_HOST)
-        self.storage.view(np.uint8)[:] = image[GUARD_BYTES:-GUARD_BYTES]
-        bands = {"before the start": image[GUARD_BYTES - 1 :: -1], "past the end": image[-GUARD_BYTES:]}
-        return [
-            f"wrote up to {touched[-1] + 1:,} bytes {side} of {name}"
-            for side, band in bands.items()
-            if (touched := np.flatnonzero(band != _GUARD)).size
-        ]
+    def read_back(self) -> None:
+        self._copy(self._image.ctypes.data, self._start, _TO_HOST)
+
+    def _copy(self, target: Any, source: Any, direction: int) -> None:
+        self.runtime.call("aclrtMemcpy", target, self._image.size, source, self._image.size, direction)
