@@ -44,6 +44,7 @@ def test_the_emulated_campaign_has_one_cause_which_follows_the_scalar(tmp_path):
     assert "layout" in group.separation.cleared and not any(
         t.contiguous for t in result.case(group.names[0]).tensors.values()
     )
+    assert result.diagnose(group.names[0]).finding.formula == group.explanation.computed
     assert result.table.passed.sum() == 98 and "(emulated)" in str(result)
 
     # With --dump-on-fail, the passing cases are known only from their rows.

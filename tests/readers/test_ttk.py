@@ -168,6 +168,12 @@ def test_a_bad_row_costs_only_itself(tmp_path, capsys):
     assert bad["error"].startswith("row 3: input_shapes") and "complex64" in odd["note"]
 
 
+def test_a_number_that_could_mean_two_cases_is_refused(tmp_path):
+    table = write_table(tmp_path / "t.csv", *(KERNEL | {"testcase_name": f"add_0{number}"} for number in range(3)))
+    assert [wb.load(table, wanted).name for wanted in ("01", 1, "3")] == ["add_01", "add_00", "add_02"]
+    assert "(add_00, add_01)" in refusal(table, case="1")
+
+
 def test_result_tables_add_status_and_standard(tmp_path):
     write_table(tmp_path / "cases.csv", KERNEL)
     reported = {"precision_status": "PASS", "dyn_precision": "SUPPRESSED", "cst_precision": "CST_OFF"}

@@ -11,10 +11,11 @@ from pathlib import Path
 from typing import Any
 
 from workbench.campaign import workers
-from workbench.campaign.groups import Group
+from workbench.campaign.groups import Group, grouped, with_inheritance
 from workbench.campaign.journal import Journal
 from workbench.campaign.outcome import Outcome, examine
 from workbench.campaign.result import Triage
+from workbench.edits.mechanisms import mechanisms_named
 from workbench.errors import InputError
 from workbench.readers import cases
 
@@ -41,8 +42,6 @@ def triage(
     """
     from tqdm import tqdm
 
-    from workbench.edits.mechanisms import mechanisms_named
-
     if jobs is not None and jobs < 1 or not budget > 0:
         raise InputError("jobs and budget must be positive; give such as --jobs 4 --budget 10")
     if sum(choice is not None for choice in (executor, scheduler, backend)) > 1:
@@ -50,6 +49,8 @@ def triage(
     entries = cases(Path(path).expanduser().absolute() if scheduler else path, **options)
     if not entries:
         raise InputError(f"{path}: holds no cases; add a row under the header")
+    if all(entry.error for entry in entries):
+        raise InputError(f"{path}: no case can be read; {entries[0].name}: {entries[0].error}")
     allow = sorted(mechanisms_named(allow))
     work = partial(examine, allow=allow, budget=budget)
     journal = Journal(path, entries, (allow, budget, options, backend))
@@ -74,4 +75,5 @@ def triage(
             outcomes[number] = outcome
             journal.add(number, outcome)
     journal.remove()
-    return Triage.of(str(path), [outcomes[number] for number in range(len(entries))], entries, options, resumed)
+    marked = with_inheritance([outcomes[number] for number in range(len(entries))], [e.chain for e in entries])
+    return Triage(str(path), marked, entries, grouped(marked), options, allow, budget, resumed)

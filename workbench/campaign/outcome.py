@@ -16,6 +16,7 @@ from workbench.compare.standards import judge
 from workbench.errors import InputError
 from workbench.readers import Entry
 from workbench.solve.diagnosis import Diagnosis
+from workbench.solve.verdict import diagnose
 
 Verdict = Literal["correct", "defect", "unexplained", "undecided", "not run", "disabled", "error"]
 
@@ -77,8 +78,6 @@ def examine(entry: Entry, *, allow: Sequence[str], budget: float, backend: Any =
 
 
 def _examine(entry: Entry, allow: Sequence[str], budget: float, backend: Any) -> Outcome:
-    from workbench.solve.verdict import diagnose
-
     known = Outcome(entry.name, entry.op or "", "not run", passed={"PASS": True, "FAIL": False}.get(entry.status))
     known = replace(known, standard=f"reported {entry.status}" * bool(entry.status))
     if not entry.enabled and not entry.dumped:

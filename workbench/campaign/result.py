@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from workbench.campaign.groups import Group, grouped, with_inheritance
+from workbench.campaign.groups import Group
 from workbench.campaign.outcome import Outcome
 from workbench.case import Case
 from workbench.errors import InputError
@@ -17,6 +17,8 @@ from workbench.files import atomic
 from workbench.readers import Entry
 from workbench.readers.table import as_text
 from workbench.result import Result
+from workbench.solve.diagnosis import Diagnosis
+from workbench.solve.verdict import diagnose
 
 
 @dataclass(frozen=True, repr=False)
@@ -26,14 +28,9 @@ class Triage(Result):
     entries: list[Entry]
     groups: list[Group]  # the causes, the kernel's proven defects first
     options: Mapping[str, Any]  # with which the cases were read
+    allow: Sequence[str]
+    budget: float
     resumed: int = 0  # outcomes that were kept from an interrupted run
-
-    @staticmethod
-    def of(
-        path: str, outcomes: Sequence[Outcome], entries: list[Entry], options: Mapping[str, Any], resumed: int
-    ) -> Triage:
-        marked = with_inheritance(outcomes, [entry.chain for entry in entries])
-        return Triage(path, marked, entries, grouped(marked), options, resumed)
 
     @property
     def counts(self) -> dict[str, int]:
@@ -49,6 +46,10 @@ class Triage(Result):
         if (entry := next((entry for entry in self.entries if entry.name == name), None)) is None:
             raise InputError(f"{self.path}: has no case {name!r}; the names are in the `name` column of `.table`")
         return entry.load()
+
+    def diagnose(self, name: str) -> Diagnosis:
+        """The whole diagnosis of one case, with the triage's settings."""
+        return diagnose(self.case(name), allow=self.allow, budget=self.budget)
 
     def records(self) -> list[dict[str, Any]]:
         """One for each case. `cause` is the number of its first group, from 1."""

@@ -97,7 +97,7 @@ def _command(triage: Triage, name: str) -> str:
     for key, value in triage.options.items():
         named = value.items() if key == "arguments" else [(f"--{key}", value)] * (key != "seed")
         words += [f"{flag}={part}" for flag, parts in named for part in (parts if isinstance(parts, list) else [parts])]
-    return shlex.join(words)
+    return shlex.join(words + [f"--allow={name}" for name in triage.allow])
 
 
 def _group(triage: Triage, group: Group, with_figure: bool) -> Iterator[Block]:
@@ -150,7 +150,7 @@ def _rule(separation: Separation) -> str:
     if separation.exceptions:
         return f"{separation.rule}, though {separation.exceptions:,} of {separation.passing:,} passing cases are so too"
     rivals = " or the ".join(one.family for one in separation.suspects if one.standing == "separates too")
-    return f"{separation.rule}, as in no passing case" + f"; but the {rivals} would fit as well" * bool(rivals)
+    return f"{separation.rule}; true of no passing case" + f", but the {rivals} would fit as well" * bool(rivals)
 
 
 def _draw(separation: Separation, figure: Any) -> None:

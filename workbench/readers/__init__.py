@@ -5,6 +5,7 @@ from __future__ import annotations
 import dataclasses
 import difflib
 import os
+import re
 from collections.abc import Callable, Mapping
 from functools import partial
 from pathlib import Path
@@ -15,7 +16,7 @@ from workbench.case.folder import MANIFEST, read_folder
 from workbench.errors import InputError
 from workbench.readers.entry import Entry, Options
 
-__all__ = ["Entry", "Options", "cases", "load"]
+__all__ = ["Entry", "Options", "cases", "choose", "load"]
 
 
 def cases(path: str | Path, **options: Any) -> list[Entry]:
@@ -46,7 +47,7 @@ def load(path: str | Path | Mapping[str, Any], case: str | int | None = None, **
     path = Path(path).expanduser()
     if case is None and (path.name == MANIFEST or os.path.isfile(path / MANIFEST)):
         return _adjusted(partial(read_folder, path), Options(**options))
-    return _choose(cases(path, **options), case, path).load()
+    return choose(cases(path, **options), case, path).load()
 
 
 def _adjusted(read: Callable[[], Case], options: Options) -> Case:
@@ -57,7 +58,8 @@ def _adjusted(read: Callable[[], Case], options: Options) -> Case:
     return adjusted(read(), options)
 
 
-def _choose(entries: list[Entry], wanted: str | int | None, path: Path) -> Entry:
+def choose(entries: list[Entry], wanted: str | int | None, path: str | Path) -> Entry:
+    """The entry with this name, number from 1, or part of a name."""
     names = [entry.name for entry in entries]
     if not entries:
         raise InputError(f"{path}: holds no cases; add a row under the header")
@@ -65,8 +67,10 @@ def _choose(entries: list[Entry], wanted: str | int | None, path: Path) -> Entry
         matches = entries
     elif str(wanted) in names:
         matches = [entries[names.index(str(wanted))]]
-    elif str(wanted).isdecimal() and 1 <= int(wanted) <= len(entries):
-        matches = [entries[int(wanted) - 1]]
+    elif re.fullmatch("[1-9][0-9]{0,8}", str(wanted)) and int(wanted) <= len(entries):
+        # Typed as text, 17 may as well mean the case whose name ends in 017.
+        endings = [isinstance(wanted, str) and re.search(rf"(?<!\d)0*{wanted}$", name) for name in names]
+        matches = [entry for number, entry in enumerate(entries, 1) if number == int(wanted) or endings[number - 1]]
     else:
         matches = [entry for entry in entries if str(wanted).lower() in entry.name.lower()]
     if len(matches) == 1:

@@ -110,6 +110,8 @@ def _read(path: Path, name: str, record: dict[str, Any]) -> Case:
     first, result = inputs.get("x0"), next(iter(outputs.values()))
     overwrites = _IN_PLACE.fullmatch(op) or getattr(inputs.get("inplace"), "value", False)
     alike = isinstance(first, Tensor) and isinstance(result, Tensor) and _extents(first) == _extents(result)
+    # A module's settings, such as a convolution's stride, are not among its arguments.
+    lost = {"strides": True, "before": not (overwrites and alike), "attributes": op.startswith("Module.")}
     return Case(
         None,
         inputs,
@@ -119,7 +121,7 @@ def _read(path: Path, name: str, record: dict[str, Any]) -> Case:
         name=name,
         path=str(path),
         provenance={"format": "msprobe"},
-        lost=("strides",) if overwrites and alike else ("strides", "before"),
+        lost=tuple(what for what, missing in lost.items() if missing),
     )
 
 

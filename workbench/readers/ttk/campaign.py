@@ -4,9 +4,9 @@ from __future__ import annotations
 
 import os
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import replace
-from functools import partial
+from functools import cache, partial
 from pathlib import Path
 from typing import Any
 
@@ -43,7 +43,7 @@ _FACTS = {"network_name": "network", "remark": "remark", "soc": "device", "dyn_t
 _LEVELS_ABOVE = 3
 
 
-def of_table(path: Path, options: Options, index: Index | None = None) -> list[Entry]:
+def of_table(path: Path, options: Options, find: Callable[[], Index] | None = None) -> list[Entry]:
     rows = table.read_table(path, _KNOWN, sheet=options.sheet)
     if not _SHAPES.intersection(rows.columns) or not {"op_name", "api_name"}.intersection(rows.columns):
         raise table.NoHeader(f"{path}: is not a TTK table; give it op_name or api_name, and shapes")
@@ -51,7 +51,7 @@ def of_table(path: Path, options: Options, index: Index | None = None) -> list[E
         raise InputError(f"{path}: has two columns named {repeated[0]}; remove one")
     api = next(filter(None, (row.cells.get("api_name") for row in rows.rows)), "")
     mode = "aclnn" if api.lower().startswith("aclnn") else "e2e" if api or "op_name" not in rows.columns else "kernel"
-    index = index or _index(path.parent, options)
+    index = find() if find else _index(path.parent, options)
     return [entry for name, row in _named(rows.rows) for entry in _entries(name, mode, row, path, index, options)]
 
 
@@ -142,10 +142,10 @@ def _read(row: Row, cells: Cells, dump: Dump, path: Path, options: Options) -> C
 
 def in_folder(folder: Path, files: list[str], options: Options) -> list[Entry]:
     paths = [folder / name for name in files if name.lower().endswith(table.SUFFIXES)]
-    entries, index = [], _index(folder, options) if paths else None
+    entries, find = [], cache(partial(_index, folder, options))
     for path in paths:
         try:
-            entries += of_table(path, options, index)
+            entries += of_table(path, options, find)
         except table.NoHeader:
             continue
         except InputError as error:
