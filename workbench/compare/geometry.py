@@ -199,7 +199,7 @@ def _has_tail(patterns: list[Pattern]) -> bool:
     return any(pattern.kind == "tail" for pattern in patterns)
 
 
-def _any(mask: np.ndarray) -> np.ndarray:
+def _any(mask: np.ndarray) -> Any:
     """For each index on the middle one of three axes, whether anything is marked."""
     plane: Any = _column_sums(mask.reshape(len(mask), -1)).reshape(mask.shape[1:]) > 0 if len(mask) > 1 else mask[0]
     return plane.any(axis=1) if plane.shape[1] > 32 else np.ascontiguousarray(plane.T).any(axis=0)

@@ -75,7 +75,7 @@ def _finite_tally(actual: np.ndarray, expected: np.ndarray, differing: int) -> T
     if not all(1e-25 < total < 1e37 or total == 0 and not v.any() for total, v in zip(sums[:2], (got, wanted))) or (
         floats and differing and not 1e-30 < sums[3] < 1e37
     ):
-        wider = np.float64 if got.dtype == np.float32 else np.longdouble
+        wider: Any = np.float64 if got.dtype == np.float32 else np.longdouble
         wide, wanted = got.astype(wider), wanted.astype(wider)
         sums = (wide @ wide, wanted @ wanted, wide @ wanted)
         error = np.subtract(wide, wanted, out=wide) if floats else error.astype(wider)
