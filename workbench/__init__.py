@@ -37,6 +37,14 @@ _PUBLIC = {
     "TtkReplay": "backends.ttk_replay",
     "write_ttk": "readers.ttk.write",
     "read_tensor": "readers.arrays",
+    "conclusion": "present.excerpts",
+    "evidence": "present.excerpts",
+    "excerpt": "present.excerpts",
+    "CampaignTable": "present.widgets.campaign",
+    "DumpPicker": "present.widgets.picker",
+    "HypothesisBench": "present.widgets.bench",
+    "MismatchExplorer": "present.widgets.explorer",
+    "SweepSlider": "present.widgets.sweep",
 }
 __all__ = list(_PUBLIC)
 

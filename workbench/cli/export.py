@@ -1,0 +1,98 @@
+"""`workbench export`"""
+
+from __future__ import annotations
+
+import argparse
+import hashlib
+import json
+import shlex
+import sys
+import tempfile
+import warnings
+from pathlib import Path
+from typing import Any
+
+import nbformat
+
+from workbench.case.folder import blaming
+from workbench.cli.output import add_output_arguments, print_json
+from workbench.errors import InputError
+from workbench.files import write_text
+from workbench.present.document import Cell, Code
+from workbench.present.notebook import only_reads
+from workbench.present.notebook_page import as_page
+from workbench.present.text import printable
+
+_MAX_BYTES = 256 << 20
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("notebook", metavar="NOTEBOOK", type=Path, help="an .ipynb file, which is not changed")
+    parser.add_argument(
+        "-o", "--out", "--report", metavar="FILE.html", type=Path, help="default: beside the notebook, with its name"
+    )
+    parser.add_argument("--run", action="store_true", help="run the notebook's code, instead of using saved outputs")
+    add_output_arguments(parser, with_report=False)
+
+
+def _read(path: Path) -> tuple[Any, str]:
+    """The notebook, and the file's SHA-256."""
+    with blaming(path):
+        if path.exists() and not path.is_file() or path.stat().st_size > _MAX_BYTES:
+            raise InputError(f"is not a file of at most {_MAX_BYTES >> 20} MiB; name an .ipynb file")
+        contents = path.read_bytes()
+        try:
+            with warnings.catch_warnings(action="ignore"):
+                notebook = nbformat.convert(nbformat.reader.reads(json.dumps(json.loads(contents))), 4)
+                nbformat.validate(notebook, relax_add_props=True)
+        except (ValueError, TypeError, AttributeError, KeyError, RecursionError, nbformat.ValidationError) as error:
+            cause = (str(error).splitlines() or [""])[0][:120]
+            raise InputError(f"is not a notebook ({cause}); save it again from JupyterLab") from error
+    return notebook, hashlib.sha256(contents).hexdigest()
+
+
+def execute(notebook: Any, folder: str | Path) -> None:
+    """Run every cell in `folder`, with this Python, whichever kernel the notebook names."""
+    from jupyter_client.kernelspec import KernelSpecManager
+    from jupyter_client.manager import AsyncKernelManager
+    from nbclient import NotebookClient
+    from nbclient.exceptions import CellExecutionError, DeadKernelError
+
+    with tempfile.TemporaryDirectory() as private:
+        # With no folders of kernels to search, "python3" is this interpreter. Its sockets are files, not ports.
+        sockets = {"transport": "ipc", "ip": f"{private}/kernel"} if sys.platform != "win32" else {}
+        kernel = AsyncKernelManager(kernel_spec_manager=KernelSpecManager(kernel_dirs=[]), **sockets)
+        try:
+            NotebookClient(notebook, kernel, store_widget_state=False).execute(cwd=str(folder), cleanup_kc=True)
+        except CellExecutionError as error:
+            raise InputError(f"a cell raised {error.ename}: {error.evalue}; mend it in JupyterLab") from error
+        except DeadKernelError as error:
+            raise InputError("its kernel died; run it in JupyterLab to see where") from error
+
+
+def run(args: argparse.Namespace) -> int:
+    notebook, digest = _read(path := args.notebook)
+    target = args.out or path.with_suffix(".html")
+    if target.suffix.lower() not in (".html", ".htm") or target.resolve() == path.resolve():
+        raise InputError(f"{target}: cannot be the page; give --out another name, ending with .html")
+    code = [cell for cell in notebook.cells if cell.cell_type == "code" and cell.source.strip()]
+    unrun = sum(cell.execution_count is None and not cell.outputs for cell in code)
+    runs = args.run or 0 < unrun == len(code)
+    with blaming(path), tempfile.TemporaryDirectory() as empty:
+        if runs and not args.run and not only_reads(notebook):
+            raise InputError("has no outputs; run and save it in JupyterLab, or add --run if you trust its code")
+        if runs:
+            # Without --run, a module that lies beside the notebook must not be imported either.
+            execute(notebook, path.parent if args.run else empty)
+    facts: dict[str, Cell] = {
+        "notebook": Code(str(path)),
+        "its SHA-256": Code(digest),
+        "outputs": "from a fresh run" if runs else "as saved" + f"; {unrun} of its cells had not run" * bool(unrun),
+        "to reproduce": Code(shlex.join(args.command_line)),
+    }
+    write_text(target, as_page(notebook, path.stem, facts))
+    if args.json:
+        print_json({"page": str(target), "ran": runs})
+    else:
+        print(printable(f"wrote {target}"))
+    return 0

@@ -1,0 +1,71 @@
+"""`workbench notebook`"""
+
+from __future__ import annotations
+
+import argparse
+import os
+import re
+import shlex
+from pathlib import Path
+from typing import Any
+
+import nbformat
+
+from workbench.backends.choose import KINDS, USAGE
+from workbench.cli.inputs import add_case_arguments, path_and_options
+from workbench.cli.output import add_output_arguments, print_json
+from workbench.errors import InputError
+from workbench.files import write_text
+from workbench.present.notebook import notebook_for
+from workbench.present.text import printable
+from workbench.readers import cases, load
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    add_case_arguments(parser)
+    parser.add_argument("--backend", metavar="BACKEND", help=f"what runs the kernel, for experiments: {USAGE}")
+    parser.add_argument("-o", "--out", metavar="FILE.ipynb", type=Path, help="default: the dump's name, in this folder")
+    parser.add_argument("--force", action="store_true", help="replace a notebook that is already there")
+    add_output_arguments(parser, with_report=False)
+
+
+def _anchored(value: Any) -> Any:
+    """A notebook runs in its own folder, so each word that starts with a file's name gets that file's full path."""
+    if isinstance(value, dict):
+        return {key: _anchored(member) for key, member in value.items()}
+    if isinstance(value, list):
+        return [_anchored(member) for member in value]
+    named = os.path.expanduser(value)
+    return os.path.join(os.getcwd(), named) if os.path.exists(named) or os.path.isfile(named.split(":")[0]) else value
+
+
+def _backend(spec: str | None) -> str | None:
+    if spec is None:
+        return None
+    kind, *arguments = spec.strip().split(":")
+    if kind.lower() not in KINDS:
+        raise InputError(f"unknown backend {spec[:60]!r}; use one of {USAGE}")
+    return ":".join([kind, *(_anchored(word) if "." in word or "/" in word else word for word in arguments)])
+
+
+def run(args: argparse.Namespace) -> int:
+    path, options = path_and_options(args)
+    # Opened now, so that a dump that cannot be read is refused here rather than in the notebook.
+    if path is None or args.case is not None or len(cases(path, **options)) < 2:
+        rest = {key: value for key, value in options.items() if path or key != "arguments"}
+        title = load(path or options["arguments"], args.case, **rest).name
+    else:
+        title = Path(path).resolve().name
+    target = args.out or Path((re.sub(r"[^\w.-]+", "_", title).strip("._-")[:60] or "dump") + ".ipynb")
+    if target.suffix != ".ipynb":
+        raise InputError(f"{target}: is not a notebook's name; end it with .ipynb")
+    if os.path.lexists(target) and not args.force:
+        raise InputError(f"{target}: already exists; name another with --out, or replace it with --force")
+    options |= {key: _anchored(options[key]) for key in options.keys() & {"arguments", "dumps", "reference", "plugin"}}
+    notebook = notebook_for(title, _anchored(path) if path else "", args.case, _backend(args.backend), options)
+    write_text(target, nbformat.writes(notebook) + "\n")
+    if args.json:
+        print_json({"notebook": str(target)})
+    else:
+        print(printable(f"wrote {target}; open it with: {shlex.join(['jupyter', 'lab', os.path.join('.', target)])}"))
+    return 0

@@ -1,0 +1,98 @@
+"""A notebook for one dump. The user's words go into it only as Python literals, and as escaped text in its title."""
+
+from __future__ import annotations
+
+import ast
+import pprint
+import re
+from collections.abc import Mapping
+from html import escape
+from pathlib import Path
+from typing import Any
+
+import nbformat
+from nbformat.v4 import new_code_cell, new_markdown_cell, new_notebook
+
+from workbench.present.text import printable
+
+_PARAMETERS = {
+    "PATH": "a dump in any format, a table or a folder",
+    "CASE": "one case of many: its name, part of it, or its number",
+    "BACKEND": 'what can rerun the kernel, such as "torch:cuda", "aclnn" or "python:kernel.py:run"',
+    "OPTIONS": 'what the dump lacks, as keywords of wb.load: {"formula": "x * s", "arguments": {"s": 3}}',
+}
+_INTRODUCTION = """Choose **Run > Run All Cells**. The workbench finds what the kernel computed, and checks that on \
+every element. After you pick another dump or case, run the cells below the picker again."""
+# Each step's prose, and its code.
+_STEPS = [
+    (
+        """## What the kernel computed
+
+Type a path and press Enter. With a backend, **Investigate** reruns the kernel to find when it fails. \
+**Write the report** saves what is shown as one HTML file in `reports/`, to attach to a bug.""",
+        "import workbench as wb\n\npicker = wb.DumpPicker(PATH, CASE, BACKEND, **OPTIONS)\npicker",
+    ),
+    (
+        """## Where it is wrong
+
+Drag the sliders to slice the output. One wrong element is enough to colour a cell.""",
+        "wb.MismatchExplorer(picker.diagnosis)",
+    ),
+    (
+        """## Try your own hypothesis
+
+Tick edits, or type a formula and press Enter. A hypothesis is right when it reproduces every element.""",
+        "wb.HypothesisBench(picker.diagnosis)",
+    ),
+    (
+        """## Conclusion
+
+With a backend, this includes when the kernel fails. `result.report("bug.md")` writes it for a bug tracker.""",
+        "result = picker.result()\nwb.conclusion(result)",
+    ),
+]
+_READ_ONLY = {"formula", "op", "standard", "dumps", "sheet", "dtype", "shape", "arguments"}  # options that run nothing
+
+
+def notebook_for(
+    title: str, path: str, case: str | None = None, backend: str | None = None, options: Mapping[str, Any] | None = None
+) -> nbformat.NotebookNode:
+    values = zip(_PARAMETERS.items(), (path, case, backend, dict(options or {})))
+    lines = [f"# {meaning}\n{name} = {pprint.pformat(value, width=10**6)}" for (name, meaning), value in values]
+    cells = [
+        new_code_cell("\n".join(lines), metadata={"tags": ["parameters"]}),
+        new_markdown_cell(f"# {_as_markdown(title)}\n\n{_INTRODUCTION}"),
+    ]
+    for prose, code in _STEPS:
+        cells += [new_markdown_cell(prose), new_code_cell(code)]
+    cells[-1].metadata["tags"] = ["conclusion"]
+    kernel = {"name": "python3", "display_name": "Python 3", "language": "python"}
+    return new_notebook(cells=cells, metadata={"kernelspec": kernel, "language_info": {"name": "python"}})
+
+
+def _as_markdown(text: str) -> str:
+    """Character references mean nothing to Markdown, and a span of this class is left alone by MathJax."""
+    plain = escape(" ".join(printable(text).split()))
+    if re.fullmatch(r"[^\W_]+([ _-][^\W_]+)*", plain):
+        return plain
+    spelled = re.sub(r"[!$()*\[\\\]_`{|}~:@.]", lambda match: f"&#{ord(match[0])};", plain)
+    return f'<span class="tex2jax_ignore mathjax_ignore">{spelled}</span>'
+
+
+def only_reads(notebook: nbformat.NotebookNode) -> bool:
+    """Whether its code is that of `notebook_for`, with parameters that name nothing to run."""
+    first, *rest = [cell.source for cell in notebook.cells if cell.cell_type == "code"] or [""]
+    values = {}
+    try:
+        for statement in ast.parse(first).body:
+            match statement:
+                case ast.Assign([ast.Name(name)], value) if name in _PARAMETERS:
+                    values[name] = ast.literal_eval(value)
+                case _:
+                    return False
+    except (SyntaxError, ValueError, TypeError, RecursionError, MemoryError):
+        return False
+    options, path = values.get("OPTIONS"), values.get("PATH")
+    harmless = values.get("BACKEND") is None and isinstance(options, dict) and options.keys() <= _READ_ONLY
+    anchored = isinstance(path, str) and (not path or Path(path).is_absolute())
+    return harmless and anchored and rest == [code for _, code in _STEPS]

@@ -1,0 +1,170 @@
+"""The mismatch explorer: slice and zoom an output's error map, and read one element's inputs and bits."""
+
+from __future__ import annotations
+
+import itertools
+import re
+from collections.abc import Iterator
+from html import escape
+
+import ipywidgets as ui
+import numpy as np
+
+from workbench.case import Case
+from workbench.case.dtypes import bit_width, bits_of, float_format, kind_of
+from workbench.compare.distance import same_bits, ulps
+from workbench.errors import InputError
+from workbench.formula.emulate import emulate
+from workbench.present.comparison import inputs_at
+from workbench.present.document import Code, Document, Facts, Marked, Text, counted
+from workbench.present.provenance import title_of
+from workbench.present.widgets.error_picture import EQUAL, MISTAKEN, ROUNDED, error_picture
+from workbench.present.widgets.view import Markup, Piece, View, judgeable, show_if
+from workbench.solve.diagnosis import Diagnosis
+from workbench.solve.soundness import wrong_elements
+
+_MEANINGS = {
+    EQUAL: Marked("equal, bit for bit", "good"),
+    ROUNDED: Marked("differs, by no more than a sound kernel can", "neutral"),
+    MISTAKEN: Marked("wrong: no sound kernel gives this", "bad"),
+}
+
+
+class MismatchExplorer(View):
+    """Every element is judged once, when the view is made. So its counts are exact, and no mismatch is hidden."""
+
+    title = "Mismatch explorer"
+
+    def __init__(self, subject: Case | Diagnosis) -> None:
+        super().__init__()
+        self.case = case = judgeable(solved_case(subject), "the explorer")
+        self._expected = {name: case.outputs[name].over(storage.data) for name, storage in emulate(case).items()}
+        self._states = {
+            name: np.add(~same_bits(case.outputs[name].array, self._expected[name]), wrong, dtype=np.uint8, order="C")
+            for name, wrong in wrong_elements(case).items()
+        }
+        worst_first = sorted(self._states, key=lambda name: -int(self._states[name].max(initial=0)))
+        self.output = self._watch(ui.Dropdown(options=worst_first, description="output"), self._open)
+        self.element = self._watch(ui.Text(description="element", continuous_update=False))
+        self.axes: list[ui.IntRangeSlider] = []
+        self._sliders = ui.VBox()
+        self._open()
+        buttons = [
+            self._button("Previous mismatch", lambda: self._step(-1)),
+            self._button("Next mismatch", lambda: self._step(1)),
+            self._button("Zoom in", lambda: self._zoom(1 / 4)),
+            self._button("Zoom out", lambda: self._zoom(4)),
+        ]
+        self._start(show_if(self.output, len(worst_first) > 1), self._sliders, ui.HBox([self.element, *buttons]))
+
+    @property
+    def _all(self) -> np.ndarray:
+        return self._states[self.output.value]
+
+    @property
+    def _window(self) -> np.ndarray:
+        return self._all[(*(slice(axis.lower, axis.upper + 1) for axis in self.axes), ...)]
+
+    def _open(self) -> None:
+        lasts = [max(length - 1, 0) for length in self._all.shape]
+        self.axes = [
+            ui.IntRangeSlider(value=(0, last), max=last, description=f"axis {axis}", layout={"width": "98%"})
+            for axis, last in enumerate(lasts)
+        ]
+        self._sliders.children = [show_if(self._watch(axis), axis.max) for axis in self.axes]
+        if self._all.size:
+            self._choose(np.unravel_index(self._all.argmax(), self._all.shape))
+
+    def _choose(self, index: tuple) -> None:
+        self.element.value = ", ".join(map(str, index))
+
+    def _chosen(self) -> tuple[int, ...]:
+        words, shape = re.findall(r"[^\s,，()\[\]]+", self.element.value), self._all.shape
+        index = [int(word) for word in words if re.fullmatch(r"-?\d{1,18}", word)]
+        if not len(words) == len(index) == len(shape) or not all(-n <= i < n for i, n in zip(index, shape)):
+            raise InputError(f"there is no element [{self.element.value}]; give one index for each axis of {shape}")
+        return tuple(i % n for i, n in zip(index, shape))
+
+    def _step(self, direction: int) -> None:
+        """To the next element in the window that is as bad as its worst, going round at the end."""
+        window, origin = self._window, [axis.lower for axis in self.axes]
+        if not window.any():
+            return
+        inner = [i - start for i, start in zip(self._chosen(), origin)]
+        here, marks = int(np.ravel_multi_index(inner, window.shape, "clip")), (window == window.max()).tobytes()
+        near = marks.find(1, here + 1) if direction > 0 else marks.rfind(1, 0, here)
+        place = near if near >= 0 else marks.find(1) if direction > 0 else marks.rfind(1)
+        self._choose(tuple(start + i for start, i in zip(origin, np.unravel_index(place, window.shape))))
+
+    def _zoom(self, factor: float) -> None:
+        for axis, centre in zip(self.axes, self._chosen()):
+            length = min(max(round((axis.upper + 1 - axis.lower) * factor), 1), axis.max + 1)
+            start = min(max(centre - length // 2, 0), axis.max + 1 - length)
+            axis.value = start, start + length - 1
+
+    def _draw(self) -> Iterator[Piece]:
+        name, window = self.output.value, self._window
+        if not window.size:
+            yield Document(title_of(self.case), "", f"`{name}` has no elements", "neutral", [])
+            return
+        chosen, wrong = self._chosen(), int(np.count_nonzero(window == MISTAKEN))
+        rounded = int(np.count_nonzero(window)) - wrong
+        spans = ", ".join(f"{axis.lower}:{axis.upper + 1}" for axis in self.axes)
+        headline = f"{wrong:,} of {counted(window.size, 'element')} wrong in `{name}[{spans}]`"
+        headline += f"; {rounded:,} {'more ' * bool(wrong)}within a sound kernel's error" * bool(rounded)
+        yield Document(title_of(self.case), "", headline, "bad" if wrong else "neutral" if rounded else "good", [])
+        yield error_picture(window, [axis.lower for axis in self.axes], chosen)
+        yield from self._details(name, chosen)
+
+    def _details(self, name: str, index: tuple[int, ...]) -> Iterator[Piece]:
+        output, position = self.case.outputs[name], np.array([np.ravel_multi_index(index, self._all.shape)])
+        wanted, actual = (np.array([array[index]]) for array in (self._expected[name], output.array))
+        inputs = inputs_at(self.case, name, position)
+        scalars = ", ".join(f"{label} = {scalar.value}" for label, scalar in list(self.case.scalars.items())[:6])
+        floats, steps = kind_of(output.dtype) == "float", ulps(actual, wanted)[0]
+        distance = f"{steps:,.0f} ULP" if floats else f"{abs(int(actual[0]) - int(wanted[0])):,}"
+        yield Facts(
+            [
+                (f"`{name}{list(index)}`", _MEANINGS[self._all[index]]),
+                ("off by", distance if 0 < steps < np.inf else None),
+                ("place in storage", output.offset + sum(i * step for i, step in zip(index, output.strides))),
+                ("scalars", Code(scalars) if scalars else None),
+            ]
+        )
+        rows = [(label, values, None) for label, values in inputs.items()]
+        if output.before is not None and not output.inplace:
+            rows.append(("before the run", np.array([output.over(output.before)[index]]), None))
+        rows += [("expected", wanted, None), ("actual", actual, wanted)]
+        if output.golden is not None:
+            rows.append(("golden", np.array([output.golden[index]]), wanted))
+        yield _bit_table(rows)
+        if self.case.tensors and not inputs:
+            yield Text("The inputs are not listed, as this output is not an elementwise function of them.", quiet=True)
+
+
+def solved_case(subject: Case | Diagnosis) -> Case:
+    """A diagnosis stands for its case, with the formula and the scalars that it settled on."""
+    if not isinstance(subject, Diagnosis):
+        return subject
+    return subject.case.replace(formula=subject.expected) if subject.evidence == "formula" else subject.case
+
+
+def _bit_table(rows: list[tuple[str, np.ndarray, np.ndarray | None]]) -> Markup:
+    body = "".join(
+        f'<tr><td>{escape(label)}</td><td>{value.dtype.name}</td><td class="wb-number">{value[0]!s}</td>'
+        f'<td class="wb-bits">{_bits(value, other)}</td></tr>'
+        for label, value, other in rows
+    )
+    head = '<th></th><th>dtype</th><th class="wb-number">value</th><th>bits; those not as expected are coloured</th>'
+    return Markup(f'<div class="wb-table"><table><thead><tr>{head}</tr></thead><tbody>{body}</tbody></table></div>')
+
+
+def _bits(value: np.ndarray, wanted: np.ndarray | None) -> str:
+    """Floats are split into sign, exponent and mantissa, and integers into bytes."""
+    width, pattern = bit_width(value.dtype), int(bits_of(value)[0])
+    differing = pattern ^ int(bits_of(wanted)[0]) if wanted is not None and wanted.dtype == value.dtype else 0
+    digits = [f"<b>{pattern >> n & 1}</b>" if differing >> n & 1 else str(pattern >> n & 1) for n in range(width)][::-1]
+    cuts = [0, *range(8, width, 8), width]
+    if kind_of(value.dtype) == "float" and "e8m0" not in value.dtype.name:
+        cuts = [0, 1, width - float_format(value.dtype).mantissa, width]
+    return " ".join("".join(digits[start:stop]) for start, stop in itertools.pairwise(cuts))

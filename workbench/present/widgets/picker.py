@@ -1,0 +1,141 @@
+"""The start: a path box, a case picker and a backend picker, with the chosen case's diagnosis under them."""
+
+from __future__ import annotations
+
+import functools
+import re
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+import ipywidgets as ui
+
+from workbench.backends.choose import KINDS
+from workbench.case import Case
+from workbench.errors import InputError
+from workbench.experiments.investigate import investigate
+from workbench.experiments.investigation import Investigation
+from workbench.present.document import Text
+from workbench.present.report import describe
+from workbench.present.widgets.view import Piece, View, show_if
+from workbench.readers import Entry, cases, load
+from workbench.readers import choose as choose
+from workbench.solve.diagnosis import Diagnosis
+from workbench.solve.verdict import diagnose
+
+_NONE, _GIVEN = "none", "the one given"
+
+
+class DumpPicker(View):
+    """`case`, `diagnosis` and `backend` follow the controls. Keywords beyond these are those of `wb.load`."""
+
+    title = "Dump picker"
+
+    def __init__(
+        self, path: str | Path = "", case: str | int | None = None, backend: Any = None, **options: Any
+    ) -> None:
+        super().__init__()
+        self._given = {} if isinstance(backend, str | None) else {_GIVEN: backend}
+        kind, _, argument = (_GIVEN if self._given else backend or _NONE).partition(":")
+        if kind.lower() not in (kinds := [_NONE, *self._given, *KINDS]):
+            raise InputError(f"unknown backend {backend!r}; use one of: {', '.join(KINDS)}")
+        self._options, self._wanted, self._wrote = options, case, ""
+        self._entries: list[Entry] = []
+        self._diagnosis: Diagnosis | None = None
+        self.investigation: Investigation | None = None
+        typed = {"continuous_update": False, "layout": {"width": "98%"}}
+        self.path_box = ui.Text(str(path), description="path", placeholder="a dump, a table or a folder", **typed)
+        self.case_picker = self._watch(ui.Dropdown(description="case", layout={"width": "98%"}), self._diagnose)
+        hint = "only if the dump lacks one, or names the wrong one: x * s"
+        self.formula_box = ui.Text(options.pop("formula", None) or "", description="formula", placeholder=hint, **typed)
+        self.backend_picker = ui.Dropdown(options=kinds, value=kind.lower(), description="backend")
+        self.backend_box = ui.Text(argument, description="with", continuous_update=False, layout={"flex": "1"})
+        self._watch(self.path_box, self._open)
+        self._watch(self.formula_box, lambda: self._open(self.case_picker.index))
+        for control in (self.backend_picker, self.backend_box):
+            self._watch(control, self._change_backend)
+        self._change_backend()
+        buttons = [self._button("Investigate", self._investigate), self._button("Write the report", self._write)]
+        backends = ui.HBox([self.backend_picker, self.backend_box], layout={"width": "98%"})
+        self._start(self.path_box, self.case_picker, self.formula_box, backends, ui.HBox(buttons))
+        self._act(self._open)
+
+    @property
+    def diagnosis(self) -> Diagnosis:
+        if self._diagnosis is None:
+            raise InputError(self.problem or "no case is open; type a dump's path into the picker")
+        return self._diagnosis
+
+    @property
+    def case(self) -> Case:
+        return self.diagnosis.case
+
+    @property
+    def backend(self) -> Any:
+        """As `wb.investigate` takes it."""
+        kind, argument = self.backend_picker.value, self.backend_box.value.strip()
+        return kind + f":{argument}" * bool(argument) if kind in KINDS else self._given.get(kind)
+
+    def result(self) -> Diagnosis | Investigation:
+        """The investigation if a backend is picked, run now unless it already has been; otherwise the diagnosis."""
+        if self.backend is not None and self.investigation is None:
+            self.investigation = investigate(self.case, self.backend)
+        return self.investigation or self.diagnosis
+
+    def _open(self, index: int | None = None) -> None:
+        self._entries, self._diagnosis, self.investigation, self.case_picker.options = [], None, None, []
+        wanted, self._wanted = self._wanted, None
+        path, options = self._path(), self._options | {"formula": self.formula_box.value.strip() or None}
+        if path:
+            entries = cases(path, **options)
+        elif loose := options.pop("arguments", None):
+            entries = [Entry("loose files", "", "", functools.partial(load, loose, **options))]
+        else:
+            return
+        self._entries = entries
+        self.case_picker.options = [(_label(entry), number) for number, entry in enumerate(entries)]
+        if wanted is not None or not entries:
+            index = entries.index(choose(entries, wanted, Path(path)))
+        elif index is None or index >= len(entries):
+            ranks = [(entry.error is not None, not entry.dumped, entry.status != "FAIL") for entry in entries]
+            index = ranks.index(min(ranks))
+        self.case_picker.index = index
+        self._diagnose()
+
+    def _path(self) -> str:
+        """A path is often pasted with the quotes or spaces that came with it."""
+        typed = self.path_box.value
+        return typed if typed and Path(typed).exists() else typed.strip().strip("\"'")
+
+    def _diagnose(self) -> None:
+        entry, self._diagnosis, self.investigation = self._entries[self.case_picker.value], None, None
+        self._say(f"Diagnosing {entry.name}")
+        self._diagnosis = diagnose(entry.load(), progress=False)
+
+    def _change_backend(self) -> None:
+        kind, self.investigation = KINDS.get(self.backend_picker.value), None
+        self.backend_box.placeholder = kind.usage.replace("[:", ":[", 1).partition(":")[2] if kind else ""
+        show_if(self.backend_box, kind)
+
+    def _investigate(self) -> None:
+        if self.backend is None:
+            raise InputError("experiments need something to run on; pick a backend")
+        self._say(f"Running experiments on {self.case.name}")
+        self.investigation = investigate(self.case, self.backend)
+
+    def _write(self) -> None:
+        name = re.sub(r"[^\w-]+", "_", self.case.name)[:60]
+        self._wrote = (
+            f"Wrote {(self.investigation or self.diagnosis).report(Path('reports', f'{name}.html')).resolve()}"
+        )
+
+    def _draw(self) -> Iterator[Piece]:
+        wrote, self._wrote = self._wrote, ""
+        yield Text(wrote)
+        result = self.investigation or self._diagnosis
+        yield describe(result) if result else Text("Type a path, and press Enter.", quiet=True)
+
+
+def _label(entry: Entry) -> str:
+    remark = "cannot be read" if entry.error else entry.status or "not run" * (not entry.dumped)
+    return "  ·  ".join(filter(None, (entry.name, entry.op, entry.inputs, remark)))

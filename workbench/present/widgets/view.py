@@ -1,0 +1,154 @@
+"""What all the views share: controls above a result, redrawn when one changes, and a static picture of both."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager
+from html import escape
+from importlib.resources import files
+from typing import Any
+
+import ipywidgets as ui
+import numpy as np
+
+from workbench.case import Case
+from workbench.errors import InputError
+from workbench.formula.program import expected
+from workbench.present.document import Block, Document
+from workbench.present.fragments import as_fragment
+from workbench.present.html import as_cell
+from workbench.present.text import printable
+
+WIDE_LABEL = {"description_width": "initial"}
+
+
+class Markup(str):
+    """HTML that a view made itself, with every text in it escaped."""
+
+
+Piece = Document | Block | Markup
+
+
+@functools.cache
+def style() -> str:
+    return files(__package__).joinpath("widgets.css").read_text(encoding="utf-8")
+
+
+def html_of(pieces: Iterable[Piece]) -> str:
+    def one(piece: Piece) -> str:
+        if isinstance(piece, Markup):
+            return f'<div class="wb tex2jax_ignore">{printable(piece)}</div>'
+        return as_cell(piece) if isinstance(piece, Document) else as_fragment([piece])
+
+    return "".join(map(one, pieces))
+
+
+def notice(verdict: str, text: str) -> Document:
+    return Document("", verdict, text, "undecided", [])
+
+
+def judgeable(case: Any, view: str) -> Case:
+    """The case, if it has outputs and something to hold them against."""
+    if not isinstance(case, Case):
+        raise InputError(f"{view} needs a Case, not {type(case).__name__}; open a dump with `load` first")
+    if not case.has_run:
+        raise InputError(f"{case.name}: has not run, so there is no output to look at; run it on a backend first")
+    if expected(case) is None:
+        raise InputError(f"{case.name}: nothing says what is right; give a formula, a reference or a golden")
+    return case
+
+
+class View:
+    """A subclass builds its controls, passes them to `_start`, and says in `_draw` what they select."""
+
+    title: str
+
+    def __init__(self) -> None:
+        self.panel, self._busy = ui.HTML(), False
+        self.problem = ""  # why the last action gave no result
+
+    def _draw(self) -> Iterable[Piece]:
+        raise NotImplementedError
+
+    def _start(self, *rows: ui.Widget) -> None:
+        self._controls = ui.VBox(rows)
+        self.widget = ui.VBox([ui.HTML(f"<style>{style()}</style>"), self._controls, self.panel])
+        self.widget.add_class("wb-view")
+        self._act(lambda: None)
+
+    def _act(self, action: Callable[[], object]) -> None:
+        """Run an action and redraw once, however many controls the action sets."""
+        if self._busy:
+            return
+        try:
+            with self._holding(), np.errstate(all="ignore"):
+                self.problem = ""
+                action()
+                self.panel.value = html_of(self._draw())
+        except InputError as error:
+            self.problem = str(error)
+            self.panel.value = html_of([notice("cannot be used", self.problem)])
+        except Exception as error:
+            # Jupyter hides a callback's traceback in its log, and the old result would pass for the new one.
+            self.panel.value = html_of([notice("fault in the workbench", repr(error))])
+            raise
+
+    @contextmanager
+    def _holding(self) -> Iterator[None]:
+        self._busy = True
+        try:
+            yield
+        finally:
+            self._busy = False
+
+    def _say(self, doing: str) -> None:
+        """Shown while a slow action runs."""
+        self.panel.value = html_of([Document("", "working", doing, "neutral", [])])
+
+    def _watch(self, control: Any, action: Callable[[], object] = lambda: None) -> Any:
+        control.observe(lambda _: self._act(action), "value")
+        return control
+
+    def _button(self, label: str, action: Callable[[], object]) -> ui.Button:
+        button = ui.Button(description=label)
+        button.on_click(lambda _: self._act(action))
+        return button
+
+    def picture(self) -> str:
+        """The view as it stands, as HTML without script."""
+        note = f'<p class="wb-quiet">{self.title}: a static picture. Run the notebook to use it.</p>'
+        frame = f'<div class="wb-still">{note}{printable(_still(self._controls))}{self.panel.value}</div>'
+        return f'<div class="wb tex2jax_ignore"><style>{style()}</style>{frame}</div>'
+
+    def _repr_mimebundle_(self, **options: Any) -> dict[str, Any]:
+        return self.widget._repr_mimebundle_(**options) | {"text/html": self.picture(), "text/plain": repr(self)}
+
+    def __repr__(self) -> str:
+        return f"<{self.title}: display it in JupyterLab>"
+
+
+def show_if(control: ui.Widget, shown: object) -> ui.Widget:
+    control.layout.display = None if shown else "none"
+    return control
+
+
+def _still(control: Any) -> str:
+    if control.layout.display == "none":
+        return ""
+    match control:
+        case ui.Box() if "wb-row" in control._dom_classes:
+            return _still(control.children[-1])
+        case ui.Box():
+            return f"<div>{''.join(map(_still, control.children))}</div>"
+        case ui.HTML():
+            return control.value
+        case ui.Button():
+            return f'<span class="wb-control wb-button">{escape(control.description)}</span>'
+        case ui.Checkbox():
+            text = f"{'☑' if control.value else '☐'} {control.description}"
+        case ui.IntRangeSlider():
+            text = f"{control.description}: {control.lower:,} to {control.upper:,}"
+        case _:
+            text = f"{control.description}: {getattr(control, 'label', control.value) or '–'}"
+    return f'<span class="wb-control">{escape(text)}</span>'
