@@ -94,7 +94,7 @@ def _seconds(file: Path) -> float | None:
     if not file.exists():
         return None
     try:
-        seconds = float(file.read_bytes())
+        seconds = float(file.read_text("utf-8-sig"))
     except ValueError:
         seconds = math.nan
     if not 0 <= seconds < math.inf:
