@@ -131,6 +131,10 @@ def _index_maps(n: int, itemsize: int) -> Iterator[tuple[str, float, str, str]]:
         yield f"index() % {block}", 6 if field else cost + 0.5, limit if field else wrong, words
         if block <= 1024:
             yield f"index() // {block} * {block}", cost, wrong, f"at the start of each {block_name(block, itemsize)}"
+        if 8 <= block <= 1024 and block in BLOCKS and 2 * block <= n:
+            buffers = f"index() // {2 * block} * {2 * block} + index() % {block}"
+            yield buffers, cost + 2, wrong, f"from the first of two {block}-element buffers, twice"
+            yield f"index() - {block} * (index() >= {block})", cost + 2, wrong, f"one {block}-element tile behind"
         if block <= 8 or block in divisors:
             yield f"index() // {block}", cost + 1.5, wrong, f"with its index divided by {block}"
         if field or 16 <= block <= 128:

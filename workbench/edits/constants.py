@@ -106,6 +106,16 @@ def scaled(scene: Scene) -> Iterator[Edit]:
                     )
 
 
+def constant_steps(scene: Scene) -> Iterator[Edit]:
+    """A reduction comes to one value everywhere, such as a count that is really a length."""
+    for node in (node for node in scene.spine if node.args and family(node) != "map" and node is not scene.tree):
+        shape = scene.shape(node.args[0])
+        lengths = {n: call("size", axis=axis, of=node.args[0]) for axis, n in enumerate(shape)}
+        for value in solve_value(scene, node)[0]:
+            new, cost = (lengths[int(value)], 8.0) if value in lengths else (constant(value), 11 + literal_cost(value))
+            yield scene.edit(node, new, cost, "wrong constant", f"acts as {value!r}")
+
+
 def filled(scene: Scene) -> Iterator[Edit]:
     """The wrong elements hold one value."""
     values = observed_at(scene, scene.wrong)

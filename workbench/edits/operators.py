@@ -9,7 +9,7 @@ from typing import Any
 from workbench.edits.scene import Edit, Scene, family
 from workbench.formula.elementwise import CONVERSIONS
 from workbench.formula.language import FUNCTIONS
-from workbench.formula.tree import BEFORE, UNWRITTEN, Node, call, constant, variable
+from workbench.formula.tree import BEFORE, UNWRITTEN, Node, call, constant, variable, walk
 
 _NEIGHBOURS = [
     ("greater", "greater_equal", "less", "less_equal", "equal", "not_equal"),
@@ -70,7 +70,8 @@ def operands(scene: Scene) -> Iterator[Edit]:
                     lost = [scene.name(arg) for arg in node.args if arg is not kept]
                     words = f"leaves out {lost[0]}" if len(lost) == 1 else f"skips the {node.op} step"
                     words = f"is always {scene.name(kept)}" if branch else words
-                    yield scene.edit(node, kept, 6.5, "wrong formula", words)
+                    ignored = all(arg in scene.scalars for arg in node.args if arg is not kept) and node.args[1:]
+                    yield scene.edit(node, kept, 5.5 if ignored else 6.5, "wrong formula", words)
         if len(node.args) > 1 and node.op not in _COMMUTATIVE and family(node) in ("map", "product"):
             swapped = node.with_args(*node.args[:-2], node.args[-1], node.args[-2])
             yield scene.edit(node, swapped, 6.5, "wrong formula", "has its operands swapped")
@@ -111,14 +112,19 @@ def replaced_inputs(scene: Scene) -> Iterator[Edit]:
             for other in numbers:
                 yield scene.edit(site, other, 5.5, "wrong attribute", f"is read from {other.get('name')}")
             for value in range(-1, 4) if scene.kind(node) != "float" else (0, 1):
-                cost = 6.75 if value == 1 and scene.kind(node) == "float" else 7.5
+                cost = 5.75 if value == 1 and scene.kind(node) == "float" else 7.5
                 yield scene.edit(site, constant(value), cost, "wrong attribute", f"is ignored, and acts as {value}")
         elif node in scene.tensors:
             place = tensors.index(node)
             for other in tensors[max(place - 3, 0) : place + 4]:
                 yield scene.edit(site, other, 8, "wrong address", f"is read from {other.get('name')}")
             for value in (0, 1):
-                yield scene.edit(site, constant(value), 8 + value, "wrong formula", f"is read as {value}")
+                filler = (
+                    constant(value)
+                    if node in scene.spine and not site.user
+                    else call("broadcast_to", value, shape=scene.shape(node))
+                )
+                yield scene.edit(site, filler, 8 + value, "wrong formula", f"is read as {value}")
     for a, b in itertools.combinations(scene.scalars[:6], 2):
         yield Edit(
             scene.replaced({a: b, b: a}), 7, "wrong attribute", f"{scene.name(a)} and {scene.name(b)} are swapped"
@@ -127,6 +133,15 @@ def replaced_inputs(scene: Scene) -> Iterator[Edit]:
         yield Edit(scene.replaced({a: b, b: a}), 8, "wrong address", f"{scene.name(a)} and {scene.name(b)} are swapped")
     for words, pairs in (("early", zip(numbers[1:], numbers)), ("late", zip(numbers, numbers[1:]))):
         yield Edit(scene.replaced(dict(pairs)), 7, "wrong attribute", f"every attribute is read one slot {words}")
+
+
+def attributes(scene: Scene) -> Iterator[Edit]:
+    """An attribute that sets an option, such as an axis or a stride, takes another value."""
+    options = [value for node in scene.nodes for _, value in node.options if isinstance(value, Node)]
+    for node in (node for node in walk(*options) if node.op == "variable" and node not in scene.users):
+        for value in range(-1, 5) if node.get("name") in scene.evaluator.case.scalars else ():
+            summary = f"the attribute {node.get('name')} is ignored, and acts as {value}"
+            yield Edit(scene.replaced({node: constant(value)}), 6 + (value > 1) / 2, "wrong attribute", summary)
 
 
 def _other_geometry(node: Node, options: dict[str, Any], rank: int) -> Iterator[tuple[str, Any]]:
@@ -139,7 +154,7 @@ def _other_geometry(node: Node, options: dict[str, Any], rank: int) -> Iterator[
             yield key, options[key][::-1]
     if node.op.startswith("avg_pool"):
         yield from (("divisor_override", divisor) for divisor in {1, *([None] * bool(options["divisor_override"]))})
-    if isinstance(options.get("axes"), tuple) and rank <= 4:
+    if isinstance(options.get("axes"), tuple) and rank <= 5:
         yield from (("axes", axes) for axes in itertools.permutations(range(rank)))
     if isinstance(options.get("shift"), int):
         yield "shift", -options["shift"]
@@ -154,7 +169,9 @@ def options(scene: Scene) -> Iterator[Edit]:
             for value in (value for value in values if key in own and value != own[key]):
                 yield scene.edit(node, node.with_options(**{key: value}), 6, mechanism, words.format(value))
         for key, value in _other_geometry(node, own, len(scene.shape(node.args[0]))):
-            yield scene.edit(node, node.with_options(**{key: value}), 8, "wrong attribute", f"runs with {key}={value}")
+            new = node.with_options(**{key: value})
+            new = call("reshape", new, shape=scene.shape(node)) if key == "axes" else new
+            yield scene.edit(node, new, 8, "wrong attribute", f"runs with {key}={value}")
     along = [node for node in scene.nodes if family(node) != "source" and isinstance(node.get("axis"), int)]
     for axis in range(len(scene.shape(along[0].args[0]))) if len(along) > 1 else ():
         yield Edit(

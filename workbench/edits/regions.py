@@ -30,6 +30,7 @@ class Rule:
     node: Node
     cost: float
     words: str
+    natural: bool = True  # no boundary in it is an arbitrary number
     inverted: bool = False  # the edit holds where `node` is false
 
 
@@ -151,7 +152,8 @@ def _loosened(box: list[Coordinate], inside: np.ndarray, itemsize: int) -> Itera
         within[i] = (values >= spelled[0][1][0]) & (values <= spelled[0][1][1])
     for parts in itertools.islice(itertools.product(*choices), 4):
         node = functools.reduce(lambda a, b: call("bitwise_and", a, b), (part.node for part in parts))
-        yield Rule(node, sum(part.cost for part in parts), ", and ".join(part.words for part in parts))
+        natural = all(part.natural for part in parts)
+        yield Rule(node, sum(part.cost for part in parts), ", and ".join(part.words for part in parts), natural)
 
 
 Spelled = list[tuple[Rule, tuple[float, float]]]
@@ -173,7 +175,8 @@ def _bounds(coordinate: Coordinate, gaps: tuple, itemsize: int) -> Spelled:
     found: Spelled = []
 
     def add(node: Node, cost: float, words: str, start: int, stop: int) -> None:
-        found.append((Rule(node, coordinate.cost + cost, words), (start, stop - 1)))
+        natural = cost <= (12 if start and stop < n and node.op != "equal" else 7)
+        found.append((Rule(node, coordinate.cost + cost, words, natural), (start, stop - 1)))
 
     def spelled(threshold: object) -> Node:
         return constant(threshold.value) if coordinate.period_of else threshold.node(size)  # type: ignore[attr-defined]

@@ -37,6 +37,8 @@ def _spread(scene: Scene, node: Node, shape: Shape) -> Node:
 def _forms(scene: Scene, layout: Layout) -> Iterator[tuple[Node, Shape, int, str]]:
     """The result and its strides, arranged so that one axis (counted from the end) may run on."""
     shape, whole = layout.shape, _spread(scene, scene.tree, layout.shape)
+    if scene.dtype == np.float64:  # rounded here, it is rounded once; after a move it would pass through long double
+        whole = call("float64", whole)
     if layout.contiguous and len(shape) != 1:
         yield _flattened(scene, whole, shape) if shape else call("reshape", whole, shape=(1,)), (1,), -1, "past the end"
     for axis in range(-1, -len(shape) - 1, -1):
@@ -61,6 +63,7 @@ def overruns(scene: Scene, layout: Layout, stray: np.ndarray) -> Iterator[Edit]:
         blocks = sorted(blocks, key=lambda block: (-n % block, block_cost(block, itemsize)))[:2]
         for block in dict.fromkeys([*blocks, reach]) if n < reach <= 2 * n + BLOCKS[-1] else ():
             cost = 5 + (block_cost(block, itemsize) if block in blocks else 2 + math.log2(reach - n))
+            cost += 3 * (outer is not None and (n + -n % block) * strides[axis] > outer)  # overwritten again, unseen
             end = f", to a whole {block_name(block, itemsize)}" if block in blocks else ""
             fills = [
                 (call("pad", tree, value, multiple=block, axis=axis), literal_cost(value), f"writing {value!r}"),

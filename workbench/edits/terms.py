@@ -12,7 +12,7 @@ import numpy as np
 from workbench.edits.invert import required
 from workbench.edits.scene import Edit, Scene, family
 from workbench.edits.steps import narrow_floats
-from workbench.edits.thresholds import BLOCKS, block_name, natural_thresholds, thresholds_within
+from workbench.edits.thresholds import BLOCKS, natural_thresholds, thresholds_within
 from workbench.formula.language import FUNCTIONS
 from workbench.formula.parse import expression
 from workbench.formula.reductions import matmul_operands, reduced_terms
@@ -112,10 +112,6 @@ def miscounts(scene: Scene) -> Iterator[Edit]:
         for rule, cost, words in _count_rules(scene, *reductions[0]):
             tree = scene.with_options([node for node, _ in reductions], times=rule)
             yield Edit(tree, cost + 1, _MISCOUNTED, f"every reduction {words}")
-    for node, n in _having(scene, "restart"):
-        for block in (block for block in BLOCKS if block < n):
-            words = f"loses its carry at the start of each {block_name(block, scene.itemsize)}"
-            yield scene.edit(node, node.with_options(restart=block), 7, _MISCOUNTED, words)
 
 
 def _terms_at(scene: Scene, node: Node, positions: np.ndarray) -> np.ndarray:
@@ -142,11 +138,13 @@ def solved_miscounts(scene: Scene) -> Iterator[Edit]:
         if not usable.any():
             continue
         terms = _terms_at(scene, node, positions[usable])
+        terms = np.nan_to_num(terms, posinf=0, neginf=0)
         excess = ((low + high) / 2)[usable] - terms.sum(-1)
         noise = (high - low)[usable] + 2.0**-21 * abs(terms).sum(-1)
         taps = math.prod(scene.shape(node.args[1])[2:]) if node.op[:4] == "conv" else 0
         inner = scene.shape(node.args[taps > 0])[-1]
-        for period in dict.fromkeys(p for p in (n, taps, inner, *BLOCKS[:10]) if p == n or 1 < p < n):
+        shares = [n // parts for parts in (3, 4, 5, 6, 8, 10, 16, 20, 24, 32, 40, 48) if n % parts == 0]
+        for period in dict.fromkeys(p for p in (n, taps, inner, *BLOCKS[:10], *shares) if p == n or 1 < p < n):
             folded = np.pad(terms, ((0, 0), (0, -n % period))).reshape(len(terms), -1, period).sum(1)
             for change in (-1, 1):
                 if (run := _run_with_sum(folded, excess * change, noise)) is not None:

@@ -18,17 +18,22 @@ from workbench.formula.tree import Node, walk
 _RATIONAL = {
     "add", "subtract", "multiply", "divide", "square", "negative", "abs", "maximum", "minimum", "clip", "where",
     "less", "less_equal", "greater", "greater_equal", "equal", "not_equal", "sum", "mean", "prod", "cumsum", "matmul",
-    "max", "min", "size", "transpose", "reshape", "variable", "constant", *CONVERSIONS,
+    "max", "min", "size", "position", "variable", "constant", *CONVERSIONS,
 }  # fmt: skip
 _MOST_TERMS = 1 << 22  # in an output that is checked for doubts
 _MOST_FRACTIONS = 1 << 12
+
+
+def _is_rational(node: Node) -> bool:
+    moves = node.op in FUNCTIONS and FUNCTIONS[node.op].family == "move" and node.op != "store"
+    return moves or node.op in _RATIONAL and not node.get("accumulate")
 
 
 def may_be_in_doubt(evaluator: Evaluator, root: Node) -> bool:
     nodes = walk(root)
     if evaluator.output.size * evaluator.work(root) > _MOST_TERMS:
         return False
-    if not all(node.op in _RATIONAL and not node.get("accumulate") for node in nodes):
+    if not all(_is_rational(node) for node in nodes):
         return False
     rounded = {root, *(node.args[0] for node in nodes if node.op in CONVERSIONS and not node.get("round"))}
 

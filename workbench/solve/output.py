@@ -100,7 +100,8 @@ def _ranked(search: Search) -> list[Trial]:
     exact = [trial for trial in supported if trial.exact.all()]
     # An exact fit that needs a much longer description has to earn it.
     earned = [t for t in exact if not any(o.cost + 2 * _RIVAL_COST < t.cost and not t.far_nearer(o) for o in supported)]
-    return earned or [t for t in supported if not any(o is not t and o.far_nearer(t) for o in supported)]
+    near = [t for t in supported if not any(o is not t and o.far_nearer(t) for o in supported)]
+    return list(dict.fromkeys([*earned, *near]))
 
 
 def _as_a_kernel_would(trial: Trial) -> Trial:

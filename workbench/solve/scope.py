@@ -27,8 +27,13 @@ def scene_of(trial: Trial, wrong: np.ndarray) -> Scene:
 
 def rules_for(base: Trial, inside: np.ndarray, outside: np.ndarray) -> list[Rule]:
     """Rules that separate two sets of surveyed elements in far fewer bits than a list of them would take."""
-    if not inside.any() or not outside.any():
-        return []
+    key = np.packbits([inside, outside]).tobytes()
+    if key not in base.memo:
+        base.memo[key] = _separating(base, inside, outside) if inside.any() and outside.any() else []
+    return base.memo[key]
+
+
+def _separating(base: Trial, inside: np.ndarray, outside: np.ndarray) -> list[Rule]:
     sample, random = base.sample, np.random.default_rng(0)
     labelled = np.flatnonzero(inside | outside)
     allowance = choice_bits(len(labelled), int(inside.sum())) - _MARGIN
@@ -60,7 +65,11 @@ def _fitted(base: Trial, positions: np.ndarray, inside: np.ndarray) -> list[Rule
 
     def both_ways(values: list) -> list[Rule]:
         direct, complement = (fit_rules(places[side] + values, inside == side, scene.dtype.itemsize) for side in places)
-        turned = [Rule(rule.node, rule.cost + 1.5, f"except {rule.words}", inverted=True) for rule in complement]
+        turned = [
+            Rule(rule.node, rule.cost + 1.5, f"except {rule.words}", inverted=True)
+            for rule in complement
+            if rule.natural
+        ]
         return sorted(direct + turned, key=lambda rule: rule.cost)
 
     rules = both_ways([])

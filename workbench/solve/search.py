@@ -24,6 +24,7 @@ from workbench.edits import (
     rewrites,
     steps,
     terms,
+    tiles,
     windows,
 )
 from workbench.edits.scene import Edit, Generator, Scene
@@ -37,12 +38,23 @@ _WHOLE_FORMULA = [operators.old_contents, constants.filled, steps.narrow_evaluat
 _ANY_NODE = [
     conversions.inserted, conversions.inserted_together, conversions.integers_in_floats, conversions.reinterpreted,
     addresses.layouts, addresses.broadcasts, rewrites.slips, rewrites.identities, operators.neighbours,
-    operators.operands, operators.options, operators.replaced_inputs, operators.moved_steps,
+    operators.operands, operators.options, operators.attributes, operators.replaced_inputs, operators.moved_steps,
     constants.related_scalars, terms.accumulators,
 ]  # fmt: skip
-_POSITIONS = [terms.solved_miscounts, terms.miscounts, padding.padding, terms.carried_over, windows.misplaced_windows]
+_POSITIONS = [
+    terms.solved_miscounts,
+    terms.miscounts,
+    padding.padding,
+    terms.carried_over,
+    tiles.scans,
+    tiles.unmerged,
+    tiles.partly_loaded,
+    tiles.local_indexes,
+    windows.misplaced_windows,
+]
 _MAPS = [addresses.index_maps, addresses.device_layouts, lookup.moved_reads]
-_SOLVED = [constants.solved_scalars, constants.scaled, terms.split_accumulators, conversions.any_mantissa]
+_CONSTANTS = [constants.solved_scalars, constants.scaled, constants.constant_steps]
+_RARE = [terms.split_accumulators, conversions.any_mantissa]
 _ROUNDINGS = [
     steps.narrow_evaluations, conversions.changed, conversions.inserted, conversions.inserted_together,
     rewrites.identities, rewrites.slips, operators.neighbours, terms.accumulators,
@@ -53,7 +65,8 @@ _WITNESSES = 96
 _WITNESS_VALUES = 1 << 16
 _LARGE_TREE = 16
 _LONG_SUM = 512
-_MOST_EDITS = 5
+_MOST_FAULTS = 3  # more, or a longer description, is a patchwork that fits one dump and predicts nothing
+_LONGEST = 40
 _MOST_STAGES = 36
 _MOST_POLISHES = 7
 _CHEAPEST_RIVAL = 9  # what a later stage's edit is likely to cost
@@ -67,6 +80,7 @@ class Search:
         self.tried: dict[str, None] = {}
         self._queue: list[tuple[float, int, Trial, int]] = []
         self._seen: set[Node] = set()
+        self._cheapest: dict[int, float] = {}
         self._serial = itertools.count()
 
     def run(self) -> Search:
@@ -87,25 +101,39 @@ class Search:
             return [[steps.sound_evaluations], _ROUNDINGS, *[_HIDDEN_BY_LENGTH] * long]
         first = [*_WHOLE_FORMULA, lambda _: iter(self.extra if trial is self.root else ())]
         common = [first, _ANY_NODE] if len(walk(trial.tree)) > _LARGE_TREE else [first + _ANY_NODE]
-        within_bound = [[steps.sound_evaluations]] if not trial.wrong.any() else []
-        return [*within_bound, *common, _POSITIONS, _MAPS, _SOLVED[2 * bool(within_bound) :]]
+        if trial.wrong.any():
+            return [*common, _POSITIONS, _MAPS, _CONSTANTS + _RARE]
+        # A sound sum can drift steadily, which a free constant would fit.
+        return [[steps.sound_evaluations], *common, _POSITIONS, _RARE]
 
     def _push(self, trial: Trial, stage: int) -> None:
-        if stage < len(self._stages(trial)) and len(trial.edits) < _MOST_EDITS:
-            left = trial.loss[trial.bad].sum() + trial.cost
-            priority = math.log2(left + 1) + 0.12 * stage + 0.01 * trial.cost
-            priority = priority if trial.bad.any() else -100 + stage + trial.cost / 8 + math.log2(trial.loss.sum() + 1)
-            heapq.heappush(self._queue, (priority, next(self._serial), trial, stage))
+        if (
+            stage == len(self._stages(trial))
+            or trial.bad.any()
+            and sum(not e.sound for e in trial.edits) >= _MOST_FAULTS
+        ):
+            return
+        if trial.bad.any():
+            # The reference's own stages come before any but a decisive improvement on it.
+            left = math.log2(trial.loss[trial.bad].sum() + 4 * trial.cost + 1)
+            priority = 0.6 * left + 0.3 * stage + 0.02 * trial.cost + 1.7 * (trial is not self.root)
+        else:
+            priority = -100 + stage + trial.cost / 8 + math.log2(trial.loss.sum() + 1)
+        heapq.heappush(self._queue, (priority, next(self._serial), trial, stage))
 
     def _offer(self, trial: Trial) -> None:
-        if trial.tree in self._seen:
+        faults = [edit for edit in trial.edits if not edit.sound]
+        if trial.tree in self._seen or len(faults) > _MOST_FAULTS or sum(min(e.cost, 20) for e in faults) > _LONGEST:
             return
         self._seen.add(trial.tree)
         if not trial.bad.any():
             self.solutions.append(trial)
         if trial.loss.sum() + 8 * trial.cost < self.nearest.loss.sum() + 8 * self.nearest.cost:
             self.nearest = trial
-        if not trial.exact.all():
+        # Of candidates that predict the same, only the cheapest is built on.
+        behaviour = hash(trial.loss.tobytes())
+        if not trial.exact.all() and trial.cost < self._cheapest.get(behaviour, math.inf):
+            self._cheapest[behaviour] = trial.cost
             self._push(trial, 0)
 
     def _drain(self) -> None:
@@ -119,13 +147,14 @@ class Search:
                     (t.cost for t in convincing), default=math.inf
                 ):
                     continue
-                stages += 1 if not convincing else _MOST_STAGES // 5
+                stages += 1 if not convincing or trial is self.root else _MOST_STAGES // 5
             else:
                 if polishes >= _MOST_POLISHES or trial.cost + 1 + 4 * stage >= exact:
                     continue
                 polishes += 1
             for child in self._expand(trial, self._stages(trial)[stage]):
-                self._offer(child)
+                if _earns_its_place(child, trial):
+                    self._offer(child)
             self._push(trial, stage + 1)
             self.tick()
 
@@ -189,6 +218,13 @@ class Search:
             except InputError:  # the edit does not fit these shapes or types
                 continue
         return edits, predictions
+
+
+def _earns_its_place(child: Trial, parent: Trial) -> bool:
+    edit = child.edits[-1]
+    if edit.sound:
+        return True
+    return parent.loss.sum() - child.loss.sum() > 2 * edit.cost if child.bad.any() else child.far_nearer(parent)
 
 
 def _surviving(results: Iterator) -> Iterator:
