@@ -10,7 +10,8 @@ from workbench.cli import main
 from workbench.examples.strided_mul import RULES, ModelledMul, controls, slow_cases
 from workbench.experiments.slow_routes import Route, Rule
 from workbench.experiments.slow_routes_layouts import Operand, describe_operands, laid_out, layouts_across
-from workbench.experiments.slow_routes_timing import Speedup
+from workbench.experiments.slow_routes_rules import fit
+from workbench.experiments.slow_routes_timing import Speedup, Timing
 
 SMALL = controls((8, 38, 64))[0]
 
@@ -146,6 +147,7 @@ big,contiguous,17.9,,,,,
 """
 SAVED = [
     LONG,
+    LONG.replace("big,strided,79.5", "BIG ,Strided,７９．５"),
     "\ufeffMul timings\n\n" + LONG.replace("case,route,time_us", "Case,Route,Time (µs)").replace("\n", "\r\n\r\n"),
     "\n".join([LONG.splitlines()[0], *sorted(LONG.splitlines()[1:])]),
     "name;factor;numel;run;gather;Contiguous [ms];Strided [ms]\nbig;381;4.800;1;65;0,018;0,079\n",
@@ -188,6 +190,16 @@ def test_a_rule_is_fitted_to_a_table(tmp_path):
     rows = [f"{f},{n},1,9,{30 if f >= 64 and n >= 1024 else 7},10" for f in (2, 16, 64, 256) for n in (16, 512, 1024)]
     (path := tmp_path / "times.csv").write_text("\n".join(["factor,numel,run,gather,strided_us,copy_us", *rows]))
     assert wb.study_routes(path).rule.text in ("factor >= 32 and numel >= 1024", "factor >= 64 and numel >= 1024")
+
+
+def test_a_dense_operand_does_not_stand_in_for_the_size_of_the_call():
+    timings = []
+    for layout in layouts_across(SMALL)[:2000:41]:
+        case = laid_out(SMALL, layout)
+        times = (case.outputs["y"].size,), (20_000,)
+        timings.append(Timing("", "sweep", describe_operands(case), times, Speedup.of(*times)))
+    rule = fit(timings)
+    assert rule.reroutes(slow_cases()[1]) and not rule.reroutes(controls((80, 38, 64))[1])
 
 
 def test_the_command_reads_a_table_and_keeps_its_text_as_text(tmp_path, capsys):

@@ -2,7 +2,7 @@ import json
 
 import numpy as np
 import pytest
-from ml_dtypes import bfloat16
+from ml_dtypes import bfloat16, float8_e4m3fn
 from summing_kernels import (
     bisected,
     exact_adder,
@@ -117,6 +117,26 @@ def test_any_axes_and_any_number_of_rows(kernel, formula, shape):
 )
 def test_matrix_products(kernel, dtype, words):
     assert recovered(kernel, "a @ b", dtype, a=(13, 70), b=(70, 5)).summary.endswith(words)
+
+
+@pytest.mark.parametrize("working", [f32, f64])
+@pytest.mark.parametrize("lanes", [1, 2])
+def test_a_float16_accumulator_that_rounds_twice_is_told_from_one_that_rounds_once(working, lanes):
+    def kernel(a, b):
+        totals = np.zeros((len(a), b.shape[1], lanes), f16)
+        for terms in np.split(products(a, b, working), len(b) // lanes, axis=-1):
+            totals = (totals + terms).astype(f16)
+        return sequential(totals)
+
+    formula = recovered(kernel, "a @ b", f16, a=(8, 12), b=(12, 2)).formula
+    assert ("float32" in formula or "+sh" in formula) == (working == f32)
+
+
+def test_float8_products_that_never_round_get_no_tree():
+    found = recovered(
+        lambda a, b: products(a, b, f64).sum(-1).astype(f32), "a @ b", float8_e4m3fn, a=(32, 600), b=(600, 6)
+    )
+    assert found.regions[0].recipe.order == "exact"
 
 
 def test_an_adder_that_aligns_and_truncates():

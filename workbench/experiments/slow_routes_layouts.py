@@ -16,7 +16,7 @@ from workbench.formula.program import expected
 from workbench.formula.tree import walk
 
 _FACTORS = (1, 4, 16, 64, 128, 256, 512, 1024)
-_COUNTS = (32, 128, 256, 512, 1024, 2048, 4096, 16384, 65536)
+_COUNTS = (32, 128, 256, 512, 1024, 2048, 4096, 16384, 1 << 17, 1 << 20)
 _RUNS = (1, 2, 4, 16, 32, 128)
 _GAPS = (1, 3, 7, 15, 31, 64, 128)  # elements skipped after each run
 _LARGEST_SWEPT = 1 << 21  # elements of the output

@@ -143,12 +143,17 @@ def fit(timings: Sequence[Timing]) -> Rule | None:
         return None
     operands, owners = _owners(timings)
     texts, costs, truth = _conditions(operands)
+    # Where only gaps are slow, a dense operand must not stand in for the size of the call: it has nothing to copy.
+    gaps = np.array([operand.gather > 0 for operand in operands])
+    if not gaps.all() and all(any(o.gather for o in each.operands) for each in timings if each.outcome == "faster"):
+        texts[0], truth = "gather >= 1", truth & gaps
     worth, starts = np.array([_worth(timing) for timing in timings]), np.flatnonzero(np.diff(owners, prepend=-1))
     clauses: list[str] = []
     for _ in range(_MOST_CLAUSES):
         if not (clause := _best_clause(truth, costs, starts, worth, 4 * min(_TERMS.values()) * bool(clauses))):
             break
-        clauses.append(" and ".join(texts[row] for row in clause))
+        implied = truth[0].all() or any(texts[row].startswith("gather >=") for row in clause)
+        clauses.append(" and ".join(texts[row] for row in (clause if implied else (*clause, 0))))
         worth[owners[truth[list(clause)].all(0)]] = 0
     return Rule(" or ".join(f"({text})" for text in clauses) if clauses[1:] else clauses[0]) if clauses else None
 

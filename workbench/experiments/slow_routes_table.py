@@ -7,6 +7,7 @@ from __future__ import annotations
 
 import math
 import re
+import unicodedata
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -18,7 +19,7 @@ from workbench.case.folder import blaming
 from workbench.errors import MAX_ELEMENTS, MAX_RANK, InputError
 from workbench.experiments.slow_routes_layouts import Operand
 from workbench.experiments.slow_routes_rules import FEATURES
-from workbench.experiments.slow_routes_timing import Speedup, Timing, marks_in
+from workbench.experiments.slow_routes_timing import Role, Speedup, Timing, marks_in
 from workbench.readers.table import Row, Table, column_name, read_table
 
 _UNITS = {"ns": 1e-9, "us": 1e-6, "µs": 1e-6, "μs": 1e-6, "ms": 1e-3, "s": 1.0, "sec": 1.0, "seconds": 1.0}
@@ -34,6 +35,7 @@ _REROUTED = re.compile(r"(?<!non)(?<!non_)(?<!un)(?<!no_)(contig|copy|after|new|
 
 @dataclass
 class _Entry:
+    name: str
     operands: tuple[Operand, ...] = ()
     control: bool = False
     times: dict[str, list[float]] = field(default_factory=dict)
@@ -62,7 +64,8 @@ def read_timings(path: str | Path, routes: Sequence[str] | None, evidence: Seque
                 if row.extra:
                     raise InputError("has more cells than the header; put quotes around a cell that holds commas")
                 operands = _operands(row)
-                entry = entries.setdefault(_name(row, operands), _Entry())
+                name = _name(row, operands)
+                entry = entries.setdefault(_plain(name).rstrip("."), _Entry(name))
                 if entry.operands and operands and entry.operands != operands:
                     raise InputError("repeats a case's name with another layout; give each case its own name")
                 entry.operands, entry.control = entry.operands or operands, entry.control | _is_control(row)
@@ -79,17 +82,21 @@ def read_timings(path: str | Path, routes: Sequence[str] | None, evidence: Seque
             raise InputError("gives a unit for only some times; put it in the header, as in time_us")
         pair = _two_routes(list(dict.fromkeys(route for entry in entries.values() for route in entry.times)), wanted)
         timings, skipped = [], []
-        for name, entry in entries.items():
+        for entry in entries.values():
             if absent := [route for route in pair if route not in entry.times]:
-                skipped.append(f"{name}: has no time for the route {absent[0]!r}")
+                skipped.append(f"{entry.name}: has no time for the route {absent[0]!r}")
                 continue
             a, b = (tuple(entry.times[route]) for route in pair)
             marks = marks_in(entry.logs[pair[0]], evidence), marks_in(entry.logs[pair[1]], evidence)
-            timing = name, "control" if entry.control else "case", entry.operands, (a, b), Speedup.of(a, b)
-            timings.append(Timing(*timing, evidence=marks))  # type: ignore[arg-type]
+            role: Role = "control" if entry.control else "case"
+            timings.append(Timing(entry.name, role, entry.operands, (a, b), Speedup.of(a, b), evidence=marks))
         if not timings:
             raise InputError("has no case with a time for both routes; give the two rows of a case the same name")
     return Loaded(pair, timings, units == {True}, skipped)
+
+
+def _plain(text: str) -> str:
+    return unicodedata.normalize("NFKC", text).lower()
 
 
 def _time_columns(table: Table, wanted: Sequence[str]) -> dict[str, tuple[str, str]]:
@@ -136,7 +143,7 @@ def _decimal_mark(cells: Sequence[str]) -> str:
 
 
 def _time(text: str, decimal: str, unit: str) -> tuple[float, str]:
-    number, own = re.fullmatch(rf"(.*?)({_UNIT})?", re.sub(r"[\s']", "", text.lower())).groups("")  # type: ignore[union-attr]
+    number, own = re.fullmatch(rf"(.*?)({_UNIT})?", re.sub(r"[\s']", "", _plain(text))).groups("")  # type: ignore[union-attr]
     try:
         value = float(number.replace("," if decimal == "." else ".", "").replace(",", "."))
     except ValueError:
@@ -188,7 +195,7 @@ def _operands(row: Row) -> tuple[Operand, ...]:
 
 
 def _whole_numbers(text: str) -> Shape:
-    words = re.findall(r"[^\s,;x×*()\[\]]+", text.lower().removeprefix("torch.size"))
+    words = re.findall(r"[^\s,;x×*()\[\]]+", _plain(text).removeprefix("torch.size"))
     if len(words) > MAX_RANK or not all(re.fullmatch("[0-9]{1,12}", w) and int(w) <= MAX_ELEMENTS for w in words):
         raise InputError(f"cannot read {text[:40]!r}; write whole numbers, as in [381, 688, 1]")
     return tuple(map(int, words))

@@ -16,6 +16,7 @@ from workbench.case import Case
 from workbench.compare.distance import same_bits, ulps
 from workbench.errors import InputError
 from workbench.experiments.slow_routes_layouts import Operand, describe_operands
+from workbench.formula.program import expected
 from workbench.solve.soundness import is_sound
 
 Role = Literal["case", "control", "sweep", "fresh"]  # a rule is fitted to cases and the sweep, and checked on the rest
@@ -166,4 +167,5 @@ def _agreement(first: Run, second: Run) -> tuple[Any, str]:
         return "identical", ""
     furthest = max(ulps(a, b).max(initial=0) for a, b in pairs)
     detail = f"{different:,} of {sum(a.size for a, _ in pairs):,} elements, by up to {furthest:,.0f} ULP"
-    return "within rounding" if is_sound(first.case) and is_sound(second.case) else "differ", detail
+    sound = expected(first.case) is not None and is_sound(first.case) and is_sound(second.case)
+    return "within rounding" if sound else "differ", detail

@@ -236,7 +236,7 @@ class _Search:
         return self._kept(fresh, outputs, math.ceil(sums / runs))
 
     def _recipes(self, order: Order, tree: Tree, prober: Prober) -> Iterator[Recipe]:
-        if order == "sequential" and tree.terms > 2:  # what probes also suggest when nothing is ever swamped
+        if tree.terms > 2:  # where nothing rounds, every tree would fit
             yield Recipe("exact", "float64", len(self.rig.factors) > 1)
         yield from recipes.uniform(self.rig, order)
         yield from recipes.narrowed(self.rig, order)

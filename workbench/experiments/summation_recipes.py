@@ -9,7 +9,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from workbench.experiments.summation_rig import Rig, family
-from workbench.experiments.summation_trees import Order, Tree, forms, in_words
+from workbench.experiments.summation_trees import Order, Tree, forms, in_words, tree_of
 from workbench.formula import postfix
 from workbench.formula.parse import expression
 from workbench.formula.tree import Node, call, rebuild, substitute, walk
@@ -71,6 +71,8 @@ def mixed(tree: Tree, letters: Mapping[int, str]) -> Iterator[Recipe]:
     seen = {postfix.DTYPES[letter or "d"] for node, letter in letters.items() if node >= n}
     outers = sorted(seen | {"float32"})
     rounding = [node for node in range(n, 2 * n - 2) if letters[node] in ("b", "h", "s")]
+    if len(seen) == 1 and tree == tree_of("sequential", n):
+        yield from (Recipe(("steps", 1, ("in", "float32", "sequential")), min(seen), fused) for fused in (False, True))
     if rounding and "float64" in seen:
         for inner in ("exact", ("in", "float64", "sequential"), ("in", "float64", "numpy")):
             yield Recipe(("steps", tree.spans[rounding[0]][2], inner), postfix.DTYPES[letters[rounding[0]]], True)
@@ -81,15 +83,18 @@ def mixed(tree: Tree, letters: Mapping[int, str]) -> Iterator[Recipe]:
                 yield from (Recipe(order, outer, fused) for fused in (False, True))
                 yield from (Recipe((*form[:3], ("terms", inner, form[3])), outer, fused) for fused in (False, True))
     precision = f"{' and '.join(sorted(seen)) or 'one step'}, rounded as the tree marks"
-    for root in ("d", "s", "h", "b"):
-        yield Recipe(tree.spelled(_marks(tree, {**letters, 2 * n - 2: root})), "float64", True, precision=precision)
+    for wider in ("s",), ("s", "d", ""):
+        for root in "dshb" if wider == ("s",) or seen & {"float16", "bfloat16"} else ():
+            marks = _marks(tree, {**letters, 2 * n - 2: root}, wider)
+            yield Recipe(tree.spelled(marks), "float64", True, precision=precision)
 
 
-def _marks(tree: Tree, letters: Mapping[int, str]) -> dict[int, str]:
+def _marks(tree: Tree, letters: Mapping[int, str], wider: Sequence[str]) -> dict[int, str]:
+    """A 16-bit node with a `wider` operand is added in float32 and then stored, which rounds twice."""
     marks = {term: letters[term] for term in range(tree.terms)}
     for node, pair in enumerate(tree.pairs, tree.terms):
         own = letters[node]
-        twice = own in ("b", "h") and any(letters[half] == "s" for half in pair)  # added as float32, then stored
+        twice = own in ("b", "h") and any(letters[half] in wider for half in pair)
         marks[node] = "+" + "s" * twice + own.replace("d", "") if own else "&"
     return marks
 

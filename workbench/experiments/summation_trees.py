@@ -205,6 +205,8 @@ def in_words(order: Order) -> str:
             each = "" if inner == "sequential" else f" (in each, {in_words(inner)})"
             join = f"as ({in_words(outer)})" if isinstance(outer, tuple) else in_words(outer)
             return f"{count:,} lanes{each}" + f" joined {join}" * (outer != "pairwise")
+        case "steps", 1, ("in", dtype, _):
+            return f"in sequence, each addition made in {dtype} and then stored"
         case "steps", size, inner:
             return f"{size:,} terms at a time, added to the total {_nested(inner)}"
         case "blocks", size, inner, outer:

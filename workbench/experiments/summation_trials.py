@@ -17,7 +17,7 @@ from workbench.case.dtypes import float_format
 from workbench.compare.distance import same_bits
 from workbench.experiments.summation_probes import Scale, planted
 from workbench.experiments.summation_recipes import ENDINGS, Recipe, computed
-from workbench.experiments.summation_rig import Rig, family
+from workbench.experiments.summation_rig import Factor, Rig, family
 from workbench.experiments.summation_trees import Tree
 from workbench.formula.convert import convert
 from workbench.formula.emulate import run_tree
@@ -45,16 +45,29 @@ def swamping(rig: Rig, scale: Scale, random: np.random.Generator) -> Values:
 def cancelling(rig: Rig, pairs: np.ndarray, random: np.random.Generator, *, alike: bool = False) -> Values:
     """Each pair of terms adds up to zero, and terms in no pair are zero."""
 
-    def paired(lines: int, spread: int, sign: int) -> np.ndarray:
-        values, shape = np.zeros((1 if alike else lines, rig.terms)), (1 if alike else lines, len(pairs))
-        spread = min(spread, 4 - float_format(rig.carrier.dtype).min_exponent)
-        sizes = random.uniform(1, 2, shape) * 2.0 ** (min(spread, 4) - random.integers(spread + 1, size=shape))
+    def paired(factor: Factor, spread: int, top: int, sign: int) -> np.ndarray:
+        lines, form = 1 if alike else len(factor.places), float_format(factor.dtype)
+        # A float8 has too little range to make float32 round, unless its subnormals are used too.
+        lowest = max(top - spread, form.min_exponent - form.mantissa * (factor.dtype.itemsize == 1))
+        values, shape = np.zeros((lines, rig.terms)), (lines, len(pairs))
+        sizes = random.uniform(1, 2, shape) * 2.0 ** random.integers(lowest, top + 1, shape)
         values[:, pairs[:, 0]] = sizes * random.choice((-1, 1), shape)
         values[:, pairs[:, 1]] = sign * values[:, pairs[:, 0]]
         return values
 
-    carried = paired(len(rig.carrier.places), random.choice(_SPREADS), -1)
-    return [carried if factor is rig.carrier else paired(len(factor.places), 0, 1) for factor in rig.factors]
+    spread = random.choice(_SPREADS)
+    carried, other = (spread, min(spread, 4), -1), (12 * (spread > 12), 0, 1)
+    return [paired(factor, *(carried if factor is rig.carrier else other)) for factor in rig.factors]
+
+
+def near_tie(rig: Rig, tree: Tree, bits: int, random: np.random.Generator) -> Values:
+    """1, and a term just over half a step of a `bits`-bit float: added in float32 first, it is lost as a tie."""
+    joined = [(a, b) for a, b in tree.pairs if b < tree.terms] or [(0, 1)]
+    (total, term), step = joined[random.integers(len(joined))], 2.0 ** -(5 if bits == 11 else 6)
+    carried, other = np.zeros(tree.terms), np.ones(tree.terms)
+    carried[[tree.spans[total][0], term]] = 1, 2.0**-bits * (1 - step + step**2)
+    other[term] += step
+    return rig.arranged(carried if rig.factors[1:] else carried * other, other)
 
 
 def pairs_within(tree: Tree, size: int, random: np.random.Generator) -> np.ndarray:
@@ -81,6 +94,8 @@ def trials_for(rig: Rig, tree: Tree, scale: Scale | None, runs: int, random: np.
                 values * 2.0**-12 if f is rig.carrier else values
                 for f, values in zip(rig.factors, ordinary(rig, random))
             ]
+        elif number in (17, 25):
+            yield near_tie(rig, tree, 11 if number == 17 else 8, random)
         elif number % 8 == 1:
             yield ordinary(rig, random)
         elif number % 8 == 5 and scale:
