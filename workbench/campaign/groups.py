@@ -43,10 +43,16 @@ def _failures(outcome: Outcome) -> Iterator[tuple[Kind, Explanation]]:
     if outcome.golden is not None:
         yield "golden", replace(outcome.golden, summary=f"the golden is wrong: {outcome.golden.summary}")
     if outcome.passed is False and outcome.kernel is None and outcome.golden is None:
-        yield ("standard", _TOO_STRICT) if outcome.verdict == "correct" else ("reported", _REPORTED)
+        yield (
+            ("standard", _TOO_STRICT)
+            if outcome.verdict == "correct" and not outcome.solved
+            else ("reported", _REPORTED)
+        )
 
 
 def _has_passed(outcome: Outcome) -> bool:
+    if outcome.solved and outcome.passed is False:
+        return False
     return outcome.verdict == "correct" or outcome.verdict == "not run" and outcome.passed is True
 
 

@@ -51,6 +51,7 @@ class Outcome:
     reads: list[str] = field(default_factory=list)  # in a model dump, digests of the tensors
     writes: list[str] = field(default_factory=list)
     inherits: str = ""  # the faulty operator whose error reaches its inputs
+    solved: bool = False  # a scalar was not recorded, so a wrong one may have been taken for the right one
     emulated: bool = False
     seconds: float = 0.0
 
@@ -105,6 +106,7 @@ def _examine(entry: Entry, allow: Sequence[str], budget: float, backend: Any) ->
         traits=traits_of(_with_solved_scalars(case, diagnosis)),
         reads=_digests(tensor.array for tensor in case.tensors.values()) if entry.chain else [],
         writes=_digests(output.array for output in case.outputs.values()) if entry.chain else [],
+        solved=bool(diagnosis.scalars),
         emulated=case.emulated,
     )
 

@@ -112,5 +112,6 @@ def channels_first(case: Case, orders: Mapping[str, str]) -> Case:
         for name, scalar in case.scalars.items():
             if name in ("strides", "dilations", "ksize") and np.size(scalar.value) == len(order):
                 inputs[name] = Scalar.of([scalar.value[axis] for axis in _axes("", order, len(order))])
-        inputs["data_format"] = Scalar.of(_ORDERS[len(order)][0])
+            elif name == "data_format":
+                inputs[name] = Scalar.of(_ORDERS[len(order)][0])
     return case.replace(inputs=inputs, outputs={name: turned(name, value) for name, value in case.outputs.items()})
