@@ -15,7 +15,7 @@ lab: .venv/.installed
 
 lint: .venv/.installed-test
 	$(BIN)/ruff check .
-	$(BIN)/ruff format --check .
+	$(BIN)/ruff format --check --config 'extend-exclude = ["*.md"]' .
 	$(BIN)/mypy
 
 setup: .venv/.installed-test
