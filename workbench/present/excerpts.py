@@ -9,7 +9,7 @@ from typing import Any
 
 from workbench.experiments.investigation import Investigation
 from workbench.experiments.lab import Observation
-from workbench.present.document import Block, Document, Facts, Marked, Section, Status, Table, Text, filled
+from workbench.present.document import Block, Document, Marked, Section, Status, Table, Text, filled
 from workbench.present.fragments import as_fragment
 from workbench.present.html import as_cell
 from workbench.present.investigation import sweep_figures
@@ -59,11 +59,11 @@ def _about(found: Investigation, suspect: str) -> Document:
     own = [seen for seen in found.observations if seen.suspect == suspect]
     blocks = filled([*sweep_figures(dataclasses.replace(found, observations=own)), *_probes(own)])
     return Document(
-        f"experiment: {link.experiment}" + " (emulated)" * found.emulated,
+        f"experiment: {link.experiment or 'none'}" + " (emulated)" * found.emulated,
         link.status,
-        suspect,
+        f"{suspect}: {link.observation}",
         _STATUS.get(link.status, "neutral"),
-        [Facts([("seen", link.observation)]), Section("The runs", blocks, folded=link.status != "implicated")],
+        [Section("The runs", blocks, folded=link.status != "implicated")],
     )
 
 

@@ -22,7 +22,10 @@ from workbench.present.provenance import provenance
 WIDGET = "application/vnd.jupyter.widget-view+json"
 _IMAGES = ("image/svg+xml", "image/png", "image/jpeg", "image/gif")
 _TERMINAL_CODES = re.compile(r"\x1b\[[0-9;]*[A-Za-z]")
-_MARKDOWN = mistune.create_markdown(escape=False, plugins=["table", "strikethrough"])
+_MARKDOWN = mistune.create_markdown(
+    renderer=mistune.HTMLRenderer(escape=False, allow_harmful_protocols=["attachment:"]),
+    plugins=["table", "strikethrough"],
+)
 
 
 def _kept(tag: str, attribute: str, value: str) -> str | None:
@@ -92,8 +95,12 @@ def _output(output: Any) -> str:
         return f'<img class="wb-plain" src="{escape(source)}" alt="{escape(data.get("text/plain", ""))}">'
     if "text/markdown" in data:
         return _CLEANER.clean(str(_MARKDOWN(data["text/markdown"])))
-    note = '<p class="wb-quiet">An interactive widget. Run the notebook to use it.</p>' * (WIDGET in data)
-    return note + _plain(data.get("text/plain", ""))
+    text = data.get("text/plain", "")
+    if WIDGET not in data:
+        return _plain(text)
+    # The workbench's own views came with a picture, as HTML. A progress bar has nothing to show afterwards.
+    note = '<p class="wb-quiet">A widget, as it was first shown. Run the notebook to use it.</p>'
+    return "" if "%|" in text else f'<div class="wb-still">{note}{_plain(text)}</div>'
 
 
 def _image(bundle: Mapping[str, str]) -> str:

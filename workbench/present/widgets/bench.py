@@ -38,7 +38,7 @@ class Match:
 
 
 class HypothesisBench(View):
-    """Given a diagnosis, it also offers the finding and its alternatives to start from."""
+    """Given a diagnosis, it starts from the finding, and offers the expected formula and the alternatives too."""
 
     title = "Hypothesis bench"
 
@@ -49,6 +49,7 @@ class HypothesisBench(View):
         self._positions = _survey(case) if self._total * self._work(expected(case) or {}) > _QUICK else None
         starts = {"the expected formula": unbind(case, expected(case) or {}), **dict(_findings(subject))}
         self.start = ui.Dropdown(options=starts, description="start from", layout={"width": "60%"})
+        self.start.index = int(isinstance(subject, Diagnosis) and subject.finding is not None)
         self.formula = ui.Text(self.start.value, description="formula", continuous_update=False)
         self.formula.layout.width = "98%"
         self.edits: dict[str, ui.Checkbox] = {}

@@ -44,6 +44,10 @@ def _label(x: float, y: float, text: str, anchor: str = "start") -> str:
     return f'<text x="{x:.0f}" y="{y:.0f}" text-anchor="{anchor}">{escape(text)}</text>'
 
 
+def _ticks(cells: int, most: int) -> range:
+    return range(0, cells, 1 << ((cells - 1) // most).bit_length())
+
+
 def error_picture(states: np.ndarray, origin: Sequence[int], chosen: Sequence[int]) -> Markup:
     """`states` is the part of an output that starts at the index `origin`. The element `chosen` gets a ring."""
     cells, grid = _pooled(states)
@@ -58,10 +62,10 @@ def error_picture(states: np.ndarray, origin: Sequence[int], chosen: Sequence[in
         f'href="data:image/png;base64,{_as_png(cells, 2 * _WIDTH, 2 * height)}"/>'
     ]
     for number, (colour, meaning) in enumerate(_KEY):
-        x = _LEFT + (0, 80, 250)[number]
+        x = _LEFT + _WIDTH - (310, 235, 62)[number]
         parts += [f'<rect x="{x}" y="5" width="12" height="12" fill="{colour}"/>', _label(x + 17, 15, meaning)]
     if long:
-        for column in np.unique(np.linspace(0, cells.shape[1] - 1, 7).round().astype(int)):
+        for column in _ticks(cells.shape[1], 8):
             x = _LEFT + (column + 0.5 * (cell_columns == 1)) * across
             parts.append(f'<path d="M{x:.1f} {_TOP + height}v4" stroke="{GREY}"/>')
             anchor = "end" if x > _LEFT + _WIDTH - 25 else "middle"
@@ -69,7 +73,7 @@ def error_picture(states: np.ndarray, origin: Sequence[int], chosen: Sequence[in
         parts.append(_label(_LEFT + _WIDTH / 2, _TOP + height + 35, f"index on axis {long[-1]}", "middle"))
     if leading := long[:-1]:
         parts.append(_label(_LEFT - 8, 15, f"ax{'ie'[len(leading) > 1]}s {', '.join(map(str, leading))}", "end"))
-        for row in np.unique(np.linspace(0, len(cells) - 1, 5).round().astype(int)):
+        for row in _ticks(len(cells), 7):
             index = np.unravel_index(row * cell_rows, [states.shape[axis] for axis in leading])
             text = ", ".join(str(origin[axis] + i) for axis, i in zip(leading, index))
             parts.append(_label(_LEFT - 8, _TOP + (row + 0.5) * down + 4, text, "end"))

@@ -189,7 +189,8 @@ def _spelled(value: float) -> str:
 
 
 def _between(passing: float, failing: float) -> float:
-    """One of the ends, once they are neighbours. Limits lie at the stops, so a whole number first tries just below."""
+    """One of the ends, once they are neighbours. A limit is far likelier to be a power of two than anything else."""
     if isinstance(failing, int) and isinstance(passing, int):
-        return failing - 1 if failing & (failing - 1) <= 1 and failing - passing > 1 else (passing + failing) // 2
+        at_a_limit = 1 in (failing.bit_count(), (failing - 1).bit_count())
+        return failing - 1 if at_a_limit else (passing + failing) // 2
     return float(f"{(passing + failing) / 2:.3g}") if passing and failing > 1.005 * passing else failing
