@@ -148,7 +148,8 @@ def _readable(scene: Scene) -> list[Site]:
     """What a kernel holds in memory and addresses: inputs, the results of reductions and moves, and its own result."""
     held = [n for n in scene.nodes if n is scene.tree or family(n) not in ("map", "source")]
     held = [node for node in held if math.prod(scene.shape(node)) > 1 and scene.can_hold(node)][-8:]
-    return [site for site in scene.sites if site.node in held and site.user is None]
+    statistics = [Site(node, reduced=reduced) for node in held if node.get("keepdims") for reduced in (False, True)]
+    return [site for site in scene.sites if site == Site(site.node) and site.node in held or site in statistics]
 
 
 def _flat_maps(shape: Shape, itemsize: int) -> Iterator[tuple[str, float, str, str]]:

@@ -1,0 +1,30 @@
+"""Kernels that share no code with the solver: faulty ones are explained, and sound ones are left alone."""
+
+import faulty_kernels
+import more_faulty_kernels
+import pytest
+from prediction import draw, predicts
+from sound_kernels import corrupted_case, sound_case
+
+import workbench as wb
+
+
+@pytest.mark.parametrize("kernel", faulty_kernels.KERNELS + more_faulty_kernels.KERNELS, ids=lambda k: k.__name__)
+def test_a_finding_predicts_fresh_inputs(kernel):
+    diagnosis = wb.diagnose(draw(kernel, 7, 1).case, budget=120)
+    assert diagnosis.verdict == "defect"
+    assert predicts(diagnosis.finding.formula, draw(kernel, 7, 2)), diagnosis.finding.formula
+
+
+@pytest.mark.parametrize("first", range(0, 150, 25))
+def test_sound_kernels_are_correct(first):
+    verdicts = {seed: wb.diagnose(sound_case(seed), budget=120).verdict for seed in range(first, first + 25)}
+    assert {seed: verdict for seed, verdict in verdicts.items() if verdict != "correct"} == {}
+
+
+@pytest.mark.parametrize("seed", range(20))
+def test_random_damage_is_not_given_a_cause(seed):
+    case = corrupted_case(seed)
+    diagnosis = wb.diagnose(case, budget=120)
+    assert diagnosis.verdict in ("unexplained", "correct"), diagnosis.finding.formula
+    assert diagnosis.verdict == "correct" or diagnosis.clues and diagnosis.next_steps and diagnosis.ruled_out
