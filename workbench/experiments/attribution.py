@@ -30,10 +30,11 @@ def implicated(lab: Lab, clauses: tuple[Clause, ...] | None, roughly: Clause = (
     named = {c.feature.suspect for c in conditions if not c.incidental and c.feature != SHOWS}
     if any(condition.feature == SHOWS for condition in conditions):
         hidden = {p.seen.suspect for p in lab.probes if p.failed is False and not p.features.get(SHOWS, True)}
+        hidden -= {"shape", "layout"} if lab.suspected and lab.suspected.about_values else set()
         named |= {c.feature.suspect for c in roughly} or hidden & direct or {"values"}
     if unsteady:
         return unsteady | named & direct
-    named |= direct & {"memory"}
+    named |= direct & {"memory", "dtype"}
     if len(named.intersection(SUSPECTS)) < 2:
         named |= {
             "shape" for c in conditions if c.incidental and c.feature.kind != "flag" and c.feature.suspect != "scalars"
@@ -59,7 +60,7 @@ def _link(lab: Lab, suspect: str, guilty: set[str], clauses: tuple[Clause, ...])
         return Link(suspect, experiments, why, "implicated" if suspect in guilty else "not tested")
     tally = f"{len(failing)} of {len(failing) + len(passing)} variations fail"
     if suspect not in guilty:
-        excused = f"; the other {len(passing)} hide the defect, or move what the rule depends on" * bool(passing)
+        excused = "; the rest hide the defect, or move what the rule depends on" * bool(passing)
         return Link(suspect, experiments, tally + excused + aside, "ruled out")
     factors = {probe.seen.factor for probe in probes}
     edges = [
@@ -67,9 +68,9 @@ def _link(lab: Lab, suspect: str, guilty: set[str], clauses: tuple[Clause, ...])
     ]
     conditions = dict.fromkeys(str(c) for clause in clauses for c in clause if c.feature.suspect == suspect)
     evidence = "; ".join(edges[:2]) or (
-        f"passes with {_listed(passing)}" if passing else f"needs {', '.join(conditions)}"
+        f"passes with {_listed(passing)}" if passing else f"the rule needs {', '.join(conditions) or 'it'}"
     )
-    return Link(suspect, experiments, f"{tally}; {evidence}{aside}", "implicated")
+    return Link(suspect, experiments, f"{tally}; " * bool(failing and passing) + evidence + aside, "implicated")
 
 
 def _golden(diagnosis: Diagnosis | None) -> Link:

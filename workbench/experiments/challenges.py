@@ -41,10 +41,10 @@ class Challenger:
     def choose(
         self, clauses: Clauses, rivals: list[Clauses], evidence: list[Probe], recent: list[Probe], suspects: set[str]
     ) -> tuple[list[Probe], bool]:
-        """Cases on which rival rules disagree, at each condition's edge, and at random; and whether any rival is left."""
+        """Cases on which rival rules disagree, at each condition's edge, and at random; and if any rival is left."""
         variation, failing = self.variation, [probe for probe in evidence if probe.failed]
         passing = [probe for probe in evidence if not probe.failed]
-        parents = [variation.pick(group or evidence) for group in [failing, passing, failing, recent] * 6]
+        parents = [variation.pick(group or evidence) for group in [failing, passing, failing, recent] * 4]
         pool = self.measured(variation.neighbour(parent.recipe, suspects) for parent in parents if parent.recipe)
         graded = list(dict.fromkeys(c for clause in clauses for c in clause if c.feature.kind != "flag"))
         edges = []

@@ -230,12 +230,12 @@ def _scalar(name: str, value: Any) -> Measured:
         yield from _carried(name, np.array([value]), "scalars", 1.5)
 
 
-def measure_data(case: Case, suspects: Collection[str]) -> dict[Feature, float]:
+def measure_data(case: Case, suspects: Collection[str], watched: Collection[str]) -> dict[Feature, float]:
     """The features that need a pass over the data, for the suspects "values" and "memory"."""
     found: dict[Feature, float] = {}
     with np.errstate(all="ignore"):
         for name, argument in arguments_of(case).items():
-            if "values" in suspects and isinstance(argument, Tensor) and argument.size:
+            if "values" in suspects and name in watched and isinstance(argument, Tensor) and argument.size:
                 found.update(value_features(name, argument.array))
             if "memory" in suspects and isinstance(argument, Tensor):
                 found.update(_classes(f"the storage around {name}", widen(outside(argument)), "memory", name))

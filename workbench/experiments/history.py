@@ -77,7 +77,7 @@ def _calls(lab: Lab, name: str, recipe: Recipe) -> list[Recipe]:
 @experiment("history")
 def vary_history(lab: Lab) -> None:
     """Run the case after other calls: longer and shorter ones, zeros, NaN, other scalars and other layouts."""
-    if getattr(lab.backend, "recorded", False):
+    if lab.recorded:
         lab.conclusions.setdefault("history", ("not tested", "this backend runs each case by itself"))
         return
     results = Results(lab)

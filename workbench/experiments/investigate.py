@@ -16,7 +16,7 @@ from workbench.experiments.coded import code_inputs
 from workbench.experiments.dtypes import vary_dtype
 from workbench.experiments.history import vary_history
 from workbench.experiments.investigation import Investigation, Outcome
-from workbench.experiments.judge import CANNOT_FAIL, FAILS, NOT_TESTED, PASSES
+from workbench.experiments.judge import CANNOT_FAIL, FAILS, NOT_TESTED, PASSES, Suspected
 from workbench.experiments.lab import RUNS, Lab, Observation, OutOfRuns, Probe, gist, opened
 from workbench.experiments.layout import vary_layout
 from workbench.experiments.memory import vary_memory
@@ -142,8 +142,10 @@ class Planner:
                 self.separation.run(legible[:2] + smallest)
 
     def _diagnose(self, case: Case) -> None:
-        self.diagnosis = found = diagnose(case)
-        self.lab.suspected = found.finding if found.verdict == "defect" else None
+        self.diagnosis = diagnose(case)
+        self.lab.suspected = suspected = Suspected.of(self.diagnosis)
+        if suspected and "accumulate" in suspected.formula:
+            self.lab.space.limit_terms()
 
     def _reproduce(self) -> None:
         """Chance and history come first, because no other experiment can be read until they are known."""
@@ -199,10 +201,10 @@ class Planner:
                 self.caveats.append("a copy of the case passes, so its failure may need overlapping views or addresses")
                 return False
             # Results from a board come in batches, so there every experiment starts from the dump.
-            start, recorded, moved = lab.anchor, getattr(lab.backend, "recorded", False), dict[str, Any]()
+            start, moved = lab.anchor, dict[str, Any]()
             for step in steps:
                 step(lab)
-                if recorded:
+                if lab.recorded:
                     moved |= {key: value for key, value in vars(lab.anchor).items() if value != getattr(start, key)}
                     lab.anchor = start
             lab.anchor = dataclasses.replace(lab.anchor, **moved)
@@ -233,7 +235,8 @@ class Planner:
             " by chance" if "chance" in guilty else ", depending on earlier calls," if "history" in guilty else ""
         )
         if rule and rule.confirmed:
-            return str(rule).replace("fails", verb + unsteady, 1)
+            comma = "," * (unsteady == " by chance" and () in rule.clauses)
+            return str(rule).replace("fails", verb + unsteady + comma, 1)
         named = ", ".join(sorted(guilty - {"chance", "history"}))
         return f"{verb}{unsteady.rstrip(',')}; no rule was confirmed" + f", but it depends on {named}" * bool(named)
 

@@ -12,6 +12,7 @@ from workbench.case import Case
 from workbench.case.folder import blaming, read_folder, save
 from workbench.errors import MAX_HEADER_BYTES, InputError
 from workbench.experiments.chain import Link
+from workbench.experiments.judge import Suspected
 from workbench.experiments.lab import Observation, opened, table
 from workbench.experiments.regression import Check, fix_link, rerun
 from workbench.experiments.reproducer import reproducer
@@ -86,9 +87,8 @@ class Investigation(Result):
         """With the regression set rerun on a second backend; see `fixed` and `verification`."""
         if not self.regression:
             raise InputError(f"there is no failure to verify a fix for: {self.summary}")
-        finding = self.diagnosis.finding if self.diagnosis and self.diagnosis.verdict == "defect" else None
         with opened(backend) as device:
-            results = rerun(self.regression, device, finding)
+            results = rerun(self.regression, device, Suspected.of(self.diagnosis))
         link = fix_link(self.regression, results, device.name + " (emulated)" * device.emulated)
         return dataclasses.replace(
             self, verification=results, chain=[*(k for k in self.chain if k.suspect != link.suspect), link]

@@ -15,12 +15,16 @@ from workbench.errors import InputError
 from workbench.formula.emulate import emulate, run_emulated
 from workbench.formula.evaluate import Evaluator
 from workbench.formula.language import FUNCTIONS
-from workbench.formula.program import expected, formula_of
+from workbench.formula.program import bind, expected, formula_of
 from workbench.formula.tree import Node, walk
-from workbench.solve.diagnosis import Finding
+from workbench.solve.diagnosis import Diagnosis
 from workbench.solve.soundness import is_sound, reproduces
 
 FAILS, PASSES, CANNOT_FAIL, NOT_TESTED = "fails", "passes", "cannot fail", "not tested"
+_ABOUT_PLACES = {
+    "view", "store", "remap", "pad", "position", "size", "subscript", "reshape", "transpose", "take", "roll", "flip",
+    "unwritten", "before", "garbage",
+}  # fmt: skip
 Storages = dict[str, np.ma.MaskedArray]
 
 
@@ -31,8 +35,25 @@ class Judgement(NamedTuple):
     weak: bool = False  # a pass whose results could hide many defects
 
 
-def judge(run: Run, suspected: Finding | None = None) -> Judgement:
-    """`suspected` is the dump's defect, for those so small that they fit inside a sound kernel's worst case."""
+class Suspected(NamedTuple):
+    """The dump's defect. It tells of failures so small that they fit inside a sound kernel's worst case."""
+
+    formula: str
+    subtle: bool  # the dump itself is within the usual rounding noise
+    about_values: bool  # it means the same at every shape and layout
+
+    @staticmethod
+    def of(diagnosis: Diagnosis | None) -> Suspected | None:
+        if diagnosis is None or diagnosis.finding is None or diagnosis.verdict != "defect":
+            return None
+        case, formula = diagnosis.case, diagnosis.finding.formula
+        nodes = walk(*bind(case, formula).values())
+        own = {node.op for node in walk(*(expected(case) or {}).values())}
+        placed = any(node.op in _ABOUT_PLACES - own or node.get("times") or node.get("restart") for node in nodes)
+        return Suspected(formula, _within_usual_noise(case), not placed)
+
+
+def judge(run: Run, suspected: Suspected | None = None) -> Judgement:
     if run.status != "ok":
         return Judgement(NOT_TESTED if run.message.startswith("pending") else run.status, note=run.message)
     case = run.case
@@ -91,7 +112,7 @@ def _distance(case: Case, storages: Storages) -> np.ndarray:
     return np.nan_to_num(np.concatenate(gaps), posinf=0)
 
 
-def _follows(case: Case, right: Storages, suspected: Finding | None) -> bool:
+def _follows(case: Case, right: Storages, suspected: Suspected | None) -> bool:
     """Whether the results are far nearer to the defect's than to the right ones, on too many elements for luck."""
     if suspected is None or np.count_nonzero(off := _distance(case, right)) <= 3:
         return False
@@ -99,8 +120,8 @@ def _follows(case: Case, right: Storages, suspected: Finding | None) -> bool:
         nearer = 8 * _distance(case, emulate(case, suspected.formula)).sum() < off.sum()
     except InputError:
         return False
-    # A finding that also spells out sound roundings matches those where the defect itself is not triggered.
-    return bool(nearer) and not (any(cause.sound for cause in suspected.causes) and _within_usual_noise(case))
+    # Where a gross defect is not triggered, its formula is merely one sound way to round.
+    return bool(nearer) and (suspected.subtle or not _within_usual_noise(case))
 
 
 def _within_usual_noise(case: Case) -> bool:
@@ -108,10 +129,10 @@ def _within_usual_noise(case: Case) -> bool:
     return is_sound(case) if formula is None else reproduces(case, formula)
 
 
-def shows(case: Case, formula: str) -> bool:
-    """Whether a kernel that computes `formula` would fail on this case."""
+def shows(case: Case, suspected: Suspected) -> bool:
+    """Whether a kernel with that defect would fail on this case."""
     try:
-        return not _within_usual_noise(run_emulated(case, formula))
+        return judge(Run("ok", run_emulated(case, suspected.formula)), suspected).outcome == FAILS
     except InputError:
         return True
 

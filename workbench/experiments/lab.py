@@ -19,16 +19,16 @@ from workbench.case import Case
 from workbench.errors import InputError
 from workbench.experiments.chain import Status
 from workbench.experiments.features import Feature, measure_data, measure_outline
-from workbench.experiments.judge import CANNOT_FAIL, FAILS, NOT_TESTED, PASSES, judge, shows
+from workbench.experiments.judge import CANNOT_FAIL, FAILS, NOT_TESTED, PASSES, Suspected, judge, shows
 from workbench.experiments.recipe import Recipe, Space
 from workbench.experiments.rule import SHOWS
 from workbench.formula.program import expected
-from workbench.solve.diagnosis import Finding
 
 if TYPE_CHECKING:
     import pandas as pd
 
 RUNS = 500
+FINDING = "finding"  # measured like a suspect: whether the diagnosed defect would show
 _MOST_HANGS = 4
 
 
@@ -83,7 +83,7 @@ class Lab:
             raise InputError(f"{case.name}: the dump lacks the scalar {unrecorded[0]}; give it a value to run the case")
         self.case, self.backend, self.seed, self.progress = case, backend, seed, progress
         self.switches = dict(backend.switches_for(case))
-        settings = backend.settings(switches or {})
+        settings = backend.settings({name: values[0] for name, values in self.switches.items()} | dict(switches or {}))
         self.space = Space(case, {name: settings[name] for name in [*self.switches, *(switches or {})]})
         self.dimensions = {
             n: (*axes[0], len(case.tensors[axes[0][0]].shape)) for n, axes in self.space.dimensions.items()
@@ -92,7 +92,9 @@ class Lab:
         self.limit, self.runs, self.experiment = runs, 0, ""
         self.probes: list[Probe] = []
         self.symptom, self.refusal = FAILS, ""  # the outcome that counts as this failure
-        self.suspected: Finding | None = None
+        self.suspected: Suspected | None = None
+        self.watched = {*list(case.tensors)[:3], *self.space.indexes}  # the inputs whose values a rule may be about
+        self.recorded = bool(getattr(backend, "recorded", False))  # answers come in batches, from a board elsewhere
         self.garbage = False  # the wrong values vary, though the failure does not
         self.tries = 1  # runs before a probe counts as a pass, where failure is a matter of chance
         self.prelude: Callable[[Recipe], list[Recipe]] | None = None  # the earlier calls that the failure needs
@@ -162,6 +164,8 @@ class Lab:
         self, factor: str, passing: int, failing: int, fails: Callable[[int], bool | None], step: int = 1
     ) -> None:
         """Narrow to a passing setting and its failing neighbour. Steps of `step` first keep the failing residue."""
+        if self.recorded and abs(failing - passing) > 1:
+            return  # each step would be a trip to the board; the rule's batches close in instead
         for stride in dict.fromkeys((step, 1)):
             while (steps := (abs(failing - passing) - 1) // stride) > 0:
                 middle = failing + (steps + 1) // 2 * stride * (1 if passing > failing else -1)
@@ -175,11 +179,11 @@ class Lab:
         assert probe.recipe
         if not probe.features and (outline := self.space.outline(probe.recipe)):
             probe.features = measure_outline(outline, self.dimensions)
-        if needed := {"values", "memory", "scalars"}.intersection(suspects) - probe.measured:
+        if needed := {"values", "memory", FINDING}.intersection(suspects) - probe.measured:
             case = self.space.build(probe.recipe)
-            probe.features |= measure_data(case, needed)
-            if self.suspected and needed != {"memory"} and SHOWS not in probe.features:
-                probe.features[SHOWS] = shows(case, self.suspected.formula)
+            probe.features |= measure_data(case, needed, self.watched)
+            if self.suspected and FINDING in needed:
+                probe.features[SHOWS] = shows(case, self.suspected)
             probe.measured |= needed
         return probe.features
 

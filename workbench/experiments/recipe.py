@@ -65,7 +65,12 @@ class Space:
         )
         largest = max(layout.size for layout in self.arguments.values())
         self.most_elements = max(_ROOMY, min(4 * largest, max(1 << 22, largest)))
+        self.most_terms = math.inf
         self.most_storage = max(8 * self.most_elements, 2 * max(stored.values()))
+
+    def limit_terms(self) -> None:
+        """Keep sums short, for a finding that has to be emulated one addition at a time."""
+        self.most_terms = max(_LONG_SUM // 4, 2 * self._own.terms if self._own else 0)
 
     @property
     def has_reference(self) -> bool:
@@ -120,7 +125,7 @@ class Space:
         if max(recipe.sizes.values(), default=0) > self.most_elements:
             return None
         shapes, found = self._infer(recipe)
-        if found is None:
+        if found is None or found.terms > self.most_terms:
             return None
         for name, output in self.case.outputs.items():
             shape = self._output_shape(name, found)

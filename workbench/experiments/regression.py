@@ -10,10 +10,9 @@ from typing import Any
 from workbench.backends import Backend
 from workbench.case import Case
 from workbench.experiments.chain import Link
-from workbench.experiments.judge import CANNOT_FAIL, NOT_TESTED, PASSES, judge
+from workbench.experiments.judge import CANNOT_FAIL, NOT_TESTED, PASSES, Suspected, judge
 from workbench.experiments.lab import Lab, Observation, Probe
 from workbench.experiments.rule import Clause, decisive
-from workbench.solve.diagnosis import Finding
 
 
 @dataclass(frozen=True)
@@ -60,7 +59,7 @@ def boundary_checks(lab: Lab, clauses: Sequence[Clause]) -> list[Check]:
     return [check_of(lab, name, lab.space.build(p.recipe), bool(p.failed), p) for p, name in chosen.items() if p.recipe]
 
 
-def rerun(checks: Sequence[Check], backend: Backend, suspected: Finding | None) -> list[Observation]:
+def rerun(checks: Sequence[Check], backend: Backend, suspected: Suspected | None) -> list[Observation]:
     """A switch that the new backend does not offer is left out."""
     results = [Observation("fix", check.name, NOT_TESTED, note="interrupted") for check in checks]
     with contextlib.suppress(KeyboardInterrupt):
@@ -98,6 +97,6 @@ def fix_link(checks: Sequence[Check], results: Sequence[Observation], backend: s
     return Link(
         "after the fix",
         experiment,
-        f"all {failing} failing cases pass now, and the other {len(checks) - failing} are as they were",
+        f"every failing case ({failing} of {len(checks)}) passes now, and no other has changed",
         "ruled out",
     )

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 
 from workbench.case import Case
 from workbench.experiments.features import Dimensions, Feature, Outline, measure_data, measure_outline
-from workbench.experiments.judge import shows
+from workbench.experiments.judge import Suspected, shows
 
 # Stands in where no plainer property says which inputs a defect shows on, as with ties after a division.
 SHOWS = Feature("the computed formula differs from the expected", "values", "flag", 7, "", "the formulas agree")
@@ -75,7 +75,7 @@ class Rule:
     clauses: tuple[Clause, ...]
     dimensions: Dimensions = field(default_factory=dict)
     switches: Mapping[str, Any] = field(default_factory=dict)  # the settings that hold unless others are given
-    formula: str | None = None  # what the kernel computes, where a condition needs it
+    suspected: Suspected | None = None  # what the kernel computes, where a condition needs it
     roughly: Clause = ()  # and, in plainer properties, about when that differs from the expected
     fresh: int = 0  # cases in a row that it predicted before they were run
     exceptions: int = 0  # observations that contradict it
@@ -85,21 +85,27 @@ class Rule:
     def fails(self, case: Case, **switches: Any) -> bool:
         used = {condition.feature for clause in self.clauses for condition in clause}
         features = measure_outline(Outline.of(case, {**self.switches, **switches}), self.dimensions)
-        features |= measure_data(case, {feature.suspect for feature in used})
-        if SHOWS in used and self.formula:
-            features[SHOWS] = shows(case, self.formula)
+        features |= measure_data(case, {f.suspect for f in used - {SHOWS}}, {f.argument for f in used})
+        if SHOWS in used and self.suspected:
+            features[SHOWS] = shows(case, self.suspected)
         return satisfied(self.clauses, features)
 
     def __str__(self) -> str:
         if not self.clauses or () in self.clauses:
-            return "fails on every case tried" if self.clauses else "no rule fits the failures"
+            return "fails whatever the case" if self.clauses else "no rule fits the failures"
         parts = [" and ".join(map(str, clause)) for clause in self.clauses]
-        gloss = f" (roughly, when {' and '.join(map(str, self.roughly))})" * bool(self.roughly)
-        return "fails when " + ", or when ".join(parts).replace(SHOWS.text, SHOWS.text + gloss, 1)
+        gloss = (
+            f"roughly {' and '.join(map(str, self.roughly))} (exactly: {SHOWS.text})" if self.roughly else SHOWS.text
+        )
+        return "fails when " + ", or when ".join(parts).replace(SHOWS.text, gloss, 1)
 
     @staticmethod
     def from_json(entries: dict[str, Any]) -> Rule:
         listed = (entries["roughly"], *entries["clauses"])
         roughly, *clauses = (tuple(Condition(Feature(*c[0]), *c[1:]) for c in clause) for clause in listed)
         dimensions = {name: tuple(place) for name, place in entries["dimensions"].items()}
-        return Rule(**entries | {"clauses": tuple(clauses), "roughly": roughly, "dimensions": dimensions})
+        suspected = entries["suspected"] and Suspected(*entries["suspected"])
+        return Rule(
+            **entries
+            | {"suspected": suspected, "clauses": tuple(clauses), "roughly": roughly, "dimensions": dimensions}
+        )

@@ -11,16 +11,12 @@ from workbench.experiments.arrangement import Arrangement
 from workbench.experiments.features import Feature, measure_outline
 from workbench.experiments.fills import Fill
 from workbench.experiments.judge import FAILS
-from workbench.experiments.lab import Lab, experiment
+from workbench.experiments.lab import FINDING, Lab, experiment
 from workbench.experiments.recipe import Recipe
 from workbench.experiments.rule import Clause, satisfied
 from workbench.experiments.scalars import scalar_like
 from workbench.experiments.variation import Variation
-from workbench.formula.parse import parse
-from workbench.formula.tree import walk
 from workbench.solve.soundness import is_sound, reproduces
-
-_ABOUT_POSITIONS = {"view", "store", "remap", "pad", "where", "subscript", "reshape", "take"}
 
 
 class Shrinker:
@@ -60,18 +56,33 @@ class Shrinker:
             return
         self.found.append(lab.last.case)
         self.data = {
-            f: v for f, v in lab.features(start, {"values", "memory"}).items() if f.suspect in ("values", "memory")
+            f: v
+            for f, v in lab.features(start, {"values", "memory", FINDING}).items()
+            if f.suspect in ("values", "memory")
         }
         self.unsound = lab.symptom == FAILS and not is_sound(lab.last.case)
-        if lab.symptom == FAILS and (formula := _about_values(lab)) and reproduces(lab.last.case, formula):
-            self.formula = formula
+        suspected = lab.suspected if lab.symptom == FAILS else None
+        if suspected and suspected.about_values and reproduces(lab.last.case, suspected.formula):
+            self.formula = suspected.formula  # a smaller case has to obey it too
+        if self.own and self._accept(self._by_the_rule_alone(), True) and lab.recorded or lab.pending:
+            return
         while any(self._accept(recipe, expected) for recipe, expected in self._candidates()):
             pass
 
+    def _expected_to_fail(self, best: Recipe) -> Iterator[Recipe]:
+        limit = self.size(best)
+        proposed = [r for r in self._proposals(best) if self.lab.space.outline(r) and self.size(r) < limit]
+        return (recipe for recipe in sorted(proposed, key=self.size) if self.meets(self.own, recipe))
+
+    def _by_the_rule_alone(self) -> Recipe:
+        best = self.best
+        while smaller := next(self._expected_to_fail(best), None):
+            best = smaller
+        return best
+
     def _candidates(self) -> Iterator[tuple[Recipe, bool]]:
         best, limit = self.best, self.size(self.best)
-        proposed = [r for r in self._proposals(best) if self.lab.space.outline(r) and self.size(r) < limit]
-        yield from ((r, True) for r in sorted(proposed, key=self.size) if self.meets(self.own, r))
+        yield from ((recipe, True) for recipe in self._expected_to_fail(best))
         # The rule may be wrong, or missing.
         for name, n in best.sizes.items() if self.lab.tries == 1 else ():
             moved = {name: best.origin.get(name, 0) + n // 2}
@@ -154,15 +165,6 @@ class Shrinker:
                 self.found.append(case)
                 return True
         return False
-
-
-def _about_values(lab: Lab) -> str | None:
-    """The finding's formula if it means the same at every shape, so that a smaller case has to obey it too."""
-    if lab.suspected is None:
-        return None
-    nodes = walk(*parse(lab.suspected.formula, [*lab.case.inputs, *lab.case.lists]).values())
-    placed = any(node.op in _ABOUT_POSITIONS or node.get("times") or node.get("order") for node in nodes)
-    return None if placed else lab.suspected.formula
 
 
 def _redrawn(recipe: Recipe, attempt: int) -> Recipe:

@@ -9,13 +9,14 @@ import numpy as np
 from workbench.experiments.challenges import Challenger
 from workbench.experiments.dtypes import dtype_changes
 from workbench.experiments.features import Feature
-from workbench.experiments.lab import Lab, OutOfRuns, Probe
+from workbench.experiments.lab import FINDING, Lab, OutOfRuns, Probe
 from workbench.experiments.learn import Learner
 from workbench.experiments.rule import SHOWS, Clause, Clauses, Rule, satisfied
 from workbench.experiments.variation import Variation
 
 _STREAK = 50  # fresh cases in a row that a rule must predict, at each stage
 _LEAST_STREAK = 20  # if the runs give out first
+_TRIPS = 3
 _PER_DTYPE = 24  # runs
 _FEW_ELEMENTS = 256  # below this, a defect that needs the right values may not show by luck
 _ALWAYS_EXPLORED = {"layout", "scalars", "switches"}
@@ -27,20 +28,30 @@ class Search:
         unsteady = any(status == "implicated" for status, _ in lab.conclusions.values())
         self.steady = lab.tries == 1 and not unsteady
         self.suspects = {"shape", *filter(lab.matters, ("values", "memory", *_ALWAYS_EXPLORED))}
-        self.measured = frozenset(self.suspects)  # only these are worth a pass over each probe's data
+        self.measured = set(self.suspects)  # only these are worth a pass over each probe's data
+        if lab.suspected and (lab.suspected.about_values or self.suspects & {"values", "scalars"}):
+            self.measured.add(FINDING)
         self.dtypes = [lab.anchor.dtypes]  # those that the rule speaks for
         self.recent: list[Probe] = []  # mispredicted, so worth looking around
         self.variation = Variation(lab, "rule test")
         self.challenger = Challenger(self.variation, self.features)
 
     def features(self, probe: Probe) -> dict[Feature, float]:
-        return self.lab.features(probe, self.measured)
+        planned = probe.failed is None and not self._needs_the_finding()
+        return self.lab.features(probe, self.measured - {FINDING} if planned else self.measured)
+
+    def _needs_the_finding(self) -> bool:
+        return any(condition.feature == SHOWS for clause in self.clauses for condition in clause)
 
     def evidence(self) -> list[Probe]:
         return [p for p in self.lab.probes if p.recipe and p.failed is not None and p.recipe.dtypes in self.dtypes]
 
     def _weak(self, probe: Probe) -> bool:
-        return probe.weak or probe.seen.elements < _FEW_ELEMENTS and not self.features(probe).get(SHOWS, True)
+        if probe.weak or probe.seen.elements >= _FEW_ELEMENTS or FINDING not in self.measured or not probe.recipe:
+            return probe.weak
+        # Under another attribute the finding no longer says what would show.
+        changed = any(probe.recipe.scalars[name] != self.lab.anchor.scalars[name] for name in self.variation.attributes)
+        return changed or not self.features(probe)[SHOWS]
 
     def _contradicting(self, probes: list[Probe]) -> list[Probe]:
         mispredicted = [probe for probe in probes if satisfied(self.clauses, self.features(probe)) != probe.failed]
@@ -53,14 +64,13 @@ class Search:
         return Learner(observed, wanted, [bool(p.failed) for p in probes], [self._weak(p) for p in probes])
 
     def rule(self) -> Rule:
-        evidence, suspected = self.evidence(), self.lab.suspected
+        evidence, needs_formula = self.evidence(), self._needs_the_finding()
         exceptions = len(self._contradicting(evidence))
-        needs_formula = any(condition.feature == SHOWS for clause in self.clauses for condition in clause)
         return Rule(
             self.clauses,
             self.lab.dimensions,
             dict(self.lab.anchor.switches),
-            suspected.formula if suspected and needs_formula else None,
+            self.lab.suspected if needs_formula else None,
             roughly=self._roughly(evidence) if needs_formula else (),
             fresh=self.streak,
             exceptions=exceptions,
@@ -70,7 +80,11 @@ class Search:
 
     def _roughly(self, evidence: list[Probe]) -> Clause:
         observed = [self.features(probe) for probe in evidence]
-        plain = {feature for feature in set().union(*observed) if feature.suspect in self.measured} - {SHOWS}
+        plain = {
+            feature
+            for feature in set().union(*observed)
+            if feature.argument and feature.suspect in ("values", "scalars")
+        }
         return Learner(observed, plain, [bool(f.get(SHOWS)) for f in observed], [False] * len(observed)).approximate()
 
     def establish(self) -> None:
@@ -78,6 +92,8 @@ class Search:
         lab, limit = self.lab, self.lab.limit
         lab.experiment = "rule test"
         self.clauses = self._learner().learn()
+        if lab.recorded:
+            return self._test_in_batches()
         if not self.steady:
             return self._test(_STREAK)
         changes = dtype_changes(lab)
@@ -145,7 +161,7 @@ class Search:
                 chosen = self.challenger.choose(self.clauses, rivals, self.evidence(), self.recent, self.suspects)[0]
                 self._run(self.challenger.measured(p.recipe.but(dtypes=dtypes) for p in chosen[:10] if p.recipe))
             fits = size() <= before and len(self._contradicting(self.evidence())) <= exceptions
-            self.scope = self.scope if fits else f"with {change} it fails in other ways, which the rule leaves out"
+            self.scope = self.scope if fits else f"the rule does not hold with {change}"
         finally:
             self.streak = max(streak, self.streak) if fits else streak
             if not fits:
@@ -160,6 +176,17 @@ class Search:
             )
             idle = 0 if self._run(chosen) else idle + 1
             goal = goal if self.streak else _STREAK
+
+    def _test_in_batches(self) -> None:
+        """Each batch is a trip to the board, so there are few, and they are large."""
+        for _ in range(_TRIPS):
+            rivals, evidence = self._learner().rivals(self.clauses), self.evidence()
+            batches = [
+                self.challenger.choose(self.clauses, rivals, evidence, self.recent, self.suspects) for _ in range(4)
+            ]
+            self._run([probe for batch, _ in batches for probe in batch])
+            if self.lab.pending or self.confirmed:
+                return
 
     def _run(self, planned: list[Probe]) -> bool:
         """Predict, run, and learn again if surprised. False if no run gave an answer."""
@@ -187,7 +214,7 @@ class Search:
 
     def _stands(self, probe: Probe) -> bool:
         """Draw a surprising pass again: its values may have hidden the defect by luck."""
-        if probe.failed or probe.retested or probe.recipe is None:
+        if probe.failed or probe.retested or probe.recipe is None or self.lab.recorded:
             return True
         probe.retested = True
         again = self.lab.probe(probe.recipe.but(seed=probe.recipe.seed + 1), f"{probe.seen.change}, redrawn")

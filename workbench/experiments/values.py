@@ -102,6 +102,7 @@ def sweep_values(lab: Lab) -> None:
         else:
             needed.append(name)
     for name in (needed or names)[:3]:
+        lab.watched.add(name)
         base, failing = lab.anchor, []
         for fill in special_classes(lab, name, plain[name]):
             if lab.fails(base.but(fills={name: fill}), f"{name}: {fill}", suspect="values"):
@@ -113,6 +114,7 @@ def sweep_values(lab: Lab) -> None:
 
 def _try_ordinary(lab: Lab, plain: dict[str, Fill], names: list[str]) -> None:
     base, data = lab.anchor, [name for name in names if name not in lab.space.indexes]
+    rounding = lab.suspected and lab.suspected.about_values  # which exact values would hide
     for group in [data] * bool(data) + [[name] for name in lab.space.indexes]:
         for number, fill in enumerate(ordinary_classes(lab, group[0], plain[group[0]])):
             classes = {name: ordinary_classes(lab, name, plain[name]) for name in group}
@@ -125,7 +127,7 @@ def _try_ordinary(lab: Lab, plain: dict[str, Fill], names: list[str]) -> None:
             if probe and probe.failed is False and lab.fails(recipe.but(seed=recipe.seed + 1), f"{change}, redrawn"):
                 probe.failed = None
             outline = lab.space.outline(recipe)
-            if probe and probe.failed and fill.style == "exact" and outline and outline.terms > 1:
+            if probe and probe.failed and fill.style == "exact" and outline and outline.terms > 1 and not rounding:
                 lab.anchor = recipe  # a single lost term then shows, however long the sum
 
 
@@ -134,7 +136,7 @@ def _bisect_magnitude(lab: Lab, name: str, plain: Fill) -> None:
     if fill.style != "random" or fill.planted is not None or not (fill.peak and plain.peak) or fill.sign != plain.sign:
         return
     passing, failing, factor = plain.peak, fill.peak, f"max(abs({name}))"
-    for _ in range(10):
+    for _ in range(3 if lab.recorded else 10):
         middle = float(f"{math.sqrt(passing * failing):.4g}")
         recipe = base.but(fills={name: replace(fill, peak=middle)})
         outcome = lab.fails(recipe, f"{factor} = {middle:g}", suspect="values", factor=factor, setting=middle)
