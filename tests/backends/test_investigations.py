@@ -53,7 +53,7 @@ def test_only_the_in_place_foreach_route_of_pytorch_rounds_its_scalar():
     dump = wb.Case(None, {"x": [x], "s": s}, {"y": [y]}, inplace="x", op="_foreach_mul_")
     found = wb.investigate(dump, "torch")
     assert found.diagnosis.summary == "the scalar s passes through float16"
-    assert "scalars" in found.depends_on and found.link("switches").status == "implicated"
+    assert found.depends_on == ("scalars",) and found.link("switches").status == "implicated" and found.rule.confirmed
     assert found.fails(dump) and not found.fails(dump, in_place=False) and not found.fails(dump.with_inputs(s=0.125))
 
 
