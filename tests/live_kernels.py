@@ -6,6 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 
 import workbench as wb
+from workbench.solve.soundness import reproduces
 
 f16, f32, i32 = np.float16, np.float32, np.int32
 LIVE = {}
@@ -23,19 +24,13 @@ class Live:
         inputs, out = self.draw(random, failing)
         if isinstance(out, str):
             return wb.Case(self.formula, inputs, inputs[out], inplace=out).with_inputs()
-        out = out if isinstance(out, np.ndarray) else np.full(out, -777, next(iter(inputs.values())).dtype)
+        out = out if isinstance(out, np.ndarray) else np.full(out, -77, next(iter(inputs.values())).dtype)
         return wb.Case(self.formula, inputs, out, before=out).with_inputs()
 
     def dump(self, random):
         device = wb.backend(self.kernel)
         case = self.case(random, True)
-        return next(run for run in (device.run(case).case for _ in range(300)) if not is_right(run))
-
-
-def is_right(case):
-    from workbench.solve.soundness import is_sound
-
-    return is_sound(case)
+        return next(run for run in (device.run(case).case for _ in range(300)) if not reproduces(run, self.formula))
 
 
 def shortfalls(live, seed):
@@ -476,3 +471,133 @@ def rare_lost_update():
         out[...] = x[int(chance.random() < 0.06) :].sum(0, f32)
 
     return Live("sum(x, axis=0)", kernel, lambda r, failing: (dict(x=small(r, 40, 30)), (30,)), {"chance"})
+
+
+@live
+def tail_holds_fresh_garbage():
+    chance = np.random.default_rng(3)
+
+    def kernel(out, x):
+        whole = x.size // 32 * 32
+        out[:whole], out[whole:] = -x[:whole], chance.standard_normal(x.size - whole)
+
+    def draw(r, failing):
+        x = normal(r, between(r, 64, 3000, lambda n: (n % 32 != 0) == failing))
+        return dict(x=x), x.shape
+
+    return Live("-x", kernel, draw, {"shape"}, 1)
+
+
+@live
+def fifth_axis_not_walked():
+    def kernel(out, x):
+        out[...] = -x if x.ndim < 5 else x
+
+    def draw(r, failing):
+        x = normal(r, *r.integers(2, 5, 5 if failing else between(r, 2, 5)))
+        return dict(x=x), x.shape
+
+    return Live("-x", kernel, draw, {"shape"}, 1)
+
+
+@live
+def integer_sum_saturates():
+    def kernel(out, a, b):
+        limits = np.iinfo(a.dtype)
+        out[...] = np.clip(a.astype(np.int64) + b, limits.min, limits.max)
+
+    def draw(r, failing):
+        a, b = r.integers(-60, 60, (2, between(r, 20, 500)), np.int8)
+        a[0], b[0] = (100, 100 if failing else -100) * r.choice([-1, 1], 1)
+        return dict(a=a.copy(), b=b.copy()), a.shape
+
+    return Live("a + b", kernel, draw, {"values"}, 1)
+
+
+@live
+def write_runs_on_to_the_end_of_its_block():
+    def kernel(out, x):
+        tensor = wb.Tensor.of(out)
+        out[...] = x * x
+        tensor.storage[tensor.extent : tensor.extent + -x.size % 16] = 0
+
+    def draw(r, failing):
+        n = between(r, 20, 900, lambda n: (n % 16 != 0) == failing)
+        return dict(x=normal(r, n)), np.full(n + 64, -777, f32)[:n]
+
+    return Live("x * x", kernel, draw, {"shape"}, 1)
+
+
+@live
+def matmul_unaligned_in_either_way():
+    def kernel(out, a, b):
+        unaligned = wb.Tensor.of(b).offset % 8 or b.strides[0] // b.itemsize % 8
+        out[...] = a.astype(f32) @ (np.roll(b, 1, 0) if unaligned and len(b) > 1 else b).astype(f32)
+
+    def draw(r, failing):
+        odd = [(1, 0), (0, 1)][r.integers(2)] if failing else (0, 0)
+        offset, pitch = (between(r, low, 120, lambda n, o=o: (n % 8 != 0) == o) for low, o in zip((0, 48), odd))
+        m, k, n = between(r, 2, 20), between(r, 4, 30), between(r, 4, 40)
+        b = small(r, offset + k * pitch)[offset:].reshape(k, pitch)[:, :n]
+        return dict(a=small(r, m, k), b=b), (m, n)
+
+    return Live("a @ b", kernel, draw, {"layout", "shape"}, 1)
+
+
+@live
+def pooling_drops_an_odd_last_column():
+    def kernel(out, x):
+        padded = np.pad(x, ((0, 0), (0, 0), (0, x.shape[2] % 2), (0, x.shape[3] % 2)), constant_values=-np.inf)
+        n, c, h, w = padded.shape
+        columns = x.shape[3] // 2 if c > 8 else w // 2
+        out[..., :columns] = padded.reshape(n, c, h // 2, 2, w // 2, 2).max((3, 5))[..., :columns]
+
+    def draw(r, failing):
+        odd, deep = one_missing(r, failing)
+        c, h = between(r, 9, 30) if deep else between(r, 1, 9), between(r, 2, 12)
+        w = between(r, 3, 30, lambda n: n % 2 == odd)
+        return dict(x=normal(r, 2, c, h, w)), (2, c, -(-h // 2), -(-w // 2))
+
+    return Live("max_pool2d(x, 2, ceil_mode=True)", kernel, draw, {"shape"}, 18)
+
+
+@live
+def negative_index_not_wrapped():
+    def kernel(out, table, index):
+        out[...] = table[np.maximum(index, 0)]
+
+    def draw(r, failing):
+        table = normal(r, between(r, 20, 90), between(r, 2, 9))
+        index = r.integers(0, len(table), between(r, 5, 40))
+        index[r.integers(len(index))] = -between(r, 1, len(table)) if failing else 0
+        return dict(table=table, index=index), (len(index), table.shape[1])
+
+    return Live("take(table, index, axis=0)", kernel, draw, {"values"}, 1)
+
+
+@live
+def alpha_ignored_for_a_broadcast_row():
+    def kernel(out, a, b, alpha):
+        out[...] = a + b * f32(1 if len(b) < len(a) else alpha)
+
+    def draw(r, failing):
+        scaled, row = one_missing(r, failing)
+        a = normal(r, between(r, 2, 30), between(r, 4, 90))
+        b = normal(r, 1 if row else len(a), a.shape[1])
+        return dict(a=a, b=b, alpha=between(r, 5, 40) / 4 if scaled else 1.0), a.shape
+
+    return Live("a + alpha * b", kernel, draw, {"scalars", "shape"}, 2)
+
+
+@live
+def long_products_take_short_inputs():
+    def kernel(out, a, b):
+        if len(b) >= 1024:
+            a, b = ((t.astype(f32).view(np.uint32) >> 13 << 13).view(f32) for t in (a, b))
+        out[...] = a.astype(f32) @ b.astype(f32)
+
+    def draw(r, failing):
+        m, n, k = between(r, 4, 12), between(r, 4, 12), between(r, 1024, 3000) if failing else between(r, 8, 1024)
+        return dict(a=normal(r, m, k), b=normal(r, k, n)), (m, n)
+
+    return Live("a @ b", kernel, draw, {"shape", "values"}, 16)

@@ -20,7 +20,7 @@ def fixed_device() -> Emulator:
 
 def case() -> Case:
     """The first run that failed."""
-    a, b = np.random.default_rng(0).standard_normal((2, 4096), np.float32)
+    a, b = (np.random.default_rng(seed).standard_normal(4096, np.float32) for seed in range(2))
     unrun, racing = Case("a + b", {"a": a, "b": b}, Output.blank("float32", a.shape), name="pipelined_add"), device()
     while is_sound(ran := racing.run(unrun).case):
         pass

@@ -42,10 +42,12 @@ class Fill:
     def __str__(self) -> str:
         if self.style == "dump":
             return "the dump's values"
+        if self.style in ("position", "one-hot"):
+            return _STYLES[self.style]
         if self.style == "constant":
             return f"all {self.planted:g}"
         text = _STYLES[self.style] + ("" if self.sign == "mixed" else f", {self.sign}")
-        text += "" if self.peak is None or self.style == "position" else f", up to {self.peak:.9g}"
+        text += "" if self.peak is None else f", up to {self.peak:.9g}"
         return text + ("" if self.planted is None else f", with {self.planted:.10g} among them")
 
     def draw(self, dtype: np.dtype, shape: Shape, random: np.random.Generator, bound: int | None = None) -> np.ndarray:

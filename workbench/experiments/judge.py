@@ -21,6 +21,7 @@ from workbench.solve.diagnosis import Diagnosis
 from workbench.solve.soundness import is_sound, reproduces
 
 FAILS, PASSES, CANNOT_FAIL, NOT_TESTED = "fails", "passes", "cannot fail", "not tested"
+OVERRUN = "elements outside the view were written"
 _ABOUT_PLACES = {
     "view", "store", "remap", "pad", "position", "size", "subscript", "reshape", "transpose", "take", "roll", "flip",
     "unwritten", "before", "garbage",
@@ -87,7 +88,7 @@ def _symptoms(case: Case, inside: int, beyond: int) -> list[str]:
         for output in case.outputs.values()
     ]
     notes = ["nothing was written, and nothing overrun"] if inside and all(untouched) else []
-    return notes + [f"{beyond:,} elements outside the view changed"] * (beyond > 0)
+    return notes + [f"{OVERRUN} ({beyond:,} changed)"] * (beyond > 0)
 
 
 def _pass(case: Case, right: Storages, differing: int) -> Judgement:

@@ -183,7 +183,8 @@ class Lab:
             case = self.space.build(probe.recipe)
             probe.features |= measure_data(case, needed, self.watched)
             if self.suspected and FINDING in needed:
-                probe.features[SHOWS] = shows(case, self.suspected)
+                # A failure is taken on trust; a rule that leans on this is then tested on cases measured beforehand.
+                probe.features[SHOWS] = bool(probe.failed) or shows(case, self.suspected)
             probe.measured |= needed
         return probe.features
 

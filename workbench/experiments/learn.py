@@ -207,7 +207,7 @@ class Learner:
         starts = [self._rows(previous), []] if previous else [[]]
         rule = min(map(self._improved, starts), key=self._length) or [self._best_clause(self._all)]
         conditions = ([self._condition(row) for row in clause] for clause in rule)
-        return tuple(sorted(tuple(sorted(c, key=lambda c: (c.modulus, c.feature.text))) for c in conditions))
+        return tuple(sorted(tuple(sorted(c, key=lambda c: (c.modulus, c.feature.text, c.negated))) for c in conditions))
 
     def approximate(self) -> Clause:
         """One or two conditions that sort nine observations in ten; none if there are no such."""

@@ -6,6 +6,7 @@ from dataclasses import replace
 
 from workbench.experiments.arrangement import GUARD
 from workbench.experiments.fills import prefills_for
+from workbench.experiments.judge import CANNOT_FAIL, OVERRUN
 from workbench.experiments.lab import Lab, experiment
 
 _WORDS = {
@@ -16,6 +17,15 @@ _WORDS = {
     "huge": "a huge number",
     "lowest": "a huge negative number",
 }
+
+
+def _excuse_hidden_overruns(lab: Lab) -> None:
+    """A stray write goes unseen where the memory already holds what is written."""
+    probes = lab.changes("memory")
+    notes = [probe.seen.note for probe in probes if probe.failed]
+    for probe in probes if notes and all(OVERRUN in note for note in notes) else ():
+        if probe.failed is False:
+            probe.failed, probe.seen.outcome, probe.seen.note = None, CANNOT_FAIL, "it hides the stray write"
 
 
 @experiment("prefill")
@@ -34,6 +44,7 @@ def vary_memory(lab: Lab) -> None:
             recipe = base.but(memory=dict.fromkeys(names, fill))
             if lab.fails(recipe, f"{subject} holds {_WORDS[fill]}", suspect="memory"):
                 failing.append(recipe)
+        _excuse_hidden_overruns(lab)
         # A uniform prefill carries over to any shape, which the dump's own contents may not.
         lab.anchor = failing[0] if failing else base
     for side, change in (("after", {"room": GUARD}), ("on both sides of", {"room": GUARD, "offset": GUARD})):

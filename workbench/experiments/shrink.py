@@ -176,8 +176,9 @@ def _redrawn(recipe: Recipe, attempt: int) -> Recipe:
 
 
 @experiment("shrink")
-def halve_while_failing(lab: Lab, elements: int = 1 << 16) -> None:
+def halve_while_failing(lab: Lab) -> None:
     """Bring a large case down to a size at which experiments are quick, keeping each length's last few bits."""
+    elements = 1 << 12 if lab.suspected and lab.suspected.about_values and not lab.recorded else 1 << 16
     for name in sorted(lab.anchor.sizes, key=lambda name: -lab.anchor.sizes[name]):
         while lab.space.elements(lab.anchor) > elements and (n := lab.anchor.sizes[name]) > 3:
             period = 256 if n > 1024 else 16 if n > 64 else 1

@@ -30,7 +30,7 @@ class Variation:
         self.broadcasts = list(lab.space.broadcast_axes().items())
         self.ranks = sorted({p.recipe.dropped for p in lab.changes("shape") if p.recipe})
         self.scalars_matter = lab.matters("scalars")
-        self.usual = max(1 << 13, min(2 * self.space.elements(lab.anchor), self.space.most_elements))
+        self.usual = max(1 << 12, min(2 * self.space.elements(lab.anchor), self.space.most_elements))
         plain = plain_fills(lab) if lab.matters("values") else {}
         self.fills = {
             name: [fill, *ordinary_classes(lab, name, fill), *special_classes(lab, name, fill)]
@@ -79,7 +79,7 @@ class Variation:
     def _every_size(self, recipe: Recipe) -> Recipe:
         # Where any one ragged dimension is enough to fail, only aligning them all finds a pass.
         block = self.pick([16, 32, 64, 128]) if self.chance(0.15) else 0
-        for name, n in self.lab.anchor.sizes.items():
+        for name, n in self.pick([self.lab.anchor, self.space.original]).sizes.items():
             changed = recipe.but(sizes={name: self._length(n, block)})
             recipe = changed if len(recipe.sizes) < 4 or self.space.outline(changed) else recipe
         return recipe
