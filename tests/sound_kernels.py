@@ -30,7 +30,9 @@ def total(r, x, axis=-1):
 
 def sloppy(r, values):
     """A library function that is up to 2 ULP out."""
-    return np.where(np.isfinite(values), values + np.spacing(values) * r.integers(-1, 2, values.shape).astype(f32), values)
+    return np.where(
+        np.isfinite(values), values + np.spacing(values) * r.integers(-1, 2, values.shape).astype(f32), values
+    )
 
 
 def fma(a, b, c):
@@ -113,7 +115,9 @@ def corrupted_case(seed):
         if way == 0:
             flat[hit] = np.frombuffer(r.bytes(len(hit) * y.itemsize), y.dtype)
         elif way == 1:
-            flat.view(f"u{y.itemsize}")[hit] ^= (1 << r.integers(0, 8 * y.itemsize - 1, len(hit))).astype(f"u{y.itemsize}")
+            flat.view(f"u{y.itemsize}")[hit] ^= (1 << r.integers(0, 8 * y.itemsize - 1, len(hit))).astype(
+                f"u{y.itemsize}"
+            )
         elif way == 2:
             flat[hit] = (flat[hit].astype(float) * (1 + r.standard_normal(len(hit)) * 0.05)).astype(y.dtype)
         else:

@@ -38,7 +38,7 @@ def test_four_measured_values_give_the_effective_scalar():
 
 def test_even_inputs_show_only_the_low_bits_of_a_scalar():
     x = full_range(500) << 4 | 16
-    answer = wb.acted_as(wb.Case("x * s", {"x": x, "s": None}, x * i32(12345)).with_results({"y": x * i32(12345)}), "s")
+    answer = wb.acted_as(wb.Case("x * s", {"x": x, "s": None}, x * i32(12345)), "s")
     assert answer.value == 12345 and "low 28 bits" in answer.limit
 
 
@@ -94,6 +94,12 @@ def test_unrecorded_scalars_are_solved(formula, kernel, values):
     unknown = {name: wb.Scalar.of(None, "float32") for name in values}
     diagnosis = wb.diagnose(wb.Case(formula, {"x": x, "z": z} | unknown, kernel(x, z)))
     assert diagnosis.verdict == "correct" and diagnosis.scalars == pytest.approx(values, rel=1e-6)
+
+
+def test_an_unrecorded_scalar_is_taken_from_the_golden_where_the_two_disagree():
+    x = full_range(500)
+    diagnosis = wb.diagnose(wb.Case("x * s", {"x": x, "s": None}, x * i32(f32(S)), golden=x * i32(S)))
+    assert diagnosis.scalars == {"s": S} and mechanisms(diagnosis) == {"narrowed scalar"}
 
 
 def test_a_defect_is_found_beside_an_unrecorded_scalar():

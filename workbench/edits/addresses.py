@@ -147,7 +147,7 @@ def _index_maps(n: int, itemsize: int) -> Iterator[tuple[str, float, str, str]]:
 def _readable(scene: Scene) -> list[Site]:
     """What a kernel holds in memory and addresses: inputs, the results of reductions and moves, and its own result."""
     held = [n for n in scene.nodes if n is scene.tree or family(n) not in ("map", "source")]
-    held = [node for node in held if math.prod(scene.shape(node)) > 1 and scene.can_hold(node)][-8:]
+    held = [node for node in held if math.prod(scene.shape(node)) > 1][-8:]
     statistics = [Site(node, reduced=reduced) for node in held if node.get("keepdims") for reduced in (False, True)]
     return [site for site in scene.sites if site == Site(site.node) and site.node in held or site in statistics]
 
@@ -164,7 +164,6 @@ def _flat_maps(shape: Shape, itemsize: int) -> Iterator[tuple[str, float, str, s
 
 
 def index_maps(scene: Scene) -> Iterator[Edit]:
-    alike = [node for node in scene.tensors if scene.shape(node) == scene.observed.shape]
     for site in _readable(scene):
         shape = scene.shape(site.node)
         long = [axis for axis, n in enumerate(shape) if n > 1]
@@ -174,9 +173,6 @@ def index_maps(scene: Scene) -> Iterator[Edit]:
                 words += "" if axis is None or len(long) == 1 else f" along axis {axis}"
                 new = call("remap", site.node, source=expression(rule), axis=axis)
                 yield scene.edit(site, new, cost + (site.node is scene.tree) / 4, mechanism, f"is read {words}")
-                if len(alike) > 1 and site == Site(alike[0]) and not scene.can_hold(scene.tree):
-                    tree = scene.replaced({node: new.with_args(node) for node in alike})
-                    yield Edit(tree, cost, mechanism, f"each input is read {words}")
 
 
 def _tilings(shape: Shape, itemsize: int) -> Iterator[tuple[str, int, int, Shape, Shape]]:
@@ -197,7 +193,7 @@ def _tilings(shape: Shape, itemsize: int) -> Iterator[tuple[str, int, int, Shape
 
 
 def device_layouts(scene: Scene) -> Iterator[Edit]:
-    for site in _readable(scene):
+    for site in (site for site in _readable(scene) if scene.can_hold(site.node)):
         node, shape = site.node, scene.shape(site.node)
         for name, axis, block, split, order in _tilings(shape, scene.itemsize):
             ragged = shape[axis] % block != 0

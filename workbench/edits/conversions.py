@@ -199,6 +199,8 @@ def reinterpreted(scene: Scene) -> Iterator[Edit]:
         for read in ("float32", "int32"):
             half = call("view", node, dtype=read)
             yield scene.edit(node, half, 9, "dtype mismatch", f"has its first four bytes read as {read}")
-    for name, cost in _mistakable(scene.dtype) if bit_width(scene.dtype) >= 8 and scene.can_hold(scene.tree) else ():
-        written = call("view", call(name, scene.tree), dtype=scene.dtype.name)
-        yield scene.edit(scene.tree, written, cost + 1, "dtype mismatch", f"is written as {name} bits")
+    for name, cost in _mistakable(scene.dtype) if bit_width(scene.dtype) >= 8 else ():
+        same_width = DTYPES[name].itemsize == scene.dtype.itemsize
+        if same_width or scene.can_hold(scene.tree, 1 << 21):
+            written = call("bitcast" if same_width else "view", call(name, scene.tree), dtype=scene.dtype.name)
+            yield scene.edit(scene.tree, written, cost + 1, "dtype mismatch", f"is written as {name} bits")

@@ -18,6 +18,7 @@ from workbench.formula.tree import Node, rebuild, substitute, walk
 
 _LONGEST_NAME = 40
 _STEPS = {"matmul": "matrix product", "conv": "convolution", "max_pool": "pooling", "avg_pool": "pooling"}
+_MOST_WORK = 1 << 31
 _MOST_HELD = 1 << 23  # elements of an intermediate that an edit may need whole
 
 
@@ -120,8 +121,10 @@ class Scene:
         """Whether a host could work the node out, with no tensor."""
         return not self.shape(node) and all(not self.shape(part) for part in walk(node))
 
-    def can_hold(self, node: Node) -> bool:
-        return not node.args or math.prod(self.shape(node)) <= _MOST_HELD
+    def can_hold(self, node: Node, effort: int = _MOST_WORK) -> bool:
+        """Whether it is affordable to work the whole node out."""
+        size = math.prod(self.shape(node))
+        return not node.args or size <= _MOST_HELD and size * self.evaluator.work(node) <= effort
 
     def name(self, where: Node | Site) -> str:
         """A node as a sentence's subject."""

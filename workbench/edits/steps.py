@@ -7,15 +7,16 @@ from typing import Any
 
 import numpy as np
 
-from workbench.case.dtypes import DTYPES, bit_width, kind_of
+from workbench.case.dtypes import DTYPES, bit_width, kind_of, widen
 from workbench.edits.scene import Edit, Scene, family
 from workbench.formula.bounds import sound_dtype
 from workbench.formula.convert import convert
 from workbench.formula.language import FUNCTIONS
+from workbench.formula.selection import blocks
 from workbench.formula.stepwise import can_round
 from workbench.formula.tree import Node, call, rebuild
 
-_SMALL = 1 << 17
+_EXAMINED = 1 << 14
 _SOUND_ORDERS = {"numpy": "as NumPy does", "sequential": "in sequence", "pairwise": "pairwise", "reverse": "backwards"}
 
 
@@ -69,14 +70,10 @@ def stepwise(
 
 
 def _changes(scene: Scene, node: Node, dtype: str) -> bool:
-    own = scene.evaluator.type(node)
-    if own.dtype is not None and own.dtype.name == dtype or own.kind == "bool":
-        return False
-    if np.prod(own.shape) > _SMALL:
-        return True
-    values = scene.evaluator.full(node)
-    narrowed = convert(values, np.dtype(dtype)).astype(np.longdouble)
-    return not np.array_equal(narrowed, convert(values, np.dtype("float64")) if values.itemsize < 4 else values, True)
+    """Whether rounding to the dtype changes a node's values, judging by the first of them."""
+    _, first = next(blocks(scene.shape(node), max(_EXAMINED // scene.evaluator.work(node), 64)))
+    values = scene.evaluator.at(node, first)
+    return not np.array_equal(widen(convert(values, DTYPES[dtype])), values, equal_nan=values.dtype.kind == "f")
 
 
 def without_idle_roundings(scene: Scene, *, steps: bool) -> Node:

@@ -50,6 +50,12 @@ def sound_dtype(evaluator: Evaluator) -> np.dtype:
     return wide if output == wide or kind_of(output) != "float" and given_wide else DTYPES["float32"]
 
 
+def has_library_noise(evaluator: Evaluator, root: Node) -> bool:
+    """Whether the result is as wide as the working type, and so shows the error of a library function in it."""
+    library = any(node.op in FUNCTIONS and FUNCTIONS[node.op].ulps > 2 for node in walk(root))
+    return library and evaluator.output.dtype == sound_dtype(evaluator)
+
+
 class Bounds:
     """With `typical`, a long sum may err by what real orders give, which is far less than the worst case."""
 

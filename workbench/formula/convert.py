@@ -84,14 +84,40 @@ def _to_float(x: np.ndarray, dtype: np.dtype, mode: str, saturate: bool, mantiss
             result, ties = single.astype(dtype), bits_of(single) & 0xFFFF == 0x8000
             result[ties] = _round_to_grid(x[ties], bits, form.min_exponent, mode).astype(dtype)
             return result
+    top = math.frexp(form.largest)[1] - 1
+    largest = math.ldexp(math.floor(math.ldexp(form.largest, bits - top)), top - bits)
+    if x.dtype in (_FLOAT32, _FLOAT64) and bits and (dropped := np.finfo(x.dtype).nmant - bits) > 0 and x.size > 64:
+        size = np.abs(x)
+        result = _round_bits(x, dropped, mode).astype(dtype, copy=False)
+        unusual = np.nonzero(~(size <= largest) | (size < 2.0**form.min_exponent) & (size > 0))
+        result[unusual] = _by_arithmetic(x[unusual], dtype, mode, saturate, bits, largest)
+        return result
+    return _by_arithmetic(x, dtype, mode, saturate, bits, largest)
+
+
+def _round_bits(x: np.ndarray, dropped: int, mode: str) -> np.ndarray:
+    """Round away the lowest bits of normal numbers: add what makes the right ones carry, then clear them."""
+    pattern = bits_of(x)
+    low = pattern.dtype.type((1 << dropped) - 1)
+    if mode == "even":
+        pattern = pattern + (low >> 1) + (pattern >> dropped & 1)
+    elif mode == "away":
+        pattern = pattern + ((low >> 1) + 1)
+    elif mode == "odd":
+        pattern = pattern | (pattern & low) + low
+    elif mode != "zero":
+        pattern = pattern + low * (np.signbit(x) == (mode == "down"))
+    return (pattern & ~low).view(x.dtype)
+
+
+def _by_arithmetic(x: np.ndarray, dtype: np.dtype, mode: str, saturate: bool, bits: int, largest: float) -> np.ndarray:
+    form = float_format(dtype)
     if x.dtype == object or x.dtype.kind in "iu" and x.size and max(-int(x.min()), int(x.max())) > 1 << 53:
         exact = np.frompyfunc(lambda value: _round_rational(value, bits, form.min_exponent, mode), 1, 1)
         rounded, finite = exact(x.astype(object)).astype(_FLOAT64), np.True_
     else:
         x = x if x.dtype == np.longdouble else x.astype(_FLOAT64)
         rounded, finite = _round_to_grid(x, bits, form.min_exponent, mode), np.isfinite(x)
-    top = math.frexp(form.largest)[1] - 1
-    largest = math.ldexp(math.floor(math.ldexp(form.largest, bits - top)), top - bits)
     if (over := np.abs(rounded) > largest).any():
         inward = {"zero": True, "odd": True, "up": rounded < 0, "down": rounded > 0}.get(mode, False)
         limit = np.where(saturate | inward & finite, largest, form.overflow)

@@ -37,13 +37,15 @@ class Evaluator:
         self._types: dict[Node, Type] = {}
         self._wholes: dict[Node, np.ndarray] = {}
         self._values: dict[tuple, np.ndarray] = {}
+        self._work: dict[Node, int] = {}
         self._given: dict[Node, np.ndarray] = {}
         self._held = 0
+        self.pinned: set[Node] = set()  # whose whole values are too dear to forget
 
     def fork(self) -> Evaluator:
         """An evaluator for another block or thread. It shares whole tensors, and nothing that a block leaves."""
         twin = Evaluator(self.case, self.name, self.real)
-        twin._types, twin._wholes = self._types, self._wholes
+        twin._types, twin._wholes, twin._work = self._types, self._wholes, self._work
         return twin
 
     def tensor(self, node: Node) -> Tensor | None:
@@ -150,7 +152,12 @@ class Evaluator:
         arguments = {}
         for name, arg in zip(node.get("names"), node.args):
             tensor = self.case.tensors.get(name)
-            arguments[name] = self._plain(arg) if tensor is None else convert(self.full(arg), tensor.dtype).copy()
+            if tensor is None:
+                arguments[name] = self._plain(arg)
+            elif self.type(arg).shape in (tensor.shape, ()):
+                arguments[name] = np.broadcast_to(convert(self.full(arg), tensor.dtype), tensor.shape).copy()
+            else:
+                raise InputError(f"the reference takes {name} with shape {tensor.shape}, not {self.type(arg).shape}")
         try:
             result = self.case.reference(**self.case.grouped(arguments))  # type: ignore[misc]
         except Exception as error:
@@ -158,7 +165,9 @@ class Evaluator:
         if isinstance(result, list | tuple):
             result = dict(zip(self.case.outputs, result))
         result = result[self.name] if isinstance(result, dict) else result
-        return Tensor.of(result).array.reshape(self.output.shape)
+        if (values := Tensor.of(result)).size != self.output.size:
+            raise InputError(f"the reference function gives shape {values.shape}, not {self.output.shape}; correct it")
+        return values.array.reshape(self.output.shape)
 
     def full(self, node: Node) -> np.ndarray:
         """The whole tensor. An input, or a view of one, is not copied and keeps its dtype."""
@@ -199,7 +208,7 @@ class Evaluator:
         self._held += min(size, _CACHE_BYTES // 8)
         if self._held > _CACHE_BYTES:
             self._values.clear()
-            self._wholes = {node: kept for node, kept in self._wholes.items() if node.depth < 3 and not node.args}
+            self._wholes = {node: kept for node, kept in self._wholes.items() if node in self.pinned or not node.args}
             self._held = 0
         cache[key] = values
 
@@ -290,8 +299,8 @@ class Evaluator:
 
     def work(self, root: Node) -> int:
         """Roughly how many values it takes to work out one element on its own."""
-        cost: dict[Node, int] = {}
-        for node in walk(root):
+        cost = self._work
+        for node in () if root in cost else walk(root):
             function, below = FUNCTIONS.get(node.op), max((cost[arg] for arg in node.args), default=1)
             terms = function.terms(self.call(node, ())) if function and function.terms and not function.whole else 1
             cost[node] = max(terms, below)

@@ -9,13 +9,16 @@ from typing import Any
 
 import numpy as np
 
-from workbench.case import Shape, dense_strides
+from workbench.case import Layout, Shape, dense_strides
 from workbench.case.dtypes import widen
 from workbench.errors import InputError
 from workbench.formula.convert import convert
 from workbench.formula.function import REQUIRED, Call, Function
 from workbench.formula.reductions import numbers
-from workbench.formula.selection import addresses, coordinates, lengths
+from workbench.formula.selection import Points, addresses, coordinates, lengths, pick
+from workbench.formula.tree import Node
+
+_SMALL = 1 << 18
 
 # Which element stands at an index outside an axis of length n, in each of np.pad's modes.
 _EXTENSIONS: dict[str, Callable[[np.ndarray, int], np.ndarray]] = {
@@ -39,15 +42,32 @@ def _rearranging(function: Callable[..., np.ndarray], **options: Any) -> Functio
     return Function("move", run, options=options, shape=shape, kind="same", whole=True)
 
 
-def _read(call: Call, array: np.ndarray, indexes: list[np.ndarray]) -> np.ndarray:
-    """Index an array, giving `call.missing` for what lies outside it."""
-    inside = [(index >= 0) & (index < n) for index, n in zip(indexes, array.shape)]
-    if all(ok.all() for ok in inside):
-        values = widen(array[tuple(indexes)])
+def _read(call: Call, source: Node | np.ndarray, indexes: list[np.ndarray]) -> np.ndarray:
+    """Index a tensor, giving `call.missing` for what lies outside it."""
+    shape = call.evaluator.type(source).shape if isinstance(source, Node) else source.shape
+    inside = [(index >= 0) & (index < n) for index, n in zip(indexes, shape)]
+    everywhere = all(ok.all() for ok in inside)
+    safe = indexes if everywhere else [index * ok for index, ok in zip(indexes, inside)]
+    if isinstance(source, Node) and _worth_picking(call, source):
+        spread = np.broadcast_arrays(*safe)
+        values = call.at(source, tuple(Points(index.ravel()) for index in spread)).reshape(spread[0].shape)
     else:
-        values = widen(array[tuple(index * ok for index, ok in zip(indexes, inside))])
+        values = widen((call.full(source) if isinstance(source, Node) else source)[tuple(safe)])
+    if not everywhere:
         values = np.where(math.prod(inside), values, np.array(call.missing, values.dtype))
     return np.broadcast_to(values, lengths(call.selection))
+
+
+def _worth_picking(call: Call, source: Node) -> bool:
+    """Whether to work out only the elements that are read, as the whole of a large tensor would take far longer."""
+    size, wanted = math.prod(call.evaluator.type(source).shape), math.prod(lengths(call.selection))
+    return bool(source.args) and size > max(_SMALL, 4 * wanted) and wanted * call.evaluator.work(source) <= 16 * _SMALL
+
+
+def _unravelled(flat: np.ndarray, shape: Shape) -> list[np.ndarray]:
+    """Like `np.unravel_index`, but a position outside the tensor gives a first index outside it."""
+    first, rest = np.divmod(flat, math.prod(shape[1:]))
+    return [first, *(np.unravel_index(rest, shape[1:]) if shape[1:] else ())]
 
 
 def _view_shape(call: Call) -> Shape:
@@ -60,29 +80,33 @@ def _view_shape(call: Call) -> Shape:
 def _view(call: Call) -> np.ndarray:
     source, options = call.node.args[0], call.options
     tensor = call.evaluator.tensor(source)
-    if tensor is None:
-        storage, strides, offset = call.full(source).ravel(), dense_strides(call.shape), 0
-    else:
-        storage, offset = tensor.storage, tensor.offset
-        strides = tensor.strides if len(call.shape) == len(tensor.shape) else dense_strides(call.shape)
+    strides = tensor.strides if tensor and len(call.shape) == len(tensor.shape) else dense_strides(call.shape)
+    strides = options["strides"] or strides
+    offset = options["offset"] if options["offset"] is not None else tensor.offset if tensor else 0
+    if tensor is None and options["dtype"] is None and call.shapes[0]:
+        return _read(call, source, _unravelled(addresses(call.selection, strides, offset), call.shapes[0]))
+    storage = tensor.storage if tensor else call.full(source).ravel()
     if options["dtype"] is not None:
         stored = call.evaluator.type(source).dtype
         if stored is None:
             raise InputError("view: only an input or a converted value has bits to read as another dtype")
         raw = (storage if storage.dtype == stored else convert(storage, stored)).view(np.uint8)
         storage = raw[: raw.size // options["dtype"].itemsize * options["dtype"].itemsize].view(options["dtype"])
-    if call.missing is True and (tensor is not None or options["dtype"] is not None):
-        storage = np.broadcast_to(False, storage.shape)  # asked only which reads fall outside
-    offset = offset if options["offset"] is None else options["offset"]
-    return _read(call, storage, [addresses(call.selection, options["strides"] or strides, offset)])
+    asks_what_is_outside = call.missing is True and (tensor is not None or options["dtype"] is not None)
+    if (
+        min((*strides, offset)) >= 0
+        and (view := Layout(storage.dtype, call.shape, strides, offset)).extent <= storage.size
+    ):
+        return pick(np.broadcast_to(False, call.shape) if asks_what_is_outside else view.over(storage), call.selection)
+    storage = np.broadcast_to(False, storage.shape) if asks_what_is_outside else storage
+    return _read(call, storage, [addresses(call.selection, strides, offset)])
 
 
 def _remap(call: Call) -> np.ndarray:
-    source, rule, shape = call.full(call.node.args[0]), call.options["source"], call.shape
+    source, rule, shape = call.node.args[0], call.options["source"], call.shape
     if call.options["axis"] is None:
-        flat = call.evaluator.rule(rule, addresses(call.selection, dense_strides(shape)), source.size)
-        first, rest = np.divmod(flat, math.prod(shape[1:]))
-        return _read(call, source, [first, *(np.unravel_index(rest, shape[1:]) if shape[1:] else ())])
+        flat = call.evaluator.rule(rule, addresses(call.selection, dense_strides(shape)), math.prod(shape))
+        return _read(call, source, _unravelled(flat, shape))
     indexes, axis = coordinates(call.selection), call.axis()
     indexes[axis] = call.evaluator.rule(rule, indexes[axis], shape[axis])
     return _read(call, source, indexes)
@@ -99,7 +123,7 @@ def _pad(call: Call) -> np.ndarray:
     indexes, axis = coordinates(call.selection), call.axis()
     inside = indexes[axis] < call.shapes[0][axis]
     indexes[axis] = indexes[axis] * inside
-    return np.where(inside, _read(call, call.full(source), indexes), widen(call.full(fill)).flat[0])
+    return np.where(inside, _read(call, source, indexes), widen(call.full(fill)).flat[0])
 
 
 def _widths(call: Call) -> list[list[int]]:

@@ -16,7 +16,7 @@ from workbench.errors import InputError
 from workbench.formula.evaluate import Evaluator
 from workbench.formula.spell import spell
 from workbench.formula.stepwise import abbreviated
-from workbench.formula.tree import Node
+from workbench.formula.tree import Node, walk
 from workbench.solve.clock import Clock
 from workbench.solve.diagnosis import Fit, Verdict
 from workbench.solve.placement import placements, storage_fit, stray_writes
@@ -55,6 +55,7 @@ def solve_output(evaluator: Evaluator, tree: Node, clock: Clock, extra: Sequence
             Outcome("unexplained", strays=strays) if strays else Outcome("correct", [Answer(tree, (), "exact", 0, 0)])
         )
     outcomes = []
+    evaluator.pinned = set(walk(tree))
     for layout, misplaced in placements(evaluator, tree):
         assert output.storage is not None
         outcome = _solve_view(evaluator, tree, layout.over(output.storage), clock, extra)
@@ -73,7 +74,11 @@ def _solve_view(evaluator: Evaluator, tree: Node, observed: np.ndarray, clock: C
         search = Search(root, clock.deadline, extra, clock.searched).run()
         ranked = _ranked(search)
         if not ranked and root.wrong.any():
-            return Outcome("unexplained", search=search)
+            # A survey that holds only a few wrong elements says little about where the others are.
+            if root.sample.complete or len(examples) or search.timed_out or search.nearest.bad.mean() > 0.05:
+                return Outcome("unexplained", search=search)
+            examples = _check(search.nearest, clock).positions()
+            continue
         best = _as_a_kernel_would(ranked[0]) if ranked else root
         check = _check(best, clock)
         if not check.wrong:

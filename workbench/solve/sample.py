@@ -21,7 +21,7 @@ from workbench.formula.unknown import unknown
 
 _WHOLE = 1 << 17  # an output this small is surveyed whole
 _SURVEYED = 1 << 13
-_VALUES = 1 << 21  # that one evaluation of a survey may touch
+_VALUES = 1 << 19  # that one evaluation of a survey may touch
 
 
 class Sample:
@@ -37,7 +37,7 @@ class Sample:
     def survey(evaluator: Evaluator, observed: np.ndarray, tree: Node, include: np.ndarray | None = None) -> Sample:
         """Everything, if that is cheap; otherwise both ends, some runs and some lone elements."""
         size, work = observed.size, evaluator.work(tree)
-        count = min(max(_VALUES // work, 64), _SURVEYED)
+        count = min(max(_VALUES // work, 96), _SURVEYED)
         if size <= count or size <= min(_WHOLE, 4 * evaluator.block_size(tree)) and size * work <= 1 << 27:
             return Sample(evaluator, observed)
         random, run = np.random.default_rng(0), min(count // 16, 64)

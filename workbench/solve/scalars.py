@@ -10,6 +10,7 @@ from workbench.case import Case, Scalar
 from workbench.case.dtypes import kind_of
 from workbench.edits.constants import solve_value
 from workbench.errors import InputError
+from workbench.formula.bounds import sound_dtype
 from workbench.formula.evaluate import Evaluator
 from workbench.formula.parse import expression
 from workbench.formula.program import expected, fitted
@@ -48,8 +49,8 @@ def _root(case: Case, output: str, tree: Node) -> Trial:
     return Trial(Sample.survey(evaluator, case.outputs[output].array, tree), tree)
 
 
-def _with_value(case: Case, name: str, value: int | float) -> Case:
-    return case.replace(inputs=case.inputs | {name: Scalar.of(value)})
+def with_values(case: Case, values: dict[str, int | float]) -> Case:
+    return case.replace(inputs=case.inputs | {name: Scalar.of(v) for name, v in values.items()}) if values else case
 
 
 def _best_value(case: Case, output: str, tree: Node, name: str) -> tuple[int | float, str, Trial]:
@@ -73,7 +74,7 @@ def acted_as(case: Case, name: str) -> ActedAs:
         )
     recorded, output = case.scalars[name].value, outputs[0]
     with np.errstate(all="ignore"):
-        solved, _ = solve_unrecorded(case, program)
+        solved = with_values(case, solve_unrecorded(case, program))
         value, limit, best = _best_value(solved, output, program[output], name)
         root, explanation = _root(solved, output, program[output]), None
         for text in _EXPLANATIONS if recorded is not None else ():
@@ -91,41 +92,34 @@ def acted_as(case: Case, name: str) -> ActedAs:
     )
 
 
-def solve_unrecorded(case: Case, program: Program) -> tuple[Case, dict[str, int | float]]:
-    """The case with a value for each unrecorded scalar that the formula uses, and those values."""
+def solve_unrecorded(case: Case, program: Program) -> dict[str, int | float]:
+    """A value for each unrecorded scalar that the formula uses."""
     unknown = [name for name, scalar in case.scalars.items() if scalar.value is None and _using(program, name)]
+    values: dict[str, int | float] = {}
     for name in unknown:
-        case = _with_value(case, name, 1.0 if kind_of(case.scalars[name].dtype) == "float" else 1)
-    if len(unknown) > 1:
-        case = _fitted_together(
-            case, program, [name for name in unknown if isinstance(case.scalars[name].value, float)]
-        )
+        whole = all(kind_of(value.dtype) != "float" for value in (*case.tensors.values(), *case.outputs.values()))
+        values[name] = 1 if whole or kind_of(case.scalars[name].dtype) != "float" else 1.0
+    for output, tree in program.items():
+        together = [name for name in unknown if output in _using(program, name) and isinstance(values[name], float)]
+        if len(together) > 1:
+            values |= _fitted_together(_root(with_values(case, values), output, tree), together)
     for name in unknown * min(len(unknown), 2):
         output = _using(program, name)[0]
-        case = _with_value(case, name, _best_value(case, output, program[output], name)[0])
-    return case, {name: case.scalars[name].value for name in unknown}
+        values[name] = _best_value(with_values(case, values), output, program[output], name)[0]
+    return values
 
 
-def _fitted_together(case: Case, program: Program, names: list[str]) -> Case:
+def _fitted_together(root: Trial, names: list[str]) -> dict[str, int | float]:
     """Least squares, since several scalars in one formula cannot be solved one at a time."""
-    for output, tree in program.items():
-        if len(mine := [name for name in names if output in _using(program, name)]) > 1:
-            from scipy.optimize import least_squares
+    from scipy.optimize import least_squares
 
-            root = _root(case, output, tree)
-            sample = Sample(
-                root.sample.evaluator, root.sample.observed, root.sample.positions[:: len(root.exact) // 512 + 1]
-            )
-            actual = sample.actual.astype(np.float64)
+    evaluator, positions = root.sample.evaluator, root.sample.positions[:: len(root.exact) // 512 + 1]
+    sample = Sample(evaluator, root.sample.observed, positions)
 
-            def residuals(values: np.ndarray, sample: Sample = sample, tree: Node = root.tree) -> np.ndarray:
-                trial = substitute(tree, {variable(name): constant(float(v)) for name, v in zip(mine, values)})  # noqa: B023
-                predicted = sample.evaluator.operand(trial, sample.selection or ()).ravel().astype(np.float64)
-                return np.nan_to_num(predicted - actual, nan=0, posinf=0, neginf=0)  # noqa: B023
+    def residuals(values: np.ndarray) -> np.ndarray:
+        tree = substitute(root.tree, {variable(name): constant(float(v)) for name, v in zip(names, values)})
+        errors = evaluator.operand(tree, sample.selection or ()).ravel() - sample.actual.astype(np.float64)
+        return np.nan_to_num(errors.astype(np.float64), nan=0, posinf=0, neginf=0)
 
-            fit = least_squares(residuals, np.ones(len(mine)), max_nfev=_SWEEPS, xtol=1e-15, ftol=1e-15, gtol=1e-15)
-            for name, value in zip(mine, fit.x):
-                case = _with_value(
-                    case, name, float(np.float32(value)) if root.predicted.itemsize < 8 else float(value)
-                )
-    return case
+    fit = least_squares(residuals, np.ones(len(names)), max_nfev=_SWEEPS, xtol=1e-15, ftol=1e-15, gtol=1e-15)
+    return dict(zip(names, fit.x.astype(sound_dtype(evaluator)).tolist()))

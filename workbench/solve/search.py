@@ -29,8 +29,7 @@ from workbench.edits import (
 )
 from workbench.edits.scene import Edit, Generator, Scene
 from workbench.errors import InputError
-from workbench.formula.bounds import sound_dtype
-from workbench.formula.language import FUNCTIONS
+from workbench.formula.bounds import has_library_noise
 from workbench.formula.program import fitted
 from workbench.formula.tree import Node, walk
 from workbench.solve.sample import Sample, Trial, loss_of
@@ -100,7 +99,11 @@ class Search:
     def _stages(self, trial: Trial) -> list[list[Generator]]:
         if not trial.bad.any():
             long = trial.sample.evaluator.work(trial.tree) >= _LONG_SUM and len(trial.edits) < 2
-            return [[steps.sound_evaluations], *[_ROUNDINGS] * (long or not _noise_hides_roundings(trial)), *[_HIDDEN_BY_LENGTH] * long]
+            return [
+                [steps.sound_evaluations],
+                *[_ROUNDINGS] * (long or not has_library_noise(trial.sample.evaluator, trial.tree)),
+                *[_HIDDEN_BY_LENGTH] * long,
+            ]
         first = [*_WHOLE_FORMULA, lambda _: iter(self.extra if trial is self.root else ())]
         common = [first, _ANY_NODE] if len(walk(trial.tree)) > _LARGE_TREE else [first + _ANY_NODE]
         if trial.wrong.any():
@@ -220,12 +223,6 @@ class Search:
             except InputError:  # the edit does not fit these shapes or types
                 continue
         return edits, predictions
-
-
-def _noise_hides_roundings(trial: Trial) -> bool:
-    """In a full-width result, a library function's error hides any rounding that stays within the usual noise."""
-    library = any(node.op in FUNCTIONS and FUNCTIONS[node.op].ulps > 2 for node in walk(trial.tree))
-    return library and trial.predicted.dtype == sound_dtype(trial.sample.evaluator)
 
 
 def _earns_its_place(child: Trial, parent: Trial) -> bool:

@@ -9,8 +9,9 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
+from workbench.case.dtypes import bits_of
 from workbench.compare.distance import same_bits
-from workbench.formula.bounds import Bounds
+from workbench.formula.bounds import Bounds, has_library_noise
 from workbench.formula.evaluate import Evaluator
 from workbench.formula.selection import Selection, blocks, pick, scattered
 from workbench.formula.tree import Node
@@ -19,6 +20,7 @@ from workbench.formula.unknown import unknown
 _EXAMPLES = 16  # from each block
 _MOST_EXAMPLES = 2048
 _BLOCKS_PER_TASK = 16
+_LIBRARY_STEPS = 2
 
 
 @dataclass
@@ -75,7 +77,11 @@ def _check_block(evaluator: Evaluator, tree: Node, observed: np.ndarray, block: 
     inexact, garbage = inexact_in(evaluator, tree, observed, block[1])
     if not len(inexact):
         return Check(garbage=garbage)
-    bad = outside_bounds(evaluator, tree, observed, block, inexact, typical=True)
+    suspects = inexact
+    if has_library_noise(evaluator, tree):  # most elements are then a step or two out, which needs no bounds
+        steps = bits_of(evaluator.stored(tree, block[1])) - bits_of(pick(observed, block[1])) + _LIBRARY_STEPS
+        suspects = inexact[steps.ravel()[inexact] > 2 * _LIBRARY_STEPS]
+    bad = outside_bounds(evaluator, tree, observed, block, suspects, typical=True)
     wrong = outside_bounds(evaluator, tree, observed, block, bad, typical=False) if evaluator.work(tree) > 1 else bad
     shown = bad if len(bad) else inexact[:1]
     breaks = np.flatnonzero(np.diff(shown) > 1)[: _EXAMPLES // 2]
