@@ -36,7 +36,10 @@ class Live:
 def shortfalls(live, seed):
     random = np.random.default_rng(seed)
     found = wb.investigate(live.dump(random), live.kernel, seed=seed)
-    problems = [f"depends on {found.depends_on}"] * (set(found.depends_on) != live.depends_on)
+    # Many defects need a second row in order to show, and then the shape is named too.
+    lenient = found.rule and any(condition.incidental for clause in found.rule.clauses for condition in clause)
+    named = set(found.depends_on) - ({"shape"} - live.depends_on if lenient else set())
+    problems = [f"depends on {found.depends_on}"] * (named != live.depends_on)
     problems += [f"{found.runs} runs"] * (found.runs > 500)
     if live.smallest is not None:
         elements = found.minimal.outputs["y"].size

@@ -25,7 +25,9 @@ def implicated(lab: Lab, clauses: tuple[Clause, ...] | None, roughly: Clause = (
     if all(probe.seen.setting == 1 for probe in lab.changes("shape") if probe.failed is False):
         direct.discard("shape")
     if not clauses:
-        return unsteady | direct
+        # Amid unsteady results a single pass is too little.
+        repeated = {s for s in direct if sum(probe.failed is False for probe in lab.changes(s)) > 1}
+        return unsteady | repeated if unsteady else direct
     conditions = [condition for clause in clauses for condition in clause]
     named = {c.feature.suspect for c in conditions if not c.incidental and c.feature != SHOWS}
     if any(condition.feature == SHOWS for condition in conditions):
@@ -58,7 +60,7 @@ def _link(lab: Lab, suspect: str, guilty: set[str], clauses: tuple[Clause, ...])
     if suspect in _EXPERIMENTS or not failing + passing:
         why = aside.removeprefix("; ") or _UNTRIED.get(suspect, "no probe was run")
         return Link(suspect, experiments, why, "implicated" if suspect in guilty else "not tested")
-    tally = f"{len(failing)} of {len(failing) + len(passing)} variations fail"
+    tally = f"{len(failing)} of {len(failing) + len(passing)} variations still fail"
     if suspect not in guilty:
         excused = "; the rest hide the defect, or move what the rule depends on" * bool(passing)
         return Link(suspect, experiments, tally + excused + aside, "ruled out")

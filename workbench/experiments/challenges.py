@@ -5,6 +5,7 @@ from __future__ import annotations
 import itertools
 import math
 from collections.abc import Callable, Iterable, Iterator, Mapping
+from dataclasses import replace
 
 import numpy as np
 
@@ -16,6 +17,10 @@ from workbench.experiments.scalars import ladder, scalar_like
 from workbench.experiments.variation import Variation
 
 _CLOSE = 1.03  # a limit on real values is as a rule soft, as where a sum overflows, so it is not pinned any closer
+
+
+def _in_turns(queues: list[list[Probe]]) -> list[Probe]:
+    return list(filter(None, dict.fromkeys(itertools.chain.from_iterable(itertools.zip_longest(*queues)))))
 
 
 def nearest_first(condition: Condition, probes: list[Probe]) -> list[Probe]:
@@ -106,27 +111,31 @@ class Challenger:
         for condition in dict.fromkeys(condition for clause in clauses for condition in clause):
             deciding = [p for p in evidence if not p.weak and decisive(clauses, condition, self.features(p))]
             queues += [nearest_first(condition, [p for p in deciding if p.failed is side]) for side in (False, True)]
-        turns = itertools.chain.from_iterable(itertools.zip_longest(*queues or [evidence[::-1]]))
-        return [probe.recipe for probe in dict.fromkeys(turns) if probe and probe.recipe]
+        return [probe.recipe for probe in _in_turns(queues or [evidence[::-1]]) if probe.recipe]
 
-    def second_causes(self, most: int) -> list[Probe]:
+    def second_causes(self, clauses: Clauses, most: int) -> list[Probe]:
         """Start from cases that only just pass and change one more thing: perhaps that is enough to fail too."""
-        lab, groups = self.lab, []
-        for suspect in ("layout", "shape", "scalars", "values", "memory"):
-            passing = [p for p in lab.changes(suspect) if p.failed is False and p.recipe and not p.weak]
-            if passing and (base := max(passing, key=lambda p: min(p.seen.elements, self.variation.usual)).recipe):
-                changes = self.variation.random.permutation(np.array(list(self._one_change(base)), object)).tolist()
-                groups.append([recipe for _, recipe in sorted(changes, key=lambda change: change[0] != suspect)])
-        return self.measured(recipe for group in groups for recipe in group[: most // len(groups)])
+        groups = []
+        for suspect in ("layout", "shape", "scalars", "switches"):
+            passing = [p for p in self.lab.changes(suspect) if p.failed is False and p.recipe and not p.weak]
+            passing.sort(key=lambda probe: -min(probe.seen.elements, self.variation.usual))
+            for base in (probe.recipe for probe in passing[: 1 + (suspect == "shape")] if probe.recipe):
+                changes = list(self._one_change(base))
+                ranked = sorted(zip(changes, self.variation.random.random(len(changes))), key=lambda pair: pair[1])
+                related = sorted((change for change, _ in ranked), key=lambda change: change[0] != suspect)
+                probes = self.measured(recipe for _, recipe in related[:most])
+                groups.append([probe for probe in probes if not satisfied(clauses, probe.features)])
+        return _in_turns(groups)[:most]
 
     def _one_change(self, base: Recipe) -> Iterator[tuple[str, Recipe | None]]:
         space = self.lab.space
         outline = space.outline(base)
         assert outline
-        yield "", base.but(seed=base.seed + 1)
         for name, layout in list(outline.layouts.items())[:6] if not base.dropped else ():
-            for kind, view in base.arrangements[name].variants(layout.shape, written=name in space.written):
-                if kind != "contiguous":
+            own = base.arrangements[name]
+            yield "layout", base.but(arrangements={name: replace(own, offset=own.offset + 1)})
+            for kind, view in own.variants(layout.shape, written=name in space.written):
+                if kind != "contiguous" and "offset" not in kind:
                     yield "layout", base.but(arrangements={name: view})
         for name, n in base.sizes.items():
             for length in sorted({1, n + 1, n | 255, 16 * n + 1} - {n}):

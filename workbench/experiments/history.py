@@ -40,7 +40,8 @@ def _resized(length: Callable[[int], int]) -> Change:
 
 def _other_scalars(lab: Lab, recipe: Recipe) -> Recipe:
     scalars = {name: recipe.scalars[name] for name in numeric_scalars(lab.case)}
-    return recipe.but(scalars={name: Scalar(s.value // 2 + 3, s.dtype) for name, s in scalars.items()})
+    others = {name: Scalar(s.value // 2 if abs(s.value) > 8 else s.value + 9, s.dtype) for name, s in scalars.items()}
+    return recipe.but(scalars=others)
 
 
 def _other_layout(lab: Lab, recipe: Recipe) -> Recipe:

@@ -134,6 +134,8 @@ class Planner:
             others = tuple(clause for clause in self.search.clauses if clause not in own) if own and self.search else ()
             self.shrinker, lab.experiment = Shrinker(lab, own, others), "shrink"
             self.shrinker.run()
+        if self.shrinker:
+            self.shrinker.drop_the_faint()
         with self._stage("separating the alternatives"):
             if self.diagnosis and lab.symptom == FAILS and self.search and self.search.steady:
                 smallest = self.shrinker.found[-1:] if self.shrinker else []

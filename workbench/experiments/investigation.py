@@ -166,25 +166,25 @@ class _Reader:
             raise InputError(f"the case {name!r} lies outside the investigation's folder; save it again")
         return read_folder(self.folder / name)
 
-    def finding(self, entries: dict) -> Finding:
-        return Finding(**entries | {"causes": tuple(Cause(**cause) for cause in entries["causes"])})
+    def finding(self, entries: Any) -> Finding:
+        entries["causes"] = tuple(Cause(**cause) for cause in entries["causes"])
+        return Finding(**entries)
 
-    def diagnosis(self, entries: dict) -> Diagnosis:
-        findings = {key: entries[key] and self.finding(entries[key]) for key in ("finding", "partial")}
-        rest = {
+    def diagnosis(self, entries: Any) -> Diagnosis:
+        entries |= {
             "case": self.case(entries["case"]),
             "alternatives": [self.finding(other) for other in entries["alternatives"]],
             "golden": entries["golden"] and self.diagnosis(entries["golden"]),
+            **{key: entries[key] and self.finding(entries[key]) for key in ("finding", "partial")},
         }
-        return Diagnosis(**entries | findings | rest)
+        return Diagnosis(**entries)
 
-    def check(self, entries: dict) -> Check:
-        return Check(
-            **entries | {"case": self.case(entries["case"]), "earlier": tuple(map(self.case, entries["earlier"]))}
-        )
+    def check(self, entries: Any) -> Check:
+        entries |= {"case": self.case(entries["case"]), "earlier": tuple(map(self.case, entries["earlier"]))}
+        return Check(**entries)
 
-    def investigation(self, entries: dict) -> Investigation:
-        built = {
+    def investigation(self, entries: Any) -> Investigation:
+        entries |= {
             "case": self.case(entries["case"]),
             "minimal": entries["minimal"] and self.case(entries["minimal"]),
             "diagnosis": entries["diagnosis"] and self.diagnosis(entries["diagnosis"]),
@@ -195,4 +195,4 @@ class _Reader:
             "regression": [self.check(check) for check in entries["regression"]],
             **{key: [Observation(**seen) for seen in entries[key]] for key in ("observations", "verification")},
         }
-        return Investigation(**entries | built)
+        return Investigation(**entries)

@@ -139,7 +139,9 @@ class Lab:
         if recipe is None or self.space.outline(recipe) is None:
             return None
         case = self.space.build(recipe)
-        for attempt in range(self.tries, 0, -1):
+        # One pass is enough to implicate a suspect, so under chance it has to be far past luck.
+        decides = self.tries > 1 and labels.get("suspect") not in (None, "shape")
+        for attempt in range(self.tries * (1 + decides), 0, -1):
             self.precede(recipe, self.prelude)
             run = self.run(case, recipe.switches)
             if attempt == 1 or judge(run, self.suspected).outcome != PASSES:

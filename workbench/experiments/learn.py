@@ -101,7 +101,7 @@ class Learner:
         failing, doubtful = np.array(failed, bool), np.array(weak, bool)
         self._failing, self._passing, self._doubtful = map(_pack, (failing, ~failing & ~doubtful, ~failing & doubtful))
         self._all = self._failing | self._passing | self._doubtful
-        self._observed, self._features = observed, []
+        self._observed, self._features = observed, list[Feature]()
         tables, bits, seen = [np.zeros((0, 7))], [np.zeros((0, len(self._all)), np.uint64)], set()
         for feature in sorted(usable, key=lambda f: (f.cost, f.text)):
             x = np.array([features.get(feature, 0) for features in observed], np.float64)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from typing import Any
 
 import numpy as np
 
@@ -59,7 +60,7 @@ class Results:
     def drifting(self) -> bool:
         """Whether each call adds the same amount, as a total that is never cleared does."""
         with np.errstate(all="ignore"):
-            steps = np.diff(self.wrong[1:], axis=0) if len(self.wrong) == _KEPT and not self.lab.garbage else []
+            steps: Any = np.diff(self.wrong[1:], axis=0) if len(self.wrong) == _KEPT and not self.lab.garbage else []
         return len(steps) > 0 and all(self.alike(step, steps[0], 4 * self.wrong[-1]) for step in steps)
 
 

@@ -105,7 +105,5 @@ class Rule:
         roughly, *clauses = (tuple(Condition(Feature(*c[0]), *c[1:]) for c in clause) for clause in listed)
         dimensions = {name: tuple(place) for name, place in entries["dimensions"].items()}
         suspected = entries["suspected"] and Suspected(*entries["suspected"])
-        return Rule(
-            **entries
-            | {"suspected": suspected, "clauses": tuple(clauses), "roughly": roughly, "dimensions": dimensions}
-        )
+        entries |= {"suspected": suspected, "clauses": tuple(clauses), "roughly": roughly, "dimensions": dimensions}
+        return Rule(**entries)

@@ -17,6 +17,7 @@ from workbench.experiments.rule import Clause, satisfied
 from workbench.experiments.scalars import scalar_like
 from workbench.experiments.variation import Variation
 from workbench.solve.soundness import is_sound, reproduces
+from workbench.solve.verdict import diagnose
 
 
 class Shrinker:
@@ -69,6 +70,13 @@ class Shrinker:
         while any(self._accept(recipe, expected) for recipe, expected in self._candidates()):
             pass
 
+    def drop_the_faint(self) -> None:
+        """A failure within rounding noise needs enough elements to be told from it, by anyone who gets the case."""
+        while self.lab.symptom == FAILS and len(self.found) > 1 and is_sound(self.found[-1]):
+            if diagnose(self.found[-1], budget=3).verdict != "correct":
+                return
+            self.found.pop()
+
     def _expected_to_fail(self, best: Recipe) -> Iterator[Recipe]:
         limit = self.size(best)
         proposed = [r for r in self._proposals(best) if self.lab.space.outline(r) and self.size(r) < limit]
@@ -109,6 +117,9 @@ class Shrinker:
                     yield shorter
                     if m <= 5 and not self.meets(self.own, shorter):
                         yield from self._compensated(shorter, name)
+        for n in set(best.sizes.values()):
+            equal = [name for name, own in best.sizes.items() if own == n]
+            yield from (best.but(sizes=dict.fromkeys(equal, m)) for m in self._lengths(best, equal[0]) if equal[1:])
         for name, arrangement in best.arrangements.items():
             yield best.but(arrangements={name: Arrangement(room=arrangement.room)})
             yield best.but(arrangements={name: replace(arrangement, offset=min(arrangement.offset, 1))})
@@ -151,15 +162,18 @@ class Shrinker:
         self.tried.add(repr(recipe))
         change = ", ".join(f"{name} = {n}" for name, n in recipe.sizes.items()) or "plainer views"
         attempts = [_redrawn(recipe, n) for n in range(self.patience if expected else 1)]
+        # One term of a long sum can be wrong and still lie within rounding noise, unless it is the only term.
+        first = next((name for name in recipe.fills if name not in lab.space.indexes), None)
+        outline = lab.space.outline(recipe)
+        lone = [recipe.but(fills={first: Fill("one-hot")})] if first and outline and outline.terms > 64 else []
+        attempts += lone * expected
         while attempts:
             attempt = attempts.pop(0)
             if not (lab.fails(attempt, change) and lab.last):
                 continue
             case = lab.last.case
             if self.unsound and is_sound(case):
-                # One lost term of a long sum is within rounding noise, unless it is the only term.
-                first = next(name for name in recipe.fills if name not in lab.space.indexes)
-                attempts = [attempt.but(fills={first: Fill("one-hot")})] * (attempt.fills[first].style != "one-hot")
+                attempts, lone = lone, []
             elif not self.formula or reproduces(case, self.formula):
                 self.best = attempt
                 self.found.append(case)

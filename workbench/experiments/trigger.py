@@ -29,7 +29,7 @@ class Search:
         self.steady = lab.tries == 1 and not unsteady
         self.suspects = {"shape", *filter(lab.matters, ("values", "memory", *_ALWAYS_EXPLORED))}
         self.measured = set(self.suspects)  # only these are worth a pass over each probe's data
-        if lab.suspected and (lab.suspected.about_values or self.suspects & {"values", "scalars"}):
+        if lab.suspected and (lab.suspected.about_values or self.suspects & {"values", "scalars", "memory"}):
             self.measured.add(FINDING)
         self.dtypes = [lab.anchor.dtypes]  # those that the rule speaks for
         self.recent: list[Probe] = []  # mispredicted, so worth looking around
@@ -58,7 +58,10 @@ class Search:
         return [probe for probe in mispredicted if probe.failed or not self._weak(probe)]
 
     def _learner(self) -> Learner:
-        probes, usable = self.evidence(), self.suspects | ({"dtype", *_ALWAYS_EXPLORED} if self.steady else set())
+        probes, usable = (
+            self.evidence(),
+            self.suspects | self.measured | ({"dtype", *_ALWAYS_EXPLORED} if self.steady else set()),
+        )
         observed = [self.features(probe) for probe in probes]
         wanted = {feature for feature in set().union(*observed) if feature.suspect in usable or feature == SHOWS}
         return Learner(observed, wanted, [bool(p.failed) for p in probes], [self._weak(p) for p in probes])
@@ -103,7 +106,7 @@ class Search:
             self._test(_STREAK)
         with contextlib.suppress(OutOfRuns):
             lab.limit = limit - for_dtypes
-            self._widen() if self.confirmed else self._test(_STREAK)
+            self._widen() if self.confirmed else self._look_at_the_values()
         lab.limit = limit
         for change, dtypes in changes.items():
             self._extend(change, {**lab.anchor.dtypes, **dtypes})
@@ -113,11 +116,18 @@ class Search:
         evidence = self.evidence()
         return self.streak >= _LEAST_STREAK and len(self._contradicting(evidence)) <= len(evidence) // 100
 
+    def _look_at_the_values(self) -> None:
+        """Nothing else accounts for the runs, so the values may matter after all, though not near the dump."""
+        if self._contradicting(self.evidence()) or len(self.clauses) > 2:
+            self.measured |= {"values", FINDING} if self.lab.suspected else {"values"}
+            self.clauses, self.streak = self._learner().learn(self.clauses), 0
+        self._test(_STREAK)
+
     def _widen(self) -> None:
         narrow, streak, known = self.clauses, self.streak, set(self.evidence())
         with contextlib.suppress(OutOfRuns):
             self.suspects |= _ALWAYS_EXPLORED
-            self._run(self.challenger.second_causes(min(48, (self.lab.limit - self.lab.runs) // 3)))
+            self._run(self.challenger.second_causes(self.clauses, min(64, (self.lab.limit - self.lab.runs) * 2 // 5)))
             self._test(self.streak + _STREAK * 3 // 4 if self.clauses == narrow else _STREAK)
         if self.confirmed:
             return

@@ -92,9 +92,9 @@ def conclusion(found: Investigation) -> Facts:
     finding = diagnosis.finding if diagnosis and diagnosis.verdict == "defect" else None
     refusal = next((seen.note for seen in found.observations if seen.outcome == found.symptom), "")
     rows: list[tuple[str, Cell]] = [
-        ("diagnosis", diagnosis and f"{diagnosis.verdict}: {diagnosis.summary}"),
+        ("diagnosis", f"{diagnosis.verdict}: {diagnosis.summary}" if diagnosis else None),
         ("expected", Code(diagnosis.expected) if diagnosis and diagnosis.expected else None),
-        ("computed", finding and Code(finding.formula)),
+        ("computed", Code(finding.formula) if finding else None),
         ("message", refusal if found.symptom != "fails" else None),
         ("depends on", ", ".join(found.depends_on)),
     ]
@@ -103,16 +103,11 @@ def conclusion(found: Investigation) -> Facts:
         rows.append(("tested", f"the rule predicted {rule.fresh} fresh cases in a row before they ran{against}"))
     elif rule:
         rows.append(("best guess", f"{rule} (not confirmed)"))
-    fix = found.link("after the fix") if found.verification else None
-    rows += [
-        ("smallest", _in_brief(found.minimal) if found.minimal else None),
-        (
-            "fix",
-            fix
-            and Marked(f"{'verified' if found.fixed else 'not verified'}: {fix.observation}", _LINKS[fix.status][0]),
-        ),
-        ("backend", f"{_backend(found)}; {counted(found.runs, 'run')}"),
-    ]
+    rows.append(("smallest", _in_brief(found.minimal) if found.minimal else None))
+    if found.verification:
+        fix, verdict = found.link("after the fix"), "verified" if found.fixed else "not verified"
+        rows.append(("fix", Marked(f"{verdict}: {fix.observation}", _LINKS[fix.status][0])))
+    rows.append(("backend", f"{_backend(found)}; {counted(found.runs, 'run')}"))
     return Facts(rows)
 
 
@@ -129,11 +124,15 @@ def _in_brief(case: Case) -> str:
 
 
 def chain_blocks(links: Sequence[Link]) -> list[Block]:
-    rows = [(k.suspect, Marked(k.status, _LINKS[k.status][0]), k.experiment, k.observation) for k in links]
+    rows = [(k.suspect, _status(k), k.experiment, k.observation) for k in links]
     figure = Figure(
         functools.partial(_draw_chain, links=links), "Each suspect, and where the experiments leave it.", 1.1
     )
     return [figure, Table(("suspect", "status", "experiment", "observation"), rows)] if links else []
+
+
+def _status(link: Link) -> Cell:
+    return link.status if link.status == "not tested" else Marked(link.status, _LINKS[link.status][0])
 
 
 def _draw_chain(figure: Any, links: Sequence[Link]) -> None:
@@ -167,8 +166,6 @@ def sweep_figures(found: Investigation) -> list[Block]:
 
 
 def _draw_sweep(figure: Any, sweep: Sequence[Observation], edge: tuple[float, float] | None) -> None:
-    from matplotlib.ticker import FuncFormatter, MaxNLocator
-
     axes, *detail = figure.subplots(
         1, 2 if edge else 1, sharey=True, squeeze=False, width_ratios=[3, 1][: 1 + bool(edge)]
     )[0]
@@ -187,8 +184,9 @@ def _draw_sweep(figure: Any, sweep: Sequence[Observation], edge: tuple[float, fl
         assert edge
         reach = 2.5 * abs(edge[1] - edge[0])
         panel.set(xlim=(min(edge) - reach, max(edge) + reach), xlabel="at the boundary")
-        panel.xaxis.set_major_locator(MaxNLocator(2, integer=reach > 2))
-        panel.xaxis.set_major_formatter(FuncFormatter(lambda value, _: f"{value:,.10g}"))
+        panel.set_xticks(sorted(edge), [f"{value:,.12g}" for value in sorted(edge)])
+        for label, side in zip(panel.get_xticklabels(), ("right", "left")):
+            label.set_horizontalalignment(side)
 
 
 def _minimal(case: Case | None) -> Iterator[Block]:
@@ -210,7 +208,7 @@ def _outcome(outcome: str) -> Marked:
 
 def _regression(found: Investigation) -> Table:
     after = [[_outcome(seen.outcome)] for seen in found.verification] or [[]] * len(found.regression)
-    rows = [
+    rows: list[Sequence[Cell]] = [
         (check.name, _in_brief(check.case), _outcome(check.outcome), *result)
         for check, result in zip(found.regression, after)
     ]
