@@ -1,7 +1,9 @@
 """The start-here notebook in real JupyterLab, worked with a mouse and a keyboard."""
 
+import contextlib
 import json
 import os
+import re
 import secrets
 import shutil
 import subprocess
@@ -13,9 +15,10 @@ import pytest
 
 import workbench as wb
 from workbench import demo
+from workbench.cli import main
 
 ROOT = Path(__file__).parents[2]
-PATIENCE = 180  # seconds, on a busy machine
+PATIENCE = 120  # seconds, on a busy machine
 OFFLINE = [
     "--LabApp.news_url=None",
     "--LabApp.check_for_updates_class=jupyterlab.NeverCheckForUpdate",
@@ -64,8 +67,15 @@ def run_all(page, lab, notebook):
     page.set_default_timeout(PATIENCE * 1000)
     page.goto(f"http://{address}/lab/tree/notebooks/{notebook}?token={token}")
     page.locator(".jp-Notebook-ExecutionIndicator[data-status=idle]").wait_for()
-    page.get_by_role("menuitem", name="Run", exact=True).click()
-    page.locator(".lm-Menu [data-command='runmenu:run-all']").click()
+    # JupyterLab drops a request that comes while it is still attaching the kernel.
+    for _ in range(10):
+        page.locator(".jp-InputPrompt").first.click()
+        page.get_by_role("menuitem", name="Run", exact=True).click()
+        page.locator(".lm-Menu [data-command='runmenu:run-all']").click()
+        with contextlib.suppress(pytest.importorskip("playwright.sync_api").TimeoutError):
+            page.locator(".jp-InputPrompt", has_text=re.compile(r"\d")).first.wait_for(timeout=15_000)
+            return
+    pytest.fail("the notebook did not start to run")
 
 
 def test_working_the_widgets_changes_their_results(browser, lab, tmp_path):
@@ -89,5 +99,13 @@ def test_working_the_widgets_changes_their_results(browser, lab, tmp_path):
     picker.get_by_label("path").press("Enter")
     picker.locator("header").get_by_text("never written; gaps intact").wait_for()
     assert name in picker.locator("header").inner_text() and page.evaluate("window.ran") is None
+
+    with page.expect_response(lambda response: response.request.method == "PUT" and ".ipynb" in response.url):
+        page.locator("[data-command='docmanager:save']").click()
+    saved = tmp_path / "notebooks/00_start_here.ipynb"
+    assert main(["export", str(saved)]) == 0
+    exported = saved.with_suffix(".html").read_text()
+    assert "4,080 of 4,080" in exported and "☑ s passes through float32" in exported and "<script" not in exported
+    assert exported.count('class="wb-still"') == 3
 
     assert all(url.startswith((f"http://{lab[0]}/", "data:", "blob:")) for url in requests)

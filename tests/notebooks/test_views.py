@@ -156,6 +156,7 @@ def test_bench_counts_the_gaps():
 
 def test_bench_says_when_it_samples_and_the_sample_holds_a_lone_mismatch():
     view = wb.HypothesisBench(doubled((600_000,), 345_678))
+    view.formula.value = "x + x"
     assert "sampled elements" in said(view) and view.match.exact == view.match.checked - 1
     view.formula.value = "where(position() == 345678, -7.5, x * 2)"
     assert "fits the sample" in said(view) and "reproduces the dump" not in said(view)
@@ -175,6 +176,21 @@ def test_sweep_runs_the_backend_and_finds_the_boundary():
     assert "not a whole number" in said(view)
     view.setting.value = str(2**70)
     assert "not run" in said(view)
+    assert view.find_boundary().boundary == (2**24, 2**24 + 1)
+
+
+def test_sweep_runs_once_for_each_action_and_remembers_a_rare_failure():
+    calls = []
+    view = wb.SweepSlider(doubled((8,)), lambda x: calls.append(x) or x * (2 + (len(calls) == 2)))
+    for _ in range(3):
+        press(view, "Run again")
+    assert len(calls) == 4 and "failed 1 of 4 runs" in said(view) and "✗ 8" in said(view)
+
+
+def test_sweep_moves_a_list_of_scalars_together():
+    case, s = scaled(16), wb.Scalar.of(1605116159)
+    x, y = case.inputs["x"], case.outputs["y"]
+    view = wb.SweepSlider(wb.Case("x * s", {"x": [x, x], "s": [s, s]}, [y, y]), wb.Emulator("x * int32(float32(s))"))
     assert view.find_boundary().boundary == (2**24, 2**24 + 1)
 
 

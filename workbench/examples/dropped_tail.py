@@ -29,4 +29,4 @@ def case() -> Case:
 
 def large_case() -> Case:
     """From another kernel, which keeps the offset into `x` in a uint16."""
-    return Emulator("remap(x, index() % 65536) + bias", name="bias add").run(_unrun("large_bias_add", (320, 256))).case
+    return Emulator("remap(x, index() % 65536) + bias", name="bias add").run(_unrun("large_bias_add", (320, 250))).case

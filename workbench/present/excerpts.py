@@ -10,8 +10,7 @@ from typing import Any
 from workbench.experiments.investigation import Investigation
 from workbench.experiments.lab import Observation
 from workbench.present.document import Block, Document, Marked, Section, Status, Table, Text, filled
-from workbench.present.fragments import as_fragment
-from workbench.present.html import as_cell
+from workbench.present.html import as_cell, as_fragment
 from workbench.present.investigation import sweep_figures
 from workbench.present.report import describe
 from workbench.present.text import as_text

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import base64
+import itertools
 import re
 from collections.abc import Iterator, Mapping
 from html import escape, unescape
@@ -16,10 +17,11 @@ from pygments.formatters import HtmlFormatter
 from pygments.lexers import PythonLexer
 
 from workbench.present.document import Cell
-from workbench.present.fragments import as_fragment, page
+from workbench.present.html import as_fragment, page
 from workbench.present.provenance import provenance
+from workbench.present.widgets import PICTURE
 
-WIDGET = "application/vnd.jupyter.widget-view+json"
+_WIDGET = "application/vnd.jupyter.widget-view+json"
 _IMAGES = ("image/svg+xml", "image/png", "image/jpeg", "image/gif")
 _TERMINAL_CODES = re.compile(r"\x1b\[[0-9;]*[A-Za-z]")
 _MARKDOWN = mistune.create_markdown(
@@ -61,7 +63,7 @@ def as_page(notebook: Any, name: str, facts: Mapping[str, Cell]) -> str:
         start, end, rest = parts.pop(place).partition("</h1>")
         heading, parts = start + end, [rest, *parts]
     tagged = [cell for cell in cells if "conclusion" in cell.metadata.get("tags", ())]
-    first = "".join(_output(output) for cell in tagged for output in cell.get("outputs", ()))
+    first = "".join(shown for cell in tagged for shown in _outputs(cell))
     body = _CLEANER.clean(heading + first) + "\n".join(map(_CLEANER.clean, parts))
     closing = as_fragment([provenance(None, facts)]).replace("<details>", "<details open>")
     sheets = [files(__package__).joinpath(path).read_text("utf-8") for path in ("notebook.css", "widgets/widgets.css")]
@@ -76,9 +78,17 @@ def _cell(cell: Any) -> Iterator[str]:
         yield text
     elif cell.cell_type == "code" and cell.source.strip():
         yield f'<pre class="wb-source">{highlight(cell.source, PythonLexer(), HtmlFormatter(nowrap=True))}</pre>'
-        yield from map(_output, cell.outputs)
+        yield from _outputs(cell)
     elif cell.source.strip():
         yield _plain(cell.source)
+
+
+def _outputs(cell: Any) -> Iterator[str]:
+    """A view is followed by its latest picture, which replaces the one from when it was first shown."""
+    outputs = cell.get("outputs", [])
+    for output, following in itertools.zip_longest(outputs, outputs[1:], fillvalue={}):
+        if _WIDGET not in output.get("data", ()) or PICTURE not in following.get("data", ()):
+            yield _output(output)
 
 
 def _output(output: Any) -> str:
@@ -88,15 +98,15 @@ def _output(output: Any) -> str:
         # A progress bar writes over its own line.
         return _plain("\n".join(line.rpartition("\r")[2] for line in re.split(r"\r?\n", output.text)))
     data = output.data
-    if "text/html" in data:
+    if markup := data.get(PICTURE) or data.get("text/html"):
         # Cleaned alone, so that an element left open cannot swallow the outputs after it.
-        return _CLEANER.clean(data["text/html"])
+        return _CLEANER.clean(markup)
     if source := _image(data):
         return f'<img class="wb-plain" src="{escape(source)}" alt="{escape(data.get("text/plain", ""))}">'
     if "text/markdown" in data:
         return _CLEANER.clean(str(_MARKDOWN(data["text/markdown"])))
     text = data.get("text/plain", "")
-    if WIDGET not in data:
+    if _WIDGET not in data:
         return _plain(text)
     # The workbench's own views came with a picture, as HTML. A progress bar has nothing to show afterwards.
     note = '<p class="wb-quiet">A widget, as it was first shown. Run the notebook to use it.</p>'

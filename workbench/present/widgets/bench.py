@@ -17,7 +17,6 @@ from workbench.formula.program import bind, expected, fitted, unbind
 from workbench.formula.tree import Program
 from workbench.present.document import Code, Document, Facts, Status, Text, counted
 from workbench.present.provenance import title_of
-from workbench.present.widgets.explorer import solved_case
 from workbench.present.widgets.switches import Switch, switched, switches_for
 from workbench.present.widgets.view import WIDE_LABEL, Markup, Piece, View, judgeable, notice, show_if
 from workbench.solve.diagnosis import Diagnosis
@@ -25,6 +24,7 @@ from workbench.solve.sample import Sample, Trial
 from workbench.solve.soundness import reproduces
 
 _QUICK = 1 << 18  # values that can be evaluated between two clicks
+_AT_FIRST = 1 << 22  # and while the view opens
 _SAMPLED = 4096
 
 
@@ -44,18 +44,19 @@ class HypothesisBench(View):
 
     def __init__(self, subject: Case | Diagnosis) -> None:
         super().__init__()
-        self.case = case = judgeable(solved_case(subject), "the bench")
+        self.case = case = judgeable(subject, "the bench")
         self._total = sum(output.size for output in case.outputs.values())
-        self._positions = _survey(case) if self._total * self._work(expected(case) or {}) > _QUICK else None
+        values = self._total * self._work(expected(case) or {})
+        self._positions = _survey(case) if values > _QUICK else None
         starts = {"the expected formula": unbind(case, expected(case) or {}), **dict(_findings(subject))}
-        self.start = ui.Dropdown(options=starts, description="start from", layout={"width": "60%"})
+        self.start = ui.Dropdown(options=starts, description="start from", layout={"width": "98%"})
         self.start.index = int(isinstance(subject, Diagnosis) and subject.finding is not None)
         self.formula = ui.Text(self.start.value, description="formula", continuous_update=False)
         self.formula.layout.width = "98%"
         self.edits: dict[str, ui.Checkbox] = {}
         self.hypothesis, self.match = "", Match(0, 0, 0, False)
         self._switches: list[Switch] = []
-        self._boxes, self._offered_for, self._thorough = ui.HBox(), "", False
+        self._boxes, self._offered_for, self._thorough = ui.HBox(), "", values <= _AT_FIRST
         self._check = self._button("Check every element", self._check_all)
         self._watch(self.start, lambda: setattr(self.formula, "value", self.start.value))
         self._start(show_if(self.start, len(starts) > 1), self._watch(self.formula), self._boxes, self._check)
@@ -71,6 +72,8 @@ class HypothesisBench(View):
         """The edits depend on the formula. Those that were on would be a surprise in a new one, so all start off."""
         self._switches, self._offered_for = switches_for(self.case, program), self.formula.value
         plain = {"indent": False, "layout": {"width": "300px"}, "style": WIDE_LABEL}
+        for box in self.edits.values():
+            box.close()
         self.edits = {s.label: self._watch(ui.Checkbox(description=s.label, **plain)) for s in self._switches}
         self._boxes.children = list(self.edits.values())
 
@@ -94,7 +97,7 @@ class HypothesisBench(View):
         yield Markup(f'<div class="wb-meter"><div style="width: {share:.1f}%"></div></div>')
         if sampled:
             text = f"The count is from a sample of the {self._total:,} elements, which includes the worst mismatches."
-            yield Text(f"{text} Only Check every element is a proof.", quiet=True)
+            yield Text(f"{text} For a proof, press Check every element.", quiet=True)
 
     def _verdict(self, match: Match, sampled: bool) -> Document:
         headline = f"{match.exact:,} of {counted(match.checked, 'sampled element' if sampled else 'element')} match"

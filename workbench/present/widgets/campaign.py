@@ -13,7 +13,6 @@ from workbench.errors import InputError
 from workbench.present.document import Code, Document, Facts, Status, Text, counted
 from workbench.present.report import describe
 from workbench.present.widgets.view import Markup, Piece, View, html_of, show_if
-from workbench.solve.verdict import diagnose
 
 _PAGE = 8
 _STATUS: dict[str, Status] = {"correct": "good", "defect": "bad", "unexplained": "bad", "disabled": "neutral"}
@@ -37,8 +36,11 @@ class CampaignTable(View):
             self._sets[f"cause {number}: {group.summary}"] = [n for n in everything if outcomes[n].name in names]
         self._sets |= {verdict: [n for n in everything if outcomes[n].verdict == verdict] for verdict in triage.counts}
         self._words = [f"{o.name} {o.op} {e.inputs} {o.summary}".lower() for o, e in zip(outcomes, triage.entries)]
-        self._listed, self._first, self._opened, self._full = everything, 0, everything[0], None
-        self.show = self._watch(ui.Dropdown(options=list(self._sets), description="show"), self._filter)
+        self._listed, self._first, self._opened = everything, 0, everything[0]
+        self._full: Document | None = None
+        self.show = self._watch(
+            ui.Dropdown(options=list(self._sets), description="show", layout={"flex": "1"}), self._filter
+        )
         self.search = self._watch(ui.Text(description="search", placeholder="name, operator or dtype"), self._filter)
         self.rows = [self._row(place) for place in range(_PAGE)]
         self._count = ui.HTML()
@@ -70,14 +72,15 @@ class CampaignTable(View):
 
     def _diagnose(self) -> None:
         self._say(f"Diagnosing {self.triage.outcomes[self._opened].name}")
-        self._full = describe(diagnose(self.case))
+        self._full = describe(self.triage.diagnose(self.triage.entries[self._opened].name))
 
     def _line(self, number: int) -> str:
         outcome, inputs = self.triage.outcomes[number], self.triage.entries[number].inputs
         name = f"<b>{escape(outcome.name)}</b>" if number == self._opened else f"<span>{escape(outcome.name)}</span>"
         verdict = f'<span class="wb-marked wb-{_STATUS.get(outcome.verdict, "undecided")}">{outcome.verdict}</span>'
         cells = f"{name}<span>{escape(inputs)}</span>{verdict}<span>{escape(outcome.summary)}</span>"
-        return html_of([Markup(f'<div class="wb-line">{cells}</div>')])
+        whole = escape(f"{outcome.name}\n{inputs}\n{outcome.summary}")
+        return html_of([Markup(f'<div class="wb-line" title="{whole}">{cells}</div>')])
 
     def _draw(self) -> Iterator[Piece]:
         page = self._listed[self._first : self._first + _PAGE]

@@ -23,6 +23,7 @@ from workbench.present.widgets.view import Markup, Piece, View, judgeable, show_
 from workbench.solve.diagnosis import Diagnosis
 from workbench.solve.soundness import wrong_elements
 
+_Row = tuple[str, np.ndarray, np.ndarray | None]  # a label, one value, and the value that it should equal
 _MEANINGS = {
     EQUAL: Marked("equal, bit for bit", "good"),
     ROUNDED: Marked("differs, by no more than a sound kernel can", "neutral"),
@@ -37,7 +38,7 @@ class MismatchExplorer(View):
 
     def __init__(self, subject: Case | Diagnosis) -> None:
         super().__init__()
-        self.case = case = judgeable(solved_case(subject), "the explorer")
+        self.case = case = judgeable(subject, "the explorer")
         self._expected = {name: case.outputs[name].over(storage.data) for name, storage in emulate(case).items()}
         self._states = {
             name: np.add(~same_bits(case.outputs[name].array, self._expected[name]), wrong, dtype=np.uint8, order="C")
@@ -131,7 +132,9 @@ class MismatchExplorer(View):
                 ("scalars", Code(scalars) if scalars else None),
             ]
         )
-        rows = [(label, values, None) for label, values in inputs.items()]
+        alike = {label: t.array for label, t in self.case.tensors.items() if t.shape == output.shape}
+        beside = {f"{label}{list(index)}": np.array([array[index]]) for label, array in list(alike.items())[:3]}
+        rows: list[_Row] = [(label, values, None) for label, values in (inputs or beside).items()]
         if output.before is not None and not output.inplace:
             rows.append(("before the run", np.array([output.over(output.before)[index]]), None))
         rows += [("expected", wanted, None), ("actual", actual, wanted)]
@@ -139,17 +142,12 @@ class MismatchExplorer(View):
             rows.append(("golden", np.array([output.golden[index]]), wanted))
         yield _bit_table(rows)
         if self.case.tensors and not inputs:
-            yield Text("The inputs are not listed, as this output is not an elementwise function of them.", quiet=True)
+            yield Text(
+                "This output is not elementwise, so the inputs that went into it are not all listed.", quiet=True
+            )
 
 
-def solved_case(subject: Case | Diagnosis) -> Case:
-    """A diagnosis stands for its case, with the formula and the scalars that it settled on."""
-    if not isinstance(subject, Diagnosis):
-        return subject
-    return subject.case.replace(formula=subject.expected) if subject.evidence == "formula" else subject.case
-
-
-def _bit_table(rows: list[tuple[str, np.ndarray, np.ndarray | None]]) -> Markup:
+def _bit_table(rows: list[_Row]) -> Markup:
     body = "".join(
         f'<tr><td>{escape(label)}</td><td>{value.dtype.name}</td><td class="wb-number">{value[0]!s}</td>'
         f'<td class="wb-bits">{_bits(value, other)}</td></tr>'

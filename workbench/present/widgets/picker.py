@@ -80,6 +80,7 @@ class DumpPicker(View):
         """The investigation if a backend is picked, run now unless it already has been; otherwise the diagnosis."""
         if self.backend is not None and self.investigation is None:
             self.investigation = investigate(self.case, self.backend)
+            self._act(lambda: None)
         return self.investigation or self.diagnosis
 
     def _open(self, index: int | None = None) -> None:

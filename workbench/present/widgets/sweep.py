@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import dataclasses
 import math
 import sys
 from collections.abc import Callable, Iterator, Mapping
@@ -42,13 +41,17 @@ class Factor:
 
 def _factors(lab: Lab) -> Iterator[tuple[str, Factor]]:
     case, choices = lab.case, attribute_choices(lab.case)
-    for name in [*numeric_scalars(case), *(name for name in choices if type(case.scalars[name].value) is int)]:
+    usable = {*numeric_scalars(case), *(name for name in choices if type(case.scalars[name].value) is int)}
+    for name in case.grouped(case.inputs):
+        # A list of scalars moves together, or its other members would keep the case failing.
+        if (members := case.lists.get(name, (name,)))[0] not in usable:
+            continue
 
-        def with_scalar(recipe: Recipe, value: float, name: str = name) -> Recipe | None:
-            scalar = scalar_like(case.scalars[name], value)
-            return recipe.but(scalars={name: scalar}) if scalar else None
+        def with_scalar(recipe: Recipe, value: float, members: tuple[str, ...] = members) -> Recipe | None:
+            scalar = scalar_like(case.scalars[members[0]], value)
+            return recipe.but(scalars=dict.fromkeys(members, scalar)) if scalar else None
 
-        own = case.scalars[name]
+        own = case.scalars[members[0]]
         stops = [other.value for other in choices[name]] if name in choices else sum(ladder(own), [])
         yield name, Factor(own.value, [stop for stop in stops if scalar_like(own, stop)], with_scalar)
     for name, length in lab.anchor.sizes.items():
@@ -82,7 +85,7 @@ class SweepSlider(View):
         self._factors = dict(_factors(lab)) if lab.space.has_reference else {}
         if not self._factors:
             raise InputError(f"{case.name}: has nothing to sweep; it needs a formula or a reference function")
-        self.seen: dict[float, Observation] = {}
+        self.seen: dict[float, list[Observation]] = {}  # every run of each setting
         self._cut: dict[float, bool] = {}
         chosen = factor if factor in self._factors else next(iter(self._factors))
         self._unknown = f"This case has no factor {factor!r}." * (factor not in (None, chosen))
@@ -109,9 +112,14 @@ class SweepSlider(View):
     @property
     def boundary(self) -> tuple[float, float] | None:
         """The smallest positive setting seen to fail, after the nearest below it that passed."""
-        failing = min((value for value, seen in self.seen.items() if value > 0 and seen.outcome == FAILS), default=None)
-        below = [v for v, seen in self.seen.items() if failing and 0 <= v < failing and seen.outcome == PASSES]
+        failing = min((value for value in self.seen if value > 0 and self._outcome(value) == FAILS), default=None)
+        below = [value for value in self.seen if failing and 0 <= value < failing and self._outcome(value) == PASSES]
         return (max(below), failing) if failing and below else None
+
+    def _outcome(self, value: float) -> str:
+        """One failure outweighs any number of passes."""
+        outcomes = [seen.outcome for seen in self.seen[value]]
+        return FAILS if FAILS in outcomes else outcomes[-1]
 
     def _open(self) -> None:
         self.seen, self._cut = {}, {}
@@ -146,7 +154,7 @@ class SweepSlider(View):
         except OutOfRuns:
             raise InputError("the backend has hung too often; run this cell again to go on") from None
         unusable = Observation("", name, "not run", note="the type, the formula or the size limit does not allow it")
-        self.seen[value] = dataclasses.replace(probe.seen) if probe else unusable
+        self.seen.setdefault(value, []).append(probe.seen if probe else unusable)
 
     def _search(self) -> None:
         self._say(f"Sweeping `{self.factor.value}`")
@@ -158,13 +166,15 @@ class SweepSlider(View):
 
     def _draw(self) -> Iterator[Piece]:
         lab, name, value = self._lab, self.factor.value, self.slider.value
-        seen, ends = self.seen[value], self.boundary
+        runs, seen, ends = self.seen[value], self.seen[value][-1], self.boundary
+        failures = sum(run.outcome == FAILS for run in runs)
         headline = f"`{name}` = {_spelled(value)}"
         if seen.outcome in (PASSES, FAILS):
             headline += f": {seen.differing:,} of {counted(seen.elements, 'element')} differ from the exact result"
         cut = "this run was on a cut-down case, which can hide a failure that needs the full size"
         facts = [
             ("note", seen.note),
+            ("this setting", f"failed {failures} of {len(runs)} runs" * (len(runs) > 1)),
             ("size", cut * self._cut[value]),
             ("boundary so far", f"passes at {_spelled(ends[0])}, fails at {_spelled(ends[1])}" if ends else ""),
             ("backend", lab.backend.name + " (emulated)" * lab.backend.emulated + f"; {counted(lab.runs, 'run')}"),
@@ -175,7 +185,7 @@ class SweepSlider(View):
         yield Text(f"The settings tried: ✓ passes, ✗ fails, ? says nothing either way. {self._unknown}", quiet=True)
 
     def _chip(self, value: float) -> str:
-        status = _STATUS.get(self.seen[value].outcome, "undecided")
+        status = _STATUS.get(self._outcome(value), "undecided")
         classes = f"wb-chip wb-{status}" + " wb-chosen" * (value == self.slider.value)
         return f'<span class="{classes}">{_SIGNS[status]} {escape(_spelled(value))}</span>'
 

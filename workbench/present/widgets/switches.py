@@ -16,6 +16,9 @@ from workbench.formula.parse import expression
 from workbench.formula.tree import Node, Program, call, rebuild, walk
 
 _MOST_INPUTS, _MOST_STEPS = 3, 4
+# Steps that make no new value, so that rounding them would only repeat another switch.
+_EXACT = {*CONVERSIONS, "where", "maximum", "minimum", "clip", "abs", "negative"}
+_CHOOSING = ("move", "extreme", "rank", "leaf")
 
 
 @dataclass(frozen=True)
@@ -75,7 +78,7 @@ def _on_steps(case: Case, program: Program) -> Iterator[Switch]:
     steps: dict[str, None] = {}
     for name, tree in program.items():
         evaluator = Evaluator(case, name)
-        computing = [n for n in walk(tree) if n.args and n.op not in CONVERSIONS and family(n) not in ("move", "leaf")]
+        computing = [n for n in walk(tree) if n.args and n.op not in _EXACT and family(n) not in _CHOOSING]
         steps |= {node.op: None for node in computing if evaluator.type(node).kind == "float"}
     dtypes = [value.dtype for value in (*case.tensors.values(), *case.outputs.values())]
     narrow = next((dtype.name for dtype in dtypes if dtype.name in ("float16", "bfloat16")), "float16")

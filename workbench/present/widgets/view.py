@@ -11,14 +11,16 @@ from typing import Any
 
 import ipywidgets as ui
 import numpy as np
+from IPython.display import display
 
-from workbench.case import Case
+from workbench.case import Case, Scalar
 from workbench.errors import InputError
 from workbench.formula.program import expected
 from workbench.present.document import Block, Document
-from workbench.present.fragments import as_fragment
-from workbench.present.html import as_cell
+from workbench.present.html import as_cell, as_fragment
 from workbench.present.text import printable
+from workbench.present.widgets import PICTURE
+from workbench.solve.diagnosis import Diagnosis
 
 WIDE_LABEL = {"description_width": "initial"}
 
@@ -49,7 +51,14 @@ def notice(verdict: str, text: str) -> Document:
 
 
 def judgeable(case: Any, view: str) -> Case:
-    """The case, if it has outputs and something to hold them against."""
+    """The case, if it has outputs and something to hold them against.
+
+    A diagnosis stands for its case, with the formula and the scalars that it settled on.
+    """
+    if isinstance(found := case, Diagnosis):
+        solved = {name: Scalar.of(value) for name, value in found.scalars.items()}
+        formula = found.expected if found.evidence == "formula" else None
+        case = found.case.replace(formula=formula, inputs=found.case.inputs | solved)
     if not isinstance(case, Case):
         raise InputError(f"{view} needs a Case, not {type(case).__name__}; open a dump with `load` first")
     if not case.has_run:
@@ -65,7 +74,8 @@ class View:
     title: str
 
     def __init__(self) -> None:
-        self.panel, self._busy = ui.HTML(), False
+        self.panel, self._busy = ui.HTML(), True  # until `_start`, setting a control does nothing
+        self._saved: list[Any] = []
         self.problem = ""  # why the last action gave no result
 
     def _draw(self) -> Iterable[Piece]:
@@ -75,6 +85,7 @@ class View:
         self._controls = ui.VBox(rows)
         self.widget = ui.VBox([ui.HTML(f"<style>{style()}</style>"), self._controls, self.panel])
         self.widget.add_class("wb-view")
+        self._busy = False
         self._act(lambda: None)
 
     def _act(self, action: Callable[[], object]) -> None:
@@ -93,6 +104,9 @@ class View:
             # Jupyter hides a callback's traceback in its log, and the old result would pass for the new one.
             self.panel.value = html_of([notice("fault in the workbench", repr(error))])
             raise
+        finally:
+            for output in self._saved:
+                output.update(self._unseen_picture(), raw=True)
 
     @contextmanager
     def _holding(self) -> Iterator[None]:
@@ -123,6 +137,14 @@ class View:
 
     def _repr_mimebundle_(self, **options: Any) -> dict[str, Any]:
         return self.widget._repr_mimebundle_(**options) | {"text/html": self.picture(), "text/plain": repr(self)}
+
+    def _unseen_picture(self) -> dict[str, str]:
+        return {PICTURE: self.picture(), "text/html": "<span></span>"}
+
+    def _ipython_display_(self) -> None:
+        """The latest picture has an output of its own, as updating the widget's would take the focus away."""
+        display(self._repr_mimebundle_(), raw=True)
+        self._saved.append(display(self._unseen_picture(), raw=True, display_id=True))
 
     def __repr__(self) -> str:
         return f"<{self.title}: display it in JupyterLab>"
