@@ -544,7 +544,7 @@ def matmul_unaligned_in_either_way():
         b = small(r, offset + k * pitch)[offset:].reshape(k, pitch)[:, :n]
         return dict(a=small(r, m, k), b=b), (m, n)
 
-    return Live("a @ b", kernel, draw, {"layout", "shape"}, 1)
+    return Live("a @ b", kernel, draw, {"layout"}, 1)
 
 
 @live

@@ -13,7 +13,7 @@ from workbench.errors import InputError
 from workbench.experiments.attributes import attribute_choices, numeric_scalars
 from workbench.experiments.lab import Lab
 from workbench.experiments.recipe import Recipe
-from workbench.experiments.scalars import ladder, scalar_like
+from workbench.experiments.scalars import ladder, scalar_groups, scalar_like
 from workbench.experiments.values import plain_fills, special_classes
 from workbench.experiments.variation import Variation
 from workbench.formula.emulate import emulate
@@ -49,7 +49,7 @@ class Separation:
 
     def _extremes(self) -> Iterator[tuple[str, Recipe]]:
         """The failing scalars farthest from the dump's, where a finding that only fits the dump is apt to break."""
-        for name in numeric_scalars(self.lab.case)[:2] if self.lab.matters("scalars") else ():
+        for name in list(scalar_groups(self.lab.case))[:2] if self.lab.matters("scalars") else ():
             swept = [p for p in self.lab.probes if p.failed and p.recipe and p.seen.factor == name]
             for pick in (max, min) if swept else ():
                 probe = pick(swept, key=lambda probe: probe.seen.setting or 0)

@@ -113,17 +113,17 @@ class Challenger:
             queues += [nearest_first(condition, [p for p in deciding if p.failed is side]) for side in (False, True)]
         return [probe.recipe for probe in _in_turns(queues or [evidence[::-1]]) if probe.recipe]
 
-    def second_causes(self, clauses: Clauses, most: int) -> list[Probe]:
+    def second_causes(self, clauses: Clauses, evidence: list[Probe], most: int) -> list[Probe]:
         """Start from cases that only just pass and change one more thing: perhaps that is enough to fail too."""
-        groups = []
-        for suspect in ("layout", "shape", "scalars", "switches"):
-            passing = [p for p in self.lab.changes(suspect) if p.failed is False and p.recipe and not p.weak]
-            passing.sort(key=lambda probe: -min(probe.seen.elements, self.variation.usual))
-            for base in (probe.recipe for probe in passing[: 1 + (suspect == "shape")] if probe.recipe):
+        groups, passing = [], [probe for probe in evidence if not probe.failed and not probe.weak]
+        for condition in dict.fromkeys(c for clause in clauses for c in clause if not c.incidental):
+            near = [p.recipe for p in passing if p.recipe and decisive(clauses, condition, self.features(p))]
+            # Short axes hide too much.
+            if base := max(near, key=lambda recipe: min([*recipe.sizes.values(), 8]), default=None):
                 changes = list(self._one_change(base))
-                ranked = sorted(zip(changes, self.variation.random.random(len(changes))), key=lambda pair: pair[1])
-                related = sorted((change for change, _ in ranked), key=lambda change: change[0] != suspect)
-                probes = self.measured(recipe for _, recipe in related[:most])
+                shuffled = [changes[n] for n in self.variation.random.permutation(len(changes))]
+                shuffled.sort(key=lambda change: change[0] != condition.feature.suspect)
+                probes = self.measured(recipe for _, recipe in shuffled[:most])
                 groups.append([probe for probe in probes if not satisfied(clauses, probe.features)])
         return _in_turns(groups)[:most]
 

@@ -97,6 +97,10 @@ def measure_outline(outline: Outline, dimensions: Dimensions) -> dict[Feature, f
     found.update(_across_arguments(outline, found))
     for name, scalar in outline.scalars.items():
         found.update(_scalar(name, scalar.value))
+    for number, carrier in enumerate(CARRIERS if len(outline.scalars) > 1 else ()):
+        held = [value for feature, value in found.items() if feature.text.startswith(f"{carrier} can hold")]
+        words = f"{carrier} can hold every scalar", f"{carrier} cannot hold some scalar"
+        found[Feature(words[0], "scalars", "flag", 2.2 + 0.05 * number, "", words[1])] = all(held)
     for name, setting in outline.switches.items():
         if isinstance(setting, bool):
             found[Feature(f"{name} is on", "switches", "flag", 1, name, f"{name} is off")] = setting

@@ -8,9 +8,9 @@ from typing import NamedTuple
 import numpy as np
 
 from workbench.backends import Run
-from workbench.case import Case
+from workbench.case import Case, Output
 from workbench.case.dtypes import DTYPES, kind_of, widen
-from workbench.compare.distance import same_bits
+from workbench.compare.distance import same_bits, ulps
 from workbench.errors import InputError
 from workbench.formula.emulate import emulate, run_emulated
 from workbench.formula.evaluate import Evaluator
@@ -115,7 +115,9 @@ def _distance(case: Case, storages: Storages) -> np.ndarray:
 
 def _follows(case: Case, right: Storages, suspected: Suspected | None) -> bool:
     """Whether the results are far nearer to the defect's than to the right ones, on too many elements for luck."""
-    if suspected is None or np.count_nonzero(off := _distance(case, right)) <= 3:
+    if suspected is None or not (off := _distance(case, right)).any():
+        return False
+    if np.count_nonzero(off) <= 3 and not any(_past_rounding(o, right[name]) for name, o in case.outputs.items()):
         return False
     try:
         nearer = 8 * _distance(case, emulate(case, suspected.formula)).sum() < off.sum()
@@ -123,6 +125,10 @@ def _follows(case: Case, right: Storages, suspected: Suspected | None) -> bool:
         return False
     # Where a gross defect is not triggered, its formula is merely one sound way to round.
     return bool(nearer) and (suspected.subtle or not _within_usual_noise(case))
+
+
+def _past_rounding(output: Output, right: np.ma.MaskedArray) -> bool:
+    return kind_of(output.dtype) != "float" or ulps(output.array.ravel(), output.over(right.data).ravel()).max() > 1024
 
 
 def _within_usual_noise(case: Case) -> bool:

@@ -67,7 +67,7 @@ def vary_layout(lab: Lab, arguments: Sequence[str] | None = None, *, brief: bool
         kinds = [kind for kind, _ in base.arrangements[first].variants(outline.layouts[first].shape, written=written)]
         for kind in kinds[:1] if brief or number > 3 and not written else kinds:
             try_views(lab, base, dict.fromkeys(members, kind), "layout")
-    for members in groups.values() if not brief and lab.matters("layout") else ():
+    for members in list(groups.values())[:4] if not brief else ():
         for axis, stride in base.arrangements[members[0]].strides.items():
             if stride > 2:
                 _sweep_stride(lab, members[0], axis, stride)

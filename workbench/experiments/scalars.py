@@ -7,7 +7,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from workbench.case import Scalar
+from workbench.case import Case, Scalar
 from workbench.case.dtypes import DTYPES, integer_range, kind_of
 from workbench.errors import InputError
 from workbench.experiments.attributes import numeric_scalars
@@ -21,6 +21,13 @@ def _rounded(value: float) -> list[float]:
     """The value as each narrower float holds it."""
     rounded = (float(convert(np.array(float(value)), DTYPES[name])) for name in ("bfloat16", "float16", "float32"))
     return [number for number in rounded if math.isfinite(number) and number]
+
+
+def scalar_groups(case: Case) -> dict[str, list[str]]:
+    """The numbers as a caller sees them: the members of a list change together, or one would hide the other."""
+    grouped = case.grouped({name: name for name in case.scalars})
+    groups = {name: members if isinstance(members, list) else [members] for name, members in grouped.items()}
+    return {name: members for name, members in groups.items() if set(members) <= set(numeric_scalars(case))}
 
 
 def scalar_like(scalar: Scalar, value: float) -> Scalar | None:
@@ -48,21 +55,26 @@ def sweep_scalars(lab: Lab, names: Sequence[str] | None = None, *, always: bool 
 
     With `always=False`, the edges are tried only for a scalar that matters.
     """
-    numeric = numeric_scalars(lab.case)
+    numeric = scalar_groups(lab.case)
     if unknown := [name for name in names or () if name not in numeric]:
         raise InputError(f"{unknown[0]!r} is not a number that the formula uses; use one of: {', '.join(numeric)}")
-    for name in names or numeric[:4]:
-        _sweep(lab, name, always)
+    for name in names or list(numeric)[:4]:
+        _sweep(lab, name, numeric[name], always)
+    if len(numeric) > 1 and not names:
+        plain = {m: scalar_like(lab.anchor.scalars[m], 2) for members in numeric.values() for m in members}
+        lab.probe(lab.anchor.but(scalars=plain) if all(plain.values()) else None, "every scalar 2", suspect="scalars")
 
 
-def _sweep(lab: Lab, name: str, always: bool) -> None:
-    base, own = lab.anchor, lab.anchor.scalars[name]
+def _sweep(lab: Lab, name: str, members: list[str], always: bool) -> None:
+    base, own = lab.anchor, lab.anchor.scalars[members[0]]
     outcomes: dict[float, bool | None] = {}
 
     def fails(value: float) -> bool | None:
         if (scalar := scalar_like(own, value)) is not None and scalar.value not in outcomes:
             labels = {"suspect": "scalars", "factor": name, "setting": scalar.value}
-            outcomes[scalar.value] = lab.fails(base.but(scalars={name: scalar}), f"{name} = {scalar.value}", **labels)
+            outcomes[scalar.value] = lab.fails(
+                base.but(scalars=dict.fromkeys(members, scalar)), f"{name} = {scalar.value}", **labels
+            )
         return outcomes[scalar.value] if scalar else None
 
     ordinary, edges = ladder(own)

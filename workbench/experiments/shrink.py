@@ -127,8 +127,9 @@ class Shrinker:
             for knob in self.variation.knobs(best, condition.feature):
                 if (setting := self.variation.solve(knob, condition.feature, condition.value)) is not None:
                     yield from (knob[2](max(math.floor(setting) + step, 1)) for step in (0, 1))
-        for name in set(self.variation.numbers).intersection(self.lab.boundaries):
-            yield best.but(scalars={name: scalar_like(best.scalars[name], self.lab.boundaries[name][1])})
+        for name, members in self.variation.groups.items():
+            if edge := self.lab.boundaries.get(name):
+                yield best.but(scalars={member: scalar_like(best.scalars[member], edge[1]) for member in members})
 
     def _edges(self, recipe: Recipe, name: str) -> list[int]:
         """The lengths at which this dimension carries a feature over a threshold."""

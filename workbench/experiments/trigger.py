@@ -127,7 +127,8 @@ class Search:
         narrow, streak, known = self.clauses, self.streak, set(self.evidence())
         with contextlib.suppress(OutOfRuns):
             self.suspects |= _ALWAYS_EXPLORED
-            self._run(self.challenger.second_causes(self.clauses, min(64, (self.lab.limit - self.lab.runs) * 2 // 5)))
+            most = min(64, (self.lab.limit - self.lab.runs) * 2 // 5)
+            self._run(self.challenger.second_causes(self.clauses, self.evidence(), most))
             self._test(self.streak + _STREAK * 3 // 4 if self.clauses == narrow else _STREAK)
         if self.confirmed:
             return

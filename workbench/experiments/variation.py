@@ -15,7 +15,7 @@ from workbench.experiments.features import Feature, measure_outline
 from workbench.experiments.fills import prefills_for
 from workbench.experiments.lab import Lab
 from workbench.experiments.recipe import Recipe
-from workbench.experiments.scalars import LIMIT_BITS, ladder, scalar_like
+from workbench.experiments.scalars import LIMIT_BITS, ladder, scalar_groups, scalar_like
 from workbench.experiments.values import ordinary_classes, plain_fills, special_classes
 from workbench.formula.convert import convert
 
@@ -27,6 +27,7 @@ class Variation:
     def __init__(self, lab: Lab, purpose: str) -> None:
         self.lab, self.space, self.random = lab, lab.space, lab.random(purpose)
         self.numbers, self.attributes = numeric_scalars(lab.case), attribute_choices(lab.case)
+        self.groups = scalar_groups(lab.case)
         self.broadcasts = list(lab.space.broadcast_axes().items())
         self.ranks = sorted({p.recipe.dropped for p in lab.changes("shape") if p.recipe})
         self.scalars_matter = lab.matters("scalars")
@@ -130,7 +131,9 @@ class Variation:
                 value = float(convert(np.array(float(value)), DTYPES[self.pick(["float32", "float16", "bfloat16"])]))
             value *= self.pick([1, 1, 1, -1])
         scalar = scalar_like(own, value) if math.isfinite(value) else None
-        return recipe.but(scalars={name: scalar if scalar and (scalar.value or self.scalars_matter) else own})
+        scalar = scalar if scalar and (scalar.value or self.scalars_matter) else own
+        together = [members for members in self.groups.values() if name in members[1:] and self.chance(0.7)]
+        return recipe.but(scalars=dict.fromkeys(together[0] if together else [name], scalar))
 
     def _values(self, recipe: Recipe) -> Recipe:
         name = self.pick(list(self.fills))
