@@ -75,12 +75,11 @@ def _viewed(node: Node, layout: Layout, strides: Shape, offset: int) -> Node:
 
 def layouts(scene: Scene) -> Iterator[Edit]:
     """An input is read through the wrong view."""
-    lengths, together = all_lengths(scene), {}
+    lengths = all_lengths(scene) if len(scene.tensors) < 6 else set()
+    together: dict[tuple[float, str, str], dict[Node, Node]] = {}
     for node in scene.tensors:
         tensor = scene.evaluator.case.tensors[node.get("name")]
-        for strides, offset, cost, mechanism, words in other_layouts(
-            tensor, lengths if len(scene.tensors) < 6 else set()
-        ):
+        for strides, offset, cost, mechanism, words in other_layouts(tensor, lengths):
             if (new := _viewed(node, tensor, strides, offset)) is not node:
                 yield scene.edit(node, new, cost, mechanism, f"is read {words}")
                 together.setdefault((cost, mechanism, words), {})[node] = new
@@ -167,8 +166,8 @@ def index_maps(scene: Scene) -> Iterator[Edit]:
     for site in _readable(scene):
         shape = scene.shape(site.node)
         long = [axis for axis, n in enumerate(shape) if n > 1]
-        maps = {axis: _index_maps(shape[axis], scene.itemsize) for axis in long}
-        for axis, rules in ({**maps, None: _flat_maps(shape, scene.itemsize)} if len(long) > 1 else maps).items():
+        for axis in [*long, None] if len(long) > 1 else long:
+            rules = _flat_maps(shape, scene.itemsize) if axis is None else _index_maps(shape[axis], scene.itemsize)
             for rule, cost, mechanism, words in rules:
                 words += "" if axis is None or len(long) == 1 else f" along axis {axis}"
                 new = call("remap", site.node, source=expression(rule), axis=axis)

@@ -39,7 +39,7 @@ def _float_passages(scene: Scene, node: Node) -> Iterator[Passage]:
     mechanism = "narrowed scalar" if scalar else "intermediate precision"
     for rank, dtype in enumerate(narrow_floats(scene)):
         if own is None or own.name != dtype:
-            cost = 5 + min(rank, 1) - scalar
+            cost = 5.0 + min(rank, 1) - scalar
             yield _through(dtype), cost, mechanism, f"passes through {dtype}"
             yield _through(dtype, round="zero"), cost + 3, mechanism, f"passes through {dtype}, rounded toward zero"
             yield _through(dtype, round="away"), cost + 5, mechanism, f"passes through {dtype}, with ties away"
@@ -62,7 +62,7 @@ def _integer_passages(scene: Scene, node: Node) -> Iterator[Passage]:
     scalar, own = scene.is_scalar(node), scene.evaluator.type(node).dtype
     home = scene.dtype.name if kind_of(scene.dtype) == "int" and scene.dtype.itemsize >= 4 else "int64"
     for rank, dtype in enumerate(_FLOATS):
-        mechanism, cost = "narrowed scalar" if scalar else "integer through float", 5 + min(rank, 2) - scalar
+        mechanism, cost = "narrowed scalar" if scalar else "integer through float", 5.0 + min(rank, 2) - scalar
         words = f"passes through {dtype}"
         yield _through(dtype, home), cost, mechanism, words
         if rank < 2:

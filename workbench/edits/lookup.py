@@ -73,11 +73,12 @@ def _fit(
     if not len(sources):
         return
     # Most often the strides are right and only the start is not, which is cheap to test on every match.
-    support = sum(votes(axis, sources, np.array(step)) for axis, step in enumerate(usual))
+    support = np.sum([votes(axis, sources, np.array(step)) for axis, step in enumerate(usual)], axis=0)
     ranked = sources[np.lexsort((abs(sources + first - nominal), -support))]
-    if support.max() >= min(2, np.isfinite(low[:, 1:]).sum()):  # type: ignore[union-attr]
-        yield usual, int(ranked[0]) + first, int(support.max()) + 1  # type: ignore[union-attr]
-    sources, total, chosen = ranked[:_MOST_MATCHES], 0, []
+    if support.max() >= min(2, np.isfinite(low[:, 1:]).sum()):
+        yield usual, int(ranked[0]) + first, int(support.max()) + 1
+    sources, chosen = ranked[:_MOST_MATCHES], []
+    total = np.zeros(len(sources))
     for axis, step in enumerate(usual):
         side = 1 if np.isfinite(low[axis, 1 + _REACH.index(1)]) else -1
         others = (matches(axis, 1 + _REACH.index(side))[:64] - sources[:, None]) * side
@@ -86,8 +87,8 @@ def _fit(
         chosen.append(steps[np.arange(len(sources)), counts.argmax(1)])
         total = total + counts.max(1)
     best = int(np.argmax(total))
-    if total[best] >= 2:  # type: ignore[index]
-        yield tuple(int(steps[best]) for steps in chosen), int(sources[best]) + first, int(total[best])  # type: ignore[index]
+    if total[best] >= 2:
+        yield tuple(int(steps[best]) for steps in chosen), int(sources[best]) + first, int(total[best])
 
 
 def _edit(scene: Scene, node: Node, usual: Shape, offset: int, steps: Shape, start: int) -> Edit:

@@ -7,7 +7,7 @@ from collections.abc import Iterable
 from workbench.errors import InputError
 
 FIXES = {
-    "narrowed scalar": "Carry the scalar in the type that the contract states, from the host API through the tiling data.",
+    "narrowed scalar": "Carry the scalar in the type that the contract states, from the host to the kernel.",
     "integer through float": "Keep integers in integer types; a float holds them exactly only up to its mantissa.",
     "narrowed integer": "Widen the integer type, or reject values that it cannot hold.",
     "intermediate precision": "Keep intermediates in float32 and round once, or round where the contract says so.",

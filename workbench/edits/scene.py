@@ -30,6 +30,7 @@ class Edit:
     summary: str
     sound: bool = False  # harmless, as long as the result stays within a sound kernel's error
     scalar: tuple[Node, Node] | None = None  # a scalar that it changes, before and after
+    arbitrary: bool = False  # it holds in a place that has to be given by number
 
 
 @dataclass(frozen=True)

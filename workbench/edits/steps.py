@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from typing import Any
 
 import numpy as np
@@ -14,8 +14,9 @@ from workbench.formula.convert import convert
 from workbench.formula.language import FUNCTIONS
 from workbench.formula.selection import blocks
 from workbench.formula.stepwise import can_round
-from workbench.formula.tree import Node, call, rebuild
+from workbench.formula.tree import Node, call, rebuild, walk
 
+_LONGEST_FUSED = 1024  # additions that are worth emulating one by one in Python
 _EXAMINED = 1 << 14
 _SOUND_ORDERS = {"numpy": "as NumPy does", "sequential": "in sequence", "pairwise": "pairwise", "reverse": "backwards"}
 
@@ -131,16 +132,38 @@ def sound_evaluations(scene: Scene) -> Iterator[Edit]:
 
     for cost, inner in ((2, True), (2.5, False)):
         yield edit(reciprocals(plain, inner), cost, f"division multiplies by a {dtype} reciprocal")
-    sums = [node for node in scene.nodes if rounds(scene, node) and "accumulate" in FUNCTIONS[node.op].options]
-    for order, words in _SOUND_ORDERS.items() if sums else ():
+    means = rebuild(plain, lambda _, node: _mean_by_reciprocal(node, dtype) if node.op == "mean" else node)
+    yield edit(means, 3.5, f"a mean multiplies by a {dtype} reciprocal")
+    yield from _in_orders(scene, plain, [(order, False, 3, words) for order, words in _SOUND_ORDERS.items()])
 
-        def ordered(_: Node, node: Node, order: str = order) -> Node:
-            options = FUNCTIONS[node.op].options if node.op in FUNCTIONS else {}
-            if "accumulate" not in options or node.get("accumulate") or scene.kind(node) != "float":
-                return node
-            return node.with_options(accumulate=dtype, order=order if "order" in options else None)
 
-        yield edit(rebuild(plain, ordered), 3, f"each step is in {dtype}, and sums run {words}")
+def _mean_by_reciprocal(mean: Node, dtype: str) -> Node:
+    count = call("size", axis=mean.get("axis"), of=mean.args[0])
+    return call("multiply", call(dtype, Node("sum", mean.args, mean.options)), call(dtype, call("divide", 1, count)))
+
+
+def _in_orders(scene: Scene, tree: Node, orders: Iterable[tuple[object, bool, float, str]]) -> Iterator[Edit]:
+    dtype = sound_dtype(scene.evaluator).name
+    options = {node: FUNCTIONS[node.op].options for node in walk(tree) if rounds(scene, node)}
+    sums = {node for node in options if "accumulate" in options[node] and not node.get("accumulate")}
+    for order, fused, cost, words in orders if sums else ():
+        how = {"accumulate": dtype, "order": None if order == "sequential" else order, "fused": fused or None}
+        settings = {node: {key: value for key, value in how.items() if key in options[node]} for node in sums}
+        ordered = rebuild(tree, lambda old, new: new.with_options(**settings.get(old, {})))  # noqa: B023
+        yield Edit(ordered, cost, "evaluation order", f"each step is in {dtype}, and sums run {words}", sound=True)
+
+
+def sound_orders(scene: Scene) -> Iterator[Edit]:
+    """Sums in vector lanes or in blocks, and products that are fused into them."""
+    n = scene.evaluator.work(scene.tree)
+    orders: list[tuple[object, bool, float, str]] = [("halving", False, 4, "by halving")]
+    orders += [("sequential", True, 3.5, "in sequence, with fused multiply-add")] * (n <= _LONGEST_FUSED)
+    for size in (size for size in (2, 4, 8, 16, 32, 64, 128, 256) if size < n):
+        for outer in ("sequential", "pairwise", "halving"):
+            orders.append((("lanes", size, "sequential", outer), False, 4.5, f"in {size} lanes"))
+        for inner in ("sequential", "numpy") if size >= 8 else ():
+            orders.append((("blocks", size, inner, "sequential"), False, 4.5, f"in blocks of {size}"))
+    return _in_orders(scene, stepwise(scene, sound_dtype(scene.evaluator).name, inputs=True), orders)
 
 
 def narrow_evaluations(scene: Scene) -> Iterator[Edit]:

@@ -27,7 +27,7 @@ _MISCOUNTED = "terms miscounted"
 def _having(scene: Scene, option: str) -> list[tuple[Node, int]]:
     """The reductions that have an option still unset, each with its number of terms."""
     nodes = [n for n in scene.nodes if n.op in FUNCTIONS and option in FUNCTIONS[n.op].options and not n.get(option)]
-    return [(node, FUNCTIONS[node.op].terms(scene.evaluator.call(node, ()))) for node in nodes]  # type: ignore[misc]
+    return [(node, scene.evaluator.terms(node)) for node in nodes]
 
 
 def _orders(n: int, thorough: bool) -> Iterator[tuple[object, bool, float, str]]:
@@ -174,22 +174,24 @@ def _run_with_sum(terms: np.ndarray, target: np.ndarray, noise: np.ndarray) -> t
 
 
 def _run_edits(scene: Scene, node: Node, n: int, period: int, start: int, stop: int, change: int) -> Iterator[Edit]:
-    index, length = (call("index"), call("length")) if period == n else (expression(f"index() % {period}"), None)
-    itemsize = scene.itemsize
-    starts = thresholds_within(start, start, period, itemsize)[:2] if start else [None]
-    stops = thresholds_within(stop, stop, period, itemsize)[:2] if stop < period else [None]
-    for ends in itertools.product(starts, stops) if start or stop < period else ():
-        limits = [end and (end.node(length) if length else expression(str(end.value))) for end in ends]
-        tests = [call(op, index, limit) for op, limit in zip(("greater_equal", "less"), limits) if limit]
-        outside = [call(op, index, limit) for op, limit in zip(("less", "greater_equal"), limits) if limit]
-        if change > 0:
-            rule = call("add", 1, functools.reduce(lambda a, b: call("bitwise_and", a, b), tests))
-        else:
-            rule = functools.reduce(lambda a, b: call("bitwise_or", a, b), outside)
-        cost = 3 + sum(end.cost for end in ends if end) * (0.7 if all(ends) else 1) + 3 * (period < n) + (change > 0)
-        which = f"terms {start:,} to {stop - 1:,} of {'its' if period == n else 'every'} {period:,}"
-        words = f"counts {which} twice" if change > 0 else f"drops {which}"
-        yield scene.edit(node, node.with_options(times=rule), cost, _MISCOUNTED, words)
+    index = call("index") if period == n else expression(f"index() % {period}")
+    # Terms are dropped by keeping those outside the run, and doubled by adding one for those inside it.
+    tests, join = (
+        (("greater_equal", "less"), "bitwise_and") if change > 0 else (("less", "greater_equal"), "bitwise_or")
+    )
+    limits = {test: limit for test, limit in zip(tests, (start, stop)) if 0 < limit < period}
+    spellings = [thresholds_within(limit, limit, period, scene.itemsize)[:2] for limit in limits.values()]
+    which = f"terms {start:,} to {stop - 1:,} of {'its' if period == n else 'every'} {period:,}"
+    words = f"counts {which} twice" if change > 0 else f"drops {which}"
+    for ends in itertools.product(*spellings) if limits else ():
+        parts = [
+            call(test, index, end.node(call("length")) if period == n else end.value) for test, end in zip(limits, ends)
+        ]
+        rule = functools.reduce(lambda a, b: call(join, a, b), parts)
+        cost = 3 + sum(end.cost for end in ends) * (0.7 if ends[1:] else 1) + 3 * (period < n) + (change > 0)
+        yield scene.edit(
+            node, node.with_options(times=call("add", 1, rule) if change > 0 else rule), cost, _MISCOUNTED, words
+        )
 
 
 def carried_over(scene: Scene) -> Iterator[Edit]:

@@ -13,6 +13,7 @@ from workbench.formula.tree import Node
 BLOCKS = (2, 4, 8, 16, 32, 64, 128, 256, 512, 1024, 2048, 4096, 8192, 16384)
 _CORES = (2, 4, 8, 16, 20, 24, 25, 30, 32, 40, 48, 50, 56, 64, 72)
 _BLOCK_BYTES, _REPEAT_BYTES = 32, 256
+NOT_IN_BYTES = 0  # the item size for an axis whose steps are rows or batches
 
 
 @dataclass(frozen=True)
@@ -49,20 +50,21 @@ def _natural(n: int, itemsize: int) -> Iterator[Threshold]:
     for bits in range(1, 36):
         field = bits in (8, 15, 16, 24, 31, 32)
         yield Threshold(1 << bits, str(1 << bits), 5 if field else 6.5, f"past 2^{bits}" if bits >= 8 else "")
-        if field:
-            yield Threshold((1 << bits) - 1, str((1 << bits) - 1), 6.5, f"past a {bits}-bit limit")
+        if bits >= 8:
+            yield Threshold((1 << bits) - 1, str((1 << bits) - 1), 6.5 if field else 8, f"past a {bits}-bit limit")
         if bits in (8, 16, 32):
             yield Threshold(n % (1 << bits), f"n % {1 << bits}", 6.5, f"the count wraps at {bits} bits")
         if field and bits >= 15 and itemsize > 1:
             size = (1 << bits) // itemsize
             yield Threshold(size, str(size), 6, f"past 2^{bits} bytes")
             yield Threshold(n % size, f"n % {size}", 8 + bits % 2, f"the byte count wraps at {bits} bits")
-    for unit, name in ((_REPEAT_BYTES // itemsize, "repeats"), (max(_BLOCK_BYTES // itemsize, 1), "blocks")):
+    for unit, name in (
+        ((_REPEAT_BYTES // itemsize, "repeats"), (_BLOCK_BYTES // itemsize, "blocks")) if itemsize else ()
+    ):
+        yield Threshold(255 * unit, str(255 * unit), 6.5, f"past 255 {name}")
         why = f"the count of {name} wraps at 8 bits"
         yield Threshold(n // unit % 256 * unit, f"n // {unit} % 256 * {unit}", 7.5, why)
         yield Threshold(-(-n // unit) % 256 * unit, f"-(-n // {unit}) % 256 * {unit}", 8, why)
-    most = 255 * _REPEAT_BYTES // itemsize
-    yield Threshold(most, str(most), 6.5, "past 255 repeats of 256 bytes")
     for cores in _CORES:
         yield Threshold(n // cores * cores, f"n // {cores} * {cores}", 8.5, f"left over from {cores} equal shares")
         last = -(-n // cores) * (cores - 1)

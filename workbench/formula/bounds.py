@@ -164,10 +164,11 @@ class Bounds:
         return self._rounded(node, span, spans) if real and function.ulps else span
 
     def _rounded(self, node: Node, span: Interval, operands: list[Interval]) -> Interval:
-        ulps, mass, slack = FUNCTIONS[node.op].ulps, None, 0
+        ulps, mass = FUNCTIONS[node.op].ulps, None
+        slack: Any = 0
         low, high = span.low.astype(self.evaluator.real), span.high.astype(self.evaluator.real)
         if node.op in _ADDITIONS:
-            mass = sum(_floats(part.size) if part.mass is None else part.mass for part in operands)
+            mass = np.add(*(_floats(part.size) if part.mass is None else part.mass for part in operands))
             if any(part.low is not part.high for part in operands):  # the chain may be grouped in another way
                 slack = np.where(np.isfinite(mass), self.unit * mass, 0)
         # Library functions often flush results that would be subnormal.
@@ -220,7 +221,7 @@ class Bounds:
         if self._certain(node):
             return Interval(values, values)
         # Tilting the operand from one end of its interval to the other, along the axis, finds every near tie.
-        length = FUNCTIONS[node.op].terms(self.evaluator.call(node, selection))  # type: ignore[misc]
+        length = self.evaluator.terms(node)
         axes = [axis + 1 for axis in self.evaluator.call(node, selection).axes()]
         results = [values]
         for bit, side in itertools.product(range(max(length - 1, 1).bit_length()), (0, 1)):
@@ -237,7 +238,7 @@ class Bounds:
         if evaluator.type(node).kind != "float" and (self._certain(node) or function.family == "sum"):
             return self._monotone(node, selection)
         middle = evaluator.at(node, selection).astype(evaluator.real)
-        terms = max(function.terms(evaluator.call(node, selection)), 1)  # type: ignore[misc]
+        terms = max(evaluator.terms(node), 1)
         mass = self._rerun(
             node, selection, lambda s: abs(_floats(s.low)) if s.low is s.high else s.size, accumulate=None
         )
@@ -272,8 +273,9 @@ def _width(span: Interval) -> np.ndarray:
 
 def _each(span: Interval, change: Callable[[np.ndarray], np.ndarray]) -> Interval:
     low = change(span.low)
-    extras = (change(extra) if np.ndim(extra) else extra for extra in (span.maybe_nan, span.mass))
-    return Interval(low, low if span.low is span.high else change(span.high), *extras)
+    maybe_nan = change(span.maybe_nan) if np.ndim(span.maybe_nan) else span.maybe_nan
+    mass = None if span.mass is None else change(span.mass)
+    return Interval(low, low if span.low is span.high else change(span.high), maybe_nan, mass)
 
 
 def _corners(span: Interval, *, with_zero: bool) -> list[np.ndarray]:

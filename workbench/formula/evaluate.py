@@ -297,12 +297,17 @@ class Evaluator:
         shape = lengths(selection)
         return values if values.shape == shape else np.broadcast_to(values, np.broadcast_shapes(values.shape, shape))
 
+    def terms(self, node: Node) -> int:
+        """How many terms go into each of a node's elements."""
+        function = FUNCTIONS.get(node.op)
+        return function.terms(self.call(node, ())) if function and function.terms else 1
+
     def work(self, root: Node) -> int:
         """Roughly how many values it takes to work out one element on its own."""
         cost = self._work
         for node in () if root in cost else walk(root):
             function, below = FUNCTIONS.get(node.op), max((cost[arg] for arg in node.args), default=1)
-            terms = function.terms(self.call(node, ())) if function and function.terms and not function.whole else 1
+            terms = self.terms(node) if function and not function.whole else 1
             cost[node] = max(terms, below)
         return max(cost[root], 1)
 

@@ -71,7 +71,7 @@ def _solve_view(evaluator: Evaluator, tree: Node, observed: np.ndarray, clock: C
     examples, fallback = np.empty(0, int), None
     for _ in range(_ROUNDS):
         root = Trial(Sample.survey(evaluator, observed, tree, examples), tree)
-        search = Search(root, clock.deadline, extra, clock.searched).run()
+        search = Search(root, clock, extra).run()
         ranked = _ranked(search)
         if not ranked and root.wrong.any():
             # A survey that holds only a few wrong elements says little about where the others are.
@@ -126,7 +126,7 @@ def _check(trial: Trial, clock: Clock) -> Check:
     sample = trial.sample
     if not sample.complete:
         return verify(sample.evaluator, trial.tree, sample.observed, clock.verifying())
-    return Check(*(int(mask.sum()) for mask in (~trial.exact, trial.garbage, trial.bad, trial.wrong)))
+    return Check(int((~trial.exact).sum()), int(trial.garbage.sum()), int(trial.bad.sum()), int(trial.wrong.sum()))
 
 
 def _answer(trial: Trial, check: Check, total: int) -> Answer:
@@ -136,9 +136,9 @@ def _answer(trial: Trial, check: Check, total: int) -> Answer:
 
 def _alternatives(best: Trial, others: list[Trial]) -> list[Answer]:
     """Other explanations, each checked on the survey. One that only adds to a cheaper one is not listed."""
-    listed, answers = [{edit.summary for edit in best.edits if not edit.sound}], []
+    listed, answers = [{edit.summary for edit in best.faults}], []
     for trial in others:
-        causes = {edit.summary for edit in trial.edits if not edit.sound}
+        causes = {edit.summary for edit in trial.faults}
         if trial.cost <= best.cost + _RIVAL_COST and not any(known <= causes for known in listed):
             listed.append(causes)
             trial = _as_a_kernel_would(trial)
@@ -160,7 +160,7 @@ def _with_store(evaluator: Evaluator, tree: Node, outcome: Outcome, layout: Layo
             scene = scene_of(outcome.search.root, stray).of(answer.tree)
             found = sorted(overruns(scene, layout, stray), key=lambda edit: edit.cost)
             stores = [(edit.tree, (*edits, edit)) for edit in found]
-        fitting = []
+        fitting: list[Answer] = []
         for store, causes in stores:
             try:
                 fits, exact, garbage = storage_fit(evaluator, store)

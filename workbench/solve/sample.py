@@ -87,7 +87,8 @@ class Trial:
 
         hidden = self.sample.each(self.tree, masked)
         # Only a stated region may go unpredicted; a stray read outside a storage explains nothing.
-        self.garbage, self._stray = (hidden, nowhere) if GARBAGE in walk(self.tree) else (nowhere, hidden)
+        self.garbage: np.ndarray = hidden if GARBAGE in walk(self.tree) else nowhere
+        self._stray: np.ndarray = hidden & ~self.garbage
         self.exact = same_bits(self.predicted, self.sample.actual) & ~self._stray | self.garbage
         self.loss = np.zeros(len(hidden))
         self.loss[~self.exact] = loss_of(self.predicted[~self.exact], self.sample.actual[~self.exact])
@@ -101,8 +102,12 @@ class Trial:
         return sum(edit.cost for edit in self.edits)
 
     @property
+    def faults(self) -> list[Edit]:
+        return [edit for edit in self.edits if not edit.sound]
+
+    @property
     def sound(self) -> bool:
-        return all(edit.sound for edit in self.edits)
+        return not self.faults
 
     def _outside(self, typical: bool) -> np.ndarray:
         bounds = Bounds(self.sample.evaluator, typical=typical)

@@ -8,7 +8,8 @@ from collections.abc import Iterator
 import numpy as np
 
 from workbench.case.dtypes import bit_width, kind_of, widen
-from workbench.edits.regions import Rule, choice_bits, fit_rules, position_coordinates, value_coordinates
+from workbench.edits.coordinates import position_coordinates, value_coordinates
+from workbench.edits.regions import Rule, choice_bits, fit_rules
 from workbench.edits.scene import Edit, Scene, family
 from workbench.formula.elementwise import CONVERSIONS
 from workbench.formula.selection import scattered
@@ -100,6 +101,7 @@ def confined(base: Trial, edit: Edit, rule: Rule) -> Trial:
     branches = (base.tree, edit.tree) if rule.inverted else (edit.tree, base.tree)
     summary = f"{edit.summary} {rule.words}".replace("is never written", "is not written")
     scoped = dataclasses.replace(edit, tree=_joined(rule.node, *branches), cost=edit.cost + rule.cost, summary=summary)
+    scoped = dataclasses.replace(scoped, arbitrary=not rule.natural)
     return base.then(scoped, rule.node)
 
 
@@ -149,7 +151,9 @@ def _related(base: Trial) -> bool:
     for other in (wanted, *(values.astype(np.float64) for values in inputs if len(values) == len(got))):
         for a, b in ((got, other), (abs(got), abs(other))):
             ranks = [np.unique(values, return_inverse=True)[1] for values in (a, b)]
-            if min(rank.max() for rank in ranks) > 0 and abs(np.corrcoef(*ranks)[0, 1]) > 0.1 + 3.5 / np.sqrt(len(got)):
+            if min(rank.max() for rank in ranks) > 0 and abs(
+                np.corrcoef(np.array(ranks, float))[0, 1]
+            ) > 0.1 + 3.5 / np.sqrt(len(got)):
                 return True
     # Values that belong elsewhere in the output were moved, not invented.
     known = np.unique(widen(base.predicted).astype(np.float64))

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from collections.abc import Container
+
 import numpy as np
 
 from workbench.case import Case
@@ -50,8 +52,8 @@ def wrong_elements(case: Case) -> dict[str, np.ndarray]:
     return _outside(case, permitted_programs(case)[0], typical=False)
 
 
-def _gaps_intact(case: Case, names: object) -> bool:
-    return not any(gaps_of(output).changed for name, output in case.outputs.items() if name in names)  # type: ignore[operator]
+def _gaps_intact(case: Case, names: Container[str]) -> bool:
+    return not any(gaps_of(output).changed for name, output in case.outputs.items() if name in names)
 
 
 def is_sound(case: Case) -> bool:

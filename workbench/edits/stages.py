@@ -1,0 +1,60 @@
+"""Every generator of edits, in the order in which the search tries them: cheap and common first."""
+
+from __future__ import annotations
+
+from workbench.edits import addresses, constants, conversions, lookup, operators, rewrites, steps, terms, tiles
+from workbench.edits.padding import padding
+from workbench.edits.scene import Generator
+from workbench.edits.windows import misplaced_windows
+
+Stage = list[Generator]
+
+# For a formula that is further from the output than noise explains.
+WHOLE_FORMULA: Stage = [operators.old_contents, constants.filled, steps.narrow_evaluations, conversions.changed]
+ANY_NODE: Stage = [
+    conversions.inserted,
+    conversions.inserted_together,
+    conversions.integers_in_floats,
+    conversions.reinterpreted,
+    addresses.layouts,
+    addresses.broadcasts,
+    rewrites.slips,
+    rewrites.identities,
+    operators.neighbours,
+    operators.operands,
+    operators.options,
+    operators.attributes,
+    operators.replaced_inputs,
+    operators.moved_steps,
+    constants.related_scalars,
+    terms.accumulators,
+]
+REDUCTIONS: Stage = [
+    terms.solved_miscounts,
+    terms.miscounts,
+    terms.carried_over,
+    padding,
+    tiles.scans,
+    tiles.unmerged,
+    tiles.partly_loaded,
+    tiles.local_indexes,
+    misplaced_windows,
+]
+INDEX_MAPS: Stage = [addresses.index_maps, addresses.device_layouts, lookup.moved_reads]
+FREE_CONSTANTS: Stage = [constants.solved_scalars, constants.scaled, constants.constant_steps]
+RARE_PRECISIONS: Stage = [terms.split_accumulators, conversions.any_mantissa]
+
+# For one that is already within noise, in search of every last bit.
+SOUND: Stage = [steps.sound_evaluations]
+ROUNDINGS: Stage = [
+    steps.narrow_evaluations,
+    steps.sound_orders,
+    conversions.changed,
+    conversions.inserted,
+    conversions.inserted_together,
+    rewrites.identities,
+    rewrites.slips,
+    operators.neighbours,
+    terms.accumulators,
+]
+HIDDEN_BY_LENGTH: Stage = [terms.solved_miscounts, padding, conversions.any_mantissa]
