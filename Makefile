@@ -2,7 +2,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: demo test lab lint setup
+.PHONY: demo test lab lint bench setup
 
 demo: .venv/.installed
 	$(BIN)/workbench demo --out reports
@@ -17,6 +17,10 @@ lint: .venv/.installed-test
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check --config 'extend-exclude = ["*.md"]' .
 	$(BIN)/mypy
+
+# To choose sections: make bench ARGS="diagnosis matmul"
+bench: .venv/.installed
+	$(BIN)/python -m benchmarks $(ARGS)
 
 setup: .venv/.installed-test
 
