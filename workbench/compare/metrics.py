@@ -27,6 +27,7 @@ from workbench.formula.tree import GOLDEN, Node
 from workbench.result import Result
 
 Against = Literal["reference", "golden"]
+Marker = Callable[[tuple[int, Selection], np.ndarray], np.ndarray]  # a block and its flat mask, to a narrower mask
 _SAMPLED = 3000
 _FIRST_FEW = 8
 _BLOCKS_PER_TASK = 8
@@ -110,13 +111,13 @@ def comparison(
     against: Against | None = None,
     tile: int | None = None,
     cores: int | None = None,
-    marked: Mapping[str, np.ndarray] | None = None,
+    marked: Mapping[str, Marker] | None = None,
 ) -> Comparison:
     """Compare a case's outputs with its exact reference (or else its golden), or one array or tensor with another.
 
     Expected values are rounded once into a floating-point output's dtype. `tile`, in elements, and `cores` are
-    the kernel's tiling, which the error map then draws. `marked` gives, by output, a mask of the elements whose
-    geometry is wanted, in place of all that differ.
+    the kernel's tiling, which the error map then draws. `marked` chooses, by output, among the elements that
+    differ those whose geometry is wanted.
     """
     if isinstance(actual, Case) == (expected is not None):
         raise InputError('comparison takes a case, or two arrays; for a case\'s golden, pass against="golden"')
@@ -149,7 +150,7 @@ def _source(case: Case, name: str, tree: Node) -> tuple[Callable[[Selection], np
     return lambda block: pick(golden, block), dtype, BLOCK
 
 
-def _measure(case: Case, name: str, tree: Node, marked: np.ndarray | None) -> Metrics:
+def _measure(case: Case, name: str, tree: Node, marked: Marker | None) -> Metrics:
     output, (expected, dtype, size) = case.outputs[name], _source(case, name, tree)
     actual, survey = output.array, Survey(output.shape)
     chosen = np.sort(np.random.default_rng(0).choice(output.size, min(output.size, _SAMPLED), replace=False))
@@ -157,7 +158,7 @@ def _measure(case: Case, name: str, tree: Node, marked: np.ndarray | None) -> Me
     def measure(start: int, block: Selection) -> tuple[int, Tally, Sample]:
         got, wanted = _flat(pick(actual, block), dtype), _flat(expected(block), dtype)
         found, mask = tally(got, wanted)
-        mask = mask if marked is None else pick(marked, block).ravel()
+        mask = mask if marked is None else marked((start, block), mask)
         count = found.differing if marked is None else int(np.count_nonzero(mask))
         survey.add(start, block, mask, count)
         low, high = chosen.searchsorted((start, start + got.size))
