@@ -73,6 +73,12 @@ def test_loose_files_and_options_reach_the_notebook(capsys, monkeypatch):
     assert names["result"].verdict == "defect"
 
 
+def test_a_case_that_has_not_run_gets_an_undecided_page():
+    wb.save(demo.lost_write_back().with_inputs(), "dump")
+    assert main(["notebook", "dump", "--out", "unrun.ipynb"]) == main(["export", "unrun.ipynb"]) == 0
+    assert "the case has not run" in Path("unrun.html").read_text()
+
+
 def test_notebook_refuses_bad_input_and_keeps_an_existing_file(capsys):
     wb.save(demo.lost_write_back(), "dump")
     assert "nowhere" in refused(capsys, "notebook", "nowhere")
@@ -133,7 +139,14 @@ def test_a_generated_notebook_that_names_or_gains_code_is_not_run_unasked(tmp_pa
     assert only_reads(notebook_for("t", str(tmp_path), "1", options={"formula": "x"}))
     assert not only_reads(notebook_for("t", str(tmp_path), backend="python:k.py:f"))
     assert not only_reads(notebook_for("t", str(tmp_path), options={"reference": "k.py:f"}))
-    for place, line in [(0, "\nimport os"), (0, "\nCASE = print()"), (0, "\nwb = 1"), (0, "\n!ls"), (-1, "\nprint()")]:
+    for place, line in [
+        (0, "\nimport os"),
+        (0, "\nCASE = print()"),
+        (0, "\nwb = 1"),
+        (0, "\n!ls"),
+        (0, "  # \u2028!ls"),
+        (-1, "\nprint()"),
+    ]:
         notebook = notebook_for("t", str(tmp_path))
         notebook.cells[place].source += line
         assert not only_reads(notebook)

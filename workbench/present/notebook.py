@@ -7,7 +7,6 @@ import pprint
 import re
 from collections.abc import Mapping
 from html import escape
-from pathlib import Path
 from typing import Any
 
 import nbformat
@@ -36,13 +35,13 @@ Type a path and press Enter. With a backend, **Investigate** reruns the kernel t
         """## Where it is wrong
 
 Drag the sliders to slice the output. One wrong element is enough to colour a cell.""",
-        "wb.MismatchExplorer(picker.diagnosis)",
+        "wb.MismatchExplorer(picker.diagnosis) if picker.comparable else None",
     ),
     (
         """## Try your own hypothesis
 
 Tick edits, or type a formula and press Enter. A hypothesis is right when it reproduces every element.""",
-        "wb.HypothesisBench(picker.diagnosis)",
+        "wb.HypothesisBench(picker.diagnosis) if picker.comparable else None",
     ),
     (
         """## Conclusion
@@ -80,19 +79,14 @@ def _as_markdown(text: str) -> str:
 
 
 def only_reads(notebook: nbformat.NotebookNode) -> bool:
-    """Whether its code is that of `notebook_for`, with parameters that name nothing to run."""
-    first, *rest = [cell.source for cell in notebook.cells if cell.cell_type == "code"] or [""]
-    values = {}
+    """Whether its code is exactly that of `notebook_for`, with parameters that name nothing to run."""
     try:
-        for statement in ast.parse(first).body:
-            match statement:
-                case ast.Assign([ast.Name(name)], value) if name in _PARAMETERS:
-                    values[name] = ast.literal_eval(value)
-                case _:
-                    return False
-    except (SyntaxError, ValueError, TypeError, RecursionError, MemoryError):
+        statements: list[Any] = ast.parse(_code(notebook)[0]).body
+        path, case, _, options = (ast.literal_eval(statement.value) for statement in statements)
+        return options.keys() <= _READ_ONLY and _code(notebook) == _code(notebook_for("", path, case, None, options))
+    except (SyntaxError, ValueError, TypeError, AttributeError, IndexError, RecursionError, MemoryError):
         return False
-    options, path = values.get("OPTIONS"), values.get("PATH")
-    harmless = values.get("BACKEND") is None and isinstance(options, dict) and options.keys() <= _READ_ONLY
-    anchored = isinstance(path, str) and (not path or Path(path).is_absolute())
-    return harmless and anchored and rest == [code for _, code in _STEPS]
+
+
+def _code(notebook: nbformat.NotebookNode) -> list[str]:
+    return [cell.source for cell in notebook.cells if cell.cell_type == "code"]

@@ -15,7 +15,7 @@ from workbench.formula.emulate import emulate
 from workbench.formula.evaluate import Evaluator
 from workbench.formula.program import bind, expected, fitted, unbind
 from workbench.formula.tree import Program
-from workbench.present.document import Code, Document, Facts, Status, Text, counted
+from workbench.present.document import Cell, Code, Document, Facts, Status, Text, counted
 from workbench.present.provenance import title_of
 from workbench.present.widgets.switches import Switch, switched, switches_for
 from workbench.present.widgets.view import WIDE_LABEL, Markup, Piece, View, judgeable, notice, show_if
@@ -108,7 +108,7 @@ class HypothesisBench(View):
         elif match.close and match.unknown < match.checked:
             verdict, status = "close", "undecided"
             rest = "within the noise of order and library functions" * (match.exact + match.unknown < match.checked)
-        facts = [
+        facts: list[tuple[str, Cell]] = [
             ("hypothesis", Code(self.hypothesis)),
             ("the others", rest),
             ("not predicted", counted(match.unknown, "element") * bool(match.unknown)),

@@ -10,12 +10,12 @@ import ipywidgets as ui
 from workbench.campaign import Outcome, Triage
 from workbench.case import Case
 from workbench.errors import InputError
-from workbench.present.document import Code, Document, Facts, Status, Text, counted
+from workbench.present.diagnosis import STATUS
+from workbench.present.document import Cell, Code, Document, Facts, Text, counted
 from workbench.present.report import describe
 from workbench.present.widgets.view import Markup, Piece, View, html_of, show_if
 
 _PAGE = 8
-_STATUS: dict[str, Status] = {"correct": "good", "defect": "bad", "unexplained": "bad", "disabled": "neutral"}
 
 
 class CampaignTable(View):
@@ -77,7 +77,7 @@ class CampaignTable(View):
     def _line(self, number: int) -> str:
         outcome, inputs = self.triage.outcomes[number], self.triage.entries[number].inputs
         name = f"<b>{escape(outcome.name)}</b>" if number == self._opened else f"<span>{escape(outcome.name)}</span>"
-        verdict = f'<span class="wb-marked wb-{_STATUS.get(outcome.verdict, "undecided")}">{outcome.verdict}</span>'
+        verdict = f'<span class="wb-marked wb-{STATUS.get(outcome.verdict, "undecided")}">{outcome.verdict}</span>'
         cells = f"{name}<span>{escape(inputs)}</span>{verdict}<span>{escape(outcome.summary)}</span>"
         whole = escape(f"{outcome.name}\n{inputs}\n{outcome.summary}")
         return html_of([Markup(f'<div class="wb-line" title="{whole}">{cells}</div>')])
@@ -94,14 +94,14 @@ class CampaignTable(View):
 
 def _recorded(outcome: Outcome, inputs: str) -> Document:
     found = outcome.kernel
-    facts = [
+    facts: list[tuple[str, Cell]] = [
         ("operator", outcome.op),
         ("inputs", inputs),
         ("expected", Code(found.expected) if found and found.expected else None),
         ("computed", Code(found.computed, found.detail) if found and found.computed else None),
         ("fit", f"{found.fit}, on {found.matched:,} of {found.total:,} elements" if found and found.fit else None),
-        ("golden", outcome.golden and outcome.golden.summary),
+        ("golden", outcome.golden.summary if outcome.golden else None),
         ("standard", outcome.standard),
     ]
-    title, status = outcome.name + " (emulated)" * outcome.emulated, _STATUS.get(outcome.verdict, "undecided")
+    title, status = outcome.name + " (emulated)" * outcome.emulated, STATUS.get(outcome.verdict, "undecided")
     return Document(title, outcome.verdict, outcome.summary, status, [Facts(facts)])

@@ -64,7 +64,8 @@ class MismatchExplorer(View):
 
     @property
     def _window(self) -> np.ndarray:
-        return self._all[(*(slice(axis.lower, axis.upper + 1) for axis in self.axes), ...)]
+        spans: tuple = (*(slice(axis.lower, axis.upper + 1) for axis in self.axes), ...)
+        return self._all[spans]
 
     def _open(self) -> None:
         lasts = [max(length - 1, 0) for length in self._all.shape]
@@ -98,7 +99,7 @@ class MismatchExplorer(View):
         self._choose(tuple(start + i for start, i in zip(origin, np.unravel_index(place, window.shape))))
 
     def _zoom(self, factor: float) -> None:
-        for axis, centre in zip(self.axes, self._chosen()):
+        for axis, centre in zip(self.axes, self._chosen()) if self._all.size else ():
             length = min(max(round((axis.upper + 1 - axis.lower) * factor), 1), axis.max + 1)
             start = min(max(centre - length // 2, 0), axis.max + 1 - length)
             axis.value = start, start + length - 1

@@ -71,6 +71,11 @@ class DumpPicker(View):
         return self.diagnosis.case
 
     @property
+    def comparable(self) -> bool:
+        """Whether the open case has outputs, and something to hold them against."""
+        return self._diagnosis is not None and self.case.has_run and self._diagnosis.evidence != "none"
+
+    @property
     def backend(self) -> Any:
         """As `wb.investigate` takes it."""
         kind, argument = self.backend_picker.value, self.backend_box.value.strip()

@@ -15,12 +15,12 @@ from workbench import backends
 from workbench.case import Case
 from workbench.case.dtypes import float_format, kind_of
 from workbench.errors import InputError
-from workbench.experiments.attributes import attribute_choices, numeric_scalars
+from workbench.experiments.attributes import attribute_choices
 from workbench.experiments.fills import Fill
 from workbench.experiments.judge import FAILS, PASSES
 from workbench.experiments.lab import Lab, Observation, OutOfRuns
 from workbench.experiments.recipe import Recipe
-from workbench.experiments.scalars import ladder, scalar_like
+from workbench.experiments.scalars import ladder, scalar_groups, scalar_like
 from workbench.present.document import Document, Facts, Status, Text, counted
 from workbench.present.provenance import title_of
 from workbench.present.widgets.view import WIDE_LABEL, Markup, Piece, View, show_if
@@ -41,19 +41,23 @@ class Factor:
 
 def _factors(lab: Lab) -> Iterator[tuple[str, Factor]]:
     case, choices = lab.case, attribute_choices(lab.case)
-    usable = {*numeric_scalars(case), *(name for name in choices if type(case.scalars[name].value) is int)}
-    for name in case.grouped(case.inputs):
-        # A list of scalars moves together, or its other members would keep the case failing.
-        if (members := case.lists.get(name, (name,)))[0] not in usable:
-            continue
+    attributes = {name: [name] for name in choices if type(case.scalars[name].value) is int}
+    for name, members in (scalar_groups(case) | attributes).items():
 
-        def with_scalar(recipe: Recipe, value: float, members: tuple[str, ...] = members) -> Recipe | None:
+        def with_scalar(recipe: Recipe, value: float, members: list[str] = members) -> Recipe | None:
             scalar = scalar_like(case.scalars[members[0]], value)
             return recipe.but(scalars=dict.fromkeys(members, scalar)) if scalar else None
 
         own = case.scalars[members[0]]
         stops = [other.value for other in choices[name]] if name in choices else sum(ladder(own), [])
-        yield name, Factor(own.value, [stop for stop in stops if scalar_like(own, stop)], with_scalar)
+        yield (
+            name,
+            Factor(
+                1.0 if math.isnan(own.value) else own.value,
+                [stop for stop in stops if scalar_like(own, stop)],
+                with_scalar,
+            ),
+        )
     for name, length in lab.anchor.sizes.items():
 
         def with_size(recipe: Recipe, value: int, name: str = name) -> Recipe | None:
@@ -126,7 +130,7 @@ class SweepSlider(View):
         self._move(self._factors[self.factor.value].own)
 
     def _move(self, value: float) -> None:
-        stops = sorted({*self._factors[self.factor.value].stops, *self.seen, value}, key=_order)
+        stops = sorted({*self._factors[self.factor.value].stops, *self.seen, value})
         self.slider.options = [(_spelled(stop), stop) for stop in stops]
         self.slider.index = stops.index(value)
         self._run()
@@ -136,7 +140,9 @@ class SweepSlider(View):
         try:
             value = (int if whole else float)(self.setting.value.replace(",", "") if whole else self.setting.value)
         except ValueError:
-            raise InputError(f"{self.setting.value!r} is not a {'whole ' * whole}number; type one") from None
+            value = math.nan
+        if value != value:
+            raise InputError(f"{self.setting.value!r} is not a {'whole ' * whole}number; type one")
         self._move(value)
 
     def _run(self) -> None:
@@ -181,17 +187,13 @@ class SweepSlider(View):
         ]
         title = title_of(lab.case.replace(emulated=lab.case.emulated or lab.backend.emulated))
         yield Document(title, seen.outcome, headline, _STATUS.get(seen.outcome, "undecided"), [Facts(facts)])
-        yield Markup(f"<p>{''.join(self._chip(tried) for tried in sorted(self.seen, key=_order))}</p>")
+        yield Markup(f"<p>{''.join(self._chip(tried) for tried in sorted(self.seen))}</p>")
         yield Text(f"The settings tried: ✓ passes, ✗ fails, ? says nothing either way. {self._unknown}", quiet=True)
 
     def _chip(self, value: float) -> str:
         status = _STATUS.get(self._outcome(value), "undecided")
         classes = f"wb-chip wb-{status}" + " wb-chosen" * (value == self.slider.value)
         return f'<span class="{classes}">{_SIGNS[status]} {escape(_spelled(value))}</span>'
-
-
-def _order(value: float) -> tuple[bool, float]:
-    return math.isnan(value), value
 
 
 def _spelled(value: float) -> str:
