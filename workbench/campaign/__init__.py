@@ -75,5 +75,7 @@ def triage(
             outcomes[number] = outcome
             journal.add(number, outcome)
     journal.remove()
+    if backend is None and all(outcome.verdict == "error" for outcome in outcomes.values()):
+        raise InputError(f"{path}: no case can be used; {outcomes[0].name}: {outcomes[0].summary}")
     marked = with_inheritance([outcomes[number] for number in range(len(entries))], [e.chain for e in entries])
     return Triage(str(path), marked, entries, grouped(marked), options, allow, budget, resumed)

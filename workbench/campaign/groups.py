@@ -13,7 +13,8 @@ from workbench.campaign.separate import Separation, separate
 
 Kind = Literal["defect", "unexplained", "golden", "standard", "reported"]
 _KINDS = ("defect", "unexplained", "golden", "standard", "reported")
-_SAME_WORDING = re.compile(r"\b([xys]\d*(_\d+)?|\d[\d,.]*)\b")  # arguments and numbers vary within one cause
+# Within one cause, these vary: the output in front, the scalar's name, other arguments, and numbers.
+_VARYING = re.compile(r"(^|(?<=; ))\w+: |(?<=scalar )\w+|\b([xys]\d*(_\d+)?|\d[\d,.]*)\b")
 # The family of traits that a diagnosis points to, by its wording. It only breaks ties.
 _POINTS_TO = {"scalars": "scalar", "layout": "stride|contiguous|view|offset|never written", "shape": "tail|tile|last"}
 _TOO_STRICT = Explanation("a sound result fails the test's standard", fix="Check the standard's tolerances.")
@@ -63,7 +64,7 @@ def grouped(outcomes: Sequence[Outcome]) -> list[Group]:
     for outcome in outcomes:
         for kind, explanation in _failures(outcome):
             mechanisms = tuple(explanation.mechanisms)
-            wording = _SAME_WORDING.sub("", explanation.summary) if mechanisms else outcome.op
+            wording = frozenset(_VARYING.sub("", explanation.summary).split("; ")) if mechanisms else outcome.op
             key = by_operator.setdefault((kind, mechanisms, outcome.op), (kind, mechanisms, wording))
             members.setdefault(key, []).append((outcome, explanation))
     groups = [_group(kind, found, outcomes) for (kind, *_), found in members.items()]

@@ -19,6 +19,7 @@ from workbench.solve.diagnosis import Diagnosis
 from workbench.solve.verdict import diagnose
 
 Verdict = Literal["correct", "defect", "unexplained", "undecided", "not run", "disabled", "error"]
+_NO_DUMP = "has no dumped output; name its folder with --dumps, or run it with --backend"
 
 
 @dataclass(frozen=True)
@@ -61,7 +62,7 @@ class Outcome:
 
 
 def failure(entry: Entry, reason: str) -> Outcome:
-    reason = " ".join(reason.removeprefix(f"{entry.path}: {entry.name}: ").split())
+    reason = " ".join(reason.removeprefix(f"{entry.place}: ").split())
     return Outcome(entry.name, entry.op or "", "error", reason)
 
 
@@ -84,7 +85,7 @@ def _examine(entry: Entry, allow: Sequence[str], budget: float, backend: Any) ->
     if not entry.enabled and not entry.dumped:
         return replace(known, verdict="disabled", summary="is_enabled is false")
     if entry.error is None and not entry.dumped and backend is None:
-        return replace(known, summary="has no dumped output", traits=_outline(entry) if entry.status else {})
+        return replace(known, summary=_NO_DUMP, traits=_outline(entry) if entry.status else {})
     case = entry.load()
     if not case.has_run:
         run = backend.run(case)

@@ -23,6 +23,8 @@ VERSION = 1
 MANIFEST = "case.json"
 _KEYS = {"file", "dtype", "shape", "strides", "offset", "value", "before", "inplace", "golden", "golden_dtype"}
 _DETAILS = {"op": str, "name": str, "emulated": bool, "provenance": dict, "lost": list, "standard": dict}
+_AS_TEXT = {"provenance": "source", "standard": "name"}  # what plain text means, where an object could stand
+_JSON_KINDS = {int: "a whole number", str: "text", bool: "true or false", list: "a list", dict: "an object"}
 
 
 @contextmanager
@@ -39,8 +41,10 @@ def blaming(where: object) -> Iterator[None]:
 def map_file(path: Path, dtype: np.dtype) -> np.ndarray:
     """A whole file as a flat, read-only array."""
     size = path.stat().st_size
-    if not path.is_file() or size % dtype.itemsize:
-        raise InputError(f"its {size:,} bytes are not whole {dtype.name} elements; dump it again or correct the dtype")
+    if not path.is_file():
+        raise InputError("is not a plain file; name a data file")
+    if size % dtype.itemsize:
+        raise InputError(f"its {size:,} bytes are not whole {dtype.name} elements; it is truncated or of another dtype")
     return np.asarray(np.memmap(path, np.uint8, "r")).view(dtype) if size else np.empty(0, dtype)
 
 
@@ -57,6 +61,9 @@ def read_folder(path: str | Path) -> Case:
             raise InputError(f"is not valid JSON ({error}); correct it") from error
         if (version := _get(entries, "version", int)) != VERSION:
             raise InputError(f"has version {version} and this workbench reads version {VERSION}; upgrade it")
+        for key, inner in _AS_TEXT.items():
+            if isinstance(entries.get(key), str):
+                entries[key] = {inner: entries[key]}
         details = {key: _get(entries, key, kind) for key, kind in _DETAILS.items() if entries.get(key) is not None}
         details = {"name": folder.resolve().name} | details | {"lost": tuple(details.get("lost", ()))}
         inputs, outputs = (
@@ -72,12 +79,14 @@ def _get(entry: Any, key: str, kind: type, *default: Any) -> Any:
     if entry.get(key) is None and default:
         return default[0]
     if not isinstance(entry.get(key), kind):
-        raise InputError(f'"{key}" is missing or of the wrong type; give it as {kind.__name__}')
+        raise InputError(f'"{key}" is missing or of the wrong type; give it as {_JSON_KINDS[kind]}')
     return entry[key]
 
 
 def _read_argument(name: str, entry: Any, read: Any, folder: Path) -> Any:
     with blaming(repr(name)):
+        if read is _read_input and isinstance(entry, list) and entry and not any(isinstance(m, dict) for m in entry):
+            return _read_scalar(entry, None)
         members = [read(_checked(member), folder) for member in (entry if isinstance(entry, list) else [entry])]
         return members if isinstance(entry, list) else members[0]
 
@@ -111,6 +120,8 @@ def _read_storage(name: str, layout: Layout, folder: Path) -> np.ndarray:
 
 
 def _read_input(entry: Any, folder: Path) -> Tensor | Scalar:
+    if isinstance(entry, int | float):
+        return _read_scalar(entry, None)
     if isinstance(entry, dict) and "file" not in entry and "shape" not in entry:
         return _read_scalar(entry.get("value"), _get(entry, "dtype", str, None))
     layout = _read_layout(entry)

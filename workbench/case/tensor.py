@@ -60,7 +60,7 @@ class Layout:
             raise InputError(
                 f"the view (shape {self.shape}, strides {self.strides}, offset {self.offset}) needs {self.extent:,} "
                 f"{self.dtype.name} elements but the storage holds {storage.size:,}; "
-                "dump the whole storage, or correct the dtype and view"
+                "if the file is truncated, dump the whole storage, and otherwise correct the dtype or the view"
             )
 
 

@@ -14,7 +14,7 @@ _FIELDS = ("name", "op", "format", "path", "inputs", "dumped", "enabled")
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     add_case_arguments(parser, many=True)
-    add_output_arguments(parser, with_report=False)
+    add_output_arguments(parser)
 
 
 def run(args: argparse.Namespace) -> int:

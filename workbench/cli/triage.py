@@ -9,6 +9,7 @@ import sys
 from workbench.campaign import triage
 from workbench.cli.inputs import add_case_arguments, required_path
 from workbench.cli.output import add_output_arguments, deliver
+from workbench.cli.search import add_search_arguments
 from workbench.errors import InputError
 from workbench.present.text import printable
 
@@ -17,8 +18,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add_case_arguments(parser, many=True)
     add_output_arguments(parser)
     parser.add_argument("--csv", metavar="FILE", help="also write one row for each case")
-    parser.add_argument("--allow", metavar="MECHANISM", action="append", default=[], help="accept this as sound")
-    parser.add_argument("--budget", metavar="SECONDS", type=float, default=10.0, help="for each case (default: 10)")
+    add_search_arguments(parser)
     where = parser.add_mutually_exclusive_group()
     where.add_argument("--jobs", metavar="N", type=int, help="worker processes (default: one for each core)")
     where.add_argument("--scheduler", metavar="ADDRESS", help="run on this Dask cluster")
@@ -29,8 +29,7 @@ def run(args: argparse.Namespace) -> int:
     path, options = required_path(args)
     if args.csv and _is_table_of_cases(args.csv):
         raise InputError(f"{args.csv}: is a table of cases, which is never overwritten; choose another name")
-    settings = {key: getattr(args, key) for key in ("budget", "jobs", "scheduler", "backend")}
-    settings["allow"] = [name.strip() for names in args.allow for name in names.split(",") if name.strip()]
+    settings = {key: getattr(args, key) for key in ("allow", "budget", "jobs", "scheduler", "backend")}
     result = triage(path, **settings, **options)
     status = deliver(result, args)
     if args.csv:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import dataclasses
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from typing import Any
 
 import numpy as np
@@ -22,6 +22,7 @@ from workbench.present.plots_errors import ULP_LABELS, error_against_input, erro
 from workbench.present.plots_memory import bit_fields, storage_strip
 from workbench.present.provenance import EMULATED, provenance, title_of
 
+Predictor = Callable[[np.ndarray], np.ndarray]  # row-major positions, to the values there; masked where unknown
 _MOST_OUTPUTS = 3
 _MOST_INPUTS = 3
 
@@ -68,14 +69,14 @@ def standard(case: Case) -> Marked | None:
     return Marked(text, "good" if judgement.passed else "bad")
 
 
-def evidence(comparison: Comparison, word: str, predicted: Mapping[str, np.ndarray]) -> Iterator[Block]:
-    """`word` names the marked elements. `predicted` holds each output as a finding would have it."""
+def evidence(comparison: Comparison, word: str, predictors: Mapping[str, Predictor]) -> Iterator[Block]:
+    """`word` names the marked elements. `predictors` give each output as a finding would have it."""
     if len(comparison.outputs) > 1:
         yield _overview(comparison)
     for name in _worst_outputs(comparison):
         blocks: list[Block] = [
             Facts(_facts(comparison, name, word)),
-            sample_rows(comparison, name, predicted.get(name)),
+            sample_rows(comparison, name, predictors.get(name)),
         ]
         blocks += _plots(comparison, name, word)
         yield from blocks if len(comparison.outputs) == 1 else [Section(f"Output {name}", blocks)]
@@ -152,7 +153,7 @@ def _gaps(gaps: Gaps) -> Cell:
     return Marked(f"{gaps.changed:,} of {gaps.total:,} elements changed, first at place {gaps.first:,}", "bad")
 
 
-def sample_rows(comparison: Comparison, name: str, predicted: np.ndarray | None = None) -> Table:
+def sample_rows(comparison: Comparison, name: str, predict: Predictor | None = None) -> Table:
     """The first marked elements, the worst, some from further on, and a few unmarked ones for contrast."""
     metrics = comparison[name]
     sample, floats = metrics.sample, kind_of(metrics.dtype) == "float"
@@ -165,8 +166,8 @@ def sample_rows(comparison: Comparison, name: str, predicted: np.ndarray | None 
     columns += [
         (label, _spelled(values)) for label, values in (*inputs.items(), ("expected", wanted), ("actual", actual))
     ]
-    if predicted is not None:
-        columns.append(("by the finding", _spelled(_at(predicted, positions))))
+    if predict is not None and len(positions):
+        columns.append(("by the finding", _spelled(predict(positions))))
     distances = (
         [int(n) if np.isfinite(a) and np.isfinite(b) else None for n, a, b in zip(ulps(actual, wanted), actual, wanted)]
         if floats

@@ -8,21 +8,17 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
-import numpy as np
-
 from workbench.case import Case, Scalar
 from workbench.case.folder import MANIFEST
-from workbench.compare.metrics import comparison
 from workbench.compare.standards import judge
 from workbench.errors import InputError
-from workbench.formula.emulate import emulate
 from workbench.present import case as shown_case
-from workbench.present.comparison import evidence, standard
+from workbench.present.comparison import standard
 from workbench.present.document import Block, Cell, Code, Document, Facts, Items, Marked, Section, Status, Table, Text
+from workbench.present.evidence import actual_against_expected
 from workbench.present.provenance import EMULATED, hashes, provenance, title_of
 from workbench.readers import load
 from workbench.solve.diagnosis import Diagnosis, Finding
-from workbench.solve.soundness import wrong_elements
 
 STATUS: dict[str, Status] = {"correct": "good", "defect": "bad", "unexplained": "bad", "undecided": "undecided"}
 _JUDGED_BY = {
@@ -50,7 +46,13 @@ def describe(diagnosis: Diagnosis, *, command: Sequence[str] = (), leads: Sequen
         Section("To reproduce", lambda: _steps(diagnosis, command), detail=True, folded=True, part="steps"),
         provenance(case, {"time to diagnose": f"{diagnosis.seconds:.2f} s"}),
     ]
-    return Document(title_of(case), diagnosis.verdict, diagnosis.summary, STATUS[diagnosis.verdict], blocks)
+    blames_golden = diagnosis.verdict == "correct" and golden_is_wrong(diagnosis)
+    headline = "the kernel is sound, but the test's golden is wrong" if blames_golden else diagnosis.summary
+    return Document(title_of(case), diagnosis.verdict, headline, STATUS[diagnosis.verdict], blocks)
+
+
+def golden_is_wrong(diagnosis: Diagnosis) -> bool:
+    return diagnosis.golden is not None and STATUS[diagnosis.golden.verdict] == "bad"
 
 
 def data(diagnosis: Diagnosis) -> dict[str, Any]:
@@ -125,7 +127,7 @@ def _fixes(diagnosis: Diagnosis) -> list[str]:
 
 
 def _golden(diagnosis: Diagnosis) -> list[Block]:
-    if (golden := diagnosis.golden) is None or STATUS[golden.verdict] != "bad":
+    if (golden := diagnosis.golden) is None or not golden_is_wrong(diagnosis):
         return []
     text = "The test's own expected values do not follow the formula, so the test can fail a sound kernel."
     if golden.finding and diagnosis.finding and golden.finding.formula == diagnosis.finding.formula:
@@ -145,28 +147,7 @@ def _call(diagnosis: Diagnosis) -> Iterator[Block]:
 
 
 def _evidence(diagnosis: Diagnosis) -> Iterator[Block]:
-    case, finding = _solved(diagnosis), diagnosis.finding
-    if diagnosis.evidence == "formula" and diagnosis.expected:
-        case = case.replace(formula=diagnosis.expected)
-    try:
-        wrong = wrong_elements(case) if STATUS[diagnosis.verdict] == "bad" else {}
-        marked = wrong if any(mask.any() for mask in wrong.values()) else None
-        compared = comparison(case, marked=marked)
-        storages = emulate(case, finding.formula) if finding else {}
-    except InputError as error:
-        yield Text(f"There is no comparison: {error}.")
-        return
-    if marked and any(metrics.differing != metrics.geometry.count for metrics in compared.outputs.values()):
-        yield Text(
-            "An element is wrong (✗) if no sound kernel gives it; others may differ by rounding (≈).", quiet=True
-        )
-    elif diagnosis.verdict == "correct" and compared.differing:
-        yield Text("These differences from the exact result are not held against the kernel.", quiet=True)
-    predicted = {}
-    for name, storage in storages.items():
-        over = case.outputs[name].over
-        predicted[name] = np.ma.MaskedArray(over(np.ma.getdata(storage)), over(np.ma.getmaskarray(storage)))
-    yield from evidence(compared, "wrong" if marked else "differing", predicted)
+    return actual_against_expected(diagnosis, _solved(diagnosis))
 
 
 def _alternatives(diagnosis: Diagnosis) -> list[Block]:

@@ -11,6 +11,7 @@ from typing import Any
 from workbench.campaign import Group, Outcome, Triage
 from workbench.campaign.separate import Separation
 from workbench.present import plots
+from workbench.present.diagnosis import STATUS
 from workbench.present.document import (
     Block,
     Cell,
@@ -28,7 +29,7 @@ from workbench.present.document import (
 )
 from workbench.present.provenance import provenance
 
-_STATUS: dict[str, Status] = {"correct": "good", "defect": "bad", "unexplained": "bad", "disabled": "neutral"}
+_STATUS: dict[str, Status] = {**STATUS, "disabled": "neutral"}
 _FITS = {"exact": "bit for bit", "close": "within rounding noise", "region": "outside a region of garbage"}
 _MEANING = "What is cleared is not enough to cause the failure; `workbench investigate` tests whether it is needed."
 _LISTED, _GROUPS_SHOWN, _FIGURES, _ROWS = 8, 12, 6, 5000
@@ -56,7 +57,10 @@ def _headline(triage: Triage) -> str:
         )
         return f"{len(failing):,} of {total} {'fails' if len(failing) == 1 else 'fail'}, in {groups}"
     judged = triage.counts.get("correct", 0)
-    return f"nothing is wrong in {judged:,} of {total}" if judged else f"none of {total} could be judged"
+    if not judged:
+        return f"none of {total} could be judged"
+    unjudged = sum(map(_is_unjudged, triage.outcomes))
+    return f"no fault in {counted(judged, 'case')}" + f"; {unjudged:,} could not be judged" * bool(unjudged)
 
 
 def describe(triage: Triage) -> Document:

@@ -12,8 +12,9 @@ from pathlib import Path
 from typing import Any
 
 from workbench.case import Case
-from workbench.case.folder import MANIFEST, read_folder
+from workbench.case.folder import MANIFEST
 from workbench.errors import InputError
+from workbench.readers import case_folder
 from workbench.readers.entry import Entry, Options
 
 __all__ = ["Entry", "Options", "cases", "choose", "load"]
@@ -46,7 +47,8 @@ def load(path: str | Path | Mapping[str, Any], case: str | int | None = None, **
         return _adjusted(read, dataclasses.replace(chosen, arguments={}))
     path = Path(path).expanduser()
     if case is None and (path.name == MANIFEST or os.path.isfile(path / MANIFEST)):
-        return _adjusted(partial(read_folder, path), Options(**options))
+        chosen = Options(**options)
+        return _adjusted(partial(case_folder.read, path, chosen), chosen)
     return choose(cases(path, **options), case, path).load()
 
 
@@ -64,7 +66,9 @@ def choose(entries: list[Entry], wanted: str | int | None, path: str | Path) -> 
     if not entries:
         raise InputError(f"{path}: holds no cases; add a row under the header")
     if wanted is None:
-        matches = entries
+        # Often only the failing row of a table was dumped.
+        dumped = [entry for entry in entries if entry.dumped]
+        matches = dumped if len(dumped) == 1 and not any(entry.error for entry in entries) else entries
     elif str(wanted) in names:
         matches = [entries[names.index(str(wanted))]]
     elif re.fullmatch("[1-9][0-9]{0,8}", str(wanted)) and int(wanted) <= len(entries):

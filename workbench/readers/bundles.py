@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from workbench.case import Case
+from workbench.case.folder import MANIFEST
 from workbench.errors import InputError
 from workbench.readers import arrays
 from workbench.readers.elements import canonical
@@ -83,7 +84,7 @@ def _read_files(folder: Path, files: dict[str, Path], outputs: list[str] | None,
         elif not described and role not in ("golden", "before") and not arrays.describes_itself(path) and lacking:
             raise InputError(
                 f"{path.name} records no dtype or shape; give them for all files with --dtype and --shape, "
-                f"or for each, as {name}=float16:8x2048"
+                f"or for each, as {name}=float16:8x2048, or describe the files in a {MANIFEST}"
             )
     return _named(folder, loose_case(arguments, options, outputs))
 

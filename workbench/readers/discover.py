@@ -6,13 +6,12 @@ import dataclasses
 import os
 from collections import Counter
 from collections.abc import Callable, Iterator
-from functools import partial
 from pathlib import Path
 
-from workbench.case.folder import MANIFEST, blaming, read_folder
+from workbench.case.folder import MANIFEST, blaming
 from workbench.errors import InputError
-from workbench.readers import atb, bundles, cann, msprobe, polygraphy, table
-from workbench.readers.entry import Entry, Options, of_case
+from workbench.readers import atb, bundles, cann, case_folder, msprobe, polygraphy, table
+from workbench.readers.entry import Entry, Options
 from workbench.readers.guard import MAX_FOLDERS, walk
 from workbench.readers.ttk import campaign
 
@@ -20,15 +19,8 @@ from workbench.readers.ttk import campaign
 FolderReader = Callable[[Path, list[str], Options], list[Entry]]
 
 
-def _case_folder(folder: Path, files: list[str], options: Options) -> list[Entry]:
-    if MANIFEST not in files:
-        return []
-    read = partial(read_folder, folder)
-    return [of_case(folder.resolve().name, "case folder", folder, read, files=tuple(str(folder / f) for f in files))]
-
-
 _FOLDER_READERS: tuple[FolderReader, ...] = (
-    _case_folder,
+    case_folder.in_folder,
     msprobe.in_folder,
     campaign.in_folder,
     cann.in_folder,
@@ -62,7 +54,7 @@ def _in_file(path: Path, options: Options) -> list[Entry]:
     if not path.is_file():
         raise InputError(f"{path}: is not a plain file or a folder; save the dump to disk")
     if path.name == MANIFEST:
-        return _case_folder(path.parent, sorted(os.listdir(path.parent)), options)
+        return case_folder.in_folder(path.parent, sorted(os.listdir(path.parent)), options)
     if suffix in table.SUFFIXES:
         return campaign.of_table(path, options)
     if suffix == ".json":

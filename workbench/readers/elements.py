@@ -46,7 +46,7 @@ def canonical(spelling: object) -> str:
 
 def element_type(spelling: object) -> np.dtype:
     if (name := canonical(spelling)) in UNSUPPORTED:
-        raise InputError(f"{name} tensors cannot be diagnosed; dump the call with a real dtype of 4 bits or more")
+        raise InputError(f"{name} tensors are not supported, so this case cannot be diagnosed; run it in another dtype")
     return DTYPES[name]
 
 
@@ -78,6 +78,4 @@ def pack(values: np.ndarray) -> np.ndarray:
 
 def file_bytes(path: Path) -> np.ndarray:
     """A file's bytes, mapped read-only."""
-    if path.exists() and not path.is_file():
-        raise InputError("is not a plain file; name a data file")
     return map_file(path, np.dtype(np.uint8))

@@ -53,9 +53,14 @@ class Entry:
 
     def load(self) -> Case:
         if self.error is not None or self.read is None:
-            raise InputError(f"{self.path}: {self.name}: {self.error}")
-        with reading(f"{self.path}: {self.name}"):
+            raise InputError(self.error if str(self.error).startswith(self.path) else f"{self.place}: {self.error}")
+        with reading(self.place):
             return self.read()
+
+    @property
+    def place(self) -> str:
+        """How a message names the case."""
+        return self.path if Path(self.path).name == self.name else f"{self.path}: {self.name}"
 
 
 def listed(name: str, format: str, path: Path, describe: Callable[[], Mapping[str, Any]], **known: Any) -> Entry:

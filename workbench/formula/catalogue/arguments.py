@@ -140,7 +140,8 @@ class Arguments:
         parameter = self.parameter(role)
         if parameter is None:
             return _NEUTRAL.get(role)
-        require(parameter.default is None or not self.lacks_scalars, f"the dump does not record {parameter.name!r}")
+        lacking = f"the dump does not record {parameter.name!r}, which can be added as {parameter.name}=VALUE"
+        require(parameter.default is None or not self.lacks_scalars, lacking)
         return parameter.default
 
     def value(self, role: str) -> Any:

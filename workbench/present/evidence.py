@@ -1,0 +1,74 @@
+"""A diagnosis's output beside the reference and the finding. It works in blocks and on samples, at any size."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from functools import partial
+
+import numpy as np
+
+from workbench.case import Case
+from workbench.compare.metrics import comparison
+from workbench.errors import InputError
+from workbench.formula.emulate import run_tree
+from workbench.formula.evaluate import Evaluator
+from workbench.formula.program import bind, expected, fitted
+from workbench.formula.selection import Selection, pick, scattered
+from workbench.formula.tree import Node
+from workbench.formula.unknown import unknown
+from workbench.present.comparison import Predictor, evidence
+from workbench.present.document import Block, Text
+from workbench.solve.diagnosis import Diagnosis
+from workbench.solve.verify import outside_bounds
+
+_LARGEST_REPLAYED = 1 << 24  # elements; a misplaced store can only be predicted by running all of it
+
+
+def actual_against_expected(diagnosis: Diagnosis, case: Case) -> Iterator[Block]:
+    """`case` is the diagnosis's, with a value for every scalar."""
+    if diagnosis.evidence == "formula" and diagnosis.expected:
+        case = case.replace(formula=diagnosis.expected)
+    try:
+        program = expected(case) if diagnosis.verdict in ("defect", "unexplained") else None
+        markers = {name: partial(_wrong, Evaluator(case, name), tree) for name, tree in (program or {}).items()}
+        compared = comparison(case, marked=markers)
+        if markers and not any(metrics.geometry.count for metrics in compared.outputs.values()):
+            markers, compared = {}, comparison(case)
+        predictors = _predictors(case, diagnosis.finding.formula) if diagnosis.finding else {}
+    except InputError as error:
+        yield Text(f"There is no comparison: {error}.")
+        return
+    if any(metrics.differing != metrics.geometry.count for metrics in compared.outputs.values()):
+        yield Text(
+            "An element is wrong (✗) if no sound kernel gives it; others may differ by rounding (≈).", quiet=True
+        )
+    elif diagnosis.verdict == "correct" and compared.differing:
+        yield Text("These differences from the exact result are not held against the kernel.", quiet=True)
+    yield from evidence(compared, "wrong" if markers else "differing", predictors)
+
+
+def _wrong(evaluator: Evaluator, tree: Node, block: tuple[int, Selection], differs: np.ndarray) -> np.ndarray:
+    wrong, root, suspects = np.zeros_like(differs), fitted(evaluator, tree), np.flatnonzero(differs)
+    wrong[outside_bounds(evaluator.fork(), root, evaluator.output.array, block, suspects, typical=False)] = True
+    return wrong
+
+
+def _predictors(case: Case, formula: str) -> dict[str, Predictor]:
+    return {
+        name: partial(_predicted, Evaluator(case, name), tree)
+        for name, tree in bind(case, formula).items()
+        if tree.op != "store" or case.outputs[name].storage_size <= _LARGEST_REPLAYED
+    }
+
+
+@np.errstate(all="ignore")
+def _predicted(evaluator: Evaluator, tree: Node, positions: np.ndarray) -> np.ndarray:
+    output, root = evaluator.output, fitted(evaluator, tree)
+    selection = scattered(output.shape, positions)
+    hidden: np.ndarray | None
+    if root.op == "store":
+        storage = run_tree(evaluator, root)
+        values, hidden = (pick(output.over(part), selection) for part in (storage.data, np.ma.getmaskarray(storage)))
+    else:
+        values, hidden = evaluator.stored(root, selection), unknown(evaluator, root, selection)
+    return np.ma.MaskedArray(values.ravel(), False if hidden is None else hidden.ravel())

@@ -1,0 +1,30 @@
+"""The workbench's own case folders, as entries."""
+
+from __future__ import annotations
+
+from functools import partial
+from pathlib import Path
+
+from workbench.case import Case
+from workbench.case.folder import MANIFEST, blaming, read_folder
+from workbench.formula.evaluate import Evaluator
+from workbench.formula.program import bind, fitted
+from workbench.readers.entry import Entry, Options, of_case
+
+
+def read(path: Path, options: Options) -> Case:
+    """A formula that does not fit is a fault of the file, unless the options replace it or add to its arguments."""
+    case = read_folder(path)
+    if case.formula and not (options.formula or options.op or options.reference or options.arguments):
+        with blaming(path / MANIFEST if path.is_dir() else path):
+            program = bind(case, case.formula)
+            for name, tree in program.items() if all(s.value is not None for s in case.scalars.values()) else ():
+                fitted(Evaluator(case, name), tree, broadcast=False)
+    return case
+
+
+def in_folder(folder: Path, files: list[str], options: Options) -> list[Entry]:
+    if MANIFEST not in files:
+        return []
+    paths = tuple(str(folder / name) for name in files)
+    return [of_case(folder.resolve().name, "case folder", folder, partial(read, folder, options), files=paths)]
