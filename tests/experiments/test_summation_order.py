@@ -18,7 +18,7 @@ from summing_kernels import (
 
 import workbench as wb
 from workbench.cli import main
-from workbench.experiments.summation_recipes import region
+from workbench.experiments.summation_order.recipes import region
 
 f16, f32, f64 = np.float16, np.float32, np.float64
 ROWS = "sum(x, axis=-1)"

@@ -6,7 +6,7 @@ import pytest
 import summing_kernels as kernels
 
 from workbench.errors import MAX_FORMULA_LENGTH, InputError
-from workbench.experiments.summation_trees import Tree, common_orders, in_words, shortest, tree_of
+from workbench.experiments.summation_order.trees import Tree, common_orders, in_words, shortest, tree_of
 from workbench.formula.order import Accumulator, ordered_dot, ordered_sum
 
 SINGLE, DOUBLE = (Accumulator(np.dtype(name), False) for name in ("float32", "float64"))

@@ -14,8 +14,8 @@ import numpy as np
 
 from workbench.backends import Backend, Emulator, Run
 from workbench.case import Case, Output, Shape, Tensor
-from workbench.experiments.slow_routes_layouts import describe_operands, filled
-from workbench.experiments.slow_routes_rules import Rule
+from workbench.experiments.slow_routes.layouts import describe_operands, filled
+from workbench.experiments.slow_routes.rules import Rule
 
 RULES = {
     "proposed": "factor >= 8 and numel >= 256 and run < 32",

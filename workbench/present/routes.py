@@ -8,9 +8,9 @@ from collections.abc import Iterator, Sequence
 from typing import Any
 
 from workbench.experiments.slow_routes import FITTED, RouteStudy
-from workbench.experiments.slow_routes_layouts import most_strided
-from workbench.experiments.slow_routes_rules import FEATURES, Score
-from workbench.experiments.slow_routes_timing import CONFIDENCE, MARGIN, Timing
+from workbench.experiments.slow_routes.layouts import most_strided
+from workbench.experiments.slow_routes.rules import FEATURES, Score
+from workbench.experiments.slow_routes.timing import CONFIDENCE, MARGIN, Timing
 from workbench.present import plots
 from workbench.present.document import (
     Block,

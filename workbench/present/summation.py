@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from workbench.experiments.summation_order import Region, SummationOrder
-from workbench.experiments.summation_trees import Tree, uncommon_orders
+from workbench.experiments.summation_order.trees import Tree, uncommon_orders
 from workbench.present import plots
 from workbench.present.document import Block, Cell, Code, Document, Facts, Figure, Section, Status, Table, counted
 from workbench.present.provenance import provenance, title_of

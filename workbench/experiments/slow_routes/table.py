@@ -17,9 +17,9 @@ import numpy as np
 from workbench.case import Shape, dense_strides
 from workbench.case.folder import blaming
 from workbench.errors import MAX_ELEMENTS, MAX_RANK, InputError
-from workbench.experiments.slow_routes_layouts import Operand
-from workbench.experiments.slow_routes_rules import FEATURES
-from workbench.experiments.slow_routes_timing import Role, Speedup, Timing, marks_in
+from workbench.experiments.slow_routes.layouts import Operand
+from workbench.experiments.slow_routes.rules import FEATURES
+from workbench.experiments.slow_routes.timing import Role, Speedup, Timing, marks_in
 from workbench.readers.table import Row, Table, column_name, read_table
 
 _UNITS = {"ns": 1e-9, "us": 1e-6, "µs": 1e-6, "μs": 1e-6, "ms": 1e-3, "s": 1.0, "sec": 1.0, "seconds": 1.0}

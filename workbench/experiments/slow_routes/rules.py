@@ -16,8 +16,8 @@ import numpy as np
 from workbench.case import Case, Output
 from workbench.case.folder import blaming
 from workbench.errors import InputError
-from workbench.experiments.slow_routes_layouts import Operand, describe_operands
-from workbench.experiments.slow_routes_timing import Timing
+from workbench.experiments.slow_routes.layouts import Operand, describe_operands
+from workbench.experiments.slow_routes.timing import Timing
 from workbench.formula.evaluate import Evaluator
 from workbench.formula.parse import expression
 from workbench.formula.tree import Node, walk

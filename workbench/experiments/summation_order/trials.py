@@ -15,10 +15,10 @@ import numpy as np
 from workbench.case import Case, Output
 from workbench.case.dtypes import float_format
 from workbench.compare.distance import same_bits
-from workbench.experiments.summation_probes import Scale, planted
-from workbench.experiments.summation_recipes import ENDINGS, Recipe, computed
-from workbench.experiments.summation_rig import Factor, Rig, family
-from workbench.experiments.summation_trees import Tree
+from workbench.experiments.summation_order.probes import Scale, planted
+from workbench.experiments.summation_order.recipes import ENDINGS, Recipe, computed
+from workbench.experiments.summation_order.rig import Factor, Rig, family
+from workbench.experiments.summation_order.trees import Tree
 from workbench.formula.convert import convert
 from workbench.formula.emulate import run_tree
 from workbench.formula.evaluate import Evaluator

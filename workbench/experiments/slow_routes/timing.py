@@ -15,7 +15,7 @@ from workbench.backends.base import Backend, Run
 from workbench.case import Case
 from workbench.compare.distance import same_bits, ulps
 from workbench.errors import InputError
-from workbench.experiments.slow_routes_layouts import Operand, describe_operands
+from workbench.experiments.slow_routes.layouts import Operand, describe_operands
 from workbench.formula.program import expected
 from workbench.solve.soundness import is_sound
 

@@ -8,8 +8,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from workbench.experiments.summation_rig import Rig, family
-from workbench.experiments.summation_trees import Order, Tree, forms, in_words, tree_of
+from workbench.experiments.summation_order.rig import Rig, family
+from workbench.experiments.summation_order.trees import Order, Tree, forms, in_words, tree_of
 from workbench.formula import postfix
 from workbench.formula.parse import expression
 from workbench.formula.tree import Node, call, rebuild, substitute, walk

@@ -15,13 +15,12 @@ from workbench.case import Case
 from workbench.case.dtypes import bits_of
 from workbench.compare.distance import same_bits
 from workbench.errors import MAX_FORMULA_LENGTH, InputError
-from workbench.experiments import summation_recipes as recipes
-from workbench.experiments import summation_trials as trials
 from workbench.experiments.chain import Link
-from workbench.experiments.summation_probes import Prober, calibrate, find_precisions, find_tree
-from workbench.experiments.summation_recipes import Recipe
-from workbench.experiments.summation_rig import Rig, Stopped
-from workbench.experiments.summation_trees import Order, Tree, common_orders, shortest, tree_of, uncommon_orders
+from workbench.experiments.summation_order import recipes, trials
+from workbench.experiments.summation_order.probes import Prober, calibrate, find_precisions, find_tree
+from workbench.experiments.summation_order.recipes import Recipe
+from workbench.experiments.summation_order.rig import Rig, Stopped
+from workbench.experiments.summation_order.trees import Order, Tree, common_orders, shortest, tree_of, uncommon_orders
 from workbench.formula.emulate import emulate
 from workbench.formula.program import unbind
 from workbench.result import Result

@@ -15,8 +15,8 @@ from dataclasses import dataclass
 import numpy as np
 
 from workbench.case.dtypes import float_format
-from workbench.experiments.summation_rig import Rig, Stopped
-from workbench.experiments.summation_trees import Tree
+from workbench.experiments.summation_order.rig import Rig, Stopped
+from workbench.experiments.summation_order.trees import Tree
 from workbench.formula.convert import convert
 
 Probe = list[tuple[np.ndarray | int, float]]  # values at terms, later ones overriding; every other term is zero

@@ -15,10 +15,10 @@ from workbench import backends
 from workbench.case import Case
 from workbench.errors import InputError
 from workbench.experiments.chain import Link
-from workbench.experiments.slow_routes_layouts import is_elementwise, laid_out, layouts_across, layouts_near
-from workbench.experiments.slow_routes_rules import Rule, Score, fit
-from workbench.experiments.slow_routes_table import read_timings
-from workbench.experiments.slow_routes_timing import NotTimed, Role, Route, Stopwatch, Timing
+from workbench.experiments.slow_routes.layouts import is_elementwise, laid_out, layouts_across, layouts_near
+from workbench.experiments.slow_routes.rules import Rule, Score, fit
+from workbench.experiments.slow_routes.table import read_timings
+from workbench.experiments.slow_routes.timing import NotTimed, Role, Route, Stopwatch, Timing
 from workbench.result import Result
 
 __all__ = ["Route", "RouteStudy", "Rule", "study_routes"]
