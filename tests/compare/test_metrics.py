@@ -132,3 +132,15 @@ def test_unusable_arguments_are_refused():
         wb.comparison(case, against="golden")
     with pytest.raises(wb.InputError, match="has not run"):
         wb.comparison(case.with_inputs())
+
+
+@pytest.mark.parametrize("name", ["float16", "bfloat16", "float32", "float64"])
+def test_a_few_special_values_among_many(name):
+    actual, expected = np.random.default_rng(0).normal(size=(2, 9000)).astype(DTYPES[name])
+    specials = np.array([np.inf, -np.inf, np.nan, -np.nan, 1, 0]).astype(DTYPES[name])
+    actual[::250], expected[::250] = specials.repeat(6), np.tile(specials, 6)
+    differing, steps, errors, _, _, classes = slow(actual, expected)
+    found = wb.comparison(actual, expected)["y"]
+    assert (found.differing, found.geometry.count, found.classes) == (differing, differing, classes)
+    assert found.max_ulp.value == max(steps) and sum(found.ulp_histogram) == len(steps)
+    assert found.rms == pytest.approx(math.sqrt(sum(float(error) ** 2 for error in errors) / len(errors)), 1e-5)

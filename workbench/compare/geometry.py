@@ -138,23 +138,31 @@ class _Axis:
         marked, best, share = int(np.count_nonzero(self.seen)), None, 1.0
         if marked == min(span, self.seen.size):
             return None
-        places = np.flatnonzero(self.seen).astype(np.int32)
         for size in _PERIODS:
             if 2 * size >= span + 1 or self.length > _FOLD and _FOLD % size:
                 continue
-            residues = np.zeros(size, bool)
-            residues[places[:: marked // 4096 | 1] % size] = True
-            if residues.mean() >= 0.99 * share:
+            # The first stretch of scattered errors usually takes every residue already.
+            if _residues(self.seen[: 64 * size], size).all():
                 continue
-            residues[places % size] = True
-            used = int(np.count_nonzero(residues))
+            residues = _residues(self.seen, size)
+            if (used := int(np.count_nonzero(residues))) >= 0.99 * share * size:
+                continue
             # Two long runs, or a few strays, also leave residues unused; a real period fills most of what it allows.
             allowed = min(span, self.seen.size) * used / size
             runs = np.count_nonzero(residues & ~np.roll(residues, 1))
             unlikely = size**runs * (used / size) ** (marked - used) < _CHANCE if runs <= 4 else False
-            if used / size < 0.99 * share and unlikely and marked >= allowed / 2 and marked >= 2 * used:
+            if unlikely and marked >= allowed / 2 and marked >= 2 * used:
                 best, share = (size, np.flatnonzero(residues)), used / size
         return best
+
+
+def _residues(marked: np.ndarray, size: int) -> np.ndarray:
+    """Which indexes are marked, modulo `size`. Long rows come first, since NumPy joins short ones slowly."""
+    for width in (size * -(-1024 // size), size):
+        whole = len(marked) // width * width
+        rest, marked = marked[whole:], np.logical_or.reduce(marked[:whole].reshape(-1, width))
+        marked[: len(rest)] |= rest
+    return marked
 
 
 def _runs(indexes: np.ndarray) -> str:

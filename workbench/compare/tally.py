@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from collections import Counter
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -13,6 +14,8 @@ from workbench.compare.distance import ulps
 
 ULP_EDGES = (0, 1, 2, 4, 16, 256, 65536)
 _FLOAT16 = DTYPES["float16"]
+_PIECE = 8192
+_FEW = 24  # at most one element in this many
 
 
 @dataclass
@@ -30,27 +33,55 @@ class Tally:
 def tally(actual: np.ndarray, expected: np.ndarray) -> tuple[Tally, np.ndarray]:
     """The metrics of two flat, contiguous arrays of one dtype, and the mask of the elements that differ."""
     differs = bits_of(actual) != bits_of(expected)
-    result = _finite_tally(actual, expected, int(np.count_nonzero(differs)))
-    if result is not None:
+    differing = int(np.count_nonzero(differs))
+    if (result := _finite_tally(actual, expected, differing)) is not None:
         return result, differs
+    finite = _finite(actual) & _finite(expected)
+    count = int(np.count_nonzero(finite))
+    # The other pairs become zeros, which add to no sum and no distance. A few are cheaper to visit one by one.
+    others: Any = np.flatnonzero(~finite) if finite.size - count < finite.size // _FEW else slice(None)
+    classes, both_nan = _classes(actual[others], expected[others])
+    if classes["NaN in both"]:
+        differs[others] &= ~both_nan
+        differing = int(np.count_nonzero(differs))
+    alike = classes["NaN in both"] + classes["infinity in both"]
+    actual, expected = (_zeroed(values, finite, others) for values in (actual, expected))
+    result = _finite_tally(actual, expected, differing - (finite.size - count - alike), checked=True)
+    assert result is not None
+    result.differing, result.finite = differing, count
+    result.classes |= classes
+    return result, differs
+
+
+def _finite(values: np.ndarray) -> np.ndarray:
+    if values.itemsize > 2:
+        return np.isfinite(values)
+    size, infinity = _magnitudes(values)
+    return size < infinity
+
+
+def _zeroed(values: np.ndarray, kept: np.ndarray, others: np.ndarray | slice) -> np.ndarray:
+    if isinstance(others, slice):
+        return (bits_of(values) * kept).view(values.dtype)
+    bits = bits_of(values).copy()
+    bits[others] = 0
+    return bits.view(values.dtype)
+
+
+def _classes(actual: np.ndarray, expected: np.ndarray) -> tuple[dict[str, int], np.ndarray]:
+    """How many pairs that are not both finite are of each kind, and the mask of those that are both NaN."""
     (size, infinity), (wanted_size, _) = _magnitudes(actual), _magnitudes(expected)
-    nan, wanted_nan, finite = size > infinity, wanted_size > infinity, (size < infinity) & (wanted_size < infinity)
-    differs &= ~(nan & wanted_nan)
-    classes = {"unexpected NaN": nan & differs, "missing NaN": wanted_nan & differs, "NaN in both": nan & wanted_nan}
+    nan, wanted_nan = size > infinity, wanted_size > infinity
+    both = nan & wanted_nan
+    masks = {"unexpected NaN": nan ^ both, "missing NaN": wanted_nan ^ both, "NaN in both": both}
     infinite, wanted_infinite = size == infinity, wanted_size == infinity
     if infinite.any() or wanted_infinite.any():
-        classes["unexpected infinity"] = infinite & (wanted_size < infinity)
-        classes["missing infinity"] = wanted_infinite & (size < infinity)
-        classes["infinity of the other sign"] = infinite & wanted_infinite & differs
-        classes["infinity in both"] = infinite & ~differs
-    # The other pairs become zeros, which add to no sum and no distance.
-    keep = finite.astype(bits_of(actual).dtype)
-    actual, expected = ((bits_of(values) * keep).view(values.dtype) for values in (actual, expected))
-    result = _finite_tally(actual, expected, int(np.count_nonzero(differs & finite)))
-    assert result is not None
-    result.differing, result.finite = int(np.count_nonzero(differs)), int(np.count_nonzero(finite))
-    result.classes |= {name: int(np.count_nonzero(mask)) for name, mask in classes.items()}
-    return result, differs
+        same = bits_of(actual) == bits_of(expected)
+        masks["unexpected infinity"] = infinite & (wanted_size < infinity)
+        masks["missing infinity"] = wanted_infinite & (size < infinity)
+        masks["infinity of the other sign"] = infinite & wanted_infinite & ~same
+        masks["infinity in both"] = infinite & same
+    return Counter({name: int(np.count_nonzero(mask)) for name, mask in masks.items()}), both
 
 
 def _magnitudes(values: np.ndarray) -> tuple[np.ndarray, int]:
@@ -60,26 +91,26 @@ def _magnitudes(values: np.ndarray) -> tuple[np.ndarray, int]:
     return bits_of(values) & (1 << 8 * values.itemsize - 1) - 1, infinity
 
 
-def _finite_tally(actual: np.ndarray, expected: np.ndarray, differing: int) -> Tally | None:
-    """None if a value is not finite."""
+def _finite_tally(actual: np.ndarray, expected: np.ndarray, differing: int, checked: bool = False) -> Tally | None:
+    """None if a value is not finite; `checked` says that all are."""
     if (got := _reals(actual)) is None or (wanted := _reals(expected)) is None:
         return None
     floats = kind_of(actual.dtype) == "float"
-    squares = got @ got, wanted @ wanted
-    if not math.isfinite(sum(squares)) and not (np.isfinite(got).all() and np.isfinite(wanted).all()):
+    squares = _dot(got, got), _dot(wanted, wanted)
+    doubted = not checked and not math.isfinite(sum(squares))
+    if doubted and (math.isnan(sum(squares)) or not (np.isfinite(got).all() and np.isfinite(wanted).all())):
         return None
     steps = _steps(actual, expected) if differing else np.zeros(1, np.uint8)
-    error = got - wanted if floats else _as_real(steps, got.dtype)
-    sums: tuple[Any, ...] = (*squares, got @ wanted, error @ error)
     # Squares overflow and underflow long before the values do.
-    if not all(1e-25 < total < 1e37 or total == 0 and not v.any() for total, v in zip(sums[:2], (got, wanted))) or (
-        floats and differing and not 1e-30 < sums[3] < 1e37
-    ):
+    if fits := all(1e-25 < total < 1e37 or total == 0 and not v.any() for total, v in zip(squares, (got, wanted))):
+        error = got - wanted if floats else _as_real(steps, got.dtype)
+        sums: tuple[Any, ...] = (*squares, _dot(got, wanted), _dot(error, error))
+    if not fits or floats and differing and not 1e-30 < sums[3] < 1e37:
         wider: Any = np.float64 if got.dtype == np.float32 else np.longdouble
         wide, wanted = got.astype(wider), wanted.astype(wider)
-        sums = (wide @ wide, wanted @ wanted, wide @ wanted)
-        error = np.subtract(wide, wanted, out=wide) if floats else error.astype(wider)
-        sums += (error @ error,)
+        sums = (_dot(wide, wide), _dot(wanted, wanted), _dot(wide, wanted))
+        error = np.subtract(wide, wanted, out=wide) if floats else _as_real(steps, wider)
+        sums += (_dot(error, error),)
     result = Tally(differing, actual.size, sums=sums)
     if differing:
         result.worst["ulp"] = _largest(steps)
@@ -88,6 +119,15 @@ def _finite_tally(actual: np.ndarray, expected: np.ndarray, differing: int) -> T
         result.worst["relative"] = _largest_ratio(error, wanted)
         result.classes["zero of the other sign"] = differing - result.beyond[0]
     return result
+
+
+def _dot(first: np.ndarray, second: np.ndarray) -> Any:
+    if first.itemsize == 4:
+        return first @ second
+    # OpenBLAS starts threads for a long float64 product, and they fight the threads that take the blocks.
+    whole = first.size // _PIECE * _PIECE
+    pieces = np.vecdot(first[:whole].reshape(-1, _PIECE), second[:whole].reshape(-1, _PIECE))
+    return pieces.sum() + first[whole:] @ second[whole:]
 
 
 def _reals(values: np.ndarray) -> np.ndarray | None:
