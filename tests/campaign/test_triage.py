@@ -159,3 +159,11 @@ def test_a_local_dask_cluster(tmp_path):
     with distributed.LocalCluster(n_workers=1, threads_per_worker=1, **local) as cluster:
         result = wb.triage(saved(tmp_path, a=X * X, b=X + X), scheduler=cluster.scheduler_address)
     assert result.counts == {"correct": 1, "defect": 1}
+
+
+def test_one_cause_is_one_group_whatever_its_arguments_are_called(tmp_path):
+    x, s = np.arange(1, 40, dtype=np.int32), 2**24 + 1
+    wb.save(wb.Case("x * s", {"x": x, "s": s}, x * (s - 1)), tmp_path / "one")
+    outputs = {"scaled": x * (s - 1), "negated": -x}
+    wb.save(wb.Case("scaled = x * alpha; negated = -x", {"x": x, "alpha": s}, outputs), tmp_path / "two")
+    assert [group.names for group in in_process(tmp_path).groups] == [["one", "two"]]

@@ -139,3 +139,32 @@ def test_the_script_writes_the_committed_dumps(tmp_path):
             {f.name: f.read_bytes() for f in (top / case.name).iterdir()} for top in (tmp_path, DUMPS)
         )
         assert written == committed
+
+
+def test_a_wrong_golden_is_something_wrong_though_the_kernel_is_correct(run):
+    x, s = np.arange(1, 40, dtype=np.int32), 2**24 + 1
+    wb.save(wb.Case("x * s", {"x": x, "s": s}, x * s, golden=x * (s - 1)), "case")
+    status, out, _ = run("diagnose", "case")
+    assert status == 1 and out.startswith("correct: the kernel is sound, but the test's golden is wrong")
+    assert run("diagnose", "case", "--allow", "narrowed scalar")[0] == 0
+
+
+@pytest.mark.parametrize(("formula", "cause"), [("frob(x)", "unknown function"), ("sum(x)", "gives shape")])
+def test_every_command_blames_the_file_for_its_formula(run, formula, cause):
+    wb.save(wb.Case(formula, {"x": np.ones(3)}, -np.ones(3)), "case")
+    for command in ("diagnose", "triage"):
+        status, _, error = run(command, "case")
+        assert status == 2 and "case.json" in error and cause in error and error.count("\n") == 1
+    assert cause in strict(run("list", "case", "--json")[1])[0]["error"]
+    assert run("diagnose", "case", "--formula=-x")[0] == 0
+
+
+def test_a_case_written_by_hand_may_use_plain_values(run):
+    np.float32([1, 2]).tofile("x.bin")
+    np.float32(6).tofile("y.bin")
+    inputs = {"x": {"file": "x.bin", "dtype": "float32", "shape": [2]}, "s": 2, "axes": [0]}
+    outputs = {"y": {"file": "y.bin", "dtype": "float32", "shape": []}}
+    entries = {"version": 1, "formula": "sum(x, axis=axes) * s", "provenance": "board 3", "standard": "binary"}
+    Path("case.json").write_text(json.dumps(entries | {"inputs": inputs, "outputs": outputs}))
+    status, out, _ = run("diagnose", ".", "--json")
+    assert status == 0 and strict(out)["standard"]["passed"] and "board 3" in out

@@ -147,6 +147,9 @@ big,contiguous,17.9,,,,,
 """
 SAVED = [
     LONG,
+    LONG + "Total,,291.0,,,,,\n",
+    LONG.replace("time_us", "time").replace("log\n", "log\n,,(µs),,,,,\n"),
+    "case,factor,numel,run,gather,strided,copy\n,,,,,ms,us\nbig,381,4800,1,65,0.079,18\nTotal:,,,,,0.079,18\n",
     LONG.replace("big,strided,79.5", "BIG ,Strided,７９．５"),
     "\ufeffMul timings\n\n" + LONG.replace("case,route,time_us", "Case,Route,Time (µs)").replace("\n", "\r\n\r\n"),
     "\n".join([LONG.splitlines()[0], *sorted(LONG.splitlines()[1:])]),
@@ -171,11 +174,12 @@ def test_a_table_gives_the_same_study_however_it_was_saved(text, tmp_path):
     [
         (LONG.replace("79.5", "fast"), "row 3: 'fast' is not a time"),
         (LONG.replace("79.5", "-1"), "not a time"),
+        (LONG.replace("log\n", "log\n,,ms,,,,,\n"), "keep one of the two units"),
         (LONG.replace('"', ""), "more cells than the header"),
         (LONG + "big,third,1,,,,,\n", "3 routes"),
         (LONG.replace("65, 1]", "65]"), "3 axes and 2 strides"),
         ("case;a_us;b_us\nbig;1,234;2,468\n", "decimal mark"),
-        ("case,route,time_us\n", "0 routes"),
+        ("case,route,time_us\n", "has no timings"),
         ("case,route,time_us\nx,a,1\ny,b,1\n", "both routes"),
         ("case,shape\nx,3\n", "needs the columns"),
     ],

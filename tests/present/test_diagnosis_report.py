@@ -3,6 +3,7 @@ import hashlib
 import io
 import re
 import shlex
+import tracemalloc
 
 import numpy as np
 import pytest
@@ -12,6 +13,8 @@ import workbench as wb
 from workbench import demo
 from workbench.case.dtypes import DTYPES
 from workbench.compare.geometry import geometry_of
+from workbench.present.document import Table
+from workbench.present.evidence import actual_against_expected
 from workbench.present.plots import as_svg
 from workbench.present.plots_errors import error_map
 from workbench.present.report import render
@@ -123,3 +126,25 @@ def test_an_unexplained_output_shows_its_errors_and_claims_no_proof():
 def test_an_undecided_case_still_gets_a_report():
     page = render(wb.diagnose(wb.Case(None, {"x": np.ones(3)}, np.ones(3), op="NoSuchOperator")), "html")
     assert ">undecided<" in page and "There is no comparison" in page
+
+
+def test_the_evidence_takes_no_copy_of_a_large_output():
+    x = np.broadcast_to(np.arange(1024, dtype=np.int64), (1 << 14, 1024))
+    case, finding = wb.Case("x", {"x": x}, x + (x == 5)), wb.Finding("x + (x == 5)", "exact", x.size, x.size)
+    tracemalloc.start()
+    try:
+        assert "by the finding" in render(wb.Diagnosis(case, "defect", "planted", "x", finding=finding), "markdown")
+        assert tracemalloc.get_traced_memory()[1] < x.nbytes / 2
+    finally:
+        tracemalloc.stop()
+
+
+@pytest.mark.parametrize("formula", ["store(-x, strides=(1, 3))", "where(position() < 8, -x, garbage)"])
+def test_sample_rows_show_what_the_finding_predicts(formula):
+    x = np.arange(1, 13, dtype=np.int32).reshape(3, 4)
+    case = wb.run_emulated(wb.Case("-x", {"x": x}, wb.Output.blank("int32", x.shape)), formula)
+    diagnosis = wb.Diagnosis(case, "defect", "planted", "-x", finding=wb.Finding(formula, "exact", 12, 12))
+    (table,) = [block for block in actual_against_expected(diagnosis, case) if isinstance(block, Table)]
+    for row in (dict(zip(table.columns, row)) for row in table.rows):
+        hidden = "garbage" in formula and row["index"].startswith("[2")
+        assert row["by the finding"] == ("unknown" if hidden else row["actual"])

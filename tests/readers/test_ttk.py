@@ -229,3 +229,11 @@ def test_an_aclnn_plugin_gets_every_c_parameter_as_torch(tmp_path):
     files = {"m_input_tensor_0.bin": X, "m_output_0.bin": X}
     case = loaded(tmp_path, MULS | {"api_name": "aclnnOdd"}, files, plugin=plugin)
     assert case.outputs["y"].golden.tolist() == (2 * X + 6).tolist()
+
+
+def test_the_only_dumped_row_needs_no_choosing(tmp_path):
+    table = write_table(tmp_path / "cases.csv", KERNEL | {"testcase_name": "add_0"}, KERNEL)
+    assert "holds 2 cases" in refusal(table)
+    for role in ("input_0", "input_1", "output_0"):
+        write_raw(tmp_path / f"add_1_dyn_{role}.bin", X)
+    assert wb.load(table).name == "add_1"

@@ -5,6 +5,7 @@ from __future__ import annotations
 import functools
 import importlib
 from collections.abc import Callable
+from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass
 from typing import Any
 
@@ -76,3 +77,8 @@ def backend(spec: Backend | Callable[..., Any] | str, **options: Any) -> Backend
     from workbench.backends.worker import TIMEOUT, Worker
 
     return Worker(build, timeout=TIMEOUT if timeout is None else timeout)
+
+
+def opened(spec: Backend | Callable[..., Any] | str) -> AbstractContextManager[Backend]:
+    """A context for a backend, which closes it only if it was built here."""
+    return nullcontext(spec) if isinstance(spec, Backend) else backend(spec)

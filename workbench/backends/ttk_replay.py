@@ -14,6 +14,7 @@ import numpy as np
 from workbench.backends.base import Backend, Run
 from workbench.backends.memory import as_run
 from workbench.case import Case, Scalar
+from workbench.case.dtypes import bytes_of
 from workbench.errors import InputError
 from workbench.readers import Entry, cases
 from workbench.readers.guard import reading
@@ -109,5 +110,5 @@ def _digest(case: Case, op: str) -> str:
         storage = getattr(value, "before", value.storage)
         view = [int(number) for number in (*value.shape, *value.strides, value.offset)]
         digest.update(repr((name, value.dtype.name, view, getattr(value, "inplace", None))).encode())
-        digest.update(np.ascontiguousarray(storage).view(np.uint8).data)
+        digest.update(bytes_of(storage).data)
     return digest.hexdigest()[:20]

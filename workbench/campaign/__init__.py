@@ -61,11 +61,9 @@ def triage(
     with ExitStack() as stack:
         finished: Iterable[tuple[int, Outcome]]
         if backend is not None:
-            from workbench import backends
+            from workbench.backends import opened
 
-            device = backends.backend(backend)
-            if device is not backend:
-                stack.callback(device.close)
+            device = stack.enter_context(opened(backend))
             finished = ((number, work(entry, backend=device)) for number, entry in pending)
         else:
             executor = stack.enter_context(workers.cluster(scheduler)) if scheduler else executor

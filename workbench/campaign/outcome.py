@@ -12,6 +12,7 @@ import numpy as np
 
 from workbench.campaign.traits import Traits, traits_of
 from workbench.case import Case
+from workbench.case.dtypes import bytes_of
 from workbench.compare.standards import judge
 from workbench.errors import InputError
 from workbench.readers import Entry
@@ -150,5 +151,4 @@ def _explanation(diagnosis: Diagnosis) -> Explanation | None:
 
 def _digests(arrays: Iterable[np.ndarray]) -> list[str]:
     """Single values are left out, as they are often equal by chance."""
-    flat = (np.ascontiguousarray(array).reshape(-1).view(np.uint8) for array in arrays if array.size > 1)
-    return [hashlib.sha256(values.data).hexdigest()[:24] for values in flat]
+    return [hashlib.sha256(bytes_of(array).data).hexdigest()[:24] for array in arrays if array.size > 1]

@@ -77,6 +77,11 @@ def bits_of(values: np.ndarray) -> np.ndarray:
     return values.view(f"u{values.itemsize}")
 
 
+def bytes_of(values: np.ndarray) -> np.ndarray:
+    """The elements' bytes in row-major order, without a copy if they lie so."""
+    return np.ascontiguousarray(values).reshape(-1).view(np.uint8)
+
+
 def widen(values: np.ndarray) -> np.ndarray:
     """The same numbers in a dtype that NumPy computes with natively: float32 for the narrow floats."""
     dtype = values.dtype

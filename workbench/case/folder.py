@@ -14,7 +14,7 @@ from typing import Any
 import numpy as np
 
 from workbench.case.case import Case
-from workbench.case.dtypes import dtype_named, integer_range, kind_of
+from workbench.case.dtypes import bytes_of, dtype_named, integer_range, kind_of
 from workbench.case.tensor import Layout, Output, Scalar, Tensor, dense_strides
 from workbench.errors import MAX_HEADER_BYTES, InputError
 from workbench.files import atomic
@@ -36,6 +36,15 @@ def blaming(where: object) -> Iterator[None]:
         raise InputError(f"{where}: {error}") from error
     except OSError as error:
         raise InputError(f"{where}: cannot be read ({error.strerror}); check the path") from error
+
+
+def inside(folder: Path, name: str, called: str = "") -> Path:
+    """The file that a dump names, which may not lie outside the dump's folder."""
+    if not name.isprintable():
+        raise InputError(f"{name[:80]!r} is not a file name; correct it")
+    if not (folder / name).resolve().is_relative_to(folder.resolve()):
+        raise InputError(f"{name[:80]!r} lies outside {called or folder}; move the file into that folder")
+    return folder / name
 
 
 def map_file(path: Path, dtype: np.dtype) -> np.ndarray:
@@ -109,12 +118,9 @@ def _read_layout(entry: Any) -> Layout:
 
 
 def _read_storage(name: str, layout: Layout, folder: Path) -> np.ndarray:
+    path = inside(folder, name, "the case folder")
     with blaming(repr(name)):
-        if not name.isprintable():
-            raise InputError("is not a file name; correct it")
-        if not (folder / name).resolve().is_relative_to(folder.resolve()):
-            raise InputError("lies outside the case folder; put the file beside case.json")
-        storage = map_file(folder / name, layout.dtype)
+        storage = map_file(path, layout.dtype)
         layout.check_fits(storage)
         return storage
 
@@ -172,7 +178,7 @@ def save(case: Case, path: str | Path) -> Path:
             # Numbered, because names may differ only in letter case or hold characters that file names cannot.
             stem = name if name.isidentifier() and name.islower() else f"{[*case.inputs, *case.outputs].index(name)}"
             with (folder / f"{stem}{role}.bin").open("wb") as file:
-                file.write(np.ascontiguousarray(values).reshape(-1).view(np.uint8).data)
+                file.write(bytes_of(values).data)
             return f"{stem}{role}.bin"
 
         inputs: dict[str, Any] = {}

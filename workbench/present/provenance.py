@@ -10,6 +10,7 @@ import ml_dtypes
 import numpy as np
 
 from workbench.case import Case
+from workbench.case.dtypes import bytes_of
 from workbench.present.document import Block, Cell, Code, Facts, Section, Table
 
 EMULATED = "emulated, not from a device"
@@ -60,5 +61,5 @@ def hashes(case: Case) -> Iterator[tuple[Cell, ...]]:
         storages += [(f"{name}, after", output.storage), (f"{name}, golden", output.golden)]
     for label, storage in storages:
         if storage is not None:
-            digest = hashlib.sha256(np.ascontiguousarray(storage).reshape(-1).view(np.uint8).data)
+            digest = hashlib.sha256(bytes_of(storage).data)
             yield label, storage.nbytes, Code(digest.hexdigest())

@@ -6,7 +6,7 @@ from pathlib import Path
 
 import numpy as np
 
-from workbench.case.dtypes import DTYPES, bit_width, dtype_named
+from workbench.case.dtypes import DTYPES, bit_width, bytes_of, dtype_named
 from workbench.case.folder import map_file
 from workbench.errors import InputError
 
@@ -69,7 +69,7 @@ def unpack(raw: np.ndarray, dtype: np.dtype) -> np.ndarray:
 
 def pack(values: np.ndarray) -> np.ndarray:
     """The bytes that `unpack` reads."""
-    raw = np.ascontiguousarray(values).reshape(-1).view(np.uint8)
+    raw = bytes_of(values)
     if not is_packed(values.dtype):
         return raw
     nibbles = np.pad(raw & 15, (0, raw.size % 2))

@@ -45,13 +45,6 @@ def read_json(path: Path) -> Any:
     return json.loads(path.read_bytes())
 
 
-def inside(folder: Path, name: str) -> Path:
-    """The file that a dump names, which may not lie outside the dump."""
-    if "\0" in name or not (folder / name).resolve().is_relative_to(folder.resolve()):
-        raise InputError(f"{name[:80]!r} lies outside {folder}; move the file into that folder")
-    return folder / name
-
-
 def walk(root: Path, depth: int = 32) -> Iterator[tuple[Path, list[str]]]:
     """Each folder with its files' names, in natural order. Hidden names and links back to a folder are skipped."""
     seen = set()

@@ -10,10 +10,11 @@ from pathlib import Path
 from typing import Any
 
 from workbench.case import Case, Scalar, Tensor
+from workbench.case.folder import inside
 from workbench.errors import InputError
 from workbench.readers.arrays import read_tensor
 from workbench.readers.entry import Entry, Options, attribute, identifier, listed, numbered, signature
-from workbench.readers.guard import inside, read_json, reading
+from workbench.readers.guard import read_json, reading
 
 INDEX, _DATA = "dump.json", "dump_tensor_data"
 _CALL = re.compile(r"(.+)\.\d+\.(forward|backward)")

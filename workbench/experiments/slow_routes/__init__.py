@@ -159,11 +159,11 @@ def _from_table(path: Path, routes: Sequence[str], evidence: Sequence[str]) -> R
     )
 
 
-def _opened(routes: Any, shared: Any, opened: ExitStack) -> dict[str, Route]:
+def _opened(routes: Any, shared: Any, stack: ExitStack) -> dict[str, Route]:
     """Each route with a live backend. Those built here are closed with the stack."""
 
     def live(spec: Any) -> backends.Backend:
-        return spec if isinstance(spec, backends.Backend) else opened.enter_context(backends.backend(spec))
+        return stack.enter_context(backends.opened(spec))
 
     shared = None if shared is None else live(shared)
     if routes is None and shared and "contiguous" in shared.switches:

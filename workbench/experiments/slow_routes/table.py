@@ -9,7 +9,7 @@ import math
 import re
 import unicodedata
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 import numpy as np
@@ -28,6 +28,7 @@ _TIMED = re.compile(rf"(.*?)(?:(?:^|[_(\[/]+)({_UNIT})[)\]]?)?")
 _TIME_WORDS = ("time", "duration", "task_duration", "latency", "elapsed", "")
 _NAMES = ("case", "name", "case_name")
 _KNOWN = ("case", "route", "shape", "strides", "other_shape", "other_strides", "name", "control", "log", *FEATURES)
+_TOTALS = ("total", "totals", "subtotal", "grand total", "average", "合计", "总计", "平均")
 _YES, _NO = ("yes", "y", "true", "1", "x", "control", "是"), ("no", "n", "false", "0", "", "否")
 # The route that a rule would switch to, told by its name, so that sorting the rows cannot turn a study around.
 _REROUTED = re.compile(r"(?<!non)(?<!non_)(?<!un)(?<!no_)(contig|copy|after|new|patched|fixed|custom|rebuilt)")
@@ -56,10 +57,15 @@ def read_timings(path: str | Path, routes: Sequence[str] | None, evidence: Seque
     with blaming(path):
         if table.repeated:
             raise InputError(f"has two columns named {table.repeated[0]!r}; rename one")
+        if not table.rows:
+            raise InputError("has no timings; add a row under the header")
+        table = _with_units_in_header(table)
         columns = _time_columns(table, wanted)
-        cells = [row.cells[column] for row in table.rows for column in columns]
+        rows = [row for row in table.rows if not _is_total(row)]
+        skipped = [f"row {row.number}, which is a total" for row in table.rows if _is_total(row)]
+        cells = [row.cells[column] for row in rows for column in columns]
         decimal, entries, units = _decimal_mark(cells), dict[str, _Entry](), set()
-        for row in table.rows:
+        for row in rows:
             with blaming(f"row {row.number}"):
                 if row.extra:
                     raise InputError("has more cells than the header; put quotes around a cell that holds commas")
@@ -81,7 +87,7 @@ def read_timings(path: str | Path, routes: Sequence[str] | None, evidence: Seque
         if len(units) > 1:
             raise InputError("gives a unit for only some times; put it in the header, as in time_us")
         pair = _two_routes(list(dict.fromkeys(route for entry in entries.values() for route in entry.times)), wanted)
-        timings, skipped = [], []
+        timings = []
         for entry in entries.values():
             if absent := [route for route in pair if route not in entry.times]:
                 skipped.append(f"{entry.name}: has no time for the route {absent[0]!r}")
@@ -99,9 +105,35 @@ def _plain(text: str) -> str:
     return unicodedata.normalize("NFKC", text).lower()
 
 
+def _with_units_in_header(table: Table) -> Table:
+    """A first row that names no case and holds no number gives the columns' units."""
+    first = table.rows[0].cells
+    if any(re.search(r"\d", cell) or cell.strip("-") and name in _NAMES for name, cell in first.items()):
+        return table
+    names = {column: column for column in table.columns}
+    for column, cell in first.items():
+        unit, stated = _plain(cell).strip("()[] "), _stem_and_unit(column)[1]
+        if unit in _UNITS and not stated:
+            names[column] = f"{column}_{unit}"
+        elif unit in _UNITS and _UNITS[unit] != _UNITS[stated]:
+            raise InputError(f"gives `{column}` the unit {unit} under its header; keep one of the two units")
+    rows = [replace(row, cells={names[column]: cell for column, cell in row.cells.items()}) for row in table.rows[1:]]
+    return Table(tuple(names.values()), rows)
+
+
+def _is_total(row: Row) -> bool:
+    """`sum` and `mean` are also operators, so they mark a total only where the row has no route."""
+    label = _plain(next(filter(None, row.cells.values()), "")).rstrip(":")
+    return label in _TOTALS or label in ("sum", "mean") and row.cells.get("route") == ""
+
+
+def _stem_and_unit(column: str) -> tuple[str, ...]:
+    return _TIMED.fullmatch(column).groups("")  # type: ignore[union-attr]
+
+
 def _time_columns(table: Table, wanted: Sequence[str]) -> dict[str, tuple[str, str]]:
     """Each column of times, with its route (empty where the row names it) and its unit."""
-    split = {column: _TIMED.fullmatch(column).groups("") for column in table.columns}  # type: ignore[union-attr]
+    split = {column: _stem_and_unit(column) for column in table.columns}
     if "route" in table.columns:
         found = {column: ("", unit) for column, (stem, unit) in split.items() if stem in _TIME_WORDS}
         found = found or {column: ("", unit) for column, (_, unit) in split.items() if unit}

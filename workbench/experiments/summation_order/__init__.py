@@ -84,8 +84,7 @@ def summation_order(case: Case, backend: Any, *, max_runs: int = MAX_RUNS, seed:
     """
     if max_runs < 1 or seed < 0:
         raise InputError(f"max_runs={max_runs} must be at least 1, and seed={seed} at least 0")
-    device = backends.backend(backend)
-    try:
+    with backends.opened(backend) as device:
         rig = Rig(case, device, max_runs)
         search, formula = _Search(rig, np.random.default_rng(seed)), None
         regions: tuple[Region, ...] = ()
@@ -95,9 +94,6 @@ def summation_order(case: Case, backend: Any, *, max_runs: int = MAX_RUNS, seed:
             summary = regions[0].words + (f"; {len(regions)} orders in all, by position" if regions[1:] else "")
         except Stopped as stop:
             verdict, summary = "no fixed order" if isinstance(stop, _Varies) else "unexplained", str(stop)
-    finally:
-        if device is not backend:
-            device.close()
     proved = search.proved if formula else 0
     narrow = any(region.recipe.accumulate.endswith("16") or region.recipe.operands for region in regions)
     return SummationOrder(

@@ -11,11 +11,12 @@ from pathlib import Path
 from typing import Any
 
 from workbench.case import Case
+from workbench.case.folder import inside
 from workbench.errors import InputError
 from workbench.readers import table
 from workbench.readers.elements import UNSUPPORTED
 from workbench.readers.entry import Entry, Options, listed, signature
-from workbench.readers.guard import inside, reading
+from workbench.readers.guard import reading
 from workbench.readers.ttk import notes
 from workbench.readers.ttk.build import Builder
 from workbench.readers.ttk.cells import Cells
