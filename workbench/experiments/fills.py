@@ -73,7 +73,7 @@ class Fill:
             steps = 4 if self.style == "coarse" else 32
             values = random.integers(1 + steps // 16, steps + 1, size) / steps * 2.0 ** math.floor(math.log2(peak))
         elif self.style == "halves":
-            values = random.integers(0, max(int(peak), 1), size) + 0.5
+            values = random.integers(0, int(min(max(peak, 1), 1 << 20)), size) + 0.5
         elif self.style == "ties":
             values = random.integers(1, 3, size) / 2 * peak
         elif whole:

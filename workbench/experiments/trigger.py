@@ -11,6 +11,7 @@ from workbench.experiments.dtypes import dtype_changes
 from workbench.experiments.features import Feature
 from workbench.experiments.lab import FINDING, Lab, OutOfRuns, Probe
 from workbench.experiments.learn import Learner
+from workbench.experiments.recipe import Recipe
 from workbench.experiments.rule import SHOWS, Clause, Clauses, Rule, satisfied
 from workbench.experiments.variation import Variation
 
@@ -20,6 +21,11 @@ _TRIPS = 3
 _PER_DTYPE = 24  # runs
 _FEW_ELEMENTS = 256  # below this, a defect that needs the right values may not show by luck
 _ALWAYS_EXPLORED = {"layout", "scalars", "switches"}
+
+
+def _broadcasts(recipe: Recipe) -> set[tuple[str, int]]:
+    """Equal rows hide a read from the wrong row, so a pass with a new one of these proves little."""
+    return {(name, axis) for name, view in recipe.arrangements.items() for axis, n in view.strides.items() if not n}
 
 
 class Search:
@@ -209,9 +215,7 @@ class Search:
             if probe is None or probe.failed is None:
                 continue
             probe.features, probe.measured, answered = candidate.features, candidate.measured, True
-            probe.weak |= predicted and any(
-                0 in view.strides.values() for view in candidate.recipe.arrangements.values()
-            )
+            probe.weak |= predicted and bool(_broadcasts(candidate.recipe) - _broadcasts(self.lab.anchor))
             if self._contradicting([probe]) and self._stands(probe):
                 surprised.append(probe)
             self.streak = 0 if surprised else self.streak + (probe.failed == predicted)
