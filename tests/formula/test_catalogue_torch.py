@@ -120,6 +120,8 @@ CALLS = [
     call("reshape", CUBE, (6, -1)), call("flatten", CUBE, 1), call("broadcast_to", real(6), (2, 6)),
     call("tile", real(), (2,)), call("Tensor.repeat", real(), (2, 1, 3)), call("repeat_interleave", real(), 2, 1),
     call("repeat_interleave", real(), 3), call("flip", CUBE, (0, 2)), call("roll", CUBE, (1, -2), (0, 2)),
+    call("Tensor.view", CUBE, (6, -1)), call("Tensor.__getitem__", CUBE, -1), fn("dropout", CUBE, 0.3, False),
+    call("Tensor.__getitem__", real(6, 2), ROWS),
     call("roll", CUBE, 7), call("ops.aten.slice", CUBE, 2, 1, 5, 2), call("tril", CUBE, 1), call("triu", real(), -1),
     fn("pad", CUBE, (1, 2, -1, 0), value=3.0), call("constant_pad_nd", real(), (0, 2)),
     *(fn("pad", IMAGE, (1, 2, 3, 0), mode) for mode in ("reflect", "replicate", "circular")),

@@ -1,3 +1,5 @@
+import json
+
 import numpy as np
 import pytest
 from reader_fixtures import (
@@ -148,3 +150,29 @@ def test_cann_defaults_can_clear_a_kernel_but_not_accuse_one(tmp_path):
     assert usual.verdict == "correct" and any("assumed" in caveat for caveat in usual.caveats)
     assert other.verdict == "undecided" and "axes=VALUE" in other.summary
     assert wb.diagnose(wb.load(other.case.path, arguments={"axes": 0})).verdict == "correct"
+
+
+def test_msprobe_sizes_and_indexes_as_models_write_them(tmp_path):
+    calls = {
+        "Tensor.view.0.forward": ([X, 2, -1], {}, [X.reshape(2, -1)]),
+        "Tensor.permute.0.forward": ([X, 1, 0], {}, [X.T.copy()]),
+        "Tensor.__getitem__.0.forward": ([X, 0], {}, [X[..., None, 1::2].copy()]),
+        "Tensor.__getitem__.1.forward": ([X, [0, 1]], {}, [X[[0, 1]]]),
+        "Tensor.view.1.forward": ([X, "int32"], {}, [X.view(np.int32)]),
+    }
+    path = write_msprobe(tmp_path, calls) / "dump.json"
+    index = json.loads(path.read_text())
+    key = [{"type": "ellipsis", "value": "..."}, None, {"type": "slice", "value": [1, None, 2]}]
+    index["data"]["Tensor.__getitem__.0.forward"]["input_args"][1] = key
+    path.write_text(json.dumps(index))
+    assert [wb.diagnose(entry.load()).verdict for entry in wb.cases(path)] == ["correct"] * 3 + ["undecided"] * 2
+
+
+@pytest.mark.parametrize("dtype", ["float16", "bfloat16"])
+def test_flash_attention_is_not_accused_for_its_rounded_weights(dtype):
+    query, key, value = (part.astype(dtype) for part in np.random.default_rng(0).normal(size=(3, 2, 8, 16)))
+    scores = query.astype(np.float32) @ key.astype(np.float32).swapaxes(1, 2) / 4
+    weights = np.exp(scores - scores.max(-1, keepdims=True))
+    y = weights.astype(dtype).astype(np.float32) @ value.astype(np.float32) / weights.sum(-1, keepdims=True)
+    inputs = {"query": query, "key": key, "value": value}
+    assert wb.diagnose(wb.Case(None, inputs, y.astype(dtype), op="scaled_dot_product_attention")).verdict == "correct"

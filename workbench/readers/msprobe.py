@@ -20,6 +20,7 @@ INDEX, _DATA = "dump.json", "dump_tensor_data"
 _CALL = re.compile(r"(.+)\.\d+\.(forward|backward)")
 _MODULE = re.compile(r"(?:Module|Cell)\.(?:.*\.)?([^.]+)\.(forward|backward)\.\d+")
 _IN_PLACE = re.compile(r".*[^_]_|.*\.__(i(add|sub|mul|truediv|div|floordiv|mod|pow|and|or|xor|[lr]shift))__")
+_SPREAD_SIZES = [f"Tensor.{name}" for name in ("view", "reshape", "permute", "expand", "repeat", "tile", "flip")]
 
 
 def in_folder(folder: Path, files: list[str], options: Options) -> list[Entry]:
@@ -94,8 +95,30 @@ def _value(node: Any, folder: Path) -> Any:
     # What msprobe could not record stays as text, so that no formula is applied as if it were absent.
     value = node.get("value", node.get("format", "not recorded"))
     if node.get("type") == "slice":
-        return Scalar.of(f"slice{tuple(value)}")
+        return Scalar.of(_index_text(node))
     return attribute(value.removeprefix("torch.") if isinstance(value, str) else value)
+
+
+def _gathered(op: str, nodes: list[Any]) -> list[Any]:
+    """`x.view(2, 3)` as `x.view((2, 3))`, and the index of `x[:, 1:]` as its text."""
+    if op in _SPREAD_SIZES and len(nodes) > 2:
+        return [nodes[0], nodes[1:]]
+    if op == "Tensor.__getitem__" and len(nodes) == 2:
+        parts = [_index_text(node) for node in (nodes[1] if isinstance(nodes[1], list) else nodes[1:])]
+        # The dump writes x[0, 1] and x[[0, 1]] alike, so numbers alone are left as they are.
+        if all(parts) and not all(part.lstrip("-").isdigit() for part in parts):
+            return [nodes[0], {"value": ", ".join(parts)}]
+    return nodes
+
+
+def _index_text(node: Any) -> str:
+    """Empty for a part of an index that is not a number, a slice, `None` or `...`."""
+    match node:
+        case {"type": "slice", "value": list(ends)}:
+            return ":".join("" if end is None else str(end) for end in ends)
+        case {"type": "int", "value": value} | {"value": "..." as value}:
+            return str(value)
+    return "None" * (node is None)
 
 
 def _read(path: Path, name: str, record: dict[str, Any]) -> Case:
@@ -103,7 +126,7 @@ def _read(path: Path, name: str, record: dict[str, Any]) -> Case:
     if "input_args" not in record and "input" not in record:
         raise InputError('has no recorded inputs; dump with "data_mode": ["all"]')
     keywords = (record.get("input_kwargs") or {}) | (record.get("parameters") or {})
-    inputs = numbered("x", [read(node) for node in record.get("input_args") or record.get("input", ())])
+    inputs = numbered("x", [read(node) for node in _gathered(op, record.get("input_args") or record.get("input", []))])
     inputs |= {identifier(key): read(node) for key, node in keywords.items() if node is not None and key != "out"}
     results = [read(node) if any(_tensors(node)) else None for node in record["output"]]
     whole_list = len(results) > 1 and re.search("foreach|split|chunk|unbind", op) or "foreach" in op

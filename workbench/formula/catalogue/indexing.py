@@ -3,10 +3,12 @@
 from __future__ import annotations
 
 import itertools
+import re
 from collections.abc import Callable
 
 import numpy as np
 
+from workbench.case import Tensor
 from workbench.formula.catalogue.arguments import Arguments, require
 from workbench.formula.catalogue.entry import Operator
 
@@ -89,6 +91,26 @@ def _slice(a: Arguments) -> str:
     for axis, *span in zip(a.ints("axis") or range(a.rank()), starts, ends, a.ints("step") or itertools.repeat(1)):
         spans[axis] = ":".join("" if part is None else str(part) for part in span).removesuffix(":1")
     return f"x[{', '.join(spans)}]"
+
+
+def _subscript(a: Arguments) -> str:
+    if isinstance(a.given("index"), Tensor):
+        require(a.dtype("index").kind == "i", "only a tensor of integers is understood as an index")
+        return "take(x, index, axis=0)"
+    key = a.value("index")
+    require(type(key) in (int, str) and re.fullmatch(r"([-0-9:, .]|None)+", str(key)), "the index is not understood")
+    return f"x[{key},]"
+
+
+def _view(a: Arguments) -> str:
+    require(a.dtype() == a.out.dtype, "a view as another dtype is not understood")
+    return f"reshape(x, {a.out.shape})"
+
+
+def _dropout(a: Arguments) -> str:
+    require(not a.flag("training") or a.value("rate") == 0, "in training, its result is random")
+    a.given("rate")
+    return "x"
 
 
 def _roll(a: Arguments) -> str:
@@ -175,6 +197,9 @@ OPERATORS = (
              "reshape(x, shape:_); flatten(x, start_dim:_=0, end_dim:_=-1); squeeze|unsqueeze(x, dim:_=None)",
              "Reshape(data:x, shape:_, allowzero:_=0); Flatten(input:x, axis:_=1);"
              "Squeeze|Unsqueeze(data:x, axes:_=None)"),
+    Operator("view", _view, torch="view|view_as(x, shape:_)"),
+    Operator("getitem", _subscript, torch="getitem(x, index)"),
+    Operator("dropout", _dropout, torch="dropout(x, p:rate=0.5, training=True, inplace=False)"),
     Operator("broadcast_to", lambda a: f"broadcast_to(x, {a.out.shape})", "Expand(x, size:_)",
              "BroadcastTo|Expand(x, shape:_=None)", "broadcast_to|expand|expand_as(x, size:_)",
              "Expand(input:x, shape:_)"),
