@@ -66,6 +66,7 @@ class Fill:
     def _numbers(self, dtype: np.dtype, shape: Shape, random: np.random.Generator) -> np.ndarray:
         size, whole = math.prod(shape), kind_of(dtype) == "int"
         peak = self.peak or (100 if whole else 4)
+        values: np.ndarray
         if self.style == "position":
             distinct = min(integer_range(dtype)[1] if whole else 2 ** (float_format(dtype).mantissa + 1), 1 << 24)
             return np.arange(size) % (distinct - 1) + 1

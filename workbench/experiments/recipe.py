@@ -36,7 +36,9 @@ class Recipe:
 
     def but(self, **changes: Any) -> Recipe:
         """A copy; a mapping is merged into the one that it names."""
-        merged = {k: {**getattr(self, k), **v} if isinstance(v, Mapping) else v for k, v in changes.items()}
+        merged: dict[str, Any] = {
+            k: {**getattr(self, k), **v} if isinstance(v, Mapping) else v for k, v in changes.items()
+        }
         return replace(self, **merged)
 
 

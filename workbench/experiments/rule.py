@@ -93,11 +93,14 @@ class Rule:
     def __str__(self) -> str:
         if not self.clauses or () in self.clauses:
             return "fails whatever the case" if self.clauses else "no rule fits the failures"
-        parts = [" and ".join(map(str, clause)) for clause in self.clauses]
-        gloss = (
-            f"roughly {' and '.join(map(str, self.roughly))} (exactly: {SHOWS.text})" if self.roughly else SHOWS.text
-        )
-        return "fails when " + ", or when ".join(parts).replace(SHOWS.text, gloss, 1)
+        return "fails when " + ", or when ".join(map(self._worded, self.clauses))
+
+    def _worded(self, clause: Clause) -> str:
+        needed = Condition(SHOWS) in clause
+        words = [str(condition) for condition in clause if condition != Condition(SHOWS)]
+        if needed and self.roughly:
+            return " and ".join([*words, *map(str, self.roughly)]) + ", roughly"
+        return " and ".join(words + [SHOWS.text] * needed)
 
     @staticmethod
     def from_json(entries: dict[str, Any]) -> Rule:

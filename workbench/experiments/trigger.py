@@ -50,7 +50,13 @@ class Search:
         return any(condition.feature == SHOWS for clause in self.clauses for condition in clause)
 
     def evidence(self) -> list[Probe]:
-        return [p for p in self.lab.probes if p.recipe and p.failed is not None and p.recipe.dtypes in self.dtypes]
+        """Runs in the rule's dtypes, and the case's own failures in others, so that the rule does not deny those."""
+        return [
+            probe
+            for probe in self.lab.probes
+            if probe.recipe and probe.failed is not None
+            if probe.recipe.dtypes in self.dtypes or probe.failed and probe.seen.suspect == "dtype"
+        ]
 
     def _weak(self, probe: Probe) -> bool:
         if probe.weak or probe.seen.elements >= _FEW_ELEMENTS or FINDING not in self.measured or not probe.recipe:
@@ -158,7 +164,7 @@ class Search:
         """
 
         def size() -> int:
-            return len({c for clause in self.clauses for c in clause if c.feature.suspect != "dtype"})
+            return sum(c.feature.suspect != "dtype" for clause in self.clauses for c in clause)
 
         if all(probe.failed is None for probe in self.lab.changes("dtype") if probe.seen.change == change):
             return

@@ -101,6 +101,8 @@ def conclusion(found: Investigation) -> Facts:
     if rule and rule.confirmed:
         against = f"; {counted(rule.exceptions, 'run')} contradict it" * bool(rule.exceptions)
         rows.append(("tested", f"the rule predicted {rule.fresh} fresh cases in a row before they ran{against}"))
+        exactly = f"{' and '.join(map(str, rule.roughly))} stands for: the computed formula differs from the expected"
+        rows.append(("exactly", exactly if rule.roughly else None))
     elif rule:
         rows.append(("best guess", f"{rule} (not confirmed)"))
     rows.append(("smallest", _in_brief(found.minimal) if found.minimal else None))
