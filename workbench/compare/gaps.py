@@ -10,6 +10,7 @@ import numpy as np
 from workbench.case import Layout, Output
 from workbench.case.dtypes import bits_of
 from workbench.compare.geometry import BLOCK
+from workbench.errors import MAX_RANK
 from workbench.formula.selection import addresses, blocks, pick
 
 
@@ -69,7 +70,7 @@ def _nested(output: Output) -> list[tuple[int, int]] | None:
     axes = [(length, step) for length, step in zip(output.shape, output.strides) if length > 1 and step]
     axes.sort(key=lambda axis: -axis[1])
     clear = all(step >= _span(axes[number + 1 :]) for number, (_, step) in enumerate(axes))
-    return axes if clear and output.size else None
+    return axes if clear and output.size and len(axes) < MAX_RANK else None  # the gaps take one more axis
 
 
 def _span(axes: list[tuple[int, int]]) -> int:
