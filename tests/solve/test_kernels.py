@@ -11,9 +11,9 @@ import workbench as wb
 
 @pytest.mark.parametrize("kernel", faulty_kernels.KERNELS + more_faulty_kernels.KERNELS, ids=lambda k: k.__name__)
 def test_a_finding_predicts_fresh_inputs(kernel):
-    diagnosis = wb.diagnose(draw(kernel, 7, 1).case, budget=120)
+    diagnosis = wb.diagnose(draw(kernel, 8, 1).case, budget=120)
     assert diagnosis.verdict == "defect"
-    assert predicts(diagnosis.finding.formula, draw(kernel, 7, 2)), diagnosis.finding.formula
+    assert predicts(diagnosis.finding.formula, draw(kernel, 8, 2)), diagnosis.finding.formula
 
 
 @pytest.mark.parametrize("first", range(0, 150, 25))

@@ -7,7 +7,7 @@ import math
 from collections.abc import Iterator
 
 from workbench.case import Layout, Shape, dense_strides
-from workbench.edits.scene import Edit, Scene, Site, family
+from workbench.edits.scene import Edit, Scene, Site, family, literal_cost
 from workbench.edits.thresholds import BLOCKS, block_cost, block_name
 from workbench.formula.parse import expression
 from workbench.formula.tree import Node, call
@@ -65,6 +65,20 @@ def all_lengths(scene: Scene) -> set[int]:
     case = scene.evaluator.case
     layouts: list[Layout] = [*case.tensors.values(), *case.outputs.values()]
     return {n for layout in layouts[:6] for n in (*layout.shape, *layout.strides) if n > 1}
+
+
+def shifted_inputs(scene: Scene) -> Iterator[Edit]:
+    """An input of a reduction starts a little early or late. For other inputs, a look-up finds any start."""
+    for node in (node for node in scene.tensors[:4] if node not in scene.spine):
+        tensor = scene.evaluator.case.tensors[node.get("name")]
+        for shift in {
+            sign * size for size in (*range(1, 9), *range(8, 65, 8), *BLOCKS, *tensor.strides) for sign in (1, -1)
+        }:
+            if -tensor.offset <= shift <= tensor.storage.size - tensor.extent:
+                new, words = call("view", node, offset=tensor.offset + shift), "late" if shift > 0 else "early"
+                yield scene.edit(
+                    node, new, 7 + literal_cost(shift) / 2, "wrong address", f"is read {abs(shift):,} elements {words}"
+                )
 
 
 def _viewed(node: Node, layout: Layout, strides: Shape, offset: int) -> Node:
@@ -143,6 +157,18 @@ def _index_maps(n: int, itemsize: int) -> Iterator[tuple[str, float, str, str]]:
             yield f"minimum({dtype}(index()), length() - 1)", 8, limit, f"with an index that passes through {dtype}"
 
 
+def _shuffles(n: int) -> Iterator[tuple[str, float, str, str]]:
+    """Lanes of a vector in another order."""
+    for half in (half for half in BLOCKS[:7] if n % (2 * half) == 0):
+        size, start = 2 * half, f"index() // {2 * half} * {2 * half}"
+        yield f"index() ^ {size - 1}", 9, "wrong address", f"backwards within each {size}"
+        yield f"index() ^ {half}", 9, "wrong address", f"with the halves of each {size} exchanged"
+        interleaved = f"{start} + index() % 2 * {half} + index() % {size} // 2"
+        yield interleaved, 9.5, "wrong address", f"with the halves of each {size} interleaved"
+        parted = f"{start} + index() % {half} * 2 + index() % {size} // {half}"
+        yield parted, 9.5, "wrong address", f"with the even elements of each {size} first"
+
+
 def _readable(scene: Scene) -> list[Site]:
     """What a kernel holds in memory and addresses: inputs, the results of reductions and moves, and its own result."""
     held = [n for n in scene.nodes if n is scene.tree or family(n) not in ("map", "source")]
@@ -168,7 +194,10 @@ def index_maps(scene: Scene) -> Iterator[Edit]:
         long = [axis for axis, n in enumerate(shape) if n > 1]
         for axis in [*long, None] if len(long) > 1 else long:
             rules = _flat_maps(shape, scene.itemsize) if axis is None else _index_maps(shape[axis], scene.itemsize)
-            for rule, cost, mechanism, words in rules:
+            for rule, cost, mechanism, words in (
+                *rules,
+                *(_shuffles(shape[axis]) if axis is not None and axis == long[-1] else ()),
+            ):
                 words += "" if axis is None or len(long) == 1 else f" along axis {axis}"
                 new = call("remap", site.node, source=expression(rule), axis=axis)
                 yield scene.edit(site, new, cost + (site.node is scene.tree) / 4, mechanism, f"is read {words}")

@@ -11,11 +11,16 @@ import numpy as np
 from workbench.case.dtypes import bits_of, widen
 from workbench.edits.invert import modular, most_shared, observed_at, required, simplest
 from workbench.edits.scene import Edit, Scene, family, literal_cost
+from workbench.formula.elementwise import CONVERSIONS
 from workbench.formula.parse import expression
 from workbench.formula.selection import scattered
 from workbench.formula.spell import spell
 from workbench.formula.tree import Node, call, constant, variable
+from workbench.formula.windows import WINDOWED
 
+_WRONG = "wrong constant"
+_MOST_STEPS = 10
+_FEWEST_VOTES = 3  # a free constant fits one element whatever happened to it
 _SLIPS = ("-s", "1 / s", "s * s", "sqrt(s)", "2 * s", "s / 2", "s + 1", "s - 1", "1 - s", "abs(s)", "ceil(s)")
 _PAIRS = ("s * t", "s + t", "s / t", "s - t")
 _SIZE_SLIPS = ("s - 1", "s + 1", *(f"-(-s // {b}) * {b}" for b in (8, 16, 32, 64, 128)), "s // 16 * 16")
@@ -30,22 +35,27 @@ def solve_value(scene: Scene, node: Node) -> tuple[list[int | float], str]:
         votes = Counter(values[known == bits].tolist())
         limit = f"only its low {bits} bits show in this dump" if bits < 64 else ""
         return [value for value, _ in votes.most_common(1) if bits], limit
-    low, high = required(scene, node, positions)
-    start, end, votes_for = most_shared(low, high)
-    if not votes_for:
+    return _voted(*required(scene, node, positions), whole=scene.kind(node) != "float")
+
+
+def _voted(low: np.ndarray, high: np.ndarray, *, whole: bool) -> tuple[list[int | float], str]:
+    """The plainest values that lie in most of these ranges."""
+    start, end, votes = most_shared(low, high)
+    if not votes:
         return [], ""
     limit = "" if start == end else f"any value from {start:.10g} to {end:.10g} fits"
-    if scene.kind(node) != "float":
+    if whole:
         return [int(min(max(0, start), end))], limit
-    if votes_for < 0.9 * np.isfinite(low).sum():  # noise from other steps: the ranges only nearly meet
-        middles, widths = ((low + high) / 2)[np.isfinite(low)], (high - low)[np.isfinite(low)]
+    known = np.isfinite(low + high)
+    if votes < 0.9 * known.sum():  # noise from other steps: the ranges only nearly meet
+        middles, widths = ((low + high) / 2)[known], (high - low)[known]
         sharp = middles[widths <= np.median(widths)]
         centre = float(np.median(sharp))
         spread = float(np.median(abs(sharp - centre)))
         near = [*simplest(centre - spread, centre + spread), float(np.float32(centre))]
-        return [*simplest(start, end), *near], f"to within about {spread:.2g}"
+        return list(dict.fromkeys([*simplest(start, end), *near])), f"to within about {spread:.2g}"
     single = float(np.float32((start + end) / 2))
-    return [*simplest(start, end), *([single] if start <= single <= end else [])], limit
+    return list(dict.fromkeys([*simplest(start, end), *[single] * (start <= single <= end)])), limit
 
 
 def _explanations(scene: Scene, node: Node) -> Iterator[tuple[Node, float]]:
@@ -71,12 +81,12 @@ def related_scalars(scene: Scene) -> Iterator[Edit]:
 
 def solved_scalars(scene: Scene) -> Iterator[Edit]:
     """A scalar or a constant has a value that nothing else in the case accounts for."""
-    for node in _numbers(scene)[:8]:
+    for node in _numbers(scene)[:8] if len(scene.wrong) >= _FEWEST_VOTES else ():
         if node is not scene.tree:
             in_floats = any(scene.kind(user) == "float" for user in scene.users[node]) and scene.kind(node) == "int"
             for value in dict.fromkeys(_solve_as_float(scene, node) if in_floats else solve_value(scene, node)[0]):
                 words = f"acts as {value!r}"
-                yield scene.edit(node, constant(value), 10 + literal_cost(value), "wrong constant", words)
+                yield scene.edit(node, constant(value), _cost(value), _WRONG, words)
 
 
 def _solve_as_float(scene: Scene, node: Node) -> list[int | float]:
@@ -84,36 +94,61 @@ def _solve_as_float(scene: Scene, node: Node) -> list[int | float]:
     return solve_value(scene.of(scene.replaced({node: stand_in})), stand_in)[0]
 
 
-def scaled(scene: Scene) -> Iterator[Edit]:
-    """The result, or a tensor that goes into it, is off by a constant factor or term."""
-    for node in (node for node in scene.spine if node is scene.tree or family(node) != "map" and scene.shape(node)):
-        if scene.kind(node) == "bool" or not scene.shape(node) and scene.observed.size < 2:
+def solved_steps(scene: Scene) -> Iterator[Edit]:
+    """A value on the way to the result is scaled, offset, clamped, or one constant everywhere."""
+    positions = scene.wrong[:48]
+    selection = scattered(scene.observed.shape, positions)
+    varying = [node for node in scene.spine if not scene.is_scalar(node) and node.op not in CONVERSIONS]
+    for node in sorted(varying, key=lambda node: node is not scene.tree and family(node) == "map")[:_MOST_STEPS]:
+        if scene.kind(node) == "bool" or len(positions) < _FEWEST_VOTES:
             continue
-        for op, marker, words in (("multiply", 1.0009765625, "is multiplied by"), ("add", 0.0009765625, "is off by")):
-            stand_in = constant(marker if scene.kind(node) == "float" else 1 << 70)
-            inner = scene.of(scene.replaced({node: call(op, node, stand_in)}))
-            for value in dict.fromkeys(solve_value(inner, stand_in)[0]):
-                cost = 11 + literal_cost(value)
-                yield scene.edit(node, call(op, node, value), cost, "wrong constant", f"{words} {value!r}")
-                if (
-                    op == "multiply"
-                    and 0 < abs(value) < 1
-                    and math.isclose(1 / value, whole := round(1 / value), rel_tol=1e-5)
-                ):
-                    cost = 11 + literal_cost(whole)
-                    yield scene.edit(
-                        node, call("divide", node, whole), cost, "wrong constant", f"is divided by {whole}"
-                    )
+        low, high = required(scene, node, positions)
+        own = np.broadcast_to(scene.evaluator.operand(node, selection).ravel(), len(positions)).astype(np.float64)
+        whole, extra = scene.kind(node) != "float", 0 if node is scene.tree else 0.5
+        for value in _voted(low, high, whole=whole)[0]:
+            yield from _constant_at(scene, node, value, extra)
+        for value in _voted(low - own, high - own, whole=whole)[0]:
+            yield scene.edit(node, call("add", node, value), _cost(value) + extra, _WRONG, f"is off by {value!r}")
+        ratios = np.sort([low / own, high / own], axis=0)
+        for value in _voted(*np.where(np.isfinite(ratios), ratios, np.nan), whole=False)[0]:
+            factor = int(value) if whole and value.is_integer() else value
+            yield scene.edit(
+                node, call("multiply", node, factor), _cost(value) + extra, _WRONG, f"is multiplied by {factor!r}"
+            )
+            if 0 < abs(value) < 1 and math.isclose(1 / value, divisor := round(min(1 / value, 1e15)), rel_tol=1e-5):
+                yield scene.edit(
+                    node, call("divide", node, divisor), _cost(divisor) + extra, _WRONG, f"is divided by {divisor}"
+                )
 
 
-def constant_steps(scene: Scene) -> Iterator[Edit]:
-    """A reduction comes to one value everywhere, such as a count that is really a length."""
-    for node in (node for node in scene.spine if node.args and family(node) != "map" and node is not scene.tree):
-        shape = scene.shape(node.args[0])
-        lengths = {n: call("size", axis=axis, of=node.args[0]) for axis, n in enumerate(shape)}
-        for value in solve_value(scene, node)[0]:
-            new, cost = (lengths[int(value)], 8.0) if value in lengths else (constant(value), 11 + literal_cost(value))
-            yield scene.edit(node, new, cost, "wrong constant", f"acts as {value!r}")
+def solved_fills(scene: Scene) -> Iterator[Edit]:
+    """A convolution or an average pads with a constant other than zero. The result is linear in that constant."""
+    positions = scene.wrong[:48]
+    selection = scattered(scene.observed.shape, positions)
+    for node in (node for node in scene.spine if node.op in WINDOWED and family(node) != "extreme"):
+        at_0, at_1 = (scene.evaluator.operand(node.with_options(fill=fill), selection).ravel() for fill in (0, 1))
+        fills = np.sort([(end - at_0) / (at_1 - at_0) for end in required(scene, node, positions)], axis=0)
+        named = {s.value: variable(name) for name, s in scene.evaluator.case.scalars.items()}
+        for value in _voted(*np.where(np.isfinite(fills), fills, np.nan), whole=False)[0]:
+            new, cost = node.with_options(fill=named.get(value, value)), 8 if value in named else _cost(value)
+            yield scene.edit(node, new, cost, "padding included", f"is padded with {value!r}")
+
+
+def _cost(value: float) -> float:
+    return 10 + literal_cost(value)
+
+
+def _constant_at(scene: Scene, node: Node, value: int | float, extra: float) -> Iterator[Edit]:
+    cost, size = _cost(value) - 1 + extra, abs(value)
+    yield scene.edit(node, call("minimum", node, value), cost, "saturation", f"is held at or below {value!r}")
+    yield scene.edit(node, call("maximum", node, value), cost, "saturation", f"is held at or above {value!r}")
+    yield scene.edit(
+        node, call("clip", node, -size, size), cost + 0.5, "saturation", f"is held within {size!r} of zero"
+    )
+    if node.args and family(node) != "map":  # a count, say, that is really a length
+        lengths = {n: call("size", axis=axis, of=node.args[0]) for axis, n in enumerate(scene.shape(node.args[0]))}
+        new, cost = (lengths[int(value)], 8.0) if value in lengths else (constant(value), cost + 2)
+        yield scene.edit(node, new, cost, _WRONG, f"acts as {value!r}")
 
 
 def filled(scene: Scene) -> Iterator[Edit]:

@@ -157,12 +157,17 @@ def changed(scene: Scene) -> Iterator[Edit]:
     if stored != "bool" and root.op != stored:
         for how, cost, mechanism, words in _variants(stored, scene.kind(root) == "float"):
             yield scene.edit(root, call(stored, root, **how), cost, mechanism, words)
+    if kind_of(scene.dtype) == "int" and scene.kind(root) == "float":
+        for op, words in (("floor", "is rounded with ties up"), ("trunc", "has a half added and is truncated")):
+            yield scene.edit(root, call(op, call("add", root, 0.5)), 6.5, "rounding mode", words)
     for node in scene.nodes:
         if node.op in CONVERSIONS and node.op != "bool":
             (x,) = node.args
             for how, cost, mechanism, words in _variants(node.op, scene.kind(x) == "float"):
                 yield scene.edit(node, node.with_options(**how), cost + 1, mechanism, words)
-            yield scene.edit(node, x, 6, "intermediate precision", f"is not rounded to {node.op}")
+            wide = node.op == sound_dtype(scene.evaluator).name and scene.kind(x) == "float" and not node.options
+            mechanism = "evaluation order" if wide else "intermediate precision"
+            yield scene.edit(node, x, 3 if wide else 6, mechanism, f"is not rounded to {node.op}", sound=wide)
             if node.options:
                 yield scene.edit(node, call(node.op, x), 6, "rounding mode", f"becomes {node.op} in the default way")
             for other in {"float16": ["bfloat16"], "bfloat16": ["float16"]}.get(node.op, []):

@@ -49,6 +49,11 @@ def position_coordinates(shape: Shape, positions: np.ndarray, inside: np.ndarray
             )
     if rank >= 2 and min(shape[-2:]) > 1:
         yield Coordinate(expression("position(-1) - position(-2)"), indexes[-1] - indexes[-2], 4, "column less row")
+        for tile in (tile for tile in (16, 32, 64, 128) if tile < min(shape[-2:])):
+            node = expression(f"position(-1) // {tile} - position(-2) // {tile}")
+            yield Coordinate(
+                node, indexes[-1] // tile - indexes[-2] // tile, 6, f"column less row, in tiles of {tile},"
+            )
 
 
 def _periods(taken: np.ndarray, n: int) -> Iterator[int]:
@@ -57,8 +62,8 @@ def _periods(taken: np.ndarray, n: int) -> Iterator[int]:
     seen = [*gaps[np.argsort(-counts)[:3]].tolist(), int(np.gcd.reduce(gaps))] if len(gaps) else []
     shares = [n // parts for parts in range(3, 73) if n % parts == 0]
     for period in sorted({*seen, *shares, *(1 << bits for bits in range(1, 18))}):
-        # Any two places are one period apart, so a period has to show three times.
-        if 1 < period < n and len(np.unique(taken // period)) >= (2 if period <= 4 else 3):
+        # Any two places are one period apart, so an odd period has to show three times.
+        if 1 < period < n and len(np.unique(taken // period)) >= (2 if period.bit_count() == 1 else 3):
             remainders = taken % period
             if remainders.min() > 0 or remainders.max() < period - 1:
                 yield period

@@ -58,7 +58,18 @@ def _blocks(n: int, itemsize: int) -> list[int]:
     return list({-n % block: block for block in ordered if n % block}.values())
 
 
+def _products(scene: Scene) -> Iterator[Edit]:
+    for node in (node for node in scene.nodes if node.op == "matmul" and len(scene.shape(node.args[1])) > 1):
+        for block in _blocks(n := scene.shape(node.args[0])[-1], scene.itemsize):
+            ways = [lengthenings(scene, axis, n, block) for axis in (-1, -2)]
+            for (left, extra, held), (right, _, _) in zip(*ways):
+                words = f"runs {-n % block} terms on, to a whole {block_name(block, scene.itemsize)}, over {held}"
+                new = node.with_args(left(node.args[0]), right(node.args[1]))
+                yield scene.edit(node, new, 7 + block_cost(block, scene.itemsize) + extra, "padding included", words)
+
+
 def padding(scene: Scene) -> Iterator[Edit]:
+    yield from _products(scene)
     reductions = [n for n in scene.nodes if n.op in FUNCTIONS and "keepdims" in FUNCTIONS[n.op].options]
     reductions = [node for node in reductions if scene.shape(node.args[0]) and scene.can_hold(node.args[0])]
     for node in reductions:

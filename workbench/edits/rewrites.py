@@ -7,7 +7,7 @@ import functools
 from collections.abc import Iterator
 
 from workbench.edits.scene import Edit, Scene
-from workbench.edits.steps import narrow_floats, stepwise
+from workbench.edits.steps import in_orders, narrow_floats, stepwise
 from workbench.formula.bounds import sound_dtype
 from workbench.formula.parse import expression
 from workbench.formula.tree import Node, substitute
@@ -20,6 +20,8 @@ _IDENTITIES = [
     ("a - max(a)", "a", "is not shifted by the maximum"),
     ("log(sum(exp(a - max(a)))) + max(a)", "log(sum(exp(a)))", "is not shifted by the maximum"),
     ("a - log(sum(exp(a)))", "log(exp(a) / sum(exp(a)))", "is the logarithm of a softmax"),
+    ("sum((a - mean(a)) ** 2)", "sum(a * a) - sum(a) * mean(a)", _VARIANCE),
+    ("sum(square(a - mean(a))) / b", "(mean(a * a) - square(mean(a))) * (size(axis, a) / b)", _VARIANCE),
     ("mean(square(a - mean(a)))", "mean(a * a) - square(mean(a))", _VARIANCE),
     ("mean((a - mean(a)) * (a - mean(a)))", "mean(a * a) - square(mean(a))", _VARIANCE),
     ("mean((a - mean(a)) ** 2)", "mean(a * a) - square(mean(a))", _VARIANCE),
@@ -112,6 +114,8 @@ _SLIPS = [
     ("mean(a)", "sum(a) / size(None, a)", "wrong constant", "divides by the size of the whole tensor"),
     ("mean(a)", "sum(a) // size(axis, a)", _ROUNDING, "uses integer division"),
     ("erf(a)", "tanh(2 / sqrt(pi) * (a + 0.08943 * a ** 3))", _FORMULA, "is the tanh approximation of GELU"),
+    ("tanh(b * (a + c * a ** 3))", "erf(a / sqrt(2))", _FORMULA, "is the exact GELU, not its tanh approximation"),
+    ("tanh(b * (a + c * a * a * a))", "erf(a / sqrt(2))", _FORMULA, "is the exact GELU, not its tanh approximation"),
     ("erf(a)", "2 * sigmoid(1.702 * sqrt(2) * a) - 1", _FORMULA, "is the sigmoid approximation of GELU"),
 ]
 
@@ -164,6 +168,10 @@ def identities(scene: Scene) -> Iterator[Edit]:
         for node, replacement in _rewritten(scene, old, new):
             edit = scene.edit(node, replacement, 6.5, "unstable formula", words, sound=True)
             rewritten = scene.of(edit.tree)
-            yield dataclasses.replace(edit, tree=stepwise(rewritten, wide))
+            stepped = stepwise(rewritten, wide, inputs=True)
+            yield dataclasses.replace(edit, tree=stepped)
+            # Where a rewrite cancels, the order of its sums decides the result.
+            for ordered in in_orders(scene, stepped, [(order, False, 0, "") for order in ("numpy", "sequential")]):
+                yield dataclasses.replace(edit, tree=ordered.tree, cost=edit.cost + 2)
             summary = f"{edit.summary}, with every step in {narrow}"
             yield Edit(stepwise(rewritten, narrow), 9, "unstable formula", summary)

@@ -33,6 +33,7 @@ REDUCTIONS: Stage = [
     terms.solved_miscounts,
     terms.miscounts,
     terms.carried_over,
+    addresses.shifted_inputs,
     padding,
     tiles.scans,
     tiles.unmerged,
@@ -41,7 +42,7 @@ REDUCTIONS: Stage = [
     misplaced_windows,
 ]
 INDEX_MAPS: Stage = [addresses.index_maps, addresses.device_layouts, lookup.moved_reads]
-FREE_CONSTANTS: Stage = [constants.solved_scalars, constants.scaled, constants.constant_steps]
+FREE_CONSTANTS: Stage = [constants.solved_scalars, constants.solved_steps, constants.solved_fills]
 RARE_PRECISIONS: Stage = [terms.split_accumulators, conversions.any_mantissa]
 
 # For one that is already within noise, in search of every last bit.

@@ -58,12 +58,12 @@ def stepwise(
         users = scene.users[node]
         if not how and (all(user.op == dtype for user in users) if users else scene.dtype.name == dtype):
             return False
+        in_float = scene.kind(node) == "float" or any(rounds(scene, user) for user in users)
         if scene.is_scalar(node):
-            in_float = scene.kind(node) == "float" or any(rounds(scene, user) for user in users)
             final = not all(scene.is_scalar(user) for user in users)
             return in_float and (scalars == "each" or scalars == "host" and final) and _changes(scene, node, dtype)
         if not node.args:
-            return inputs and scene.kind(node) == "float" and _changes(scene, node, dtype)
+            return inputs and in_float and _changes(scene, node, dtype)
         return steps and rounds(scene, node) and node not in fused
 
     editable = set(scene.nodes)
@@ -134,7 +134,7 @@ def sound_evaluations(scene: Scene) -> Iterator[Edit]:
         yield edit(reciprocals(plain, inner), cost, f"division multiplies by a {dtype} reciprocal")
     means = rebuild(plain, lambda _, node: _mean_by_reciprocal(node, dtype) if node.op == "mean" else node)
     yield edit(means, 3.5, f"a mean multiplies by a {dtype} reciprocal")
-    yield from _in_orders(scene, plain, [(order, False, 3, words) for order, words in _SOUND_ORDERS.items()])
+    yield from in_orders(scene, plain, [(order, False, 3, words) for order, words in _SOUND_ORDERS.items()])
 
 
 def _mean_by_reciprocal(mean: Node, dtype: str) -> Node:
@@ -142,7 +142,7 @@ def _mean_by_reciprocal(mean: Node, dtype: str) -> Node:
     return call("multiply", call(dtype, Node("sum", mean.args, mean.options)), call(dtype, call("divide", 1, count)))
 
 
-def _in_orders(scene: Scene, tree: Node, orders: Iterable[tuple[object, bool, float, str]]) -> Iterator[Edit]:
+def in_orders(scene: Scene, tree: Node, orders: Iterable[tuple[object, bool, float, str]]) -> Iterator[Edit]:
     dtype = sound_dtype(scene.evaluator).name
     options = {node: FUNCTIONS[node.op].options for node in walk(tree) if rounds(scene, node)}
     sums = {node for node in options if "accumulate" in options[node] and not node.get("accumulate")}
@@ -163,7 +163,7 @@ def sound_orders(scene: Scene) -> Iterator[Edit]:
             orders.append((("lanes", size, "sequential", outer), False, 4.5, f"in {size} lanes"))
         for inner in ("sequential", "numpy") if size >= 8 else ():
             orders.append((("blocks", size, inner, "sequential"), False, 4.5, f"in blocks of {size}"))
-    return _in_orders(scene, stepwise(scene, sound_dtype(scene.evaluator).name, inputs=True), orders)
+    return in_orders(scene, stepwise(scene, sound_dtype(scene.evaluator).name, inputs=True), orders)
 
 
 def narrow_evaluations(scene: Scene) -> Iterator[Edit]:

@@ -26,6 +26,7 @@ from workbench.formula.tree import Node, walk
 
 _ADDITIONS = ("add", "subtract")
 _DIVISIONS = ("divide", "floor_divide", "trunc_divide", "mod", "fmod")
+_CANCELLING = ("gammaln", "digamma")  # near their zeros, libraries are accurate only in absolute terms
 OPAQUE = ("golden", "reference")
 
 
@@ -173,6 +174,7 @@ class Bounds:
                 slack = np.where(np.isfinite(mass), self.unit * mass, 0)
         # Library functions often flush results that would be subnormal.
         tiny = 2.0**self.format.min_exponent * (1 if ulps > 2 else 4 * self.unit)
+        tiny = 8 * self.unit if node.op in _CANCELLING else tiny
         ends = []
         for end, side in ((low, -1), (high, 1)):
             moved = end + side * (2 * ulps * self.unit * abs(end) + tiny)

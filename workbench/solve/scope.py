@@ -13,7 +13,7 @@ from workbench.edits.regions import Rule, choice_bits, fit_rules
 from workbench.edits.scene import Edit, Scene, family
 from workbench.formula.elementwise import CONVERSIONS
 from workbench.formula.selection import scattered
-from workbench.formula.tree import GARBAGE, Node, call
+from workbench.formula.tree import GARBAGE, Node, call, walk
 from workbench.solve.sample import Trial
 
 MOST_RULES = 3
@@ -136,7 +136,8 @@ def as_garbage(base: Trial) -> Iterator[Trial]:
         return
     for rule in bad_region(base):
         # An arbitrary run of wrong elements is a list of two positions, not a rule.
-        if rule.cost <= 18:
+        # Nor is a class of results: that is where some other formula happens to agree.
+        if rule.cost <= 18 and (base.tree not in walk(rule.node) or not base.tree.args):
             yield confined(base, Edit(GARBAGE, 8, "garbage", "the output holds garbage"), rule)
 
 

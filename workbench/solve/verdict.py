@@ -148,6 +148,7 @@ def _judged(draft: Diagnosis, writer: Writer, allowed: set[str]) -> Diagnosis:
         if {cause.mechanism for cause in accepted.causes if not cause.sound} <= allowed:
             summary = f"allowed: {accepted.summary}"
             return replace(draft, verdict="correct", summary=summary, finding=accepted, ruled_out=[])
+    tried = [*draft.ruled_out, *["overrun"] * bool(finding.gaps)]
     still_open = {cause.mechanism for other in findings for cause in other.causes}
     if any("saturate=" in other.formula for other in findings):
         still_open.add("saturation")
@@ -157,7 +158,7 @@ def _judged(draft: Diagnosis, writer: Writer, allowed: set[str]) -> Diagnosis:
         summary="; ".join(filter(None, [finding.summary, finding.gaps])),
         finding=finding,
         alternatives=alternatives,
-        ruled_out=[mechanism for mechanism in draft.ruled_out if mechanism not in still_open],
+        ruled_out=[mechanism for mechanism in tried if mechanism not in still_open],
         next_steps=["Run `investigate` with a backend to separate the alternatives."] * bool(alternatives),
     )
 
