@@ -65,7 +65,10 @@ def execute(notebook: Any, folder: str | Path) -> None:
         try:
             NotebookClient(notebook, kernel, store_widget_state=False).execute(cwd=str(folder), cleanup_kc=True)
         except CellExecutionError as error:
-            raise InputError(f"a cell raised {error.ename}: {error.evalue}; mend it in JupyterLab") from error
+            # The exception itself lacks the cause when it was displaying a result that failed.
+            outputs = (output for cell in notebook.cells for output in cell.get("outputs", ()))
+            cause = next((output for output in outputs if output.output_type == "error"), error)
+            raise InputError(f"a cell raised {cause.ename}: {cause.evalue}; mend it in JupyterLab") from error
         except DeadKernelError as error:
             raise InputError("its kernel died; run it in JupyterLab to see where") from error
 

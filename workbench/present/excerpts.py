@@ -76,6 +76,8 @@ def _probes(observations: list[Observation]) -> Iterator[Block]:
         for seen in list(group.values())[:_MOST_PROBES]
     ]
     caption = f"{len(rows)} of {len(observations)} probes; `probes()` lists all." * (len(rows) < len(observations))
+    if any(seen.outcome == "passes" and seen.differing for seen in observations):
+        caption = f"A run passes if its differences are within a sound kernel's error. {caption}".strip()
     columns = ("change", "outcome", "elements that differ", "note")[: 3 + any(row[3] for row in rows)]
     yield Table(columns, [row[: len(columns)] for row in rows], caption)
 

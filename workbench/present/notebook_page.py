@@ -85,8 +85,8 @@ def _cell(cell: Any) -> Iterator[str]:
 
 def _outputs(cell: Any) -> Iterator[str]:
     """A view is followed by its latest picture, which replaces the one from when it was first shown."""
-    outputs: list[Any] = cell.get("outputs", [])
-    for output, following in itertools.pairwise([*outputs, {}]):
+    outputs: list[Any] = [*cell.get("outputs", ()), {}]
+    for output, following in itertools.pairwise(outputs):
         if _WIDGET not in output.get("data", ()) or PICTURE not in following.get("data", ()):
             yield _output(output)
 
