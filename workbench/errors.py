@@ -5,6 +5,7 @@ MAX_FORMULA_DEPTH = 150
 MAX_RANK = 16
 MAX_ELEMENTS = 1 << 36  # of any view or intermediate, however it is broadcast
 MAX_HELD_ELEMENTS = 1 << 29  # of an intermediate that has to be in memory at once
+MAX_EXPANSION = 4096  # past MAX_HELD_ELEMENTS, of any view or intermediate over the elements that the case stores
 MAX_HEADER_BYTES = 16 << 20
 
 

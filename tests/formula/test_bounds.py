@@ -49,6 +49,12 @@ def test_cancellation_is_settled_exactly(formula, result):
     assert wb.emulate(case)["y"].tolist() == [result]
 
 
+def test_taking_by_position_is_an_index_map():
+    x = X.reshape(100, 10)
+    case = wb.Case("take(x, position(0) // 32 * 32, axis=0)", {"x": x}, wb.Output.blank("float32", x.shape))
+    assert np.array_equal(wb.emulate(case)["y"], x[np.arange(100) // 32 * 32].ravel())
+
+
 def test_stepwise_is_a_conversion_after_each_step():
     a = X.astype(np.float16)
     case = wb.Case("stepwise(a * a + a * 3 - a, float16)", {"a": a}, wb.Output.blank("float32", (1000,)))

@@ -86,7 +86,9 @@ def widen(values: np.ndarray) -> np.ndarray:
     """The same numbers in a dtype that NumPy computes with natively: float32 for the narrow floats."""
     dtype = values.dtype
     if kind_of(dtype) == "float" and dtype.itemsize < 4:
-        return values.astype(np.float32) if dtype == DTYPES["bfloat16"] else _decoded(dtype).take(bits_of(values))
+        if dtype == DTYPES["bfloat16"]:
+            return np.asarray(np.left_shift(bits_of(values), 16, dtype=np.uint32)).view(np.float32)
+        return _decoded(dtype).take(bits_of(values), mode="wrap")
     return values if dtype.kind in "biufO" else values.astype(np.int8)
 
 

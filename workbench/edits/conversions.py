@@ -100,9 +100,12 @@ def inserted_together(scene: Scene) -> Iterator[Edit]:
     for group, subject in groups.items():
         members = [node for node in group if scene.kind(node) == scene.kind(group[0])]
         for apply, cost, mechanism, words in _passages(scene, members[0]) if len(members) > 1 else ():
-            # Rounding only the operands of a product is what TF32 is, so it costs no more than one conversion.
             tree = scene.replaced({node: apply(node) for node in members})
-            yield Edit(tree, cost + (0.5 if "operand" in subject else 1), mechanism, f"{subject} {words}")
+            # Matrix units do exactly this, so it outranks float16, which has as many mantissa bits.
+            usual = "operand" in subject and mechanism == "reduced mantissa"
+            yield Edit(
+                tree, cost + (-2 if usual else 0.5 if "operand" in subject else 1), mechanism, f"{subject} {words}"
+            )
 
 
 def any_mantissa(scene: Scene) -> Iterator[Edit]:

@@ -17,7 +17,7 @@ _VARIANCE = "is the mean square less the squared mean"
 # Equal in real arithmetic, so they differ only once each step is rounded.
 _IDENTITIES = [
     ("exp(a - max(a))", "exp(a)", "is not shifted by the maximum"),
-    ("a - max(a)", "a", "is not shifted by the maximum"),
+    ("a - max(a)", "a", "leaves out the shift by the maximum"),
     ("log(sum(exp(a - max(a)))) + max(a)", "log(sum(exp(a)))", "is not shifted by the maximum"),
     ("a - log(sum(exp(a)))", "log(exp(a) / sum(exp(a)))", "is the logarithm of a softmax"),
     ("sum((a - mean(a)) ** 2)", "sum(a * a) - sum(a) * mean(a)", _VARIANCE),
@@ -167,6 +167,8 @@ def identities(scene: Scene) -> Iterator[Edit]:
     for old, new, words in _IDENTITIES:
         for node, replacement in _rewritten(scene, old, new):
             edit = scene.edit(node, replacement, 6.5, "unstable formula", words, sound=True)
+            if node.op == "exp":  # its own text shows the shift that is missing
+                edit = dataclasses.replace(edit, summary=f"the exponent {words}")
             rewritten = scene.of(edit.tree)
             stepped = stepwise(rewritten, wide, inputs=True)
             yield dataclasses.replace(edit, tree=stepped)

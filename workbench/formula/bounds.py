@@ -172,6 +172,8 @@ class Bounds:
             mass = np.add(*(_floats(part.size) if part.mass is None else part.mass for part in operands))
             if any(part.low is not part.high for part in operands):  # the chain may be grouped in another way
                 slack = np.where(np.isfinite(mass), self.unit * mass, 0)
+            # Inside `1 + erf(x)`, libraries use an erf whose error is small beside 1, not beside its own value.
+            slack = slack + 12 * self.unit * any(arg.op == "erf" for arg in node.args)
         # Library functions often flush results that would be subnormal.
         tiny = 2.0**self.format.min_exponent * (1 if ulps > 2 else 4 * self.unit)
         tiny = 8 * self.unit if node.op in _CANCELLING else tiny

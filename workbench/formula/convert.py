@@ -89,8 +89,11 @@ def _to_float(x: np.ndarray, dtype: np.dtype, mode: str, saturate: bool, mantiss
     if x.dtype in (_FLOAT32, _FLOAT64) and bits and (dropped := np.finfo(x.dtype).nmant - bits) > 0 and x.size > 64:
         size = np.abs(x)
         result = _round_bits(x, dropped, mode).astype(dtype, copy=False)
-        unusual = np.nonzero(~(size <= largest) | (size < 2.0**form.min_exponent) & (size > 0))
-        result[unusual] = _by_arithmetic(x[unusual], dtype, mode, saturate, bits, largest)
+        unusual = ~(size <= largest)
+        if form.min_exponent > np.finfo(x.dtype).minexp:  # otherwise subnormal numbers lose the same bits
+            unusual |= (size < 2.0**form.min_exponent) & (size > 0)
+        if unusual.any():
+            result[unusual] = _by_arithmetic(x[unusual], dtype, mode, saturate, bits, largest)
         return result
     return _by_arithmetic(x, dtype, mode, saturate, bits, largest)
 

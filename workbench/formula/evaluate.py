@@ -18,6 +18,7 @@ from workbench.formula.function import DTYPE_OPTIONS, LAZY_OPTIONS, Call, Functi
 from workbench.formula.language import FUNCTIONS
 from workbench.formula.selection import Selection, lengths, narrow, pick, whole, with_rank
 from workbench.formula.tree import Node, call, constant, substitute, walk
+from workbench.formula.windows import WINDOWED
 
 _FLOAT32, _FLOAT64 = DTYPES["float32"], DTYPES["float64"]
 _CORRECTLY_ROUNDED = {"add", "subtract", "multiply", "divide", "sqrt", "square"}
@@ -243,7 +244,20 @@ class Evaluator:
             return function.run(*(convert(values, DTYPES["int64"]) for values in operands))
         if into is not None and node.op in _CORRECTLY_ROUNDED and (native := self._native(node, operands, into)):
             return function.run(*native)
+        if node.op == "multiply" and (product := self._short_product(node, operands)) is not None:
+            return product
         return self.apply(node, operands)
+
+    def _short_product(self, node: Node, operands: list[np.ndarray]) -> np.ndarray | None:
+        """Two 16-bit floats multiply exactly in float32, unless that leaves its range."""
+        dtypes = [self.type(arg).dtype for arg in node.args]
+        if not all(dtype is not None and dtype.itemsize <= 2 and kind_of(dtype) == "float" for dtype in dtypes):
+            return None
+        try:
+            with np.errstate(over="raise", under="raise"):
+                return operands[0] * operands[1]
+        except FloatingPointError:
+            return None
 
     def _native(self, node: Node, operands: list[np.ndarray], into: np.dtype) -> list[np.ndarray] | None:
         """The operands in a hardware type in which this one operation, then the conversion, rounds as if once."""
@@ -313,17 +327,24 @@ class Evaluator:
 
     def block_size(self, root: Node) -> int:
         """How many elements to work out at a time: few enough to stay in cache, or enough to keep BLAS busy."""
-        size, spread, limit = max(math.prod(self.type(root).shape), 1), 1, _BLOCK
-        for node in walk(root):
-            function = FUNCTIONS.get(node.op)
-            if function and function.terms and not function.whole:
-                terms, limit = function.terms(self.call(node, ())), max(limit, 8 * _BLOCK)
-                if node.op != "matmul" or node.get("accumulate"):
-                    held = math.prod(self.type(node).shape) * terms if node.op[-1] == "d" or node.args[1:] else 0
-                    if node.op.startswith("conv") and not node.get("accumulate"):
-                        held //= max(self.type(node).shape[1], 1)
-                    spread = max(spread, max(held, math.prod(self.type(node.args[0]).shape)) // size)
-        return max(limit * (4 if spread > 1 else 1) // spread, 1)
+        reductions = [node for node in walk(root) if self.terms(node) > 1 and not FUNCTIONS[node.op].whole]
+        if not reductions:
+            return _BLOCK
+        spread = max(self._values_held(node) for node in reductions) // max(math.prod(self.type(root).shape), 1)
+        return 8 * _BLOCK if spread <= 1 else max(32 * _BLOCK // spread, 1)
+
+    def _values_held(self, node: Node) -> int:
+        """How many values a reduction would have in memory if it were worked out whole."""
+        shape, terms = self.type(node).shape, self.terms(node)
+        if node.op == "matmul" and not node.get("accumulate"):
+            return math.prod(shape)
+        if node.op.startswith("conv") and not node.get("accumulate"):
+            return math.prod(shape) * terms // max(shape[1], 1)  # the filters share each window
+        return (
+            math.prod(shape) * terms
+            if node.op in WINDOWED or node.args[1:]
+            else math.prod(self.type(node.args[0]).shape)
+        )
 
 
 def _working_type(case: Case, dtype: np.dtype) -> type:

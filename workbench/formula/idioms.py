@@ -6,7 +6,7 @@ import re
 from collections.abc import Sequence
 
 from workbench.errors import InputError
-from workbench.formula.tree import Node, call, constant
+from workbench.formula.tree import Node, call, constant, substitute, walk
 
 _NOTHING, _ELLIPSIS = constant(None), constant(...)  # type: ignore[arg-type]
 _EVERYTHING = Node("span", (_NOTHING,) * 3)
@@ -34,6 +34,15 @@ def subscript(x: Node, key: Node) -> Node:
     if last.op not in ("constant", "span", "tuple") and (from_end or all(part is _EVERYTHING for part in before)):
         return call("take", x, last, axis=-1 if from_end else len(before))
     return call("subscript", x, key=key)
+
+
+def index_map(x: Node, index: Node, axis: object) -> Node | None:
+    """`take(x, position(0) // 32 * 32, axis=0)` picks one element for each position, which is `remap`."""
+    leaves = {node for node in walk(index) if not node.args and node.op != "constant"}
+    words = {call("position", axis=axis): call("index"), call("size", axis=axis): call("length")}
+    if axis is None or call("position", axis=axis) not in leaves or not leaves <= words.keys():
+        return None
+    return call("remap", x, source=substitute(index, words), axis=axis)
 
 
 def einsum(subscripts: object, operands: Sequence[Node]) -> Node:

@@ -18,7 +18,7 @@ from workbench.formula.reductions import numbers
 from workbench.formula.selection import Points, addresses, coordinates, lengths, pick
 from workbench.formula.tree import Node
 
-_SMALL = 1 << 18
+_SMALL = 1 << 16
 
 # Which element stands at an index outside an axis of length n, in each of np.pad's modes.
 _EXTENSIONS: dict[str, Callable[[np.ndarray, int], np.ndarray]] = {
@@ -42,7 +42,7 @@ def _rearranging(function: Callable[..., np.ndarray], **options: Any) -> Functio
     return Function("move", run, options=options, shape=shape, kind="same", whole=True)
 
 
-def _read(call: Call, source: Node | np.ndarray, indexes: list[np.ndarray]) -> np.ndarray:
+def read(call: Call, source: Node | np.ndarray, indexes: list[np.ndarray]) -> np.ndarray:
     """Index a tensor, giving `call.missing` for what lies outside it."""
     shape = call.evaluator.type(source).shape if isinstance(source, Node) else source.shape
     inside = [(index >= 0) & (index < n) for index, n in zip(indexes, shape)]
@@ -61,7 +61,7 @@ def _read(call: Call, source: Node | np.ndarray, indexes: list[np.ndarray]) -> n
 def _worth_picking(call: Call, source: Node) -> bool:
     """Whether to work out only the elements that are read, as the whole of a large tensor would take far longer."""
     size, wanted = math.prod(call.evaluator.type(source).shape), math.prod(lengths(call.selection))
-    return bool(source.args) and size > max(_SMALL, 4 * wanted) and wanted * call.evaluator.work(source) <= 16 * _SMALL
+    return bool(source.args) and size > max(_SMALL, 4 * wanted) and wanted * call.evaluator.work(source) <= 64 * _SMALL
 
 
 def _unravelled(flat: np.ndarray, shape: Shape) -> list[np.ndarray]:
@@ -84,7 +84,7 @@ def _view(call: Call) -> np.ndarray:
     strides = options["strides"] or strides
     offset = options["offset"] if options["offset"] is not None else tensor.offset if tensor else 0
     if tensor is None and options["dtype"] is None and call.shapes[0]:
-        return _read(call, source, _unravelled(addresses(call.selection, strides, offset), call.shapes[0]))
+        return read(call, source, _unravelled(addresses(call.selection, strides, offset), call.shapes[0]))
     storage = tensor.storage if tensor else call.full(source).ravel()
     if options["dtype"] is not None:
         stored = call.evaluator.type(source).dtype
@@ -99,17 +99,17 @@ def _view(call: Call) -> np.ndarray:
     ):
         return pick(np.broadcast_to(False, call.shape) if asks_what_is_outside else view.over(storage), call.selection)
     storage = np.broadcast_to(False, storage.shape) if asks_what_is_outside else storage
-    return _read(call, storage, [addresses(call.selection, strides, offset)])
+    return read(call, storage, [addresses(call.selection, strides, offset)])
 
 
 def _remap(call: Call) -> np.ndarray:
     source, rule, shape = call.node.args[0], call.options["source"], call.shape
     if call.options["axis"] is None:
         flat = call.evaluator.rule(rule, addresses(call.selection, dense_strides(shape)), math.prod(shape))
-        return _read(call, source, _unravelled(flat, shape))
+        return read(call, source, _unravelled(flat, shape))
     indexes, axis = coordinates(call.selection), call.axis()
     indexes[axis] = call.evaluator.rule(rule, indexes[axis], shape[axis])
-    return _read(call, source, indexes)
+    return read(call, source, indexes)
 
 
 def _pad_shape(call: Call) -> Shape:
@@ -123,7 +123,7 @@ def _pad(call: Call) -> np.ndarray:
     indexes, axis = coordinates(call.selection), call.axis()
     inside = indexes[axis] < call.shapes[0][axis]
     indexes[axis] = indexes[axis] * inside
-    return np.where(inside, _read(call, source, indexes), widen(call.full(fill)).flat[0])
+    return np.where(inside, read(call, source, indexes), widen(call.full(fill)).flat[0])
 
 
 def _widths(call: Call) -> list[list[int]]:
@@ -140,7 +140,7 @@ def _extend(call: Call) -> np.ndarray:
     source, fill = call.node.args
     indexes = [index - left for index, (left, _) in zip(coordinates(call.selection), _widths(call))]
     mapped = [_EXTENSIONS[call.options["mode"]](index, n) for index, n in zip(indexes, call.shapes[0])]
-    values = _read(call, call.full(source), mapped)
+    values = read(call, call.full(source), mapped)
     if call.options["mode"] != "constant":
         return values
     return np.where(math.prod(a == b for a, b in zip(indexes, mapped)), values, widen(call.full(fill)).flat[0])
@@ -158,7 +158,7 @@ def _dilated_shape(call: Call) -> Shape:
 
 def _dilate(call: Call) -> np.ndarray:
     places = [np.divmod(index, step) for index, step in zip(coordinates(call.selection), _steps(call, "steps"))]
-    values = _read(call, call.full(call.node.args[0]), [index for index, _ in places])
+    values = read(call, call.full(call.node.args[0]), [index for index, _ in places])
     return np.where(sum(rest for _, rest in places), np.zeros((), values.dtype), values)
 
 
@@ -170,7 +170,7 @@ def _tiled_shape(call: Call) -> Shape:
 def _tile(call: Call) -> np.ndarray:
     source = call.full(call.node.args[0])
     source = source[(None,) * (len(call.shape) - source.ndim) + (...,)]
-    return _read(call, source, [index % max(n, 1) for index, n in zip(coordinates(call.selection), source.shape)])
+    return read(call, source, [index % max(n, 1) for index, n in zip(coordinates(call.selection), source.shape)])
 
 
 def _repeated_shape(call: Call) -> Shape:
@@ -184,7 +184,7 @@ def _repeat(call: Call) -> np.ndarray:
     source, indexes, flat = call.full(call.node.args[0]), coordinates(call.selection), call.options["axis"] is None
     axis = 0 if flat else call.axis()
     indexes[axis] = indexes[axis] // max(call.options["repeats"], 1)
-    return _read(call, source.ravel() if flat else source, indexes)
+    return read(call, source.ravel() if flat else source, indexes)
 
 
 def _joined_shape(call: Call) -> Shape:

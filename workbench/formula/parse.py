@@ -160,6 +160,8 @@ def _idiom(name: str, args: list[Node], named: dict[str, Node]) -> Node | None:
     if name == "stepwise":
         given = _bind(name, {"x": REQUIRED, "dtype": REQUIRED} | CONVERSIONS["float32"].options, args, named)
         return written_out(given["x"], _apply(str(_dtype(given.pop("dtype"))), [], given))
+    if name == "take" and len(args) == 2 and named.keys() == {"axis"}:
+        return idioms.index_map(args[0], args[1], _literal(named["axis"]))
     if name == "array" and len(args) == 1 and not named:
         return idioms.as_tensor(args[0])
     if name == "einsum" and args and not named:

@@ -2,10 +2,13 @@
 
 from __future__ import annotations
 
+import math
+
 from workbench.case import Case
-from workbench.errors import InputError
+from workbench.errors import MAX_EXPANSION, MAX_HELD_ELEMENTS, InputError
 from workbench.formula import catalogue
 from workbench.formula.evaluate import Evaluator
+from workbench.formula.language import FUNCTIONS
 from workbench.formula.parse import RESULT, parse
 from workbench.formula.spell import spell_program
 from workbench.formula.stepwise import abbreviated
@@ -71,6 +74,7 @@ def unbind(case: Case, program: Program) -> str:
 def fitted(evaluator: Evaluator, tree: Node, *, broadcast: bool = True) -> Node:
     """The tree, checked against the output's shape. Axes of length 1 may come and go."""
     shape, wanted = evaluator.type(tree).shape, evaluator.output.shape
+    _check_expansion(evaluator, tree)
     if shape == wanted or tree.op == "store":
         return tree
     if [n for n in shape if n != 1] == [n for n in wanted if n != 1]:
@@ -79,3 +83,16 @@ def fitted(evaluator: Evaluator, tree: Node, *, broadcast: bool = True) -> Node:
     if fits and (broadcast or not any(evaluator.tensor(node) for node in walk(tree))):
         return tree
     raise InputError(f"the formula gives shape {shape} but {evaluator.name} has shape {wanted}; correct one of them")
+
+
+def _check_expansion(evaluator: Evaluator, tree: Node) -> None:
+    """Strides of 0 and broadcasting let a few bytes describe days of work."""
+    case = evaluator.case
+    stored = sum(t.storage.size for t in case.tensors.values()) + sum(o.storage_size for o in case.outputs.values())
+    sizes = [math.prod(evaluator.type(node).shape) for node in walk(tree) if node.op in FUNCTIONS]
+    largest = max(*sizes, evaluator.output.size, *(tensor.size for tensor in case.tensors.values()), 0)
+    if largest > max(MAX_HELD_ELEMENTS, MAX_EXPANSION * stored):
+        raise InputError(
+            f"{stored:,} stored elements expand to {largest:,}, past {MAX_EXPANSION:,} times as many; "
+            "check the shapes and strides, or use a smaller case"
+        )

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -12,8 +13,9 @@ from workbench.case.dtypes import widen
 from workbench.errors import MAX_HELD_ELEMENTS, InputError
 from workbench.formula.arithmetic import as_real
 from workbench.formula.function import REQUIRED, Call, Function
+from workbench.formula.movement import read
 from workbench.formula.reductions import ACCUMULATION, contract, counted, total
-from workbench.formula.selection import coordinates, lengths, whole
+from workbench.formula.selection import Points, Selection, coordinates, lengths, whole
 from workbench.formula.tree import Node, call
 
 PADDING_MODES = {"zeros": "constant", "replicate": "edge", "reflect": "reflect", "circular": "wrap"}
@@ -68,6 +70,18 @@ def _cut_windows(site: Call) -> np.ndarray:
     return every[(..., *starts, *(slice(None, None, step) for step in options["dilation"]))]
 
 
+def _windows_at(site: Call, selection: Selection) -> np.ndarray:
+    """A few scattered windows are gathered one by one, which saves padding the whole input."""
+    cut, x, shape = windows(site), site.node.args[0], site.shapes[0]
+    few = any(isinstance(part, Points) for part in selection) and math.prod(shape) > 4 * math.prod(lengths(selection))
+    if not few or cut.get("mode") != "constant" or cut.get("fill") != 0:
+        return site.at(cut, selection)
+    grids, lead = coordinates(selection), len(shape) - len(cut.get("kernel"))
+    geometry = zip(grids[lead:], grids[len(shape) :], cut.get("stride"), cut.get("dilation"), cut.get("padding"))
+    places = [start * stride + tap * dilation - left for start, tap, stride, dilation, (left, _) in geometry]
+    return read(replace(site, selection=selection, missing=0), x, [*grids[:lead], *places])
+
+
 def _conv_shape(site: Call) -> Shape:
     (x, weight), groups = site.shapes, site.options["groups"]
     if not len(x) == len(weight) == int(site.node.op[-2]) + 2 or x[1] != weight[1] * groups or weight[0] % groups:
@@ -80,7 +94,7 @@ def conv_operands(site: Call) -> tuple[np.ndarray, np.ndarray]:
     (x_shape, weight_shape), groups = site.shapes, site.options["groups"]
     batch, filters, *places = site.selection
     rank, length = len(places), math.prod(weight_shape[1:])
-    x = site.at(windows(site), (batch, range(x_shape[1]), *places, *whole(weight_shape[2:])))
+    x = _windows_at(site, (batch, range(x_shape[1]), *places, *whole(weight_shape[2:])))
     x = x.reshape(*x.shape[:2], groups, weight_shape[1], math.prod(x.shape[3 : 3 + rank]), math.prod(x.shape[-rank:]))
     filters = filters if groups == 1 else range(weight_shape[0])
     weight = site.at(site.node.args[1], (filters, *whole(weight_shape[1:])))
@@ -105,7 +119,7 @@ def _pool_length(site: Call) -> int:
 
 def _pool_terms(site: Call) -> np.ndarray:
     cut, length = windows(site), _pool_length(site)
-    values = site.at(cut, (*site.selection, *whole(cut.get("kernel"))))
+    values = _windows_at(site, (*site.selection, *whole(cut.get("kernel"))))
     return values.reshape(len(values), *lengths(site.selection)[1:], length)[..., counted(site, length)]
 
 

@@ -136,9 +136,7 @@ class Trial:
         gain = (theirs - mine) * distinct / count
         if other.wrong.any():
             return gain + choice_bits(len(differ), count) + math.log2(count) >= self.cost - other.cost
-        return (
-            gain >= self.cost - other.cost + 16
-            or distinct < count / 16
-            and self.exact.all()
-            and count < len(differ) / 2
-        )
+        if distinct < count / 16 and self.exact.all() and count < len(differ) / 2:
+            return True  # the same error every time, but in exactly the right places
+        margin = 0 if other.faults else 16  # a first accusation needs more evidence than a refinement
+        return gain >= self.cost - other.cost + margin

@@ -21,7 +21,7 @@ from workbench.solve.scope import as_garbage
 from workbench.solve.step import Step, while_fitting
 
 _LARGE_TREE = 16
-_LONG_SUM = 512
+_LONG_SUM = 8192  # in a shorter sum, one term more or less stands out from the usual noise
 _MOST_FAULTS = 3  # more, or a longer description, is a patchwork that fits one dump and predicts nothing
 _LONGEST = 40
 _MOST_STEPS = 36
@@ -57,10 +57,10 @@ class Search:
     def _stages(self, trial: Trial) -> list[stages.Stage]:
         evaluator = trial.sample.evaluator
         if not trial.bad.any():
-            if evaluator.work(trial.tree) >= _LONG_SUM and len(trial.edits) < 2:
-                return [stages.SOUND, stages.ROUNDINGS, stages.HIDDEN_BY_LENGTH]
+            long = evaluator.work(trial.tree) >= _LONG_SUM and len(trial.edits) < 2
             # A library function's error hides any rounding that stays within the usual noise.
-            return [stages.SOUND] if has_library_noise(evaluator, trial.tree) else [stages.SOUND, stages.ROUNDINGS]
+            rounded = not has_library_noise(evaluator, trial.tree)
+            return [stages.SOUND] + [stages.ROUNDINGS] * rounded + [stages.HIDDEN_BY_LENGTH] * long
         if len(trial.faults) >= _MOST_FAULTS:
             return []
         first: stages.Stage = [*stages.WHOLE_FORMULA, lambda _: iter(self.extra if trial is self.root else ())]

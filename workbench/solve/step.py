@@ -17,7 +17,7 @@ from workbench.solve.sample import Sample, Trial, loss_of
 from workbench.solve.scope import MOST_RULES, bad_region, confined, scene_of, scoped
 
 _WITNESSES = 96
-_WITNESS_VALUES = 1 << 16
+_WITNESS_VALUES = 1 << 15
 
 Item = TypeVar("Item")
 
@@ -56,7 +56,7 @@ class Step:
             for edit in while_fitting(generator(scene)):
                 if time.perf_counter() > deadline:
                     return []
-                if edit.tree is not scene.tree and edit.cost <= cheapest.get(edit.tree, edit).cost:
+                if edit.tree is not scene.tree and (edit.tree not in cheapest or edit.cost < cheapest[edit.tree].cost):
                     cheapest[edit.tree] = edit
         return sorted(cheapest.values(), key=lambda edit: edit.cost)
 
