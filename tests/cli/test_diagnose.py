@@ -41,6 +41,14 @@ def test_loose_files_and_a_scalar_that_json_cannot_hold(run):
     assert (status, strict(out)["verdict"], strict(out)["case"]["inputs"]["s"]["value"]) == (0, "correct", "inf")
 
 
+def test_loose_files_are_named_by_their_stems(run):
+    np.save("x.npy", np.float32([1, -2]))
+    np.save("y.npy", np.float32([-1, 2]))
+    assert run("diagnose", "x.npy", "y.npy", "--formula", "-x")[0] == 0
+    assert run("diagnose", "x.npy", "y.npy")[0] == 3
+    assert "given twice" in run("diagnose", "x.npy", "y.npy", "y=x.npy")[2]
+
+
 def test_an_unknown_operator_is_undecided(run):
     wb.save(wb.Case(None, {"x": np.ones(3)}, np.ones(3), op="NoSuchOperator"), "case")
     status, out, _ = run("diagnose", "case")

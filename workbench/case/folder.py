@@ -199,6 +199,8 @@ def save(case: Case, path: str | Path) -> Path:
             if output.golden is not None:
                 entry |= {"golden": write(output.golden, name, ".golden"), "golden_dtype": output.golden.dtype.name}
         details = {key: getattr(case, key) for key in ("formula", *_DETAILS) if getattr(case, key)}
+        if case.name == Case.name:  # an unnamed case is then called after its folder
+            del details["name"]
         entries = {"version": VERSION, **details, "inputs": case.grouped(inputs), "outputs": case.grouped(outputs)}
         (folder / MANIFEST).write_text(json.dumps(entries, indent=1, ensure_ascii=False) + "\n", encoding="utf-8")
     return Path(path)

@@ -69,7 +69,18 @@ def _run(arguments: Sequence[str]) -> int:
     parser = _Parser(prog=f"workbench {name}", description=_COMMANDS[name], epilog=_STATUSES)
     parser.set_defaults(command_line=["workbench", *arguments])  # for reports, which say how to get them again
     command.add_arguments(parser)
-    return command.run(parser.parse_intermixed_args(arguments[1:]))
+    return command.run(parser.parse_intermixed_args(_with_formula_joined(arguments[1:])))
+
+
+def _with_formula_joined(words: Sequence[str]) -> list[str]:
+    """argparse would take the formula in `--formula -x` for an option."""
+    joined: list[str] = []
+    for word in words:
+        if joined[-1:] == ["--formula"] and not word.startswith("--"):
+            joined[-1] += f"={word}"
+        else:
+            joined.append(word)
+    return joined
 
 
 def _overview(arguments: Sequence[str]) -> int:

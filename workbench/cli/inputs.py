@@ -5,11 +5,13 @@ from __future__ import annotations
 import argparse
 import os
 import re
+from pathlib import Path
 from typing import Any
 
 from workbench.case import Case
 from workbench.errors import InputError
 from workbench.readers import Entry, cases, load
+from workbench.readers.entry import TENSOR_SUFFIXES, argument_name
 
 _OPTIONS = ("formula", "op", "standard", "reference", "plugin", "dumps", "sheet", "dtype", "shape")
 
@@ -41,6 +43,12 @@ def path_and_options(args: argparse.Namespace) -> tuple[str | None, dict[str, An
             gathered.setdefault(match[1], []).append(match[2])
         else:
             paths.append(word)
+    if len(paths) > 1 and all(Path(path).suffix.lower() in TENSOR_SUFFIXES for path in paths):
+        for path in paths:
+            if (name := argument_name(Path(path).stem)) in gathered:
+                raise InputError(f"{path}: {name} is given twice; name the files, as x=a.npy y=b.npy")
+            gathered[name] = [path]
+        paths = []
     if len(paths) > 1:
         raise InputError(f"{paths[1]}: only one path can be given; name loose files as x=a.npy y=b.npy")
     options = {key: getattr(args, key) for key in _OPTIONS if getattr(args, key) is not None}

@@ -86,7 +86,10 @@ def _conclusion(study: RouteStudy) -> Iterator[tuple[str, Cell]]:
     elif all(first == second for first, second in logged):
         yield "logs", Marked("the same on both sides: check that the second route or build really ran", "undecided")
     else:
-        yield "logs", f"tell the two apart in {sum(a != b for a, b in logged):,} of {len(study.timings):,} layouts"
+        yield (
+            "logs",
+            f"tell the two apart in {sum(a != b for a, b in logged):,} of {counted(len(study.timings), 'layout')}",
+        )
 
 
 def _times(study: RouteStudy, timings: Sequence[Timing]) -> Table:
@@ -124,7 +127,7 @@ def _rules(study: RouteStudy) -> Iterator[Block]:
     if study.scores:
         total = counted(len(study.timings), "timed layout")
         leaning = " The sweep leans to where the fitted rule fires." * bool(study.rule and study.having("sweep"))
-        yield Text(f"Over the {total}, each counted once.{leaning}", quiet=True)
+        yield Text(f"Over {total}, each counted once.{leaning}", quiet=True)
 
 
 def _score_row(name: str, score: Score) -> list[Cell]:

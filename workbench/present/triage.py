@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import dataclasses
 import shlex
+import textwrap
 from collections.abc import Iterator, Sequence
 from functools import partial
 from typing import Any
@@ -75,7 +76,8 @@ def describe(triage: Triage) -> Document:
         ("resumed", f"{triage.resumed:,} outcomes were kept from an interrupted run" * bool(triage.resumed)),
     ]
     causes = [
-        (n, group.summary, len(group.cases), _some(group.operators, 3)) for n, group in enumerate(triage.groups, 1)
+        (n, textwrap.shorten(group.summary, 72, placeholder=" ..."), len(group.cases), _some(group.operators, 3))
+        for n, group in enumerate(triage.groups, 1)
     ]
     blocks: list[Block] = [Facts(overview), Table(("#", "cause", "cases", "operators"), causes * (len(causes) > 1))]
     for number, group in enumerate(triage.groups, 1):

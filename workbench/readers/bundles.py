@@ -13,7 +13,7 @@ from workbench.case.folder import MANIFEST
 from workbench.errors import InputError
 from workbench.readers import arrays
 from workbench.readers.elements import canonical
-from workbench.readers.entry import Entry, Options, identifier, of_case
+from workbench.readers.entry import TENSOR_SUFFIXES, Entry, Options, argument_name, identifier, of_case
 from workbench.readers.loose import loose_case
 
 
@@ -23,10 +23,6 @@ def _entry(path: Path, format: str, read: Callable[[], Case], files: list[Path])
 
 def _named(path: Path, case: Case) -> Case:
     return case.replace(name=path.resolve().name, path=str(path))
-
-
-def _argument(name: str) -> str:
-    return ".".join(map(identifier, name.split("."))) if name.endswith((".golden", ".before")) else identifier(name)
 
 
 def of_file(path: Path, options: Options) -> list[Entry]:
@@ -39,7 +35,7 @@ def _read_archive(path: Path, options: Options) -> Case:
     tensors = arrays.read_all(path) if arrays.describes_itself(path) else {}
     if len(tensors) < 2 and not (tensors and options.arguments and "" not in tensors):
         raise InputError(f'is one tensor, not a case; name each file, as x=a.npy y={path.name} --formula "exp(x)"')
-    named: dict[str, Any] = {_argument(name): tensor for name, tensor in tensors.items()}
+    named: dict[str, Any] = {argument_name(name): tensor for name, tensor in tensors.items()}
     for name, spec in options.arguments.items():  # y=result gives the member `result` another name
         named[name] = named.pop(spec) if isinstance(spec, str) and spec in named else spec
     case = _named(path, loose_case(named, options))
@@ -48,8 +44,8 @@ def _read_archive(path: Path, options: Options) -> Case:
 
 def array_folder(folder: Path, options: Options) -> list[Entry]:
     """A folder of files such as x.npy and y.npy, each named after its argument."""
-    files = [path for path in sorted(folder.iterdir()) if path.suffix.lower() in (".npy", ".pt", ".bin")]
-    named = {_argument(path.stem): path for path in files}
+    files = [path for path in sorted(folder.iterdir()) if path.suffix.lower() in TENSOR_SUFFIXES]
+    named = {argument_name(path.stem): path for path in files}
     return _entry(folder, "tensor files", partial(_read_files, folder, named, None, options), files) if files else []
 
 

@@ -13,6 +13,8 @@ from workbench.case import Case, Scalar, Tensor
 from workbench.errors import InputError
 from workbench.readers.guard import reading
 
+TENSOR_SUFFIXES = (".npy", ".pt", ".bin")
+
 
 @dataclass(frozen=True)
 class Options:
@@ -92,6 +94,11 @@ def identifier(name: object) -> str:
     """A name that a formula can use."""
     text = re.sub(r"\W", "_", str(name), flags=re.ASCII)
     return text + "_" * keyword.iskeyword(text) if text.isidentifier() else f"_{text}"
+
+
+def argument_name(name: str) -> str:
+    """What a file's stem or an archive's member stands for: `x`, or a role such as `y.golden`."""
+    return ".".join(map(identifier, name.split("."))) if name.endswith((".golden", ".before")) else identifier(name)
 
 
 def numbered(letter: Literal["x", "y"], values: Sequence[Any]) -> dict[str, Any]:

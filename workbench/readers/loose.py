@@ -32,8 +32,6 @@ def loose_case(arguments: Mapping[str, Any], options: Options, names: list[str] 
     """The output is the tensor that the formula does not read, or with an operator, the one called `y` or `out`."""
     formula, op = options.formula, options.op
     values = {name: read_argument(name, value, options) for name, value in arguments.items() if not _is_role(name)}
-    if not (formula or op or options.reference) and not any(name.endswith("golden") for name in arguments):
-        raise InputError('these files do not say what was computed; add --formula "x * s", --op NAME or golden=FILE')
     names = names or _output_names(values, formula)
     outputs, _ = with_roles({name: _each(Output.of, values[name]) for name in names}, arguments)
     inputs = {name: value for name, value in values.items() if name not in outputs}

@@ -70,7 +70,7 @@ class RouteStudy(Result):
             "values differ": f"{first} and {second} give different results in {len(differing):,} of "
             f"{len(self.timings):,} layouts, so one cannot stand in for the other",
             "slow route": f"{second} is up to {max(ratios, default=1):.1f}x faster than {first}, "
-            f"in {len(ratios):,} of {len(cases):,} cases",
+            f"in {len(ratios):,} of {len(cases):,} case{'s' * (len(cases) != 1)}",
             "no gain": f"{second} is slower than {first}, or no different, in every case",
             "no difference": f"{first} and {second} take the same time, as far as the noise shows",
             "inconclusive": f"the times of {first} and {second} are too few or too noisy to compare; add rounds",
