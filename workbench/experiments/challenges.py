@@ -80,7 +80,10 @@ class Challenger:
             else:
                 target = self._limits(clauses, condition, seen)[attempt]
             if base.recipe and math.isfinite(target):
-                yield self.variation.aim(base.recipe, condition.feature, target)
+                # A product meets its target exactly only if the other factors are 1.
+                exact = condition.feature.suspect == "shape" and self.variation.chance(0.2)
+                start = base.recipe.but(sizes=dict.fromkeys(base.recipe.sizes, 1)) if exact else base.recipe
+                yield self.variation.aim(start, condition.feature, target)
 
     def _residue(self, condition: Condition, now: float) -> float:
         pick, period = self.variation.pick, condition.modulus * condition.tile

@@ -46,6 +46,7 @@ def _round_numbers() -> np.ndarray:
     cheap = [0, 65504, 11.0898665, 88.7228394, *(2.0**n for n in range(-24, 65)), 2.0**-126]
     dearer = [*(3 * 2**n for n in range(20)), *(10.0**n for n in range(-12, 13) if n)]
     table = [(value, 1) for value in cheap] + [(value, 1.8) for value in dearer]
+    table += [(digit * 10**n, 2.4) for digit in range(2, 10) for n in range(1, 6)]
     return np.array(table + [(-value, cost + 0.2) for value, cost in table if value])
 
 
