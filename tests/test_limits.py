@@ -111,7 +111,7 @@ REFUSALS = {
     "table rows": (table(HEADER, *["m,aclnnAbs"] * (guard.MAX_TABLE_ROWS + 1)), "200,000 rows"),
     "table columns": (table(HEADER + ",more" * guard.MAX_TABLE_COLUMNS, ROW.format(4)), "1,000 columns"),
     "table cell": (table(HEADER, ROW.format("1," * 30_000 + "1")), "100,000 characters"),
-    "table cell past the CSV reader": (table(HEADER, ROW.format("1," * HUGE + "1")), "limit"),
+    "table cell past the CSV reader": (table(HEADER, ROW.format("1," * HUGE + "1")), "100,000 characters"),
     "data drawn for a row": (table(HEADER, ROW.format(10**10)), "2 GiB"),
     "notebook": (sparse("n.ipynb", (256 << 20) + 1, "export", "n.ipynb"), "256 MiB"),
 }

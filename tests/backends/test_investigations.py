@@ -21,7 +21,7 @@ def builds(monkeypatch, tmp_path):
 def test_the_narrowed_scalar_through_aclnn(builds):
     built_in, vendor = builds
     dump = built_in.run(narrowed_scalar.case()).case
-    found = wb.investigate(dump, built_in, siblings=narrowed_scalar.siblings(), fix=vendor)
+    found = wb.investigate(dump, built_in, siblings=narrowed_scalar.siblings(), fix=vendor, runs=200)
     assert found.depends_on == ("scalars",) and found.link("layout").status == "ruled out"
     assert found.boundaries["s"] == (2**24, 2**24 + 1)
     assert found.diagnosis.finding.formula == "y = x * int32(float32(s), saturate=True)"

@@ -49,6 +49,15 @@ def test_loose_files_are_named_by_their_stems(run):
     assert "given twice" in run("diagnose", "x.npy", "y.npy", "y=x.npy")[2]
 
 
+@pytest.mark.skipif(not os.path.exists("/dev/full"), reason="needs a device that is always full")
+def test_a_full_disk_is_one_line():
+    with open("/dev/full", "w") as full:
+        done = subprocess.run(
+            [sys.executable, "-m", "workbench", "list", MEASURED], stdout=full, stderr=subprocess.PIPE
+        )
+    assert done.returncode == 2 and done.stderr.count(b"\n") == 1 and b"free some space" in done.stderr
+
+
 def test_an_unknown_operator_is_undecided(run):
     wb.save(wb.Case(None, {"x": np.ones(3)}, np.ones(3), op="NoSuchOperator"), "case")
     status, out, _ = run("diagnose", "case")

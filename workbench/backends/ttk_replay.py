@@ -107,7 +107,7 @@ def _digest(case: Case, op: str) -> str:
         if isinstance(value, Scalar):
             digest.update(repr((name, value)).encode())
             continue
-        storage = getattr(value, "before", value.storage)
+        storage: Any = getattr(value, "before", value.storage)
         view = [int(number) for number in (*value.shape, *value.strides, value.offset)]
         digest.update(repr((name, value.dtype.name, view, getattr(value, "inplace", None))).encode())
         digest.update(bytes_of(storage).data)

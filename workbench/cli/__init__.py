@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import argparse
+import errno
 import importlib
 import io
 import os
@@ -51,14 +52,22 @@ def main(arguments: Sequence[str] | None = None) -> int:
         print("workbench: interrupted", file=sys.stderr)
         return 130
     except BrokenPipeError:
-        # Python flushes again as it exits, and would complain then.
-        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        _discard_output()
         return 141
-    except Exception:
+    except Exception as error:
+        if isinstance(error, OSError) and error.errno in (errno.ENOSPC, errno.EDQUOT):
+            _discard_output()
+            print(f"workbench: cannot write the result ({error.strerror}); free some space", file=sys.stderr)
+            return 2
         # Python's own status for a crash is 1, which a script would take for a defect in the kernel.
         sys.excepthook(*sys.exc_info())
         print("workbench: undecided, because of the fault above in the workbench itself", file=sys.stderr)
         return 3
+
+
+def _discard_output() -> None:
+    """Python flushes again as it exits, and would complain then."""
+    os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
 
 
 def _run(arguments: Sequence[str]) -> int:

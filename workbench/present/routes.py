@@ -86,10 +86,8 @@ def _conclusion(study: RouteStudy) -> Iterator[tuple[str, Cell]]:
     elif all(first == second for first, second in logged):
         yield "logs", Marked("the same on both sides: check that the second route or build really ran", "undecided")
     else:
-        yield (
-            "logs",
-            f"tell the two apart in {sum(a != b for a, b in logged):,} of {counted(len(study.timings), 'layout')}",
-        )
+        apart = sum(first != second for first, second in logged)
+        yield "logs", f"tell the two apart in {apart:,} of {counted(len(study.timings), 'layout')}"
 
 
 def _times(study: RouteStudy, timings: Sequence[Timing]) -> Table:

@@ -67,6 +67,8 @@ def _csv(path: Path, known: Collection[str]) -> Table | None:
     except UnicodeDecodeError as error:
         raise InputError(f'is not UTF-8 text (byte {error.start}); save it as "CSV UTF-8" or as .xlsx') from error
 
+    csv.field_size_limit(max(csv.field_size_limit(), MAX_TABLE_BYTES))  # so that a long cell costs only its row
+
     def rows(separator: str) -> Iterator[tuple[int, list[str]]]:
         reader = csv.reader(io.StringIO(text, newline=""), delimiter=separator, skipinitialspace=True)
         return ((reader.line_num, row) for row in reader)
