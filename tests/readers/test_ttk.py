@@ -237,3 +237,9 @@ def test_the_only_dumped_row_needs_no_choosing(tmp_path):
     for role in ("input_0", "input_1", "output_0"):
         write_raw(tmp_path / f"add_1_dyn_{role}.bin", X)
     assert wb.load(table).name == "add_1"
+
+
+def test_an_e2e_row_has_an_outline_for_triage_to_compare_with(tmp_path):
+    row = {"api_name": "torch.matmul", "tensor_view_shapes": "((2,3),(3,4))", "tensor_dtypes": "('float16',)"}
+    (entry,) = wb.cases(write_table(tmp_path / "cases.csv", row))
+    assert entry.outline().outputs["y"].shape == (2, 4)

@@ -51,6 +51,8 @@ class Layout:
     def over(self, storage: np.ndarray) -> np.ndarray:
         """This view of a flat storage, without a copy; writable if the storage is."""
         self.check_fits(storage)
+        if storage.size > 1 and storage.strides == (0,):  # one value that stands in for a storage, taking no memory
+            return np.broadcast_to(storage[0], self.shape)
         steps = tuple(step * storage.itemsize for step in self.strides)
         start = self.offset * storage.itemsize if self.size else 0
         return np.ndarray(self.shape, storage.dtype, storage.view(np.uint8).data, start, steps)
