@@ -2,6 +2,7 @@
 
 import faulty_kernels
 import more_faulty_kernels
+import numpy as np
 import pytest
 from prediction import draw, predicts
 from sound_kernels import corrupted_case, sound_case
@@ -28,3 +29,13 @@ def test_random_damage_is_not_given_a_cause(seed):
     diagnosis = wb.diagnose(case, budget=120)
     assert diagnosis.verdict in ("unexplained", "correct"), diagnosis.finding.formula
     assert diagnosis.verdict == "correct" or diagnosis.clues and diagnosis.next_steps and diagnosis.ruled_out
+
+
+@pytest.mark.parametrize(("seed", "count"), [(0, 2), (1, 2), (0, 3), (1, 3), (0, 5), (5, 5)])
+def test_tiles_hit_by_a_race_are_not_made_into_a_rule(seed, count):
+    r = np.random.default_rng(seed)
+    a, b = r.standard_normal((2, 24, 256), np.float32)
+    hit, late = r.choice(np.arange(1, 24), count, replace=False), b.copy()
+    late[hit] = b[hit - 1]
+    diagnosis = wb.diagnose(wb.Case("a + b", {"a": a.ravel(), "b": b.ravel()}, (a + late).ravel()), budget=120)
+    assert diagnosis.verdict == "unexplained", diagnosis.finding.formula

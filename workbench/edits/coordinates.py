@@ -5,13 +5,15 @@ from __future__ import annotations
 import itertools
 import math
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 
 from workbench.case import Shape
 from workbench.formula.parse import expression
-from workbench.formula.tree import Node, call, constant
+from workbench.formula.tree import Node, call
+
+_LONG_RUNNING = 6
 
 
 @dataclass(frozen=True, eq=False)
@@ -22,8 +24,15 @@ class Coordinate:
     name: str
     length: int | None = None  # None for a value rather than a position
     size: Node | None = None
+    axes: set[int] = field(default_factory=set)
     innermost: bool = False  # neighbours along it are neighbours in memory
     period_of: Coordinate | None = None
+    repeats: int = 0  # in how many periods there is an element inside
+
+    def goes_with(self, other: Coordinate) -> bool:
+        """Several conditions on one axis can pick out any few places. Only a long-running period may be bounded."""
+        bounded_period = any(a.period_of is b and a.repeats >= _LONG_RUNNING for a, b in ((self, other), (other, self)))
+        return bounded_period or self.axes.isdisjoint(other.axes)
 
 
 def position_coordinates(shape: Shape, positions: np.ndarray, inside: np.ndarray) -> Iterator[Coordinate]:
@@ -37,15 +46,21 @@ def position_coordinates(shape: Shape, positions: np.ndarray, inside: np.ndarray
         name = f"of the {n:,} elements" if flat else f"of {n:,} along axis {named}"
         name = f"of each {n}-element row" if named == -1 else f"of the {n} rows" if named == 0 and rank == 2 else name
         cost = min(len(long) - 1, 1) / 2 + (len(axes) > 1) * (0.5 if flat else 1.5)
-        whole = Coordinate(
-            call("position", axis=named), values, cost, name, n, call("size", axis=named), long[-1] in axes
-        )
+        whole = Coordinate(call("position", axis=named), values, cost, name, n, call("size", axis=named), set(axes))
+        whole = replace(whole, innermost=long[-1] in axes)
         yield whole
-        for period in _periods(np.unique(values[inside]), n):
+        for period, repeats in _periods(np.unique(values[inside]), n):
             extra = 3.5 if period.bit_count() == 1 or n % period == 0 else 3.5 + math.log2(period) / 2
-            node, every = call("mod", whole.node, period), f"of every {period}" + f" along axis {named}" * (not flat)
-            yield Coordinate(
-                node, values % period, cost + extra, every, period, constant(period), whole.innermost, whole
+            yield replace(
+                whole,
+                node=call("mod", whole.node, period),
+                values=values % period,
+                cost=cost + extra,
+                name=f"of every {period}" + f" along axis {named}" * (not flat),
+                length=period,
+                size=None,
+                period_of=whole,
+                repeats=repeats,
             )
     if rank >= 2 and min(shape[-2:]) > 1:
         yield Coordinate(expression("position(-1) - position(-2)"), indexes[-1] - indexes[-2], 4, "column less row")
@@ -56,17 +71,16 @@ def position_coordinates(shape: Shape, positions: np.ndarray, inside: np.ndarray
             )
 
 
-def _periods(taken: np.ndarray, n: int) -> Iterator[int]:
+def _periods(taken: np.ndarray, n: int) -> Iterator[tuple[int, int]]:
     starts = taken[np.diff(taken, prepend=-2) > 1]
     gaps, counts = np.unique(np.diff(starts), return_counts=True)
     seen = [*gaps[np.argsort(-counts)[:3]].tolist(), int(np.gcd.reduce(gaps))] if len(gaps) else []
     shares = [n // parts for parts in range(3, 73) if n % parts == 0]
     for period in sorted({*seen, *shares, *(1 << bits for bits in range(1, 18))}):
+        repeats, remainders = len(np.unique(taken // period)), taken % period
         # Any two places are one period apart, so an odd period has to show three times.
-        if 1 < period < n and len(np.unique(taken // period)) >= (2 if period.bit_count() == 1 else 3):
-            remainders = taken % period
-            if remainders.min() > 0 or remainders.max() < period - 1:
-                yield period
+        if period > 1 and repeats >= (2 if period.bit_count() == 1 else 3) and np.ptp(remainders) < period - 1:
+            yield period, repeats
 
 
 def value_coordinates(subjects: dict[Node, tuple[str, np.ndarray]]) -> Iterator[Coordinate]:

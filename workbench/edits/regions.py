@@ -55,7 +55,8 @@ def fit_rules(coordinates: list[Coordinate], inside: np.ndarray, itemsize: int) 
         for chosen in itertools.combinations(hulls[: 60 if count < 3 else 24], count):
             if not functools.reduce(int.__and__, (within for _, within in chosen)) and len(boxes) < _MOST_BOXES:
                 box = {coordinate for coordinate, _ in chosen}
-                if not any(smaller <= box for smaller in boxes):
+                plain = all(a.goes_with(b) for a, b in itertools.combinations(box, 2))
+                if plain and not any(smaller <= box for smaller in boxes):
                     boxes.append(box)
     rules = [rule for box in boxes for rule in _loosened(sorted(box, key=coordinates.index), inside, itemsize)]
     return sorted(rules, key=lambda rule: rule.cost)
@@ -112,7 +113,7 @@ def _bounds(coordinate: Coordinate, gaps: tuple, itemsize: int) -> Spelled:
 
 def _between(coordinate: Coordinate, n: int, start: Threshold | None, stop: Threshold | None) -> tuple[Rule, Range]:
     ends = {op: end for op, end in (("greater_equal", start), ("less", stop)) if end}
-    size = None if coordinate.period_of else coordinate.size
+    size = coordinate.size
     tests = [call(op, coordinate.node, end.node(size) if size else end.value) for op, end in ends.items()]
     first, last = start.value if start else 0, (stop.value if stop else n) - 1
     if start and stop:

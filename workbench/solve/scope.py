@@ -101,7 +101,7 @@ def confined(base: Trial, edit: Edit, rule: Rule) -> Trial:
     branches = (base.tree, edit.tree) if rule.inverted else (edit.tree, base.tree)
     summary = f"{edit.summary} {rule.words}".replace("is never written", "is not written")
     scoped = dataclasses.replace(edit, tree=_joined(rule.node, *branches), cost=edit.cost + rule.cost, summary=summary)
-    scoped = dataclasses.replace(scoped, arbitrary=not rule.natural)
+    scoped = dataclasses.replace(scoped, arbitrary=not rule.natural or rule.cost > _PLAIN_RULE + 1)
     return base.then(scoped, rule.node)
 
 

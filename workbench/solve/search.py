@@ -113,7 +113,7 @@ class Search:
                 steps += _MOST_STEPS // 5 if self._convincing and trial is not self.root else 1
             step = Step(trial, self._stages(trial)[stage], self.clock.deadline)
             for child in step.children():
-                if _earns_its_place(child, trial):
+                if _earns_its_place(child, trial, self.root):
                     self._offer(child)
             if step.finished:
                 self.tried |= dict.fromkeys(edit.mechanism for edit in step.edits)
@@ -123,13 +123,16 @@ class Search:
 
 
 def _is_patchwork(trial: Trial) -> bool:
-    arbitrary = sum(edit.arbitrary for edit in trial.edits)
+    listed = len(trial.rules) > 1 and any(edit.arbitrary for edit in trial.edits)
     length = sum(min(edit.cost, _LONGEST / 2) for edit in trial.faults)
-    return len(trial.faults) > _MOST_FAULTS or length > _LONGEST or arbitrary > 1
+    return len(trial.faults) > _MOST_FAULTS or length > _LONGEST or listed
 
 
-def _earns_its_place(child: Trial, parent: Trial) -> bool:
+def _earns_its_place(child: Trial, parent: Trial, root: Trial) -> bool:
     edit = child.edits[-1]
     if edit.sound:
         return True
+    # A second region must be the reference's trouble, not what an earlier edit broke.
+    if len(child.rules) > 1 and child.rules != parent.rules and (parent.bad & ~child.bad & ~root.bad).any():
+        return False
     return parent.loss.sum() - child.loss.sum() > 2 * edit.cost if child.bad.any() else child.far_nearer(parent)
