@@ -138,7 +138,7 @@ def _index_maps(n: int, itemsize: int) -> Iterator[tuple[str, float, str, str]]:
         yield edge, 8, wrong, f"one place {words}"
         yield f"(index() {step}) % length()", 8.5, wrong, f"one place {words}, wrapping round"
     divisors = {d for d in range(3, min(n, 33)) if n % d == 0 or n < 12}
-    for block in sorted(b for b in {*BLOCKS, 1 << 15, 1 << 16, 1 << 24, 1 << 31, 1 << 32, *divisors} if b < n):
+    for block in sorted(b for b in {*(1 << bits for bits in range(1, 33)), *divisors} if b < n):
         cost, field = 6.5 + min(block_cost(block, itemsize), 1.5), block in (256, 1 << 15, 1 << 16, 1 << 31, 1 << 32)
         words = f"with an index that wraps at {block:,}"
         yield f"index() % {block}", 6 if field else cost + 0.5, limit if field else wrong, words

@@ -14,7 +14,7 @@ from workbench.formula.elementwise import CONVERSIONS
 from workbench.formula.evaluate import Evaluator
 from workbench.formula.language import FUNCTIONS
 from workbench.formula.spell import spell
-from workbench.formula.tree import Node, rebuild, substitute, walk
+from workbench.formula.tree import GOLDEN, Node, rebuild, substitute, walk
 
 _LONGEST_NAME = 40
 _STEPS = {"matmul": "matrix product", "conv": "convolution", "max_pool": "pooling", "avg_pool": "pooling"}
@@ -139,7 +139,9 @@ class Scene:
             plain = bare(node)
             text = f"the scalar {spell(node)}" if node in self.scalars else spell(plain)
             step = f"the {_STEPS.get(plain.op.rstrip('123d'), plain.op)}" + " step" * (family(plain) == "map")
-            if node is self.tree and node.args:
+            if plain is GOLDEN:
+                text = "the result"
+            elif node is self.tree and node.args:
                 text = "the result" if family(plain) in ("map", "move", "leaf") else step
             self.names[node] = text if len(text) <= _LONGEST_NAME and ";" not in text else step
         return self.names[node]

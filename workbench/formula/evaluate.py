@@ -299,9 +299,11 @@ class Evaluator:
 
     def rule(self, rule: Node, index: np.ndarray, length: int) -> np.ndarray:
         """An index rule's value for each of these indexes."""
-        words = {call("index"): self.given(index.ravel()), call("length"): constant(length)}
-        values = self.at(substitute(rule, words), ())
-        del self._given[words[call("index")]]
+        # Each call makes new nodes, whose types would otherwise pile up over the blocks of a long proof.
+        scratch = self.fork()
+        scratch._types = {}
+        words = {call("index"): scratch.given(index.ravel()), call("length"): constant(length)}
+        values = scratch.at(substitute(rule, words), ())
         return np.broadcast_to(values, index.size).astype(np.int64).reshape(index.shape)
 
     def stored(self, root: Node, selection: Selection) -> np.ndarray:

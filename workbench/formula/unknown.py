@@ -24,15 +24,29 @@ def unknown(evaluator: Evaluator, root: Node, selection: Selection) -> np.ndarra
             suspect.add(node)
     if not suspect:
         return None
+    return np.broadcast_to(_Masks(evaluator, suspect).operand(root, selection), lengths(selection))
 
-    def operand(node: Node, selection: Selection) -> np.ndarray:
-        return with_rank(mask(node, narrow(selection, evaluator.type(node).shape)), len(selection))
 
-    def full(node: Node) -> np.ndarray:
-        return mask(node, whole(evaluator.type(node).shape))[0, ...]
+class _Masks:
+    """Closures that call each other would form a cycle, and keep every block's values until a full collection."""
 
-    @functools.cache
-    def mask(node: Node, selection: Selection) -> np.ndarray:
+    def __init__(self, evaluator: Evaluator, suspect: set[Node]) -> None:
+        self.evaluator, self.suspect = evaluator, suspect
+        self._known: dict[tuple[Node, Selection], np.ndarray] = {}
+
+    def operand(self, node: Node, selection: Selection) -> np.ndarray:
+        return with_rank(self.mask(node, narrow(selection, self.evaluator.type(node).shape)), len(selection))
+
+    def full(self, node: Node) -> np.ndarray:
+        return self.mask(node, whole(self.evaluator.type(node).shape))[0, ...]
+
+    def mask(self, node: Node, selection: Selection) -> np.ndarray:
+        if (node, selection) not in self._known:
+            self._known[node, selection] = self._worked_out(node, selection)
+        return self._known[node, selection]
+
+    def _worked_out(self, node: Node, selection: Selection) -> np.ndarray:
+        evaluator, suspect, operand, full, mask = self.evaluator, self.suspect, self.operand, self.full, self.mask
         function, shape = FUNCTIONS.get(node.op), lengths(selection)
         if node not in suspect and suspect.isdisjoint(node.args) or function is None:
             return np.broadcast_to(node in suspect and (not node.args or any(full(a).any() for a in node.args)), shape)
@@ -58,5 +72,3 @@ def unknown(evaluator: Evaluator, root: Node, selection: Selection) -> np.ndarra
         )
         result = np.isnan(function.run(poisoned))
         return pick(result, selection) if function.whole else result
-
-    return np.broadcast_to(operand(root, selection), lengths(selection))

@@ -98,11 +98,13 @@ def _witnesses(trial: Trial) -> tuple[np.ndarray, np.ndarray]:
     target = trial.bad if trial.bad.any() else ~trial.exact
     count = min(max(_WITNESS_VALUES // trial.sample.evaluator.work(trial.tree), 6), _WITNESSES)
     random, parts = np.random.default_rng(len(trial.edits)), []
-    for mask, share in ((target, 2 * count // 3), (~target, count // 3)):
+    # Where nearly all are wrong the rest are right by chance, and must not outvote an edit that moves them.
+    spared = min(count // 3, max(round(count * (1 - target.mean())), 3))
+    for mask, share in ((target, 2 * count // 3), (~target, spared)):
         indexes = np.flatnonzero(mask)
         if len(indexes) > share:
             worst = indexes[np.argpartition(-trial.loss[indexes], share // 8)[: share // 8]]
-            indexes = np.unique([*indexes[[0, -1]], *worst, *random.choice(indexes, share - 2, replace=False)])
+            indexes = np.unique([*indexes[[0, -1]], *worst, *random.choice(indexes, max(share - 2, 0), replace=False)])
         parts.append(indexes)
     chosen = np.concatenate(parts)
     return chosen, target[chosen]
