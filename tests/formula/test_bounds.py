@@ -42,7 +42,8 @@ def test_a_changed_gap_is_not_sound():
 
 
 @pytest.mark.parametrize(
-    ("formula", "result"), [("a + b - a", 1), ("sum(concatenate([a, b, -a]), keepdims=True)", 1), ("float32(a + b) - a", 0)]
+    ("formula", "result"),
+    [("a + b - a", 1), ("sum(concatenate([a, b, -a]), keepdims=True)", 1), ("float32(a + b) - a", 0)],
 )
 def test_cancellation_is_settled_exactly(formula, result):
     case = wb.Case(formula, {"a": f32([1e30]), "b": f32([1])}, wb.Output.blank("float32", (1,)))

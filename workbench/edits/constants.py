@@ -111,7 +111,7 @@ def solved_steps(scene: Scene) -> Iterator[Edit]:
             yield scene.edit(node, call("add", node, value), _cost(value) + extra, _WRONG, f"is off by {value!r}")
         ratios = np.sort([low / own, high / own], axis=0)
         for value in _voted(*np.where(np.isfinite(ratios), ratios, np.nan), whole=False)[0]:
-            factor = int(value) if whole and value.is_integer() else value
+            factor = int(value) if whole and value % 1 == 0 else value
             yield scene.edit(
                 node, call("multiply", node, factor), _cost(value) + extra, _WRONG, f"is multiplied by {factor!r}"
             )
