@@ -61,8 +61,10 @@ def main():
     targets, started = [], time.perf_counter()
     for name in args.sections or [name for name in SECTIONS if name != "wrap" or args.large]:
         print(f"\n== {name}: {SECTIONS[name].__doc__}", flush=True)
+        begun = time.perf_counter()
         with tempfile.TemporaryDirectory(prefix="workbench-bench-", dir=args.scratch) as folder:
             SECTIONS[name](Run(Path(folder), args.seed, args.rounds, args.large, args.quick, targets))
+        print(f"  ({time.perf_counter() - begun:.0f} s)")
     print(
         f"\n== {sum(met for met, _ in targets)} of {len(targets)} targets met, in {time.perf_counter() - started:.0f} s"
     )

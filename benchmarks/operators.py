@@ -28,7 +28,7 @@ def _table(run, formula, inputs, reference, kernels):
 
 
 def reductions(run):
-    """sums and softmax over 2^24 elements"""
+    """sums of 2^24 elements, and softmax of 2^22"""
     random = np.random.default_rng(run.seed)
     x = drawn(random, "float32", (64, 259) if run.quick else (4096, 4099))
     whole, half = x.shape[1] // 64 * 64, x.astype(np.float16)
@@ -36,6 +36,7 @@ def reductions(run):
     _table(run, "sum(x, axis=-1)", {"x": x}, lambda x: x.sum(-1), sums)
     narrow = {"float16 accumulator": ("narrow accumulator", np.cumsum(half, 0, np.float16)[-1])}
     _table(run, "sum(x, axis=0)", {"x": half}, lambda x: x.sum(0), narrow)
+    x, half = x[: len(x) // 4].copy(), half[: len(x) // 4]
     softmaxes = {
         "sound": (None, _softmax(x)),
         "float16 input": ("intermediate precision", _softmax(half.astype(f32))),
