@@ -49,7 +49,7 @@ def position_coordinates(shape: Shape, positions: np.ndarray, inside: np.ndarray
         whole = Coordinate(call("position", axis=named), values, cost, name, n, call("size", axis=named), set(axes))
         whole = replace(whole, innermost=long[-1] in axes)
         yield whole
-        for period, repeats in _periods(np.unique(values[inside]), n):
+        for period, repeats in _periods(np.unique(values[inside]), values[~inside], n):
             extra = 3.5 if period.bit_count() == 1 or n % period == 0 else 3.5 + math.log2(period) / 2
             yield replace(
                 whole,
@@ -71,8 +71,8 @@ def position_coordinates(shape: Shape, positions: np.ndarray, inside: np.ndarray
             )
 
 
-def _periods(taken: np.ndarray, n: int) -> Iterator[tuple[int, int]]:
-    starts = taken[np.diff(taken, prepend=-2) > 1]
+def _periods(taken: np.ndarray, others: np.ndarray, n: int) -> Iterator[tuple[int, int]]:
+    starts = taken[(np.diff(taken, prepend=-2) > 1) & np.isin(taken - 1, others)]  # not merely unsampled before
     gaps, counts = np.unique(np.diff(starts), return_counts=True)
     seen = [*gaps[np.argsort(-counts)[:3]].tolist(), int(np.gcd.reduce(gaps))] if len(gaps) else []
     shares = [n // parts for parts in range(3, 73) if n % parts == 0]

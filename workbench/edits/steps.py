@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Iterable, Iterator
 from typing import Any
 
@@ -17,6 +18,7 @@ from workbench.formula.stepwise import can_round
 from workbench.formula.tree import Node, call, rebuild, walk
 
 _LONGEST_FUSED = 1024  # additions that are worth emulating one by one in Python
+_MOST_ORDERED = 1 << 26  # terms; verifying more of them in a fixed order would dwarf the rest of a diagnosis
 _EXAMINED = 1 << 14
 _SOUND_ORDERS = {"numpy": "as NumPy does", "sequential": "in sequence", "pairwise": "pairwise", "reverse": "backwards"}
 
@@ -146,7 +148,8 @@ def in_orders(scene: Scene, tree: Node, orders: Iterable[tuple[object, bool, flo
     dtype = sound_dtype(scene.evaluator).name
     options = {node: FUNCTIONS[node.op].options for node in walk(tree) if rounds(scene, node)}
     sums = {node for node in options if "accumulate" in options[node] and not node.get("accumulate")}
-    for order, fused, cost, words in orders if sums else ():
+    affordable = all(math.prod(scene.shape(node)) * scene.evaluator.terms(node) <= _MOST_ORDERED for node in sums)
+    for order, fused, cost, words in orders if sums and affordable else ():
         how = {"accumulate": dtype, "order": None if order == "sequential" else order, "fused": fused or None}
         settings = {node: {key: value for key, value in how.items() if key in options[node]} for node in sums}
         ordered = rebuild(tree, lambda old, new: new.with_options(**settings.get(old, {})))  # noqa: B023

@@ -26,7 +26,8 @@ from workbench.solve.search import Search
 from workbench.solve.verify import Check, verify
 
 MOST_ALTERNATIVES = 8
-_ROUNDS = 4
+_ROUNDS = 5
+_FEW = 16
 _RIVAL_COST = 5.5  # bits by which an alternative may be longer than the finding
 
 
@@ -71,13 +72,19 @@ def _solve_view(evaluator: Evaluator, tree: Node, observed: np.ndarray, clock: C
     examples, fallback = np.empty(0, int), None
     for _ in range(_ROUNDS):
         root = Trial(Sample.survey(evaluator, observed, tree, examples), tree)
+        # A survey that holds only a few wrong elements says little about where the others are.
+        sparse = not (root.sample.complete or len(examples))
+        if sparse and evaluator.work(tree) > 1 and 0 < root.wrong.sum() < _FEW:
+            examples = _check(root, clock).positions()
+            continue
         search = Search(root, clock, extra).run()
         ranked = _ranked(search)
         if not ranked and root.wrong.any():
-            # A survey that holds only a few wrong elements says little about where the others are.
-            if root.sample.complete or len(examples) or search.timed_out or search.nearest.bad.mean() > 0.05:
+            if not sparse or search.timed_out or search.nearest.bad.mean() > 0.05:
                 return Outcome("unexplained", search=search)
-            examples = _check(search.nearest, clock).positions()
+            examples = np.concatenate(
+                [search.root.sample.positions[root.bad], _check(search.nearest, clock).positions()]
+            )
             continue
         best = _as_a_kernel_would(ranked[0]) if ranked else root
         check = _check(best, clock)

@@ -24,6 +24,7 @@ _LARGE_TREE = 16
 _LONG_SUM = 8192  # in a shorter sum, one term more or less stands out from the usual noise
 _MOST_FAULTS = 3  # more, or a longer description, is a patchwork that fits one dump and predicts nothing
 _LONGEST = 40
+_FEWEST_BITS = 7  # less than any further edit would have to save
 _MOST_STEPS = 36
 _MOST_POLISHES = 7
 _CHEAPEST_RIVAL = 9  # what an edit of a later stage is likely to cost
@@ -59,7 +60,7 @@ class Search:
         if not trial.bad.any():
             long = evaluator.work(trial.tree) >= _LONG_SUM and len(trial.edits) < 2
             # A library function's error hides any rounding that stays within the usual noise.
-            rounded = not has_library_noise(evaluator, trial.tree)
+            rounded = not has_library_noise(evaluator, trial.tree) and float(trial.loss.sum()) > _FEWEST_BITS
             return [stages.SOUND] + [stages.ROUNDINGS] * rounded + [stages.HIDDEN_BY_LENGTH] * long
         if len(trial.faults) >= _MOST_FAULTS:
             return []

@@ -38,7 +38,7 @@ class Check:
         return self
 
     def positions(self) -> np.ndarray:
-        every = np.concatenate(self.examples)
+        every = np.concatenate([np.empty(0, int), *self.examples])
         if len(every) <= _MOST_EXAMPLES:
             return every
         quarter = _MOST_EXAMPLES // 4
@@ -84,9 +84,11 @@ def _check_block(evaluator: Evaluator, tree: Node, observed: np.ndarray, block: 
     bad = outside_bounds(evaluator, tree, observed, block, suspects, typical=True)
     wrong = outside_bounds(evaluator, tree, observed, block, bad, typical=False) if evaluator.work(tree) > 1 else bad
     shown = bad if len(bad) else inexact[:1]
-    breaks = np.flatnonzero(np.diff(shown) > 1)[: _EXAMPLES // 2]
+    breaks = np.flatnonzero(np.diff(shown) > 1)[:_EXAMPLES]
     firsts, lasts = shown[np.r_[0, breaks + 1]], shown[np.r_[breaks, -1]]
-    near = np.concatenate([firsts - 1, firsts, lasts, lasts + 1, shown[:: len(shown) // _EXAMPLES + 1]]) + block[0]
+    near = (
+        np.concatenate([firsts - 1, firsts, lasts, lasts + 1, shown[:: len(shown) // (4 * _EXAMPLES) + 1]]) + block[0]
+    )
     return Check(len(inexact), garbage, len(bad), len(wrong), [np.unique(np.clip(near, 0, observed.size - 1))])
 
 
