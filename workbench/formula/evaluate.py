@@ -16,6 +16,7 @@ from workbench.formula.convert import convert
 from workbench.formula.elementwise import CONVERSIONS
 from workbench.formula.function import DTYPE_OPTIONS, LAZY_OPTIONS, Call, Function, Type
 from workbench.formula.language import FUNCTIONS
+from workbench.formula.leaves import leaf_values
 from workbench.formula.selection import Selection, lengths, narrow, pick, whole, with_rank
 from workbench.formula.tree import Node, call, constant, substitute, walk
 from workbench.formula.windows import WINDOWED
@@ -78,7 +79,7 @@ class Evaluator:
         function, options = FUNCTIONS[node.op], FUNCTIONS[node.op].options.copy()
         for key, value in node.options:
             options[key] = (
-                DTYPES[value] if key in DTYPE_OPTIONS else value if key in LAZY_OPTIONS else self._plain(value)
+                DTYPES[value] if key in DTYPE_OPTIONS else value if key in LAZY_OPTIONS else self.plain(value)
             )
         if function.shape:
             shape = tuple(int(n) for n in function.shape(Call(self, node, options, self.at, self.full)))
@@ -108,12 +109,12 @@ class Evaluator:
         values = self.full(node)
         return Type(values.shape, _kind(values), None if node.op == "constant" else values.dtype)
 
-    def _plain(self, value: Any) -> Any:
+    def plain(self, value: Any) -> Any:
         """An option's value as plain Python, with any scalar inputs and sizes in it worked out."""
         if not isinstance(value, Node):
             return value
         if value.op in ("tuple", "span"):
-            members = tuple(self._plain(member) for member in value.args)
+            members = tuple(self.plain(member) for member in value.args)
             return members if value.op == "tuple" else slice(*members)
         scalar = self.case.inputs.get(value.get("name")) if value.op == "variable" else None
         if isinstance(scalar, Scalar) or value.op == "constant":
@@ -121,62 +122,13 @@ class Evaluator:
         values = self.full(value)
         return tuple(values.tolist()) if values.ndim else values.item()
 
-    def _leaf(self, node: Node) -> np.ndarray:
-        output, value = self.output, self.case.inputs.get(node.get("name"))
-        match node.op:
-            case "constant":
-                return _number(node.get("value"))
-            case "variable" if isinstance(value, Tensor):
-                return value.array
-            case "variable" if isinstance(value, Scalar) and value.value is not None:
-                return convert(_number(value.value), value.dtype)
-            case "variable" if isinstance(value, Scalar):
-                raise InputError(f"the scalar {node.get('name')} was not recorded; give it a value")
-            case "variable":
-                known = ", ".join(self.case.inputs) or "none"
-                raise InputError(
-                    f"the formula uses {node.get('name')!r}, which is not an input; the inputs are {known}"
-                )
-            case "unwritten" | "before" if output.before is not None:
-                return output.over(output.before)
-            case "unwritten" | "before":
-                return np.broadcast_to(np.zeros((), output.dtype), output.shape)
-            case "garbage":
-                return np.zeros((), np.int8)
-            case "golden" if output.golden is not None:
-                return output.golden
-            case "reference" if self.case.reference is not None:
-                return self._reference(node)
-        raise InputError(f"the formula uses {node.op}, which this case does not have or which cannot stand there")
-
-    def _reference(self, node: Node) -> np.ndarray:
-        arguments = {}
-        for name, arg in zip(node.get("names"), node.args):
-            tensor = self.case.tensors.get(name)
-            if tensor is None:
-                arguments[name] = self._plain(arg)
-            elif self.type(arg).shape in (tensor.shape, ()):
-                arguments[name] = np.broadcast_to(convert(self.full(arg), tensor.dtype), tensor.shape).copy()
-            else:
-                raise InputError(f"the reference takes {name} with shape {tensor.shape}, not {self.type(arg).shape}")
-        try:
-            result = self.case.reference(**self.case.grouped(arguments))  # type: ignore[misc]
-        except Exception as error:
-            raise InputError(f"the reference function raised {error!r}; check it on this case's inputs") from error
-        if isinstance(result, list | tuple):
-            result = dict(zip(self.case.outputs, result))
-        result = result[self.name] if isinstance(result, dict) else result
-        if (values := Tensor.of(result)).size != self.output.size:
-            raise InputError(f"the reference function gives shape {values.shape}, not {self.output.shape}; correct it")
-        return values.array.reshape(self.output.shape)
-
     def full(self, node: Node) -> np.ndarray:
         """The whole tensor. An input, or a view of one, is not copied and keeps its dtype."""
         found = self._wholes.get(node)
         if found is None:
             function = FUNCTIONS.get(node.op)
             if function is None:
-                found = self._leaf(node)
+                found = leaf_values(self, node)
             elif math.prod(shape := self.type(node).shape) > MAX_HELD_ELEMENTS and function.family != "move":
                 raise InputError(f"{node.op} needs over {MAX_HELD_ELEMENTS:,} elements at once; use a smaller case")
             else:
@@ -359,10 +311,3 @@ def _kind(values: np.ndarray) -> Kind:
     if values.dtype == object:
         return "int" if isinstance(next(values.flat, 0), int) else "float"
     return kind_of(values.dtype)
-
-
-def _number(value: Any) -> np.ndarray:
-    values = np.array(value)
-    if values.dtype.kind not in "biuf" and not isinstance(value, int):
-        raise InputError(f"{value!r} is used as a number; give a number there")
-    return values

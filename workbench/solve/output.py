@@ -87,9 +87,13 @@ def _solve_view(evaluator: Evaluator, tree: Node, observed: np.ndarray, clock: C
             )
             continue
         best = _as_a_kernel_would(ranked[0]) if ranked else root
+        if sparse and best.garbage.any():  # no check can show that a region of garbage is drawn too large
+            examples = _check(root, clock).positions()
+            continue
         check = _check(best, clock)
         if not check.wrong:
-            verdict: Verdict = "correct" if best.sound and not root.wrong.any() else "defect"
+            as_written = all(edit.mechanism == "evaluation order" for edit in best.edits)
+            verdict: Verdict = "correct" if as_written or best.sound and not root.wrong.any() else "defect"
             answers = [_answer(best, check, observed.size), *_alternatives(best, ranked[1:])]
             fallback = Outcome(verdict, answers if verdict == "defect" or not check.inexact else [], search)
             if root.sample.complete or not check.bad and (not check.inexact or not best.exact.all() or len(examples)):

@@ -14,7 +14,7 @@ from workbench.compare.distance import same_bits
 from workbench.formula.bounds import Bounds, has_library_noise
 from workbench.formula.evaluate import Evaluator
 from workbench.formula.selection import Selection, blocks, pick, scattered
-from workbench.formula.tree import Node
+from workbench.formula.tree import GARBAGE, Node, walk
 from workbench.formula.unknown import unknown
 
 _EXAMPLES = 16  # from each block
@@ -75,6 +75,9 @@ def inexact_in(evaluator: Evaluator, tree: Node, observed: np.ndarray, selection
 
 def _check_block(evaluator: Evaluator, tree: Node, observed: np.ndarray, block: tuple[int, Selection]) -> Check:
     inexact, garbage = inexact_in(evaluator, tree, observed, block[1])
+    if garbage and GARBAGE not in walk(tree):  # reads outside a storage, which explain nothing
+        stray = np.flatnonzero(np.asarray(unknown(evaluator, tree, block[1])))
+        return Check(len(stray), 0, len(stray), len(stray), [stray[:_EXAMPLES] + block[0]])
     if not len(inexact):
         return Check(garbage=garbage)
     suspects = inexact
