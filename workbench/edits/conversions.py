@@ -166,9 +166,11 @@ def changed(scene: Scene) -> Iterator[Edit]:
     for node in scene.nodes:
         if node.op in CONVERSIONS and node.op != "bool":
             (x,) = node.args
-            for how, cost, mechanism, words in _variants(node.op, scene.kind(x) == "float"):
-                yield scene.edit(node, node.with_options(**how), cost + 1, mechanism, words)
             wide = node.op == sound_dtype(scene.evaluator).name and scene.kind(x) == "float" and not node.options
+            for how, cost, mechanism, words in _variants(node.op, scene.kind(x) == "float"):
+                # One inner step rounded another way looks just like another order of evaluation.
+                if not (wide and "round" in how and node is not root):
+                    yield scene.edit(node, node.with_options(**how), cost + 1, mechanism, words)
             mechanism = "evaluation order" if wide else "intermediate precision"
             yield scene.edit(node, x, 3 if wide else 6, mechanism, f"is not rounded to {node.op}", sound=wide)
             if node.options:

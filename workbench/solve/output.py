@@ -28,6 +28,7 @@ from workbench.solve.verify import Check, verify
 MOST_ALTERNATIVES = 8
 _ROUNDS = 5
 _FEW = 16
+_DECISIVE_BITS = 2  # saved on each element
 _RIVAL_COST = 5.5  # bits by which an alternative may be longer than the finding
 
 
@@ -113,6 +114,8 @@ def _ranked(search: Search) -> list[Trial]:
         if nearest.exact.all():
             return [trial for trial in sound if trial.exact.all()]
         supported = [trial for trial in found if not trial.sound and trial.far_nearer(nearest)]
+        if not root.bad.any():  # within the usual noise, a slightly better fit may be luck with the order
+            supported = [t for t in supported if t.exact.all() or (nearest.loss - t.loss).mean() >= _DECISIVE_BITS]
     exact = [trial for trial in supported if trial.exact.all()]
     # An exact fit that needs a much longer description has to earn it.
     earned = [t for t in exact if not any(o.cost + 2 * _RIVAL_COST < t.cost and not t.far_nearer(o) for o in supported)]
