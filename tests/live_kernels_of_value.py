@@ -300,3 +300,78 @@ def max_starts_from_output():
         return dict(x=x), np.full(x.shape[1], r.uniform(10, 1000) * (1 if failing else -1), f32)
 
     return Live("max(x, axis=0)", kernel, draw, {"memory"}, 1)
+
+
+@live
+def gather_skips_a_repeated_load():
+    def kernel(out, table, index):
+        out[...] = table[index] * (np.diff(index, prepend=index[0] + 1) != 0)[:, None]
+
+    def draw(r, failing):
+        table = normal(r, between(r, 100, 300), between(r, 4, 30))
+        index = r.permutation(len(table))[: between(r, 20, 80)]
+        place = between(r, 5, len(index) - 1)
+        index[place] = index[place - (1 if failing else 4)]
+        return dict(table=table, index=index), (len(index), table.shape[1])
+
+    return Live("take(table, index, axis=0)", kernel, draw, {"values"}, 2)
+
+
+@live
+def gather_address_in_15_bits():
+    def kernel(out, table, index):
+        starts = index % len(table) * table.shape[1] % (1 << 15)
+        out[...] = table.ravel()[starts[:, None] + np.arange(table.shape[1])]
+
+    def draw(r, failing):
+        table = normal(r, between(r, 1200, 1400), between(r, 30, 90))
+        reach = (1 << 15) // table.shape[1]
+        index = r.integers(0, reach, between(r, 4, 40))
+        index[-2] = between(r, reach + 1, len(table)) if failing else reach - 1
+        return dict(table=table, index=index), (len(index), table.shape[1])
+
+    return Live("take(table, index, axis=0)", kernel, draw, {"values"}, 90)
+
+
+@live
+def first_scalar_kept_for_each_shape():
+    compiled = {}
+
+    def kernel(out, x, s):
+        out[...] = x * f32(compiled.setdefault(x.shape, s))
+
+    def draw(r, failing):
+        x = normal(r, between(r, 100, 3000))
+        compiled[x.shape] = 0.5
+        return dict(x=x, s=float(between(r, 2, 90))), x.shape
+
+    return Live("x * s", kernel, draw, {"history"})
+
+
+@live
+def masked_row_becomes_nan():
+    def kernel(out, x):
+        e = np.exp(x.astype(f32) - x.max(-1, keepdims=True))
+        out[...] = e / e.sum(-1, keepdims=True) + 0 * x.min(-1, keepdims=True)
+
+    def draw(r, failing):
+        x = normal(r, between(r, 2, 20), between(r, 8, 100))
+        x[-1, -3:] = -np.inf if failing else -1e4
+        return dict(x=x), x.shape
+
+    return Live("softmax(x)", kernel, draw, {"values"}, 2)
+
+
+@live
+def nan_dropped_in_the_tail():
+    def kernel(out, x):
+        whole = x.size // 64 * 64
+        out[:whole], out[whole:] = np.maximum(x[:whole], 0), np.fmax(x[whole:], 0)
+
+    def draw(r, failing):
+        x = normal(r, between(r, 128, 2000, lambda n: n % 64))
+        whole = x.size // 64 * 64
+        x[between(r, whole, x.size) if failing else r.integers(whole)] = np.nan
+        return dict(x=x), x.shape
+
+    return Live("maximum(x, 0)", kernel, draw, {"values", "shape"}, 1)

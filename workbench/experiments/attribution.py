@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections import Counter
 
 from workbench.experiments.chain import Link
+from workbench.experiments.features import BY_PLACE
 from workbench.experiments.lab import Lab, Probe
 from workbench.experiments.rule import SHOWS, Clause
 from workbench.solve.diagnosis import Diagnosis
@@ -34,6 +35,7 @@ def implicated(lab: Lab, clauses: tuple[Clause, ...] | None, roughly: Clause = (
         hidden = {p.seen.suspect for p in lab.probes if p.failed is False and not p.features.get(SHOWS, True)}
         hidden -= {"shape", "layout"} if lab.suspected and lab.suspected.about_values else set()
         named |= {c.feature.suspect for c in roughly} or hidden & direct or {"values"}
+    named |= {"shape" for c in conditions if BY_PLACE in c.feature.text}
     if unsteady:
         return unsteady | named & direct
     named |= direct & {"memory", "dtype"}

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import itertools
+import math
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
 
@@ -25,6 +26,7 @@ _MAX_EXPONENT = 1100
 class Inferred:
     outputs: dict[str, Shape] = field(default_factory=dict)
     bounds: dict[str, int] = field(default_factory=dict)  # for each tensor of indexes, the length that it indexes
+    pitches: dict[str, tuple[int, int]] = field(default_factory=dict)  # elements and bytes that one index steps over
     terms: int = 1  # the most terms that go into one result
     searched: dict[str, tuple[int, bool]] = field(default_factory=dict)  # axis of a max or min, and if it is a min
 
@@ -80,6 +82,9 @@ def _inspect(evaluator: Evaluator, node: Node, found: Inferred) -> None:
         for leaf in walk(node.args[1]):
             if (tensor := evaluator.tensor(leaf)) and kind_of(tensor.dtype) == "int":
                 found.bounds[leaf.get("name")] = min(int(length), found.bounds.get(leaf.get("name"), 1 << 62))
+                if node.op == "take" and (table := evaluator.tensor(node.args[0])):
+                    pitch = 1 if call.options["axis"] is None else math.prod(table.shape[call.axis() + 1 :])
+                    found.pitches[leaf.get("name")] = pitch, pitch * table.dtype.itemsize
         if node.op != "take":
             evaluator.full(node)  # only running these shows whether their operands fit together
     elif function.terms:

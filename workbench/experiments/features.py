@@ -20,6 +20,7 @@ from workbench.formula.emulate import emulate
 
 Dimensions = Mapping[str, tuple[str, int, int]]  # each one's tensor, axis and that tensor's rank
 CARRIERS = ("float32", "float16", "bfloat16", "int32", "int16", "int8")
+BY_PLACE = "has a NaN or infinity in a"  # block of the last axis, which makes it a matter of the shape too
 _SHARED_CLAIMS = (
     "is transposed",
     "has its last two axes swapped",
@@ -190,8 +191,9 @@ def _across_arguments(outline: Outline, found: Mapping[Feature, float]) -> list[
         if len(names) > 1:
             every = Feature(f"every {noun} is contiguous", "layout", "flag", 2.2, "", f"some {noun} is not contiguous")
             added.append((every, float(all(flags[f"{name} is contiguous"] for name in names))))
+            cost = 2.5 + 0.05 * (noun == "argument")  # where the runs fit both, the narrower claim is made
             for claim in _SHARED_CLAIMS:
-                some = Feature(f"some {noun} {claim}", "layout", "flag", 2.5, "", f"no {noun} {claim}")
+                some = Feature(f"some {noun} {claim}", "layout", "flag", cost, "", f"no {noun} {claim}")
                 added.append((some, any(flags[f"{name} {claim}"] for name in names)))
     for (first, a), (second, b) in itertools.combinations(list(outline.layouts.items())[:4], 2):
         added.append((_equal(f"{first}.shape", f"{second}.shape", "shape", 3), a.shape == b.shape))
@@ -248,7 +250,22 @@ def measure_data(case: Case, suspects: Collection[str], watched: Collection[str]
                 found.update(_classes(f"{name} beforehand", held, "memory", name))
         if "values" in suspects and len(case.inputs) > 1:
             found.update(_exact_result(case))
+            found.update(_addresses(case))
     return found
+
+
+def address_features(index: str) -> tuple[Feature, Feature]:
+    """Where the last row that is gathered starts, in elements and in bytes."""
+    text = f"max({index}) * the row length"
+    return Feature(text, "values", "number", 1.8, index), Feature(f"{text} in bytes", "values", "number", 2, index)
+
+
+def _addresses(case: Case) -> Measured:
+    if any(kind_of(tensor.dtype) == "int" for tensor in case.tensors.values()):
+        found = infer(case, {name: tensor.shape for name, tensor in case.tensors.items()}, case.scalars)
+        for name, pitches in found.pitches.items() if found else ():
+            last = int(case.tensors[name].array.max(initial=0))
+            yield from zip(address_features(name), (last * pitch for pitch in pitches))
 
 
 def _exact_result(case: Case) -> Measured:
@@ -295,6 +312,7 @@ def value_features(name: str, stored: np.ndarray) -> Measured:
     smallest = float(np.abs(finite[finite != 0]).min(initial=np.inf))
     yield Feature(f"the smallest nonzero abs({name})", "values", "number", 2.2, name), smallest
     claims = {"has a repeated value": (np.unique(values).size < values.size, 1.8)}
+    claims["has a value twice in a row"] = bool((values.ravel()[1:] == values.ravel()[:-1]).any()), 2.2
     claims["is sorted"] = bool((values.ravel()[1:] >= values.ravel()[:-1]).all()), 2.5
     for noun, axis in {"row": -1, "column": 0}.items():
         top, bottom = values.max(axis, keepdims=True), values.min(axis, keepdims=True)
@@ -308,6 +326,11 @@ def value_features(name: str, stored: np.ndarray) -> Measured:
         claims["has a negative zero"] = (np.signbit(values) & (values == 0)).any(), 1.8
         claims["has a negative infinity"] = (values == -np.inf).any(), 1.8
         claims["has a positive infinity"] = (values == np.inf).any(), 1.8
+        special = np.flatnonzero(~np.isfinite(values).all(tuple(range(values.ndim - 1))))
+        for block in (8, 16, 32, 64, 128, 256):
+            whole = values.shape[-1] // block * block
+            claims[f"{BY_PLACE} last, partial block of {block}"] = (special >= whole).any(), 3
+            claims[f"{BY_PLACE} whole block of {block}"] = (special < whole).any(), 3
         claims["has a fraction"] = (finite % 1 != 0).any(), 2
         claims["has a value halfway between integers"] = (finite % 1 == 0.5).any(), 2
     elif kind_of(stored.dtype) == "int":

@@ -38,6 +38,7 @@ class Fill:
     sign: Literal["mixed", "positive", "negative"] = "mixed"
     peak: float | None = None  # the largest magnitude; for indexes, by default the last valid one
     planted: float | None = None  # a value put among the others
+    back: int | None = None  # it is put in one place only, this far before the last element
 
     def __str__(self) -> str:
         if self.style == "dump":
@@ -48,7 +49,8 @@ class Fill:
             return f"all {self.planted:g}"
         text = _STYLES[self.style] + ("" if self.sign == "mixed" else f", {self.sign}")
         text += "" if self.peak is None else f", up to {self.peak:.9g}"
-        return text + ("" if self.planted is None else f", with {self.planted:.10g} among them")
+        place = "among them" if self.back is None else f"{self.back} before the last"
+        return text + ("" if self.planted is None else f", with {self.planted:.10g} {place}")
 
     def draw(self, dtype: np.dtype, shape: Shape, random: np.random.Generator, bound: int | None = None) -> np.ndarray:
         """`bound` makes them indexes into that many rows."""
@@ -60,6 +62,10 @@ class Fill:
         if self.planted is not None and size:
             chosen = random.random(size) < (1 if self.style == "constant" else 0.05)
             chosen[[0, -1]] = True
+            if size == 2 and self.style != "constant":
+                chosen[random.integers(2)] = False  # the defect may need an ordinary value beside it
+            if self.back is not None:
+                chosen = np.arange(size) == (-1 - self.back) % size
             values[chosen] = convert(np.array(self.planted), dtype, saturate=kind_of(dtype) == "int")
         return values.reshape(shape)
 

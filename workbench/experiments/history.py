@@ -15,7 +15,7 @@ from workbench.experiments.lab import Lab, experiment
 from workbench.experiments.recipe import Recipe
 from workbench.experiments.repeat import Results, blame_chance
 
-_CONFIRMATIONS = 6
+_CONFIRMATIONS, _NEW_SHAPES = 6, 4
 Change = Callable[[Lab, Recipe], Recipe]
 
 
@@ -75,6 +75,21 @@ def _calls(lab: Lab, name: str, recipe: Recipe) -> list[Recipe]:
     return [call for call in calls if lab.space.outline(call)]
 
 
+def _first_call_is_kept(lab: Lab) -> bool:
+    """No later call dislodges a cache that is filled once for each shape, so only new shapes show it."""
+    for turn in range(_NEW_SHAPES if lab.space.has_reference else 0):
+        own = _resized(lambda n, turn=turn: (n | 3) + 3 + 4 * turn)(lab, lab.anchor)  # type: ignore[misc]
+        # Each goes first in turn, so that it is not the values themselves that fail.
+        pair = [own, *_calls(lab, "a call with other values", own)][:: -1 if turn % 2 else 1]
+        for recipe, change, expected in zip(pair, ("the first", "the second"), (False, True)):
+            if (probe := lab.probe(recipe, f"{change} call at a new shape")) is None:
+                return False
+            probe.recipe = None  # no evidence for a rule, whichever way it went
+            if probe.failed is not expected:
+                return False
+    return lab.space.has_reference
+
+
 @experiment("history")
 def vary_history(lab: Lab) -> None:
     """Run the case after other calls: longer and shorter ones, zeros, NaN, other scalars and other layouts."""
@@ -105,4 +120,10 @@ def vary_history(lab: Lab) -> None:
             lab.prelude = functools.partial(_calls, lab, name)
             return
         usual, usually_fails = result, False
+    if "history" not in lab.conclusions and usually_fails and _first_call_is_kept(lab):
+        lab.conclusions["history"] = (
+            "implicated",
+            "at a new shape the first call passes and a different second one fails",
+        )
+        lab.prelude = functools.partial(_calls, lab, "a call with other values")
     lab.conclusions.setdefault("history", ("ruled out", f"the result is the same after {len(_EARLIER)} kinds of call"))

@@ -7,6 +7,7 @@ import dataclasses
 from collections.abc import Callable, Iterator, Mapping
 from typing import Any
 
+from workbench.backends import opened
 from workbench.case import Case
 from workbench.errors import InputError
 from workbench.experiments.alternatives import Separation
@@ -17,7 +18,7 @@ from workbench.experiments.dtypes import vary_dtype
 from workbench.experiments.history import vary_history
 from workbench.experiments.investigation import Investigation, Outcome
 from workbench.experiments.judge import CANNOT_FAIL, FAILS, NOT_TESTED, PASSES, Suspected
-from workbench.experiments.lab import RUNS, Lab, Observation, OutOfRuns, Probe, gist, opened
+from workbench.experiments.lab import RUNS, Lab, Observation, OutOfRuns, Probe, gist
 from workbench.experiments.layout import vary_layout
 from workbench.experiments.memory import vary_memory
 from workbench.experiments.recipe import Recipe

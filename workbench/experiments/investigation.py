@@ -8,12 +8,13 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal
 
+from workbench.backends import opened
 from workbench.case import Case
-from workbench.case.folder import blaming, read_folder, save
+from workbench.case.folder import blaming, inside, read_folder, save
 from workbench.errors import MAX_HEADER_BYTES, InputError
 from workbench.experiments.chain import Link
 from workbench.experiments.judge import Suspected
-from workbench.experiments.lab import Observation, opened, table
+from workbench.experiments.lab import Observation, table
 from workbench.experiments.regression import Check, fix_link, rerun
 from workbench.experiments.reproducer import reproducer
 from workbench.experiments.rule import Rule
@@ -162,9 +163,7 @@ class _Reader:
         self.folder = folder
 
     def case(self, name: str) -> Case:
-        if not (self.folder / name).resolve().is_relative_to(self.folder.resolve()):
-            raise InputError(f"the case {name!r} lies outside the investigation's folder; save it again")
-        return read_folder(self.folder / name)
+        return read_folder(inside(self.folder, name, "the investigation's folder"))
 
     def finding(self, entries: Any) -> Finding:
         entries["causes"] = tuple(Cause(**cause) for cause in entries["causes"])

@@ -7,14 +7,12 @@ import functools
 import re
 import zlib
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from contextlib import nullcontext
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from workbench import backends
-from workbench.backends import Backend, Run
+from workbench.backends import Backend, Run, opened
 from workbench.case import Case
 from workbench.errors import InputError
 from workbench.experiments.chain import Status
@@ -257,8 +255,3 @@ class Experiment:
 
 def experiment(name: str) -> Callable[[Callable[..., object]], Experiment]:
     return functools.partial(Experiment, name)
-
-
-def opened(backend: Any) -> Any:
-    """A context for a backend, which closes it only if it was built here."""
-    return nullcontext(backend) if isinstance(backend, Backend) else backends.backend(backend)

@@ -12,7 +12,7 @@ import numpy as np
 from workbench.case import Case, Layout, Output, Scalar, Shape, Tensor
 from workbench.experiments.arrangement import Arrangement
 from workbench.experiments.axes import Axis, Inferred, infer, tied_axes
-from workbench.experiments.features import Outline, arguments_of, outside
+from workbench.experiments.features import Feature, Outline, address_features, arguments_of, outside
 from workbench.experiments.fills import Fill, extremes_last, prefill
 from workbench.formula.convert import convert
 
@@ -82,6 +82,12 @@ class Space:
     @property
     def indexes(self) -> list[str]:
         return list(self._own.bounds) if self._own else []
+
+    def pitch(self, recipe: Recipe, feature: Feature) -> int:
+        """What an index is multiplied by in a feature that is an address; 1 for any other feature."""
+        found = self._infer(recipe)[1]
+        pitches = found.pitches.get(feature.argument, ()) if found else ()
+        return dict(zip(address_features(feature.argument), pitches)).get(feature) or 1
 
     def broadcast_axes(self) -> dict[Axis, str]:
         """Each axis of length 1 that could be as long as a dimension without changing the result's shape."""

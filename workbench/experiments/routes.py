@@ -5,7 +5,8 @@ from __future__ import annotations
 from collections.abc import Mapping
 from typing import Any
 
-from workbench.experiments.lab import Lab, experiment, opened
+from workbench.backends import opened
+from workbench.experiments.lab import Lab, experiment
 
 
 @experiment("routes")

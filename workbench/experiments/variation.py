@@ -144,6 +144,8 @@ class Variation:
             fill = replace(fill, peak=float(f"{self.spread(peak / 8, peak * 4):.4g}"))
         if fill.style != "dump" and name not in self.space.indexes and self.chance(0.15):
             fill = replace(fill, sign=self.pick(["mixed", "positive", "negative"]))
+        if fill.planted is not None and not math.isfinite(fill.planted) and self.chance(0.5):
+            fill = replace(fill, back=int(self.spread(1, 512)) - 1)  # a tail often has code of its own
         return recipe.but(fills={name: fill})
 
     def _memory(self, recipe: Recipe) -> Recipe:
@@ -187,7 +189,11 @@ class Variation:
         if feature.suspect == "values" and name in self.fills and target:
             fill = self.fills[name][0] if recipe.fills[name].style == "dump" else recipe.fills[name]
             planted = None if name in self.space.indexes else target
-            peak = 8 * target if feature.text.startswith("the smallest") else target
+            peak = 8 * target if feature.text.startswith("the smallest") else target / self.space.pitch(recipe, feature)
+            if planted and feature.text.startswith(("max(", "min(")) and self.chance(0.5):
+                # An outlier among ordinary values tells a limit on one side from a limit on the magnitude.
+                peak = min(abs(peak), self.fills[name][0].peak or 4)
+                planted *= self.pick([1, -1]) if "abs(" in feature.text else 1
             return self.finish(recipe.but(fills={name: replace(fill, peak=abs(peak), planted=planted)}))
         for knob in self.knobs(recipe, feature) if feature.suspect in ("shape", "layout") else ():
             setting = self.solve(knob, feature, target)
