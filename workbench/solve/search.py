@@ -25,6 +25,7 @@ _LONG_SUM = 8192  # in a shorter sum, one term more or less stands out from the 
 _MOST_FAULTS = 3  # more, or a longer description, is a patchwork that fits one dump and predicts nothing
 _LONGEST = 40
 _FEWEST_BITS = 7  # less than any further edit would have to save
+_PLAIN_EVALUATION = 2.5
 _MOST_STEPS = 36
 _MOST_POLISHES = 7
 _CHEAPEST_RIVAL = 9  # what an edit of a later stage is likely to cost
@@ -133,6 +134,9 @@ def _earns_its_place(child: Trial, parent: Trial, root: Trial) -> bool:
     edit = child.edits[-1]
     if edit.sound:
         return True
+    # Within the usual noise, enough freedom will fit anything: a first fault there has to be plain and hold throughout.
+    if parent.sound and not root.bad.any() and (child.rules or parent.cost > _PLAIN_EVALUATION):
+        return False
     # A second region must be the reference's trouble, not what an earlier edit broke.
     if len(child.rules) > 1 and child.rules != parent.rules and (parent.bad & ~child.bad & ~root.bad).any():
         return False
