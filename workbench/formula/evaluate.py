@@ -140,10 +140,10 @@ class Evaluator:
 
     def at(self, node: Node, selection: Selection, into: np.dtype | None = None) -> np.ndarray:
         """The values on a selection. `into` promises a default conversion to that dtype, which allows shortcuts."""
-        key = (node, selection, into)
+        function = FUNCTIONS.get(node.op)
+        key = (node, selection, into if function and function.family == "map" else None)
         found = self._values.get(key)
         if found is None:
-            function = FUNCTIONS.get(node.op)
             if node.op == "given":
                 found = self._given[node].reshape(-1, *(1,) * len(selection))
                 found = np.broadcast_to(found, (len(found), *lengths(selection)[1:]))
