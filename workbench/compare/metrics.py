@@ -4,10 +4,8 @@ from __future__ import annotations
 
 import itertools
 import math
-import os
 from collections import Counter
-from collections.abc import Callable, Iterator, Mapping
-from concurrent.futures import ThreadPoolExecutor
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from typing import Any, Literal
 
@@ -17,6 +15,7 @@ from workbench.case import Case, Shape, Tensor
 from workbench.case.dtypes import DTYPES, kind_of
 from workbench.compare.gaps import Gaps, gaps_of
 from workbench.compare.geometry import BLOCK, Geometry, Survey
+from workbench.compare.parallel import in_parallel
 from workbench.compare.tally import ULP_EDGES, Tally, tally
 from workbench.errors import InputError
 from workbench.formula import program
@@ -30,8 +29,6 @@ Against = Literal["reference", "golden"]
 Marker = Callable[[tuple[int, Selection], np.ndarray], np.ndarray]  # a block and its flat mask, to a narrower mask
 _SAMPLED = 3000
 _FIRST_FEW = 8
-_BLOCKS_PER_TASK = 8
-_THREADS = 4
 
 
 @dataclass(frozen=True)
@@ -166,7 +163,7 @@ def _measure(case: Case, name: str, tree: Node, marked: Marker | None) -> Metric
         places = np.concatenate([chosen[low:high] - start, places])
         return start, found, Sample(start + places, got[places], wanted[places], mask[places])
 
-    parts = list(_in_parallel(measure, blocks(output.shape, size))) if output.size else []
+    parts = list(in_parallel(measure, blocks(output.shape, size))) if output.size else []
     tallies = [found for _, found, _ in parts]
     finite = sum(found.finite for found in tallies)
     beyond = [finite, *(sum(found.beyond[n] for found in tallies) for n in range(len(ULP_EDGES))), 0]
@@ -201,22 +198,6 @@ def _first(mask: np.ndarray, count: int) -> list[int]:
     for _ in range(min(count, _FIRST_FEW)):
         places.append(places[-1] + 1 + int(mask[places[-1] + 1 :].argmax()))
     return places[1:]
-
-
-def _in_parallel(function: Callable[..., Any], arguments: Iterator[tuple]) -> Iterator[Any]:
-    """Results in order. The first is worked out alone, and with it any whole tensor that the blocks share."""
-
-    def task(batch: list[tuple]) -> list[Any]:
-        with np.errstate(all="ignore"):
-            return list(itertools.starmap(function, batch))
-
-    # Once glibc has freed one large array, it stops handing each block's temporaries back to the system.
-    # Faulting those pages in again would take three times as long as the arithmetic.
-    np.empty(24 << 20, np.uint8)
-    yield function(*next(arguments))
-    with ThreadPoolExecutor(min(os.cpu_count() or 1, _THREADS)) as pool:
-        for results in pool.map(task, iter(lambda: list(itertools.islice(arguments, _BLOCKS_PER_TASK)), [])):
-            yield from results
 
 
 def _worst(parts: list[tuple[int, Tally, Sample]], metric: str) -> Extreme | None:

@@ -2,15 +2,14 @@
 
 from __future__ import annotations
 
-import os
-from collections.abc import Callable, Iterator
-from concurrent.futures import ThreadPoolExecutor
+from collections.abc import Callable
 from dataclasses import dataclass, field
 
 import numpy as np
 
 from workbench.case.dtypes import bits_of
 from workbench.compare.distance import same_bits
+from workbench.compare.parallel import in_parallel
 from workbench.formula.bounds import Bounds, has_library_noise
 from workbench.formula.evaluate import Evaluator
 from workbench.formula.selection import Selection, blocks, pick, scattered
@@ -19,7 +18,6 @@ from workbench.formula.unknown import unknown
 
 _EXAMPLES = 16  # from each block
 _MOST_EXAMPLES = 2048
-_BLOCKS_PER_TASK = 16
 _LIBRARY_STEPS = 2
 
 
@@ -56,7 +54,7 @@ def outside_bounds(
     """Those of the suspects (flat indexes into a block) that a sound evaluation does not give."""
     start, selection = block
     bounds = Bounds(evaluator, typical=typical)
-    if len(suspects) * evaluator.work(tree) > pick(observed, selection).size:
+    if 3 * len(suspects) * evaluator.work(tree) > pick(observed, selection).size:
         return suspects[~bounds.admits(tree, selection, pick(observed, selection)).ravel()[suspects]]
     selection = scattered(observed.shape, start + suspects)
     return suspects[~bounds.admits(tree, selection, pick(observed, selection)).ravel()] if len(suspects) else suspects
@@ -74,6 +72,7 @@ def inexact_in(evaluator: Evaluator, tree: Node, observed: np.ndarray, selection
 
 
 def _check_block(evaluator: Evaluator, tree: Node, observed: np.ndarray, block: tuple[int, Selection]) -> Check:
+    evaluator = evaluator.fork()
     inexact, garbage = inexact_in(evaluator, tree, observed, block[1])
     if garbage and GARBAGE not in walk(tree):  # reads outside a storage, which explain nothing
         stray = np.flatnonzero(np.asarray(unknown(evaluator, tree, block[1])))
@@ -97,31 +96,9 @@ def _check_block(evaluator: Evaluator, tree: Node, observed: np.ndarray, block: 
 
 def verify(evaluator: Evaluator, tree: Node, observed: np.ndarray, advance: Callable[[float], object]) -> Check:
     """`advance` is told each further share of the elements that has been checked."""
-    parts = list(blocks(observed.shape, evaluator.block_size(tree)))
-    step = max(min(_BLOCKS_PER_TASK, len(parts) // 8), 1)
-
-    def task(first: int) -> Check:
-        check = Check()
-        with np.errstate(all="ignore"):
-            for block in parts[first : first + step]:
-                check += _check_block(evaluator.fork(), tree, observed, block)
-        return check
-
-    total = Check()
-    for check in _in_threads(task, range(0, len(parts), step), threads=evaluator.work(tree) == 1 and len(parts) > 4):
+    parts, total = list(blocks(observed.shape, evaluator.block_size(tree))), Check()
+    jobs = ((evaluator, tree, observed, block) for block in parts)
+    for check in in_parallel(_check_block, jobs, threads=evaluator.work(tree) == 1):  # BLAS has threads of its own
         total += check
-        advance(step / len(parts))
+        advance(1 / len(parts))
     return total
-
-
-def _in_threads(task: Callable[[int], Check], items: range, threads: bool) -> Iterator[Check]:
-    # Freeing one large array makes glibc keep the blocks' temporaries instead of returning them to the system.
-    np.empty(24 << 20, np.uint8)
-    if not threads:
-        yield from map(task, items)
-        return
-    pool = ThreadPoolExecutor(min(os.cpu_count() or 1, 4))
-    try:
-        yield from pool.map(task, items)
-    finally:
-        pool.shutdown(cancel_futures=True)
