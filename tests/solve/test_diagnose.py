@@ -36,6 +36,11 @@ def test_four_measured_values_give_the_effective_scalar():
     assert "y = x * int32(float32(s), saturate=True)" in [other.formula for other in diagnosis.alternatives]
 
 
+def test_one_element_can_be_enough():
+    case = wb.Case("a ** b", {"a": np.array([3]), "b": np.array([39])}, np.array([int(float(3**39))]))
+    assert wb.diagnose(case).finding.formula == "y = int64(float64(a ** b))"
+
+
 def test_even_inputs_show_only_the_low_bits_of_a_scalar():
     x = full_range(500) << 4 | 16
     answer = wb.acted_as(wb.Case("x * s", {"x": x, "s": None}, x * i32(12345)), "s")

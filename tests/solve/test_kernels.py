@@ -28,7 +28,7 @@ def test_noise_is_not_fitted_with_odd_roundings(seed):
     assert wb.diagnose(sound_case(seed), budget=120).verdict == "correct"
 
 
-@pytest.mark.parametrize("seed", range(20))
+@pytest.mark.parametrize("seed", [*range(20), 94, 1046, 3074, 3110])
 def test_random_damage_is_not_given_a_cause(seed):
     case = corrupted_case(seed)
     diagnosis = wb.diagnose(case, budget=120)

@@ -155,7 +155,7 @@ def filled(scene: Scene) -> Iterator[Edit]:
     """The wrong elements hold one value."""
     values = observed_at(scene, scene.wrong)
     patterns, first, counts = np.unique(bits_of(values), return_index=True, return_counts=True)
-    if 2 * counts.max() >= len(values):
+    if 2 * counts.max() >= max(len(values), 4):  # one value, written down, explains nothing
         value = widen(values)[first[counts.argmax()]].item()
         cost = 7 + (2 if abs(value) in (1, math.inf) or value != value else literal_cost(value))
         yield Edit(constant(value), cost, "wrong constant", f"the output is {value!r}")

@@ -27,7 +27,7 @@ class Coordinate:
     axes: set[int] = field(default_factory=set)
     innermost: bool = False  # neighbours along it are neighbours in memory
     period_of: Coordinate | None = None
-    repeats: int = 0  # in how many periods there is an element inside
+    repeats: int = 0  # how many periods have elements on each side of the rule
 
     def goes_with(self, other: Coordinate) -> bool:
         """Several conditions on one axis can pick out any few places. Only a long-running period may be bounded."""
@@ -76,10 +76,13 @@ def _periods(taken: np.ndarray, others: np.ndarray, n: int) -> Iterator[tuple[in
     gaps, counts = np.unique(np.diff(starts), return_counts=True)
     seen = [*gaps[np.argsort(-counts)[:3]].tolist(), int(np.gcd.reduce(gaps))] if len(gaps) else []
     shares = [n // parts for parts in range(3, 73) if n % parts == 0]
-    for period in sorted({*seen, *shares, *(1 << bits for bits in range(1, 18))}):
-        repeats, remainders = len(np.unique(taken // period)), taken % period
+    others = np.unique(others)
+    for period in sorted(p for p in {*seen, *shares, *(1 << bits for bits in range(1, 18))} if 1 < p < n):
+        remainders, rest = taken % period, others % period
+        excluded = others[(rest < remainders.min()) | (rest > remainders.max())]
+        repeats = min(len(np.unique(side // period)) for side in (taken, excluded))
         # Any two places are one period apart, so an odd period has to show three times.
-        if period > 1 and repeats >= (2 if period.bit_count() == 1 else 3) and np.ptp(remainders) < period - 1:
+        if repeats >= (2 if period.bit_count() == 1 else 3):
             yield period, repeats
 
 

@@ -9,6 +9,7 @@ from dataclasses import dataclass, field
 import numpy as np
 
 from workbench.case import Layout
+from workbench.case.dtypes import bit_width
 from workbench.edits.scene import Edit
 from workbench.edits.steps import sound_evaluations, without_idle_roundings
 from workbench.edits.stores import overruns, stored_through
@@ -107,7 +108,7 @@ def _ranked(search: Search) -> list[Trial]:
     """The solutions that the evidence supports, the best first."""
     root, found = search.root, sorted(search.solutions, key=lambda trial: (not trial.exact.all(), trial.cost))
     if root.wrong.any():
-        supported = [trial for trial in found if trial.far_nearer(root)]
+        supported = [trial for trial in found if trial.far_nearer(root) and not _far_fetched(trial, root)]
     else:
         sound = [trial for trial in found if trial.sound]
         nearest = min(sound or [root], key=lambda trial: trial.loss.sum())
@@ -121,6 +122,13 @@ def _ranked(search: Search) -> list[Trial]:
     earned = [t for t in exact if not any(o.cost + 2 * _RIVAL_COST < t.cost and not t.far_nearer(o) for o in supported)]
     near = [t for t in supported if not any(o is not t and o.far_nearer(t) for o in supported)]
     return list(dict.fromkeys([*earned, *near]))
+
+
+def _far_fetched(trial: Trial, root: Trial) -> bool:
+    """Whether a fit leans on its own error bounds being wide, or on one value that also occurs elsewhere."""
+    gross = int((trial.loss > max(bit_width(trial.predicted.dtype) / 2, 2)).sum())
+    moved = any(edit.mechanism == "wrong address" for edit in trial.edits)
+    return gross > root.bad.sum() / 100 + len(trial.loss) / 2000 or moved and root.bad.sum() == 1 < len(root.bad)
 
 
 def _as_a_kernel_would(trial: Trial) -> Trial:

@@ -135,7 +135,9 @@ class Trial:
         distinct = len(np.unique(pairs + bits_of(self.sample.actual[differ])))
         gain = (theirs - mine) * distinct / count
         if other.wrong.any():
-            return gain + choice_bits(len(differ), count) + math.log2(count) >= self.cost - other.cost
+            # Without this candidate one would also have to say where the errors are, and how many bits they reach.
+            reach = math.log2(bit_width(self.predicted.dtype)) * self.exact.all()
+            return gain + reach + choice_bits(len(differ), count) + math.log2(count) >= self.cost - other.cost
         if distinct < count / 16 and self.exact.all() and count < len(differ) / 2:
             return True  # the same error every time, but in exactly the right places
         margin = 0 if other.faults else 16  # a first accusation needs more evidence than a refinement
