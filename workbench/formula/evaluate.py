@@ -283,7 +283,8 @@ class Evaluator:
         """How many elements to work out at a time: few enough to stay in cache, or enough to keep BLAS busy."""
         reductions = [node for node in walk(root) if self.terms(node) > 1 and not FUNCTIONS[node.op].whole]
         if not reductions:
-            return _BLOCK
+            # Larger blocks keep threads from waiting for the interpreter, but each node holds one.
+            return 4 * _BLOCK if len(walk(root)) <= 16 else _BLOCK
         spread = max(self._values_held(node) for node in reductions) // max(math.prod(self.type(root).shape), 1)
         return 8 * _BLOCK if spread <= 1 else max(32 * _BLOCK // spread, 1)
 
