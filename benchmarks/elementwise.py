@@ -2,6 +2,7 @@
 
 import functools
 import itertools
+import os
 import shutil
 import sys
 
@@ -116,6 +117,8 @@ def scaling(run):
         for size in sizes:
             shape = (size // 1000, 1000) if size > 1000 else (25, 40)
             folder = write_case(run.folder / f"{kernel.dtype} of {size:,}", kernel, shape, run.seed)
+            os.sync()  # or the disk is still taking gigabytes while the diagnosis is timed
+            run.diagnose(folder, kernel.mechanism, rounds=1)  # brings back any pages that the system has dropped
             walls[size] = run.diagnose(folder, kernel.mechanism).wall
             peaks += [_memory(run, folder)] if size == sizes[-1] else []
             shutil.rmtree(folder)
