@@ -23,7 +23,7 @@ def test_sound_kernels_are_correct(first):
     assert {seed: verdict for seed, verdict in verdicts.items() if verdict != "correct"} == {}
 
 
-@pytest.mark.parametrize("seed", [1325, 40116, 40764, 51143])
+@pytest.mark.parametrize("seed", [341, 1325, 40116, 40764, 51143])
 def test_noise_is_not_fitted_with_odd_roundings(seed):
     assert wb.diagnose(sound_case(seed), budget=120).verdict == "correct"
 
