@@ -47,7 +47,8 @@ def describe(diagnosis: Diagnosis, *, command: Sequence[str] = (), leads: Sequen
         provenance(case, {"time to diagnose": f"{diagnosis.seconds:.2f} s"}),
     ]
     blames_golden = diagnosis.verdict == "correct" and golden_is_wrong(diagnosis)
-    headline = "the kernel is sound, but the test's golden is wrong" if blames_golden else diagnosis.summary
+    kernel = diagnosis.summary if diagnosis.summary.startswith("allowed") else "the kernel is sound"
+    headline = f"{kernel}, but the test's golden is wrong" if blames_golden else diagnosis.summary
     return Document(title_of(case), diagnosis.verdict, headline, STATUS[diagnosis.verdict], blocks)
 
 
