@@ -10,6 +10,7 @@ import numpy as np
 
 from workbench.case import Layout
 from workbench.case.dtypes import bit_width
+from workbench.compare.gaps import gaps_of
 from workbench.edits.scene import Edit
 from workbench.edits.steps import sound_evaluations, without_idle_roundings
 from workbench.edits.stores import overruns, stored_through
@@ -53,7 +54,7 @@ class Outcome:
 def solve_output(evaluator: Evaluator, tree: Node, clock: Clock, extra: Sequence[Edit] = ()) -> Outcome:
     output = evaluator.output
     if not output.size:
-        strays = len(stray_writes(output, output))
+        strays = gaps_of(output).changed
         return (
             Outcome("unexplained", strays=strays) if strays else Outcome("correct", [Answer(tree, (), "exact", 0, 0)])
         )
@@ -62,8 +63,9 @@ def solve_output(evaluator: Evaluator, tree: Node, clock: Clock, extra: Sequence
     for layout, misplaced in placements(evaluator, tree):
         assert output.storage is not None
         outcome = _solve_view(evaluator, tree, layout.over(output.storage), clock, extra)
-        if misplaced or len(stray_writes(output, layout)):
-            outcome = _with_store(evaluator, tree, outcome, layout, misplaced)
+        stray = stray_writes(output, layout)
+        if misplaced or len(stray):
+            outcome = _with_store(evaluator, tree, outcome, layout, misplaced, stray)
         if outcome.verdict != "unexplained":
             return outcome
         outcomes.append((layout is not output, outcome))
@@ -168,9 +170,11 @@ def _alternatives(best: Trial, others: list[Trial]) -> list[Answer]:
     return answers[:MOST_ALTERNATIVES]
 
 
-def _with_store(evaluator: Evaluator, tree: Node, outcome: Outcome, layout: Layout, misplaced: Edit | None) -> Outcome:
+def _with_store(
+    evaluator: Evaluator, tree: Node, outcome: Outcome, layout: Layout, misplaced: Edit | None, stray: np.ndarray
+) -> Outcome:
     """Add to each answer where it was written, keeping those that then account for the whole storage."""
-    output, stray = evaluator.output, stray_writes(evaluator.output, layout)
+    output = evaluator.output
     inner = outcome.answers or (
         [Answer(tree, (), "close", output.size, output.size)] if outcome.verdict == "correct" else []
     )
@@ -193,5 +197,5 @@ def _with_store(evaluator: Evaluator, tree: Node, outcome: Outcome, layout: Layo
                 fitting.append(Answer(store, causes, fit, answer.matched, answer.total))
         answers += fitting[:3]
     if not answers:
-        return Outcome("unexplained", search=outcome.search, strays=len(stray_writes(output, output)))
+        return Outcome("unexplained", search=outcome.search, strays=gaps_of(output).changed or 0)
     return Outcome("defect", answers[: MOST_ALTERNATIVES + 1], outcome.search)

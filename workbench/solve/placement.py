@@ -48,7 +48,7 @@ def placements(evaluator: Evaluator, tree: Node) -> list[tuple[Layout, Edit | No
     """The views through which the result may have been written, the likeliest first."""
     output = evaluator.output
     assert output.storage is not None
-    storage, disturbed = output.storage, len(stray_writes(output, output)) > 0
+    storage, disturbed = output.storage, bool(gaps_of(output).changed)
     if not disturbed and output.contiguous and not output.offset:
         return [(output, None)]
     count = min(max((1 << 18) // evaluator.work(tree), 8), _PROBES)
