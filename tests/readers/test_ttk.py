@@ -62,10 +62,28 @@ def test_aclnn_inputs_are_views_and_outputs_are_storage(tmp_path):
     case = loaded(tmp_path, row, {"m_input_tensor_0.bin": X, "m_output_0.bin": stepped(2 * X, 1)})
     assert (case.inputs["x0"].strides, case.inputs["x0"].array.tolist()) == ((6, 2), X.tolist())
     assert case.outputs["y"].array.tolist() == (2 * X).tolist()
-    assert case.inputs["s0"] == wb.Scalar(None, np.dtype("float32")) and set(case.lost) == {"gaps", "scalars"}
+    assert case.inputs["s0"] == wb.Scalar(None, np.dtype("float32"), (0, 9)) and set(case.lost) == {"gaps", "scalars"}
     told = wb.load(tmp_path, arguments={"s0": "2"})
     assert told.inputs["s0"] == wb.Scalar(2, np.dtype("float32")) and told.lost == ("gaps",)
     assert wb.emulate(told)["y"].tolist() == told.outputs["y"].storage.tolist()
+
+
+@pytest.mark.parametrize(
+    ("columns", "limits"),
+    [
+        ({"scalar_data_ranges": "((2, 5),)"}, (2, 5)),
+        ({"scalar_data_ranges": "((5, 2, -inf),)"}, (-np.inf, 5)),
+        ({"scalar_data_ranges": "((None, 5),)"}, (-2, 5)),
+        ({"scalar_data_ranges": "((0.1, 1),)"}, (float(np.float32(0.1)), 1)),
+        ({"scalar_data_ranges": "((2, 5, nan),)"}, None),
+        ({"scalar_data_ranges": ""}, None),
+        ({"scalar_data_ranges": "((2, 5),)", "scalar_dtypes": "('fp32', 'fp32')", "attributes": "{'alpha': 9}"}, None),
+    ],
+)
+def test_an_unrecorded_scalar_keeps_its_range(tmp_path, columns, limits):
+    case = loaded(tmp_path, MULS | columns, {"m_input_tensor_0.bin": X, "m_output_0.bin": 0 * X})
+    assert case.inputs["s0"].limits == limits
+    assert wb.load(wb.save(case, tmp_path / "saved")).inputs["s0"] == case.inputs["s0"]
 
 
 def test_gaps_that_were_not_dumped_do_not_look_overwritten(tmp_path):

@@ -8,6 +8,7 @@ import math
 import re
 from collections.abc import Iterator
 from contextlib import contextmanager
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -21,7 +22,19 @@ from workbench.files import atomic
 
 VERSION = 1
 MANIFEST = "case.json"
-_KEYS = {"file", "dtype", "shape", "strides", "offset", "value", "before", "inplace", "golden", "golden_dtype"}
+_KEYS = {
+    "file",
+    "dtype",
+    "shape",
+    "strides",
+    "offset",
+    "value",
+    "limits",
+    "before",
+    "inplace",
+    "golden",
+    "golden_dtype",
+}
 _DETAILS = {"op": str, "name": str, "emulated": bool, "provenance": dict, "lost": list, "standard": dict}
 _AS_TEXT = {"provenance": "source", "standard": "name"}  # what plain text means, where an object could stand
 _JSON_KINDS = {int: "a whole number", str: "text", bool: "true or false", list: "a list", dict: "an object"}
@@ -129,7 +142,8 @@ def _read_input(entry: Any, folder: Path) -> Tensor | Scalar:
     if isinstance(entry, int | float):
         return _read_scalar(entry, None)
     if isinstance(entry, dict) and "file" not in entry and "shape" not in entry:
-        return _read_scalar(entry.get("value"), _get(entry, "dtype", str, None))
+        scalar = _read_scalar(entry.get("value"), _get(entry, "dtype", str, None))
+        return replace(scalar, limits=_read_limits(entry))
     layout = _read_layout(entry)
     return Tensor(**vars(layout), storage=_read_storage(_get(entry, "file", str), layout, folder))
 
@@ -149,6 +163,15 @@ def _read_scalar(value: Any, dtype: str | None) -> Scalar:
         if not all(low <= number <= high and number == int(number) for number in numbers):
             raise InputError(f"{scalar.dtype.name} cannot hold the value {value}; correct one of them")
     return scalar
+
+
+def _read_limits(entry: Any) -> tuple[float, float] | None:
+    if entry.get("limits") is None:
+        return None
+    ends = [_unspelled(end) for end in _get(entry, "limits", list)]
+    if len(ends) != 2 or not all(isinstance(end, int | float) for end in ends) or not ends[0] <= ends[1]:
+        raise InputError('"limits" must be the lowest and the highest value; write such as [2, 5]')
+    return ends[0], ends[1]
 
 
 def _read_output(entry: Any, folder: Path) -> Output:
@@ -187,6 +210,8 @@ def save(case: Case, path: str | Path) -> Path:
                 inputs[name] = {"file": write(value.storage, name, ""), **_layout_entry(value)}
             else:
                 inputs[name] = {"value": _spelled(value.value), "dtype": value.dtype.name}
+                if value.limits is not None:
+                    inputs[name]["limits"] = _spelled(value.limits)
         outputs: dict[str, Any] = {}
         for name, output in case.outputs.items():
             entry = outputs[name] = _layout_entry(output)

@@ -160,6 +160,7 @@ class Scalar:
 
     value: Any
     dtype: np.dtype
+    limits: tuple[float, float] | None = None  # the closed range that an unrecorded value is known to lie in
 
     @staticmethod
     def of(value: Any, dtype: Any = None) -> Scalar:

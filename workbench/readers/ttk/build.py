@@ -20,9 +20,9 @@ from workbench.readers.guard import MAX_DRAWN_BYTES
 from workbench.readers.layouts import axis_order, channels_first
 from workbench.readers.ttk import tensors
 from workbench.readers.ttk.cells import Cells
-from workbench.readers.ttk.draw import cast, draw, fixed
+from workbench.readers.ttk.draw import cast, draw, fixed, limits
 from workbench.readers.ttk.dumps import Dump, File, Files
-from workbench.readers.ttk.row import Row, Slot, Spec, flat_places, standard_of
+from workbench.readers.ttk.row import SCALAR_NAMES, Row, Slot, Spec, flat_places, standard_of
 
 Place = tuple[int, int]  # a slot, and a member of it
 # Kernel attributes that stand for a small integer input, and replace its random data.
@@ -186,8 +186,16 @@ class Builder:
                     value = read_tensor(files.pop(0).path, dtype).array.item()
                 elif value is None and not self.dump.outputs and not self.outline:
                     value = self._drawn(spec).item()
-                self.inputs[name] = Scalar(None if value is None else cast(value, dtype), dtype)
-                self.lost += ["scalars"] * (value is None)
+                if value is None:
+                    self.inputs[name] = Scalar(None, dtype, self._limits(dtype, spec))
+                    self.lost.append("scalars")
+                else:
+                    self.inputs[name] = Scalar(cast(value, dtype), dtype)
+
+    def _limits(self, dtype: np.dtype, spec: Spec) -> tuple[float, float] | None:
+        """An attribute such as `alpha` overrides the range of one scalar, and the table may not say of which."""
+        unplaced = [name for name in SCALAR_NAMES if name in self.row.attributes and name not in self.row.scalars]
+        return None if unplaced else limits(dtype, spec.bounds)
 
     def _returned(self) -> list[Slot]:
         """What an e2e call returns. Where no file says, its shape is the formula's and its dtype the first input's."""

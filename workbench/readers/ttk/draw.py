@@ -33,11 +33,24 @@ def fixed(bounds: Sequence[Any]) -> int | float | None:
     return bounds[0] if same else None
 
 
+def limits(dtype: np.dtype, bounds: Sequence[Any]) -> tuple[float, float] | None:
+    """The lowest and the highest value that TTK can draw. None if no bound is stated, or if one is NaN."""
+    stated = [end for end in bounds if end is not None]
+    if not stated or any(end != end for end in stated):
+        return None
+    ends = [cast(end, dtype) for end in (*_ends(bounds), *stated)]
+    return min(ends), max(ends)
+
+
+def _ends(bounds: Sequence[Any]) -> list[Any]:
+    return [usual if end is None else end for end, usual in zip((*bounds, None, None), (-2, 2))]
+
+
 def draw(dtype: np.dtype, count: int, bounds: Sequence[Any], random: np.random.Generator) -> np.ndarray:
     """Uniform between the first two bounds, with every bound then planted in about a quarter of the elements."""
     if (only := fixed(bounds)) is not None:
         return np.full(count, cast(only, dtype), dtype)
-    ends = [usual if end is None else end for end, usual in zip((*bounds, None, None), (-2, 2))]
+    ends = _ends(bounds)
     values = np.empty(count, dtype)
     with np.errstate(all="ignore"):
         for start in range(0, count, _BLOCK):
