@@ -124,7 +124,7 @@ def edit(folder, keys, value):
         ("version", 2, "version 2"), ("inputs.x.file", "gone.bin", "gone.bin"),
         ("inputs.x.file", "short.bin", "holds 25"),
         ("inputs.x.file", "odd.bin", "193 bytes"), ("inputs.x.file", "../outside.bin", "outside the case folder"),
-        ("inputs.x.file", "link.bin", "outside the case folder"), ("inputs.x.dtype", "float17", "unknown dtype"),
+        ("inputs.x.file", "/outside.bin", "outside the case folder"), ("inputs.x.dtype", "float17", "unknown dtype"),
         ("inputs.x.offset", 1, "needs 49"), ("inputs.x.strides", [8], "rank"),
         ("inputs.x.strides", [-8, 1], "negative"),
         ("inputs.x.shape", [10**9, 10**9], "smaller case"), ("inputs.x.shape", [6.5, 8], "whole numbers"),
@@ -168,3 +168,15 @@ def test_a_truncated_manifest(folder):
     (folder / "case.json").write_text('{"version": 1, "inputs": {')
     with pytest.raises(InputError, match="not valid JSON"):
         read_folder(folder)
+
+
+def test_a_data_file_may_be_a_link(folder):
+    (folder / "x.bin").unlink()
+    (folder / "link.bin").rename(folder / "x.bin")
+    assert read_folder(folder).inputs["x"].array.tolist() == BASE.tolist()
+
+
+def test_a_negated_torch_view_has_its_own_values():
+    torch = pytest.importorskip("torch")
+    view = torch.tensor([1 + 2j, 3 - 4j]).conj().imag
+    assert view.is_neg() and Tensor.of(view).array.tolist() == [-2, 4]

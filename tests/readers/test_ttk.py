@@ -108,6 +108,7 @@ def test_a_list_of_which_only_the_first_member_was_dumped(tmp_path):
     }  # fmt: skip
     case = loaded(tmp_path, row, {"m_input_tensor_0.bin": X, "m_input_tensor_1.bin": X[0], "m_output_0.bin": 2 * X})
     assert list(case.outputs) == ["y_0"] and "first member" in case.lost[-1]
+    assert case.undumped == wb.load(wb.save(case, tmp_path / "saved")).undumped == ("y_1",)
     assert wb.emulate(case)["y_0"].tolist() == (2 * X).ravel().tolist()
 
 
@@ -121,6 +122,19 @@ def test_an_e2e_result_takes_its_shape_from_the_formula(tmp_path):
     files = {"input_0_float16.bin": X, "input_1_float16.bin": X.T, "output_eager_0_float16.bin": X @ X.T}
     case = loaded(tmp_path, row, {f"auto_testcase_name_1/{name}": array for name, array in files.items()})
     assert case.outputs["y"].array.tolist() == (X @ X.T).tolist()
+
+
+def test_an_e2e_result_of_another_kind_does_not_take_the_inputs_dtype(tmp_path):
+    row = {"testcase_name": "q", "api_name": "torch.sqrt", "tensor_view_shapes": "((2,),)", "tensor_dtypes": "int32"}
+    case = loaded(tmp_path, row, {"q_input_0.bin": np.int32([4, 9]), "q_output_0.bin": np.float32([2, 3])})
+    assert case.outputs["y"].array.tolist() == [2, 3]
+
+
+def test_a_dump_file_may_be_a_link(tmp_path):
+    write_table(tmp_path / "run" / "cases.csv", MULS)
+    for name in ("m_input_tensor_0.bin", "m_output_0.bin"):
+        (tmp_path / "run" / name).symlink_to(write_raw(tmp_path / "store" / f"{len(name)}", X))
+    assert wb.load(tmp_path / "run" / "m_output_0.bin").outputs["y"].array.tolist() == X.tolist()
 
 
 def test_blocked_kernel_tensors_and_their_goldens_are_converted(tmp_path):

@@ -12,6 +12,7 @@ from typing import Any
 from workbench.backends.base import Backend
 from workbench.backends.function import Function
 from workbench.errors import InputError
+from workbench.files import files_named, protect
 from workbench.readers.python_file import load_function
 
 
@@ -71,6 +72,7 @@ def backend(spec: Backend | Callable[..., Any] | str, **options: Any) -> Backend
             raise InputError(f"unknown backend {str(spec)[:60]!r}; use one of {USAGE}")
         if not argument.strip() and kind.usage.startswith(f"{name.lower()}:"):
             raise InputError(f"the backend {name} needs more; write {kind.usage}")
+        protect(*files_named(argument))
         build, isolated = functools.partial(kind.build, argument.strip(), options), kind.isolated
     if not (isolated if isolate is None else isolate):
         return build()

@@ -17,7 +17,7 @@ from workbench.campaign.outcome import Outcome, examine
 from workbench.campaign.result import Triage
 from workbench.edits.mechanisms import mechanisms_named
 from workbench.errors import InputError
-from workbench.readers import cases
+from workbench.readers import Options, cases
 
 __all__ = ["Group", "Outcome", "Triage", "triage"]
 
@@ -53,7 +53,7 @@ def triage(
         raise InputError(f"{path}: no case can be read; {entries[0].name}: {entries[0].error}")
     allow = sorted(mechanisms_named(allow))
     work = partial(examine, allow=allow, budget=budget)
-    journal = Journal(path, entries, (allow, budget, options, backend))
+    journal = Journal(path, entries, (allow, budget, options), Options(**options).files)
     outcomes = journal.read()
     resumed = len(outcomes)
     pending = [(number, entry) for number, entry in enumerate(entries) if number not in outcomes]

@@ -6,9 +6,11 @@ import dataclasses
 import hashlib
 import json
 import os
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from pathlib import Path
+
+from platformdirs import user_cache_path
 
 import workbench
 from workbench.campaign.outcome import Explanation, Outcome
@@ -27,25 +29,31 @@ def _stamp(file: str | Path) -> object:
     return status.st_size, status.st_mtime_ns
 
 
-def _files_named(value: object) -> list[str]:
-    """Whatever in the settings may be a file, such as a plugin or `w=weights.npy:float16`."""
-    if isinstance(value, dict | list | tuple):
-        return [file for part in (value.values() if isinstance(value, dict) else value) for file in _files_named(part)]
-    return str(value).replace("#", ":").split(":") if isinstance(value, str | Path) else []
+def _is_plain(value: object) -> bool:
+    """Whether a setting's text says all that there is to it, as that of a function or an array does not."""
+    if isinstance(value, Mapping | list | tuple):
+        return all(map(_is_plain, value.values() if isinstance(value, Mapping) else value))
+    return value is None or isinstance(value, str | Path | int | float)
 
 
 class Journal:
-    """An outcome is reused only if its files, the settings and the workbench itself are unchanged."""
+    """An outcome is reused only if its files, the settings and the workbench itself are unchanged.
 
-    def __init__(self, path: str | Path, entries: Sequence[Entry], settings: object) -> None:
-        cache = Path(os.environ.get("XDG_CACHE_HOME") or os.path.expanduser("~/.cache"))
-        self.file = cache / "workbench" / f"triage-{_digest((os.path.realpath(path), settings))}.jsonl"
+    What a backend ran is never reused, because the kernel may have been rebuilt since.
+    """
+
+    def __init__(self, path: str | Path, entries: Sequence[Entry], settings: object, files: Sequence[str]) -> None:
+        self.file = user_cache_path("workbench") / f"triage-{_digest((os.path.realpath(path), settings))}.jsonl"
         code = sorted(map(str, Path(workbench.__file__).parent.rglob("*.py")))
-        shared = _digest([_stamp(file) for file in (*code, *_files_named(settings))])
-        self.keys = [_digest((shared, entry, entry.spec, [*map(_stamp, entry.files)])) for entry in entries]
+        shared = _digest([_stamp(file) for file in (*code, *files)])
+        self.keys = {
+            number: _digest((shared, entry, entry.spec, [*map(_stamp, entry.files)]))
+            for number, entry in enumerate(entries)
+            if entry.dumped and _is_plain(settings)
+        }
 
     def read(self) -> dict[int, Outcome]:
-        numbers, found = {key: number for number, key in enumerate(self.keys)}, {}
+        numbers, found = {key: number for number, key in self.keys.items()}, {}
         with suppress(OSError):
             for line in self.file.read_bytes().splitlines():
                 with suppress(ValueError, KeyError, TypeError):  # stale, or cut short by the interruption
@@ -56,7 +64,7 @@ class Journal:
 
     def add(self, number: int, outcome: Outcome) -> None:
         """A case that hit an error is tried again. A cache that cannot be written costs only the ability to resume."""
-        if outcome.verdict != "error":
+        if outcome.verdict != "error" and number in self.keys:
             with suppress(OSError):
                 self.file.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
                 with self.file.open("a", encoding="ascii") as file:

@@ -10,10 +10,12 @@ from typing import Any, Literal
 
 import numpy as np
 
+from workbench.backends.base import Run
 from workbench.campaign.traits import Traits, traits_of
 from workbench.case import Case
 from workbench.case.dtypes import bytes_of
 from workbench.compare.standards import judge
+from workbench.edits.mechanisms import FIXES
 from workbench.errors import InputError
 from workbench.readers import Entry
 from workbench.solve.diagnosis import Diagnosis
@@ -21,6 +23,7 @@ from workbench.solve.verdict import diagnose
 
 Verdict = Literal["correct", "defect", "unexplained", "undecided", "not run", "disabled", "error"]
 _NO_DUMP = "has no dumped output; name its folder with --dumps, or run it with --backend"
+_NOT_REPRODUCED = "the table reports FAIL, and this run did not show the fault; dump the run that failed"
 
 
 @dataclass(frozen=True)
@@ -36,6 +39,12 @@ class Explanation:
     fit: str = ""
     matched: int = 0
     total: int = 0
+
+
+_OVERRUN = Explanation("the kernel writes outside its tensors", ["overrun"], fix=FIXES["overrun"])
+_CHANGED_INPUT = Explanation(
+    "the kernel changes an input that it should only read", ["changed input"], fix="Compute in a buffer of its own."
+)
 
 
 @dataclass(frozen=True)
@@ -82,18 +91,45 @@ def examine(entry: Entry, *, allow: Sequence[str], budget: float, backend: Any =
 
 def _examine(entry: Entry, allow: Sequence[str], budget: float, backend: Any) -> Outcome:
     known = Outcome(entry.name, entry.op or "", "not run", passed={"PASS": True, "FAIL": False}.get(entry.status))
-    known = replace(known, standard=f"reported {entry.status}" * bool(entry.status))
+    if entry.status:
+        known = replace(known, standard=f"reported {entry.status}")
     if not entry.enabled and not entry.dumped:
         return replace(known, verdict="disabled", summary="is_enabled is false")
     if entry.error is None and not entry.dumped and backend is None:
         return replace(known, summary=_NO_DUMP, traits=_outline(entry) if entry.status else {})
     case = entry.load()
-    if not case.has_run:
-        run = backend.run(case)
-        if run.status != "ok":
-            verdict: Verdict = "not run" if run.status == "refused" else "error"
-            return replace(known, verdict=verdict, summary=f"{run.status}: {run.message}", passed=None, standard="")
-        case, known = run.case, replace(known, passed=None, standard="")
+    if case.has_run:
+        return _diagnosed(case, entry, known, allow, budget)
+    run = backend.run(case)
+    if run.status != "ok":
+        verdict: Verdict = "not run" if run.status == "refused" else "error"
+        return replace(known, verdict=verdict, summary=f"{run.status}: {run.message}")
+    outcome = _with_damage(_diagnosed(run.case, entry, replace(known, passed=None, standard=""), allow, budget), run)
+    if known.passed is False and not outcome.faulty:
+        return replace(outcome, verdict="undecided", summary=_NOT_REPRODUCED, passed=False, standard=known.standard)
+    return outcome
+
+
+def _with_damage(outcome: Outcome, run: Run) -> Outcome:
+    """Writes outside the outputs' storages are seen only by the backend, and fail a case whatever its values are."""
+    damage = dict.fromkeys(run.overruns, _OVERRUN)
+    damage |= {f"changed its input {name}": _CHANGED_INPUT for name in run.changed_inputs}
+    if not damage:
+        return outcome
+    found = [*damage.values(), Explanation("", detail="; ".join(damage))]
+    if outcome.kernel is not None:
+        found.insert(0, outcome.kernel)
+    kernel = replace(
+        found[0],
+        summary="; ".join(dict.fromkeys(one.summary for one in found if one.summary)),
+        mechanisms=sorted({mechanism for one in found for mechanism in one.mechanisms}),
+        detail="; ".join(one.detail for one in found if one.detail),
+        fix=" ".join(dict.fromkeys(one.fix for one in found if one.fix)),
+    )
+    return replace(outcome, verdict="defect", summary=f"{kernel.summary} ({'; '.join(damage)})", kernel=kernel)
+
+
+def _diagnosed(case: Case, entry: Entry, known: Outcome, allow: Sequence[str], budget: float) -> Outcome:
     diagnosis = diagnose(case, allow=allow, budget=budget, progress=False)
     if (judgement := judge(case)) is not None and known.passed is None:
         known = replace(known, passed=judgement.passed, standard=f"{judgement.name}: {judgement.detail}")

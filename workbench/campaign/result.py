@@ -13,7 +13,7 @@ from workbench.campaign.groups import Group
 from workbench.campaign.outcome import Outcome
 from workbench.case import Case
 from workbench.errors import InputError
-from workbench.files import atomic
+from workbench.files import atomic, refuse_if_input
 from workbench.readers import Entry
 from workbench.readers.table import as_text
 from workbench.result import Result
@@ -83,6 +83,7 @@ class Triage(Result):
 
     def to_csv(self, path: str | Path) -> Path:
         """The byte-order mark lets Excel read names that are not ASCII."""
+        refuse_if_input(path)
         records = self.records()
         with atomic(path) as scratch, scratch.open("w", newline="", encoding="utf-8-sig", errors="replace") as file:
             rows = ([as_text(value) for value in record.values()] for record in records)

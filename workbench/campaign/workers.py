@@ -2,7 +2,10 @@
 
 from __future__ import annotations
 
+import os
 import signal
+import threading
+import time
 from collections import deque
 from collections.abc import Callable, Generator, Iterator, Sequence
 from concurrent.futures import FIRST_COMPLETED, Executor, Future, as_completed, wait
@@ -40,6 +43,18 @@ def _on_executor(work: Work, pending: Pending, executor: Executor) -> Finished:
             future.cancel()
 
 
+def _follow(parent: int) -> None:
+    """Leave Ctrl-C to the parent, and end this worker when the parent has gone, even if it was killed outright."""
+
+    def watch() -> None:
+        while os.getppid() == parent:
+            time.sleep(0.2)
+        os._exit(1)
+
+    signal.signal(signal.SIGINT, signal.SIG_IGN)
+    threading.Thread(target=watch, daemon=True).start()
+
+
 def _in_processes(work: Work, pending: Pending, jobs: int | None) -> Finished:
     """A pool fails all its tasks when one worker dies, so each worker is a pool of its own with one task at a time.
 
@@ -52,10 +67,8 @@ def _in_processes(work: Work, pending: Pending, jobs: int | None) -> Finished:
 
     def start(pool: Any) -> None:
         if pool is None:
-            quiet = signal.SIGINT, signal.SIG_IGN  # Ctrl-C is for the parent to act on
-            pools.append(
-                pool := loky.ProcessPoolExecutor(1, env=_ONE_THREAD, initializer=signal.signal, initargs=quiet)
-            )
+            pool = loky.ProcessPoolExecutor(1, env=_ONE_THREAD, initializer=_follow, initargs=(os.getpid(),))
+            pools.append(pool)
         try:
             busy[pool.submit(work, queue[0][1])] = pool, *queue[0]
             queue.popleft()

@@ -33,6 +33,7 @@ class Case(Result):
     emulated: bool = False
     provenance: dict[str, str] = field(default_factory=dict)  # library, version, device, seed, ...
     lost: tuple[str, ...] = ()  # what the dump's format did not keep: "strides", "scalars", "before"
+    undumped: tuple[str, ...] = ()  # outputs of the call that the dump lacks, so that it cannot be called correct
     standard: dict[str, Any] = field(default_factory=dict)  # the user's pass criterion: "name" and its thresholds
 
     def __init__(

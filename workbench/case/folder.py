@@ -5,6 +5,7 @@ from __future__ import annotations
 import difflib
 import json
 import math
+import os
 import re
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -18,7 +19,7 @@ from workbench.case.case import Case
 from workbench.case.dtypes import bytes_of, dtype_named, integer_range, kind_of
 from workbench.case.tensor import Layout, Output, Scalar, Tensor, dense_strides
 from workbench.errors import MAX_HEADER_BYTES, InputError
-from workbench.files import atomic
+from workbench.files import atomic, protect
 
 VERSION = 1
 MANIFEST = "case.json"
@@ -35,7 +36,15 @@ _KEYS = {
     "golden",
     "golden_dtype",
 }
-_DETAILS = {"op": str, "name": str, "emulated": bool, "provenance": dict, "lost": list, "standard": dict}
+_DETAILS = {
+    "op": str,
+    "name": str,
+    "emulated": bool,
+    "provenance": dict,
+    "lost": list,
+    "undumped": list,
+    "standard": dict,
+}
 _AS_TEXT = {"provenance": "source", "standard": "name"}  # what plain text means, where an object could stand
 _JSON_KINDS = {int: "a whole number", str: "text", bool: "true or false", list: "a list", dict: "an object"}
 
@@ -52,16 +61,17 @@ def blaming(where: object) -> Iterator[None]:
 
 
 def inside(folder: Path, name: str, called: str = "") -> Path:
-    """The file that a dump names, which may not lie outside the dump's folder."""
+    """The file that a dump names. The name may not lead out of the dump's folder, though the file may be a link."""
     if not name.isprintable():
         raise InputError(f"{name[:80]!r} is not a file name; correct it")
-    if not (folder / name).resolve().is_relative_to(folder.resolve()):
+    if not Path(os.path.abspath(folder / name)).is_relative_to(os.path.abspath(folder)):
         raise InputError(f"{name[:80]!r} lies outside {called or folder}; move the file into that folder")
     return folder / name
 
 
 def map_file(path: Path, dtype: np.dtype) -> np.ndarray:
     """A whole file as a flat, read-only array."""
+    protect(path)
     size = path.stat().st_size
     if not path.is_file():
         raise InputError("is not a plain file; name a data file")
@@ -74,6 +84,7 @@ def read_folder(path: str | Path) -> Case:
     """Open a case folder, or its `case.json`. Data files are mapped, not read."""
     manifest = Path(path) / MANIFEST if Path(path).is_dir() else Path(path)
     folder = manifest.parent
+    protect(manifest)
     with blaming(manifest):
         if manifest.stat().st_size > MAX_HEADER_BYTES:
             raise InputError(f"is larger than {MAX_HEADER_BYTES >> 20} MiB; keep tensor values in data files")
@@ -87,7 +98,8 @@ def read_folder(path: str | Path) -> Case:
             if isinstance(entries.get(key), str):
                 entries[key] = {inner: entries[key]}
         details = {key: _get(entries, key, kind) for key, kind in _DETAILS.items() if entries.get(key) is not None}
-        details = {"name": folder.resolve().name} | details | {"lost": tuple(details.get("lost", ()))}
+        details = {"name": folder.resolve().name} | details
+        details |= {key: tuple(details.get(key, ())) for key in ("lost", "undumped")}
         inputs, outputs = (
             {name: _read_argument(name, entry, read, folder) for name, entry in _get(entries, key, dict).items()}
             for key, read in (("inputs", _read_input), ("outputs", _read_output))

@@ -106,7 +106,9 @@ def _from_torch(tensor: Any) -> Tensor:
 
     dtype = dtype_named(tensor.dtype)
     raw = torch.empty(0, dtype=torch.uint8, device=tensor.device).set_(tensor.untyped_storage()).cpu().numpy()
-    return Tensor(dtype, tuple(tensor.shape), tuple(tensor.stride()), tensor.storage_offset(), raw.view(dtype))
+    # Torch negates such a view only when it is read.
+    storage = np.negative(raw.view(dtype)) if tensor.is_neg() else raw.view(dtype)
+    return Tensor(dtype, tuple(tensor.shape), tuple(tensor.stride()), tensor.storage_offset(), storage)
 
 
 @dataclass(frozen=True, eq=False)

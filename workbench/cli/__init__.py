@@ -11,6 +11,7 @@ import sys
 from collections.abc import Sequence
 from typing import NoReturn
 
+from workbench.cli.targets import check_targets
 from workbench.errors import InputError
 from workbench.present.text import printable
 
@@ -78,7 +79,9 @@ def _run(arguments: Sequence[str]) -> int:
     parser = _Parser(prog=f"workbench {name}", description=_COMMANDS[name], epilog=_STATUSES)
     parser.set_defaults(command_line=["workbench", *arguments])  # for reports, which say how to get them again
     command.add_arguments(parser)
-    return command.run(parser.parse_intermixed_args(_with_formula_joined(arguments[1:])))
+    args = parser.parse_intermixed_args(_with_formula_joined(arguments[1:]))
+    check_targets(args)
+    return command.run(args)
 
 
 def _with_formula_joined(words: Sequence[str]) -> list[str]:

@@ -76,7 +76,7 @@ def execute(notebook: Any, folder: str | Path) -> None:
 def run(args: argparse.Namespace) -> int:
     notebook, digest = _read(path := args.notebook)
     target = args.out or path.with_suffix(".html")
-    if target.suffix.lower() not in (".html", ".htm") or target.resolve() == path.resolve():
+    if target.suffix.lower() not in (".html", ".htm"):
         raise InputError(f"{target}: cannot be the page; give --out another name, ending with .html")
     code = [cell for cell in notebook.cells if cell.cell_type == "code" and cell.source.strip()]
     unrun = sum(cell.execution_count is None and not cell.outputs for cell in code)

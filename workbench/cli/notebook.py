@@ -15,7 +15,7 @@ from workbench.backends.choose import KINDS, USAGE
 from workbench.cli.inputs import add_case_arguments, path_and_options
 from workbench.cli.output import add_output_arguments, print_json
 from workbench.errors import InputError
-from workbench.files import write_text
+from workbench.files import leading_file, write_text
 from workbench.present.notebook import notebook_for
 from workbench.present.text import printable
 from workbench.readers import cases, load
@@ -24,9 +24,17 @@ from workbench.readers import cases, load
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     add_case_arguments(parser)
     parser.add_argument("--backend", metavar="BACKEND", help=f"what runs the kernel, for experiments: {USAGE}")
-    parser.add_argument("-o", "--out", metavar="FILE.ipynb", type=Path, help="default: the dump's name, in this folder")
+    parser.add_argument(
+        "-o", "--out", metavar="FILE.ipynb", type=_notebook_path, help="default: the dump's name, in this folder"
+    )
     parser.add_argument("--force", action="store_true", help="replace a notebook that is already there")
     add_output_arguments(parser, with_report=False)
+
+
+def _notebook_path(text: str) -> Path:
+    if Path(text).suffix != ".ipynb":
+        raise argparse.ArgumentTypeError(f"{text}: is not a notebook's name; end it with .ipynb")
+    return Path(text)
 
 
 def _anchored(value: Any) -> Any:
@@ -36,7 +44,8 @@ def _anchored(value: Any) -> Any:
     if isinstance(value, list):
         return [_anchored(member) for member in value]
     named = os.path.expanduser(value)
-    return os.path.join(os.getcwd(), named) if os.path.exists(named) or os.path.isfile(named.split(":")[0]) else value
+    is_path = os.path.exists(named) or os.path.isfile(leading_file(named) or "")
+    return os.path.join(os.getcwd(), named) if is_path else value
 
 
 def _backend(spec: str | None) -> str | None:
@@ -57,8 +66,6 @@ def run(args: argparse.Namespace) -> int:
     else:
         title = Path(path).resolve().name
     target = args.out or Path((re.sub(r"[^\w.-]+", "_", title).strip("._-")[:60] or "dump") + ".ipynb")
-    if target.suffix != ".ipynb":
-        raise InputError(f"{target}: is not a notebook's name; end it with .ipynb")
     if os.path.lexists(target) and not args.force:
         raise InputError(f"{target}: already exists; name another with --out, or replace it with --force")
     options |= {key: _anchored(options[key]) for key in options.keys() & {"arguments", "dumps", "reference", "plugin"}}

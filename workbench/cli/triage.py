@@ -39,9 +39,9 @@ def run(args: argparse.Namespace) -> int:
 
 
 def _is_table_of_cases(path: str) -> bool:
-    from workbench.readers.table import read_table
+    from workbench.readers.table import read_tables
 
     try:
-        return os.path.isfile(path) and bool(read_table(path, ("op_name", "api_name")))
+        return os.path.isfile(path) and bool(read_tables(path, ("op_name", "api_name")))
     except InputError:
         return False

@@ -15,6 +15,9 @@ def describe(answer: ActedAs) -> Document:
     status: Status
     if answer.value is None:
         status, headline = "undecided", f"no one value of {name} accounts for the output; diagnose the whole case"
+    elif answer.matched < answer.total and (itself or answer.recorded is None):
+        status = "undecided"
+        headline = f"{name} acts as {answer.value!r} in only part of the output; diagnose the whole case"
     elif answer.recorded is None:
         status, headline = "neutral", f"{name}, which was not recorded, acts as {answer.value!r}"
     elif itself:

@@ -37,7 +37,8 @@ _LISTED, _GROUPS_SHOWN, _FIGURES, _ROWS = 8, 12, 6, 5000
 
 
 def _is_unjudged(outcome: Outcome) -> bool:
-    return outcome.verdict in ("undecided", "error") or outcome.verdict == "not run" and outcome.passed is None
+    """A test's own pass does not count, because a standard can pass a wrong output."""
+    return outcome.verdict in ("undecided", "error", "not run")
 
 
 def _status(triage: Triage) -> tuple[str, Status]:

@@ -14,6 +14,7 @@ from typing import Any
 from workbench.case import Case
 from workbench.case.folder import MANIFEST
 from workbench.errors import InputError
+from workbench.files import protect
 from workbench.readers import case_folder
 from workbench.readers.entry import Entry, Options
 
@@ -29,9 +30,8 @@ def cases(path: str | Path, **options: Any) -> list[Entry]:
 
     chosen = Options(**options)
     entries = discover(Path(path).expanduser(), chosen)
-    if chosen == Options():
-        return entries
-    return [dataclasses.replace(e, read=partial(_adjusted, e.read, chosen)) if e.read else e for e in entries]
+    protect(*chosen.files, *(file for entry in entries for file in (entry.path, *entry.files)))
+    return [dataclasses.replace(e, read=partial(_adjusted, e.read, chosen, e.format)) if e.read else e for e in entries]
 
 
 def load(path: str | Path | Mapping[str, Any], case: str | int | None = None, **options: Any) -> Case:
@@ -52,12 +52,12 @@ def load(path: str | Path | Mapping[str, Any], case: str | int | None = None, **
     return choose(cases(path, **options), case, path).load()
 
 
-def _adjusted(read: Callable[[], Case], options: Options) -> Case:
-    if options == Options():
+def _adjusted(read: Callable[[], Case], options: Options, format: str = "") -> Case:
+    if not format and options == Options():  # a plain case folder opens without importing the other readers
         return read()
     from workbench.readers.adjust import adjusted
 
-    return adjusted(read(), options)
+    return adjusted(read(), options, format)
 
 
 def choose(entries: list[Entry], wanted: str | int | None, path: str | Path) -> Entry:

@@ -8,19 +8,26 @@ from typing import Any
 from workbench.case import Case, Scalar
 from workbench.compare.standards import parse_standard
 from workbench.errors import InputError
+from workbench.readers import bundles
 from workbench.readers.entry import Options
 from workbench.readers.loose import read_argument, with_roles
 from workbench.readers.python_file import load_function
+from workbench.readers.stored_values import check_order, sort_values
 
 
-def adjusted(case: Case, options: Options) -> Case:
+def adjusted(case: Case, options: Options, format: str = "") -> Case:
+    """The readers of bundles have already used `options.arguments`."""
     if options.formula or options.op or options.reference:
         case = case.replace(formula=options.formula, op=options.op or case.op)
-    if options.arguments and case.provenance.get("format") != "loose files":
+    if options.arguments and format not in bundles.FORMATS:
         case = _with_arguments(case, options)
     if options.reference is not None:
         named = options.reference
         case = case.replace(reference=named if callable(named) else load_function(named))
+    if format in bundles.FORMATS:
+        case = sort_values(case, options.arguments)
+        if not bundles.keeps_order(format, case.path):
+            check_order(case, options.arguments)
     if options.standard:
         chosen = parse_standard(options.standard) if isinstance(options.standard, str) else dict(options.standard)
         # Of TTK's standards, only these two read a table's tolerance columns.

@@ -14,17 +14,19 @@ from typing import Any
 
 import numpy as np
 
-from workbench.case import Layout, Shape, Tensor, dense_strides
+from workbench.case import Layout, Scalar, Shape, Tensor, dense_strides
 from workbench.case.dtypes import dtype_named
-from workbench.case.folder import blaming
 from workbench.errors import MAX_HEADER_BYTES, InputError
 from workbench.readers import atb, torch_file
 from workbench.readers.archive import member_bytes
 from workbench.readers.elements import byte_count, element_type, file_bytes, is_packed, unpack
-from workbench.readers.guard import reading
+from workbench.readers.guard import natural, reading
+from workbench.readers.literal import literal_or_text
+from workbench.readers.pickles import Members, Unpickler, members_of, text_scalar
 
 TORCH_SUFFIXES = (".pt", ".pth")
-DESCRIBED_SUFFIXES = (".npy", ".npz", ".safetensors", *TORCH_SUFFIXES)
+ARCHIVE_SUFFIXES = (".npz", ".safetensors", *TORCH_SUFFIXES)
+DESCRIBED_SUFFIXES = (".npy", *ARCHIVE_SUFFIXES)
 _SAFETENSORS = {"F8_E4M3": "float8_e4m3fn", "F8_E5M2": "float8_e5m2", "F8_E8M0": "float8_e8m0", "F4": "float4_e2m1"}
 
 
@@ -39,16 +41,25 @@ def dense(values: np.ndarray, shape: Shape) -> Tensor:
     return Tensor(values.dtype, shape, dense_strides(shape), 0, values[: layout.size])
 
 
-def npy_tensor(raw: np.ndarray, dtype: np.dtype | None = None) -> Tensor:
-    """The bytes of a .npy file. `dtype` names the elements where the file cannot, as with bfloat16.
-
-    The header is read here because NumPy refuses `<f1`, which is how it saves float8_e5m2.
-    """
+def _npy_parts(raw: np.ndarray) -> tuple[dict[str, Any], np.ndarray]:
+    """The header is read here because NumPy refuses `<f1`, which is how it saves float8_e5m2."""
     if bytes(raw[:6]) != b"\x93NUMPY":
         raise InputError("is not a .npy file; for raw bytes, use the extension .bin and give a dtype and shape")
     start = 10 if raw[6] == 1 else 12
     end = start + min(int.from_bytes(raw[8:start], "little"), 1 << 16)
-    header = ast.literal_eval(bytes(raw[start:end]).decode("latin-1").strip())
+    return ast.literal_eval(bytes(raw[start:end]).decode("latin-1").strip()), raw[end:]
+
+
+def _npy_value(raw: np.ndarray, dtype: np.dtype | None) -> Tensor | Scalar:
+    header, payload = _npy_parts(raw)
+    if re.fullmatch(r"[<>|][US]\d+", str(header["descr"])):
+        return text_scalar(np.frombuffer(payload, header["descr"]))
+    return npy_tensor(raw, dtype)
+
+
+def npy_tensor(raw: np.ndarray, dtype: np.dtype | None = None) -> Tensor:
+    """The bytes of a .npy file. `dtype` names the elements where the file cannot, as with bfloat16."""
+    header, payload = _npy_parts(raw)
     shape, spelled = tuple(int(n) for n in header["shape"]), header["descr"]
     if not isinstance(spelled, str) or not re.fullmatch(r"[<>|=]?[biufcV]\d\d?", spelled):
         raise InputError(f"holds {str(spelled)[:30]!r} elements, which are not numbers; save a plain numeric array")
@@ -58,7 +69,7 @@ def npy_tensor(raw: np.ndarray, dtype: np.dtype | None = None) -> Tensor:
             example = "bfloat16" if stored.itemsize == 2 else "float8_e4m3fn"
             raise InputError(f"does not record the dtype of its {stored.itemsize}-byte elements; add it, as :{example}")
         stored = dtype
-    payload = raw[end : end + max(math.prod(shape), 0) * stored.itemsize]
+    payload = payload[: max(math.prod(shape), 0) * stored.itemsize]
     values = payload[: payload.size - payload.size % stored.itemsize].view(stored)
     values = values.astype(element_type(stored.name), copy=False)
     if not header["fortran_order"]:
@@ -67,25 +78,42 @@ def npy_tensor(raw: np.ndarray, dtype: np.dtype | None = None) -> Tensor:
 
 
 @contextmanager
-def _members(path: Path, dtype: np.dtype | None) -> Iterator[dict[str, Callable[[], Tensor]]]:
-    """How to read each tensor of a file that describes its own contents, by name."""
+def _members(path: Path, dtype: np.dtype | None) -> Iterator[Members]:
+    """How to read each value of a file that describes its own contents, by name."""
     suffix = path.suffix.lower()
     if suffix == ".npz":
         with zipfile.ZipFile(path) as archive:
-            yield {
-                name.removesuffix(".npy"): partial(lambda n: npy_tensor(member_bytes(archive, n), dtype), name)
-                for name in archive.namelist()
-            }
+            yield {key: read for name in archive.namelist() for key, read in _npz_members(archive, name, dtype).items()}
     elif suffix == ".safetensors":
-        import safetensors
-
-        if int.from_bytes(file_bytes(path)[:8], "little") > MAX_HEADER_BYTES:
-            raise InputError(f"its header is damaged or larger than {MAX_HEADER_BYTES >> 20} MiB; save it again")
-        yield {name: partial(_safetensor, entry) for name, entry in safetensors.deserialize(path.read_bytes())}
+        yield _safetensors_members(path)
     elif suffix in TORCH_SUFFIXES:
-        yield {name: partial(Tensor.of, tensor) for name, tensor in torch_file.read_tensors(path, dtype).items()}
+        with torch_file.open_archive(path) as archive:
+            yield torch_file.members(archive, dtype)
     else:
-        yield {"": partial(npy_tensor, file_bytes(path), dtype) if suffix == ".npy" else partial(atb.read_tensor, path)}
+        yield {"": partial(_npy_value, file_bytes(path), dtype) if suffix == ".npy" else partial(atb.read_tensor, path)}
+
+
+def _npz_members(archive: zipfile.ZipFile, name: str, dtype: np.dtype | None) -> Members:
+    """NumPy pickles what is not an array, such as None or a dict of attributes."""
+    key = name.removesuffix(".npy")
+    with archive.open(name) as member:
+        pickled = b"'descr': '|O'" in member.read(64)
+    if not pickled:
+        return {key: lambda: _npy_value(member_bytes(archive, name), dtype)}
+    program = bytes(_npy_parts(member_bytes(archive, name))[1])
+    return members_of(Unpickler(program, {}).load().value(), key)
+
+
+def _safetensors_members(path: Path) -> Members:
+    import safetensors
+
+    if int.from_bytes(file_bytes(path)[:8], "little") > MAX_HEADER_BYTES:
+        raise InputError(f"its header is damaged or larger than {MAX_HEADER_BYTES >> 20} MiB; save it again")
+    with safetensors.safe_open(path, "numpy") as file:
+        metadata = file.metadata() or {}
+    entries = dict(safetensors.deserialize(path.read_bytes()))  # in a new order each time
+    values = members_of({key: literal_or_text(metadata[key]) for key in sorted(metadata.keys() - entries.keys())})
+    return {name: partial(_safetensor, entries[name]) for name in sorted(entries, key=natural)} | values
 
 
 def _safetensor(entry: dict[str, Any]) -> Tensor:
@@ -97,34 +125,47 @@ def describes_itself(path: Path) -> bool:
     return path.suffix.lower() in DESCRIBED_SUFFIXES or atb.is_tensor(path)
 
 
-def read_all(path: Path) -> dict[str, Tensor]:
-    """Every tensor of a .npz, .safetensors or .pt file, by name."""
+def read_all(path: Path) -> dict[str, Tensor | Scalar | InputError]:
+    """Every value of a .npz, .safetensors or .pt file by name, or why it cannot be read."""
     with reading(path), _members(path, None) as members:
-        return {name: _named(name, read) for name, read in members.items()}
+        return {name: _value_or_error(read) for name, read in members.items()}
 
 
-def _named(name: str, read: Callable[[], Tensor]) -> Tensor:
-    with blaming(repr(name)):
+def _value_or_error(read: Callable[[], Tensor | Scalar]) -> Tensor | Scalar | InputError:
+    try:
         return read()
+    except InputError as error:
+        return error
+
+
+def read_value(path: Path, dtype: np.dtype | None = None, key: str | None = None) -> Tensor | Scalar:
+    """One value of a file that describes its own contents. Without a key, its only value or its only tensor."""
+    with reading(path), _members(path, dtype) as members:
+        if key in members:
+            return members[key]()
+        if key is None and len(members) == 1:
+            return next(iter(members.values()))()
+        if key is None:
+            values = [value for value in map(_value_or_error, members.values()) if not isinstance(value, Scalar)]
+            if len(values) == 1 and isinstance(values[0], Tensor):
+                return values[0]
+        names = ", ".join(list(members)[:12]) or "no tensor"
+        raise InputError(f"holds {names}; choose one, as {path.name}#NAME")
 
 
 def read_tensor(path: str | Path, dtype: Any = None, shape: Shape | None = None, key: str | None = None) -> Tensor:
     """One tensor. Raw bytes need `dtype`, and are flat without `shape`. Other files keep their own dtype and shape."""
     path, dtype = Path(path), None if dtype is None else element_type(dtype)
+    if describes_itself(path):
+        if isinstance(value := read_value(path, dtype, key), Scalar):
+            raise InputError(f"{path}: holds the value {str(value.value)[:30]!r}, not a tensor; name a tensor")
+        return value
     with reading(path):
-        if not describes_itself(path):
-            raw = file_bytes(path)
-            if dtype is None:
-                raise InputError(f"is raw bytes with no dtype or shape; add them, as {path.name}:float16:64x1021")
-            values = unpack(raw, dtype)
-            return dense(values, (values.size,) if shape is None else shape)
-        with _members(path, dtype) as members:
-            if key is None and len(members) == 1:
-                key = next(iter(members))
-            if key not in members:
-                names = ", ".join(list(members)[:12]) or "no tensor"
-                raise InputError(f"holds {names}; choose one, as {path.name}#NAME")
-            return members[key]()
+        raw = file_bytes(path)
+        if dtype is None:
+            raise InputError(f"is raw bytes with no dtype or shape; add them, as {path.name}:float16:64x1021")
+        values = unpack(raw, dtype)
+        return dense(values, (values.size,) if shape is None else shape)
 
 
 def as_dtype(tensor: Tensor, dtype: np.dtype) -> Tensor:

@@ -21,7 +21,7 @@ _MAGIC, _END, _HEADER_BYTES = b"$Version=", b"$End=1\n", 1 << 14
 def is_tensor(path: Path) -> bool:
     if not os.path.isfile(path):
         return False
-    with path.open("rb") as file:
+    with reading(path), path.open("rb") as file:
         return file.read(len(_MAGIC)) == _MAGIC
 
 
@@ -72,7 +72,7 @@ def in_folder(folder: Path, files: list[str], options: Options) -> list[Entry]:
         return []
     inputs = _tensor_files(folder / "before", "intensor")
     run = next((str(above) for above in folder.parents if above.name.isdigit()), str(folder.parent))
-    paths = tuple(str(path) for path in (*inputs.values(), *outputs.values()))
+    paths = tuple(str(path) for path in (*inputs.values(), *outputs.values(), folder / "op_param.json"))
     return [
         of_case(folder.resolve().name, "ATB", folder, partial(_read, folder, inputs, outputs), chain=run, files=paths)
     ]

@@ -3,50 +3,120 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Callable
+import re
+from collections.abc import Callable, Iterable
 from functools import partial
 from pathlib import Path
 from typing import Any
 
-from workbench.case import Case
+from workbench.case import Case, Scalar
 from workbench.case.folder import MANIFEST
 from workbench.errors import InputError
 from workbench.readers import arrays
 from workbench.readers.elements import canonical
-from workbench.readers.entry import TENSOR_SUFFIXES, Entry, Options, argument_name, identifier, of_case
-from workbench.readers.loose import loose_case
+from workbench.readers.entry import Entry, Options, argument_name, identifier, of_case, renamed
+from workbench.readers.loose import is_output_name, is_role, loose_case
+from workbench.readers.stored_values import formula_words, is_remark, is_value
+
+ARCHIVE = "tensor file"
+FOLDER = "tensor files"
+SAMPLE = "Ascend C sample"
+FORMATS = (ARCHIVE, FOLDER, SAMPLE)
+_UNNAMED = (argument_name(""), "arr_0")
+_ATTRIBUTE_GROUP = re.compile(r"(kwargs|attrs|attributes|params|parameters|options|scalars)\.")
 
 
 def _entry(path: Path, format: str, read: Callable[[], Case], files: list[Path]) -> list[Entry]:
-    return [of_case(path.resolve().name, format, path, read, files=tuple(map(str, files)))]
+    name = os.path.basename(os.path.abspath(path))
+    details = {"name": name, "path": str(path), "provenance": {"format": format}}
+    return [of_case(name, format, path, partial(_with_details, read, details), files=tuple(map(str, files)))]
 
 
-def _named(path: Path, case: Case) -> Case:
-    return case.replace(name=path.resolve().name, path=str(path))
+def _with_details(read: Callable[[], Case], details: dict[str, Any]) -> Case:
+    return read().replace(**details)
 
 
 def of_file(path: Path, options: Options) -> list[Entry]:
     if path.suffix.lower() != ".bin" and not arrays.describes_itself(path):
         return []
-    return _entry(path, "tensor file", partial(_read_archive, path, options), [path])
+    return _entry(path, ARCHIVE, partial(_read_archive, path, options), [path])
+
+
+def keeps_order(format: str, path: str | None) -> bool:
+    """Whether the tensors come in the order in which they were saved, and not in that of their names."""
+    return format == ARCHIVE and not str(path).lower().endswith(".safetensors")
+
+
+def holds_a_case(path: Path) -> bool:
+    """Whether an archive has several tensors. A damaged one may have had them."""
+    try:
+        values = arrays.read_all(path)
+    except InputError:
+        return True
+    tensors = {name: value for name, value in values.items() if not isinstance(value, Scalar)}
+    return len(tensors) > 1 and any(is_output_name(name) or not is_value(value) for name, value in tensors.items())
+
+
+def _member_name(place: str) -> str:
+    """The `eps` of `kwargs.eps` is an argument by its own name."""
+    group = _ATTRIBUTE_GROUP.match(place)
+    return argument_name(place[group.end() :] if group else place)
+
+
+def _members(path: Path) -> dict[str, Any]:
+    values = arrays.read_all(path)
+    return {name: values[place] for name, place in renamed(values, _member_name).items()}
 
 
 def _read_archive(path: Path, options: Options) -> Case:
-    tensors = arrays.read_all(path) if arrays.describes_itself(path) else {}
-    if len(tensors) < 2 and not (tensors and options.arguments and "" not in tensors):
+    named = _members(path) if path.suffix.lower() in arrays.ARCHIVE_SUFFIXES else {}
+    tensors = [name for name, value in named.items() if not isinstance(value, Scalar)]
+    if len(tensors) == 1 and isinstance(error := named[tensors[0]], InputError):
+        raise error
+    if len(tensors) < 2 and not (tensors and options.arguments and tensors != [argument_name("")]):
         raise InputError(f'is one tensor, not a case; name each file, as x=a.npy y={path.name} --formula "exp(x)"')
-    named: dict[str, Any] = {argument_name(name): tensor for name, tensor in tensors.items()}
-    for name, spec in options.arguments.items():  # y=result gives the member `result` another name
-        named[name] = named.pop(spec) if isinstance(spec, str) and spec in named else spec
-    case = _named(path, loose_case(named, options))
+    case = loose_case(_readable(_with_given(named, options), options), options)
     return case if path.suffix.lower() in arrays.TORCH_SUFFIXES else case.replace(lost=("strides", *case.lost))
 
 
-def array_folder(folder: Path, options: Options) -> list[Entry]:
+def _with_given(stored: dict[str, Any], options: Options) -> dict[str, Any]:
+    """`y=result` gives the member `result` another name, and `result=None` leaves it out."""
+    named = dict(stored)
+    for name, spec in options.arguments.items():
+        if isinstance(spec, str) and spec == "None" and name in stored:
+            del named[name]
+        else:
+            named[name] = named.pop(spec) if isinstance(spec, str) and spec in named else spec
+    return named
+
+
+def _readable(named: dict[str, Any], options: Options) -> dict[str, Any]:
+    """A member that cannot be read is passed over only if it is surely neither an argument nor an output."""
+    readable = {name: value for name, value in named.items() if not isinstance(value, InputError)}
+    output_is_known = any(map(is_output_name, readable))
+    for name in named.keys() - readable.keys():
+        needed = name in formula_words(options.formula) or is_output_name(name) or is_role(name)
+        if needed or not (output_is_known and (options.formula or is_remark(name))):
+            raise InputError(f"{name!r}: {named[name]}, or leave it out with {name}=None")
+    return readable
+
+
+def array_folder(folder: Path, paths: Iterable[Path], options: Options) -> list[Entry]:
     """A folder of files such as x.npy and y.npy, each named after its argument."""
-    files = [path for path in sorted(folder.iterdir()) if path.suffix.lower() in TENSOR_SUFFIXES]
-    named = {argument_name(path.stem): path for path in files}
-    return _entry(folder, "tensor files", partial(_read_files, folder, named, None, options), files) if files else []
+    files = [path for path in paths if path.suffix.lower() in (".bin", *arrays.DESCRIBED_SUFFIXES)]
+    return _entry(folder, FOLDER, partial(_read_folder, files, options), files) if files else []
+
+
+def _read_folder(files: list[Path], options: Options) -> Case:
+    """An archive among the files adds its numbers and strings. Its tensor, if it has one, takes the file's name."""
+    stored: dict[str, Any] = {}
+    for stem, path in renamed(files, lambda path: argument_name(path.stem)).items():
+        members = _members(path) if path.suffix.lower() in arrays.ARCHIVE_SUFFIXES else {_UNNAMED[0]: path}
+        values = {name: value for name, value in members.items() if is_value(value) and name not in _UNNAMED}
+        stored |= values
+        if len(values) < len(members):
+            stored[stem] = path
+    return _read_files(stored, None, options)
 
 
 def ascend_c_sample(folder: Path, files: list[str], options: Options) -> list[Entry]:
@@ -64,12 +134,13 @@ def ascend_c_sample(folder: Path, files: list[str], options: Options) -> list[En
         named[name] = path
         goldens = [f"golden_{name}.bin", *["golden.bin"] * (len(results) == 1)]
         named |= {f"{name}.golden": path.parent / file for file in goldens if (path.parent / file).is_file()}
-    read = partial(_read_files, folder, named, outputs, options)
-    return _entry(folder, "Ascend C sample", read, list(named.values()))
+    read = partial(_read_files, named, outputs, options)
+    return _entry(folder, SAMPLE, read, list(named.values()))
 
 
-def _read_files(folder: Path, files: dict[str, Path], outputs: list[str] | None, options: Options) -> Case:
-    arguments: dict[str, Any] = files | dict(options.arguments)
+def _read_files(stored: dict[str, Any], outputs: list[str] | None, options: Options) -> Case:
+    arguments = _with_given(stored, options)
+    files = {name: path for name, path in stored.items() if isinstance(path, Path) and name in arguments}
     lacking = options.dtype is None or options.shape is None
     for name, path in files.items():
         role = name.rpartition(".")[2]
@@ -82,7 +153,7 @@ def _read_files(folder: Path, files: dict[str, Path], outputs: list[str] | None,
                 f"{path.name} records no dtype or shape; give them for all files with --dtype and --shape, "
                 f"or for each, as {name}=float16:8x2048, or describe the files in a {MANIFEST}"
             )
-    return _named(folder, loose_case(arguments, options, outputs))
+    return loose_case(_readable(arguments, options), options, outputs)
 
 
 def _starts_with_dtype(text: str) -> bool:

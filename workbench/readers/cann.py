@@ -18,7 +18,7 @@ from workbench.readers.arrays import dense
 from workbench.readers.elements import DUMP_DTYPES, byte_count, element_type, file_bytes, unpack
 from workbench.readers.entry import Entry, Options, attributes, listed, numbered, signature
 from workbench.readers.layouts import axis_order, channels_first, format_named, is_plain, to_logical
-from workbench.readers.literal import literal
+from workbench.readers.literal import literal_or_text
 from workbench.solve.soundness import reproduces
 
 _FILE_NAME = re.compile(r"[A-Za-z][^.]*\.(?:[^.]+\.)?\d+\.(?:\d+\.)?(\d{13,20})(?:\.\w+\.\d+\.\d+\.\d+)?")
@@ -103,16 +103,9 @@ def _tensor(tensor: Any, raw: np.ndarray, stated: str) -> tuple[Tensor, str]:
     return Tensor.of(to_logical(values.array, layout, _logical_shape(tensor), order)), order
 
 
-def _attribute(text: str) -> Any:
-    try:
-        return literal(text)
-    except InputError:
-        return text
-
-
 def _read(path: Path) -> Case:
     header, listed_inputs, payload = _split(path)
-    named = {attribute.name: _attribute(attribute.value) for attribute in header.attr}
+    named = {attribute.name: literal_or_text(attribute.value) for attribute in header.attr}
     ends = np.cumsum([0, *(tensor.size for tensor in (*listed_inputs, *header.output))])
     read = [
         None if getattr(tensor, "input_type", 0) == _TILING

@@ -11,6 +11,9 @@ from workbench.formula.evaluate import Evaluator
 from workbench.formula.program import bind, fitted
 from workbench.readers.entry import Entry, Options, of_case
 
+# Reports on the case, and dumps that are cases of their own.
+_NOT_ITS_DATA = (".html", ".htm", ".md", ".csv", ".txt", ".ipynb", ".py", ".npz", ".pt", ".pth", ".safetensors")
+
 
 def read(path: Path, options: Options) -> Case:
     """A formula that does not fit is a fault of the file, unless the options replace it or add to its arguments."""
@@ -26,5 +29,5 @@ def read(path: Path, options: Options) -> Case:
 def in_folder(folder: Path, files: list[str], options: Options) -> list[Entry]:
     if MANIFEST not in files:
         return []
-    paths = tuple(str(folder / name) for name in files)
+    paths = tuple(str(folder / name) for name in files if not name.lower().endswith(_NOT_ITS_DATA))
     return [of_case(folder.resolve().name, "case folder", folder, partial(read, folder, options), files=paths)]

@@ -3,9 +3,10 @@
 from __future__ import annotations
 
 import dataclasses
+import itertools
 import os
 from collections import Counter
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from pathlib import Path
 
 from workbench.case.folder import MANIFEST, blaming
@@ -13,6 +14,7 @@ from workbench.errors import InputError
 from workbench.readers import atb, bundles, cann, case_folder, msprobe, polygraphy, table
 from workbench.readers.entry import Entry, Options
 from workbench.readers.guard import MAX_FOLDERS, walk
+from workbench.readers.leftovers import OTHER_WORKBOOKS, leftovers, unreadable
 from workbench.readers.ttk import campaign
 
 # Each is given a folder and the names of its files, and gives the cases that it recognises there.
@@ -35,18 +37,18 @@ def discover(path: Path, options: Options) -> list[Entry]:
         path.stat()
     if not path.is_dir():
         return _in_file(path, options)
-    entries = list(_under(path, options)) or campaign.owning(path, options) or bundles.array_folder(path, options)
+    closed: list[OSError] = []
+    listing = list(itertools.islice(walk(path, on_error=closed.append), MAX_FOLDERS + 1))
+    if len(listing) > MAX_FOLDERS:
+        raise InputError(f"{path}: has more than {MAX_FOLDERS:,} folders; name one of them")
+    entries = [entry for folder, files in listing for read in _FOLDER_READERS for entry in read(folder, files, options)]
+    if not entries and (owners := campaign.owning(path, options)):
+        return _named_apart(owners, path)
+    entries += list(leftovers(listing, entries, options))
+    entries += [unreadable(Path(e.filename), f"cannot be read ({e.strerror}); check its permissions") for e in closed]
     if not entries:
         raise InputError(f"{path}: holds no dump in a known format; see docs/formats.md, or name files as x=a.npy")
     return _named_apart(campaign.without_repeats(entries), path)
-
-
-def _under(root: Path, options: Options) -> Iterator[Entry]:
-    for count, (folder, files) in enumerate(walk(root)):
-        if count >= MAX_FOLDERS:
-            raise InputError(f"{root}: has more than {MAX_FOLDERS:,} folders; name one of them")
-        for read in _FOLDER_READERS:
-            yield from read(folder, files, options)
 
 
 def _in_file(path: Path, options: Options) -> list[Entry]:
@@ -59,7 +61,7 @@ def _in_file(path: Path, options: Options) -> list[Entry]:
         return campaign.of_table(path, options)
     if suffix == ".json":
         return polygraphy.of_file(path, options) or msprobe.of_file(path)
-    if suffix in (".xls", ".ods", ".numbers"):
+    if suffix in OTHER_WORKBOOKS:
         raise InputError(f"{path}: this kind of workbook is not read; save it as .xlsx or CSV")
     return campaign.owning(path, options) or bundles.of_file(path, options) or [cann.of_file(path)]
 

@@ -4,15 +4,17 @@ from __future__ import annotations
 
 import keyword
 import re
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any, Literal
+from typing import Any, Literal, TypeVar
 
 from workbench.case import Case, Scalar, Tensor
 from workbench.errors import InputError
+from workbench.files import files_named
 from workbench.readers.guard import reading
 
+T = TypeVar("T")
 TENSOR_SUFFIXES = (".npy", ".pt", ".bin")
 
 
@@ -31,6 +33,10 @@ class Options:
     dtype: str | None = None  # of raw files that record none
     shape: str | Sequence[int] | None = None
     seed: int = 0  # for the inputs of rows that have no dump
+
+    @property
+    def files(self) -> list[str]:
+        return files_named([self.arguments, self.reference, self.plugin])
 
 
 @dataclass(frozen=True)
@@ -99,6 +105,16 @@ def identifier(name: object) -> str:
 def argument_name(name: str) -> str:
     """What a file's stem or an archive's member stands for: `x`, or a role such as `y.golden`."""
     return ".".join(map(identifier, name.split("."))) if name.endswith((".golden", ".before")) else identifier(name)
+
+
+def renamed(originals: Iterable[T], name_of: Callable[[T], str]) -> dict[str, T]:
+    """Each original under its new name. Two with the same name are refused, because one would go unjudged."""
+    found: dict[str, T] = {}
+    for original in originals:
+        if (name := name_of(original)) in found:
+            raise InputError(f"{found[name]} and {original} would both be called {name}; rename or remove one")
+        found[name] = original
+    return found
 
 
 def numbered(letter: Literal["x", "y"], values: Sequence[Any]) -> dict[str, Any]:

@@ -5,7 +5,7 @@ from __future__ import annotations
 import json
 import os
 import re
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
@@ -21,6 +21,7 @@ MAX_FOLDERS = 200_000
 MAX_JSON_BYTES = 512 << 20
 MAX_INFLATED_BYTES = 2 << 30  # of one compressed tensor
 MAX_DRAWN_BYTES = 2 << 30  # of the storages made for one table row
+_NOT_DUMPS = (".", "~$", "__pycache__", "__MACOSX")
 
 
 @contextmanager
@@ -45,16 +46,18 @@ def read_json(path: Path) -> Any:
     return json.loads(path.read_bytes())
 
 
-def walk(root: Path, depth: int = 32) -> Iterator[tuple[Path, list[str]]]:
+def walk(
+    root: Path, depth: int | None = None, on_error: Callable[[OSError], None] | None = None
+) -> Iterator[tuple[Path, list[str]]]:
     """Each folder with its files' names, in natural order. Hidden names and links back to a folder are skipped."""
     seen = set()
-    for folder, below, files in os.walk(root, followlinks=True):
+    for folder, below, files in os.walk(root, onerror=on_error, followlinks=True):
         real, here = os.path.realpath(folder), Path(folder)
-        fresh = real not in seen and len(here.parts) - len(root.parts) <= depth
+        fresh = real not in seen and (depth is None or len(here.parts) - len(root.parts) <= depth)
         seen.add(real)
-        below[:] = sorted((name for name in below if fresh and not name.startswith((".", "__"))), key=natural)
+        below[:] = sorted((name for name in below if fresh and not name.startswith(_NOT_DUMPS)), key=natural)
         if fresh:
-            yield here, sorted((name for name in files if not name.startswith((".", "~$"))), key=natural)
+            yield here, sorted((name for name in files if not name.startswith(_NOT_DUMPS)), key=natural)
 
 
 def natural(name: str) -> list[Any]:

@@ -68,3 +68,11 @@ def _bounded(value: Any) -> Any:
     if isinstance(value, complex) or isinstance(value, int) and value.bit_length() > _MAX_BITS:
         raise ValueError("too large")
     return value
+
+
+def literal_or_text(text: str) -> Any:
+    """An attribute that a format keeps as text. The word `none` stays a word, as in `reduction=none`."""
+    try:
+        return text if text.strip() == "none" else literal(text)
+    except InputError:
+        return text

@@ -14,9 +14,10 @@ import numpy as np
 from workbench.case import Case, Output, Scalar, Shape, Tensor
 from workbench.case.dtypes import integer_range, kind_of
 from workbench.errors import InputError
+from workbench.files import leading_file
 from workbench.formula.parse import parse
 from workbench.formula.tree import Node, walk
-from workbench.readers.arrays import as_dtype, dense, describes_itself, read_tensor
+from workbench.readers.arrays import as_dtype, dense, describes_itself, read_tensor, read_value
 from workbench.readers.elements import element_type
 from workbench.readers.entry import Options
 from workbench.readers.guard import reading
@@ -24,6 +25,7 @@ from workbench.readers.layouts import BLOCKED, to_logical
 from workbench.readers.literal import literal
 
 _OUTPUT_NAME = re.compile(r"(y|out|output)\d*")
+_OUTPUT_MEMBER = re.compile(r"(y|out|outputs?)_\d+")  # of a saved tuple, such as the result of torch.max
 _ROLES = ("golden", "before", "inplace")
 _SHAPE = re.compile(r"[(\[]?(\d+([x,]\d+)*,?)?[)\]]?|scalar")
 
@@ -31,7 +33,7 @@ _SHAPE = re.compile(r"[(\[]?(\d+([x,]\d+)*,?)?[)\]]?|scalar")
 def loose_case(arguments: Mapping[str, Any], options: Options, names: list[str] | None = None) -> Case:
     """The output is the tensor that the formula does not read, or with an operator, the one called `y` or `out`."""
     formula, op = options.formula, options.op
-    values = {name: read_argument(name, value, options) for name, value in arguments.items() if not _is_role(name)}
+    values = {name: read_argument(name, value, options) for name, value in arguments.items() if not is_role(name)}
     names = names or _output_names(values, formula)
     outputs, _ = with_roles({name: _each(Output.of, values[name]) for name in names}, arguments)
     inputs = {name: value for name, value in values.items() if name not in outputs}
@@ -44,26 +46,30 @@ def loose_case(arguments: Mapping[str, Any], options: Options, names: list[str] 
     return case.replace(lost=tuple(what for what, lost in unrecorded.items() if lost))
 
 
-def _is_role(name: str) -> bool:
+def is_output_name(name: str) -> bool:
+    return bool(_OUTPUT_NAME.fullmatch(name) or _OUTPUT_MEMBER.fullmatch(name))
+
+
+def is_role(name: str) -> bool:
     return name.rpartition(".")[2] in _ROLES
 
 
 def with_roles(outputs: Mapping[str, Any], arguments: Mapping[str, Any]) -> tuple[dict[str, Any], dict[str, Any]]:
     """The outputs after arguments such as `golden` and `y.before`, and the other arguments."""
     changed = dict(outputs)
-    for key in filter(_is_role, arguments):
+    for key in filter(is_role, arguments):
         name, _, role = key.rpartition(".")
         if (name := name or next(iter(outputs))) not in outputs:
             raise InputError(f"{key}: {name!r} is not an output; the outputs are {', '.join(outputs)}")
         with reading(key):
             changed[name] = _with_role(changed[name], role, arguments[key])
-    return changed, {name: value for name, value in arguments.items() if not _is_role(name)}
+    return changed, {name: value for name, value in arguments.items() if not is_role(name)}
 
 
 def _keeps_strides(spec: Any) -> bool:
     if isinstance(spec, list):
         return any(map(_keeps_strides, spec))
-    return not isinstance(spec, str | Path | int | float) or bool(re.search(r":strides=|\.pth?\b", str(spec)))
+    return not isinstance(spec, str | Path | int | float | Scalar) or bool(re.search(r":strides=|\.pth?\b", str(spec)))
 
 
 def _each(convert: Any, value: Any) -> Any:
@@ -76,7 +82,7 @@ def _first(value: Any) -> Any:
 
 def _output_names(values: Mapping[str, Any], formula: str | None) -> list[str]:
     tensors = [name for name, value in values.items() if isinstance(_first(value), Tensor)]
-    names = [name for name in tensors if _OUTPUT_NAME.fullmatch(name)]
+    names = list(filter(_OUTPUT_NAME.fullmatch, tensors)) or list(filter(_OUTPUT_MEMBER.fullmatch, tensors))
     if formula is not None:
         assigned = parse(formula, values)
         nodes = walk(*assigned.values())
@@ -96,9 +102,12 @@ def _with_role(output: Any, role: str, spec: Any) -> Any:
             raise InputError(f"the output is a list of {len(output)}; give {role}= once for each member")
         return [_with_role(member, role, part) for member, part in zip(output, specs)]
     if role == "inplace":
-        return dataclasses.replace(output, inplace=str(spec))
+        return dataclasses.replace(output, inplace=str(spec.value if isinstance(spec, Scalar) else spec))
     shape = (output.storage_size,) if role == "before" else output.shape
-    tensor = Tensor.of(_tensor(str(spec), output.dtype, shape) if isinstance(spec, str | Path) else spec)
+    value = _from_file(str(spec), output.dtype, shape) if isinstance(spec, str | Path) else spec
+    if isinstance(value, Scalar) and value.value is None:
+        return output
+    tensor = Tensor.of(value.value if isinstance(value, Scalar) else value)
     if role == "before":
         return dataclasses.replace(output, before=tensor.storage)
     flat = len(tensor.shape) == 1 and tensor.size == output.size
@@ -116,12 +125,14 @@ def read_argument(name: str, spec: Any, options: Options) -> Any:
         return spec if isinstance(spec, Scalar) else Scalar.of(spec) if plain else Tensor.of(spec)
     with reading(name):
         scalar = None if isinstance(spec, Path) else _scalar(spec)
-        return _tensor(str(spec), options.dtype, _given_shape(options)) if scalar is None else scalar
+        return _from_file(str(spec), options.dtype, _given_shape(options)) if scalar is None else scalar
 
 
 def _scalar(text: str) -> Scalar | None:
     spelled, _, dtype = text.partition(":")
-    if text.isidentifier() and not os.path.exists(text) and text.lower() not in ("true", "false", "nan", "inf"):
+    if dtype and not re.fullmatch(r"(torch\.)?[A-Za-z]\w*", dtype):  # a file such as 12:30:01.npy
+        return None
+    if text.isidentifier() and not os.path.isfile(text) and text.lower() not in ("true", "false", "nan", "inf"):
         return Scalar.of(text)
     if spelled == "?":
         return Scalar(None, element_type(dtype or "float64"))
@@ -151,15 +162,14 @@ def _given_shape(options: Options) -> Shape | None:
     return None if shape is None else _sizes(shape) if isinstance(shape, str) else tuple(shape)
 
 
-def _tensor(spec: str, raw_dtype: Any, raw_shape: Shape | None) -> Tensor:
+def _from_file(spec: str, raw_dtype: Any, raw_shape: Shape | None) -> Tensor | Scalar:
     """FILE[#NAME][:DTYPE][:SHAPE][:strides=4084x4][:offset=0][:FRACTAL_NZ=2x2x16x16]. Raw bytes take the defaults."""
-    parts = spec.split(":")
-    used = next((n for n in range(len(parts), 0, -1) if os.path.exists(":".join(parts[:n]).partition("#")[0])), 1)
-    file, key = ":".join(parts[:used]), None
-    if not os.path.exists(file) and "#" in file:
-        file, _, key = file.rpartition("#")
+    if (file := leading_file(spec)) is None:
+        named = re.sub(r"(\.\w+)[#:].*", r"\1", spec)
+        raise InputError(f"{named}: cannot be read (no such file); check the path")
+    member, *parts = spec[len(file) :].split(":")
     path, dtype, shape, options = Path(file).expanduser(), None, None, {}
-    for part in parts[used:]:
+    for part in parts:
         option, _, value = part.partition("=")
         if value and option.upper() in ("STRIDES", "OFFSET", *BLOCKED):
             options[option.upper()] = _sizes(value)
@@ -169,15 +179,17 @@ def _tensor(spec: str, raw_dtype: Any, raw_shape: Shape | None) -> Tensor:
             dtype = element_type(part)
         else:
             shape = _sizes(part)
-    raw = path.exists() and not describes_itself(path)
+    raw = not describes_itself(path)
     if raw:
         dtype = element_type(raw_dtype) if dtype is None and raw_dtype is not None else dtype
         shape = raw_shape if shape is None else shape
     if raw and (dtype is None or shape is None):
         raise InputError(f"{path} is raw bytes; give its dtype and shape, as {path.name}:float16:64x1021")
-    tensor = read_tensor(path, dtype, key=key)
+    found = read_tensor(path, dtype) if raw else read_value(path, dtype, member[1:] or None)
+    if isinstance(found, Scalar):
+        return found if dtype is None else Scalar.of(found.value, dtype)
     with reading(path):
-        return _viewed(tensor if dtype is None else as_dtype(tensor, dtype), shape, options)
+        return _viewed(found if dtype is None else as_dtype(found, dtype), shape, options)
 
 
 def _viewed(tensor: Tensor, shape: Shape | None, options: dict[str, Shape]) -> Tensor:

@@ -16,7 +16,7 @@ from workbench.readers.arrays import read_tensor
 from workbench.readers.entry import Entry, Options, attribute, identifier, listed, numbered, signature
 from workbench.readers.guard import read_json, reading
 
-INDEX, _DATA = "dump.json", "dump_tensor_data"
+INDEX, DATA = "dump.json", "dump_tensor_data"
 _CALL = re.compile(r"(.+)\.\d+\.(forward|backward)")
 _MODULE = re.compile(r"(?:Module|Cell)\.(?:.*\.)?([^.]+)\.(forward|backward)\.\d+")
 _IN_PLACE = re.compile(r".*[^_]_|.*\.__(i(add|sub|mul|truediv|div|floordiv|mod|pow|and|or|xor|[lr]shift))__")
@@ -38,14 +38,14 @@ def of_file(path: Path) -> list[Entry]:
         if not isinstance(index, dict) or not isinstance(index.get("data"), dict):
             raise InputError("is not a case.json, an msprobe dump.json or a Polygraphy file; see docs/formats.md")
     return [
-        listed(name, "msprobe", path, partial(_describe, path, name, record), op=op, chain=str(path))
+        listed(name, "msprobe", path, partial(_describe, path, name, record), op=_operator(name), chain=str(path))
         for name, record in index["data"].items()
-        if (op := _operator(name))
+        if _operator(name) or isinstance(record, dict) and "output" in record
     ]
 
 
 def _operator(name: str) -> str | None:
-    """None for an entry that is not a call, such as a module's parameter gradients."""
+    """None for a name of an unknown form, and for what is not a call, such as a module's parameter gradients."""
     if match := _MODULE.fullmatch(name):
         return f"Module.{match[1]}" + ".backward" * (match[2] == "backward")
     match = _CALL.fullmatch(name)
@@ -73,7 +73,7 @@ def _describe(path: Path, name: str, record: dict[str, Any]) -> dict[str, Any]:
     return {
         "read": partial(_read, path, name, record),
         "inputs": signature([(node["dtype"].removeprefix("torch."), node["shape"]) for node in given]),
-        "files": tuple(str(path.parent / _DATA / node["data_name"]) for node in _tensors(record)),
+        "files": tuple(str(path.parent / DATA / node["data_name"]) for node in _tensors(record)),
         "spec": json.dumps(record),
     }
 
@@ -122,7 +122,7 @@ def _index_text(node: Any) -> str:
 
 
 def _read(path: Path, name: str, record: dict[str, Any]) -> Case:
-    op, read = _operator(name) or name, partial(_value, folder=path.parent / _DATA)
+    op, read = _operator(name) or name, partial(_value, folder=path.parent / DATA)
     if "input_args" not in record and "input" not in record:
         raise InputError('has no recorded inputs; dump with "data_mode": ["all"]')
     keywords = (record.get("input_kwargs") or {}) | (record.get("parameters") or {})

@@ -19,7 +19,7 @@ from workbench.formula.parse import RESULT, parse
 from workbench.readers import torch_file
 from workbench.readers.archive import member_bytes
 from workbench.readers.arrays import npy_tensor
-from workbench.readers.entry import Entry, Options, identifier, of_case
+from workbench.readers.entry import Entry, Options, identifier, of_case, renamed
 from workbench.readers.guard import read_json, reading
 
 _RUN_TIME = re.compile(r"-\d\d/\d\d/\d\d-\d\d:\d\d:\d\d$")
@@ -89,7 +89,8 @@ def _entries(path: Path, inputs: Path, options: Options) -> list[Entry]:
 def _tensor(node: dict[str, Any]) -> Tensor:
     node = node.get("values", node)
     if "tensor" in node:
-        return torch_file.read_tensors(io.BytesIO(base64.b64decode(node["tensor"])))[""]
+        with torch_file.open_archive(io.BytesIO(base64.b64decode(node["tensor"]))) as archive:
+            return Tensor.of(torch_file.members(archive)[""]())
     text = node["array"]
     raw = text.encode("latin-1") if text.startswith(("\x93", "PK")) else base64.b64decode(text)
     if raw.startswith(b"PK"):
@@ -102,12 +103,12 @@ def _read(path: Path, name: str, feeds: list[Any], run: Any, others: list[Any], 
     """The next runner's results are the goldens, as in Polygraphy's own comparison."""
     if not feeds:
         raise InputError("has no inputs for this iteration; save the inputs of the same run")
-    inputs = {identifier(key): _tensor(node) for key, node in feeds[0].items()}
+    inputs = {plain: _tensor(feeds[0][key]) for plain, key in renamed(feeds[0], identifier).items()}
     goldens = others[0]["outputs"] if others else {}
-    outputs = {
-        identifier(key): Output(**vars(_tensor(node)), golden=_tensor(goldens[key]).array if key in goldens else None)
-        for key, node in run["outputs"].items()
-    }
+    outputs = {}
+    for output, key in renamed(run["outputs"], identifier).items():
+        golden = _tensor(goldens[key]).array if key in goldens else None
+        outputs[output] = Output(**vars(_tensor(run["outputs"][key])), golden=golden)
     if formula and RESULT not in (assigned := parse(formula, inputs)):
         outputs = {key: output for key, output in outputs.items() if key in assigned} or outputs
     return Case(

@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from workbench.errors import InputError
+from workbench.files import protect
 
 
 def run_file(file: str | Path) -> dict[str, Any]:
@@ -15,6 +16,7 @@ def run_file(file: str | Path) -> dict[str, Any]:
     path = Path(file).expanduser()
     if not path.is_file():
         raise InputError(f"{file}: no such file; name a Python file")
+    protect(path)
     if str(path.resolve().parent) not in sys.path:
         sys.path.insert(0, str(path.resolve().parent))
     try:

@@ -9,10 +9,11 @@ import re
 import warnings
 import zipfile
 from collections.abc import Collection, Iterable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 from workbench.errors import InputError
+from workbench.files import protect
 from workbench.readers.guard import MAX_TABLE_BYTES, MAX_TABLE_COLUMNS, MAX_TABLE_ROWS, reading
 
 WORKBOOKS = (".xlsx", ".xlsm")
@@ -38,6 +39,7 @@ class Table:
     columns: tuple[str, ...]
     rows: list[Row]
     repeated: tuple[str, ...] = ()  # names that head two columns; the first is kept
+    sheet: str = ""
 
 
 def column_name(text: str) -> str:
@@ -47,18 +49,24 @@ def column_name(text: str) -> str:
 
 def read_table(path: str | Path, known: Collection[str], *, sheet: str | None = None) -> Table:
     """The header is the row that has most of the `known` column names. A workbook's first such sheet is read."""
+    protect(path)
+    return read_tables(path, known, sheet=sheet)[0]
+
+
+def read_tables(path: str | Path, known: Collection[str], *, sheet: str | None = None) -> list[Table]:
+    """The table of a CSV file, or of each sheet that has any of the `known` columns."""
     path = Path(path)
     with reading(path):
         if path.stat().st_size > MAX_TABLE_BYTES or not path.is_file():
             raise InputError(f"is not a file of at most {MAX_TABLE_BYTES >> 20} MiB; split the table")
         if path.suffix.lower() not in WORKBOOKS:
-            table = _csv(path, known)
+            tables = [_csv(path, known)]
         else:
             with warnings.catch_warnings(action="ignore"):  # openpyxl warns of styles that it drops
-                table = _workbook(path, known, sheet)
-    if table is None:
+                tables = list(_workbook(path, known, sheet))
+    if not (found := [table for table in tables if table is not None]):
         raise NoHeader(f"{path}: has no header row with columns such as {', '.join(list(known)[:4])}; add one")
-    return table
+    return found
 
 
 def _csv(path: Path, known: Collection[str]) -> Table | None:
@@ -79,7 +87,7 @@ def _csv(path: Path, known: Collection[str]) -> Table | None:
     return _table(rows(max(",;\t|", key=score)), known)
 
 
-def _workbook(path: Path, known: Collection[str], sheet: str | None) -> Table | None:
+def _workbook(path: Path, known: Collection[str], sheet: str | None) -> Iterator[Table]:
     import openpyxl
 
     with zipfile.ZipFile(path) as archive:
@@ -94,8 +102,7 @@ def _workbook(path: Path, known: Collection[str], sheet: str | None) -> Table | 
             values = itertools.islice(page.iter_rows(values_only=True), 1 << 20)
             rows = ([_cell_text(value) for value in row] for row in values)
             if (table := _table(enumerate(rows, 1), known)) is not None:
-                return table
-    return None
+                yield replace(table, sheet=page.title)
 
 
 def _cell_text(value: object) -> str:

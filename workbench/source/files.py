@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import NoReturn
 
 from workbench.errors import InputError
+from workbench.files import protect
 from workbench.source.cpp import SourceFile
 
 SUFFIXES = (".h", ".hh", ".hpp", ".c", ".cc", ".cpp", ".cxx", ".asc")
@@ -74,6 +75,7 @@ def is_kernel(file: SourceFile) -> bool:
 
 
 def read(path: Path) -> str:
+    protect(path)
     try:
         if path.stat().st_size > MAX_FILE_BYTES:
             raise InputError(f"{path}: is over {MAX_FILE_BYTES >> 20} MiB; check a folder that does not hold it")

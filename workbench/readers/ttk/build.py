@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 
 from workbench.case import Case, Output, Scalar, Tensor
+from workbench.case.dtypes import kind_of
 from workbench.errors import InputError
 from workbench.formula.evaluate import Evaluator
 from workbench.formula.program import bind, formula_of
@@ -46,6 +47,7 @@ _CONSTANT_INPUTS = [
     "splits",
     "normalized_shape",
 ]
+_TORCH_DEFAULTS = {"bool": "bool", "int": "int64", "float": "float32"}
 _STORAGE_OR_VIEW = (
     "A raw dump of {} is as large as both its view and its storage. It was read as the storage, which `--dump out` "
     "writes; `--dump-on-fail` alone writes the view. Dump as npy to be sure."
@@ -210,7 +212,8 @@ class Builder:
         if len(files) > 1 or (formula := formula_of(probe)) is None:
             raise InputError(f"the row does not describe the result of {self.row.op}; dump it as npy, or add --formula")
         result = Evaluator(probe, "y").type(bind(probe, formula)["y"])
-        spec = Spec("bool" if result.kind == "bool" else first.dtype, result.shape, result.shape)
+        alike = result.kind == kind_of(element_type(first.dtype))
+        spec = Spec(first.dtype if alike else _TORCH_DEFAULTS[result.kind], result.shape, result.shape)
         if not files or files[0].dtype is None:
             self.lost.append(f"The table does not give the result's dtype; it was taken to be {spec.dtype}.")
         return [Slot((tensors.returned_spec(files[0], spec) if files else spec,))]
@@ -305,5 +308,6 @@ def _first_members(case: Case) -> Case:
         inputs={name: value for name, value in case.inputs.items() if name not in dropped},
         outputs={name: value for name, value in case.outputs.items() if name not in dropped},
         lists={name: members[:1] if name in cut else members for name, members in case.lists.items()},
+        undumped=tuple(missing),
         lost=(*case.lost, "Only the first member of each output list was dumped, so the others are not judged."),
     )

@@ -40,19 +40,39 @@ _KNOWN = [
     "input_data_ranges",
 ]
 _SHAPES = {"input_shapes", "stc_inputs", "output_shapes", "tensor_view_shapes"}
+_MANUAL = ("manual_input_binaries", "manual_tensor_binaries", "manual_golden_binaries")
 _FACTS = {"network_name": "network", "remark": "remark", "soc": "device", "dyn_tiling_key": "tiling key"}
 _LEVELS_ABOVE = 3
+_INCOMPLETE = "is not a TTK table; give it op_name or api_name, and shapes"
 
 
 def of_table(path: Path, options: Options, find: Callable[[], Index] | None = None) -> list[Entry]:
-    rows = table.read_table(path, _KNOWN, sheet=options.sheet)
-    if not _SHAPES.intersection(rows.columns) or not {"op_name", "api_name"}.intersection(rows.columns):
-        raise table.NoHeader(f"{path}: is not a TTK table; give it op_name or api_name, and shapes")
+    """The rows of every sheet, unless one is named."""
+    tables = table.read_tables(path, _KNOWN, sheet=options.sheet)
+    tables = [rows for rows in tables if len(set(rows.columns).intersection(_KNOWN)) > 1]
+    if not tables:
+        raise table.NoHeader(f"{path}: {_INCOMPLETE}")
+    if not any(map(_is_complete, tables)):
+        raise InputError(f"{path}: {_INCOMPLETE}")
+    index = find() if find else _index(path.parent, options)
+    found = [(rows.sheet, entry) for rows in tables for entry in _of_sheet(rows, path, index, options)]
+    kept = set(map(id, without_repeats([entry for _, entry in found])))
+    found = [(sheet, entry) for sheet, entry in found if id(entry) in kept]
+    counts = Counter(entry.name for _, entry in found)
+    return [replace(e, name=f"{sheet}/{e.name}") if sheet and counts[e.name] > 1 else e for sheet, e in found]
+
+
+def _is_complete(rows: table.Table) -> bool:
+    return not _SHAPES.isdisjoint(rows.columns) and not {"op_name", "api_name"}.isdisjoint(rows.columns)
+
+
+def _of_sheet(rows: table.Table, path: Path, index: Index, options: Options) -> list[Entry]:
+    if not _is_complete(rows):
+        return [Entry(rows.sheet, FORMAT, str(path), error=f"{_INCOMPLETE}, or choose with --sheet", dumped=False)]
     if repeated := [name for name in rows.repeated if name in _KNOWN or name.startswith(("tensor_", "scalar_"))]:
         raise InputError(f"{path}: has two columns named {repeated[0]}; remove one")
     api = next(filter(None, (row.cells.get("api_name") for row in rows.rows)), "")
     mode = "aclnn" if api.lower().startswith("aclnn") else "e2e" if api or "op_name" not in rows.columns else "kernel"
-    index = find() if find else _index(path.parent, options)
     return [entry for name, row in _named(rows.rows) for entry in _entries(name, mode, row, path, index, options)]
 
 
@@ -93,13 +113,14 @@ def _entries(name: str, mode: str, line: table.Row, path: Path, index: Index, op
 
     def describe(dump: Dump) -> dict[str, Any]:
         shown = [(spec.dtype, spec.shape) for slot in row.inputs for spec in slot.members]
+        manual = [str(path.parent / file) for column in _MANUAL for file in _names(cells, column) if file]
         unsupported = [spec.dtype for spec in row.specs() if spec.dtype in UNSUPPORTED]
         return {
             "read": partial(_read, row, cells, dump, path, options),
             "outline": partial(_outline, row, cells, options.formula),
             "inputs": signature([*shown, *((s.dtype, None) for slot in row.scalars.values() for s in slot.members)]),
             "note": f"{unsupported[0]} cannot be diagnosed" if unsupported else "",
-            "files": dump.paths(),
+            "files": (*dump.paths(), *manual),
             "dumped": bool(dump.outputs),
         }
 
@@ -107,9 +128,13 @@ def _entries(name: str, mode: str, line: table.Row, path: Path, index: Index, op
     return [listed(title, FORMAT, path, partial(describe, dump), **known) for title, dump in named.items()]
 
 
+def _names(cells: Cells, column: str) -> list[Any]:
+    return [name for slot in cells.sequence(column) for name in (slot if isinstance(slot, tuple) else (slot,))]
+
+
 def _named_files(cells: Cells, column: str, folder: Path) -> dict[int, File]:
     """Paths in a cell, which must lie under the table's folder."""
-    names = [name for slot in cells.sequence(column) for name in (slot if isinstance(slot, tuple) else (slot,))]
+    names = _names(cells, column)
     return {number: File(inside(folder, name), is_storage=True) for number, name in enumerate(names) if name}
 
 
@@ -164,9 +189,14 @@ def without_repeats(entries: list[Entry]) -> list[Entry]:
     return [entry for entry in entries if entry.status or entry.format != FORMAT or key(entry) not in judged]
 
 
+def _real_place(path: Path) -> Path:
+    """A file that is a link keeps its own name, because the name says what it holds."""
+    return path.resolve() if path.is_dir() else path.parent.resolve() / path.name
+
+
 def owning(path: Path, options: Options) -> list[Entry]:
     """The rows, in a table nearby, whose dump is this file or lies in this folder."""
-    path = path.resolve()
+    path = _real_place(path)
     folder = path if path.is_dir() else path.parent
     names = [path.name] if path.is_file() else [*os.listdir(path), *(f.name for f in path.glob("*/*_0_*"))]
     if not any(map(is_dump_file, names)):
@@ -175,7 +205,7 @@ def owning(path: Path, options: Options) -> list[Entry]:
         # Manual data elsewhere under the table's folder counts too, unless a second run is found there.
         for roots in (options.dumps, [folder]):
             found = in_folder(above, sorted(os.listdir(above)), replace(options, dumps=roots))
-            if owned := [e for e in found if any(Path(file).resolve().is_relative_to(path) for file in e.files)]:
+            if owned := [e for e in found if any(_real_place(Path(file)).is_relative_to(path) for file in e.files)]:
                 return without_repeats(owned)
     if options.formula or options.op:
         return []

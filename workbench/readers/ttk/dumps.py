@@ -62,6 +62,15 @@ def is_dump_file(name: str) -> bool:
     return bool(_FLAT.fullmatch(name) or _IN_FOLDER.fullmatch(name))
 
 
+def run_of_output(name: str) -> str | None:
+    """What the output files of one run have in common, within their folder. None for any other file."""
+    if (match := _FLAT.fullmatch(name)) and match[1].endswith("_output"):
+        return match[1]
+    if (match := _IN_FOLDER.fullmatch(name)) and match[1] == "output" and match[4] != "none":
+        return match[2] or ""
+    return None
+
+
 class Index:
     """Every dump file a few levels under some folders, found in one pass."""
 

@@ -1,0 +1,193 @@
+"""A triage exits with 0 only if it judged everything that looks like a dump, and found it right."""
+
+import os
+import signal
+import subprocess
+import sys
+import time
+from concurrent.futures import ThreadPoolExecutor
+
+import numpy as np
+import openpyxl
+import psutil
+import pytest
+from numpy.lib.stride_tricks import as_strided
+from reader_fixtures import write_atb, write_msprobe, write_raw, write_table
+
+import workbench as wb
+from workbench import campaign
+from workbench.cli import main
+from workbench.present.triage import data
+
+X = np.linspace(-3, 3, 40, dtype=np.float32)
+ROW = {
+    "testcase_name": "a", "op_name": "abs", "input_shapes": "(40,)", "input_dtypes": "f32", "output_shapes": "(40,)",
+    "output_dtypes": "f32",
+}  # fmt: skip
+
+
+@pytest.fixture(autouse=True)
+def cache(tmp_path_factory, monkeypatch):
+    monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path_factory.mktemp("cache")))
+
+
+def verdicts(path, **options):
+    with ThreadPoolExecutor(1) as executor:
+        found = data(wb.triage(path, executor=executor, **options))
+    return found["verdict"], {case["name"]: case["verdict"] for case in found["cases"]}
+
+
+def dump(folder, name, output):
+    write_raw(folder / f"{name}_dyn_input_0.bin", X)
+    write_raw(folder / f"{name}_dyn_output_0.bin", output)
+
+
+def overruns(x0, out):
+    as_strided(out, (48,))[:] = np.pad(abs(x0), (0, 8))
+
+
+def clobbers(x0):
+    return np.abs(x0, out=x0)
+
+
+def clobbers_and_errs(x0):
+    return np.negative(x0, out=x0)
+
+
+@pytest.mark.parametrize(
+    ("kernel", "mechanism", "words"),
+    [
+        (overruns, "overrun", "32 bytes past the end of y"),
+        (clobbers, "changed input", "its input x0"),
+        (clobbers_and_errs, "changed input", "its input x0"),
+    ],
+)
+def test_what_only_the_backend_sees_fails_the_case(tmp_path, kernel, mechanism, words):
+    result = wb.triage(write_table(tmp_path / "t.csv", ROW), backend=kernel)
+    (group,) = result.groups
+    assert result.counts == {"defect": 1} and mechanism in group.explanation.mechanisms
+    assert words in result.records()[0]["summary"] and words in " ".join(str(result).split())
+    assert bool(group.explanation.computed) == (kernel is clobbers_and_errs)
+
+
+def test_a_reported_failure_is_not_cleared_by_another_run(tmp_path):
+    table = write_table(tmp_path / "t.csv", ROW | {"precision_status": "FAIL"}, ROW | {"testcase_name": "b"})
+    assert main(["triage", str(table), "--backend", "emulator"]) == 1
+
+
+def test_a_reported_pass_is_not_a_verdict(tmp_path):
+    write_table(tmp_path / "t.csv", ROW, ROW | {"testcase_name": "b", "precision_status": "PASS"})
+    dump(tmp_path, "a", abs(X))
+    assert verdicts(tmp_path) == ("undecided", {"a": "correct", "b": "not run"})
+
+
+def test_what_a_backend_ran_is_run_again_after_an_interruption(tmp_path, monkeypatch):
+    table, examine = write_table(tmp_path / "t.csv", ROW, ROW | {"testcase_name": "b"}), campaign.examine
+
+    def interrupted(entry, **settings):
+        if entry.name == "b":
+            raise KeyboardInterrupt
+        return examine(entry, **settings)
+
+    with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
+        patch.setattr(campaign, "examine", interrupted)
+        wb.triage(table, backend=lambda x0: abs(x0))
+    assert wb.triage(table, backend=lambda x0: -x0).counts == {"defect": 2}
+
+
+BESIDE = {
+    "bad.npz": lambda path: np.savez(path, x=X, y=X),
+    "below/bad.npz": lambda path: np.savez(path, x=X, y=X),
+    "good/bad.npz": lambda path: np.savez(path, x=X, y=X),
+    "arrays": lambda path: [write_raw(path / name, X) for name in ("x.npy", "y.npy")],
+    "__mul__": lambda path: wb.save(wb.Case("x", {"x": X}, X), path),
+    "/".join("d" * 40): lambda path: wb.save(wb.Case("x", {"x": X}, X), path),
+}
+UNREADABLE = {
+    "cut.npz": lambda path: path.write_bytes(b"PK"),
+    "cut.pt": lambda path: path.write_bytes(b""),
+    "lost_manifest": lambda path: write_raw(path / "y.bin", X),
+    "no_outputs": lambda path: write_atb(path / "before" / "intensor0.bin", X),
+    "no_table": lambda path: dump(path, "a", X),
+    "more.tar.gz": lambda path: path.write_bytes(b""),
+    "old.xls": lambda path: path.write_bytes(b""),
+    "link": lambda path: path.symlink_to("unmounted"),
+    "no_shapes.csv": lambda path: write_table(path, {"testcase_name": "a", "op_name": "abs"}),
+}
+
+
+@pytest.mark.parametrize("name", [*BESIDE, *UNREADABLE])
+def test_nothing_beside_the_case_folders_is_skipped(tmp_path, name):
+    wb.save(wb.Case("x * x", {"x": X}, X * X), tmp_path / "good")
+    (tmp_path / "notes.txt").write_text("not a dump")
+    write_table(tmp_path / "timings.csv", {"name": "a", "seconds": 1})
+    assert verdicts(tmp_path, formula="x * x") == ("correct", {"good": "correct"})
+    (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
+    (BESIDE | UNREADABLE)[name](tmp_path / name)
+    verdict, cases = verdicts(tmp_path, formula="x * x")
+    assert cases.pop("good") == "correct"
+    assert (verdict, list(cases.values())) == (("defect", ["defect"]) if name in BESIDE else ("undecided", ["error"]))
+
+
+def test_files_that_belong_to_a_case_are_not_cases(tmp_path):
+    write_table(tmp_path / "t.csv", ROW)
+    dump(tmp_path / "dump", "a", abs(X))
+    for name in ("a_dyn_output_0.npy", "a_tiling.bin"):
+        write_raw(tmp_path / "dump" / name, abs(X))
+    assert verdicts(tmp_path) == ("correct", {"a": "correct"})
+    dump(tmp_path / "dump", "removed_row", X)
+    assert verdicts(tmp_path) == ("undecided", {"a": "correct", "removed_row_dyn_output_0.bin": "error"})
+
+
+def test_every_sheet_of_a_workbook_is_read(tmp_path):
+    book = openpyxl.Workbook()
+    for sheet, name, output in ((book.active, "a", abs(X)), (book.create_sheet("later"), "b", X)):
+        sheet.append(list(ROW))
+        sheet.append(list((ROW | {"testcase_name": name}).values()))
+        dump(tmp_path, name, output)
+    book.save(tmp_path / "t.xlsx")
+    assert verdicts(tmp_path / "t.xlsx") == ("defect", {"a": "correct", "b": "defect"})
+    assert verdicts(tmp_path / "t.xlsx", sheet="later") == ("defect", {"b": "defect"})
+
+
+def test_a_call_with_an_unknown_form_of_name_is_listed(tmp_path):
+    write_msprobe(tmp_path, {"Torch.abs.0.forward": ([X], {}, [abs(X)]), "Torch_abs_1_forward": ([X], {}, [X])})
+    assert verdicts(tmp_path) == ("undecided", {"Torch.abs.0.forward": "correct", "Torch_abs_1_forward": "undecided"})
+
+
+def test_a_scalar_that_acts_as_itself_in_part_of_the_output_does_not_pass(tmp_path):
+    path = wb.save(wb.Case("x * s", {"x": X, "s": 3.0}, np.where(X < 2, X * 3, X)), tmp_path / "case")
+    assert main(["diagnose", str(path), "--scalar", "s"]) == 3
+
+
+def has_ended(pid):
+    """A process that has ended may stay in the table until something collects it."""
+    try:
+        return psutil.Process(pid).status() == psutil.STATUS_ZOMBIE
+    except psutil.NoSuchProcess:
+        return True
+
+
+def wait_until(condition):
+    deadline = time.monotonic() + 60
+    while not condition():
+        assert time.monotonic() < deadline
+        time.sleep(0.1)
+
+
+def test_a_killed_triage_leaves_no_workers(tmp_path):
+    wb.save(wb.Case("x", {"x": X}, X), tmp_path / "cases" / "a")
+    source = "import os, time\ndef f(x):\n    open(f'{os.getpid()}.pid', 'w')\n    time.sleep(300)\n"
+    (tmp_path / "slow.py").write_text(source)
+    command = [sys.executable, "-m", "workbench", "triage", "cases", "--reference", "slow.py:f"]
+    with subprocess.Popen(command, cwd=tmp_path, stderr=subprocess.DEVNULL) as triage:
+        try:
+            wait_until(lambda: list(tmp_path.glob("*.pid")))
+        finally:
+            triage.kill()
+    worker = int(next(tmp_path.glob("*.pid")).stem)
+    try:
+        wait_until(lambda: has_ended(worker))
+    except AssertionError:
+        os.kill(worker, signal.SIGKILL)
+        raise

@@ -1,0 +1,69 @@
+"""What lies in a folder of dumps, looks like a dump, and belongs to no case that a reader found."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+
+from workbench.readers import bundles, msprobe
+from workbench.readers.arrays import ARCHIVE_SUFFIXES
+from workbench.readers.entry import Entry, Options
+from workbench.readers.ttk import dumps
+
+Listing = Sequence[tuple[Path, list[str]]]  # each folder with its files' names
+_PACKED = (".zip", ".tar", ".tar.gz", ".tgz", ".tar.xz", ".tar.bz2", ".7z", ".rar")
+OTHER_WORKBOOKS = (".xls", ".ods", ".numbers")
+
+
+def unreadable(path: Path, why: str) -> Entry:
+    return Entry(path.name, "unknown", str(path), error=why, dumped=False)
+
+
+def leftovers(listing: Listing, found: Sequence[Entry], options: Options) -> Iterator[Entry]:
+    """An entry for each, with an error if it is not a case, so that a triage cannot pass without it."""
+    used = {file for entry in found for file in (entry.path, *entry.files)}
+    used = {os.path.abspath(file) for file in (*used, *options.files)}
+    cases = {Path(entry.path) for entry in found}
+    dump_folders = {Path(file).parent for entry in found for file in entry.files}
+    for folder, names in listing:
+        if folder.name == msprobe.DATA and folder.parent / msprobe.INDEX in cases:
+            continue
+        unused = [folder / name for name in names if os.path.abspath(folder / name) not in used]
+        loose = []
+        for path in unused:
+            if found and dumps.is_dump_file(path.name):
+                continue
+            if why := _obstacle(path):
+                yield unreadable(path, why)
+            elif path.suffix.lower() in ARCHIVE_SUFFIXES and bundles.holds_a_case(path):
+                yield from bundles.of_file(path, options)
+            else:
+                loose.append(path)
+        # Single tensors among a case's own files are its tiling data, workspaces and weights.
+        if folder not in dump_folders and cases.isdisjoint((folder, *folder.parents)):
+            yield from bundles.array_folder(folder, loose, options)
+        if found and not options.dumps:
+            yield from _outputs_without_a_row(folder, unused, used)
+
+
+def _obstacle(path: Path) -> str | None:
+    if not path.exists():
+        return "is a link to nothing; restore what it points to, or remove it"
+    if path.name.lower().endswith(_PACKED):
+        return "is a packed archive, which may hold dumps; unpack it, and move it out of this folder"
+    if path.suffix.lower() in OTHER_WORKBOOKS:
+        return "this kind of workbook is not read; save it as .xlsx or CSV, and move it out of this folder"
+    return None
+
+
+def _outputs_without_a_row(folder: Path, unused: list[Path], used: set[str]) -> Iterator[Entry]:
+    """One entry for each run. A second copy of an output in another file type is not a run."""
+    runs: dict[str, Path] = {}
+    for path in unused:
+        has_twin = any(os.path.abspath(path.with_suffix(suffix)) in used for suffix in (".npy", ".pt"))
+        if (run := dumps.run_of_output(path.name)) is not None and not has_twin:
+            runs.setdefault(run, path)
+    if folder.parent.name != dumps.RECORDED:
+        for path in runs.values():
+            yield unreadable(path, "is a TTK output that no row was read for; add its row or table, or remove it")
