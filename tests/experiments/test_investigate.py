@@ -201,3 +201,9 @@ def test_the_scalars_of_a_list_are_swept_together():
     found = wb.investigate(case, kernel)
     assert found.summary == "fails when float32 cannot hold some scalar"
     assert found.boundaries["s"] == (2**24, 2**24 + 1)
+
+
+def test_a_golden_is_not_applied_to_a_broadcast_of_its_input():
+    case = dump(sound)
+    table = experiments.vary_layout(case.replace(formula=None, golden=-case.tensors["x"].array), sound)
+    assert set(table.outcome) == {"passes"}

@@ -220,3 +220,24 @@ def test_the_command_reads_a_table_and_keeps_its_text_as_text(tmp_path, capsys):
 
 def test_the_report_says_that_its_times_are_modelled(study, tmp_path):
     assert "emulated cost model" in study.report(tmp_path / "routes.html").read_text()
+
+
+def test_routes_that_agree_on_wrong_values_or_overrun_are_not_called_alike():
+    def overrunning(out, a):
+        out[...] = -a
+        np.lib.stride_tricks.as_strided(out, (9,))[8] = 0
+
+    calls = iter(range(10**6))
+    case = wb.Case("-a", {"a": np.ones(8, np.float32)}, np.ones(8, np.float32))
+
+    def verdict(old, new):
+        return wb.study_routes(case, {"old": old, "new": new}, sweep=0).verdict
+
+    assert verdict(lambda a: a, lambda a: a) == "wrong values"
+    assert verdict(lambda a: -a, overrunning) == "wrong values"
+    assert verdict(lambda a: -a, lambda a: a if next(calls) == 7 else -a) == "values differ"
+
+
+def test_a_case_without_both_times_leaves_a_table_inconclusive(tmp_path):
+    (path := tmp_path / "times.csv").write_text("case,old_us,new_us\nfirst,10,20\nsecond,900,\n")
+    assert wb.study_routes(path).verdict == "inconclusive"

@@ -236,3 +236,17 @@ def test_the_command_gives_json_and_a_report_with_the_tree(tmp_path, capsys):
     result = json.loads(capsys.readouterr().out)
     assert (result["regions"][0]["order"], result["explains_dump"]) == ("halving", False)
     assert "(emulated)" in page.read_text() and "How its first 32 terms meet" in page.read_text()
+
+
+@pytest.mark.parametrize(
+    "options",
+    ["accumulate=float16", 'order=("blocks", 8, ("in", "float16", "sequential"), "sequential"), accumulate=float32'],
+)
+def test_a_narrow_accumulator_is_not_exit_status_0(tmp_path, options):
+    wb.save(case_of(lambda x: x.sum(-1), ROWS, f16, x=(16, 64)), tmp_path / "case")
+    assert main(["order", str(tmp_path / "case"), "--backend", f"emulator:sum(x, axis=-1, {options})"]) == 1
+
+
+def test_a_kernel_that_changes_its_input_has_no_recovered_order():
+    found = wb.summation_order(case_of(lambda x: x.sum(-1), ROWS, x=(16, 64)), lambda x: x.cumsum(-1, out=x)[:, -1])
+    assert found.verdict == "unexplained" and "outside its output" in found.summary

@@ -14,8 +14,9 @@ from workbench.cli.inputs import add_case_arguments, case_from
 from workbench.cli.output import add_output_arguments, deliver
 from workbench.errors import InputError
 from workbench.experiments.investigate import investigate
-from workbench.experiments.investigation import MANIFEST, Investigation, load_investigation
+from workbench.experiments.investigation import Investigation, load_investigation
 from workbench.experiments.lab import RUNS
+from workbench.experiments.saved import MANIFEST
 from workbench.present.document import Block
 from workbench.present.investigation import data, describe
 from workbench.present.text import printable

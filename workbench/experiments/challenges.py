@@ -146,24 +146,3 @@ class Challenger:
         for name in self.variation.numbers[:4]:
             for scalar in filter(None, (scalar_like(base.scalars[name], v) for v in ladder(base.scalars[name])[0])):
                 yield "scalars", base.but(scalars={name: scalar})
-
-    def describe(self, recipe: Recipe) -> str:
-        return ", ".join(self._differences(recipe, self.lab.anchor)) or "fresh values"
-
-    def _differences(self, recipe: Recipe, anchor: Recipe) -> Iterator[str]:
-        outline = self.lab.space.outline(recipe)
-        assert outline
-        yield from (f"{name} = {n}" for name, n in recipe.sizes.items() if n != anchor.sizes[name])
-        yield from [f"{recipe.dropped} fewer axes"] * (recipe.dropped > 0)
-        for name, layout in outline.layouts.items():
-            if recipe.arrangements[name] != anchor.arrangements[name]:
-                yield f"{name} with strides {layout.strides}" + f" at offset {layout.offset}" * (layout.offset > 0)
-            if recipe.dtypes[name] != anchor.dtypes[name]:
-                yield f"{name} as {recipe.dtypes[name].name}"
-            if recipe.fills.get(name) != anchor.fills.get(name):
-                yield f"{name}: {recipe.fills[name]}"
-            if recipe.memory[name] != anchor.memory[name]:
-                yield f"{name}'s storage prefilled ({recipe.memory[name]})"
-        yield from (f"{name} in full along axis {axis}" for name, axis in recipe.expanded)
-        yield from (f"{name} = {s.value}" for name, s in recipe.scalars.items() if s != anchor.scalars[name])
-        yield from (f"{name}={value}" for name, value in recipe.switches.items() if value != anchor.switches[name])

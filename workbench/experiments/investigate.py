@@ -15,6 +15,7 @@ from workbench.experiments.attributes import vary_attributes
 from workbench.experiments.attribution import SUSPECTS, implicated, links_of
 from workbench.experiments.coded import code_inputs
 from workbench.experiments.dtypes import vary_dtype
+from workbench.experiments.fix.regression import SMALLEST, boundary_cases, regression_case
 from workbench.experiments.history import vary_history
 from workbench.experiments.investigation import Investigation, Outcome
 from workbench.experiments.judge import CANNOT_FAIL, FAILS, NOT_TESTED, PASSES, Suspected
@@ -22,7 +23,6 @@ from workbench.experiments.lab import RUNS, Lab, Observation, OutOfRuns, Probe, 
 from workbench.experiments.layout import vary_layout
 from workbench.experiments.memory import vary_memory
 from workbench.experiments.recipe import Recipe
-from workbench.experiments.regression import boundary_checks, check_of
 from workbench.experiments.repeat import repeat_runs
 from workbench.experiments.routes import compare_routes
 from workbench.experiments.rule import Clause, Rule, satisfied
@@ -257,8 +257,9 @@ class Planner:
                 probe.seen.suspect = ""
             lab.conclusions = dict.fromkeys(SUSPECTS, ("not tested", "there is no failure to attribute"))
         minimal = self.shrinker.found[-1] if self.shrinker and self.shrinker.found else self.failing
-        checks = [check_of(lab, "the case itself", lab.case)] if self.failing else []
-        checks += [check_of(lab, "the smallest case", minimal)] if minimal and minimal is not self.failing else []
+        checks = [regression_case(lab, "the case itself", lab.case)] if self.failing else []
+        if minimal and self.shrinker and self.shrinker.found:
+            checks.append(regression_case(lab, SMALLEST, minimal, self.shrinker.probes[-1]))
         caveats = ["it was interrupted; these are the results so far"] * self.interrupted + self.caveats
         return Investigation(
             case=self.case,
@@ -272,7 +273,9 @@ class Planner:
             minimal=minimal,
             observations=[probe.seen for probe in lab.probes],
             boundaries=lab.boundaries,
-            regression=checks + (boundary_checks(lab, rule.clauses if rule else ()) if checks else []),
+            regression=checks + (boundary_cases(lab, rule.clauses if rule else ()) if checks else []),
+            baseline=lab.anchor,
+            failures=list(lab.failures.values()),
             symptom=lab.symptom,
             switches=dict(lab.anchor.switches),
             emulated=lab.backend.emulated,

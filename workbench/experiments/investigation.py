@@ -3,32 +3,31 @@
 from __future__ import annotations
 
 import dataclasses
-import json
+import warnings
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal
 
 from workbench.backends import opened
 from workbench.case import Case
-from workbench.case.folder import blaming, inside, read_folder, save
-from workbench.errors import MAX_HEADER_BYTES, InputError
+from workbench.errors import InputError
 from workbench.experiments.chain import Link
+from workbench.experiments.fix.regression import SMALLEST, RegressionCase
+from workbench.experiments.fix.reproducer import reproducer
+from workbench.experiments.fix.verify import FIX, check_fix
 from workbench.experiments.judge import Suspected
-from workbench.experiments.lab import Observation, table
-from workbench.experiments.regression import Check, fix_link, rerun
-from workbench.experiments.reproducer import reproducer
+from workbench.experiments.lab import FailedProbe, Observation, table
+from workbench.experiments.recipe import Recipe
 from workbench.experiments.rule import Rule
+from workbench.experiments.saved import read_record, write_record
 from workbench.files import atomic, write_text
-from workbench.formula.emulate import emulate
-from workbench.formula.program import formula_of
 from workbench.result import Result
-from workbench.solve.diagnosis import Cause, Diagnosis, Finding
+from workbench.solve.diagnosis import Diagnosis
 
 if TYPE_CHECKING:
     import pandas as pd
 
-VERSION = 1
-MANIFEST = "investigation.json"
 Outcome = Literal["reproduced", "not reproduced", "passes", "pending"]
 
 
@@ -45,8 +44,8 @@ class Investigation(Result):
     minimal: Case | None = None  # the smallest failing case found, with its output
     observations: list[Observation] = field(default_factory=list)
     boundaries: dict[str, tuple[float, float]] = field(default_factory=dict)  # a passing setting, its failing neighbour
-    regression: list[Check] = field(default_factory=list)
-    verification: list[Observation] = field(default_factory=list)  # the regression set on a second backend
+    regression: list[RegressionCase] = field(default_factory=list)
+    verification: list[Observation] = field(default_factory=list)  # on a fixed backend; the regression set first
     symptom: str = "fails"  # wrong values, or "refused", "crashed" or "timed out"
     switches: dict[str, Any] = field(default_factory=dict)
     emulated: bool = False
@@ -55,14 +54,22 @@ class Investigation(Result):
     pending: int = 0  # probes that wait to be run on a board
     interrupted: bool = False
     caveats: list[str] = field(default_factory=list)
+    baseline: Recipe | None = None  # the failing case that the experiments varied
+    failures: list[FailedProbe] = field(default_factory=list)  # every probe that failed, for `verify_fix`
+    built_failures: list[RegressionCase] = field(default_factory=list)  # the same, where they were saved whole
 
     def __repr__(self) -> str:
         return f"<Investigation of {self.case!r} on {self.backend}: {self.summary}>"
 
     def fails(self, case: Case, **switches: Any) -> bool:
-        """Whether the trigger holds for another case of this operator. Nothing is run."""
+        """Whether the trigger holds for another case of this operator. Nothing is run.
+
+        A warning says when the answer is a guess.
+        """
         if self.rule is None:
             raise InputError(f"there is no trigger to apply: {self.summary}")
+        if doubt := self.rule.doubt(case):
+            warnings.warn(f"this answer is a guess: {doubt}", stacklevel=2)
         return self.rule.fails(case, **switches)
 
     def probes(self, experiment: str | None = None) -> pd.DataFrame:
@@ -85,113 +92,39 @@ class Investigation(Result):
         return dataclasses.replace(self, chain=kept + added)
 
     def verify_fix(self, backend: Any) -> Investigation:
-        """With the regression set rerun on a second backend; see `fixed` and `verification`."""
+        """With the failing cases rerun on a second backend, and a new search there; see `fixed` and `verification`."""
         if not self.regression:
             raise InputError(f"there is no failure to verify a fix for: {self.summary}")
         with opened(backend) as device:
-            results = rerun(self.regression, device, Suspected.of(self.diagnosis))
-        link = fix_link(self.regression, results, device.name + " (emulated)" * device.emulated)
-        return dataclasses.replace(
-            self, verification=results, chain=[*(k for k in self.chain if k.suspect != link.suspect), link]
-        )
+            runs, link = check_fix(self, device)
+        return dataclasses.replace(self, verification=runs, chain=[*(k for k in self.chain if k.suspect != FIX), link])
 
     @property
     def fixed(self) -> bool | None:
-        """None until a fix has been verified on every case."""
-        status = self.link("after the fix").status if self.verification else "not tested"
+        """None until a fix has been tried, and if some case gave no answer."""
+        status = self.link(FIX).status if self.verification else "not tested"
         return None if status == "not tested" else status == "ruled out"
 
     def reproducer(self, path: str | Path) -> Path:
         """Write the smallest failing case as one Python file that does not need the workbench."""
         if self.minimal is None:
             raise InputError(f"there is no failure to reproduce: {self.summary}")
-        return write_text(path, reproducer(self.minimal, [self.summary], self.switches))
+        how = next((each for each in self.regression if each.name == SMALLEST), self.regression[0])
+        return write_text(path, reproducer(self.minimal, how, self.summary, Suspected.of(self.diagnosis)))
 
     def save(self, path: str | Path) -> Path:
         """Write a new folder: the record as JSON, every case as a case folder, and the reproducer."""
         with atomic(path) as folder:
             folder.mkdir()
-            entries = {"version": VERSION, **_as_json(self, folder, "", {})}
-            (folder / MANIFEST).write_text(json.dumps(entries, indent=1) + "\n", encoding="utf-8")
+            write_record(self, folder)
             if self.minimal is not None:
                 self.reproducer(folder / "reproduce.py")
         return Path(path)
 
 
-def _as_json(value: Any, folder: Path, name: str, saved: dict[int, str]) -> Any:
-    """Each case is written once, in a folder named after its first place in the record."""
-    if isinstance(value, Case):
-        if id(value) not in saved:
-            saved[id(value)] = place = name.strip("/").removesuffix("/case").replace("/earlier/", "-earlier-")
-            save(value if formula_of(value) or not value.reference else _with_golden(value), folder / place)
-        return saved[id(value)]
-    if dataclasses.is_dataclass(value):
-        value = vars(value)
-    if isinstance(value, dict):
-        return {key: _as_json(member, folder, f"{name}/{key}", saved) for key, member in value.items()}
-    if isinstance(value, list | tuple):
-        return [_as_json(member, folder, f"{name}/{number}", saved) for number, member in enumerate(value)]
-    return value.item() if hasattr(value, "item") else value
+def load_investigation(path: str | Path, *, reference: Callable[..., Any] | None = None) -> Investigation:
+    """Reopen a saved investigation. Nothing in the folder is executed.
 
-
-def _with_golden(case: Case) -> Case:
-    """A reference function cannot be saved, so its results are."""
-    right = emulate(case)
-    outputs = {name: dataclasses.replace(out, golden=out.over(right[name].data)) for name, out in case.outputs.items()}
-    return case.replace(outputs=outputs)
-
-
-def load_investigation(path: str | Path) -> Investigation:
-    """Reopen a saved investigation. Nothing in the folder is executed."""
-    manifest = Path(path) / MANIFEST if Path(path).is_dir() else Path(path)
-    with blaming(manifest):
-        if manifest.stat().st_size > MAX_HEADER_BYTES:
-            raise InputError(f"is larger than {MAX_HEADER_BYTES >> 20} MiB; it is not a saved investigation")
-        try:
-            entries = json.loads(manifest.read_bytes())
-            if (version := entries.pop("version")) != VERSION:
-                raise InputError(f"has version {version} and this workbench reads version {VERSION}; upgrade it")
-            return _Reader(manifest.parent).investigation(entries)
-        except InputError:
-            raise
-        except (ValueError, TypeError, KeyError, IndexError, AttributeError, RecursionError) as error:
-            raise InputError(f"is not a saved investigation ({error!r}); save it again") from error
-
-
-class _Reader:
-    def __init__(self, folder: Path) -> None:
-        self.folder = folder
-
-    def case(self, name: str) -> Case:
-        return read_folder(inside(self.folder, name, "the investigation's folder"))
-
-    def finding(self, entries: Any) -> Finding:
-        entries["causes"] = tuple(Cause(**cause) for cause in entries["causes"])
-        return Finding(**entries)
-
-    def diagnosis(self, entries: Any) -> Diagnosis:
-        entries |= {
-            "case": self.case(entries["case"]),
-            "alternatives": [self.finding(other) for other in entries["alternatives"]],
-            "golden": entries["golden"] and self.diagnosis(entries["golden"]),
-            **{key: entries[key] and self.finding(entries[key]) for key in ("finding", "partial")},
-        }
-        return Diagnosis(**entries)
-
-    def check(self, entries: Any) -> Check:
-        entries |= {"case": self.case(entries["case"]), "earlier": tuple(map(self.case, entries["earlier"]))}
-        return Check(**entries)
-
-    def investigation(self, entries: Any) -> Investigation:
-        entries |= {
-            "case": self.case(entries["case"]),
-            "minimal": entries["minimal"] and self.case(entries["minimal"]),
-            "diagnosis": entries["diagnosis"] and self.diagnosis(entries["diagnosis"]),
-            "rule": entries["rule"] and Rule.from_json(entries["rule"]),
-            "depends_on": tuple(entries["depends_on"]),
-            "chain": [Link(**link) for link in entries["chain"]],
-            "boundaries": {name: tuple(ends) for name, ends in entries["boundaries"].items()},
-            "regression": [self.check(check) for check in entries["regression"]],
-            **{key: [Observation(**seen) for seen in entries[key]] for key in ("observations", "verification")},
-        }
-        return Investigation(**entries)
+    A reference function is not saved. Give it again as `reference`, so that `verify_fix` can try new inputs.
+    """
+    return read_record(path, Investigation, reference)

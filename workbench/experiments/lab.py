@@ -58,6 +58,15 @@ class Probe:
         return Probe(Observation("", "", NOT_TESTED), None, recipe)
 
 
+@dataclass(frozen=True)
+class FailedProbe:
+    """Enough to run a probe again, after the investigation has been saved."""
+
+    name: str
+    recipe: Recipe
+    earlier: tuple[Recipe, ...] = ()  # calls to make first
+
+
 class OutOfRuns(Exception):
     pass
 
@@ -89,6 +98,7 @@ class Lab:
         self.anchor = self.space.original  # what experiments vary; the planner moves it to a plainer failing case
         self.limit, self.runs, self.experiment = runs, 0, ""
         self.probes: list[Probe] = []
+        self.failures: dict[str, FailedProbe] = {}  # each recipe once
         self.symptom, self.refusal = FAILS, ""  # the outcome that counts as this failure
         self.suspected: Suspected | None = None
         self.watched = {*list(case.tensors)[:3], *self.space.indexes}  # the inputs whose values a rule may be about
@@ -144,9 +154,13 @@ class Lab:
             run = self.run(case, recipe.switches)
             if attempt == 1 or judge(run, self.suspected).outcome != PASSES:
                 break
-        if labels.get("suspect") == "memory" and run.status == "ok" and not _same_start(case, run.case):
+        if labels.get("suspect") == "memory" and run.status == "ok" and not same_start(case, run.case):
             run = Run("refused", case, "this backend cannot set what the output holds beforehand")
-        return self.observe(run, change, recipe, **labels)
+        probe = self.observe(run, change, recipe, **labels)
+        if probe.failed:
+            earlier = tuple(self.prelude(recipe)) if self.prelude else ()
+            self.failures.setdefault(repr(recipe), FailedProbe(change, recipe, earlier))
+        return probe
 
     def precede(self, recipe: Recipe, prelude: Callable[[Recipe], list[Recipe]] | None) -> None:
         for earlier in prelude(recipe) if prelude else ():
@@ -200,7 +214,7 @@ class Lab:
         return sum(p.seen.outcome == NOT_TESTED and p.seen.note.startswith("pending") for p in self.probes)
 
 
-def _same_start(asked: Case, ran: Case) -> bool:
+def same_start(asked: Case, ran: Case) -> bool:
     pairs = ((asked.outputs[name].before, output.before) for name, output in ran.outputs.items())
     return all(a is None or b is None or a.tobytes() == b.tobytes() for a, b in pairs)
 

@@ -29,10 +29,15 @@ class Recipe:
     scalars: Mapping[str, Scalar]
     dtypes: Mapping[str, np.dtype]
     switches: Mapping[str, Any] = field(default_factory=dict)
-    expanded: Mapping[Axis, str] = field(default_factory=dict)  # broadcast axes of length 1 that are given in full
+    expanded: tuple[tuple[Axis, str], ...] = ()  # broadcast axes of length 1 that are given in full
     origin: Mapping[str, int] = field(default_factory=dict)  # where along each dimension the dump's values are cut
     dropped: int = 0  # leading axes left out, to lower the rank
     seed: int = 0
+
+    @property
+    def broadcasts(self) -> set[Axis]:
+        """The axes whose stride is 0."""
+        return {(name, axis) for name, view in self.arrangements.items() for axis, n in view.strides.items() if not n}
 
     def but(self, **changes: Any) -> Recipe:
         """A copy; a mapping is merged into the one that it names."""
@@ -97,7 +102,7 @@ class Space:
                 for dimension, axes in self.dimensions.items():
                     aligned = any(a - len(self._shapes[other]) == axis - len(shape) for other, a in axes)
                     if aligned and self.original.sizes[dimension] > 1:
-                        wider = self._infer(self.original.but(expanded={(name, axis): dimension}))[1]
+                        wider = self._infer(self.original.but(expanded=(((name, axis), dimension),)))[1]
                         if wider and self._own and wider.outputs == self._own.outputs:
                             found[name, axis] = dimension
         return found
@@ -148,6 +153,8 @@ class Space:
             name: recipe.arrangements[name].place(recipe.dtypes[name], shapes[name], len(own.shape))
             for name, own in self.arguments.items()
         }
+        if not self.has_reference and recipe.broadcasts - self.original.broadcasts:
+            return None  # a new broadcast changes the values, so the golden would no longer apply
         rooms = {name: recipe.arrangements[name].room for name in layouts}
         if max(layout.extent for layout in layouts.values()) > self.most_storage:
             return None

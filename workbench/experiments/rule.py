@@ -8,7 +8,7 @@ from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 from workbench.case import Case
-from workbench.experiments.features import Dimensions, Feature, Outline, measure_data, measure_outline
+from workbench.experiments.features import Dimensions, Feature, Outline, arguments_of, measure_data, measure_outline
 from workbench.experiments.judge import Suspected, shows
 
 # Stands in where no plainer property says which inputs a defect shows on, as with ties after a division.
@@ -81,6 +81,20 @@ class Rule:
     exceptions: int = 0  # observations that contradict it
     confirmed: bool = False
     scope: str = ""  # what it was not tested beyond
+    dtypes: tuple[Mapping[str, str], ...] = ()  # by argument, for each set that it was tested with
+    most_elements: int = 0  # in a tensor of any probe; 0 if that was not recorded
+
+    def doubt(self, case: Case) -> str:
+        """Why the rule may be wrong about this case; empty if it was tested on cases like it."""
+        arguments = arguments_of(case)
+        dtypes = {name: argument.dtype.name for name, argument in arguments.items()}
+        if not self.confirmed:
+            return "the rule was not confirmed"
+        if self.dtypes and dtypes not in self.dtypes:
+            return "the rule was not confirmed for these dtypes"
+        if 0 < self.most_elements < max(argument.size for argument in arguments.values()):
+            return f"no probe had more than {self.most_elements:,} elements in a tensor"
+        return ""
 
     def fails(self, case: Case, **switches: Any) -> bool:
         used = {condition.feature for clause in self.clauses for condition in clause}
@@ -101,12 +115,3 @@ class Rule:
         if needed and self.roughly:
             return " and ".join([*words, *map(str, self.roughly)]) + ", roughly"
         return " and ".join(words + [SHOWS.text] * needed)
-
-    @staticmethod
-    def from_json(entries: dict[str, Any]) -> Rule:
-        listed = (entries["roughly"], *entries["clauses"])
-        roughly, *clauses = (tuple(Condition(Feature(*c[0]), *c[1:]) for c in clause) for clause in listed)
-        dimensions = {name: tuple(place) for name, place in entries["dimensions"].items()}
-        suspected = entries["suspected"] and Suspected(*entries["suspected"])
-        entries |= {"suspected": suspected, "clauses": tuple(clauses), "roughly": roughly, "dimensions": dimensions}
-        return Rule(**entries)

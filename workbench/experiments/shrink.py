@@ -11,7 +11,7 @@ from workbench.experiments.arrangement import Arrangement
 from workbench.experiments.features import Feature, measure_outline
 from workbench.experiments.fills import Fill
 from workbench.experiments.judge import FAILS
-from workbench.experiments.lab import FINDING, Lab, experiment
+from workbench.experiments.lab import FINDING, Lab, Probe, experiment
 from workbench.experiments.recipe import Recipe
 from workbench.experiments.rule import Clause, satisfied
 from workbench.experiments.scalars import scalar_like
@@ -29,6 +29,7 @@ class Shrinker:
     def __init__(self, lab: Lab, own: tuple[Clause, ...] = (), others: tuple[Clause, ...] = ()) -> None:
         self.lab, self.own, self.others, self.variation = lab, own, others, Variation(lab, "shrink")
         self.best, self.found, self.tried = lab.anchor, list[Case](), set[str]()
+        self.probes: list[Probe] = []  # of the runs in `found`
         self.conditions = [c for clause in own for c in clause if c.feature.kind != "flag"]
         self.data: Mapping[Feature, float] = {}
         self.formula: str | None = None
@@ -56,6 +57,7 @@ class Shrinker:
         if not (start and start.failed and lab.last):
             return
         self.found.append(lab.last.case)
+        self.probes.append(start)
         self.data = {
             f: v
             for f, v in lab.features(start, {"values", "memory", FINDING}).items()
@@ -76,6 +78,7 @@ class Shrinker:
             if diagnose(self.found[-1], budget=3).verdict != "correct":
                 return
             self.found.pop()
+            self.probes.pop()
 
     def _expected_to_fail(self, best: Recipe) -> Iterator[Recipe]:
         limit = self.size(best)
@@ -178,6 +181,7 @@ class Shrinker:
             elif not self.formula or reproduces(case, self.formula):
                 self.best = attempt
                 self.found.append(case)
+                self.probes.append(lab.probes[-1])
                 return True
         return False
 

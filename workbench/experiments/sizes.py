@@ -21,7 +21,7 @@ def sweep_sizes(lab: Lab, dimensions: Sequence[str] | None = None, *, lengths: S
         _sweep(lab, name, lengths, thorough=len(dimensions or known) <= 3 and lab.tries == 1)
     for (name, axis), dimension in list(lab.space.broadcast_axes().items())[:4] if dimensions is None else ():
         lab.probe(
-            lab.anchor.but(expanded={(name, axis): dimension}), f"{name} in full along axis {axis}", suspect="shape"
+            lab.anchor.but(expanded=(((name, axis), dimension),)), f"{name} in full along axis {axis}", suspect="shape"
         )
     if dimensions is None:
         _all_at_once(lab)

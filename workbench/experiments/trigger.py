@@ -13,7 +13,7 @@ from workbench.experiments.lab import FINDING, Lab, OutOfRuns, Probe
 from workbench.experiments.learn import Learner
 from workbench.experiments.recipe import Recipe
 from workbench.experiments.rule import SHOWS, Clause, Clauses, Rule, satisfied
-from workbench.experiments.variation import Variation
+from workbench.experiments.variation import Variation, describe_change
 
 _STREAK = 50  # fresh cases in a row that a rule must predict, at each stage
 _LEAST_STREAK = 20  # if the runs give out first
@@ -91,6 +91,8 @@ class Search:
             exceptions=exceptions,
             confirmed=self.confirmed,
             scope=self.scope,
+            dtypes=tuple({name: dtype.name for name, dtype in each.items()} for each in self.dtypes),
+            most_elements=self.lab.space.most_elements,
         )
 
     def _roughly(self, evidence: list[Probe]) -> Clause:
@@ -217,7 +219,7 @@ class Search:
         for candidate in planned:
             assert candidate.recipe
             predicted = satisfied(self.clauses, candidate.features)
-            probe = self.lab.probe(candidate.recipe, self.challenger.describe(candidate.recipe))
+            probe = self.lab.probe(candidate.recipe, describe_change(self.lab, candidate.recipe))
             if probe is None or probe.failed is None:
                 continue
             probe.features, probe.measured, answered = candidate.features, candidate.measured, True

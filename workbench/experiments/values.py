@@ -92,7 +92,7 @@ def sweep_values(lab: Lab) -> None:
     outcome = lab.fails(lab.anchor.but(fills=plain), "ordinary random values", suspect="values")
     if outcome is not False:
         lab.anchor = lab.anchor.but(fills=plain) if outcome else lab.anchor
-        _try_ordinary(lab, plain, names)
+        try_ordinary(lab, plain, names)
         return
     needed = []
     for name in names[:12] if len(names) > 1 else ():
@@ -112,7 +112,7 @@ def sweep_values(lab: Lab) -> None:
             _bisect_magnitude(lab, name, plain[name])
 
 
-def _try_ordinary(lab: Lab, plain: dict[str, Fill], names: list[str]) -> None:
+def try_ordinary(lab: Lab, plain: dict[str, Fill], names: list[str]) -> None:
     base, data = lab.anchor, [name for name in names if name not in lab.space.indexes]
     rounding = lab.suspected and lab.suspected.about_values  # which exact values would hide
     for group in [data] * bool(data) + [[name] for name in lab.space.indexes]:

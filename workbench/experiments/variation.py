@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Callable, Collection, Iterator, Sequence
 from dataclasses import replace
 from typing import Any, TypeVar
 
@@ -24,15 +24,17 @@ Knob = tuple[str, int, Callable[[int], Recipe]]  # a name, its present setting, 
 
 
 class Variation:
-    def __init__(self, lab: Lab, purpose: str) -> None:
+    def __init__(self, lab: Lab, purpose: str, matter: Collection[str] | None = None) -> None:
+        """`matter` holds the suspects to vary widely. By default they are those that have made the failure go away."""
+        matter = set(filter(lab.matters, ("scalars", "values"))) if matter is None else matter
         self.lab, self.space, self.random = lab, lab.space, lab.random(purpose)
         self.numbers, self.attributes = numeric_scalars(lab.case), attribute_choices(lab.case)
         self.groups = scalar_groups(lab.case)
         self.broadcasts = list(lab.space.broadcast_axes().items())
         self.ranks = sorted({p.recipe.dropped for p in lab.changes("shape") if p.recipe})
-        self.scalars_matter = lab.matters("scalars")
+        self.scalars_matter = "scalars" in matter
         self.usual = max(1 << 12, min(2 * self.space.elements(lab.anchor), self.space.most_elements))
-        plain = plain_fills(lab) if lab.matters("values") else {}
+        plain = plain_fills(lab) if "values" in matter else {}
         self.fills = {
             name: [fill, *ordinary_classes(lab, name, fill), *special_classes(lab, name, fill)]
             for name, fill in list(plain.items())[:12]
@@ -88,8 +90,10 @@ class Variation:
     def _shape(self, recipe: Recipe) -> Recipe:
         if self.broadcasts and self.chance(0.3):
             axis, dimension = self.pick(self.broadcasts)
-            kept = {other: name for other, name in recipe.expanded.items() if other != axis}
-            return replace(recipe, expanded=kept | ({} if axis in recipe.expanded else {axis: dimension}))
+            kept = {other: name for other, name in recipe.expanded if other != axis}
+            return replace(
+                recipe, expanded=tuple((kept | ({} if axis in dict(recipe.expanded) else {axis: dimension})).items())
+            )
         if len(self.ranks) > 1 and self.chance(0.4):
             return recipe.but(dropped=self.pick(self.ranks))
         if not recipe.sizes:
@@ -206,3 +210,26 @@ class Variation:
                     else self.space.fitted(aimed, knob[0])
                 )
         return None
+
+
+def describe_change(lab: Lab, recipe: Recipe) -> str:
+    return ", ".join(_differences(lab, recipe, lab.anchor)) or "fresh values"
+
+
+def _differences(lab: Lab, recipe: Recipe, anchor: Recipe) -> Iterator[str]:
+    outline = lab.space.outline(recipe)
+    assert outline
+    yield from (f"{name} = {n}" for name, n in recipe.sizes.items() if n != anchor.sizes[name])
+    yield from [f"{recipe.dropped} fewer axes"] * (recipe.dropped > 0)
+    for name, layout in outline.layouts.items():
+        if recipe.arrangements[name] != anchor.arrangements[name]:
+            yield f"{name} with strides {layout.strides}" + f" at offset {layout.offset}" * (layout.offset > 0)
+        if recipe.dtypes[name] != anchor.dtypes[name]:
+            yield f"{name} as {recipe.dtypes[name].name}"
+        if recipe.fills.get(name) != anchor.fills.get(name):
+            yield f"{name}: {recipe.fills[name]}"
+        if recipe.memory[name] != anchor.memory[name]:
+            yield f"{name}'s storage prefilled ({recipe.memory[name]})"
+    yield from (f"{name} in full along axis {axis}" for (name, axis), _ in recipe.expanded)
+    yield from (f"{name} = {s.value}" for name, s in recipe.scalars.items() if s != anchor.scalars[name])
+    yield from (f"{name}={value}" for name, value in recipe.switches.items() if value != anchor.switches[name])

@@ -15,6 +15,7 @@ import numpy as np
 from workbench.case import Case
 from workbench.case.dtypes import widen
 from workbench.experiments.chain import Link
+from workbench.experiments.fix.verify import FIX
 from workbench.experiments.investigation import Investigation
 from workbench.experiments.lab import Observation
 from workbench.formula.emulate import emulate
@@ -107,7 +108,7 @@ def conclusion(found: Investigation) -> Facts:
         rows.append(("best guess", f"{rule} (not confirmed)"))
     rows.append(("smallest", _in_brief(found.minimal) if found.minimal else None))
     if found.verification:
-        fix, verdict = found.link("after the fix"), "verified" if found.fixed else "not verified"
+        fix, verdict = found.link(FIX), "verified" if found.fixed else "not verified"
         rows.append(("fix", Marked(f"{verdict}: {fix.observation}", _LINKS[fix.status][0])))
     rows.append(("backend", f"{_backend(found)}; {counted(found.runs, 'run')}"))
     return Facts(rows)

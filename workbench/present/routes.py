@@ -29,7 +29,12 @@ from workbench.present.document import (
 )
 from workbench.present.provenance import provenance
 
-_STATUS: dict[str, Status] = {"slow route": "bad", "values differ": "bad", "inconclusive": "undecided"}
+_STATUS: dict[str, Status] = {
+    "slow route": "bad",
+    "values differ": "bad",
+    "wrong values": "bad",
+    "inconclusive": "undecided",
+}
 _SOURCES = {
     "measured": "measured in alternating rounds, after a warm-up",
     "cost model": "from an emulated cost model: nothing was measured on a device",
@@ -74,7 +79,7 @@ def _conclusion(study: RouteStudy) -> Iterator[tuple[str, Cell]]:
             yield "fresh layouts", f"of {len(fresh)} kept from the fit, it slows {harmed} and misses a gain in {missed}"
     values = Counter(timing.values for timing in study.timings)
     worst = next(
-        (each for kind in ("differ", "within rounding") for each in study.timings if each.values == kind), None
+        (each for kind in ("differ", "wrong", "within rounding") for each in study.timings if each.values == kind), None
     )
     counts = ", ".join(f"{kind} in {counted(number, 'layout')}" for kind, number in values.items())
     yield "values", "not checked" if "not checked" in values else counts

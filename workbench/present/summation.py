@@ -11,7 +11,19 @@ import numpy as np
 from workbench.experiments.summation_order import Region, SummationOrder
 from workbench.experiments.summation_order.trees import Tree, uncommon_orders
 from workbench.present import plots
-from workbench.present.document import Block, Cell, Code, Document, Facts, Figure, Section, Status, Table, counted
+from workbench.present.document import (
+    Block,
+    Cell,
+    Code,
+    Document,
+    Facts,
+    Figure,
+    Marked,
+    Section,
+    Status,
+    Table,
+    counted,
+)
 from workbench.present.provenance import provenance, title_of
 
 _STATUS: dict[str, Status] = {"recovered": "good", "no fixed order": "bad", "unexplained": "undecided"}
@@ -30,7 +42,8 @@ def describe(found: SummationOrder) -> Document:
         provenance(found.case, {"backend": found.backend + " (emulated)" * found.emulated, "seed": str(found.seed)}),
     ]
     title = title_of(found.case.replace(emulated=found.case.emulated or found.emulated))
-    return Document(title, found.verdict, found.summary, _STATUS[found.verdict], blocks)
+    status: Status = _STATUS[found.verdict] if found.causes[0].sound else "bad"
+    return Document(title, found.verdict, found.summary, status, blocks)
 
 
 def _conclusion(found: SummationOrder) -> Iterator[tuple[str, Cell]]:
@@ -38,6 +51,8 @@ def _conclusion(found: SummationOrder) -> Iterator[tuple[str, Cell]]:
         cut = f"{formula[:120]} ... ({len(formula):,} characters; whole in the report and the JSON)"
         yield "computed", Code(formula if len(formula) <= _LONGEST_SHOWN else cut)
         yield "proof", f"predicts {found.matched:,} of {found.total:,} sums of fresh data bit for bit"
+        if not found.causes[0].sound:
+            yield "defect", Marked("operands or partial sums are kept in fewer bits than float32 has", "bad")
         if found.explains_dump is not None:
             yield "this dump", "is reproduced bit for bit" if found.explains_dump else "is not what this order gives"
         yield "holds for", f"sums of {counted(found.terms, 'term')}, with this case's shapes, strides and dtypes"

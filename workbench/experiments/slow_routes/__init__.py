@@ -18,12 +18,12 @@ from workbench.experiments.chain import Link
 from workbench.experiments.slow_routes.layouts import is_elementwise, laid_out, layouts_across, layouts_near
 from workbench.experiments.slow_routes.rules import Rule, Score, fit
 from workbench.experiments.slow_routes.table import read_timings
-from workbench.experiments.slow_routes.timing import NotTimed, Role, Route, Stopwatch, Timing
+from workbench.experiments.slow_routes.timing import MARGIN, NotTimed, Role, Route, Stopwatch, Timing
 from workbench.result import Result
 
 __all__ = ["Route", "RouteStudy", "Rule", "study_routes"]
 
-Verdict = Literal["values differ", "slow route", "no gain", "no difference", "inconclusive"]
+Verdict = Literal["values differ", "wrong values", "slow route", "no gain", "no difference", "inconclusive"]
 EVIDENCE = ("inputAllContiguous", "OPS_")  # how CANN's log names Mul's kernel, and the package that was loaded
 FITTED = "fitted"
 SWEEP, ROUNDS = 64, 12
@@ -42,6 +42,7 @@ class RouteStudy(Result):
     notes: tuple[str, ...] = ()
     provenance: dict[str, str] = field(default_factory=dict)
     in_seconds: bool = True
+    untimed: int = 0  # cases of a table that lack the time of one route
 
     def having(self, *roles: Role) -> list[Timing]:
         return [timing for timing in self.timings if timing.role in roles]
@@ -57,31 +58,42 @@ class RouteStudy(Result):
         outcomes = {timing.outcome for timing in self.having("case") or self.timings}
         if any(timing.values == "differ" for timing in self.timings):
             return "values differ"
+        if any(timing.values == "wrong" for timing in self.timings):
+            return "wrong values"
         if "faster" in outcomes:
             return "slow route"
-        return "inconclusive" if "inconclusive" in outcomes else "no gain" if "slower" in outcomes else "no difference"
+        if "inconclusive" in outcomes or self.untimed:
+            return "inconclusive"
+        return "no gain" if "slower" in outcomes else "no difference"
 
     @property
     def summary(self) -> str:
         (first, second), cases = self.routes, self.having("case") or self.timings
         differing = [timing for timing in self.timings if timing.values == "differ"]
         ratios = [timing.speedup.ratio for timing in cases if timing.outcome == "faster"]
+        noise = max(max(each.speedup.high or 1, 1 / (each.speedup.low or 1), MARGIN) for each in cases)
         text = {
             "values differ": f"{first} and {second} give different results in {len(differing):,} of "
             f"{len(self.timings):,} layouts, so one cannot stand in for the other",
+            "wrong values": "a route gives wrong values or writes outside its outputs; use `investigate` first",
             "slow route": f"{second} is up to {max(ratios, default=1):.1f}x faster than {first}, "
             f"in {len(ratios):,} of {len(cases):,} case{'s' * (len(cases) != 1)}",
             "no gain": f"{second} is slower than {first}, or no different, in every case",
-            "no difference": f"{first} and {second} take the same time, as far as the noise shows",
+            "no difference": f"{first} and {second} take the same time, to within {noise - 1:.0%}",
             "inconclusive": f"the times of {first} and {second} are too few or too noisy to compare; add rounds",
         }[self.verdict]
         return text + " (a cost model, not a measurement)" * (self.source == "cost model")
 
     @property
     def links(self) -> list[Link]:
-        status: Any = {"slow route": "implicated", "inconclusive": "not tested", "values differ": "implicated"}
+        status: Any = {
+            "slow route": "implicated",
+            "no gain": "ruled out",
+            "no difference": "ruled out",
+            "values differ": "implicated",
+        }
         experiment = f"timed {' against '.join(self.routes)} on {len(self.timings):,} layouts"
-        links = [Link("slow route", experiment, self.summary, status.get(self.verdict, "ruled out"))]
+        links = [Link("slow route", experiment, self.summary, status.get(self.verdict, "not tested"))]
         if self.rule:
             failed = len(self.scores[FITTED].controls_rerouted)
             observed = (
@@ -155,7 +167,16 @@ def _from_table(path: Path, routes: Sequence[str], evidence: Sequence[str]) -> R
         notes.append("A case with a single time has no interval, and counts only if its routes differ by a quarter.")
     provenance = {"timings": f"read from {path}"}
     return RouteStudy(
-        path.name, loaded.routes, tuple(loaded.timings), "table", None, {}, tuple(notes), provenance, loaded.in_seconds
+        path.name,
+        loaded.routes,
+        tuple(loaded.timings),
+        "table",
+        None,
+        {},
+        tuple(notes),
+        provenance,
+        loaded.in_seconds,
+        loaded.untimed,
     )
 
 

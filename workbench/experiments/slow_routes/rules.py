@@ -17,7 +17,7 @@ from workbench.case import Case, Output
 from workbench.case.folder import blaming
 from workbench.errors import InputError
 from workbench.experiments.slow_routes.layouts import Operand, describe_operands
-from workbench.experiments.slow_routes.timing import Timing
+from workbench.experiments.slow_routes.timing import BAD_VALUES, Timing
 from workbench.formula.evaluate import Evaluator
 from workbench.formula.parse import expression
 from workbench.formula.tree import Node, walk
@@ -138,7 +138,9 @@ def fit(timings: Sequence[Timing]) -> Rule | None:
 
     It is not shown the controls or the fresh layouts, which are there to check it.
     """
-    timings = [each for each in timings if each.role in ("case", "sweep") and each.operands and each.values != "differ"]
+    timings = [
+        each for each in timings if each.role in ("case", "sweep") and each.operands and each.values not in BAD_VALUES
+    ]
     if not any(timing.outcome == "faster" for timing in timings):
         return None
     operands, owners = _owners(timings)

@@ -49,6 +49,7 @@ class Loaded:
     timings: list[Timing]
     in_seconds: bool  # otherwise the table names no unit
     skipped: list[str]
+    untimed: int  # cases that lack the time of one route
 
 
 def read_timings(path: str | Path, routes: Sequence[str] | None, evidence: Sequence[str]) -> Loaded:
@@ -98,7 +99,7 @@ def read_timings(path: str | Path, routes: Sequence[str] | None, evidence: Seque
             timings.append(Timing(entry.name, role, entry.operands, (a, b), Speedup.of(a, b), evidence=marks))
         if not timings:
             raise InputError("has no case with a time for both routes; give the two rows of a case the same name")
-    return Loaded(pair, timings, units == {True}, skipped)
+    return Loaded(pair, timings, units == {True}, skipped, len(entries) - len(timings))
 
 
 def _plain(text: str) -> str:

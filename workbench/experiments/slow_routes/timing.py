@@ -14,6 +14,7 @@ import numpy as np
 from workbench.backends.base import Backend, Run
 from workbench.case import Case
 from workbench.compare.distance import same_bits, ulps
+from workbench.compare.gaps import gaps_of
 from workbench.errors import InputError
 from workbench.experiments.slow_routes.layouts import Operand, describe_operands
 from workbench.formula.program import expected
@@ -21,6 +22,8 @@ from workbench.solve.soundness import is_sound
 
 Role = Literal["case", "control", "sweep", "fresh"]  # a rule is fitted to cases and the sweep, and checked on the rest
 Outcome = Literal["faster", "slower", "no difference", "inconclusive"]
+Agreement = Literal["identical", "within rounding", "differ", "wrong", "not checked"]
+BAD_VALUES = ("differ", "wrong")
 CONFIDENCE = 0.99
 MARGIN = 1.05  # a smaller ratio is not worth a route, and is what code or memory alignment alone can give
 _TOO_WIDE = 1.5  # an interval that reaches this far could hide a real difference
@@ -93,7 +96,7 @@ class Timing:
     operands: tuple[Operand, ...]
     times: tuple[tuple[float, ...], tuple[float, ...]]
     speedup: Speedup
-    values: Literal["identical", "within rounding", "differ", "not checked"] = "not checked"
+    values: Agreement = "not checked"
     values_detail: str = ""
     evidence: tuple[tuple[str, ...], tuple[str, ...]] = ((), ())  # the marks found in each route's logs
 
@@ -132,6 +135,7 @@ class Stopwatch:
         for _ in range(_WARM_UP):
             runs = [self._run(side, case)[0] for side in (0, 1)]
             logs = [f"{log}\n{run.log}" for log, run in zip(logs, runs)]
+        agreement = _agreement(*runs)
         own_clocks = all(run.seconds for run in runs)
         self.whole_calls |= not own_clocks
         times: tuple[list[float], list[float]] = ([], [])
@@ -140,13 +144,16 @@ class Stopwatch:
             for first in self.random.permutation(self.rounds) % 2:
                 for side in (first, 1 - first):
                     run, whole = self._run(side, case)
+                    # A race may spoil only some runs.
+                    if agreement[0] not in BAD_VALUES and (_damage(run) or not _same_results(run, runs[side])):
+                        agreement = _agreement(run, runs[side])
                     times[side].append(max((run.seconds or 0) if own_clocks else whole, 1e-12))
             speedup = Speedup.of(*times)
             if speedup.settled or batches >= usual and speedup.outcome != "inconclusive":
                 break
         a, b = (marks_in(log, self.evidence) for log in logs)
         both = tuple(times[0]), tuple(times[1])
-        return Timing(case.name, role, describe_operands(case), both, speedup, *_agreement(*runs), (a, b))
+        return Timing(case.name, role, describe_operands(case), both, speedup, *agreement, (a, b))
 
     def _run(self, side: int, case: Case) -> tuple[Run, float]:
         name, route = self.routes[side]
@@ -161,11 +168,28 @@ class Stopwatch:
         return run, whole
 
 
-def _agreement(first: Run, second: Run) -> tuple[Any, str]:
-    pairs = [(output.array, second.case.outputs[name].array) for name, output in first.case.outputs.items()]
-    if not (different := sum(a.size - np.count_nonzero(same_bits(a, b)) for a, b in pairs)):
+def _damage(run: Run) -> str:
+    """What the run wrote outside its outputs."""
+    notes = [f"changed the input {name}" for name in run.changed_inputs] + list(run.overruns)
+    notes += [f"wrote outside the view of {name}" for name, out in run.case.outputs.items() if gaps_of(out).changed]
+    return "; ".join(notes)
+
+
+def _same_results(first: Run, second: Run) -> bool:
+    return all(same_bits(out.array, second.case.outputs[name].array).all() for name, out in first.case.outputs.items())
+
+
+def _agreement(first: Run, second: Run) -> tuple[Agreement, str]:
+    if damage := _damage(first) or _damage(second):
+        return "wrong", f"a route {damage}"
+    judged = expected(first.case) is not None
+    if _same_results(first, second):
+        if judged and not is_sound(first.case):
+            return "wrong", "both routes give the same wrong values"
         return "identical", ""
+    pairs = [(output.array, second.case.outputs[name].array) for name, output in first.case.outputs.items()]
+    different = sum(a.size - np.count_nonzero(same_bits(a, b)) for a, b in pairs)
     furthest = max(ulps(a, b).max(initial=0) for a, b in pairs)
     detail = f"{different:,} of {sum(a.size for a, _ in pairs):,} elements, by up to {furthest:,.0f} ULP"
-    sound = expected(first.case) is not None and is_sound(first.case) and is_sound(second.case)
+    sound = judged and is_sound(first.case) and is_sound(second.case)
     return "within rounding" if sound else "differ", detail

@@ -68,7 +68,7 @@ class SummationOrder(Finding, Result):
         if self.formula is None or self.explains_dump is None:
             return [Link("summation order", experiment, self.summary, "not tested")]
         if not self.explains_dump:
-            return [Link("summation order", experiment, f"{self.summary}: this does not give the dump", "ruled out")]
+            return [Link("summation order", experiment, f"{self.summary}: this does not give the dump", "not tested")]
         if _reproduces(self.case, None):
             return [Link("summation order", experiment, f"{self.summary}: the dump is correctly rounded", "ruled out")]
         return [Link("summation order", experiment, f"{self.summary}: this gives the dump bit for bit", "implicated")]
@@ -95,7 +95,7 @@ def summation_order(case: Case, backend: Any, *, max_runs: int = MAX_RUNS, seed:
         except Stopped as stop:
             verdict, summary = "no fixed order" if isinstance(stop, _Varies) else "unexplained", str(stop)
     proved = search.proved if formula else 0
-    narrow = any(region.recipe.accumulate.endswith("16") or region.recipe.operands for region in regions)
+    narrow = any(region.recipe.loses_precision for region in regions)
     return SummationOrder(
         formula=formula,
         fit="exact" if formula else "partial",

@@ -15,6 +15,7 @@ from workbench.formula.parse import expression
 from workbench.formula.tree import Node, call, rebuild, substitute, walk
 
 _ACCUMULATORS = ("float32", "float16", "bfloat16", "float64")
+_16_BITS = ("float16", "bfloat16")
 _FLUSHED = "float16(x, flush=True)"
 _NARROWED = {
     _FLUSHED: "float16, with subnormals flushed to zero",
@@ -33,6 +34,12 @@ class Recipe:
     fused: bool = False
     operands: str = ""  # a conversion of `x` that each operand goes through
     precision: str = ""  # in words, for a tree that states each node's own
+    narrow_nodes: bool = False  # such a tree rounds some partial sum to 16 bits
+
+    @property
+    def loses_precision(self) -> bool:
+        """Whether operands or partial sums are kept in fewer bits than float32 has."""
+        return bool(self.operands) or self.narrow_nodes or _names_16_bits((self.accumulate, self.order))
 
     def words(self, products: bool) -> str:
         how = self.precision or self.accumulate + " with fused multiply-add" * (self.fused and products)
@@ -40,6 +47,13 @@ class Recipe:
         if self.order == "exact" and self.accumulate == "float64":
             return f"exactly: no addition is seen to round, so no order shows{narrowed}"
         return f"{in_words(self.order)}; accumulated in {how}{narrowed}"
+
+
+def _names_16_bits(order: Order) -> bool:
+    if not isinstance(order, tuple):
+        return order in _16_BITS
+    # Terms that are rounded to the inputs' own type are not partial sums.
+    return any(map(_names_16_bits, order[2:] if order[0] == "terms" else order))
 
 
 def uniform(rig: Rig, order: Order) -> Iterator[Recipe]:
@@ -83,10 +97,11 @@ def mixed(tree: Tree, letters: Mapping[int, str]) -> Iterator[Recipe]:
                 yield from (Recipe(order, outer, fused) for fused in (False, True))
                 yield from (Recipe((*form[:3], ("terms", inner, form[3])), outer, fused) for fused in (False, True))
     precision = f"{' and '.join(sorted(seen)) or 'one step'}, rounded as the tree marks"
+    narrow_nodes = any(letters[node] in ("b", "h") for node in rounding)
     for wider in ("s",), ("s", "d", ""):
         for root in "dshb" if wider == ("s",) or seen & {"float16", "bfloat16"} else ():
             marks = _marks(tree, {**letters, 2 * n - 2: root}, wider)
-            yield Recipe(tree.spelled(marks), "float64", True, precision=precision)
+            yield Recipe(tree.spelled(marks), "float64", True, precision=precision, narrow_nodes=narrow_nodes)
 
 
 def _marks(tree: Tree, letters: Mapping[int, str], wider: Sequence[str]) -> dict[int, str]:

@@ -12,6 +12,7 @@ import numpy as np
 from workbench.backends.base import Backend
 from workbench.case import Case, Tensor
 from workbench.case.dtypes import kind_of
+from workbench.compare.gaps import gaps_of
 from workbench.errors import InputError
 from workbench.formula.convert import convert
 from workbench.formula.elementwise import CONVERSIONS
@@ -145,6 +146,8 @@ class Rig:
             run = self.backend.run(case)
         if run.status != "ok":
             raise Stopped(f"run {self.runs:,} ended as {run.status}: {run.message}")
+        if run.changed_inputs or run.overruns or gaps_of(run.case.outputs[self.name]).changed:
+            raise Stopped(f"run {self.runs:,} wrote outside its output; use `investigate` first")
         return run.case.outputs[self.name].array.flatten()
 
 
