@@ -110,6 +110,7 @@ CALLS = [
     call("fake_quantize_per_tensor_affine", real(), 0.25, 3, -8, 7),
     call("fake_quantize_per_channel_affine", real(), unit(4), whole(-2, 2, 4).int(), 0, -8, 7),
     call("index_select", real(), 1, LABELS), fn("embedding", ROWS, real(6, 2)), call("embedding", real(6, 2), ROWS),
+    call("gather", IMAGE, 3, ROWS[None, :2, None]), call("gather", IMAGE[0, 0], -1, ROWS[:1]),
     call("take", real(), ROWS), call("gather", real(), 1, ROWS), call("scatter", real(), 1, ROWS, real()),
     call("scatter", real(), 1, ROWS, 2.5), call("scatter_add", real(), 0, whole(0, 4), real()),
     call("index_add", real(), 1, whole(0, 3, 5), real(4, 5), alpha=2),

@@ -99,6 +99,17 @@ def _take(graph: Graph, call: Call, x: str, index: str) -> str:
     return graph.node("Gather", x, index, axis=axis)
 
 
+def _take_along_axis(graph: Graph, call: Call, x: str, index: str) -> str:
+    if len(call.shapes[0]) != len(call.shapes[1]):
+        return graph.node("Gather", _flat(graph, x), index)
+    if call.shapes[1] != call.shape:
+        index = graph.node("Expand", index, graph.longs(call.shape))
+    spread = tuple(call.shapes[0][axis] if axis == call.axis() else n for axis, n in enumerate(call.shape))
+    if call.shapes[0] != spread:
+        x = graph.node("Expand", x, graph.longs(spread))
+    return graph.node("GatherElements", x, index, axis=call.axis())
+
+
 def _windowed(graph: Graph, call: Call, *operands: str) -> str:
     cut, options = windows(call), call.options
     op, own = {
@@ -138,7 +149,7 @@ _OPERATIONS: dict[str, Callable[..., str | None]] = {
     "broadcast_to": lambda g, c, x: g.node("Expand", x, g.longs(c.shape)),
     "concatenate": lambda g, c, *members: g.node("Concat", *members, axis=c.axis()),
     "take": _take,
-    "take_along_axis": lambda g, c, x, index: g.node("GatherElements", x, index, axis=c.axis()),
+    "take_along_axis": _take_along_axis,
     "scatter": lambda g, c, *operands: g.node("ScatterElements", *operands, axis=c.axis()),
     "scatter_add": lambda g, c, *operands: g.node("ScatterElements", *operands, axis=c.axis(), reduction="add"),
 }

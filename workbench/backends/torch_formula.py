@@ -64,6 +64,13 @@ def _picked(call: Call, x: Any) -> Any:
     return x.take(torch.tensor(picked(call), device=x.device))
 
 
+def _take_along_axis(call: Call, x: Any, index: Any) -> Any:
+    if x.ndim != index.ndim:
+        return x.take(index)
+    lengths = [-1 if axis == call.axis() else n for axis, n in enumerate(call.shape)]
+    return x.expand(lengths).gather(call.axis(), index.expand(lengths))
+
+
 def _take(call: Call, x: Any, index: Any) -> Any:
     return x.take(index) if call.options["axis"] is None else x[(*(slice(None),) * call.axis(), index)]
 
@@ -100,7 +107,7 @@ _OPERATIONS: dict[str, Callable[..., Any]] = {
     "repeat": _picked,
     "concatenate": lambda c, *members: torch.cat(members, c.axis()),
     "take": _take,
-    "take_along_axis": lambda c, x, index: x.gather(c.axis(), index),
+    "take_along_axis": _take_along_axis,
     **{
         name: lambda c, x, index, updates: getattr(x, c.node.op)(c.axis(), index, updates)
         for name in ("index_add", "index_copy", "scatter_add", "scatter")

@@ -17,7 +17,7 @@ _FLOAT16, _BFLOAT16, _FLOAT32, _FLOAT64 = (DTYPES[name] for name in ("float16", 
 
 def _ties_away(x: np.ndarray) -> np.ndarray:
     whole = np.trunc(x)
-    return np.copysign(whole + np.trunc(2 * (x - whole)), x)
+    return np.copysign(abs(whole) + (abs(x - whole) >= 0.5), x)
 
 
 def _to_odd(x: np.ndarray) -> np.ndarray:

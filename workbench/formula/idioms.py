@@ -47,7 +47,7 @@ def index_map(x: Node, index: Node, axis: object) -> Node | None:
 
 def einsum(subscripts: object, operands: Sequence[Node]) -> Node:
     """Matrix products from left to right, then a sum over what is left."""
-    form = re.fullmatch(r"([a-zA-Z,]+)->([a-zA-Z]*)", str(subscripts).replace(" ", ""))
+    form = re.fullmatch(r"([a-zA-Z,]*)->([a-zA-Z]*)", str(subscripts).replace(" ", ""))
     terms, wanted = (form[1].split(","), form[2]) if form else ([], "")
     repeats = any(len(set(letters)) < len(letters) for letters in (*terms, wanted))
     if not terms or len(terms) != len(operands) or repeats or not set(wanted) <= set("".join(terms)):

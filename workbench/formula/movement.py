@@ -138,6 +138,8 @@ def _extended_shape(call: Call) -> Shape:
 
 def _extend(call: Call) -> np.ndarray:
     source, fill = call.node.args
+    if call.options["mode"] == "constant" and not math.prod(call.shapes[0]):
+        return np.full(lengths(call.selection), widen(call.full(fill)).flat[0])
     indexes = [index - left for index, (left, _) in zip(coordinates(call.selection), _widths(call))]
     mapped = [_EXTENSIONS[call.options["mode"]](index, n) for index, n in zip(indexes, call.shapes[0])]
     values = read(call, call.full(source), mapped)
@@ -259,8 +261,23 @@ def _roll(call: Call) -> np.ndarray:
     return np.roll(call.full(call.node.args[0]), call.options["shift"], call.options["axis"])
 
 
+def _is_flat_take(call: Call) -> bool:
+    """Whether it has `axis=None`. A node does not keep that, but only then may the ranks differ."""
+    return call.node.get("axis") is None and len(call.shapes[1]) == 1
+
+
+def _taken_along_shape(call: Call) -> Shape:
+    x, index = call.shapes
+    if _is_flat_take(call):
+        return index
+    if len(x) != len(index):
+        raise InputError(f"take_along_axis: shapes {x} and {index} differ in rank; give the index every axis")
+    return np.broadcast_shapes((*x[: call.axis()], 1, *x[call.axis() + 1 :]), index)
+
+
 def _take_along_axis(call: Call) -> np.ndarray:
-    return call.full(call.node.args[0])[_along(call)]
+    x = call.full(call.node.args[0])
+    return x.ravel()[call.indexes(1)] if _is_flat_take(call) else np.take_along_axis(x, call.indexes(1), call.axis())
 
 
 MOVEMENT: dict[str, Function] = {
@@ -276,7 +293,7 @@ MOVEMENT: dict[str, Function] = {
     "roll": _moving(_roll, _same_shape, whole=True, shift=REQUIRED, axis=None),
     "concatenate": _moving(_concatenate, _joined_shape, ("*",), whole=True, axis=0),
     "take": _moving(_take, _take_shape, ("x", "index"), whole=True, axis=None, mode="raise"),
-    "take_along_axis": _moving(_take_along_axis, lambda call: call.shapes[1], ("x", "index"), whole=True, axis=-1),
+    "take_along_axis": _moving(_take_along_axis, _taken_along_shape, ("x", "index"), whole=True, axis=-1),
     "index_add": _scattering(_rows, adds=True),
     "index_copy": _scattering(_rows, adds=False),
     "scatter_add": _scattering(_along, adds=True),

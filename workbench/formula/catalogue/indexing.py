@@ -142,6 +142,17 @@ def _along(text: str) -> Callable[[Arguments], str]:
     return lambda a: text.format(a.axis())
 
 
+def _gather(a: Arguments) -> str:
+    """Where the index is shorter than `x`, gather reads the start of `x`. NumPy would broadcast the index."""
+    require(a.rank() == a.rank("index") > 0, "the index and the input must have the same rank, above 0")
+    spans = []
+    for axis, (length, used) in enumerate(zip(a.shape(), a.shape("index"))):
+        require(axis == a.axis() or used <= length, f"the index is longer than the input along axis {axis}")
+        spans.append(":" if axis == a.axis() or used == length else f":{used}")
+    read = "x" if set(spans) == {":"} else f"x[{', '.join(spans)}]"
+    return f"take_along_axis({read}, index, axis={a.axis()})"
+
+
 def _pads(word: str) -> str:
     return "|".join(f"{word}Pad{rank}d" for rank in (1, 2, 3)) + "(x, padding)"
 
@@ -156,7 +167,7 @@ OPERATORS = (
              "scale_grad_by_freq:_=False, sparse:_=False);"
              "embedding(weight, indices, padding_idx:_=-1, scale_grad_by_freq:_=False, sparse:_=False)"),
     Operator("take", "take(x, index)", "Take(x, index)", "", "take(x, index)"),
-    Operator("gather", _along("take_along_axis(x, index, axis={})"), "Gather(x, dim, index)",
+    Operator("gather", _gather, "Gather(x, dim, index)",
              "GatherElements(x, index, dim=0)", "gather(x, dim, index, sparse_grad:_=False)",
              "GatherElements(data:x, indices, axis=0) -> output"),
     Operator("scatter", _scatter,
