@@ -3,7 +3,7 @@
 import functools
 
 import numpy as np
-import reader_fixtures as write
+from fixtures import dump_files as write
 from safetensors.numpy import save_file
 
 import workbench as wb

@@ -9,7 +9,7 @@ import zipfile
 
 import numpy as np
 import pytest
-from reader_fixtures import torch_archive
+from fixtures.dump_files import torch_archive
 
 import workbench as wb
 from workbench import errors

@@ -4,7 +4,7 @@ import sys
 import ml_dtypes
 import numpy as np
 import pytest
-from aclnn_fixture import Cann
+from fixtures.aclnn import Cann
 
 import workbench as wb
 from workbench.backends.aclnn.header import Parameter, Signature, signatures

@@ -4,7 +4,7 @@ import sys
 
 import numpy as np
 import pytest
-from aclnn_fixture import Cann
+from fixtures.aclnn import Cann
 
 import workbench as wb
 from workbench.cli import main

@@ -4,7 +4,7 @@ import ctypes
 
 import numpy as np
 import pytest
-from aclnn_fixture import Cann
+from fixtures.aclnn import Cann
 
 import workbench as wb
 from workbench.examples import lost_write_back, narrowed_scalar

@@ -1,6 +1,6 @@
 import numpy as np
 import pytest
-from reader_fixtures import play_board, write_table
+from fixtures.dump_files import play_board, write_table
 
 import workbench as wb
 from workbench.backends.ttk_replay import TtkReplay

@@ -11,8 +11,8 @@ import numpy as np
 import openpyxl
 import psutil
 import pytest
+from fixtures.dump_files import write_atb, write_msprobe, write_raw, write_table
 from numpy.lib.stride_tricks import as_strided
-from reader_fixtures import write_atb, write_msprobe, write_raw, write_table
 
 import workbench as wb
 from workbench import campaign

@@ -7,7 +7,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
-from reader_fixtures import write_msprobe, write_table
+from fixtures.dump_files import write_msprobe, write_table
 
 import workbench as wb
 from workbench import campaign

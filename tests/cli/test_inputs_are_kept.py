@@ -5,7 +5,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from reader_fixtures import write_raw, write_table
+from fixtures.dump_files import write_raw, write_table
 
 import workbench as wb
 from workbench import files

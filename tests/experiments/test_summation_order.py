@@ -2,8 +2,7 @@ import json
 
 import numpy as np
 import pytest
-from ml_dtypes import bfloat16, float8_e4m3fn
-from summing_kernels import (
+from kernels.summing import (
     bisected,
     exact_adder,
     fused_dot64,
@@ -15,6 +14,7 @@ from summing_kernels import (
     sequential,
     truncating_adder,
 )
+from ml_dtypes import bfloat16, float8_e4m3fn
 
 import workbench as wb
 from workbench.cli import main

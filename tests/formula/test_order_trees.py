@@ -3,7 +3,7 @@ from fractions import Fraction
 
 import numpy as np
 import pytest
-import summing_kernels as kernels
+from kernels import summing as kernels
 
 from workbench.errors import MAX_FORMULA_LENGTH, InputError
 from workbench.experiments.summation_order.trees import Tree, common_orders, in_words, shortest, tree_of

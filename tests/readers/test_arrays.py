@@ -4,7 +4,7 @@ import pickle
 import ml_dtypes
 import numpy as np
 import pytest
-from reader_fixtures import as_nz, refusal, torch_archive, write_raw
+from fixtures.dump_files import as_nz, refusal, torch_archive, write_raw
 
 import workbench as wb
 from workbench.cli import main

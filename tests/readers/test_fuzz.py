@@ -9,7 +9,7 @@ import zipfile
 import numpy as np
 import openpyxl
 import pytest
-import reader_fixtures as write
+from fixtures import dump_files as write
 from safetensors.numpy import save_file
 
 import workbench as wb

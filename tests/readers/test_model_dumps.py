@@ -2,7 +2,7 @@ import json
 
 import numpy as np
 import pytest
-from reader_fixtures import (
+from fixtures.dump_files import (
     as_nz,
     blocked,
     field,

@@ -6,7 +6,7 @@ import json
 import ml_dtypes
 import numpy as np
 import pytest
-from reader_fixtures import refusal, write_cann, write_polygraphy, write_raw
+from fixtures.dump_files import refusal, write_cann, write_polygraphy, write_raw
 from safetensors.numpy import save_file
 
 import workbench as wb

@@ -3,7 +3,7 @@ import json
 import ml_dtypes
 import numpy as np
 import pytest
-from reader_fixtures import as_nz, refusal, write_raw, write_table
+from fixtures.dump_files import as_nz, refusal, write_raw, write_table
 
 import workbench as wb
 from workbench.cli import main

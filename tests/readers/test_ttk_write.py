@@ -1,6 +1,6 @@
 import numpy as np
 import pytest
-from reader_fixtures import contents, play_board
+from fixtures.dump_files import contents, play_board
 
 import workbench as wb
 from workbench.case import Output, Scalar, Tensor, dense_strides

@@ -1,20 +1,54 @@
 """Kernels that share no code with the solver: faulty ones are explained, and sound ones are left alone."""
 
-import faulty_kernels
-import more_faulty_kernels
 import numpy as np
 import pytest
-from prediction import draw, predicts
-from sound_kernels import corrupted_case, sound_case
+from kernels import FAULTY
+from kernels.parts import f16, normal
+from kernels.prediction import draw, predicts
+from kernels.sound import corrupted_case, is_plainly_damaged, sound_case
 
 import workbench as wb
+from workbench.edits.mechanisms import FIXES
+
+# Kernels whose finding has the right formula under another mechanism, and so gives the wrong advice.
+MISNAMED = {
+    "write_offset_wraps_and_overwrites_the_start",
+    "matmul_last_column_tile_is_zero",
+    "matmul_k_tail_moved_back_and_counted_twice",
+    "split_k_adds_the_bias_in_each_part",
+    "transpose_moves_its_tiles_without_turning_them",
+    "diagonal_tiles_are_added_twice",
+    "padding_of_each_row_lands_on_the_next",
+    "convolution_puts_all_its_padding_at_the_end",
+    "variance_ignores_its_correction",
+    "masked_loss_is_averaged_over_ignored_targets_too",
+    "clamp_applies_its_lower_bound_last",
+    "right_shift_brings_in_zeros",
+    "mask_is_applied_by_multiplying",
+    "sine_gives_zero_past_its_range_reduction",
+    "integers_are_divided_as_floats",
+    "foreach_lerp_swaps_its_ends_and_skips_the_last_block",
+    "quantiser_truncates_and_reuses_the_first_rows_scale",
+    "integer_matmul_reads_unsigned_as_signed_and_accumulates_in_int16",
+}
+DAMAGED = [*range(20), 94, 1046, 3074, 3110]
 
 
-@pytest.mark.parametrize("kernel", faulty_kernels.KERNELS + more_faulty_kernels.KERNELS, ids=lambda k: k.__name__)
-def test_a_finding_predicts_fresh_inputs(kernel):
-    diagnosis = wb.diagnose(draw(kernel, 8, 1).case, budget=120)
+@pytest.mark.parametrize("kernel", FAULTY, ids=lambda kernel: kernel.name)
+def test_a_finding_predicts_fresh_inputs_and_names_the_mechanism(kernel):
+    diagnosis = wb.diagnose(draw(kernel, kernel.seed, 1).case, budget=120)
     assert diagnosis.verdict == "defect"
-    assert predicts(diagnosis.finding.formula, draw(kernel, 8, 2)), diagnosis.finding.formula
+    assert predicts(diagnosis.finding.formula, draw(kernel, kernel.seed, 2)), diagnosis.finding.formula
+    named = {cause.mechanism for cause in diagnosis.finding.causes if not cause.sound}
+    if kernel.name in MISNAMED:
+        assert not kernel.is_described_by(named), "it is named rightly now; remove it from MISNAMED"
+        pytest.xfail(f"named {sorted(named)}")
+    assert kernel.is_described_by(named), (named, diagnosis.summary)
+
+
+def test_kernels_declare_mechanisms_that_exist():
+    assert {name for kernel in FAULTY for fault in kernel.faults for name in fault} <= FIXES.keys()
+    assert MISNAMED.issubset(kernel.name for kernel in FAULTY)
 
 
 @pytest.mark.parametrize("first", range(0, 150, 25))
@@ -28,12 +62,17 @@ def test_noise_is_not_fitted_with_odd_roundings(seed):
     assert wb.diagnose(sound_case(seed), budget=120).verdict == "correct"
 
 
-@pytest.mark.parametrize("seed", [*range(20), 94, 1046, 3074, 3110])
+@pytest.mark.parametrize("seed", DAMAGED)
 def test_random_damage_is_not_given_a_cause(seed):
     case = corrupted_case(seed)
     diagnosis = wb.diagnose(case, budget=120)
-    assert diagnosis.verdict in ("unexplained", "correct"), diagnosis.finding.formula
+    allowed = ("unexplained",) if is_plainly_damaged(seed) else ("unexplained", "correct")
+    assert diagnosis.verdict in allowed, diagnosis.summary
     assert diagnosis.verdict == "correct" or diagnosis.clues and diagnosis.next_steps and diagnosis.ruled_out
+
+
+def test_most_of_the_damage_must_be_caught():
+    assert sum(map(is_plainly_damaged, DAMAGED)) > len(DAMAGED) / 2
 
 
 @pytest.mark.parametrize(("seed", "count"), [(0, 2), (1, 2), (0, 3), (1, 3), (0, 5), (5, 5)])
@@ -44,3 +83,16 @@ def test_tiles_hit_by_a_race_are_not_made_into_a_rule(seed, count):
     late[hit] = b[hit - 1]
     diagnosis = wb.diagnose(wb.Case("a + b", {"a": a.ravel(), "b": b.ravel()}, (a + late).ravel()), budget=120)
     assert diagnosis.verdict == "unexplained", diagnosis.finding.formula
+
+
+def test_a_sound_sum_in_lanes_is_reproduced_bit_for_bit():
+    x = normal(np.random.default_rng(0), 60, 256)
+    lanes = np.cumsum(x.reshape(60, -1, 16), axis=1)[:, -1]
+    diagnosis = wb.diagnose(wb.Case("sum(x, axis=-1)", {"x": x}, np.cumsum(lanes, axis=1)[:, -1].copy()))
+    assert (diagnosis.verdict, diagnosis.finding.fit) == ("correct", "exact")
+
+
+def test_ties_broken_in_lane_order_are_not_called_garbage():
+    x, order = np.random.default_rng(0).integers(0, 6, (200, 128)).astype(f16), np.arange(128).reshape(-1, 8).T.ravel()
+    case = wb.Case("argmax(x, axis=-1)", {"x": x}, order[x[:, order].argmax(-1)])
+    assert wb.diagnose(case, budget=120).verdict == "unexplained"

@@ -6,7 +6,6 @@ import pytest
 
 import workbench as wb
 from workbench.compare.distance import same_bits
-from workbench.solve.soundness import is_sound
 
 STEPS = ["({} + {})", "({} - {})", "({} * {})", "maximum({}, {})", "({} * s + {})", "(abs({}) - {})"]
 ON_A_VALUE = ["float16({})", "bfloat16({})", "bfloat16({}, round='zero')", "float32({}, mantissa=10)", "(-{})"]
@@ -45,8 +44,9 @@ def test_a_planted_edit_is_recovered(seed):
     dtype = (np.float32, np.float32, np.float16, ml_dtypes.bfloat16)[seed % 4]
     dump, fresh = (run(formula, edited, [seed, draw], dtype) for draw in (1, 2))
     diagnosis = wb.diagnose(dump, budget=120)
-    if is_sound(dump) and diagnosis.verdict == "correct":  # the edit changed nothing, as when float16 is rounded to it
-        assert is_sound(fresh)
+    unedited = run(formula, formula, [seed, 1], dtype)
+    if np.array_equal(dump.outputs["y"].storage, unedited.outputs["y"].storage):  # as when float16 is rounded to itself
+        assert diagnosis.verdict == "correct"
         return
     assert diagnosis.verdict == "defect" and diagnosis.finding.fit == "exact", edited
     predicted, actual = wb.emulate(fresh, diagnosis.finding.formula)["y"], fresh.outputs["y"].storage

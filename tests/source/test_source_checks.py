@@ -3,7 +3,7 @@
 import json
 
 import pytest
-from source_fixtures import (
+from fixtures.source_trees import (
     ATTRIBUTES,
     BY_SCALAR_TYPE,
     NO_OUTPUT,

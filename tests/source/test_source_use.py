@@ -5,7 +5,7 @@ import random
 
 import numpy as np
 import pytest
-from source_fixtures import (
+from fixtures.source_trees import (
     ATTRIBUTES,
     BY_SCALAR_TYPE,
     NO_OUTPUT,

@@ -123,3 +123,21 @@ def corrupted_case(seed):
         else:
             flat[hit] = flat[r.integers(0, flat.size, len(hit))]
     return case.with_results({"y": flat})
+
+
+def is_plainly_damaged(seed):
+    """Whether `corrupted_case` is wrong beyond any argument. Slighter damage may pass for rounding error.
+
+    The measure is the sound kernel's own largest error, against the same kernel run in float64.
+    """
+    case = sound_case(seed)
+    sound, damaged = case.outputs["y"].array, corrupted_case(seed).outputs["y"].array
+    if "s" not in case.inputs:  # integers
+        return bool((sound != damaged).any())
+    a, b = (case.inputs[name].array.astype(float) for name in "ab")
+    with np.errstate(all="ignore"):
+        exact = KERNELS[case.formula](np.random.default_rng(0), a, b, case.inputs["s"].value)
+        sound, damaged = sound.astype(float), damaged.astype(float)
+        finite = np.isfinite(exact) & np.isfinite(sound)
+        noise = np.max(abs(sound - exact), where=finite, initial=1e-30)
+        return bool((finite & ~(abs(damaged - sound) <= 50 * noise + 0.02 * abs(sound))).any())

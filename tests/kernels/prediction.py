@@ -9,9 +9,9 @@ from workbench.compare.distance import same_bits
 
 
 def draw(kernel, seed, number):
-    key = [seed, zlib.crc32(kernel.__name__.encode())]
+    key = [seed, zlib.crc32(kernel.name.encode())]
     with np.errstate(all="ignore"):
-        return kernel(np.random.default_rng(key), np.random.default_rng([*key, number]))
+        return kernel.run(np.random.default_rng(key), np.random.default_rng([*key, number]))
 
 
 def predicts(formula, example):
