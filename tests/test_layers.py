@@ -6,7 +6,8 @@ from pathlib import Path
 import workbench
 
 LAYERS = [
-    "errors", "files", "result", "case", "formula", "compare", "edits", "solve", "readers", "backends",
+    "errors", "files", "python_file",
+    "result", "case", "formula", "compare", "edits", "solve", "readers", "backends",
     "experiments", "source", "campaign", "demo", "examples", "present", "cli", "__main__",
 ]  # fmt: skip
 ROOT = Path(workbench.__file__).parent

@@ -35,6 +35,7 @@ _PUBLIC = {
     "Emulator": "backends",
     "Fault": "backends",
     "TtkReplay": "backends.ttk_replay",
+    "write_campaign": "examples.campaign",
     "write_ttk": "readers.ttk.write",
     "read_tensor": "readers.arrays",
     "conclusion": "present.excerpts",

@@ -1,5 +1,8 @@
 """The one error that bad input raises, and the limits past which input is refused."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
+
 MAX_FORMULA_LENGTH = 50_000
 MAX_FORMULA_DEPTH = 150
 MAX_RANK = 16
@@ -11,3 +14,14 @@ MAX_HEADER_BYTES = 16 << 20
 
 class InputError(ValueError):
     """Input that cannot be used. The message is one line: the file or argument, the cause and the remedy."""
+
+
+@contextmanager
+def blaming(where: object) -> Iterator[None]:
+    """Put the file or argument in front of any complaint about it."""
+    try:
+        yield
+    except InputError as error:
+        raise InputError(f"{where}: {error}") from error
+    except OSError as error:
+        raise InputError(f"{where}: cannot be read ({error.strerror}); check the path") from error

@@ -13,7 +13,7 @@ from workbench.backends.base import Backend
 from workbench.backends.function import Function
 from workbench.errors import InputError
 from workbench.files import files_named, protect
-from workbench.readers.python_file import load_function
+from workbench.python_file import load_function
 
 
 @dataclass(frozen=True)

@@ -20,8 +20,8 @@ from workbench.backends.base import NO_SWITCHES, Backend, Refusal, Run, Switches
 from workbench.backends.memory import Memory
 from workbench.backends.worker import MAX_LOG_BYTES, ending, last_line
 from workbench.case import Case
-from workbench.case.folder import blaming, map_file, read_folder, save
-from workbench.errors import InputError
+from workbench.case.folder import map_file, read_folder, save
+from workbench.errors import InputError, blaming
 
 FOLDER = "{case}"
 _SHELL_SIGNALS = 128  # a wrapper script reports its child's signal as 128 + n, and ssh a lost connection as 255

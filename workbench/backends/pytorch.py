@@ -19,7 +19,7 @@ from workbench.backends.torch_formula import TorchFormula, to_device
 from workbench.backends.torch_operator import NoOut, Operator
 from workbench.case import Case, Layout, Tensor
 from workbench.errors import InputError
-from workbench.readers.python_file import load_function
+from workbench.python_file import load_function
 
 _ROUTES: Switches = {"in_place": (None, True, False), "foreach": (None, True, False)}  # None: as the case has it
 _EVENT_DEVICES = ("cuda", "npu")

@@ -7,8 +7,6 @@ import json
 import math
 import os
 import re
-from collections.abc import Iterator
-from contextlib import contextmanager
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -18,7 +16,7 @@ import numpy as np
 from workbench.case.case import Case
 from workbench.case.dtypes import bytes_of, dtype_named, integer_range, kind_of
 from workbench.case.tensor import Layout, Output, Scalar, Tensor, dense_strides
-from workbench.errors import MAX_HEADER_BYTES, InputError
+from workbench.errors import MAX_HEADER_BYTES, InputError, blaming
 from workbench.files import atomic, protect
 
 VERSION = 1
@@ -47,17 +45,6 @@ _DETAILS = {
 }
 _AS_TEXT = {"provenance": "source", "standard": "name"}  # what plain text means, where an object could stand
 _JSON_KINDS = {int: "a whole number", str: "text", bool: "true or false", list: "a list", dict: "an object"}
-
-
-@contextmanager
-def blaming(where: object) -> Iterator[None]:
-    """Put the file or argument in front of any complaint about it."""
-    try:
-        yield
-    except InputError as error:
-        raise InputError(f"{where}: {error}") from error
-    except OSError as error:
-        raise InputError(f"{where}: cannot be read ({error.strerror}); check the path") from error
 
 
 def inside(folder: Path, name: str, called: str = "") -> Path:

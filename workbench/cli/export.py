@@ -14,9 +14,8 @@ from typing import Any
 
 import nbformat
 
-from workbench.case.folder import blaming
 from workbench.cli.output import add_output_arguments, print_json
-from workbench.errors import InputError
+from workbench.errors import InputError, blaming
 from workbench.files import write_text
 from workbench.present.document import Cell, Code
 from workbench.present.notebook import only_reads

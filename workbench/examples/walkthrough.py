@@ -6,9 +6,9 @@ from pathlib import Path
 from typing import Any
 
 from workbench.backends import Backend, Emulator, Fault, Run
-from workbench.campaign.emulated import write_campaign
 from workbench.case import Case
 from workbench.examples import strided_mul
+from workbench.examples.campaign import write_campaign
 from workbench.readers import load
 
 _SMALL = (16, 96, 160)  # a transposed control that is quick to run

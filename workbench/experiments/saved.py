@@ -12,8 +12,8 @@ import numpy as np
 
 from workbench.case import Case, Scalar
 from workbench.case.dtypes import dtype_named
-from workbench.case.folder import blaming, inside, read_folder, save
-from workbench.errors import MAX_HEADER_BYTES, InputError
+from workbench.case.folder import inside, read_folder, save
+from workbench.errors import MAX_HEADER_BYTES, InputError, blaming
 from workbench.experiments.fix.regression import rebuilt
 from workbench.experiments.recipe import Space
 from workbench.formula.emulate import emulate

@@ -8,10 +8,10 @@ from typing import Any
 from workbench.case import Case, Scalar
 from workbench.compare.standards import parse_standard
 from workbench.errors import InputError
+from workbench.python_file import load_function
 from workbench.readers import bundles
 from workbench.readers.entry import Options
 from workbench.readers.loose import read_argument, with_roles
-from workbench.readers.python_file import load_function
 from workbench.readers.stored_values import check_order, sort_values
 
 

@@ -6,7 +6,8 @@ from functools import partial
 from pathlib import Path
 
 from workbench.case import Case
-from workbench.case.folder import MANIFEST, blaming, read_folder
+from workbench.case.folder import MANIFEST, read_folder
+from workbench.errors import blaming
 from workbench.formula.evaluate import Evaluator
 from workbench.formula.program import bind, fitted
 from workbench.readers.entry import Entry, Options, of_case

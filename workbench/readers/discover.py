@@ -9,8 +9,8 @@ from collections import Counter
 from collections.abc import Callable
 from pathlib import Path
 
-from workbench.case.folder import MANIFEST, blaming
-from workbench.errors import InputError
+from workbench.case.folder import MANIFEST
+from workbench.errors import InputError, blaming
 from workbench.readers import atb, bundles, cann, case_folder, msprobe, polygraphy, table
 from workbench.readers.entry import Entry, Options
 from workbench.readers.guard import MAX_FOLDERS, walk

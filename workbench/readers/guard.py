@@ -10,8 +10,7 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
-from workbench.case.folder import blaming
-from workbench.errors import InputError
+from workbench.errors import InputError, blaming
 
 MAX_TABLE_BYTES = 64 << 20
 MAX_TABLE_ROWS = 200_000

@@ -9,10 +9,9 @@ import numpy as np
 
 from workbench.case import Case, Output
 from workbench.case.dtypes import bit_width, kind_of, widen
-from workbench.case.folder import blaming
 from workbench.edits.mechanisms import FIXES, mechanisms_named
 from workbench.edits.scene import Edit
-from workbench.errors import InputError
+from workbench.errors import InputError, blaming
 from workbench.formula import catalogue
 from workbench.formula.convert import convert
 from workbench.formula.evaluate import Evaluator

@@ -14,8 +14,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from workbench.case import Case, Output
-from workbench.case.folder import blaming
-from workbench.errors import InputError
+from workbench.errors import InputError, blaming
 from workbench.experiments.slow_routes.layouts import Operand, describe_operands
 from workbench.experiments.slow_routes.timing import BAD_VALUES, Timing
 from workbench.formula.evaluate import Evaluator

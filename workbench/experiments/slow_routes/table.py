@@ -15,8 +15,7 @@ from pathlib import Path
 import numpy as np
 
 from workbench.case import Shape, dense_strides
-from workbench.case.folder import blaming
-from workbench.errors import MAX_ELEMENTS, MAX_RANK, InputError
+from workbench.errors import MAX_ELEMENTS, MAX_RANK, InputError, blaming
 from workbench.experiments.slow_routes.layouts import Operand
 from workbench.experiments.slow_routes.rules import FEATURES
 from workbench.experiments.slow_routes.timing import Role, Speedup, Timing, marks_in

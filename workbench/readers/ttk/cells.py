@@ -6,8 +6,7 @@ import re
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from workbench.case.folder import blaming
-from workbench.errors import InputError
+from workbench.errors import InputError, blaming
 from workbench.readers.literal import literal
 
 Structure = Sequence[int | None]  # for each slot, the length of its list, or None for a single tensor

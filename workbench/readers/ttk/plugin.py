@@ -15,7 +15,7 @@ import numpy as np
 from workbench.case import Case, Tensor
 from workbench.compare.standards import standard_named
 from workbench.errors import InputError
-from workbench.readers.python_file import run_file
+from workbench.python_file import run_file
 from workbench.readers.ttk.row import Row, Slot
 
 _run_once = functools.cache(lambda path, modified: run_file(path))
