@@ -1,4 +1,4 @@
-"""Results are written whole or not at all, and never over an input."""
+"""Paths: finding the files that a user names, and writing results whole and never over an input."""
 
 from __future__ import annotations
 
@@ -6,7 +6,7 @@ import os
 import re
 import shutil
 import uuid
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
 
@@ -76,3 +76,17 @@ def write_text(target: str | Path, text: str) -> Path:
     with atomic(target) as scratch:
         scratch.write_text(text, encoding="utf-8")
     return Path(target)
+
+
+def folders_under(
+    root: Path, on_error: Callable[[OSError], None] | None
+) -> Iterator[tuple[Path, list[str], list[str]]]:
+    """Like `os.walk`: remove a name from the subfolders to skip it. Links are followed, but no folder comes twice."""
+    seen = set()
+    for folder, subfolders, names in os.walk(root, onerror=on_error, followlinks=True):
+        real = os.path.realpath(folder)
+        if real in seen:
+            subfolders.clear()
+        else:
+            seen.add(real)
+            yield Path(folder), subfolders, names

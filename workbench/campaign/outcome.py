@@ -21,7 +21,7 @@ from workbench.readers import Entry
 from workbench.solve.diagnosis import Diagnosis
 from workbench.solve.verdict import diagnose
 
-Verdict = Literal["correct", "defect", "unexplained", "undecided", "not run", "disabled", "error"]
+TriageVerdict = Literal["correct", "defect", "unexplained", "undecided", "not run", "disabled", "error"]
 _NO_DUMP = "has no dumped output; name its folder with --dumps, or run it with --backend"
 _NOT_REPRODUCED = "the table reports FAIL, and this run did not show the fault; dump the run that failed"
 
@@ -51,7 +51,7 @@ _CHANGED_INPUT = Explanation(
 class Outcome:
     name: str
     op: str
-    verdict: Verdict
+    verdict: TriageVerdict
     summary: str = ""
     kernel: Explanation | None = None
     golden: Explanation | None = None
@@ -102,7 +102,7 @@ def _examine(entry: Entry, allow: Sequence[str], budget: float, backend: Any) ->
         return _diagnosed(case, entry, known, allow, budget)
     run = backend.run(case)
     if run.status != "ok":
-        verdict: Verdict = "not run" if run.status == "refused" else "error"
+        verdict: TriageVerdict = "not run" if run.status == "refused" else "error"
         return replace(known, verdict=verdict, summary=f"{run.status}: {run.message}")
     outcome = _with_damage(_diagnosed(run.case, entry, replace(known, passed=None, standard=""), allow, budget), run)
     if known.passed is False and not outcome.faulty:

@@ -124,7 +124,8 @@ class Case(Result):
         return all(output.storage is not None for output in self.outputs.values())
 
     def __repr__(self) -> str:
-        return f"<Case {self.name!r}: {self.formula or self.op}{' (emulated)' * self.emulated}>"
+        mark = " (emulated)" if self.emulated else ""
+        return f"<Case {self.name!r}: {self.formula or self.op}{mark}>"
 
 
 def _as_input(value: Any) -> Tensor | Scalar:

@@ -114,7 +114,9 @@ def _read_argument(name: str, entry: Any, read: Any, folder: Path) -> Any:
 
 def _checked(entry: Any) -> Any:
     """Other keys are allowed, but a misspelt one would silently give a wrong view."""
-    for key in entry.keys() - _KEYS if isinstance(entry, dict) else ():
+    if not isinstance(entry, dict):
+        return entry
+    for key in entry.keys() - _KEYS:
         for meant in difflib.get_close_matches(key.lower(), _KEYS - entry.keys(), 1, 0.85):
             raise InputError(f'has the unknown key "{key}"; did you mean "{meant}"?')
     return entry

@@ -86,10 +86,11 @@ def run(args: argparse.Namespace) -> int:
         if runs:
             # Without --run, a module that lies beside the notebook must not be imported either.
             execute(notebook, path.parent if args.run else empty)
+    saved = f"as saved; {unrun} of its cells had not run" if unrun else "as saved"
     facts: dict[str, Cell] = {
         "notebook": Code(str(path)),
         "its SHA-256": Code(digest),
-        "outputs": "from a fresh run" if runs else "as saved" + f"; {unrun} of its cells had not run" * bool(unrun),
+        "outputs": "from a fresh run" if runs else saved,
         "to reproduce": Code(shlex.join(args.command_line)),
     }
     write_text(target, as_page(notebook, path.stem, facts))

@@ -26,7 +26,9 @@ def run(args: argparse.Namespace) -> int:
     ]
     rows = [(number, entry.name, entry.op, entry.inputs, _state(entry)) for number, entry in enumerate(entries, 1)]
     unreadable = sum(entry.error is not None for entry in entries)
-    headline = counted(len(entries), "case") + f", of which {unreadable:,} cannot be read" * bool(unreadable)
+    headline = counted(len(entries), "case")
+    if unreadable:
+        headline += f", of which {unreadable:,} cannot be read"
     table = Table(("#", "name", "operator", "inputs", "state"), rows)
     return deliver(entries, args, document=Document(args.inputs[0], "", headline, "neutral", [table]), values=values)
 

@@ -61,38 +61,44 @@ def _headline(triage: Triage) -> str:
     judged = triage.counts.get("correct", 0)
     if not judged:
         return f"none of {total} could be judged"
-    unjudged = sum(map(_is_unjudged, triage.outcomes))
-    return f"no fault in {counted(judged, 'case')}" + f"; {unjudged:,} could not be judged" * bool(unjudged)
+    if unjudged := sum(map(_is_unjudged, triage.outcomes)):
+        return f"no fault in {counted(judged, 'case')}; {unjudged:,} could not be judged"
+    return f"no fault in {counted(judged, 'case')}"
 
 
 def describe(triage: Triage) -> Document:
     verdict, status = _status(triage)
     emulated = any(outcome.emulated for outcome in triage.outcomes)
+    mark = " (emulated)" if emulated else ""
     first = triage.first_faulty
     cleared = [outcome.name for outcome in triage.outcomes if outcome.inherits and outcome.verdict == "correct"]
     overview = [
-        ("cases", ", ".join(f"{count:,} {name}" for name, count in triage.counts.items()) + " (emulated)" * emulated),
+        ("cases", ", ".join(f"{count:,} {name}" for name, count in triage.counts.items()) + mark),
         ("first faulty", f"{first.name}: {first.summary}" if first else ""),
         ("cleared", _some(cleared) and f"{_some(cleared)}: right on their own inputs, and only inherit the error"),
-        ("resumed", f"{triage.resumed:,} outcomes were kept from an interrupted run" * bool(triage.resumed)),
+        ("resumed", f"{triage.resumed:,} outcomes were kept from an interrupted run" if triage.resumed else ""),
     ]
     causes = [
         (n, textwrap.shorten(group.summary, 72, placeholder=" ..."), len(group.cases), _some(group.operators, 3))
         for n, group in enumerate(triage.groups, 1)
     ]
-    blocks: list[Block] = [Facts(overview), Table(("#", "cause", "cases", "operators"), causes * (len(causes) > 1))]
+    blocks: list[Block] = [Facts(overview)]
+    if len(causes) > 1:
+        blocks.append(Table(("#", "cause", "cases", "operators"), causes))
     for number, group in enumerate(triage.groups, 1):
         title = f"{number}. {group.summary[:1].upper()}{group.summary[1:]}"
         contents = list(_group(triage, group, number <= _FIGURES))
         blocks.append(Section(title, contents, detail=number > _GROUPS_SHOWN, folded=number > _GROUPS_SHOWN))
     unjudged = [outcome for outcome in triage.outcomes if _is_unjudged(outcome)]
-    facts: dict[str, Cell] = {"read from": Code(triage.path), "data": "emulated: no device produced it" * emulated}
+    facts: dict[str, Cell] = {"read from": Code(triage.path)}
+    if emulated:
+        facts["data"] = "emulated: no device produced it"
     blocks += [
         Section("Not judged", _not_judged(unjudged)),
         Section("Every case", partial(_every_case, triage), detail=True, folded=True),
         provenance(None, facts),
     ]
-    return Document(f"Triage of {triage.path}" + " (emulated)" * emulated, verdict, _headline(triage), status, blocks)
+    return Document(f"Triage of {triage.path}{mark}", verdict, _headline(triage), status, blocks)
 
 
 def _some(names: Sequence[str], most: int = _LISTED) -> str:
@@ -100,10 +106,12 @@ def _some(names: Sequence[str], most: int = _LISTED) -> str:
 
 
 def _command(triage: Triage, name: str) -> str:
-    words = ["workbench", "diagnose", "./" * triage.path.startswith("-") + triage.path, f"--case={name}"]
-    for key, value in triage.options.items():
-        named = value.items() if key == "arguments" else [(f"--{key}", value)] * (key != "seed")
-        words += [f"{flag}={part}" for flag, parts in named for part in (parts if isinstance(parts, list) else [parts])]
+    path = f"./{triage.path}" if triage.path.startswith("-") else triage.path
+    words = ["workbench", "diagnose", path, f"--case={name}"]
+    flags = {f"--{key}": value for key, value in triage.options.items() if key not in ("arguments", "seed")}
+    for flag, value in (flags | triage.options.get("arguments", {})).items():
+        parts = value if isinstance(value, list) else [value]
+        words += [f"{flag}={part}" for part in parts]
     return shlex.join(words + [f"--allow={name}" for name in triage.allow])
 
 
@@ -111,20 +119,17 @@ def _group(triage: Triage, group: Group, with_figure: bool) -> Iterator[Block]:
     found, example, separation = group.explanation, group.cases[0], group.separation
     proof = f"reproduces {found.matched:,} of {found.total:,} elements {_FITS.get(found.fit)} in {example.name}"
     unnoticed = sum(outcome.passed is True for outcome in group.cases)
-    remedy = "Run these again with --dump in,out,golden." * (example.verdict == "not run")
+    remedy = "Run these again with --dump in,out,golden." if example.verdict == "not run" else ""
+    reason = {"reported": example.summary, "standard": example.standard}.get(group.kind, "")
     yield Facts(
         [
             ("cases", _some(group.names)),
             ("operator", _some(group.operators)),
             ("expected", found.expected and Code(found.expected)),
             ("computed", found.computed and Code(found.computed)),
-            (
-                "detail",
-                found.detail
-                or (example.summary if group.kind == "reported" else example.standard * (group.kind == "standard")),
-            ),
-            ("proof", proof * bool(found.fit)),
-            ("standard", f"{unnoticed:,} of these pass the test's own standard" * bool(unnoticed)),
+            ("detail", found.detail or reason),
+            ("proof", proof if found.fit else ""),
+            ("standard", f"{unnoticed:,} of these pass the test's own standard" if unnoticed else ""),
             ("fails when", _rule(separation) if separation else ""),
             ("fix", found.fix or remedy),
             ("next", Code(_command(triage, example.name)) if example.verdict != "not run" else None),
@@ -157,7 +162,9 @@ def _rule(separation: Separation) -> str:
     if separation.exceptions:
         return f"{separation.rule}, though {separation.exceptions:,} of {separation.passing:,} passing cases are so too"
     rivals = " or the ".join(one.family for one in separation.suspects if one.standing == "separates too")
-    return f"{separation.rule}; true of no passing case" + f", but the {rivals} would fit as well" * bool(rivals)
+    if rivals:
+        return f"{separation.rule}; true of no passing case, but the {rivals} would fit as well"
+    return f"{separation.rule}; true of no passing case"
 
 
 def _draw(separation: Separation, figure: Any) -> None:
@@ -180,8 +187,10 @@ def _not_judged(outcomes: Sequence[Outcome]) -> list[Block]:
         reasons.setdefault((outcome.verdict, outcome.summary), []).append(outcome.name)
     ordered = sorted(reasons.items(), key=lambda item: item[0][0] != "error")
     lines = [f"{_some(names, 3)}: {reason}" for (_, reason), names in ordered]
-    rest = f"{len(lines) - 2 * _GROUPS_SHOWN:,} more reasons are in the CSV and under Every case."
-    return [Items(lines[: 2 * _GROUPS_SHOWN]), Text(rest * (len(lines) > 2 * _GROUPS_SHOWN), quiet=True)]
+    blocks: list[Block] = [Items(lines[: 2 * _GROUPS_SHOWN])]
+    if rest := lines[2 * _GROUPS_SHOWN :]:
+        blocks.append(Text(f"{len(rest):,} more reasons are in the CSV and under Every case.", quiet=True))
+    return blocks
 
 
 def _every_case(triage: Triage) -> Iterator[Block]:
@@ -190,13 +199,13 @@ def _every_case(triage: Triage) -> Iterator[Block]:
         (r["name"], r["inputs"], Marked(r["verdict"], _STATUS.get(r["verdict"], "undecided")), r["cause"], _remark(r))
         for r in records[:_ROWS]
     ]
-    caption = f"The first {_ROWS:,}; the CSV has them all." * (len(records) > _ROWS)
+    caption = f"The first {_ROWS:,}; the CSV has them all." if len(records) > _ROWS else ""
     yield Table(("case", "inputs", "verdict", "cause", "summary"), rows, caption)
 
 
 def _remark(record: dict[str, Any]) -> str:
     if record["verdict"] == "correct":
-        return f"inherits the error of {record['inherits_from']}" * bool(record["inherits_from"])
+        return f"inherits the error of {record['inherits_from']}" if record["inherits_from"] else ""
     return record["summary"]
 
 

@@ -80,7 +80,9 @@ def choose(entries: list[Entry], wanted: str | int | None, path: str | Path) -> 
     if len(matches) == 1:
         return matches[0]
     offered = [entry.name for entry in matches] or difflib.get_close_matches(str(wanted), names, 5) or names
-    choices = ", ".join(offered[:5]) + ", ..." * (len(offered) > 5)
+    choices = ", ".join(offered[:5])
+    if len(offered) > 5:
+        choices += ", ..."
     found = f"holds {len(matches):,} cases" if matches else "has no case"
     raise InputError(
         f"{path}: {found}{'' if wanted is None else f' matching {wanted!r}'}; "

@@ -132,7 +132,9 @@ def ascend_c_sample(folder: Path, files: list[str], options: Options) -> list[En
         name = identifier(path.stem.removeprefix("output").lstrip("_") or "y")
         outputs.append(name := "out" if name in named else name)
         named[name] = path
-        goldens = [f"golden_{name}.bin", *["golden.bin"] * (len(results) == 1)]
+        goldens = [f"golden_{name}.bin"]
+        if len(results) == 1:
+            goldens.append("golden.bin")
         named |= {f"{name}.golden": path.parent / file for file in goldens if (path.parent / file).is_file()}
     read = partial(_read_files, named, outputs, options)
     return _entry(folder, SAMPLE, read, list(named.values()))

@@ -22,8 +22,9 @@ def read(path: Path, options: Options) -> Case:
     if case.formula and not (options.formula or options.op or options.reference or options.arguments):
         with blaming(path / MANIFEST if path.is_dir() else path):
             program = bind(case, case.formula)
-            for name, tree in program.items() if all(s.value is not None for s in case.scalars.values()) else ():
-                fitted(Evaluator(case, name), tree, broadcast=False)
+            if all(scalar.value is not None for scalar in case.scalars.values()):
+                for name, tree in program.items():
+                    fitted(Evaluator(case, name), tree, broadcast=False)
     return case
 
 

@@ -13,7 +13,7 @@ from workbench.case.folder import MANIFEST
 from workbench.errors import InputError, blaming
 from workbench.readers import atb, bundles, cann, case_folder, msprobe, polygraphy, table
 from workbench.readers.entry import Entry, Options
-from workbench.readers.guard import MAX_FOLDERS, walk
+from workbench.readers.guard import MAX_FOLDERS, dump_folders
 from workbench.readers.leftovers import OTHER_WORKBOOKS, leftovers, unreadable
 from workbench.readers.ttk import campaign
 
@@ -38,7 +38,7 @@ def discover(path: Path, options: Options) -> list[Entry]:
     if not path.is_dir():
         return _in_file(path, options)
     closed: list[OSError] = []
-    listing = list(itertools.islice(walk(path, on_error=closed.append), MAX_FOLDERS + 1))
+    listing = list(itertools.islice(dump_folders(path, on_error=closed.append), MAX_FOLDERS + 1))
     if len(listing) > MAX_FOLDERS:
         raise InputError(f"{path}: has more than {MAX_FOLDERS:,} folders; name one of them")
     entries = [entry for folder, files in listing for read in _FOLDER_READERS for entry in read(folder, files, options)]

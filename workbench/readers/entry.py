@@ -99,7 +99,9 @@ def signature(arguments: Sequence[tuple[str, Sequence[int] | None]], most: int =
 def identifier(name: object) -> str:
     """A name that a formula can use."""
     text = re.sub(r"\W", "_", str(name), flags=re.ASCII)
-    return text + "_" * keyword.iskeyword(text) if text.isidentifier() else f"_{text}"
+    if keyword.iskeyword(text):
+        return f"{text}_"
+    return text if text.isidentifier() else f"_{text}"
 
 
 def argument_name(name: str) -> str:

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import json
-import os
 import re
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
@@ -11,6 +10,7 @@ from pathlib import Path
 from typing import Any
 
 from workbench.errors import InputError, blaming
+from workbench.files import folders_under
 
 MAX_TABLE_BYTES = 64 << 20
 MAX_TABLE_ROWS = 200_000
@@ -45,18 +45,19 @@ def read_json(path: Path) -> Any:
     return json.loads(path.read_bytes())
 
 
-def walk(
+def dump_folders(
     root: Path, depth: int | None = None, on_error: Callable[[OSError], None] | None = None
 ) -> Iterator[tuple[Path, list[str]]]:
-    """Each folder with its files' names, in natural order. Hidden names and links back to a folder are skipped."""
-    seen = set()
-    for folder, below, files in os.walk(root, onerror=on_error, followlinks=True):
-        real, here = os.path.realpath(folder), Path(folder)
-        fresh = real not in seen and (depth is None or len(here.parts) - len(root.parts) <= depth)
-        seen.add(real)
-        below[:] = sorted((name for name in below if fresh and not name.startswith(_NOT_DUMPS)), key=natural)
-        if fresh:
-            yield here, sorted((name for name in files if not name.startswith(_NOT_DUMPS)), key=natural)
+    """Each folder with its files' names, in natural order. Hidden names are skipped."""
+    for folder, subfolders, names in folders_under(root, on_error):
+        subfolders[:] = _visible(subfolders)
+        if len(folder.parts) - len(root.parts) == depth:
+            subfolders.clear()
+        yield folder, _visible(names)
+
+
+def _visible(names: list[str]) -> list[str]:
+    return sorted((name for name in names if not name.startswith(_NOT_DUMPS)), key=natural)
 
 
 def natural(name: str) -> list[Any]:

@@ -64,9 +64,13 @@ def axis_order(layout: str, physical: Shape, logical: Shape, stated: str = "ND")
     if layout not in BLOCKED:
         raise InputError(f"{layout} is not supported; dump the tensor as ND or as one of {', '.join(BLOCKED)}")
     rank = 5 if layout in ("NDC1HWC0", "FRACTAL_Z_3D") else 4
-    orders = ("ND",) if layout == "FRACTAL_NZ" else _ORDERS[rank] * (len(logical) == rank)
+    orders: tuple[str, ...] = _ORDERS[rank] if len(logical) == rank else ()
+    if layout == "FRACTAL_NZ":
+        orders = ("ND",)
+    if stated in orders:
+        orders = (stated,)
     fitting: dict[Shape, str] = {}
-    for order in [stated] if stated in orders else orders:
+    for order in orders:
         shape = tuple(logical[axis] for axis in _axes(layout, order, len(logical)))
         if physical and physical[-1] and _device_shape(layout, shape, physical[-1]) == physical:
             fitting.setdefault(shape, order)

@@ -25,7 +25,7 @@ def leftovers(listing: Listing, found: Sequence[Entry], options: Options) -> Ite
     used = {file for entry in found for file in (entry.path, *entry.files)}
     used = {os.path.abspath(file) for file in (*used, *options.files)}
     cases = {Path(entry.path) for entry in found}
-    dump_folders = {Path(file).parent for entry in found for file in entry.files}
+    data_folders = {Path(file).parent for entry in found for file in entry.files}
     for folder, names in listing:
         if folder.name == msprobe.DATA and folder.parent / msprobe.INDEX in cases:
             continue
@@ -41,7 +41,7 @@ def leftovers(listing: Listing, found: Sequence[Entry], options: Options) -> Ite
             else:
                 loose.append(path)
         # Single tensors among a case's own files are its tiling data, workspaces and weights.
-        if folder not in dump_folders and cases.isdisjoint((folder, *folder.parents)):
+        if folder not in data_folders and cases.isdisjoint((folder, *folder.parents)):
             yield from bundles.array_folder(folder, loose, options)
         if found and not options.dumps:
             yield from _outputs_without_a_row(folder, unused, used)

@@ -47,9 +47,12 @@ def of_file(path: Path) -> list[Entry]:
 def _operator(name: str) -> str | None:
     """None for a name of an unknown form, and for what is not a call, such as a module's parameter gradients."""
     if match := _MODULE.fullmatch(name):
-        return f"Module.{match[1]}" + ".backward" * (match[2] == "backward")
-    match = _CALL.fullmatch(name)
-    return match and match[1] + ".backward" * (match[2] == "backward")
+        op = f"Module.{match[1]}"
+    elif match := _CALL.fullmatch(name):
+        op = match[1]
+    else:
+        return None
+    return f"{op}.backward" if match[2] == "backward" else op
 
 
 def _is_tensor(node: Any) -> bool:
@@ -118,7 +121,7 @@ def _index_text(node: Any) -> str:
             return ":".join("" if end is None else str(end) for end in ends)
         case {"type": "int", "value": value} | {"value": "..." as value}:
             return str(value)
-    return "None" * (node is None)
+    return "None" if node is None else ""
 
 
 def _read(path: Path, name: str, record: dict[str, Any]) -> Case:

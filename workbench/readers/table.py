@@ -97,7 +97,8 @@ def _workbook(path: Path, known: Collection[str], sheet: str | None) -> Iterator
         book = openpyxl.load_workbook(file, read_only=True, data_only=True)
         if sheet is not None and sheet not in book.sheetnames:
             raise InputError(f"has no sheet {sheet!r}; choose one of {', '.join(book.sheetnames)}")
-        for page in book.worksheets if sheet is None else [book[sheet]]:
+        pages = book.worksheets if sheet is None else [book[sheet]]
+        for page in pages:
             page.reset_dimensions()  # writers often misstate them
             values = itertools.islice(page.iter_rows(values_only=True), 1 << 20)
             rows = ([_cell_text(value) for value in row] for row in values)

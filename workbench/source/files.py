@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import NoReturn
 
 from workbench.errors import InputError
-from workbench.files import protect
+from workbench.files import folders_under, protect
 from workbench.source.cpp import SourceFile
 
 SUFFIXES = (".h", ".hh", ".hpp", ".c", ".cc", ".cpp", ".cxx", ".asc")
@@ -89,14 +89,8 @@ def _refuse(error: OSError) -> NoReturn:
 
 
 def _walk(root: Path) -> Iterator[Path]:
-    visited = set()
-    for folder, folders, names in os.walk(root, onerror=_refuse, followlinks=True):
-        # Installed headers are reached through links, often by two routes.
-        if (real := os.path.realpath(folder)) in visited:
-            folders.clear()
-            continue
-        visited.add(real)
+    for folder, folders, names in folders_under(root, _refuse):
         skipped = _SKIPPED | {"examples"} if _PARTS.intersection(folders) else _SKIPPED
         folders[:] = sorted(name for name in folders if name not in skipped and not name.startswith("."))
-        paths = (Path(folder, name) for name in sorted(names) if name.lower().endswith(SUFFIXES))
+        paths = (folder / name for name in sorted(names) if name.lower().endswith(SUFFIXES))
         yield from (path for path in paths if path.is_file())

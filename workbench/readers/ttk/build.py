@@ -22,8 +22,8 @@ from workbench.readers.layouts import axis_order, channels_first
 from workbench.readers.ttk import tensors
 from workbench.readers.ttk.cells import Cells
 from workbench.readers.ttk.draw import cast, draw, fixed, limits
-from workbench.readers.ttk.dumps import Dump, File, Files
-from workbench.readers.ttk.row import SCALAR_NAMES, Row, Slot, Spec, flat_places, standard_of
+from workbench.readers.ttk.dumps import Dump, File, NumberedFiles
+from workbench.readers.ttk.row import SCALAR_NAMES, Slot, Spec, TtkRow, flat_places, standard_of
 
 Place = tuple[int, int]  # a slot, and a member of it
 # Kernel attributes that stand for a small integer input, and replace its random data.
@@ -55,9 +55,7 @@ _STORAGE_OR_VIEW = (
 
 
 def _names(prefix: str, slot: Slot) -> list[str]:
-    return (
-        [f"{prefix}_{member}" for member in range(len(slot.members))] if slot.is_list else [prefix][: len(slot.members)]
-    )
+    return [f"{prefix}_{member}" if slot.is_list else prefix for member in range(len(slot.members))]
 
 
 def _places(slots: Sequence[Slot]) -> list[Place]:
@@ -65,7 +63,7 @@ def _places(slots: Sequence[Slot]) -> list[Place]:
 
 
 class Builder:
-    def __init__(self, row: Row, cells: Cells, dump: Dump, seed: int | None, formula: str | None) -> None:
+    def __init__(self, row: TtkRow, cells: Cells, dump: Dump, seed: int | None, formula: str | None) -> None:
         """With no seed nothing is drawn: the case is an outline, whose tensors take no memory."""
         self.row, self.cells, self.dump, self.formula = row, cells, dump, formula
         self.outline = seed is None
@@ -245,8 +243,10 @@ class Builder:
             return Output(**layout, inplace=name, before=self.inputs[name].storage)
         if self.row.mode == "e2e":
             prior = self.prior.get(place)
-            self.lost += ["before"] * (prior is None)
-            return Output(**layout, before=self._input("", spec, prior).storage if prior else None)
+            if prior is None:
+                self.lost.append("before")
+                return Output(**layout)
+            return Output(**layout, before=self._input("", spec, prior).storage)
         dtype, size = self._reserve(spec)
         return Output(**layout, before=None if self.outline else np.full(size, self.row.op != "aclnnInplaceOne", dtype))
 
@@ -275,7 +275,7 @@ def _order(spec: Spec) -> str:
     )
 
 
-def _by_place(files: Files, slots: Sequence[Slot], ends_with_shapes: bool) -> dict[Place, File]:
+def _by_place(files: NumberedFiles, slots: Sequence[Slot], ends_with_shapes: bool) -> dict[Place, File]:
     """Outputs and goldens are numbered flat, except that aclnn may write one file for a whole list."""
     flat = flat_places(slots)
     per_slot = max(files, default=0) < len(slots) + ends_with_shapes

@@ -21,7 +21,7 @@ from workbench.readers.ttk import notes
 from workbench.readers.ttk.build import Builder
 from workbench.readers.ttk.cells import Cells
 from workbench.readers.ttk.dumps import Dump, File, Index, is_dump_file
-from workbench.readers.ttk.row import Row, read_row, status_of
+from workbench.readers.ttk.row import TtkRow, read_row, status_of
 
 FORMAT = "TTK"
 _KNOWN = [
@@ -108,7 +108,7 @@ def _entries(name: str, mode: str, line: table.Row, path: Path, index: Index, op
             if not dumps[0].paths() and cells.text("dump_file_prefix"):  # e2e and geir ignore the prefix
                 dumps = index.dumps(name, mode)
     except InputError as error:
-        hint = "; the row has more cells than the header, so quote those that hold commas" * bool(line.extra)
+        hint = "; the row has more cells than the header, so quote those that hold commas" if line.extra else ""
         return [Entry(name, FORMAT, str(path), error=f"{error}{hint}", dumped=False, **known)]
 
     def describe(dump: Dump) -> dict[str, Any]:
@@ -138,13 +138,13 @@ def _named_files(cells: Cells, column: str, folder: Path) -> dict[int, File]:
     return {number: File(inside(folder, name), is_storage=True) for number, name in enumerate(names) if name}
 
 
-def _outline(row: Row, cells: Cells, formula: str | None) -> Case:
+def _outline(row: TtkRow, cells: Cells, formula: str | None) -> Case:
     with reading(row.name):
         facts = {label: cells.text(column) for column, label in _FACTS.items() if cells.text(column)}
         return Builder(row, cells, Dump(), None, formula).case().replace(provenance=facts)
 
 
-def _read(row: Row, cells: Cells, dump: Dump, path: Path, options: Options) -> Case:
+def _read(row: TtkRow, cells: Cells, dump: Dump, path: Path, options: Options) -> Case:
     if not dump.inputs:
         column = "manual_input_binaries" if row.mode == "kernel" else "manual_tensor_binaries"
         goldens = dump.goldens or _named_files(cells, "manual_golden_binaries", path.parent)
@@ -153,7 +153,7 @@ def _read(row: Row, cells: Cells, dump: Dump, path: Path, options: Options) -> C
     facts = {"format": f"TTK {row.mode}", "build": dump.build, "TTK reported": status_of(cells)}
     facts |= {label: cells.text(column) for column, label in _FACTS.items()}
     facts |= {"inputs": "" if dump.inputs else f"drawn from the row's ranges, seed {options.seed}"}
-    facts |= {notes.PARAMETERS: notes.parameters(row), "framework": "cann" * (row.mode == "kernel")}
+    facts |= {notes.PARAMETERS: notes.parameters(row), "framework": "cann" if row.mode == "kernel" else ""}
     case = case.replace(
         path=str(path),
         provenance={label: text for label, text in facts.items() if text},

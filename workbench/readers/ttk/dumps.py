@@ -11,7 +11,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from workbench.errors import InputError
-from workbench.readers.guard import MAX_FOLDERS, walk
+from workbench.readers.guard import MAX_FOLDERS, dump_folders
 
 RECORDED = "recorded"  # where `write_ttk` keeps a case's earlier results, apart from what TTK will dump
 _DEPTH = 4
@@ -28,17 +28,17 @@ class File:
     is_storage: bool = False  # an input from a manual-data folder, rather than the view's elements
 
 
-Files = dict[int, File]
+NumberedFiles = dict[int, File]
 
 
 @dataclass(frozen=True)
 class Dump:
     """The files of one build of one case."""
 
-    inputs: Files = field(default_factory=dict)
-    outputs: Files = field(default_factory=dict)
-    goldens: Files = field(default_factory=dict)
-    scalars: Files = field(default_factory=dict)
+    inputs: NumberedFiles = field(default_factory=dict)
+    outputs: NumberedFiles = field(default_factory=dict)
+    goldens: NumberedFiles = field(default_factory=dict)
+    scalars: NumberedFiles = field(default_factory=dict)
     build: str = ""
 
     def paths(self) -> tuple[str, ...]:
@@ -75,10 +75,10 @@ class Index:
     """Every dump file a few levels under some folders, found in one pass."""
 
     def __init__(self, roots: Iterable[Path]) -> None:
-        self.flat: dict[str, dict[Path, Files]] = defaultdict(lambda: defaultdict(dict))
+        self.flat: dict[str, dict[Path, NumberedFiles]] = defaultdict(lambda: defaultdict(dict))
         self.folders: dict[str, dict[Path, list[re.Match[str]]]] = defaultdict(dict)
         for root in roots:
-            for folder, names in itertools.islice(walk(root, _DEPTH), MAX_FOLDERS):
+            for folder, names in itertools.islice(dump_folders(root, _DEPTH), MAX_FOLDERS):
                 found = [match for name in _preferred_last(names) if (match := _IN_FOLDER.fullmatch(name))]
                 if found:
                     self.folders[folder.resolve().name][folder.resolve()] = found
@@ -87,7 +87,7 @@ class Index:
 
     def dumps(self, prefix: str, mode: str) -> list[Dump]:
         """One for each build that left outputs; one without outputs if none did."""
-        found: dict[tuple[str, str], dict[Path, Files]] = defaultdict(dict)  # by role and build, then by folder
+        found: dict[tuple[str, str], dict[Path, NumberedFiles]] = defaultdict(dict)  # by role and build, then by folder
         for (role, build), stem in _flat_stems(mode):
             for folder, files in self.flat.get(f"{prefix}_{stem}", {}).items():
                 found[role, build].setdefault(folder, files)
@@ -125,14 +125,14 @@ def _is_manual(matches: list[re.Match[str]]) -> bool:
     return not any(match[1] == "output" or match[1] == "golden" and match[6] == "bin" for match in matches)
 
 
-def _dump(found: dict[tuple[str, str], dict[Path, Files]], build: str) -> Dump:
+def _dump(found: dict[tuple[str, str], dict[Path, NumberedFiles]], build: str) -> Dump:
     runs = found.get(("output", build), {})
     runs = {folder: files for folder, files in runs.items() if folder.parent.name != RECORDED} or runs
     if len(runs) > 1:
         raise InputError(f"has outputs in both {' and '.join(map(str, list(runs)[:2]))}; choose one with --dumps")
     beside = next(iter(runs), None)
 
-    def pick(role: str) -> Files:
+    def pick(role: str) -> NumberedFiles:
         """Files beside the outputs are surely from the same run, so they come ahead of manual data."""
         choices = found.get((role, ""), {})
         manual = [files for files in choices.values() if any(file.is_storage for file in files.values())]

@@ -10,13 +10,13 @@ from workbench.case import Case, Scalar
 from workbench.case.dtypes import dtype_named
 from workbench.readers.ttk.cells import Cells
 from workbench.readers.ttk.dumps import Dump
-from workbench.readers.ttk.row import Row
+from workbench.readers.ttk.row import TtkRow
 
 COLUMN = "workbench"
 PARAMETERS = "tensor parameters"  # a key of a case's provenance
 
 
-def parameters(row: Row) -> str:
+def parameters(row: TtkRow) -> str:
     """The order of the tensor parameters, with "-" for an omitted one; empty if it is inputs, then outputs."""
     order = row.order or [
         f"{side}{n}" for side, slots in (("x", row.inputs), ("y", row.outputs)) for n in range(len(slots))

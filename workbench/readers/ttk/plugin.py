@@ -16,12 +16,12 @@ from workbench.case import Case, Tensor
 from workbench.compare.standards import standard_named
 from workbench.errors import InputError
 from workbench.python_file import run_file
-from workbench.readers.ttk.row import Row, Slot
+from workbench.readers.ttk.row import Slot, TtkRow
 
 _run_once = functools.cache(lambda path, modified: run_file(path))
 
 
-def _declared(path: Path, row: Row) -> tuple[Callable[..., Any], dict[str, Any]]:
+def _declared(path: Path, row: TtkRow) -> tuple[Callable[..., Any], dict[str, Any]]:
     """The golden of the row's operator, and its standards by dtype."""
     if not path.is_file():
         raise InputError(f"{path}: is not a file; name the plugin's golden.py")
@@ -66,7 +66,7 @@ class _Reference:
     """Takes the case's inputs as keywords, and passes them on as TTK would."""
 
     path: Path
-    row: Row
+    row: TtkRow
 
     def __call__(self, **inputs: Any) -> Any:
         row, golden = self.row, _declared(self.path, self.row)[0]
@@ -113,7 +113,7 @@ class _Reference:
         return ordered
 
 
-def with_plugin(case: Case, row: Row, path: Path) -> Case:
+def with_plugin(case: Case, row: TtkRow, path: Path) -> Case:
     """The case with the plugin as its reference, as its standard, and as its golden where none was dumped."""
     tolerance = dict(_declared(path, row)[1].get(next(iter(case.outputs.values())).dtype.name, {}))
     if "standard" in tolerance and tolerance["standard"] != "cross_check":

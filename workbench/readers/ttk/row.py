@@ -70,7 +70,7 @@ class Slot:
 
 
 @dataclass(frozen=True)
-class Row:
+class TtkRow:
     name: str
     mode: str  # "kernel" (which covers geir), "aclnn" or "e2e"
     op: str
@@ -85,11 +85,11 @@ class Row:
         return (spec for slot in (*self.inputs, *self.outputs, *self.scalars.values()) for spec in slot.members)
 
 
-def read_row(name: str, mode: str, cells: Cells) -> Row:
+def read_row(name: str, mode: str, cells: Cells) -> TtkRow:
     op = cells.text("op_name" if mode == "kernel" else "api_name")
     if not op:
         raise InputError(f"{'op_name' if mode == 'kernel' else 'api_name'} is empty; name the operator")
-    return (_kernel_row if mode == "kernel" else _api_row)(Row(name, mode, op, [], [], _attributes(cells)), cells)
+    return (_kernel_row if mode == "kernel" else _api_row)(TtkRow(name, mode, op, [], [], _attributes(cells)), cells)
 
 
 def _attributes(cells: Cells) -> dict[str, Any]:
@@ -165,7 +165,7 @@ def _inferred_shape(rule: str, inputs: list[Slot], attributes: dict[str, Any]) -
     return tuple(1 if axis in axes else size for axis, size in enumerate(shapes[0]))
 
 
-def _kernel_row(row: Row, cells: Cells) -> Row:
+def _kernel_row(row: TtkRow, cells: Cells) -> TtkRow:
     lengths = cells.indexes("input_as_list_distribution") or cells.indexes("tensor_list_distribution")
     shapes = _nested(cells.shapes("input_shapes"), lengths)
     inputs = _kernel_slots(cells, "input", shapes, bounds=_bounds(cells, "input_data_ranges", structure_of(shapes)))
@@ -201,14 +201,16 @@ def _slot_numbers(cells: Cells, column: str, count: int) -> list[int]:
     return [number % count for number in numbers]
 
 
-def _api_row(row: Row, cells: Cells) -> Row:
+def _api_row(row: TtkRow, cells: Cells) -> TtkRow:
     shapes = cells.shapes("tensor_view_shapes")
     structure = structure_of(shapes)
     if not shapes:
         raise InputError("tensor_view_shapes names no tensor; give each tensor's shape")
 
     def exact(column: str, runs: bool) -> list[list[Any]]:
-        return cells.fitted(column, structure, *[None] * (not cells.sequence(column)), runs=runs)
+        if cells.sequence(column):
+            return cells.fitted(column, structure, runs=runs)
+        return cells.fitted(column, structure, None, runs=runs)
 
     slots = _slots(
         shapes,
@@ -237,7 +239,7 @@ def _api_row(row: Row, cells: Cells) -> Row:
     return replace(row, inputs=inputs, outputs=outputs, scalars=scalars, order=order, returns=returns)
 
 
-def _scalars(row: Row, cells: Cells) -> dict[str, Slot]:
+def _scalars(row: TtkRow, cells: Cells) -> dict[str, Slot]:
     dtypes = cells.sequence("scalar_dtypes")
     shapes = [[()] * len(entry) if isinstance(entry, tuple) else None if entry is None else () for entry in dtypes]
     structure = structure_of(shapes)

@@ -223,10 +223,11 @@ def _names_on_reading(case: Case, parameters: list[_Parameter], mode: str) -> di
     results = _results(case, parameters)
     inputs = [p for p in parameters if not p.written or p.names or p.read and mode == "aclnn"]
     for number, p in enumerate(inputs):
-        names |= {name: f"x{number}" + f"_{member}" * p.is_list for member, name in enumerate(p.names)}
+        names |= {name: f"x{number}_{member}" if p.is_list else f"x{number}" for member, name in enumerate(p.names)}
     for number, p in enumerate(results):
         prefix = "y" if len(results) == 1 else f"y{number}"
-        names |= {f"{name} out": prefix + f"_{member}" * p.is_list for member, name in enumerate(p.written)}
+        for member, name in enumerate(p.written):
+            names[f"{name} out"] = f"{prefix}_{member}" if p.is_list else prefix
     return names
 
 
