@@ -1,6 +1,7 @@
 """What people save beside their tensors: it opens, and it is used if it is an argument."""
 
 import argparse
+import collections
 import json
 
 import ml_dtypes
@@ -93,6 +94,8 @@ def test_a_value_that_the_operator_does_not_know_is_never_dropped_unasked(tmp_pa
     as_npz(tmp_path, {"a": A, "b": B, "y": A + B}, {"factor": 2.0})
     assert main(["diagnose", "c.npz", "--op", "torch.add"]) == 3
     assert main(["diagnose", "c.npz", "factor=None", "--op", "torch.add"]) == 0
+    as_npz(tmp_path, {"a": A, "b": B, "y": A + B}, {"config": {"rate": 2.0, "layers": 3}})
+    assert main(["diagnose", "c.npz", "config=None", "--op", "torch.add"]) == 0
 
 
 @pytest.mark.parametrize("save", [as_safetensors, as_folder])
@@ -126,6 +129,7 @@ def test_a_pt_file_with_everything_else_in_it(tmp_path, torch, protocol):
         "s": np.float32(2), "narrow": ml_dtypes.bfloat16(0.5), "word": np.str_("mean"), "empty": np.zeros((0, 2)),
         "array": np.asfortranarray(B.astype(">f4")), "top": torch.max(x, 1), "negated": pairs.conj().imag,
         "conjugated": pairs.clone().conj(), "settings": argparse.Namespace(lr=1), "where": tmp_path, "bytes": b"ab",
+        "tags": {"a"}, "recent": collections.deque([1]),
     }  # fmt: skip
     torch.save(saved, "c.pt", pickle_protocol=protocol)
     found = read_all(tmp_path / "c.pt")
@@ -136,6 +140,13 @@ def test_a_pt_file_with_everything_else_in_it(tmp_path, torch, protocol):
     assert main(["diagnose", "c.pt", "--formula", "x * s"]) == 0
     assert "complex64 tensors are not supported" in refusal("c.pt", formula="x * conjugated")
     assert "=None" in refusal("c.pt", op="torch.mul")
+
+
+def test_an_npz_file_with_remarks_in_any_language(tmp_path):
+    remarks = {"seed": 3, "备注": "第三次", "名称": ["a", "b"], "tags": {"a"}, "when": np.datetime64("2027-01-02")}
+    case = wb.load(as_npz(tmp_path, {"x": A, "y": A}, remarks), formula="x")
+    assert [case.scalars[name].value for name in ("备注", "名称")] == ["第三次", "a, b"]
+    assert list(wb.load(as_npz(tmp_path, {"x": A, "result": A}, {"seed": 3}), formula="x").outputs) == ["result"]
 
 
 def test_a_saved_tuple_gives_the_outputs_in_order(torch):

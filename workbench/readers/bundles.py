@@ -80,11 +80,13 @@ def _read_archive(path: Path, options: Options) -> Case:
 
 
 def _with_given(stored: dict[str, Any], options: Options) -> dict[str, Any]:
-    """`y=result` gives the member `result` another name, and `result=None` leaves it out."""
+    """`y=result` gives the member `result` another name, and `result=None` leaves it out, with whatever it holds."""
     named = dict(stored)
     for name, spec in options.arguments.items():
-        if isinstance(spec, str) and spec == "None" and name in stored:
-            del named[name]
+        parts = [member for member in stored if f"{member}_".startswith(f"{name}_")]
+        if isinstance(spec, str) and spec == "None" and parts:
+            left_out = [name] if name in stored else parts
+            named = {member: value for member, value in named.items() if member not in left_out}
         else:
             named[name] = named.pop(spec) if isinstance(spec, str) and spec in named else spec
     return named

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import keyword
-import re
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -98,7 +97,7 @@ def signature(arguments: Sequence[tuple[str, Sequence[int] | None]], most: int =
 
 def identifier(name: object) -> str:
     """A name that a formula can use."""
-    text = re.sub(r"\W", "_", str(name), flags=re.ASCII)
+    text = "".join(letter if f"_{letter}".isidentifier() else "_" for letter in str(name))
     if keyword.iskeyword(text):
         return f"{text}_"
     return text if text.isidentifier() else f"_{text}"

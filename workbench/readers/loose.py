@@ -23,6 +23,7 @@ from workbench.readers.entry import Options
 from workbench.readers.guard import reading
 from workbench.readers.layouts import BLOCKED, to_logical
 from workbench.readers.literal import literal
+from workbench.readers.stored_values import is_remark, is_value
 
 _OUTPUT_NAME = re.compile(r"(y|out|output)\d*")
 _OUTPUT_MEMBER = re.compile(r"(y|out|outputs?)_\d+")  # of a saved tuple, such as the result of torch.max
@@ -89,7 +90,10 @@ def _output_names(values: Mapping[str, Any], formula: str | None) -> list[str]:
         nodes += [value for node in nodes for _, value in node.options if isinstance(value, Node)]
         read = {node.get("name") for node in walk(*nodes) if node.op == "variable"}
         unread = [name for name in tensors if name not in read and f"{name}_0" not in read]
-        names = [name for name in unread if name in assigned or name in names] or (unread if len(unread) == 1 else [])
+        names = [name for name in unread if name in assigned or name in names]
+        candidates = [name for name in unread if not (is_remark(name) and is_value(values[name]))]
+        if not names and len(candidates) == 1:
+            names = candidates
     if not names:
         raise InputError("cannot tell which file is the output; call it y or out, and do not read it in the formula")
     return names

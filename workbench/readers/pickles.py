@@ -25,6 +25,7 @@ _OPCODES = {
     "LONG_BINPUT", "MEMOIZE", "BINGET", "LONG_BINGET", "NONE", "NEWTRUE", "NEWFALSE", "BININT", "BININT1", "BININT2",
     "LONG1", "BINFLOAT", "BINUNICODE", "SHORT_BINUNICODE", "BINBYTES", "SHORT_BINBYTES", "EMPTY_TUPLE", "TUPLE",
     "TUPLE1", "TUPLE2", "TUPLE3", "EMPTY_LIST", "APPEND", "APPENDS", "EMPTY_DICT", "SETITEM", "SETITEMS",
+    "EMPTY_SET", "ADDITEMS", "FROZENSET",
 }  # fmt: skip
 
 
@@ -39,6 +40,11 @@ class Deferred:
 
     def __setstate__(self, state: Any) -> None:
         self.state = state
+
+    def append(self, *_: Any) -> None:
+        """What a pickle puts into an unknown container is dropped."""
+
+    __setitem__ = append
 
     def value(self) -> Any:
         return self.make(self.state)
@@ -137,8 +143,8 @@ def _check(program: bytes) -> None:
             before = opcode.stack_before
             marked = pickletools.markobject in before
             start = marks.pop() - before.index(pickletools.markobject) if marked else len(stack) - len(before)
-            # A call's result may be, or hold, its arguments. Lists and dicts cannot be hashed.
-            weight = 1 if name.startswith(("APPEND", "SETITEM")) else 1 + sum(stack[start:])
+            # A call's result may be, or hold, its arguments. Lists, dicts and sets cannot be hashed.
+            weight = 1 if name.startswith(("APPEND", "SETITEM", "ADDITEMS")) else 1 + sum(stack[start:])
             stack[start:] = [weight] * len(opcode.stack_after)
             if weight > _MAX_NESTED:
                 raise InputError(f"holds a tuple of over {_MAX_NESTED:,} values; save a list or dict of tensors")
