@@ -143,9 +143,15 @@ def test_a_pt_file_with_everything_else_in_it(tmp_path, torch, protocol):
 
 
 def test_an_npz_file_with_remarks_in_any_language(tmp_path):
-    remarks = {"seed": 3, "备注": "第三次", "名称": ["a", "b"], "tags": {"a"}, "when": np.datetime64("2027-01-02")}
+    remarks = {
+        "seed": 3,
+        "备注": "第三次",
+        "名称": [b"a", "é".encode()],
+        "tags": {"a"},
+        "when": np.datetime64("2027-01-02"),
+    }
     case = wb.load(as_npz(tmp_path, {"x": A, "y": A}, remarks), formula="x")
-    assert [case.scalars[name].value for name in ("备注", "名称")] == ["第三次", "a, b"]
+    assert [case.scalars[name].value for name in ("备注", "名称")] == ["第三次", "a, é"]
     assert list(wb.load(as_npz(tmp_path, {"x": A, "result": A}, {"seed": 3}), formula="x").outputs) == ["result"]
 
 

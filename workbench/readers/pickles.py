@@ -84,7 +84,8 @@ def _scalar(dtype: Deferred, raw: bytes) -> Deferred:
 
 def text_scalar(values: np.ndarray) -> Scalar:
     """A NumPy array of strings as one string."""
-    return Scalar.of(", ".join(values.astype(str).ravel().tolist()))
+    texts = np.strings.decode(values, "utf-8", "replace") if values.dtype.kind == "S" else values
+    return Scalar.of(", ".join(texts.ravel().tolist()))
 
 
 _STAND_INS: dict[str, Callable[..., Any]] = {
