@@ -84,6 +84,11 @@ def test_a_reported_pass_is_not_a_verdict(tmp_path):
 def test_what_a_backend_ran_is_run_again_after_an_interruption(tmp_path, monkeypatch):
     table, examine = write_table(tmp_path / "t.csv", ROW, ROW | {"testcase_name": "b"}), campaign.examine
 
+    build = {"function": np.abs}
+
+    def kernel(x0):
+        return build["function"](x0)
+
     def interrupted(entry, **settings):
         if entry.name == "b":
             raise KeyboardInterrupt
@@ -91,8 +96,9 @@ def test_what_a_backend_ran_is_run_again_after_an_interruption(tmp_path, monkeyp
 
     with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
         patch.setattr(campaign, "examine", interrupted)
-        wb.triage(table, backend=lambda x0: abs(x0))
-    assert wb.triage(table, backend=lambda x0: -x0).counts == {"defect": 2}
+        wb.triage(table, backend=kernel)
+    build["function"] = np.negative
+    assert wb.triage(table, backend=kernel).counts == {"defect": 2}
 
 
 BESIDE = {
