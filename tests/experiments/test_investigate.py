@@ -102,7 +102,7 @@ def test_the_budget_holds_and_no_untested_rule_is_stated(runs):
     calls = []
     found = wb.investigate(dump(), lambda out, x: calls.append(faulty(out, x)), runs=runs)
     assert len(calls) == found.runs <= runs
-    assert "no rule was confirmed" in found.summary and "runs gave out" in found.caveats[0]
+    assert "no rule was confirmed" in found.summary and "run limit was reached" in found.caveats[0]
 
 
 def test_a_failure_that_does_not_come_back_blames_nothing():
@@ -142,7 +142,7 @@ def test_pending_probes_are_queued_and_not_believed():
 
         def run(self, case, **switches):
             self.queued += 1
-            return Run("refused", case, "pending: take it to the board")
+            return Run("refused", case, "take it to the board", pending=True)
 
     found = wb.investigate(dump(), board := Board())
     assert (found.outcome, found.depends_on, found.pending) == ("pending", (), board.queued)

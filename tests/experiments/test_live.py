@@ -1,25 +1,30 @@
-"""A few kernels run by default. `LIVE_SEEDS=1,2,3 pytest tests/experiments/test_live.py` runs all, on those seeds."""
+"""Every live kernel runs on one seed. `LIVE_SEEDS=2,3 pytest tests/experiments/test_live.py` uses others."""
 
 import os
 
-import live_kernels_of_position  # noqa: F401
-import live_kernels_of_value  # noqa: F401
 import numpy as np
 import pytest
-from live_kernels import LIVE, shortfalls
+from kernels.live import LIVE
 
-SEEDS = [int(seed) for seed in os.environ.get("LIVE_SEEDS", "").split(",") if seed]
-QUICK = (
-    "address_rounded_down_to_32_bytes", "either_operand_transposed", "byte_count_in_16_bits", "maximum_skips_the_tail",
-    "odd_tile_left_in_its_buffer", "tail_holds_fresh_garbage", "write_runs_on_to_the_end_of_its_block",
-    "integers_through_float32", "sum_reads_past_the_end", "scalar_cached_by_shape", "total_carried_between_calls",
-    "rare_lost_update",
-)  # fmt: skip
+import workbench as wb
+
+SEEDS = [int(seed) for seed in os.environ.get("LIVE_SEEDS", "1").split(",")]
+UNSEEN_CASES = 40
 
 
-@pytest.mark.parametrize("seed", SEEDS or [1])
-@pytest.mark.parametrize("name", LIVE if SEEDS else QUICK)
+@pytest.mark.filterwarnings("ignore::RuntimeWarning", "ignore:this answer is a guess")
+@pytest.mark.parametrize("seed", SEEDS)
+@pytest.mark.parametrize("name", LIVE)
 def test_trigger_is_named_shrunk_and_predicted(name, seed):
-    with np.errstate(all="ignore"):
-        problems, found = shortfalls(LIVE[name](), seed)
-    assert not problems, found.summary
+    live = LIVE[name]()
+    random = np.random.default_rng(seed)
+    found = wb.investigate(live.dump(random), live.kernel, seed=seed)
+    assert set(found.depends_on) == live.depends_on, found.summary
+    assert found.runs <= 500
+    if live.smallest is None:
+        return
+    assert found.rule.confirmed, found.rule
+    truth = [number % 2 == 0 for number in range(UNSEEN_CASES)]
+    assert [found.fails(live.case(random, failing)) for failing in truth] == truth, found.summary
+    assert found.minimal.outputs["y"].size <= live.smallest, found.summary
+    assert wb.diagnose(found.minimal, budget=2).verdict != "correct"

@@ -27,6 +27,7 @@ class Run:
     seconds: float | None = None  # the kernel's own time, where the backend can measure it
     log: str = ""
     overruns: tuple[str, ...] = ()  # writes to the guard bands around the storages, where the backend has them
+    pending: bool = False  # a refusal for now: the case is queued, and a later call will have its answer
 
 
 class Refusal(Exception):

@@ -78,7 +78,8 @@ class TtkReplay(Backend):
             write.write_table(self.folder, list(self.rows.values()))
         if refusal := self.rows[name][_REFUSAL]:
             return Run("crashed" if "CRASH" in refusal else "refused", case, refusal)
-        return Run("refused", case, f"pending: run {self.folder / write.SCRIPT} where the board is, and bring it back")
+        message = f"pending: run {self.folder / write.SCRIPT} where the board is, and bring it back"
+        return Run("refused", case, message, pending=True)
 
     def _answer(self, case: Case, entry: Entry) -> Run:
         try:

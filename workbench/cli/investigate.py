@@ -15,7 +15,7 @@ from workbench.cli.output import add_output_arguments, deliver
 from workbench.errors import InputError
 from workbench.experiments.investigate import investigate
 from workbench.experiments.investigation import Investigation, load_investigation
-from workbench.experiments.lab import RUNS
+from workbench.experiments.runner import RUNS
 from workbench.experiments.saved import MANIFEST
 from workbench.present.document import Block
 from workbench.present.investigation import data, describe

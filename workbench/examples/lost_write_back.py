@@ -11,7 +11,7 @@ from workbench import demo
 from workbench.backends import Emulator, Fault
 from workbench.case import Case, Output
 from workbench.case.dtypes import DTYPES
-from workbench.experiments.layout import layout_matrix
+from workbench.experiments import layout_matrix
 
 if TYPE_CHECKING:
     import pandas as pd

@@ -2,137 +2,153 @@
 
 from __future__ import annotations
 
-import dataclasses
 from collections.abc import Callable, Iterator
+from dataclasses import replace
 
 import numpy as np
 
 from workbench.case import Case
 from workbench.compare.distance import same_bits
 from workbench.errors import InputError
-from workbench.experiments.attributes import attribute_choices, numeric_scalars
-from workbench.experiments.lab import Lab
-from workbench.experiments.recipe import Recipe
-from workbench.experiments.scalars import ladder, scalar_groups, scalar_like
-from workbench.experiments.values import plain_fills, special_classes
-from workbench.experiments.variation import Variation
+from workbench.experiments.cases.describe import describe_sizes
+from workbench.experiments.cases.scalars import (
+    attribute_choices,
+    numeric_scalars,
+    probe_values,
+    scalar_groups,
+    scalar_like,
+)
+from workbench.experiments.cases.spec import CaseSpec
+from workbench.experiments.cases.value_classes import plain_fills, special_classes
+from workbench.experiments.runner import Runner
 from workbench.formula.emulate import emulate
 from workbench.solve.diagnosis import Diagnosis, Finding
 from workbench.solve.soundness import reproduces
 from workbench.solve.verdict import diagnose
 
-_MOST_RUNS, _MOST_SEARCHES, _SEARCH_SECONDS = 10, 3, 3.0
+_MOST_RUNS = 10
+_MOST_SEARCHES = 3
+_SEARCH_SECONDS = 3.0
+NamedSpecs = Iterator[tuple[str, CaseSpec]]
 
 
-class Separation:
+class AlternativeTester:
     """`diagnosis` is the best so far. A candidate is dropped only by a run that another candidate reproduces."""
 
-    def __init__(self, lab: Lab, diagnosis: Diagnosis, fails: Callable[[Recipe], bool]) -> None:
-        self.lab, self.diagnosis, self.fails, self.searches, self.runs = lab, diagnosis, fails, 0, list[Case]()
+    def __init__(self, runner: Runner, diagnosis: Diagnosis, should_fail: Callable[[CaseSpec], object]) -> None:
+        self.diagnosis = diagnosis
+        self._runner = replace(runner, experiment="alternatives")
+        self._builder = runner.builder
+        self._should_fail = should_fail
+        self._searches = 0
+        self._runs: list[Case] = []
 
     @property
-    def candidates(self) -> list[Finding]:
+    def _candidates(self) -> list[Finding]:
         return [self.diagnosis.finding, *self.diagnosis.alternatives] if self.diagnosis.finding else []
 
-    def run(self, legible: list[Case]) -> None:
-        lab = self.lab
-        lab.experiment = "alternatives"
-        for case in legible if not self.candidates else ():
-            self._search(case)
-        for change, recipe in self._extremes() if self.candidates else ():
-            self._test(change, recipe)
-        for change, recipe in self._inputs():
-            if len(self.candidates) < 2 or len(self.runs) >= _MOST_RUNS:
-                break
-            if lab.space.outline(recipe) and self._disagree(lab.space.build(recipe)) and self.fails(recipe):
-                self._test(change, recipe)
-
-    def _extremes(self) -> Iterator[tuple[str, Recipe]]:
-        """The failing scalars farthest from the dump's, where a finding that only fits the dump is apt to break."""
-        for name in list(scalar_groups(self.lab.case))[:2] if self.lab.matters("scalars") else ():
-            swept = [p for p in self.lab.probes if p.failed and p.recipe and p.seen.factor == name]
-            for pick in (max, min) if swept else ():
-                probe = pick(swept, key=lambda probe: probe.seen.setting or 0)
-                assert probe.recipe
-                yield probe.seen.change, self.lab.space.original.but(scalars=probe.recipe.scalars)
-
-    def _inputs(self) -> Iterator[tuple[str, Recipe]]:
-        lab = self.lab
-        if len(self.candidates) < 2 or not lab.space.has_reference:
+    def run(self, examples: list[Case]) -> None:
+        """If the dump has no finding, the failed runs in `examples` are diagnosed in its place."""
+        if not self._candidates:
+            for case in examples:
+                self._search(case)
+        if self._candidates and self._runner.log.matters("scalars"):
+            for change, spec in self._extreme_scalars():
+                self._test(change, spec)
+        if len(self._candidates) < 2:
             return
-        base, plain = lab.space.original.but(switches=lab.anchor.switches), plain_fills(lab)
-        yield "fresh values and prefill", base.but(fills=lab.anchor.fills, memory=lab.anchor.memory)
-        for name in numeric_scalars(lab.case)[:4]:
+        for change, spec in self._other_inputs():
+            if self._builder.outline(spec) and self._disagree(self._builder.build(spec)) and self._should_fail(spec):
+                self._test(change, spec)
+            if len(self._candidates) < 2 or len(self._runs) >= _MOST_RUNS:
+                return
+
+    def _extreme_scalars(self) -> NamedSpecs:
+        """The failing scalars furthest from the dump's. A finding that only fits the dump is likely to break there."""
+        for name in list(scalar_groups(self._runner.case))[:2]:
+            failed = [probe for probe in self._runner.log.changing("scalars") if probe.failed]
+            swept = sorted((p for p in failed if p.seen.factor == name), key=lambda probe: probe.seen.setting or 0)
+            for probe in swept[-1:] + swept[:1]:
+                assert probe.spec
+                yield probe.seen.change, self._builder.original.but(scalars=probe.spec.scalars)
+
+    def _other_inputs(self) -> NamedSpecs:
+        baseline = self._runner.baseline
+        case = self._runner.case
+        base = self._builder.original.but(switches=baseline.switches)
+        yield "fresh values and prefill", base.but(fills=baseline.fills, memory=baseline.memory)
+        for name in numeric_scalars(case)[:4]:
             own = base.scalars[name]
             near = [own.value * factor for factor in (1.013, 0.771, -1.37, 1.5)]
-            for scalar in filter(None, (scalar_like(own, value) for value in near + sum(ladder(own), []))):
-                yield f"{name} = {scalar.value}", base.but(scalars={name: scalar})
-        for name, others in attribute_choices(lab.case).items():
+            for value in near + sum(probe_values(own), []):
+                if scalar := scalar_like(own, value):
+                    yield f"{name} = {scalar.value}", base.but(scalars={name: scalar})
+        for name, others in attribute_choices(case).items():
             yield from ((f"{name} = {other.value}", base.but(scalars={name: other})) for other in others)
-        for name in list(plain)[:3]:
-            yield from (
-                (f"{name}: {fill}", base.but(fills={name: fill})) for fill in special_classes(lab, name, plain[name])
-            )
-        variation = Variation(lab, "alternatives")
+        for name, plain in list(plain_fills(self._builder, baseline).items())[:3]:
+            for fill in special_classes(self._builder, name, plain):
+                yield f"{name}: {fill}", base.but(fills={name: fill})
+        cases = self._runner.random_cases("alternatives")
         for _ in range(20):
-            if recipe := variation.neighbour(lab.anchor, {"shape"}):
-                yield ", ".join(f"{name} = {n}" for name, n in recipe.sizes.items()), recipe
+            if spec := cases.neighbour(baseline, {"shape"}):
+                yield describe_sizes(spec), spec
 
     def _disagree(self, case: Case) -> bool:
         try:
-            first, *rest = (emulate(case, candidate.formula) for candidate in self.candidates)
+            first, *rest = (emulate(case, candidate.formula) for candidate in self._candidates)
         except InputError:
             return False
-        return any(
-            not (
-                same_bits(values.data, other[name].data) | np.ma.getmaskarray(values) | np.ma.getmaskarray(other[name])
-            ).all()
-            for other in rest
-            for name, values in first.items()
-        )
+        return any(not _same_where_known(values, other[name]) for other in rest for name, values in first.items())
 
-    def _test(self, change: str, recipe: Recipe) -> None:
-        lab = self.lab
-        probe = lab.probe(recipe.but(switches=lab.anchor.switches), change)
-        # A pass may only mean that the defect was not triggered.
-        if not (probe and probe.failed and lab.last):
-            return
-        case, before = lab.last.case, self.candidates
-        self.runs.append(case)
-        kept = [finding for finding in before if _gives_bits(case, finding)] or [f for f in before if _fits(case, f)]
+    def _test(self, change: str, spec: CaseSpec) -> None:
+        probe = self._runner.probe(spec.but(switches=self._runner.baseline.switches), change)
+        if not (probe and probe.failed):
+            return  # a pass may only mean that the defect was not triggered
+        case = self._runner.log.last_case
+        before = self._candidates
+        self._runs.append(case)
+        kept = [each for each in before if _gives_bits(case, each)] or [each for each in before if _fits(case, each)]
         if kept:
             self._adopt(kept)
             probe.seen.note = f"{len(kept)} of {len(before)} candidates reproduce it"
-        elif recipe.sizes == lab.space.original.sizes:
+        elif spec.sizes == self._builder.original.sizes:
             self._search(case)
-            probe.seen.note = "no candidate reproduces it" if self.candidates == before else "it refines the finding"
+            probe.seen.note = "no candidate reproduces it" if self._candidates == before else "it refines the finding"
 
     def _search(self, case: Case) -> None:
         """Diagnose a probe. Its finding counts only if it reproduces the dump and every run so far."""
-        if self.searches >= _MOST_SEARCHES:
+        if self._searches >= _MOST_SEARCHES:
             return
-        self.searches += 1
-        found, dump = diagnose(case, budget=_SEARCH_SECONDS), self.diagnosis.case
-        offered = [found.finding, *found.alternatives] if found.finding and found.verdict == "defect" else []
-        total = sum(output.size for output in dump.outputs.values())
+        self._searches += 1
+        found = diagnose(case, budget=_SEARCH_SECONDS)
+        if found.verdict != "defect" or found.finding is None:
+            return
+        dump = self.diagnosis.case
         kept = [
-            dataclasses.replace(
-                finding,
-                fit="exact" if _gives_bits(dump, finding) else "close",
-                matched=total,
-                total=total,
-                causes=tuple(dataclasses.replace(cause, detail="") for cause in finding.causes),
-            )
-            for finding in offered
-            if finding.fit != "region" and all(_fits(other, finding) for other in (dump, *self.runs))
+            _about(dump, finding)
+            for finding in (found.finding, *found.alternatives)
+            if finding.fit != "region" and all(_fits(each, finding) for each in (dump, *self._runs))
         ]
         if kept:
-            self.diagnosis = dataclasses.replace(self.diagnosis, verdict="defect", partial=None, clues=[], ruled_out=[])
+            self.diagnosis = replace(self.diagnosis, verdict="defect", partial=None, clues=[], ruled_out=[])
             self._adopt(kept)
 
     def _adopt(self, kept: list[Finding]) -> None:
-        changes = {"finding": kept[0], "alternatives": kept[1:], "summary": kept[0].summary, "next_steps": []}
-        self.diagnosis = dataclasses.replace(self.diagnosis, **changes)  # type: ignore[arg-type]
+        best, *others = kept
+        self.diagnosis = replace(self.diagnosis, finding=best, alternatives=others, summary=best.summary, next_steps=[])
+
+
+def _about(dump: Case, finding: Finding) -> Finding:
+    """A probe's finding, restated for the dump."""
+    total = sum(output.size for output in dump.outputs.values())
+    causes = tuple(replace(cause, detail="") for cause in finding.causes)
+    exact = _gives_bits(dump, finding)
+    return replace(finding, fit="exact" if exact else "close", matched=total, total=total, causes=causes)
+
+
+def _same_where_known(a: np.ndarray, b: np.ndarray) -> bool:
+    unknown = np.ma.getmaskarray(a) | np.ma.getmaskarray(b)
+    return bool((same_bits(np.ma.getdata(a), np.ma.getdata(b)) | unknown).all())
 
 
 def _fits(case: Case, finding: Finding) -> bool:
@@ -147,7 +163,4 @@ def _gives_bits(case: Case, finding: Finding) -> bool:
         results = emulate(case, finding.formula)
     except InputError:
         return False
-    return all(
-        (same_bits(np.asarray(case.outputs[name].storage), values.data) | np.ma.getmaskarray(values)).all()
-        for name, values in results.items()
-    )
+    return all(_same_where_known(np.asarray(case.outputs[name].storage), values) for name, values in results.items())

@@ -1,11 +1,16 @@
-"""The attribution chain: each suspect, the experiment that tried it, what was seen, and where that leaves it."""
+"""The attribution chain: each suspect, the experiment that tried it, what was seen, and the suspect's status."""
 
 from __future__ import annotations
 
 from dataclasses import dataclass
-from typing import Literal
+from typing import Literal, NamedTuple
 
-Status = Literal["ruled out", "implicated", "not tested"]
+LinkStatus = Literal["ruled out", "implicated", "not tested"]
+
+
+class Conclusion(NamedTuple):
+    status: LinkStatus
+    observation: str
 
 
 @dataclass(frozen=True)
@@ -13,4 +18,4 @@ class Link:
     suspect: str
     experiment: str
     observation: str
-    status: Status
+    status: LinkStatus

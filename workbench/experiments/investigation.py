@@ -12,15 +12,15 @@ from typing import TYPE_CHECKING, Any, Literal
 from workbench.backends import opened
 from workbench.case import Case
 from workbench.errors import InputError
+from workbench.experiments.cases.spec import CaseSpec
 from workbench.experiments.chain import Link
-from workbench.experiments.fix.regression import SMALLEST, RegressionCase
+from workbench.experiments.fix.regression import RegressionCase
 from workbench.experiments.fix.reproducer import reproducer
 from workbench.experiments.fix.verify import FIX, check_fix
 from workbench.experiments.judge import Suspected
-from workbench.experiments.lab import FailedProbe, Observation, table
-from workbench.experiments.recipe import Recipe
-from workbench.experiments.rule import Rule
+from workbench.experiments.probes import FailedProbe, Observation, table
 from workbench.experiments.saved import read_record, write_record
+from workbench.experiments.trigger.rule import TriggerRule
 from workbench.files import atomic, write_text
 from workbench.result import Result
 from workbench.solve.diagnosis import Diagnosis
@@ -28,17 +28,17 @@ from workbench.solve.diagnosis import Diagnosis
 if TYPE_CHECKING:
     import pandas as pd
 
-Outcome = Literal["reproduced", "not reproduced", "passes", "pending"]
+InvestigationOutcome = Literal["reproduced", "not reproduced", "passes", "pending"]
 
 
 @dataclass(frozen=True, repr=False)
 class Investigation(Result):
     case: Case
     backend: str
-    outcome: Outcome
+    outcome: InvestigationOutcome
     summary: str  # one line: the trigger, or why there is none
     diagnosis: Diagnosis | None = None  # after the experiments; None if no run gave values
-    rule: Rule | None = None
+    rule: TriggerRule | None = None
     depends_on: tuple[str, ...] = ()  # of: values layout scalars shape memory history chance
     chain: list[Link] = field(default_factory=list)
     minimal: Case | None = None  # the smallest failing case found, with its output
@@ -54,7 +54,7 @@ class Investigation(Result):
     pending: int = 0  # probes that wait to be run on a board
     interrupted: bool = False
     caveats: list[str] = field(default_factory=list)
-    baseline: Recipe | None = None  # the failing case that the experiments varied
+    baseline: CaseSpec | None = None  # the failing case that the experiments varied
     failures: list[FailedProbe] = field(default_factory=list)  # every probe that failed, for `verify_fix`
     built_failures: list[RegressionCase] = field(default_factory=list)  # the same, where they were saved whole
 
@@ -109,7 +109,7 @@ class Investigation(Result):
         """Write the smallest failing case as one Python file that does not need the workbench."""
         if self.minimal is None:
             raise InputError(f"there is no failure to reproduce: {self.summary}")
-        how = next((each for each in self.regression if each.name == SMALLEST), self.regression[0])
+        how = next((each for each in self.regression if each.role == "smallest"), self.regression[0])
         return write_text(path, reproducer(self.minimal, how, self.summary, Suspected.of(self.diagnosis)))
 
     def save(self, path: str | Path) -> Path:

@@ -56,7 +56,7 @@ class Suspected(NamedTuple):
 
 def judge(run: Run, suspected: Suspected | None = None) -> Judgement:
     if run.status != "ok":
-        return Judgement(NOT_TESTED if run.message.startswith("pending") else run.status, note=run.message)
+        return Judgement(NOT_TESTED if run.pending else run.status, note=run.message)
     case = run.case
     try:
         right = emulate(case)

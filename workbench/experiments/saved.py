@@ -14,8 +14,9 @@ from workbench.case import Case, Scalar
 from workbench.case.dtypes import dtype_named
 from workbench.case.folder import inside, read_folder, save
 from workbench.errors import MAX_HEADER_BYTES, InputError, blaming
+from workbench.experiments.cases.builder import CaseBuilder
 from workbench.experiments.fix.regression import rebuilt
-from workbench.experiments.recipe import Space
+from workbench.experiments.saved_version_1 import upgrade
 from workbench.formula.emulate import emulate
 from workbench.formula.program import formula_of
 
@@ -25,7 +26,7 @@ if TYPE_CHECKING:
     from workbench.experiments.investigation import Investigation
 
 T = TypeVar("T")
-VERSION = 1
+VERSION = 2
 MANIFEST = "investigation.json"
 _MOST_BUILT_BYTES = 256 << 20
 
@@ -90,10 +91,12 @@ def _with_golden(case: Case) -> Case:
 
 def _with_built_failures(found: Investigation) -> Investigation:
     """Failed probes cannot be rebuilt without the reference function, so they are saved whole, up to a limit."""
-    space = Space(found.case, found.switches)
-    built, left, size = list(found.built_failures), [], 0
+    builder = CaseBuilder(found.case, found.switches)
+    built = list(found.built_failures)
+    left = []
+    size = 0
     for failure in found.failures:
-        if size < _MOST_BUILT_BYTES and (each := rebuilt(space, failure)):
+        if size < _MOST_BUILT_BYTES and (each := rebuilt(builder, failure)):
             built.append(each)
             size += sum(
                 tensor.storage.nbytes for case in (each.case, *each.earlier) for tensor in case.tensors.values()
@@ -108,18 +111,21 @@ def read_record(path: str | Path, kind: type[T], reference: Callable[..., Any] |
 
     manifest = Path(path) / MANIFEST if Path(path).is_dir() else Path(path)
 
-    def read_case(name: str, _: type) -> Case:
+    def read_case(name: str) -> Case:
         case = read_folder(inside(manifest.parent, name, "the investigation's folder"))
         return case.replace(reference=reference) if reference else case
 
     converter = _converter()
-    converter.register_structure_hook(Case, read_case)
+    converter.register_structure_hook(Case, lambda name, _: read_case(name))
     with blaming(manifest):
         if manifest.stat().st_size > MAX_HEADER_BYTES:
             raise InputError(f"is larger than {MAX_HEADER_BYTES >> 20} MiB; it is not a saved investigation")
         try:
             entries = json.loads(manifest.read_bytes())
-            if (version := entries.pop("version")) != VERSION:
+            version = entries.pop("version")
+            if version == 1:
+                upgrade(entries, read_case)
+            elif version != VERSION:
                 raise InputError(f"has version {version} and this workbench reads version {VERSION}; upgrade it")
             return converter.structure(entries, kind)
         except InputError:

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from workbench.experiments.investigation import Investigation
-from workbench.experiments.lab import Observation
+from workbench.experiments.probes import Observation
 from workbench.present.document import Block, Document, Marked, Section, Status, Table, Text, filled
 from workbench.present.html import as_cell, as_fragment
 from workbench.present.investigation import sweep_figures

@@ -17,7 +17,7 @@ from workbench.case.dtypes import widen
 from workbench.experiments.chain import Link
 from workbench.experiments.fix.verify import FIX
 from workbench.experiments.investigation import Investigation
-from workbench.experiments.lab import Observation
+from workbench.experiments.probes import Observation
 from workbench.formula.emulate import emulate
 from workbench.present import case as shown_case
 from workbench.present import diagnosis as shown_diagnosis
@@ -70,7 +70,8 @@ def describe(found: Investigation, *, command: Sequence[str] = (), leads: Sequen
 
 
 def data(found: Investigation) -> dict[str, Any]:
-    rule, plain = found.rule, ("outcome", "summary", "depends_on", "symptom", "backend", "switches", "emulated")
+    rule = found.rule
+    plain = ("outcome", "summary", "depends_on", "symptom", "backend", "switches", "emulated")
     return {
         **{key: getattr(found, key) for key in (*plain, "seed", "runs", "pending", "interrupted", "fixed", "caveats")},
         "rule": rule and {"text": str(rule), "confirmed": rule.confirmed, "fresh_cases": rule.fresh},
@@ -85,11 +86,13 @@ def data(found: Investigation) -> dict[str, Any]:
 
 def _backend(found: Investigation) -> str:
     settings = ", ".join(f"{name}={value}" for name, value in found.switches.items())
-    return found.backend + " (emulated)" * found.emulated + f", with {settings}" * bool(settings)
+    name = f"{found.backend} (emulated)" if found.emulated else found.backend
+    return f"{name}, with {settings}" if settings else name
 
 
 def conclusion(found: Investigation) -> Facts:
-    rule, diagnosis = found.rule, found.diagnosis
+    rule = found.rule
+    diagnosis = found.diagnosis
     finding = diagnosis.finding if diagnosis and diagnosis.verdict == "defect" else None
     refusal = next((seen.note for seen in found.observations if seen.outcome == found.symptom), "")
     rows: list[tuple[str, Cell]] = [
@@ -100,7 +103,7 @@ def conclusion(found: Investigation) -> Facts:
         ("depends on", ", ".join(found.depends_on)),
     ]
     if rule and rule.confirmed:
-        against = f"; {counted(rule.exceptions, 'run')} contradict it" * bool(rule.exceptions)
+        against = f"; {counted(rule.exceptions, 'run')} contradict it" if rule.exceptions else ""
         rows.append(("tested", f"the rule predicted {rule.fresh} fresh cases in a row before they ran{against}"))
         exactly = f"{' and '.join(map(str, rule.roughly))} stands for: the computed formula differs from the expected"
         rows.append(("exactly", exactly if rule.roughly else None))
@@ -108,7 +111,8 @@ def conclusion(found: Investigation) -> Facts:
         rows.append(("best guess", f"{rule} (not confirmed)"))
     rows.append(("smallest", _in_brief(found.minimal) if found.minimal else None))
     if found.verification:
-        fix, verdict = found.link(FIX), "verified" if found.fixed else "not verified"
+        fix = found.link(FIX)
+        verdict = "verified" if found.fixed else "not verified"
         rows.append(("fix", Marked(f"{verdict}: {fix.observation}", _LINKS[fix.status][0])))
     rows.append(("backend", f"{_backend(found)}; {counted(found.runs, 'run')}"))
     return Facts(rows)
@@ -116,13 +120,13 @@ def conclusion(found: Investigation) -> Facts:
 
 def _in_brief(case: Case) -> str:
     tensors = {**case.tensors, **{name: output for name, output in case.outputs.items() if not output.inplace}}
-    parts = [
-        f"{name} {list(t.shape)}"
-        + f" with strides {list(t.strides)}" * (not t.contiguous)
-        + f" at offset {t.offset}" * bool(t.offset)
-        for name, t in tensors.items()
-    ]
-    parts[4:] = ["..."] * (len(parts) > 4)
+    parts = []
+    for name, tensor in list(tensors.items())[:4]:
+        strides = "" if tensor.contiguous else f" with strides {list(tensor.strides)}"
+        offset = f" at offset {tensor.offset}" if tensor.offset else ""
+        parts.append(f"{name} {list(tensor.shape)}{strides}{offset}")
+    if len(tensors) > 4:
+        parts.append("...")
     return "; ".join(parts + [f"{name} = {scalar.value}" for name, scalar in list(case.scalars.items())[:4]])
 
 
@@ -144,7 +148,8 @@ def _draw_chain(figure: Any, links: Sequence[Link]) -> None:
     size = 9.5 if len(links) < 12 else 8.5
     for place, link in enumerate(links):
         _, colour, marker = _LINKS[link.status]
-        face, weight = "white" if link.status == "not tested" else colour, "bold" if marker == "X" else "normal"
+        face = "white" if link.status == "not tested" else colour
+        weight = "bold" if marker == "X" else "normal"
         axes.scatter(place, 0, 330 if marker == "X" else 150, marker=marker, facecolor=face, edgecolor=colour)
         axes.text(place, 0.5, literal(link.suspect), ha="center", va="bottom", color=INK, weight=weight, size=size)
         axes.text(place, -0.5, link.status, ha="center", va="top", color=colour, size=size - 1)
@@ -169,9 +174,8 @@ def sweep_figures(found: Investigation) -> list[Block]:
 
 
 def _draw_sweep(figure: Any, sweep: Sequence[Observation], edge: tuple[float, float] | None) -> None:
-    axes, *detail = figure.subplots(
-        1, 2 if edge else 1, sharey=True, squeeze=False, width_ratios=[3, 1][: 1 + bool(edge)]
-    )[0]
+    widths = [3, 1] if edge else [1]
+    axes, *detail = figure.subplots(1, len(widths), sharey=True, squeeze=False, width_ratios=widths)[0]
     shown = [seen for seen in sweep if (seen.setting or 0) > 0] or list(sweep)
     for panel in (axes, *detail):
         for level, (colour, marker) in enumerate(((RIGHT, "o"), (WRONG, "x"))):
@@ -183,8 +187,8 @@ def _draw_sweep(figure: Any, sweep: Sequence[Observation], edge: tuple[float, fl
     if all((seen.setting or 0) > 0 for seen in shown):
         axes.set_xscale("log", base=2)
     axes.set(xlabel=literal(sweep[0].factor), ylim=(-0.6, 1.6), yticks=[0, 1], yticklabels=["passes", "fails"])
-    for panel in detail if edge else ():
-        assert edge
+    if edge:
+        (panel,) = detail
         reach = 2.5 * abs(edge[1] - edge[0])
         panel.set(xlim=(min(edge) - reach, max(edge) + reach), xlabel="at the boundary")
         panel.set_xticks(sorted(edge), [f"{value:,.12g}" for value in sorted(edge)])
@@ -210,12 +214,12 @@ def _outcome(outcome: str) -> Marked:
 
 
 def _regression(found: Investigation) -> Table:
-    after = [[_outcome(seen.outcome)] for seen in found.verification] or [[]] * len(found.regression)
-    rows: list[Sequence[Cell]] = [
-        (check.name, _in_brief(check.case), _outcome(check.outcome), *result)
-        for check, result in zip(found.regression, after)
-    ]
-    columns = ("case", "arguments", "as investigated", *["with the fix"] * bool(found.verification))
+    columns = ["case", "arguments", "as investigated"]
+    rows: list[list[Cell]] = [[each.name, _in_brief(each.case), _outcome(each.outcome)] for each in found.regression]
+    if found.verification:
+        columns.append("with the fix")
+        for row, seen in zip(rows, found.verification):
+            row.append(_outcome(seen.outcome))
     return Table(columns, rows, "Cases on each side of the boundary, to keep as tests.")
 
 
@@ -237,4 +241,4 @@ def _experiments(found: Investigation) -> Iterator[Block]:
 def _steps(found: Investigation, command: Sequence[str]) -> list[Block]:
     call = shlex.join(command) if command else f"wb.investigate(case, backend, seed={found.seed})"
     saved = "A saved investigation holds the smallest case as `reproduce.py`, which runs without the workbench."
-    return [Code(call), Text(saved * bool(found.minimal), quiet=True)]
+    return [Code(call), Text(saved, quiet=True)] if found.minimal else [Code(call)]

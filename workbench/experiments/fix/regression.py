@@ -1,17 +1,18 @@
-"""The regression set: cases on both sides of the trigger's boundary."""
+"""The regression set: the case itself, the smallest case, and cases on both sides of the trigger's boundary."""
 
 from __future__ import annotations
 
-from collections.abc import Sequence
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, Literal
 
 from workbench.case import Case
-from workbench.experiments.lab import FailedProbe, Lab, Probe
-from workbench.experiments.recipe import Space
-from workbench.experiments.rule import Clause, Condition, decisive
+from workbench.experiments.cases.builder import CaseBuilder
+from workbench.experiments.probes import FailedProbe, Probe
+from workbench.experiments.runner import Runner
+from workbench.experiments.trigger.shrink import FailedRun
+from workbench.rules.condition import Clauses, Condition, conditions_of, decisive
 
-SMALLEST = "the smallest case"
+RegressionRole = Literal["original", "smallest", "probe"]
 
 
 @dataclass(frozen=True)
@@ -23,49 +24,62 @@ class RegressionCase:
     earlier: tuple[Case, ...] = ()  # calls to make first
     tries: int = 1
     outcome: str = ""  # on the backend that was investigated
+    role: RegressionRole = "probe"
 
 
-def regression_case(lab: Lab, name: str, case: Case, probe: Probe | None = None) -> RegressionCase:
-    """Without a probe, the case is the one under investigation."""
-    recipe = probe.recipe if probe and probe.recipe else lab.anchor
-    earlier = tuple(map(lab.space.build, lab.prelude(recipe))) if lab.prelude else ()
-    unrun = case.with_inputs() if lab.space.has_reference else case
-    failed = bool(probe.failed) if probe else True
-    outcome = probe.seen.outcome if probe else lab.symptom
-    return RegressionCase(name, unrun, failed, dict(recipe.switches), earlier, lab.tries, outcome)
+def regression_set(runner: Runner, smallest: FailedRun | None, clauses: Clauses) -> list[RegressionCase]:
+    """Empty if nothing failed."""
+    if runner.log.first_failure is None:
+        return []
+
+    def entry(name: str, case: Case, probe: Probe | None, role: RegressionRole) -> RegressionCase:
+        spec = probe.spec if probe and probe.spec else runner.baseline
+        earlier = tuple(map(runner.builder.build, runner.earlier(spec)))
+        unrun = case.with_inputs() if runner.builder.has_reference else case
+        failed = bool(probe.failed) if probe else True
+        outcome = probe.seen.outcome if probe else runner.symptom
+        return RegressionCase(name, unrun, failed, dict(spec.switches), earlier, runner.tries, outcome, role)
+
+    found = [entry("the case itself", runner.case, None, "original")]
+    if smallest:
+        found.append(entry("the smallest case", smallest.case, smallest.probe, "smallest"))
+    for probe, name in _boundary_probes(runner, clauses).items():
+        assert probe.spec
+        found.append(entry(name, runner.builder.build(probe.spec), probe, "probe"))
+    return found
 
 
-def rebuilt(space: Space, failure: FailedProbe) -> RegressionCase | None:
-    """The case that a failed probe ran. None if it cannot be built, as when the reference function is missing."""
-    if any(space.outline(recipe) is None for recipe in (failure.recipe, *failure.earlier)):
+def rebuilt(builder: CaseBuilder, failure: FailedProbe) -> RegressionCase | None:
+    """The case that a failed probe ran; None if it cannot be built."""
+    if any(builder.outline(spec) is None for spec in (failure.spec, *failure.earlier)):
         return None
-    earlier = tuple(map(space.build, failure.earlier))
-    return RegressionCase(failure.name, space.build(failure.recipe), True, dict(failure.recipe.switches), earlier)
+    earlier = tuple(map(builder.build, failure.earlier))
+    return RegressionCase(failure.name, builder.build(failure.spec), True, dict(failure.spec.switches), earlier)
 
 
-def boundary_cases(lab: Lab, clauses: Sequence[Clause]) -> list[RegressionCase]:
+def _boundary_probes(runner: Runner, clauses: Clauses) -> dict[Probe, str]:
     """Both sides of every bisected boundary, and for each condition the nearest cases that it alone decides."""
-    probes = [p for p in lab.probes if p.recipe and p.failed is not None and not p.weak]
+    probes = [probe for probe in runner.log.evidence if not probe.weak]
     chosen = {
         probe: probe.seen.change
-        for factor, settings in lab.boundaries.items()
+        for factor, settings in runner.boundaries.items()
         for probe in probes
         if probe.seen.factor == factor and probe.seen.setting in settings
     }
-    for condition in dict.fromkeys(condition for clause in clauses for condition in clause):
-        deciding = [p for p in probes if p.features and decisive(tuple(clauses), condition, p.features)]
+    for condition in conditions_of(clauses):
+        deciding = [probe for probe in probes if probe.features and decisive(clauses, condition, probe.features)]
         for failed in (True, False):
             if side := [probe for probe in deciding if probe.failed is failed]:
-                name = str(condition._replace(negated=condition.negated == failed))
-                chosen.setdefault(_nearest(lab, condition, side), name)
-    return [regression_case(lab, name, lab.space.build(p.recipe), p) for p, name in chosen.items() if p.recipe]
+                as_it_holds = condition if failed else condition._replace(negated=not condition.negated)
+                chosen.setdefault(_nearest(runner, condition, side), str(as_it_holds))
+    return chosen
 
 
-def _nearest(lab: Lab, condition: Condition, probes: list[Probe]) -> Probe:
+def _nearest(runner: Runner, condition: Condition, probes: list[Probe]) -> Probe:
     """The probe nearest to the condition's threshold. Among equals, the smallest."""
 
     def distance_then_size(probe: Probe) -> tuple[float, float]:
         distance = 0 if condition.modulus else abs(probe.features.get(condition.feature, 0) - condition.value)
-        return distance, lab.space.elements(probe.recipe or lab.anchor)
+        return distance, runner.builder.elements(probe.spec or runner.baseline)
 
     return min(probes, key=distance_then_size)

@@ -4,8 +4,8 @@ from __future__ import annotations
 
 import math
 import sys
-from collections.abc import Callable, Iterator, Mapping
-from dataclasses import dataclass
+from collections.abc import Iterable, Iterator, Mapping
+from dataclasses import replace
 from html import escape
 from typing import Any, Self
 
@@ -15,64 +15,41 @@ from workbench import backends
 from workbench.case import Case
 from workbench.case.dtypes import float_format, kind_of
 from workbench.errors import InputError
-from workbench.experiments.attributes import attribute_choices
-from workbench.experiments.fills import Fill
+from workbench.experiments.cases.factors import Factor, magnitude_factor, scalar_factor, size_factor
+from workbench.experiments.cases.fills import Fill
+from workbench.experiments.cases.scalars import attribute_choices, probe_values, scalar_groups
 from workbench.experiments.judge import FAILS, PASSES
-from workbench.experiments.lab import Lab, Observation, OutOfRuns
-from workbench.experiments.recipe import Recipe
-from workbench.experiments.scalars import ladder, scalar_groups, scalar_like
+from workbench.experiments.probes import Observation
+from workbench.experiments.runner import OutOfRuns, Runner
 from workbench.present.document import Document, Facts, Status, Text, counted
 from workbench.present.provenance import title_of
 from workbench.present.widgets.view import WIDE_LABEL, Markup, Piece, View, show_if
+from workbench.rules.priors import LENGTH_LIMITS, MAGNITUDES
+from workbench.rules.sweep import Boundary, between, first_failure
 
 _QUICK = 1 << 16  # elements in a tensor that can be run and judged while the slider moves
-_LENGTHS = (1, 7, 8, 9, 31, 32, 33, 63, 64, 65, 127, 128, 129, 255, 256, 257, 1024, 1025, 65535, 65536, 65537)
-_PEAKS = (1e-20, 1e-4, 0.01, 1, 4, 10, 30, 100, 300, 1e3, 1e5, 1e20)
+_LENGTHS = (1, *(block + step for block in (8, 32, 64, 128) for step in (-1, 0, 1)), *LENGTH_LIMITS)
+_PEAKS = (0.01, 1, 4, 10, 100, 1000, *MAGNITUDES)
 _STATUS: dict[str, Status] = {PASSES: "good", FAILS: "bad", "crashed": "bad", "timed out": "bad"}
 _SIGNS = {"good": "✓", "bad": "✗", "undecided": "?"}
 
 
-@dataclass(frozen=True)
-class Factor:
-    own: float  # where the slider starts
-    stops: list[float]
-    set: Callable[[Recipe, Any], Recipe | None]  # None for a value that cannot be set
-
-
-def _factors(lab: Lab) -> Iterator[tuple[str, Factor]]:
-    case, choices = lab.case, attribute_choices(lab.case)
-    attributes = {name: [name] for name in choices if type(case.scalars[name].value) is int}
-    for name, members in (scalar_groups(case) | attributes).items():
-
-        def with_scalar(recipe: Recipe, value: float, members: list[str] = members) -> Recipe | None:
-            scalar = scalar_like(case.scalars[members[0]], value)
-            return recipe.but(scalars=dict.fromkeys(members, scalar)) if scalar else None
-
-        own = case.scalars[members[0]]
-        stops = [other.value for other in choices[name]] if name in choices else sum(ladder(own), [])
-        yield (
-            name,
-            Factor(
-                1.0 if math.isnan(own.value) else own.value,
-                [stop for stop in stops if scalar_like(own, stop)],
-                with_scalar,
-            ),
-        )
-    for name, length in lab.anchor.sizes.items():
-
-        def with_size(recipe: Recipe, value: int, name: str = name) -> Recipe | None:
-            return recipe.but(sizes={name: value}) if value > 0 else None
-
-        yield name, Factor(length if length <= _QUICK else _QUICK, list(_LENGTHS), with_size)
+def _factors(runner: Runner) -> Iterator[tuple[Factor, Iterable[float]]]:
+    """Each factor, with the slider's stops."""
+    case = runner.case
+    base = runner.baseline
+    for name, members in scalar_groups(case).items():
+        yield scalar_factor(base, name, members), sum(probe_values(case.scalars[members[0]]), [])
+    for name, others in attribute_choices(case).items():
+        if type(case.scalars[name].value) is int:
+            yield scalar_factor(base, name, [name]), [other.value for other in others]
+    for name, length in base.sizes.items():
+        yield replace(size_factor(base, name), own=min(length, _QUICK)), _LENGTHS
     for name, tensor in case.tensors.items():
-
-        def with_peak(recipe: Recipe, value: float, name: str = name) -> Recipe | None:
-            return recipe.but(fills={name: Fill(peak=value)}) if value > 0 else None
-
         if kind_of(tensor.dtype) == "float":
             form = float_format(tensor.dtype)
             peaks = [float(peak) for peak in _PEAKS if 2.0**form.min_exponent < peak < form.largest]
-            yield f"max(abs({name}))", Factor(1.0, peaks, with_peak)
+            yield magnitude_factor(base, name, Fill()), peaks
 
 
 class SweepSlider(View):
@@ -85,14 +62,16 @@ class SweepSlider(View):
     ) -> None:
         """`factor` is a scalar's name, a dimension such as "x.shape[1]", or a magnitude such as "max(abs(x))"."""
         super().__init__()
-        self._lab = lab = Lab(case, backends.backend(backend), runs=sys.maxsize, switches=switches)
-        self._factors = dict(_factors(lab)) if lab.space.has_reference else {}
+        self._runner = runner = Runner.start(case, backends.backend(backend), runs=sys.maxsize, switches=switches)
+        factors = list(_factors(runner)) if runner.builder.has_reference else []
+        self._factors = {each.name: each for each, _ in factors}
+        self._stops = {each.name: list(filter(each.at, stops)) for each, stops in factors}
         if not self._factors:
             raise InputError(f"{case.name}: has nothing to sweep; it needs a formula or a reference function")
         self.seen: dict[float, list[Observation]] = {}  # every run of each setting
         self._cut: dict[float, bool] = {}
         chosen = factor if factor in self._factors else next(iter(self._factors))
-        self._unknown = f"This case has no factor {factor!r}." * (factor not in (None, chosen))
+        self._unknown = "" if factor in (None, chosen) else f"This case has no factor {factor!r}."
         self.factor = self._watch(
             ui.Dropdown(options=list(self._factors), value=chosen, description="sweep"), self._open
         )
@@ -102,7 +81,7 @@ class SweepSlider(View):
         self._watch(self.slider, self._run)
         self._watch(self.full_size, self._open)
         self._open()
-        large = lab.space.elements(lab.anchor) > _QUICK
+        large = runner.builder.elements(runner.baseline) > _QUICK
         buttons = [self._button("Run again", self._run), self._button("Find the boundary", self._search)]
         self._start(
             ui.HBox([self.factor, show_if(self.full_size, large)]), self.slider, ui.HBox([self.setting, *buttons])
@@ -114,11 +93,10 @@ class SweepSlider(View):
         return self
 
     @property
-    def boundary(self) -> tuple[float, float] | None:
+    def boundary(self) -> Boundary | None:
         """The smallest positive setting seen to fail, after the nearest below it that passed."""
-        failing = min((value for value in self.seen if value > 0 and self._outcome(value) == FAILS), default=None)
-        below = [value for value in self.seen if failing and 0 <= value < failing and self._outcome(value) == PASSES]
-        return (max(below), failing) if failing and below else None
+        answers = {FAILS: True, PASSES: False}
+        return first_failure({value: answers.get(self._outcome(value)) for value in self.seen})
 
     def _outcome(self, value: float) -> str:
         """One failure outweighs any number of passes."""
@@ -126,12 +104,14 @@ class SweepSlider(View):
         return FAILS if FAILS in outcomes else outcomes[-1]
 
     def _open(self) -> None:
-        self.seen, self._cut = {}, {}
-        self._move(self._factors[self.factor.value].own)
+        self.seen = {}
+        self._cut = {}
+        own = self._factors[self.factor.value].own
+        self._move(1.0 if math.isnan(own) else own)
 
     def _move(self, value: float) -> None:
-        stops = sorted({*self._factors[self.factor.value].stops, *self.seen, value})
-        self.slider.options = [(_spelled(stop), stop) for stop in stops]
+        stops = sorted({*self._stops[self.factor.value], *self.seen, value})
+        self.slider.options = [(_as_text(stop), stop) for stop in stops]
         self.slider.index = stops.index(value)
         self._run()
 
@@ -142,7 +122,7 @@ class SweepSlider(View):
         except ValueError:
             value = math.nan
         if value != value:
-            raise InputError(f"{self.setting.value!r} is not a {'whole ' * whole}number; type one")
+            raise InputError(f"{self.setting.value!r} is not a {'whole number' if whole else 'number'}; type one")
         self._move(value)
 
     def _run(self) -> None:
@@ -150,13 +130,13 @@ class SweepSlider(View):
         self._probe(self.slider.value)
 
     def _probe(self, value: float) -> None:
-        lab, name = self._lab, self.factor.value
-        recipe = wanted = self._factors[name].set(lab.anchor, value)
+        name = self.factor.value
+        spec = wanted = self._factors[name].at(value)
         if wanted and not self.full_size.value:
-            recipe = lab.space.fitted(wanted, keep=name, limit=_QUICK)
-        self._cut[value] = bool(recipe and wanted and recipe.sizes != wanted.sizes)
+            spec = self._runner.builder.reduced(wanted, keep=name, limit=_QUICK)
+        self._cut[value] = bool(spec and wanted and spec.sizes != wanted.sizes)
         try:
-            probe = lab.probe(recipe, name)
+            probe = self._runner.probe(spec, name)
         except OutOfRuns:
             raise InputError("the backend has hung too often; run this cell again to go on") from None
         unusable = Observation("", name, "not run", note="the type, the formula or the size limit does not allow it")
@@ -166,43 +146,40 @@ class SweepSlider(View):
         self._say(f"Sweeping `{self.factor.value}`")
         for _, stop in self.slider.options:
             self._probe(stop)
-        while (ends := self.boundary) and (middle := _between(*ends)) not in self.seen:
+        while (ends := self.boundary) and (middle := between(*ends)) is not None and middle not in self.seen:
             self._probe(middle)
         self._move(ends[1] if ends else self.slider.value)
 
     def _draw(self) -> Iterator[Piece]:
-        lab, name, value = self._lab, self.factor.value, self.slider.value
-        runs, seen, ends = self.seen[value], self.seen[value][-1], self.boundary
+        backend = self._runner.backend
+        case = self._runner.case
+        value = self.slider.value
+        runs = self.seen[value]
+        seen = runs[-1]
+        ends = self.boundary
         failures = sum(run.outcome == FAILS for run in runs)
-        headline = f"`{name}` = {_spelled(value)}"
+        headline = f"`{self.factor.value}` = {_as_text(value)}"
         if seen.outcome in (PASSES, FAILS):
             headline += f": {seen.differing:,} of {counted(seen.elements, 'element')} differ from the exact result"
         cut = "this run was on a cut-down case, which can hide a failure that needs the full size"
+        emulated = " (emulated)" if backend.emulated else ""
         facts = [
             ("note", seen.note),
-            ("this setting", f"failed {failures} of {len(runs)} runs" * (len(runs) > 1)),
-            ("size", cut * self._cut[value]),
-            ("boundary so far", f"passes at {_spelled(ends[0])}, fails at {_spelled(ends[1])}" if ends else ""),
-            ("backend", lab.backend.name + " (emulated)" * lab.backend.emulated + f"; {counted(lab.runs, 'run')}"),
+            ("this setting", f"failed {failures} of {len(runs)} runs" if len(runs) > 1 else ""),
+            ("size", cut if self._cut[value] else ""),
+            ("boundary so far", f"passes at {_as_text(ends[0])}, fails at {_as_text(ends[1])}" if ends else ""),
+            ("backend", f"{backend.name}{emulated}; {counted(self._runner.log.runs, 'run')}"),
         ]
-        title = title_of(lab.case.replace(emulated=lab.case.emulated or lab.backend.emulated))
+        title = title_of(case.replace(emulated=case.emulated or backend.emulated))
         yield Document(title, seen.outcome, headline, _STATUS.get(seen.outcome, "undecided"), [Facts(facts)])
         yield Markup(f"<p>{''.join(self._chip(tried) for tried in sorted(self.seen))}</p>")
         yield Text(f"The settings tried: ✓ passes, ✗ fails, ? says nothing either way. {self._unknown}", quiet=True)
 
     def _chip(self, value: float) -> str:
         status = _STATUS.get(self._outcome(value), "undecided")
-        classes = f"wb-chip wb-{status}" + " wb-chosen" * (value == self.slider.value)
-        return f'<span class="{classes}">{_SIGNS[status]} {escape(_spelled(value))}</span>'
+        chosen = " wb-chosen" if value == self.slider.value else ""
+        return f'<span class="wb-chip wb-{status}{chosen}">{_SIGNS[status]} {escape(_as_text(value))}</span>'
 
 
-def _spelled(value: float) -> str:
+def _as_text(value: float) -> str:
     return f"{value:,}" if isinstance(value, int) else f"{value:.9g}"
-
-
-def _between(passing: float, failing: float) -> float:
-    """One of the ends, once they are neighbours. A limit is far likelier to be a power of two than anything else."""
-    if isinstance(failing, int) and isinstance(passing, int):
-        at_a_limit = 1 in (failing.bit_count(), (failing - 1).bit_count())
-        return failing - 1 if at_a_limit else (passing + failing) // 2
-    return float(f"{(passing + failing) / 2:.3g}") if passing and failing > 1.005 * passing else failing

@@ -1,0 +1,1 @@
+"""Building cases like a given one. Nothing here runs a kernel."""

@@ -1,0 +1,260 @@
+"""The planner chooses the next experiment. It alone decides which results the later experiments build on."""
+
+from __future__ import annotations
+
+import contextlib
+from collections.abc import Iterator, Mapping
+from dataclasses import replace
+from typing import Any
+
+from workbench.case import Case
+from workbench.experiments.alternatives import AlternativeTester
+from workbench.experiments.cases.builder import CaseBuilder
+from workbench.experiments.cases.spec import CaseSpec
+from workbench.experiments.chain import Conclusion
+from workbench.experiments.judge import CANNOT_FAIL, FAILS, NOT_TESTED, PASSES, Suspected, judge
+from workbench.experiments.probes import CRASHED, REFUSED, TIMED_OUT, Probe
+from workbench.experiments.runner import ExperimentResult, OutOfRuns, Runner, normalise_message
+from workbench.experiments.suspects.dtypes import vary_dtype
+from workbench.experiments.suspects.experiment import Experiment
+from workbench.experiments.suspects.halving import halve_while_failing
+from workbench.experiments.suspects.history import vary_history
+from workbench.experiments.suspects.layout import vary_layout
+from workbench.experiments.suspects.memory import vary_memory
+from workbench.experiments.suspects.position_inputs import code_inputs
+from workbench.experiments.suspects.repeat import repeat_runs
+from workbench.experiments.suspects.routes import compare_routes
+from workbench.experiments.suspects.scalars import sweep_scalars, vary_attributes
+from workbench.experiments.suspects.siblings import Siblings, try_siblings
+from workbench.experiments.suspects.sizes import sweep_sizes
+from workbench.experiments.suspects.switches import combine_switches
+from workbench.experiments.suspects.values import sweep_values
+from workbench.experiments.trigger.search import TriggerSearch
+from workbench.experiments.trigger.shrink import FailedRun, Shrinker
+from workbench.formula.program import bind
+from workbench.formula.tree import walk
+from workbench.solve.diagnosis import Diagnosis
+from workbench.solve.verdict import diagnose
+
+_MOST_REPEATS = 150  # identical runs spent on a failure that does not come back
+_MOST_TRIES = 40  # runs for each probe; a rarer failure cannot be isolated within the limit
+
+
+class Planner:
+    """Its attributes hold the results so far, so whatever stops `run` loses nothing."""
+
+    def __init__(self, runner: Runner) -> None:
+        self.runner = runner
+        self.log = runner.log
+        self.case = runner.case  # the dump; or the backend's run of it, if only that is wrong
+        self.search: TriggerSearch | None = None
+        self.caveats: list[str] = []
+        self._budget = runner.limit
+        self._diagnosis: Diagnosis | None = None
+        self._shrinker: Shrinker | None = None
+        self._alternatives: AlternativeTester | None = None
+
+    @property
+    def diagnosis(self) -> Diagnosis | None:
+        return self._alternatives.diagnosis if self._alternatives else self._diagnosis
+
+    @property
+    def smallest(self) -> FailedRun | None:
+        return self._shrinker.found[-1] if self._shrinker and self._shrinker.found else None
+
+    def run(self, routes: Mapping[str, Any], siblings: Siblings) -> None:
+        reserve = min(70, self._budget // 6)  # for shrinking and for the alternatives
+        if self.case.has_run:
+            self._diagnose(self.case)
+        with self._stage("reproducing the failure"):
+            self._reproduce()
+        if self._nothing_failed():
+            return
+        if self.log.first_failure and self.runner.symptom == FAILS and not self._case_is_wrong():
+            self._diagnose(self.log.first_failure)
+        with self._stage("trying routes and siblings"):
+            if routes:
+                self._do(compare_routes, routes)
+            self._do(try_siblings, siblings)
+        if self.runner.tries > _MOST_TRIES:
+            self.caveats.append("it fails too rarely to find what else it depends on")
+            return
+        if not self._isolate(reserve) or self.log.pending:
+            return
+        with self._stage("testing the rule", reserve):
+            self.search = TriggerSearch(self.runner)
+            self.search.run()
+        if self.log.pending or self.search is None:
+            return
+        self._shrink(self.search, reserve // 4)
+        with self._stage("separating the alternatives"):
+            self._test_alternatives(self.search)
+
+    @contextlib.contextmanager
+    def _stage(self, name: str, reserve: int = 0) -> Iterator[None]:
+        """Steps that may use all the runs but `reserve`."""
+        self.runner = replace(self.runner, limit=self._budget - reserve)
+        try:
+            yield
+        except OutOfRuns:
+            cause = "the run limit was reached" if self.runner.runs_left <= 0 else "the backend hung too often"
+            self.caveats.append(f"{cause} while {name}")
+
+    def _do(self, experiment: Experiment, *arguments: Any, **options: Any) -> list[Case]:
+        """Run an experiment and accept its results. Returns its examples."""
+        examples: list[Case] = []
+        try:
+            for result in experiment.results(self.runner, *arguments, **options):
+                self.runner = self.runner.knowing(result)
+                examples += result.examples
+        except (OutOfRuns, KeyboardInterrupt):
+            self.runner = self.runner.knowing(ExperimentResult(partly_tried=frozenset({experiment.suspect})))
+            raise
+        return examples
+
+    def _nothing_failed(self) -> bool:
+        return self.log.first_failure is None and not self.log.pending
+
+    def _case_is_wrong(self) -> bool:
+        return self._diagnosis is not None and self._diagnosis.verdict != "correct"
+
+    def _diagnose(self, case: Case, diagnosis: Diagnosis | None = None) -> None:
+        """Make this the case that the investigation is about."""
+        if self._diagnosis:
+            self.caveats.append("the dump itself is correct; this is about the backend's failure on it")
+        self.case = case
+        self._diagnosis = diagnosis or diagnose(case)
+        defect = Suspected.of(self._diagnosis)
+        self.runner = replace(self.runner, known_defect=defect)
+        if defect and any(node.get("accumulate") for node in walk(*bind(case, defect.formula).values())):
+            old = self.runner.builder
+            self.runner = replace(self.runner, builder=CaseBuilder(old.case, old.original.switches, short_sums=True))
+
+    def _reproduce(self) -> None:
+        """Chance and history come first, because no other experiment can be read until they are known."""
+        first = self._run_the_case()
+        if first.seen.outcome == NOT_TESTED and not first.pending:
+            return
+        if first.seen.outcome == REFUSED and self.case.has_run:
+            return  # the dump's own backend ran it, so this says nothing about the dump
+        self._take_as_symptom([first], (REFUSED, CRASHED, TIMED_OUT))
+        self._check_steadiness()
+        for experiment in (combine_switches, vary_memory):
+            if self._nothing_failed():
+                self._look_for_a_failure(experiment)
+        if self._nothing_failed() and self._case_is_wrong():
+            self._do(repeat_runs, _MOST_REPEATS)
+
+    def _run_the_case(self) -> Probe:
+        run = self.runner.run(self.runner.case, self.runner.baseline.switches)
+        judgement = judge(run, self.runner.known_defect)
+        if judgement.outcome in (PASSES, CANNOT_FAIL) and judgement.differing and not self._case_is_wrong():
+            # A defect as small as rounding error is seen only by a whole diagnosis.
+            diagnosis = diagnose(run.case)
+            if diagnosis.verdict != "correct":
+                self._diagnose(run.case, diagnosis)
+                judgement = judge(run, self.runner.known_defect)
+        return replace(self.runner, experiment="reproduce").record(run, judgement, "the case itself")
+
+    def _take_as_symptom(self, probes: list[Probe], outcomes: tuple[str, ...]) -> Probe | None:
+        """If nothing has given wrong values, the first of these probes to have such an outcome is the failure."""
+        probe = next((probe for probe in probes if probe.seen.outcome in outcomes), None)
+        if probe is None or self.log.first_failure:
+            return None
+        self.runner = replace(self.runner, symptom=probe.seen.outcome, refusal=normalise_message(probe.seen.note))
+        for each in self.log.probes:
+            each.failed = self.runner.is_the_failure(each.seen)
+        case = self.runner.builder.build(probe.spec) if probe.spec else self.runner.case
+        self.log.first_failure = case.with_inputs() if self.runner.builder.has_reference else case
+        return probe
+
+    def _check_steadiness(self) -> None:
+        self.runner = replace(self.runner, conclusions={}, tries=1)
+        done = len(self.log.probes)
+        try:
+            if self.runner.symptom != TIMED_OUT:
+                self._do(repeat_runs)
+            if self.runner.has_concluded("chance", "ruled out") and self.runner.tries == 1:
+                self._do(vary_history)
+        finally:
+            # The same case has run to its end before, so even a refusal is a failure.
+            stopped = self._take_as_symptom(self.log.probes[done:], (REFUSED, CRASHED, TIMED_OUT))
+        if stopped:
+            self._check_steadiness()
+        elif self.runner.has_concluded("chance", "implicated"):
+            unknown = Conclusion("not tested", "an earlier call's effect cannot be told from chance")
+            self.runner = self.runner.knowing(ExperimentResult(conclusions={"history": unknown}))
+
+    def _look_for_a_failure(self, experiment: Experiment) -> None:
+        """The case passes as it is given. If this experiment makes it fail, start again from there."""
+        baseline = self.runner.baseline
+        done = len(self.log.probes)
+        try:
+            self._do(experiment)
+        finally:
+            self._take_as_symptom(self.log.probes[done:], (CRASHED, TIMED_OUT))
+        self.runner = replace(self.runner, baseline=baseline)
+        found = next((probe for probe in self.log.probes[done:] if probe.failed), None)
+        if found and found.spec:
+            self.caveats.append(f"the case passes as it is given, and fails with {found.seen.change}")
+            self.runner = replace(self.runner, baseline=found.spec, case=self.runner.builder.build(found.spec))
+            self._check_steadiness()
+
+    def _isolate(self, reserve: int) -> bool:
+        """Vary one suspect at a time. Returns whether there is enough to learn a rule from."""
+        has_reference = self.runner.builder.has_reference
+        if not has_reference:
+            self.caveats.append("only the golden says what is right, so values, scalars and shapes were not varied")
+        with self._stage("isolating the suspects", reserve + (self._budget - self.log.runs) // 4):
+            start = self.runner.baseline
+            rebuilt_fails = replace(self.runner, experiment="reproduce").fails(start, "the case, rebuilt")
+            if not rebuilt_fails and not self.log.pending:
+                self.caveats.append("a copy of the case passes, so its failure may need overlapping views or addresses")
+                return False
+            changes: dict[str, Any] = {}
+            for experiment, options in self._isolating_experiments():
+                self._do(experiment, **options)
+                if self.runner.in_batches:
+                    # All the experiments share one trip to the board, so each starts from the dump.
+                    changes |= _changed_parts(start, self.runner.baseline)
+                    self.runner = replace(self.runner, baseline=start)
+            self.runner = replace(self.runner, baseline=replace(self.runner.baseline, **changes))
+        return has_reference and any(probe.failed for probe in self.log.evidence)
+
+    def _isolating_experiments(self) -> list[tuple[Experiment, dict[str, Any]]]:
+        """Memory and values come early, so that the rest can change the shape freely."""
+        last: list[tuple[Experiment, dict]] = [(vary_layout, {"brief": self.runner.tries > 1}), (combine_switches, {})]
+        if not self.runner.builder.has_reference:
+            return [(vary_memory, {}), *last]
+        return [
+            (halve_while_failing, {}),
+            (vary_memory, {}),
+            (sweep_values, {}),
+            (sweep_scalars, {"always": False}),
+            (vary_attributes, {}),
+            (sweep_sizes, {}),
+            (vary_dtype, {}),
+            *last,
+        ]
+
+    def _shrink(self, search: TriggerSearch, reserve: int) -> None:
+        own = search.clauses_met_by(self.runner.baseline)
+        others = tuple(clause for clause in search.clauses if clause not in own) if own else ()
+        with self._stage("shrinking", reserve):
+            self._shrinker = Shrinker(self.runner, own, others)
+            self._shrinker.run()
+        if self._shrinker:
+            self._shrinker.discard_cases_within_noise()
+
+    def _test_alternatives(self, search: TriggerSearch) -> None:
+        if self._diagnosis is None or self.runner.symptom != FAILS or not search.steady:
+            return
+        examples = self._do(code_inputs)[:2] if self._diagnosis.finding is None else []
+        if self.smallest:
+            examples.append(self.smallest.case)
+        self._alternatives = AlternativeTester(self.runner, self._diagnosis, search.clauses_met_by)
+        self._alternatives.run(examples)
+
+
+def _changed_parts(old: CaseSpec, new: CaseSpec) -> dict[str, Any]:
+    return {part: value for part, value in vars(new).items() if value != getattr(old, part)}

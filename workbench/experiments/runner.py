@@ -1,0 +1,227 @@
+"""Runs probes on a backend, within a limit, and records them."""
+
+from __future__ import annotations
+
+import re
+import zlib
+from collections.abc import Callable, Collection, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+import numpy as np
+
+from workbench.backends import Backend, Run
+from workbench.backends.base import Switches
+from workbench.case import Case
+from workbench.compare.gaps import gaps_of
+from workbench.errors import InputError
+from workbench.experiments.cases.builder import CaseBuilder
+from workbench.experiments.cases.earlier_calls import EarlierCalls
+from workbench.experiments.cases.factors import Factor
+from workbench.experiments.cases.random_cases import RandomCases
+from workbench.experiments.cases.spec import CaseSpec
+from workbench.experiments.chain import Conclusion
+from workbench.experiments.judge import CANNOT_FAIL, FAILS, PASSES, Judgement, Suspected, judge
+from workbench.experiments.probes import REFUSED, TIMED_OUT, FailedProbe, Observation, Probe, ProbeLog
+from workbench.formula.program import expected
+from workbench.rules.sweep import Boundary
+
+RUNS = 500
+_MOST_HANGS = 4  # three times as many if hanging is the failure
+
+
+class OutOfRuns(Exception):
+    """The limit on runs was reached, or the backend hung too often."""
+
+
+@dataclass(frozen=True)
+class ExperimentResult:
+    """Something that an experiment found. The caller decides whether later experiments use it."""
+
+    baseline: CaseSpec | None = None  # a plainer case that still fails
+    conclusions: Mapping[str, Conclusion] = field(default_factory=dict)  # for suspects that passes alone do not settle
+    boundaries: Mapping[str, Boundary] = field(default_factory=dict)  # by factor
+    tries: int | None = None
+    earlier_calls: EarlierCalls | None = None
+    garbage: bool = False
+    watched: frozenset[str] = frozenset()
+    partly_tried: frozenset[str] = frozenset()
+    examples: tuple[Case, ...] = ()  # failed runs whose errors are easy to read
+
+
+@dataclass(frozen=True)
+class Runner:
+    """It never changes: `knowing` gives a new runner, which writes to the same log."""
+
+    case: Case  # what `rerun` runs
+    backend: Backend
+    builder: CaseBuilder
+    log: ProbeLog
+    switches: Switches  # those that can change how this case runs
+    seed: int
+    limit: int  # on `log.runs`
+    baseline: CaseSpec  # what experiments vary
+    watched: frozenset[str]  # the inputs whose values a rule may be about
+    experiment: str = ""  # the name that probes are recorded under
+    symptom: str = FAILS  # the outcome that counts as the failure
+    refusal: str = ""  # if the symptom is a refusal, its normalised message
+    known_defect: Suspected | None = None
+    tries: int = 1  # runs before a probe counts as a pass, where failure is a matter of chance
+    earlier_calls: EarlierCalls | None = None  # those that the failure needs
+    garbage: bool = False  # the wrong values vary from run to run, but their places do not
+    conclusions: Mapping[str, Conclusion] = field(default_factory=dict)
+    boundaries: Mapping[str, Boundary] = field(default_factory=dict)
+    partly_tried: frozenset[str] = frozenset()  # suspects whose experiment did not cover them whole
+
+    @staticmethod
+    def start(
+        case: Case,
+        backend: Backend,
+        *,
+        runs: int = RUNS,
+        seed: int = 0,
+        switches: Mapping[str, Any] | None = None,
+        on_probe: Callable[[Probe], object] | None = None,
+    ) -> Runner:
+        if runs < 1 or seed < 0:
+            raise InputError(f"runs={runs} must be at least 1, and seed={seed} at least 0")
+        if expected(case) is None:
+            raise InputError(f"{case.name}: nothing says what is right; give a formula, a reference or a golden")
+        if unrecorded := [name for name, scalar in case.scalars.items() if scalar.value is None and case.lost]:
+            raise InputError(f"{case.name}: the dump lacks the scalar {unrecorded[0]}; give it a value to run the case")
+        offered = dict(backend.switches_for(case))
+        chosen = {name: values[0] for name, values in offered.items()} | dict(switches or {})
+        backend.settings(chosen)  # refuses a switch that the backend lacks
+        builder = CaseBuilder(case, chosen)
+        watched = frozenset([*list(case.tensors)[:3], *builder.indexes])
+        return Runner(case, backend, builder, ProbeLog(on_probe), offered, seed, runs, builder.original, watched)
+
+    def knowing(self, result: ExperimentResult) -> Runner:
+        return replace(
+            self,
+            baseline=result.baseline or self.baseline,
+            conclusions={**self.conclusions, **result.conclusions},
+            boundaries={**self.boundaries, **result.boundaries},
+            tries=result.tries or self.tries,
+            earlier_calls=result.earlier_calls or self.earlier_calls,
+            garbage=self.garbage or result.garbage,
+            watched=self.watched | result.watched,
+            partly_tried=self.partly_tried | result.partly_tried,
+        )
+
+    @property
+    def in_batches(self) -> bool:
+        """Whether answers come from a board elsewhere, so that each round of probes is a trip there."""
+        return bool(getattr(self.backend, "recorded", False))
+
+    @property
+    def runs_left(self) -> int:
+        return self.limit - self.log.runs
+
+    def has_concluded(self, suspect: str, status: str) -> bool:
+        return suspect in self.conclusions and self.conclusions[suspect].status == status
+
+    def random_cases(self, purpose: str, matter: Collection[str] | None = None) -> RandomCases:
+        """Each purpose has its own random stream, so that one experiment does not change the next one's cases."""
+        random = np.random.default_rng([self.seed, zlib.crc32(purpose.encode())])
+        if matter is None:
+            matter = list(filter(self.log.matters, ("scalars", "values")))
+        ranks = sorted({probe.spec.dropped for probe in self.log.changing("shape") if probe.spec})
+        return RandomCases(self.builder, self.baseline, random, switches=self.switches, matter=matter, ranks=ranks)
+
+    def run(self, case: Case, switches: Mapping[str, Any]) -> Run:
+        most_hangs = 3 * _MOST_HANGS if self.symptom == TIMED_OUT else _MOST_HANGS
+        if self.runs_left <= 0 or self.log.hangs >= most_hangs:
+            raise OutOfRuns
+        self.log.runs += 1
+        self.log.last_run = run = self.backend.run(case, **switches)
+        self.log.hangs += run.status == TIMED_OUT
+        return run
+
+    def earlier(self, spec: CaseSpec) -> list[CaseSpec]:
+        """The calls that the failure needs before this one."""
+        return self.earlier_calls.before(self.builder, spec) if self.earlier_calls else []
+
+    def run_until_failure(
+        self, case: Case, switches: Mapping[str, Any], earlier: Sequence[Case] = (), tries: int = 1
+    ) -> tuple[Run, Judgement]:
+        """Stops at the first try that does not pass."""
+        for _ in range(max(tries, 1)):
+            for call in earlier:
+                self.run(call, switches)
+            run = self.run(case, switches)
+            judgement = judge(run, self.known_defect)
+            if judgement.outcome != PASSES:
+                break
+        return run, judgement
+
+    def record(self, run: Run, judgement: Judgement, change: str, spec: CaseSpec | None = None, **labels: Any) -> Probe:
+        """`labels` are further fields of the observation."""
+        outputs = run.case.outputs.values()
+        elements = sum(output.size for output in outputs)
+        seen = Observation(
+            self.experiment, change, judgement.outcome, judgement.differing, elements, judgement.note, **labels
+        )
+        probe = Probe(seen, self.is_the_failure(seen), spec, weak=judgement.weak, pending=run.pending)
+        if seen.outcome == FAILS:
+            probe.wrote_in_gaps = any(gaps_of(output).changed for output in outputs)
+            probe.wrote_elsewhere = bool(run.changed_inputs or run.overruns)
+        self.log.probes.append(probe)
+        if probe.failed and self.log.first_failure is None:
+            self.log.first_failure = run.case
+        if probe.failed and spec:
+            self.log.failures.setdefault(repr(spec), FailedProbe(change, spec, tuple(self.earlier(spec))))
+        if self.log.on_probe:
+            self.log.on_probe(probe)
+        return probe
+
+    def is_the_failure(self, seen: Observation) -> bool | None:
+        if seen.outcome == self.symptom and (seen.outcome != REFUSED or normalise_message(seen.note) == self.refusal):
+            return True
+        # If the failure is a refusal or a crash, any run that finishes is free of it.
+        finished = seen.outcome in (FAILS, CANNOT_FAIL) and self.symptom != FAILS
+        return False if seen.outcome == PASSES or finished else None
+
+    def rerun(self, change: str, **labels: Any) -> Probe:
+        """Run the case itself once, byte for byte."""
+        return self.record(*self.run_until_failure(self.case, self.baseline.switches), change, **labels)
+
+    def probe(self, spec: CaseSpec | None, change: str, **labels: Any) -> Probe | None:
+        """Build and run a case. None if the formula or the size limit does not allow it."""
+        if spec is None or self.builder.outline(spec) is None:
+            return None
+        case = self.builder.build(spec)
+        earlier = [self.builder.build(call) for call in self.earlier(spec)]
+        tries = self.tries if labels.get("suspect") in (None, "shape") else self.tries_to_implicate
+        run, judgement = self.run_until_failure(case, spec.switches, earlier, tries)
+        if labels.get("suspect") == "memory" and run.status == "ok" and not same_start(case, run.case):
+            judgement = Judgement(REFUSED, note="this backend cannot set what the output holds beforehand")
+        return self.record(run, judgement, change, spec, **labels)
+
+    @property
+    def tries_to_implicate(self) -> int:
+        """One pass is enough to implicate a suspect, so under chance it must be far beyond luck."""
+        return 1 if self.tries == 1 else 2 * self.tries
+
+    def fails(self, spec: CaseSpec | None, change: str, **labels: Any) -> bool | None:
+        probe = self.probe(spec, change, **labels)
+        return probe.failed if probe else None
+
+    def fails_at(self, factor: Factor, setting: float) -> bool | None:
+        change = f"{factor.name} = {setting}"
+        return self.fails(factor.at(setting), change, suspect=factor.suspect, factor=factor.name, setting=setting)
+
+    def skip(self, change: str, why: str, outcome: str = CANNOT_FAIL, **labels: Any) -> None:
+        """Record a probe that is not worth a run."""
+        self.log.probes.append(Probe(Observation(self.experiment, change, outcome, note=why, **labels), None))
+
+
+def same_start(asked: Case, ran: Case) -> bool:
+    """Whether the outputs held what was asked for before the run."""
+    pairs = ((asked.outputs[name].before, output.before) for name, output in ran.outputs.items())
+    return all(a is None or b is None or a.tobytes() == b.tobytes() for a, b in pairs)
+
+
+def normalise_message(message: str) -> str:
+    """A backend's refusal without the numbers that differ from case to case."""
+    return re.sub(r"[\d\W]+", " ", message).strip()

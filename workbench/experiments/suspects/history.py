@@ -1,0 +1,86 @@
+"""History: does an earlier call change this one's result?"""
+
+from __future__ import annotations
+
+from workbench.experiments.cases.earlier_calls import EARLIER_CALLS, OTHER_VALUES, EarlierCalls, resized
+from workbench.experiments.chain import Conclusion, LinkStatus
+from workbench.experiments.runner import ExperimentResult, Runner
+from workbench.experiments.suspects.experiment import Results, experiment
+from workbench.experiments.suspects.repeat import due_to_chance
+from workbench.experiments.suspects.reruns import Reruns, ResultKey
+
+_CONFIRMATIONS = 6
+_NEW_SHAPES = 4
+
+
+def _concluding(status: LinkStatus, observation: str, needed: EarlierCalls | None = None) -> ExperimentResult:
+    return ExperimentResult(conclusions={"history": Conclusion(status, observation)}, earlier_calls=needed)
+
+
+@experiment("history", "history")
+def vary_history(runner: Runner) -> Results:
+    """Run the case after other calls: longer and shorter ones, zeros, NaN, other scalars and other layouts."""
+    implicated = runner.has_concluded("history", "implicated")
+    if runner.in_batches:
+        if not implicated:
+            yield _concluding("not tested", "this backend runs each case by itself")
+        return
+    reruns = Reruns(runner, "history", by_place=runner.garbage)
+    usual = reruns.run("after itself")
+    usually_fails = reruns.probes[-1].failed
+
+    def after(calls: EarlierCalls) -> ResultKey:
+        for call in calls.before(runner.builder, runner.baseline):
+            runner.run(runner.builder.build(call), call.switches)
+        return reruns.run(f"after {calls.words}")
+
+    for calls in EARLIER_CALLS:
+        if (key := after(calls)) == usual:
+            continue
+        again = {after(calls) for _ in range(_CONFIRMATIONS)}
+        if again != {key} and not implicated and not reruns.drifting:
+            yield _varying_results(runner)
+            return
+        fails = [bool(probe.failed) for probe in reruns.probes[-_CONFIRMATIONS - 1 :]]
+        effect = "gives other wrong values" if usually_fails else "fails"
+        observation = (
+            f"after {calls.words} the same case {effect if any(fails) else 'passes'}, {len(fails)} times running"
+        )
+        yield _concluding("implicated", observation, calls if all(fails) else None)
+        if all(fails):
+            return
+        implicated = True
+        usual = key
+        usually_fails = False
+    if implicated:
+        return
+    if usually_fails and _first_call_is_kept(runner):
+        observation = "at a new shape the first call passes and a different second one fails"
+        yield _concluding("implicated", observation, OTHER_VALUES)
+    else:
+        yield _concluding("ruled out", f"the result is the same after {len(EARLIER_CALLS)} kinds of call")
+
+
+def _varying_results(runner: Runner) -> ExperimentResult:
+    probes = runner.log.changing("chance") + runner.log.changing("history")
+    failures = sum(bool(probe.failed) for probe in probes)
+    observation = f"the same calls give different results; {failures} of {len(probes)} runs fail"
+    return due_to_chance(failures, len(probes), observation)
+
+
+def _first_call_is_kept(runner: Runner) -> bool:
+    """A cache that is filled once for each shape is not changed by later calls, so only new shapes show it."""
+    if not runner.builder.has_reference:
+        return False
+    for turn in range(_NEW_SHAPES):
+        own = resized(lambda n, turn=turn: (n | 3) + 3 + 4 * turn)(runner.builder, runner.baseline)  # type: ignore[misc]
+        pair = [own, *OTHER_VALUES.before(runner.builder, own)]
+        if turn % 2:  # each goes first in turn, to show that the values themselves do not fail
+            pair.reverse()
+        for spec, which, should_fail in zip(pair, ("first", "second"), (False, True)):
+            if (probe := runner.probe(spec, f"the {which} call at a new shape")) is None:
+                return False
+            probe.is_evidence = False
+            if probe.failed is not should_fail:
+                return False
+    return True

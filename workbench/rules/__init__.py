@@ -1,0 +1,1 @@
+"""Short rules that separate two sets of observations: their features, their conditions, and how they are learned."""

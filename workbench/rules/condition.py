@@ -1,0 +1,95 @@
+"""A rule is any of several clauses. A clause is all of several conditions. A condition tests one feature."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Mapping
+from typing import Literal, NamedTuple
+
+from workbench.rules.properties import PROPERTIES, SUBJECTS, Scale
+
+Test = Literal[">", ">=", "=="]
+_OPPOSITES = {">": "<=", ">=": "<", "==": "!="}
+
+
+class Feature(NamedTuple):
+    """One property of one subject, such as `Feature("stride", "x", (0,))`. It holds keys and names, and no prose."""
+
+    key: str  # in `PROPERTIES`
+    argument: str = ""  # the name of a tensor, scalar, switch or dimension
+    details: tuple[str | int, ...] = ()  # an axis, a dtype, a value, or the names of further arguments
+    subject: str = "argument"  # in `SUBJECTS`
+
+    @property
+    def suspect(self) -> str:
+        return SUBJECTS[self.subject].suspect or PROPERTIES[self.key].suspect
+
+    @property
+    def scale(self) -> Scale:
+        return PROPERTIES[self.key].scale
+
+    @property
+    def cost(self) -> float:
+        own = PROPERTIES[self.key]
+        return own.cost + own.cost_per_detail * len(self.details) + SUBJECTS[self.subject].cost
+
+    def words(self, negated: bool = False) -> str:
+        own, subject = PROPERTIES[self.key], SUBJECTS[self.subject]
+        it = subject.opposite if negated and subject.opposite else subject.words
+        template = own.opposite if negated and not subject.negative else own.words
+        product = " * ".join(map(str, self.details))
+        return template.format(*self.details, it=it.format(self.argument), product=product)
+
+
+Features = dict[Feature, float]  # a feature that is absent counts as 0
+
+
+class Condition(NamedTuple):
+    """`ceil(feature / tile) % modulus <test> value`, or its negation. A modulus of 0 takes no remainder."""
+
+    feature: Feature
+    test: Test = ">"
+    value: float = 0
+    modulus: int = 0
+    tile: int = 1
+    negated: bool = False
+
+    def holds(self, features: Mapping[Feature, float]) -> bool:
+        x = float(features.get(self.feature, 0))
+        if self.modulus:
+            x = math.ceil(x / self.tile) % self.modulus if math.isfinite(x) else math.nan
+        if self.test == "==":
+            return (x == self.value) != self.negated
+        return (x > self.value if self.test == ">" else x >= self.value) != self.negated
+
+    def __str__(self) -> str:
+        if self.feature.scale == "flag":
+            return self.feature.words(self.negated)
+        left = self.feature.words()
+        if self.modulus:
+            left = f"({left})" if " " in left else left
+            left = left if self.tile == 1 else f"ceil({left} / {self.tile})"
+            left = f"{left} % {self.modulus}"
+        whole = float(self.value).is_integer() and abs(self.value) < 1e19
+        right = int(self.value) if whole else f"{self.value:.6g}"
+        return f"{left} {_OPPOSITES[self.test] if self.negated else self.test} {right}"
+
+
+Clause = tuple[Condition, ...]
+Clauses = tuple[Clause, ...]
+
+
+def conditions_of(clauses: Clauses) -> list[Condition]:
+    """Each condition once."""
+    return list(dict.fromkeys(condition for clause in clauses for condition in clause))
+
+
+def satisfied(clauses: Clauses, features: Mapping[Feature, float]) -> bool:
+    return any(all(condition.holds(features) for condition in clause) for clause in clauses)
+
+
+def decisive(clauses: Clauses, condition: Condition, features: Mapping[Feature, float]) -> bool:
+    """Whether the rule's answer for this case depends on this condition."""
+    others = tuple(clause for clause in clauses if condition not in clause)
+    rest = tuple(tuple(c for c in clause if c != condition) for clause in clauses if condition in clause)
+    return satisfied(rest, features) and not satisfied(others, features)

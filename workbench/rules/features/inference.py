@@ -1,0 +1,98 @@
+"""What a formula says about a case from its shapes alone: output shapes, index bounds and the lengths of sums."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+
+import numpy as np
+
+from workbench.case import Case, Output, Scalar, Shape, Tensor
+from workbench.case.dtypes import kind_of
+from workbench.errors import InputError
+from workbench.formula.evaluate import Evaluator
+from workbench.formula.language import FUNCTIONS
+from workbench.formula.program import expected
+from workbench.formula.tree import Node, walk
+
+_MAX_EXPONENT = 1100
+
+
+@dataclass
+class Inferred:
+    outputs: dict[str, Shape] = field(default_factory=dict)
+    bounds: dict[str, int] = field(default_factory=dict)  # for each tensor of indexes, the length that it indexes
+    pitches: dict[str, tuple[int, int]] = field(default_factory=dict)  # elements and bytes that one index steps over
+    terms: int = 1  # the most terms that go into one result
+    searched: dict[str, tuple[int, bool]] = field(default_factory=dict)  # axis of a max or min, and if it is a min
+
+
+def infer(case: Case, shapes: Mapping[str, Shape], scalars: Mapping[str, Scalar]) -> Inferred | None:
+    """What the formula makes of inputs of these shapes, without their data; None if they do not fit."""
+    inputs = {
+        name: Tensor(value.dtype, shapes[name], (0,) * len(shapes[name]), 0, np.zeros(1, value.dtype))
+        if isinstance(value, Tensor)
+        else scalars[name]
+        for name, value in case.inputs.items()
+    }
+    outputs = {name: Output.blank(output.dtype, output.shape) for name, output in case.outputs.items()}
+    skeleton = case.replace(inputs=inputs, outputs=outputs)
+    found = Inferred()
+    try:
+        with np.errstate(all="ignore"):
+            if (program := expected(skeleton)) is None:
+                return None
+            for name, tree in program.items():
+                evaluator = Evaluator(skeleton, name)
+                if tree.op == "reference":
+                    found.outputs[name] = _reference_shape(skeleton, name)
+                    continue
+                found.outputs[name] = evaluator.type(tree).shape
+                for node in walk(tree):
+                    _inspect(evaluator, node, found)
+    except InputError:
+        return None
+    return found
+
+
+def _reference_shape(case: Case, name: str) -> Shape:
+    given = {key: v.array.copy() if isinstance(v, Tensor) else v.value for key, v in case.inputs.items()}
+    try:
+        result = case.reference(**case.grouped(given))  # type: ignore[misc]
+    except Exception as error:
+        raise InputError(f"the reference function raised {error!r}") from error
+    if isinstance(result, list | tuple):
+        result = dict(zip(case.outputs, result))
+    return tuple(np.shape(result[name] if isinstance(result, dict) else result))
+
+
+def _inspect(evaluator: Evaluator, node: Node, found: Inferred) -> None:
+    if (function := FUNCTIONS.get(node.op)) is None:
+        return
+    call = evaluator.call(node, ())
+    if node.op in ("power", "left_shift", "right_shift") and node.args[1].op == "variable":
+        amount = evaluator.case.scalars.get(node.args[1].get("name"))
+        if amount and amount.value is not None and abs(amount.value) > _MAX_EXPONENT:
+            raise InputError("the exact result would be too long to work out")
+    if "index" in function.operands:
+        length = np.prod(call.shapes[0]) if call.options["axis"] is None else call.shapes[0][call.axis()]
+        for leaf in walk(node.args[1]):
+            if (tensor := evaluator.tensor(leaf)) and kind_of(tensor.dtype) == "int":
+                found.bounds[leaf.get("name")] = min(int(length), found.bounds.get(leaf.get("name"), 1 << 62))
+                if node.op == "take" and (table := evaluator.tensor(node.args[0])):
+                    pitch = 1 if call.options["axis"] is None else math.prod(table.shape[call.axis() + 1 :])
+                    found.pitches[leaf.get("name")] = pitch, pitch * table.dtype.itemsize
+        if node.op != "take":
+            evaluator.full(node)  # only running these shows whether their operands fit together
+    elif function.terms:
+        found.terms = max(found.terms, function.terms(call))
+        if function.family in ("extreme", "rank") and "keepdims" in call.options and call.axes():
+            for leaf in walk(node.args[0]):
+                if (tensor := evaluator.tensor(leaf)) and tensor.shape == call.shapes[0] and tensor.size:
+                    found.searched[leaf.get("name")] = call.axes()[-1], "min" in node.op
+
+
+def infer_own(case: Case) -> Inferred | None:
+    """The same for the case's own shapes and scalars."""
+    return infer(case, {name: tensor.shape for name, tensor in case.tensors.items()}, case.scalars)

@@ -1,0 +1,124 @@
+"""Features of the values in a tensor, and of the exact result."""
+
+from __future__ import annotations
+
+import numpy as np
+
+from workbench.case import Case, Output
+from workbench.case.dtypes import DTYPES, float_format, integer_range, kind_of, widen
+from workbench.errors import InputError
+from workbench.formula.convert import convert
+from workbench.formula.emulate import emulate
+from workbench.rules.condition import Feature
+from workbench.rules.features.inference import infer_own
+from workbench.rules.features.outline import Measured
+from workbench.rules.priors import CARRIERS, VECTOR_WIDTHS
+
+
+def carriers_of(values: np.ndarray) -> dict[str, bool]:
+    """For each type that might carry these values, whether it leaves them unchanged."""
+    exact = values.astype(np.longdouble)
+    fits = {}
+    with np.errstate(all="ignore"):
+        for carrier in CARRIERS:
+            if kind_of(DTYPES[carrier]) == "float" or values.dtype.kind != "f":
+                carried = widen(convert(values, DTYPES[carrier])).astype(np.longdouble)
+                fits[carrier] = bool(((carried == exact) | np.isnan(exact)).all())
+    return fits
+
+
+def class_features(values: np.ndarray, argument: str, subject: str) -> Measured:
+    """The classes and limits that any array of numbers has."""
+    finite = np.isfinite(values)
+    numbers = values[finite].astype(np.float64)
+    found = {
+        "nan": np.isnan(values).any(),
+        "infinity": np.isinf(values).any(),
+        "not finite": not finite.all(),
+        "negative value": (values < 0).any(),
+        "nonzero": (values != 0).any(),
+        "zero": (values == 0).any(),
+        "positive value": (values > 0).any(),
+        "largest magnitude": np.abs(numbers).max(initial=0),
+        "maximum": numbers.max(initial=-np.inf),
+        "minimum": numbers.min(initial=np.inf),
+    }
+    yield from ((Feature(key, argument, subject=subject), float(value)) for key, value in found.items())
+
+
+def has_subnormal(stored: np.ndarray) -> bool:
+    if kind_of(stored.dtype) != "float":
+        return False
+    sizes = np.abs(widen(stored))
+    return bool(((sizes > 0) & (sizes < 2.0 ** float_format(stored.dtype).min_exponent)).any())
+
+
+def value_features(name: str, stored: np.ndarray) -> Measured:
+    values = widen(np.atleast_1d(stored))
+    yield from class_features(values, name, "argument")
+    flat = values.ravel()
+    finite = flat[np.isfinite(flat)].astype(np.float64)
+    found = {
+        "smallest magnitude": np.abs(finite[finite != 0]).min(initial=np.inf),
+        "repeats": np.unique(flat).size < flat.size,
+        "equal neighbours": (flat[1:] == flat[:-1]).any(),
+        "sorted": (flat[1:] >= flat[:-1]).all(),
+        **dict(zip(("negative row", "positive row", "tied row maximum", "tied row minimum"), _lines(values, -1))),
+        **dict(
+            zip(("negative column", "positive column", "tied column maximum", "tied column minimum"), _lines(values, 0))
+        ),
+    }
+    if kind_of(stored.dtype) == "float":
+        found["subnormal"] = has_subnormal(np.atleast_1d(stored))
+        found["negative zero"] = (np.signbit(flat) & (flat == 0)).any()
+        found["negative infinity"] = (flat == -np.inf).any()
+        found["positive infinity"] = (flat == np.inf).any()
+        found["fraction"] = (finite % 1 != 0).any()
+        found["half"] = (finite % 1 == 0.5).any()
+        yield from _places_of_special_values(name, values)
+    elif kind_of(stored.dtype) == "int":
+        found["lowest integer"] = (flat == integer_range(stored.dtype)[0]).any()
+    yield from ((Feature(key, name), float(value)) for key, value in found.items())
+    yield from ((Feature("values fit", name, (carrier,)), fits) for carrier, fits in carriers_of(values).items())
+
+
+def _lines(values: np.ndarray, axis: int) -> tuple:
+    """Whether some line along the axis is all negative, is all positive, has a tied maximum, has a tied minimum."""
+    top = values.max(axis, keepdims=True)
+    bottom = values.min(axis, keepdims=True)
+    tied_top, tied_bottom = (((values == extreme).sum(axis) > 1).any() for extreme in (top, bottom))
+    return (top < 0).any(), (bottom > 0).any(), tied_top, tied_bottom
+
+
+def _places_of_special_values(name: str, values: np.ndarray) -> Measured:
+    """The tail of a row often has code of its own."""
+    columns = np.flatnonzero(~np.isfinite(values).all(tuple(range(values.ndim - 1))))
+    for block in VECTOR_WIDTHS:
+        tail = values.shape[-1] // block * block
+        yield Feature("not finite in tail", name, (block,)), bool((columns >= tail).any())
+        yield Feature("not finite in block", name, (block,)), bool((columns < tail).any())
+
+
+def address_features(case: Case) -> Measured:
+    """Where the last row that a gather reads starts, in elements and in bytes."""
+    if any(kind_of(tensor.dtype) == "int" for tensor in case.tensors.values()) and (inferred := infer_own(case)):
+        for name, (elements, size_in_bytes) in inferred.pitches.items():
+            last = int(case.tensors[name].array.max(initial=0))
+            yield Feature("address", name), last * elements
+            yield Feature("address bytes", name), last * size_in_bytes
+
+
+def result_features(case: Case) -> Measured:
+    """Overflow and underflow depend on several inputs together."""
+    name, output = next(iter(case.outputs.items()))
+    whole = kind_of(output.dtype) == "int"
+    wide = Output.blank("float64" if whole else "float32", output.shape)
+    try:
+        values = emulate(case.replace(outputs=case.outputs | {name: wide}))[name].data
+    except InputError:
+        return
+    yield from class_features(values, "", "result")
+    yield Feature("smallest result"), float(np.nanmin(np.abs(values[values != 0]), initial=np.inf))
+    if whole:
+        low, high = integer_range(output.dtype)
+        yield Feature("overflow", details=(output.dtype.name,)), bool(((values < low) | (values > high)).any())
