@@ -8,11 +8,13 @@ from concurrent.futures import ThreadPoolExecutor
 import numpy as np
 import pytest
 from fixtures.dump_files import write_msprobe, write_table
+from ml_dtypes import bfloat16
 
 import workbench as wb
 from workbench import campaign
 from workbench.campaign.emulated import write_campaign
 from workbench.campaign.separate import separate
+from workbench.campaign.traits import traits_of
 from workbench.cli import main
 
 X = np.linspace(-3, 3, 64, dtype=np.float32)
@@ -80,19 +82,34 @@ def test_a_wrong_golden_and_a_strict_standard_are_not_the_kernels_fault(tmp_path
     ]
 
 
-def test_a_trigger_of_two_conditions():
-    def traits(dtype, length):
-        return {
-            "dtype/input": f"the inputs are {dtype}",
-            "shape/the length": length,
-            "layout/input": f"kind {length % 2}",
-        }
+def negation_traits(dtype, length, step=1):
+    x = np.ones(length * step, dtype)[::step]
+    return traits_of(wb.Case("-x", {"x": x}, -x))
 
-    grid = [(dtype, length) for dtype in ("float16", "float32") for length in range(10, 20)]
-    failing = [traits(*point) for point in grid if point[0] == "float16" and point[1] >= 16]
-    found = separate(failing, [traits(*point) for point in grid if traits(*point) not in failing])
-    assert set(found.rule.split(" and ")) == {"the inputs are float16", "the length is at least 16"}
+
+def test_a_trigger_of_two_conditions():
+    grid = [(dtype, length, 1 + length % 2) for dtype in ("float16", "float32") for length in range(10, 20)]
+    failing = [point for point in grid if point[0] == "float16" and point[1] >= 16]
+    passing = [point for point in grid if point not in failing]
+    found = separate(*([negation_traits(*point) for point in points] for points in (failing, passing)))
+    assert set(found.rule.split(" and ")) == {"the inputs are float16", "the output's element count >= 16"}
     assert (found.exceptions, found.cleared) == (0, ["layout"])
+
+
+def test_a_feature_that_a_passing_case_does_not_record_separates_nothing():
+    x = np.array([1, np.nan], np.float32)
+    case = wb.Case("-x", {"x": x}, -x)
+    found = separate([traits_of(case)], [traits_of(case, values=False), negation_traits("float32", 2)])
+    assert (found.rule, found.exceptions) == ("some input has a NaN", 1)
+
+
+def test_groups_follow_the_change_to_the_formula(tmp_path):
+    x, s = np.linspace(1, 3, 64, dtype=np.float32), 0.1234567
+    through_float16, through_bfloat16 = np.float32(np.float16(s)), np.float32(bfloat16(s))
+    wb.save(wb.Case("tail * tile", {"tail": x, "tile": s}, x * through_float16), tmp_path / "a")
+    wb.save(wb.Case("view / stride", {"view": x, "stride": s}, x / through_float16), tmp_path / "b")
+    wb.save(wb.Case("x + s", {"x": x, "s": s}, x + through_bfloat16), tmp_path / "c")
+    assert [group.names for group in in_process(tmp_path).groups] == [["a", "b"], ["c"]]
 
 
 def test_the_command_writes_text_that_stays_text(tmp_path, capsys):

@@ -2,28 +2,37 @@
 
 from __future__ import annotations
 
-import re
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
-from typing import Literal
+from typing import Literal, get_args
 
 from workbench.campaign.outcome import Explanation, Outcome
 from workbench.campaign.separate import Separation, separate
 
-Kind = Literal["defect", "unexplained", "golden", "standard", "reported"]
-_KINDS = ("defect", "unexplained", "golden", "standard", "reported")
-# Within one cause, these vary: the output in front, the scalar's name, other arguments, and numbers.
-_VARYING = re.compile(r"(^|(?<=; ))\w+: |(?<=scalar )\w+|\b([xys]\d*(_\d+)?|\d[\d,.]*)\b")
-# The family of traits that a diagnosis points to, by its wording. It only breaks ties.
-_POINTS_TO = {"scalars": "scalar", "layout": "stride|contiguous|view|offset|never written", "shape": "tail|tile|last"}
+GroupKind = Literal["defect", "unexplained", "golden", "standard", "reported"]
+_KINDS = get_args(GroupKind)
+# The family of features that each mechanism points to. It only breaks ties.
+_POINTS_TO = {
+    "narrowed scalar": "scalars",
+    "wrong attribute": "scalars",
+    "view ignored": "layout",
+    "wrong address": "layout",
+    "size limit": "shape",
+    "unwritten": "shape",
+    "overrun": "shape",
+    "terms miscounted": "shape",
+    "padding included": "shape",
+    "special values": "values",
+    "unstable formula": "values",
+}
 _TOO_STRICT = Explanation("a sound result fails the test's standard", fix="Check the standard's tolerances.")
 _REPORTED = Explanation("the test failed, and the workbench could not judge it")
 
 
 @dataclass(frozen=True)
 class Group:
-    kind: Kind  # "golden": the test's expected values are wrong; "standard" and "reported" have no known fault
+    kind: GroupKind  # "golden": the test's expected values are wrong; "standard" and "reported" have no known fault
     summary: str
     explanation: Explanation  # of the first case
     cases: tuple[Outcome, ...]
@@ -38,17 +47,16 @@ class Group:
         return list(dict.fromkeys(outcome.op for outcome in self.cases))
 
 
-def _failures(outcome: Outcome) -> Iterator[tuple[Kind, Explanation]]:
+def _failures(outcome: Outcome) -> Iterator[tuple[GroupKind, Explanation]]:
     if outcome.kernel is not None:
         yield "defect" if outcome.verdict == "defect" else "unexplained", outcome.kernel
     if outcome.golden is not None:
         yield "golden", replace(outcome.golden, summary=f"the golden is wrong: {outcome.golden.summary}")
     if outcome.passed is False and outcome.kernel is None and outcome.golden is None:
-        yield (
-            ("standard", _TOO_STRICT)
-            if outcome.verdict == "correct" and not outcome.solved
-            else ("reported", _REPORTED)
-        )
+        if outcome.verdict == "correct" and not outcome.solved:
+            yield "standard", _TOO_STRICT
+        else:
+            yield "reported", _REPORTED
 
 
 def _has_passed(outcome: Outcome) -> bool:
@@ -58,27 +66,28 @@ def _has_passed(outcome: Outcome) -> bool:
 
 
 def grouped(outcomes: Sequence[Outcome]) -> list[Group]:
-    """One mechanism is one cause within an operator, and across operators where it also reads the same."""
+    """One mechanism is one cause within an operator, and across operators where the formula changes in the same way."""
     members: dict[tuple, list[tuple[Outcome, Explanation]]] = {}
     by_operator: dict[tuple, tuple] = {}
     for outcome in outcomes:
         for kind, explanation in _failures(outcome):
             mechanisms = tuple(explanation.mechanisms)
-            wording = frozenset(_VARYING.sub("", explanation.summary).split("; ")) if mechanisms else outcome.op
-            key = by_operator.setdefault((kind, mechanisms, outcome.op), (kind, mechanisms, wording))
+            edit = explanation.signature if mechanisms else outcome.op
+            key = by_operator.setdefault((kind, mechanisms, outcome.op), (kind, mechanisms, edit))
             members.setdefault(key, []).append((outcome, explanation))
     groups = [_group(kind, found, outcomes) for (kind, *_), found in members.items()]
     return sorted(groups, key=lambda group: (_KINDS.index(group.kind), -len(group.cases)))
 
 
-def _group(kind: Kind, found: list[tuple[Outcome, Explanation]], outcomes: Sequence[Outcome]) -> Group:
+def _group(kind: GroupKind, found: list[tuple[Outcome, Explanation]], outcomes: Sequence[Outcome]) -> Group:
     summary = Counter(explanation.summary for _, explanation in found).most_common(1)[0][0]
     found = sorted(found, key=lambda pair: pair[1].summary != summary)
     failing = tuple(outcome for outcome, _ in found)
-    names, operators = {outcome.name for outcome in failing}, {outcome.op for outcome in failing}
+    names = {outcome.name for outcome in failing}
+    operators = {outcome.op for outcome in failing}
     # Other operators' cases say nothing about what triggers this one's fault.
     passing = [o.traits for o in outcomes if _has_passed(o) and o.op in operators and o.name not in names and o.traits]
-    likely = next((family for family, words in _POINTS_TO.items() if re.search(words, summary)), "")
+    likely = next((_POINTS_TO[mechanism] for mechanism in found[0][1].mechanisms if mechanism in _POINTS_TO), "")
     return Group(
         kind, summary, found[0][1], failing, separate([outcome.traits for outcome in failing], passing, likely)
     )
@@ -86,12 +95,12 @@ def _group(kind: Kind, found: list[tuple[Outcome, Explanation]], outcomes: Seque
 
 def with_inheritance(outcomes: Sequence[Outcome], chains: Sequence[str]) -> list[Outcome]:
     """In a model dump, mark each operator that reads a tensor which a faulty one wrote, or which derives from one."""
-    tainted: dict[tuple[str, str], str] = {}
+    sources: dict[tuple[str, str], str] = {}
     marked = []
     for outcome, chain in zip(outcomes, chains):
-        source = next(filter(None, (tainted.get((chain, digest)) for digest in outcome.reads)), "")
-        if origin := source or outcome.name * outcome.faulty:
+        source = next(filter(None, (sources.get((chain, digest)) for digest in outcome.reads)), "")
+        if origin := source or (outcome.name if outcome.faulty else ""):
             fresh = set(outcome.writes) if source else set(outcome.writes) - set(outcome.reads)
-            tainted |= {(chain, digest): origin for digest in fresh}
+            sources |= {(chain, digest): origin for digest in fresh}
         marked.append(replace(outcome, inherits=source) if source else outcome)
     return marked

@@ -11,6 +11,7 @@ from typing import Any, Literal
 import numpy as np
 
 from workbench.backends.base import Run
+from workbench.campaign.signature import edit_signature
 from workbench.campaign.traits import Traits, traits_of
 from workbench.case import Case
 from workbench.case.dtypes import bytes_of
@@ -39,6 +40,7 @@ class Explanation:
     fit: str = ""
     matched: int = 0
     total: int = 0
+    signature: str = ""  # what the finding changes in the formula; cases are grouped by it
 
 
 _OVERRUN = Explanation("the kernel writes outside its tensors", ["overrun"], fix=FIXES["overrun"])
@@ -182,6 +184,7 @@ def _explanation(diagnosis: Diagnosis) -> Explanation | None:
         finding.fit,
         int(finding.matched),
         int(finding.total),
+        edit_signature(diagnosis.case, finding.formula),
     )
 
 

@@ -62,6 +62,11 @@ class Condition(NamedTuple):
             return (x == self.value) != self.negated
         return (x > self.value if self.test == ">" else x >= self.value) != self.negated
 
+    def may_hold(self, features: Mapping[Feature, float | None]) -> bool:
+        """True also if the feature's value is None, which means that it is unknown."""
+        x = features.get(self.feature, 0)
+        return x is None or self.holds({self.feature: x})
+
     def __str__(self) -> str:
         if self.feature.scale == "flag":
             return self.feature.words(self.negated)

@@ -141,8 +141,7 @@ class RuleLearner:
         """The cheapest row of the same feature that is true of the same observations."""
         if condition.feature not in self._features:
             return None
-        values = (each.get(condition.feature, 0) for each in self._observed)
-        bits = _pack(np.array([x is None or condition.holds({condition.feature: x}) for x in values]))
+        bits = _pack(np.array([condition.may_hold(each) for each in self._observed]))
         same = (self._bits == bits[:, None]).all(0)
         same &= self._table[:, _FEATURE] == self._features.index(condition.feature)
         return int(same.argmax()) if same.any() else None

@@ -7,6 +7,8 @@ from __future__ import annotations
 
 from typing import Literal, NamedTuple
 
+from workbench.rules.priors import BLOCK_BYTES
+
 # A "number" has thresholds. A "count" also has remainders, and a "length" has more kinds of remainder.
 Scale = Literal["flag", "number", "count", "length"]
 
@@ -154,4 +156,27 @@ _SETTINGS = {
     "switch on": _flag("switches", 1, "{it} is on", "{it} is off"),
     "switch": _flag("switches", 1, "{it} == {0}", "{it} != {0}"),
 }
-PROPERTIES = _SHAPE | _LAYOUT | _SCALARS | _VALUES | _SETTINGS
+_OF_ANY_CALL = {
+    "in place": _flag("layout", 2, "the call is in place", "the call is not in place"),
+    "input dtypes": _flag("dtype", 2, "the inputs are {0}", "the inputs are not {0}"),
+    "output dtypes": _flag("dtype", 2, "the outputs are {0}", "the outputs are not {0}"),
+    "whole blocks": _is("shape", 2, f"a multiple of {BLOCK_BYTES} bytes"),
+    "rows of whole blocks": _flag(
+        "shape",
+        2,
+        f"{{it}}'s last axis is a multiple of {BLOCK_BYTES} bytes",
+        f"{{it}}'s last axis is not a multiple of {BLOCK_BYTES} bytes",
+    ),
+    "element count": Property("shape", "count", 2, "{it}'s element count"),
+    "row length": Property("shape", "count", 2, "the length of {it}'s last axis"),
+    "own rank": Property("shape", "count", 2, "{it}'s rank"),
+    "one input shape": _flag("shape", 2, "the inputs have one shape", "the inputs differ in shape"),
+    "input count": Property("shape", "count", 2, "the number of input tensors"),
+    "setting": _flag("setting", 2, "the {it} is {0}", "the {it} is not {0}"),
+}
+# For routing rules. Their words are the names that such a rule is written in.
+_OF_AN_OPERAND = {
+    "operand number": Property("layout", "count", 1, "{it}"),
+    "operand product": Property("layout", "count", 3, "{it}"),
+}
+PROPERTIES = _SHAPE | _LAYOUT | _SCALARS | _VALUES | _SETTINGS | _OF_ANY_CALL | _OF_AN_OPERAND
