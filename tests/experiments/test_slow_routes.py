@@ -8,9 +8,9 @@ import workbench as wb
 from workbench.backends import Emulator
 from workbench.cli import main
 from workbench.examples.strided_mul import RULES, ModelledMul, controls, slow_cases
-from workbench.experiments.slow_routes import Route, Rule
+from workbench.experiments.slow_routes import Route, RoutingRule
+from workbench.experiments.slow_routes.fit import fit
 from workbench.experiments.slow_routes.layouts import Operand, describe_operands, laid_out, layouts_across
-from workbench.experiments.slow_routes.rules import fit
 from workbench.experiments.slow_routes.timing import Speedup, Timing
 
 SMALL = controls((8, 38, 64))[0]
@@ -126,7 +126,7 @@ def test_routes_that_cannot_be_compared_are_refused(routes, cause):
 )
 def test_a_rule_is_read_as_people_type_it(text):
     operands = [Operand("x", 8, 256, 1, 2), Operand("x", 7, 256, 1, 2), Operand("x", 8, 256, 32, 40)]
-    assert Rule(text).fires(operands).tolist() == [True, False, False]
+    assert RoutingRule(text).fires(operands).tolist() == [True, False, False]
 
 
 @pytest.mark.parametrize(
@@ -134,7 +134,7 @@ def test_a_rule_is_read_as_people_type_it(text):
 )
 def test_anything_else_is_refused_as_a_rule(text):
     with pytest.raises(wb.InputError, match="the rule"):
-        Rule(text)
+        RoutingRule(text)
 
 
 LONG = """case,route,time_us,shape,strides,other_shape,control,log

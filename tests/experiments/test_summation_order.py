@@ -18,7 +18,7 @@ from ml_dtypes import bfloat16, float8_e4m3fn
 
 import workbench as wb
 from workbench.cli import main
-from workbench.experiments.summation_order.recipes import region
+from workbench.experiments.summation_order.positions import region
 
 f16, f32, f64 = np.float16, np.float32, np.float64
 ROWS = "sum(x, axis=-1)"
@@ -136,12 +136,12 @@ def test_float8_products_that_never_round_get_no_tree():
     found = recovered(
         lambda a, b: products(a, b, f64).sum(-1).astype(f32), "a @ b", float8_e4m3fn, a=(32, 600), b=(600, 6)
     )
-    assert found.regions[0].recipe.order == "exact"
+    assert found.regions[0].arithmetic.order == "exact"
 
 
 def test_an_adder_that_aligns_and_truncates():
     found = recovered(lambda a, b: truncating_adder(products(a, b, f64), 8), "a @ b", f16, a=(8, 32), b=(32, 2))
-    assert found.regions[0].recipe.order == ("steps", 8, ("aligned", 24, "zero"))
+    assert found.regions[0].arithmetic.order == ("steps", 8, ("aligned", 24, "zero"))
 
 
 def test_dot_products_and_a_bias():
@@ -152,7 +152,7 @@ def test_dot_products_and_a_bias():
 
 def test_rows_that_are_summed_differently_each_get_their_order():
     found = recovered(lambda x: np.where(np.arange(20) % 4 == 1, sequential(x), bisected(x)), ROWS, x=(20, 64))
-    assert [(each.outputs, each.recipe.order) for each in found.regions] == [(15, "pairwise"), (5, "sequential")]
+    assert [(each.outputs, each.arithmetic.order) for each in found.regions] == [(15, "pairwise"), (5, "sequential")]
 
 
 def test_a_region_is_spelled_as_a_condition_on_position():
@@ -166,7 +166,7 @@ def test_one_stray_addition_is_not_taken_for_the_common_order():
     swapped = np.arange(512)
     swapped[[301, 302]] = 302, 301
     found = recovered(lambda x: bisected_rows(x[..., swapped]).astype(bfloat16), ROWS, x=(2, 512))
-    assert found.regions[0].recipe.order != "pairwise"
+    assert found.regions[0].arithmetic.order != "pairwise"
 
 
 def bisected_rows(x):

@@ -6,7 +6,7 @@ import pytest
 from kernels import summing as kernels
 
 from workbench.errors import MAX_FORMULA_LENGTH, InputError
-from workbench.experiments.summation_order.trees import Tree, common_orders, in_words, shortest, tree_of
+from workbench.experiments.summation_order.trees import SumTree, common_orders, in_words, shortest, tree_of
 from workbench.formula.order import Accumulator, ordered_dot, ordered_sum
 
 SINGLE, DOUBLE = (Accumulator(np.dtype(name), False) for name in ("float32", "float64"))
@@ -18,7 +18,7 @@ def random_tree(terms, seed):
     while len(loose) > 1:
         pairs.append([loose.pop(random.integers(len(loose))) for _ in range(2)])
         loose.append(terms + len(pairs) - 1)
-    return Tree.of(terms, pairs)
+    return SumTree.of(terms, pairs)
 
 
 @pytest.mark.parametrize(

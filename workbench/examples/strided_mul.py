@@ -15,7 +15,7 @@ import numpy as np
 from workbench.backends import Backend, Emulator, Run
 from workbench.case import Case, Output, Shape, Tensor
 from workbench.experiments.slow_routes.layouts import describe_operands, filled
-from workbench.experiments.slow_routes.rules import Rule
+from workbench.experiments.slow_routes.rules import RoutingRule
 
 RULES = {
     "proposed": "factor >= 8 and numel >= 256 and run < 32",
@@ -34,8 +34,8 @@ class ModelledMul(Backend):
     emulated = True
     switches = {"contiguous": (False, True)}
 
-    def __init__(self, rule: Rule | str | None = None, *, seed: int = 0) -> None:
-        self.rule = None if rule is None else Rule(str(rule))
+    def __init__(self, rule: RoutingRule | str | None = None, *, seed: int = 0) -> None:
+        self.rule = None if rule is None else RoutingRule(str(rule))
         self.name = "cost model" + ", rebuilt" * (rule is not None)
         self._random = np.random.default_rng(seed)
         self._last: tuple[Case | None, dict[bool, Run]] = (None, {})

@@ -9,7 +9,7 @@ from typing import Any
 
 from workbench.experiments.slow_routes import FITTED, RouteStudy
 from workbench.experiments.slow_routes.layouts import most_strided
-from workbench.experiments.slow_routes.rules import FEATURES, Score
+from workbench.experiments.slow_routes.rules import FEATURES, RuleScore
 from workbench.experiments.slow_routes.timing import CONFIDENCE, MARGIN, Timing
 from workbench.present import plots
 from workbench.present.document import (
@@ -46,7 +46,8 @@ _MOST_ROWS = 24  # in the first tables and the plot; the rest follow in the repo
 
 def describe(study: RouteStudy) -> Document:
     named = study.having("case", "control")
-    shown, rest = named[:_MOST_ROWS], named[_MOST_ROWS:] + study.having("sweep", "fresh")
+    shown = named[:_MOST_ROWS]
+    rest = named[_MOST_ROWS:] + study.having("sweep", "fresh")
     speedups = Figure(
         lambda figure: _draw_speedups(figure, study, shown),
         f"Each round's ratio, and the {CONFIDENCE:.0%} interval. Within the band, a difference is too small to count.",
@@ -62,13 +63,15 @@ def describe(study: RouteStudy) -> Document:
         Section("Other layouts", [_times(study, rest)], detail=True, folded=True),
         provenance(None, {"times": _SOURCES[study.source], **study.provenance}),
     ]
-    title = study.title + " (emulated cost model)" * (study.source == "cost model")
+    title = f"{study.title} (emulated cost model)" if study.source == "cost model" else study.title
     return Document(title, study.verdict, study.summary, _STATUS.get(study.verdict, "good"), blocks)
 
 
 def _conclusion(study: RouteStudy) -> Iterator[tuple[str, Cell]]:
     if study.rule:
-        score, controls, fresh = study.scores[FITTED], study.having("control"), study.having("fresh")
+        score = study.scores[FITTED]
+        controls = study.having("control")
+        fresh = study.having("fresh")
         yield "reroute when", Code(study.rule.text)
         if wrong := score.controls_rerouted:
             yield "controls", Marked(f"the rule fails: it reroutes {', '.join(each.name for each in wrong[:5])}", "bad")
@@ -109,7 +112,7 @@ def _times(study: RouteStudy, timings: Sequence[Timing]) -> Table:
 
 
 def _label(timing: Timing) -> str:
-    return timing.name + " (control)" * (timing.role == "control")
+    return f"{timing.name} (control)" if timing.role == "control" else timing.name
 
 
 def _layouts(study: RouteStudy, timings: Sequence[Timing]) -> Iterator[Block]:
@@ -129,11 +132,13 @@ def _rules(study: RouteStudy) -> Iterator[Block]:
     yield Table(columns, [_score_row(name, score) for name, score in study.scores.items()])
     if study.scores:
         total = counted(len(study.timings), "timed layout")
-        leaning = " The sweep leans to where the fitted rule fires." * bool(study.rule and study.having("sweep"))
-        yield Text(f"Over {total}, each counted once.{leaning}", quiet=True)
+        bias = (
+            " The sweep favours layouts that the fitted rule reroutes." if study.rule and study.having("sweep") else ""
+        )
+        yield Text(f"Over {total}, each counted once.{bias}", quiet=True)
 
 
-def _score_row(name: str, score: Score) -> list[Cell]:
+def _score_row(name: str, score: RuleScore) -> list[Cell]:
     worst = f"{min(timing.speedup.ratio for timing in score.harmed):.2f}x" if score.harmed else ""
     counts = len(score.gained), len(score.missed), len(score.harmed)
     return [name, *counts, worst, len(score.controls_rerouted), f"{score.speedup:.2f}x"]
@@ -143,6 +148,10 @@ def _logs(study: RouteStudy, timings: Sequence[Timing]) -> Table:
     logged = (timing for timing in timings if any(timing.evidence))
     rows = [[_label(each), *(Code(" ".join(marks[:6])) if marks else "" for marks in each.evidence)] for each in logged]
     return Table(["case", *study.routes], rows)
+
+
+def _axis_label(study: RouteStudy, text: str) -> str:
+    return f"{text} (modelled)" if study.source == "cost model" else text
 
 
 def _ratio_axis(axis: Any) -> None:
@@ -160,14 +169,15 @@ def _draw_speedups(figure: Any, study: RouteStudy, timings: Sequence[Timing]) ->
     axes.axvspan(1 / MARGIN, MARGIN, color=plots.PALE)
     axes.axvline(1, color=plots.GREY, linewidth=0.8)
     for row, timing in enumerate(timings):
-        speedup, colour = timing.speedup, _COLOURS.get(timing.outcome, plots.GREY)
+        speedup = timing.speedup
+        colour = _COLOURS.get(timing.outcome, plots.GREY)
         ratios = [a / b for a, b in zip(*timing.times)][:200]
         axes.plot(ratios, [row + 0.22] * len(ratios), "|", color=plots.GREY, markersize=4, alpha=0.6)
         axes.plot([speedup.low or speedup.ratio, speedup.high or speedup.ratio], [row] * 2, color=colour, linewidth=2.5)
         axes.plot(speedup.ratio, row, "o", color=colour, markersize=4)
     axes.set_yticks(range(len(timings)), [plots.literal(_label(timing)[:48]) for timing in timings])
     first, second = map(plots.literal, study.routes)
-    label = f"time of {first} / time of {second}" + " (modelled)" * (study.source == "cost model")
+    label = _axis_label(study, f"time of {first} / time of {second}")
     axes.set(xscale="log", xlabel=label, ylim=(len(timings) - 0.4, -0.6))
     axes.grid(axis="x")
     _ratio_axis(axes.xaxis)
@@ -177,7 +187,8 @@ def _draw_sweep(figure: Any, study: RouteStudy) -> None:
     rerouted = {id(timing) for timing in study.scores[FITTED].rerouted} if study.rule else set()
     edges = [_COLOURS.get(timing.outcome, plots.GREY) for timing in study.timings]
     faces = [edge if id(timing) in rerouted else "none" for edge, timing in zip(edges, study.timings)]
-    ratios, panels = [timing.speedup.ratio for timing in study.timings], figure.subplots(1, len(FEATURES), sharey=True)
+    ratios = [timing.speedup.ratio for timing in study.timings]
+    panels = figure.subplots(1, len(FEATURES), sharey=True)
     for axes, feature in zip(panels, FEATURES):
         values = [getattr(most_strided(timing.operands), feature) for timing in study.timings]
         axes.axhline(1, color=plots.GREY, linewidth=0.8)
@@ -185,12 +196,12 @@ def _draw_sweep(figure: Any, study: RouteStudy) -> None:
         axes.set_xscale("log" if min(values) else "symlog")
         axes.set(xlabel=feature, yscale="log")
         axes.set_xlim(left=None if min(values) else -0.5)
-    panels[0].set_ylabel("speedup" + " (modelled)" * (study.source == "cost model"))
+    panels[0].set_ylabel(_axis_label(study, "speedup"))
     _ratio_axis(panels[0].yaxis)
 
 
 def data(study: RouteStudy) -> dict[str, Any]:
-    def scored(score: Score) -> dict[str, Any]:
+    def scored(score: RuleScore) -> dict[str, Any]:
         groups = ("rerouted", "gained", "missed", "harmed", "controls_rerouted")
         names = {group: [timing.name for timing in getattr(score, group)] for group in groups}
         return {"rule": score.rule.text, "speedup": score.speedup, **names}

@@ -8,8 +8,8 @@ from typing import Any
 
 import numpy as np
 
-from workbench.experiments.summation_order import Region, SummationOrder
-from workbench.experiments.summation_order.trees import Tree, uncommon_orders
+from workbench.experiments.summation_order import OrderRegion, SummationOrder
+from workbench.experiments.summation_order.trees import SumTree, uncommon_orders
 from workbench.present import plots
 from workbench.present.document import (
     Block,
@@ -39,11 +39,15 @@ def describe(found: SummationOrder) -> Document:
         Section("Orders by position", [Table(("where", "outputs", "order"), regions)]),  # type: ignore[arg-type]
         Section("Tree", [each for region in found.regions[:_MOST_TREES] for each in _figures(region)], detail=True),
         Section("The whole formula", [Code(str(found.formula))] if long else [], detail=True, folded=True),
-        provenance(found.case, {"backend": found.backend + " (emulated)" * found.emulated, "seed": str(found.seed)}),
+        provenance(found.case, {"backend": _backend(found), "seed": str(found.seed)}),
     ]
     title = title_of(found.case.replace(emulated=found.case.emulated or found.emulated))
     status: Status = _STATUS[found.verdict] if found.causes[0].sound else "bad"
     return Document(title, found.verdict, found.summary, status, blocks)
+
+
+def _backend(found: SummationOrder) -> str:
+    return f"{found.backend} (emulated)" if found.emulated else found.backend
 
 
 def _conclusion(found: SummationOrder) -> Iterator[tuple[str, Cell]]:
@@ -56,13 +60,14 @@ def _conclusion(found: SummationOrder) -> Iterator[tuple[str, Cell]]:
         if found.explains_dump is not None:
             yield "this dump", "is reproduced bit for bit" if found.explains_dump else "is not what this order gives"
         yield "holds for", f"sums of {counted(found.terms, 'term')}, with this case's shapes, strides and dtypes"
-    yield "cost", f"{counted(found.runs, 'run')} on {found.backend}" + " (emulated)" * found.emulated
+    yield "cost", f"{counted(found.runs, 'run')} on {_backend(found)}"
 
 
-def _figures(region: Region) -> Iterator[Figure]:
-    if region.recipe.order in uncommon_orders(region.tree.terms) or region.recipe.order[0] == "steps":
+def _figures(region: OrderRegion) -> Iterator[Figure]:
+    if region.arithmetic.order in uncommon_orders(region.tree.terms) or region.arithmetic.order[0] == "steps":
         return  # a drawing of two-term additions would misstate it
-    tree, where = region.tree, f" where {region.where[:120]}" if region.where else ""
+    tree = region.tree
+    where = f" where {region.where[:120]}" if region.where else ""
     cut = f", as far as its first {_MOST_DRAWN:,} terms go" if tree.terms > _MOST_DRAWN else ""
     caption = f"The additions{where}{cut}. Terms stand in the order in which they meet, coloured by their index."
     yield Figure(functools.partial(_draw, tree=tree, most=_MOST_DRAWN), caption, 3.0)
@@ -70,17 +75,20 @@ def _figures(region: Region) -> Iterator[Figure]:
         yield Figure(functools.partial(_draw, tree=tree, most=32), "How its first 32 terms meet.", 2.2)
 
 
-def _draw(figure: Any, tree: Tree, most: int) -> None:
+def _draw(figure: Any, tree: SumTree, most: int) -> None:
     from matplotlib.collections import LineCollection
 
     tree = tree.over(range(min(tree.terms, most)))
     terms = [node for node in tree.nodes() if node < tree.terms]
-    x, y, lines = np.argsort(terms).tolist(), [0] * tree.terms, []
+    x = np.argsort(terms).tolist()
+    y = [0] * tree.terms
+    lines = []
     for a, b in tree.pairs:
         x.append((x[a] + x[b]) / 2)
         y.append(max(y[a], y[b]) + 1)
         lines.append([(x[a], y[a]), (x[a], y[-1]), (x[b], y[-1]), (x[b], y[b])])
-    axes, labelled = figure.subplots(), tree.terms <= _MOST_LABELLED
+    axes = figure.subplots()
+    labelled = tree.terms <= _MOST_LABELLED
     axes.add_collection(LineCollection(lines, colors=plots.INK, linewidths=0.9 if labelled else 0.35))
     strip = axes.imshow(
         [terms], extent=(-0.5, tree.terms - 0.5, -0.07 * y[-1], 0), aspect="auto", interpolation="nearest"
@@ -93,9 +101,9 @@ def _draw(figure: Any, tree: Tree, most: int) -> None:
 
 
 def data(found: SummationOrder) -> dict[str, Any]:
-    def region(each: Region) -> dict[str, Any]:
-        recipe = {key: getattr(each.recipe, key) for key in ("order", "accumulate", "fused")}
-        return {"where": each.where or None, "outputs": each.outputs, "words": each.words, **recipe}
+    def region(each: OrderRegion) -> dict[str, Any]:
+        arithmetic = {key: getattr(each.arithmetic, key) for key in ("order", "accumulate", "fused")}
+        return {"where": each.where or None, "outputs": each.outputs, "words": each.words, **arithmetic}
 
     plain = ("verdict", "summary", "terms", "runs", "backend", "emulated", "seed", "explains_dump")
     finding = {key: getattr(found, key) for key in ("formula", "fit", "matched", "total")}

@@ -34,7 +34,8 @@ class Operand(NamedTuple):
         """`result` is the shape of all the operands broadcast together."""
         own = (1,) * (len(result) - len(shape)) + tuple(shape)
         factor = math.prod(wide for n, wide in zip(own, result) if n == 1)
-        run, gather = 1, 0
+        run = 1
+        gather = 0
         for stride, n in sorted((stride, n) for n, stride in zip(shape, strides) if n > 1 and stride):
             if stride != run:
                 gather = stride
@@ -87,13 +88,15 @@ def layouts_near(case: Case) -> list[Operand]:
 
 def layouts_across(case: Case) -> list[Operand]:
     """That operand's layouts on a wide grid."""
-    name, factors = _swept_operand(case).name, _FACTORS if len(case.tensors) > 1 else (1,)
+    name = _swept_operand(case).name
+    factors = _FACTORS if len(case.tensors) > 1 else (1,)
     grid = itertools.product(factors, _COUNTS, _RUNS, _GAPS)
     return list(filter(_can_build, (Operand(name, factor, n, run, run + gap) for factor, n, run, gap in grid)))
 
 
 def _swept_operand(case: Case) -> Operand:
-    operands, overwritten = describe_operands(case), {output.inplace for output in case.outputs.values()}
+    operands = describe_operands(case)
+    overwritten = {output.inplace for output in case.outputs.values()}
     return most_strided([each for each in operands if each.name not in overwritten] or operands)
 
 

@@ -1,4 +1,4 @@
-"""Routing rules: read from text, scored against timings, and fitted to them.
+"""Routing rules: read from text, and scored against timings.
 
 A rule is a condition on one operand's layout. A call takes the second route if any of its operands meets it.
 """
@@ -16,7 +16,7 @@ import numpy as np
 from workbench.case import Case, Output
 from workbench.errors import InputError, blaming
 from workbench.experiments.slow_routes.layouts import Operand, describe_operands
-from workbench.experiments.slow_routes.timing import BAD_VALUES, Timing
+from workbench.experiments.slow_routes.timing import Timing
 from workbench.formula.evaluate import Evaluator
 from workbench.formula.parse import expression
 from workbench.formula.tree import Node, walk
@@ -30,15 +30,10 @@ _AS_TYPED = (
     (r"[,，]\s*and\b|&&?|[,，]", " and "), (r"\|\|?", " or "), (r"\b(count|elements)\b", "numel"), (r"\s+", " "),
 )  # fmt: skip
 
-# What a fitted rule may test, and what each test must gain, as the logarithm of a speedup, to earn its place.
-_TERMS = dict.fromkeys(FEATURES, 0.15) | {"factor * numel": 0.3, "factor * numel / run": 0.35}
-_CASE_WEIGHT, _HARM_WEIGHT, _NEEDLESS = 4, 2, 0.02
-_MOST_CONDITIONS, _MOST_CLAUSES, _MOST_THRESHOLDS, _BEAM = 4, 2, 32, 24
-
 
 @dataclass(frozen=True)
-class Rule:
-    """Such as `Rule("factor >= 8 and numel >= 256 and run < 32")`. The text is parsed, and never executed."""
+class RoutingRule:
+    """Such as `RoutingRule("factor >= 8 and numel >= 256 and run < 32")`. The text is parsed, and never executed."""
 
     text: str
 
@@ -91,19 +86,19 @@ def _owners(timings: Sequence[Timing]) -> tuple[list[Operand], np.ndarray]:
 
 
 @dataclass(frozen=True, repr=False)
-class Score:
+class RuleScore:
     """What a rule would do to the timed cases."""
 
-    rule: Rule
+    rule: RoutingRule
     rerouted: tuple[Timing, ...]
     left: tuple[Timing, ...]
 
     @staticmethod
-    def of(rule: Rule, timings: Sequence[Timing]) -> Score:
+    def of(rule: RoutingRule, timings: Sequence[Timing]) -> RuleScore:
         operands, owners = _owners(timings)
         fired = set(owners[rule.fires(operands)].tolist())
         sides = ([timing for at, timing in enumerate(timings) if (at in fired) == side] for side in (True, False))
-        return Score(rule, *map(tuple, sides))
+        return RuleScore(rule, *map(tuple, sides))
 
     @property
     def gained(self) -> list[Timing]:
@@ -129,82 +124,4 @@ class Score:
 
     def __repr__(self) -> str:
         counts = f"{len(self.gained)} gained, {len(self.missed)} missed, {len(self.harmed)} harmed"
-        return f"<Score of {self.rule.text!r}: {counts}, {len(self.controls_rerouted)} controls rerouted>"
-
-
-def fit(timings: Sequence[Timing]) -> Rule | None:
-    """The short rule that gains most, where slowing a call down counts double. None if no rule gains.
-
-    It is not shown the controls or the fresh layouts, which are there to check it.
-    """
-    timings = [
-        each for each in timings if each.role in ("case", "sweep") and each.operands and each.values not in BAD_VALUES
-    ]
-    if not any(timing.outcome == "faster" for timing in timings):
-        return None
-    operands, owners = _owners(timings)
-    texts, costs, truth = _conditions(operands)
-    # Where only gaps are slow, a dense operand must not stand in for the size of the call: it has nothing to copy.
-    gaps = np.array([operand.gather > 0 for operand in operands])
-    if not gaps.all() and all(any(o.gather for o in each.operands) for each in timings if each.outcome == "faster"):
-        texts[0], truth = "gather >= 1", truth & gaps
-    worth, starts = np.array([_worth(timing) for timing in timings]), np.flatnonzero(np.diff(owners, prepend=-1))
-    clauses: list[str] = []
-    for _ in range(_MOST_CLAUSES):
-        if not (clause := _best_clause(truth, costs, starts, worth, 4 * min(_TERMS.values()) * bool(clauses))):
-            break
-        implied = truth[0].all() or any(texts[row].startswith("gather >=") for row in clause)
-        clauses.append(" and ".join(texts[row] for row in (clause if implied else (*clause, 0))))
-        worth[owners[truth[list(clause)].all(0)]] = 0
-    return Rule(" or ".join(f"({text})" for text in clauses) if clauses[1:] else clauses[0]) if clauses else None
-
-
-def _worth(timing: Timing) -> float:
-    weight = {"faster": 1, "slower": _HARM_WEIGHT}.get(timing.outcome, 0)
-    return (weight * math.log(timing.speedup.ratio) or -_NEEDLESS) * (_CASE_WEIGHT if timing.role == "case" else 1)
-
-
-def _conditions(operands: Sequence[Operand]) -> tuple[list[str], np.ndarray, np.ndarray]:
-    """Each test's text, its cost, and which operands pass it. The first is the test that all pass."""
-    texts, costs, truth = ["numel >= 1"], [0.0], [np.ones(len(operands), bool)]
-    for term, cost in _TERMS.items():
-        values = _evaluated(expression(term), operands)
-        seen = np.unique(np.quantile(values, np.linspace(0, 1, 8 * _MOST_THRESHOLDS), method="lower"))
-        thresholds = sorted({_round_between(low, high) for low, high in zip(seen, seen[1:])})
-        for threshold in thresholds[:: len(thresholds) // (2 * _MOST_THRESHOLDS) + 1]:
-            texts += [f"{term} >= {threshold}", f"{term} < {threshold}"]
-            costs += [cost + 0.01 * threshold.bit_count()] * 2
-            truth += [values >= threshold, values < threshold]
-    return texts, np.array(costs), np.array(truth)
-
-
-def _round_between(low: float, high: float) -> int:
-    """A number above `low` and at most `high` with few binary digits, near their middle."""
-    middle = math.sqrt(max(low, 0.5) * high)
-    for step in (2**power for power in range(int(high).bit_length(), -1, -1)):
-        for number in sorted((middle // step * step, (middle // step + 1) * step), key=lambda n: abs(n - middle)):
-            if low < number <= high:
-                return int(number)
-    return math.ceil(high)
-
-
-def _best_clause(
-    truth: np.ndarray, costs: np.ndarray, starts: np.ndarray, worth: np.ndarray, least: float
-) -> tuple[int, ...]:
-    """Beam search. A clause is extended for the gains that it still holds, since a further test can drop its harms."""
-    best: tuple[float, tuple[int, ...]] = (least, ())
-    beam: list[tuple[int, ...]] = [()]
-    for _ in range(_MOST_CONDITIONS):
-        wider: dict[bytes, tuple[float, tuple[int, ...]]] = {}
-        for clause in beam:
-            passing = truth & truth[list(clause)].all(0)
-            fired = np.logical_or.reduceat(passing, starts, axis=1)
-            gains = fired @ worth - costs - costs[list(clause)].sum()
-            if gains.max() > best[0] + 1e-9:
-                best = gains.max(), tuple(sorted({*clause, int(gains.argmax())}))
-            hopes = gains - 0.75 * (fired @ np.minimum(worth, 0))
-            for row in np.argsort(-hopes, kind="stable")[: 2 * _BEAM].tolist():
-                if row and hopes[row] > wider.get(key := passing[row].tobytes(), (-np.inf,))[0]:
-                    wider[key] = hopes[row], (*clause, row)
-        beam = [clause for _, clause in sorted(wider.values(), reverse=True)[:_BEAM]]
-    return best[1]
+        return f"<RuleScore of {self.rule.text!r}: {counts}, {len(self.controls_rerouted)} controls rerouted>"

@@ -1,110 +1,31 @@
-"""Where the values are right and the time is wrong: which of two routes is faster, when, and a rule that says so."""
+"""`study_routes`: time two routes, or read their times, and fit a rule to them."""
 
 from __future__ import annotations
 
 import itertools
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import ExitStack
-from dataclasses import dataclass, field, replace
+from dataclasses import replace
 from pathlib import Path
-from typing import Any, Literal
+from typing import Any
 
 import numpy as np
 
 from workbench import backends
 from workbench.case import Case
 from workbench.errors import InputError
-from workbench.experiments.chain import Link
+from workbench.experiments.slow_routes.fit import fit
 from workbench.experiments.slow_routes.layouts import is_elementwise, laid_out, layouts_across, layouts_near
-from workbench.experiments.slow_routes.rules import Rule, Score, fit
+from workbench.experiments.slow_routes.result import FITTED, RouteStudy
+from workbench.experiments.slow_routes.rules import RoutingRule
 from workbench.experiments.slow_routes.table import read_timings
-from workbench.experiments.slow_routes.timing import MARGIN, NotTimed, Role, Route, Stopwatch, Timing
-from workbench.result import Result
+from workbench.experiments.slow_routes.timing import NotTimed, Route, Stopwatch, Timing, TimingRole
 
-__all__ = ["Route", "RouteStudy", "Rule", "study_routes"]
-
-Verdict = Literal["values differ", "wrong values", "slow route", "no gain", "no difference", "inconclusive"]
 EVIDENCE = ("inputAllContiguous", "OPS_")  # how CANN's log names Mul's kernel, and the package that was loaded
-FITTED = "fitted"
-SWEEP, ROUNDS = 64, 12
+SWEEP = 64
+ROUNDS = 12
 _FEWEST_ROUNDS = 8  # with fewer, no pair of ranks gives the confidence that is asked for
 _FEWEST_TO_FIT = 8
-
-
-@dataclass(frozen=True, repr=False)
-class RouteStudy(Result):
-    title: str
-    routes: tuple[str, str]  # the present route, then the one that a rule would switch to
-    timings: tuple[Timing, ...]
-    source: Literal["measured", "cost model", "table"]
-    rule: Rule | None = None  # fitted to the cases and the sweep; it has seen neither controls nor fresh layouts
-    scores: dict[str, Score] = field(default_factory=dict)  # of that rule, as "fitted", and of the user's
-    notes: tuple[str, ...] = ()
-    provenance: dict[str, str] = field(default_factory=dict)
-    in_seconds: bool = True
-    untimed: int = 0  # cases of a table that lack the time of one route
-
-    def having(self, *roles: Role) -> list[Timing]:
-        return [timing for timing in self.timings if timing.role in roles]
-
-    def score(self, rule: Rule | str) -> Score:
-        """What a rule, such as "factor >= 8 and run < 32", would do to these timings."""
-        if not all(timing.operands for timing in self.timings):
-            raise InputError("a rule needs every case's layout; add the columns shape, strides and other_shape")
-        return Score.of(rule if isinstance(rule, Rule) else Rule(rule), self.timings)
-
-    @property
-    def verdict(self) -> Verdict:
-        outcomes = {timing.outcome for timing in self.having("case") or self.timings}
-        if any(timing.values == "differ" for timing in self.timings):
-            return "values differ"
-        if any(timing.values == "wrong" for timing in self.timings):
-            return "wrong values"
-        if "faster" in outcomes:
-            return "slow route"
-        if "inconclusive" in outcomes or self.untimed:
-            return "inconclusive"
-        return "no gain" if "slower" in outcomes else "no difference"
-
-    @property
-    def summary(self) -> str:
-        (first, second), cases = self.routes, self.having("case") or self.timings
-        differing = [timing for timing in self.timings if timing.values == "differ"]
-        ratios = [timing.speedup.ratio for timing in cases if timing.outcome == "faster"]
-        noise = max(max(each.speedup.high or 1, 1 / (each.speedup.low or 1), MARGIN) for each in cases)
-        text = {
-            "values differ": f"{first} and {second} give different results in {len(differing):,} of "
-            f"{len(self.timings):,} layouts, so one cannot stand in for the other",
-            "wrong values": "a route gives wrong values or writes outside its outputs; use `investigate` first",
-            "slow route": f"{second} is up to {max(ratios, default=1):.1f}x faster than {first}, "
-            f"in {len(ratios):,} of {len(cases):,} case{'s' * (len(cases) != 1)}",
-            "no gain": f"{second} is slower than {first}, or no different, in every case",
-            "no difference": f"{first} and {second} take the same time, to within {noise - 1:.0%}",
-            "inconclusive": f"the times of {first} and {second} are too few or too noisy to compare; add rounds",
-        }[self.verdict]
-        return text + " (a cost model, not a measurement)" * (self.source == "cost model")
-
-    @property
-    def links(self) -> list[Link]:
-        status: Any = {
-            "slow route": "implicated",
-            "no gain": "ruled out",
-            "no difference": "ruled out",
-            "values differ": "implicated",
-        }
-        experiment = f"timed {' against '.join(self.routes)} on {len(self.timings):,} layouts"
-        links = [Link("slow route", experiment, self.summary, status.get(self.verdict, "not tested"))]
-        if self.rule:
-            failed = len(self.scores[FITTED].controls_rerouted)
-            observed = (
-                f"{self.routes[1]} wins when {self.rule}; {failed} of {len(self.having('control'))} controls rerouted"
-            )
-            found: Any = "not tested" if failed else "implicated"
-            links.append(Link("operand layout", "fitted a rule to the times", observed, found))
-        return links
-
-    def __repr__(self) -> str:
-        return f"<RouteStudy of {self.title!r}: {self.verdict}: {self.summary}>"
 
 
 def study_routes(
@@ -127,7 +48,8 @@ def study_routes(
     of timings; `routes` is then two of its routes' names.
     """
     given = {
-        name: Rule(str(text)) for name, text in (rules if isinstance(rules, Mapping) else {"yours": rules}).items()
+        name: RoutingRule(str(text))
+        for name, text in (rules if isinstance(rules, Mapping) else {"yours": rules}).items()
     }
     if FITTED in given:
         raise InputError(f"{FITTED!r} is the name of the study's own rule; give yours another")
@@ -149,8 +71,8 @@ def study_routes(
     if study.verdict == "slow route" and not rule:
         why = f"it takes the layouts of all cases, {_FEWEST_TO_FIT} or more of them different, and a gain to keep"
         study = replace(study, notes=(*study.notes, f"No rule was fitted: {why}."))
-    scores = {name: study.score(each) for name, each in ({FITTED: rule} if rule else {}).items()}
-    return replace(study, rule=rule, scores=scores | {name: study.score(each) for name, each in given.items()})
+    scored = {FITTED: rule, **given} if rule else given
+    return replace(study, rule=rule, scores={name: study.score(each) for name, each in scored.items()})
 
 
 def _listed(cases: Case | Iterable[Case]) -> list[Case]:
@@ -193,7 +115,8 @@ def _opened(routes: Any, shared: Any, stack: ExitStack) -> dict[str, Route]:
         raise InputError("no two routes to compare; give a backend that has the switch `contiguous`, or name both")
     chosen = {}
     for name, each in routes.items():
-        route = each if isinstance(each, Route) else Route(shared, each) if isinstance(each, Mapping) else Route(each)
+        route = Route(shared, each) if isinstance(each, Mapping) else each
+        route = route if isinstance(route, Route) else Route(route)
         chosen[str(name)] = Route(device := live(route.backend), route.switches)
         device.settings(route.switches)
     if len({route.backend.emulated for route in chosen.values()}) > 1:
@@ -207,13 +130,14 @@ def _measured(
     if not cases:
         raise InputError("there is no case to time; give at least one")
     timings: list[Timing] = []
-    notes, refused = [], []
+    notes = []
+    refused = []
     if sweep and not is_elementwise(cases[0]):
         sweep = 0
         notes.append("Layouts were not swept: the first case is not an elementwise operator on plain tensors.")
-    named: list[tuple[Case, Role]] = [(case, "case") for case in cases]
+    named: list[tuple[Case, TimingRole]] = [(case, "case") for case in cases]
     named += [(case, "control") for case in controls]
-    swept = _swept(cases[0], sweep, timings, np.random.default_rng(seed)) if sweep else ()
+    swept = _swept(cases[0], sweep, timings, np.random.default_rng(seed)) if sweep else []
     for done, (case, role) in enumerate(itertools.chain(named, swept), 1):
         try:
             timings.append(stopwatch.time(case, role))
@@ -242,14 +166,18 @@ def _measured(
     )
 
 
-def _swept(case: Case, count: int, timings: list[Timing], random: np.random.Generator) -> Iterator[tuple[Case, Role]]:
-    """Layouts next to the case, then anywhere, then mostly where the rule so far would reroute, to find its harms.
+def _swept(
+    case: Case, count: int, timings: list[Timing], random: np.random.Generator
+) -> Iterator[tuple[Case, TimingRole]]:
+    """Layouts near the case, then anywhere, then mostly those that the rule so far would reroute and might slow.
 
     `timings` grows as they are timed. The last quarter is kept from the fit.
     """
-    near, grid = layouts_near(case)[: count // 4], layouts_across(case)
+    near = layouts_near(case)[: count // 4]
+    grid = layouts_across(case)
     grid = [grid[at] for at in random.permutation(len(grid)) if grid[at] not in near]
-    fresh_from, aimed = count - count // 4, set()
+    fresh_from = count - count // 4
+    aimed = set()
     yield from ((laid_out(case, layout), "sweep") for layout in near)
     for number in range(len(near), min(count, len(grid))):
         if count // 3 <= number <= fresh_from and (fresh_from - number) % 4 == 0 and (rule := fit(timings)):

@@ -18,7 +18,7 @@ from workbench.case import Shape, dense_strides
 from workbench.errors import MAX_ELEMENTS, MAX_RANK, InputError, blaming
 from workbench.experiments.slow_routes.layouts import Operand
 from workbench.experiments.slow_routes.rules import FEATURES
-from workbench.experiments.slow_routes.timing import Role, Speedup, Timing, marks_in
+from workbench.experiments.slow_routes.timing import Speedup, Timing, TimingRole, marks_in
 from workbench.readers.table import Row, Table, column_name, read_table
 
 _UNITS = {"ns": 1e-9, "us": 1e-6, "µs": 1e-6, "μs": 1e-6, "ms": 1e-3, "s": 1.0, "sec": 1.0, "seconds": 1.0}
@@ -28,13 +28,14 @@ _TIME_WORDS = ("time", "duration", "task_duration", "latency", "elapsed", "")
 _NAMES = ("case", "name", "case_name")
 _KNOWN = ("case", "route", "shape", "strides", "other_shape", "other_strides", "name", "control", "log", *FEATURES)
 _TOTALS = ("total", "totals", "subtotal", "grand total", "average", "合计", "总计", "平均")
-_YES, _NO = ("yes", "y", "true", "1", "x", "control", "是"), ("no", "n", "false", "0", "", "否")
+_YES = ("yes", "y", "true", "1", "x", "control", "是")
+_NO = ("no", "n", "false", "0", "", "否")
 # The route that a rule would switch to, told by its name, so that sorting the rows cannot turn a study around.
 _REROUTED = re.compile(r"(?<!non)(?<!non_)(?<!un)(?<!no_)(contig|copy|after|new|patched|fixed|custom|rebuilt)")
 
 
 @dataclass
-class _Entry:
+class _CaseTimes:
     name: str
     operands: tuple[Operand, ...] = ()
     control: bool = False
@@ -43,7 +44,7 @@ class _Entry:
 
 
 @dataclass(frozen=True)
-class Loaded:
+class TimingTable:
     routes: tuple[str, str]
     timings: list[Timing]
     in_seconds: bool  # otherwise the table names no unit
@@ -51,7 +52,7 @@ class Loaded:
     untimed: int  # cases that lack the time of one route
 
 
-def read_timings(path: str | Path, routes: Sequence[str] | None, evidence: Sequence[str]) -> Loaded:
+def read_timings(path: str | Path, routes: Sequence[str] | None, evidence: Sequence[str]) -> TimingTable:
     wanted = [column_name(route) for route in routes or ()]
     table = read_table(path, (*_KNOWN, *wanted))
     with blaming(path):
@@ -64,17 +65,20 @@ def read_timings(path: str | Path, routes: Sequence[str] | None, evidence: Seque
         rows = [row for row in table.rows if not _is_total(row)]
         skipped = [f"row {row.number}, which is a total" for row in table.rows if _is_total(row)]
         cells = [row.cells[column] for row in rows for column in columns]
-        decimal, entries, units = _decimal_mark(cells), dict[str, _Entry](), set()
+        decimal = _decimal_mark(cells)
+        entries: dict[str, _CaseTimes] = {}
+        units = set()
         for row in rows:
             with blaming(f"row {row.number}"):
                 if row.extra:
                     raise InputError("has more cells than the header; put quotes around a cell that holds commas")
                 operands = _operands(row)
                 name = _name(row, operands)
-                entry = entries.setdefault(_plain(name).rstrip("."), _Entry(name))
+                entry = entries.setdefault(_plain(name).rstrip("."), _CaseTimes(name))
                 if entry.operands and operands and entry.operands != operands:
                     raise InputError("repeats a case's name with another layout; give each case its own name")
-                entry.operands, entry.control = entry.operands or operands, entry.control | _is_control(row)
+                entry.operands = entry.operands or operands
+                entry.control |= _is_control(row)
                 for column, (route, unit) in columns.items():
                     if text := row.cells[column]:
                         if not (route := route or column_name(row.cells["route"])):
@@ -94,11 +98,11 @@ def read_timings(path: str | Path, routes: Sequence[str] | None, evidence: Seque
                 continue
             a, b = (tuple(entry.times[route]) for route in pair)
             marks = marks_in(entry.logs[pair[0]], evidence), marks_in(entry.logs[pair[1]], evidence)
-            role: Role = "control" if entry.control else "case"
+            role: TimingRole = "control" if entry.control else "case"
             timings.append(Timing(entry.name, role, entry.operands, (a, b), Speedup.of(a, b), evidence=marks))
         if not timings:
             raise InputError("has no case with a time for both routes; give the two rows of a case the same name")
-    return Loaded(pair, timings, units == {True}, skipped, len(entries) - len(timings))
+    return TimingTable(pair, timings, units == {True}, skipped, len(entries) - len(timings))
 
 
 def _plain(text: str) -> str:
@@ -112,7 +116,8 @@ def _with_units_in_header(table: Table) -> Table:
         return table
     names = {column: column for column in table.columns}
     for column, cell in first.items():
-        unit, stated = _plain(cell).strip("()[] "), _stem_and_unit(column)[1]
+        unit = _plain(cell).strip("()[] ")
+        stated = _stem_and_unit(column)[1]
         if unit in _UNITS and not stated:
             names[column] = f"{column}_{unit}"
         elif unit in _UNITS and _UNITS[unit] != _UNITS[stated]:
@@ -207,7 +212,8 @@ def _operands(row: Row) -> tuple[Operand, ...]:
     layouts = {}
     for column, cell in row.cells.items():
         if cell and (column == "shape" or column.endswith("_shape")) and not column.startswith("out"):
-            prefix, shape = column.removesuffix("shape"), _whole_numbers(cell)
+            prefix = column.removesuffix("shape")
+            shape = _whole_numbers(cell)
             given = row.cells.get(f"{prefix}strides") or row.cells.get(f"{prefix}stride")
             if len(strides := _whole_numbers(given) if given else dense_strides(shape)) != len(shape):
                 raise InputError(f"`{column}` has {len(shape)} axes and {len(strides)} strides; give one for each")

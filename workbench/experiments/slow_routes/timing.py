@@ -20,14 +20,16 @@ from workbench.experiments.slow_routes.layouts import Operand, describe_operands
 from workbench.formula.program import expected
 from workbench.solve.soundness import is_sound
 
-Role = Literal["case", "control", "sweep", "fresh"]  # a rule is fitted to cases and the sweep, and checked on the rest
-Outcome = Literal["faster", "slower", "no difference", "inconclusive"]
+TimingRole = Literal[
+    "case", "control", "sweep", "fresh"
+]  # a rule is fitted to cases and the sweep, and checked on the rest
+SpeedOutcome = Literal["faster", "slower", "no difference", "inconclusive"]
 Agreement = Literal["identical", "within rounding", "differ", "wrong", "not checked"]
 BAD_VALUES = ("differ", "wrong")
 CONFIDENCE = 0.99
 MARGIN = 1.05  # a smaller ratio is not worth a route, and is what code or memory alignment alone can give
 _TOO_WIDE = 1.5  # an interval that reaches this far could hide a real difference
-_LONE_MARGIN = 1.25  # for a single time, whose noise is unknown
+_SINGLE_TIME_MARGIN = 1.25  # for a single time, whose noise is unknown
 _WARM_UP = 2
 _BATCHES, _SWEPT_BATCHES = 5, 2  # of rounds, for a close call; four times as many are tried before "inconclusive"
 
@@ -49,12 +51,12 @@ class Speedup:
         return Speedup(*(math.exp(min(value, 700)) for value in (_by_rank(a - b) if paired else _by_welch(a, b))))
 
     @property
-    def outcome(self) -> Outcome:
+    def outcome(self) -> SpeedOutcome:
         """Of the second route."""
-        direction: Outcome = "faster" if self.ratio > 1 else "slower"
+        direction: SpeedOutcome = "faster" if self.ratio > 1 else "slower"
         size = max(self.ratio, 1 / self.ratio)
         if self.low is None or self.high is None:
-            return direction if size >= _LONE_MARGIN else "inconclusive"
+            return direction if size >= _SINGLE_TIME_MARGIN else "inconclusive"
         if size >= MARGIN and not self.low <= 1 <= self.high:
             return direction
         return "no difference" if self.low > 1 / _TOO_WIDE and self.high < _TOO_WIDE else "inconclusive"
@@ -72,7 +74,8 @@ def _by_rank(differences: np.ndarray) -> tuple[float, float, float]:
     """The median and the sign test's interval, which hold however long the tails of the noise are."""
     from scipy.special import bdtr
 
-    n, ordered = len(differences), np.sort(differences)
+    n = len(differences)
+    ordered = np.sort(differences)
     outside = np.count_nonzero(bdtr(np.arange(n), n, 0.5) <= (1 - CONFIDENCE) / 2) - 1
     return float(np.median(ordered)), ordered[outside], ordered[-1 - outside]
 
@@ -83,7 +86,8 @@ def _by_welch(a: np.ndarray, b: np.ndarray) -> tuple[float, float, float]:
 
     variances = np.array([each.var(ddof=1) / len(each) for each in (a, b)]) + 1e-30
     freedom = variances.sum() ** 2 / (variances**2 / [len(a) - 1, len(b) - 1]).sum()
-    centre, reach = a.mean() - b.mean(), stdtrit(freedom, (1 + CONFIDENCE) / 2) * math.sqrt(variances.sum())
+    centre = a.mean() - b.mean()
+    reach = stdtrit(freedom, (1 + CONFIDENCE) / 2) * math.sqrt(variances.sum())
     return centre, max(centre - reach, -700), centre + reach
 
 
@@ -92,7 +96,7 @@ class Timing:
     """One case on both routes."""
 
     name: str
-    role: Role
+    role: TimingRole
     operands: tuple[Operand, ...]
     times: tuple[tuple[float, ...], tuple[float, ...]]
     speedup: Speedup
@@ -101,7 +105,7 @@ class Timing:
     evidence: tuple[tuple[str, ...], tuple[str, ...]] = ((), ())  # the marks found in each route's logs
 
     @property
-    def outcome(self) -> Outcome:
+    def outcome(self) -> SpeedOutcome:
         return self.speedup.outcome
 
 
@@ -127,10 +131,13 @@ class Stopwatch:
     """Alternates two routes, in an order drawn anew for each round, so that drift and warm caches favour neither."""
 
     def __init__(self, routes: Mapping[str, Route], rounds: int, evidence: Sequence[str], seed: int) -> None:
-        self.routes, self.rounds, self.evidence = list(routes.items()), rounds, evidence
-        self.random, self.whole_calls = np.random.default_rng(seed), False
+        self.routes = list(routes.items())
+        self.rounds = rounds
+        self.evidence = evidence
+        self.random = np.random.default_rng(seed)
+        self.whole_calls = False  # some backend gave no time of its own
 
-    def time(self, case: Case, role: Role) -> Timing:
+    def time(self, case: Case, role: TimingRole) -> Timing:
         logs = ["", ""]  # of the warm-up, since a library may log its choice only when it first plans a call
         for _ in range(_WARM_UP):
             runs = [self._run(side, case)[0] for side in (0, 1)]

@@ -2,14 +2,13 @@
 
 from __future__ import annotations
 
-import functools
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
 import numpy as np
 
-from workbench.experiments.summation_order.rig import Rig, family
-from workbench.experiments.summation_order.trees import Order, Tree, forms, in_words, tree_of
+from workbench.experiments.summation_order.harness import SumHarness, family
+from workbench.experiments.summation_order.trees import Order, SumTree, forms, in_words, tree_of
 from workbench.formula import postfix
 from workbench.formula.parse import expression
 from workbench.formula.tree import Node, call, rebuild, substitute, walk
@@ -28,7 +27,7 @@ ENDINGS = ("once", "each step", "by reciprocal", "stored first")
 
 
 @dataclass(frozen=True)
-class Recipe:
+class SumArithmetic:
     order: Order
     accumulate: str
     fused: bool = False
@@ -42,7 +41,8 @@ class Recipe:
         return bool(self.operands) or self.narrow_nodes or _names_16_bits((self.accumulate, self.order))
 
     def words(self, products: bool) -> str:
-        how = self.precision or self.accumulate + " with fused multiply-add" * (self.fused and products)
+        fused = " with fused multiply-add" if self.fused and products else ""
+        how = self.precision or self.accumulate + fused
         narrowed = f"; operands rounded to {_NARROWED[self.operands]}" if self.operands else ""
         if self.order == "exact" and self.accumulate == "float64":
             return f"exactly: no addition is seen to round, so no order shows{narrowed}"
@@ -56,139 +56,113 @@ def _names_16_bits(order: Order) -> bool:
     return any(map(_names_16_bits, order[2:] if order[0] == "terms" else order))
 
 
-def uniform(rig: Rig, order: Order) -> Iterator[Recipe]:
+def uniform(harness: SumHarness, order: Order) -> Iterator[SumArithmetic]:
     """One accumulator throughout."""
-    products, narrow = len(rig.factors) > 1, rig.carrier.dtype.name
+    products = len(harness.factors) > 1
+    narrow = harness.probed_operand.dtype.name
     if order[0] == "steps" and order[2][0] == "aligned":  # probes show neither how many bits it keeps, nor its rounding
         adders = (("aligned", bits, rounding) for bits in range(23, 28) for rounding in ("zero", "even"))
-        yield from (Recipe((*order[:2], adder), "float32", True) for adder in adders)
+        yield from (SumArithmetic((*order[:2], adder), "float32", True) for adder in adders)
         return
     for dtype in _ACCUMULATORS:
-        yield Recipe(order, dtype)
+        yield SumArithmetic(order, dtype)
         if products or dtype != "float64":
-            yield Recipe(order, dtype, True)
+            yield SumArithmetic(order, dtype, True)
         if products and dtype != narrow:
-            yield Recipe(("terms", narrow, order), dtype)
+            yield SumArithmetic(("terms", narrow, order), dtype)
 
 
-def narrowed(rig: Rig, order: Order) -> Iterator[Recipe]:
+def narrowed(harness: SumHarness, order: Order) -> Iterator[SumArithmetic]:
     """Operands that lose bits on the way in."""
-    if rig.carrier.dtype.itemsize >= 4:
-        yield from (Recipe(order, "float32", fused, text) for text in _NARROWED for fused in (False, True))
-    elif rig.carrier.dtype == np.float16:
-        yield Recipe(order, "float32", False, _FLUSHED)
+    if harness.probed_operand.dtype.itemsize >= 4:
+        yield from (SumArithmetic(order, "float32", fused, text) for text in _NARROWED for fused in (False, True))
+    elif harness.probed_operand.dtype == np.float16:
+        yield SumArithmetic(order, "float32", False, _FLUSHED)
 
 
-def mixed(tree: Tree, letters: Mapping[int, str]) -> Iterator[Recipe]:
+def mixed(tree: SumTree, letters: Mapping[int, str]) -> Iterator[SumArithmetic]:
     """Regular orders with two precisions, and then the tree with each node's own."""
     n = tree.terms
     seen = {postfix.DTYPES[letter or "d"] for node, letter in letters.items() if node >= n}
     outers = sorted(seen | {"float32"})
     rounding = [node for node in range(n, 2 * n - 2) if letters[node] in ("b", "h", "s")]
     if len(seen) == 1 and tree == tree_of("sequential", n):
-        yield from (Recipe(("steps", 1, ("in", "float32", "sequential")), min(seen), fused) for fused in (False, True))
+        yield from (
+            SumArithmetic(("steps", 1, ("in", "float32", "sequential")), min(seen), fused) for fused in (False, True)
+        )
     if rounding and "float64" in seen:
         for inner in ("exact", ("in", "float64", "sequential"), ("in", "float64", "numpy")):
-            yield Recipe(("steps", tree.spans[rounding[0]][2], inner), postfix.DTYPES[letters[rounding[0]]], True)
+            yield SumArithmetic(
+                ("steps", tree.spans[rounding[0]][2], inner), postfix.DTYPES[letters[rounding[0]]], True
+            )
     for form in forms(tree):
         if form[0] in ("blocks", "lanes"):
             for inner, outer in ((inner, outer) for inner in sorted(seen) for outer in outers if inner != outer):
                 order = (*form[:2], ("in", inner, form[2]), form[3])
-                yield from (Recipe(order, outer, fused) for fused in (False, True))
-                yield from (Recipe((*form[:3], ("terms", inner, form[3])), outer, fused) for fused in (False, True))
+                yield from (SumArithmetic(order, outer, fused) for fused in (False, True))
+                yield from (
+                    SumArithmetic((*form[:3], ("terms", inner, form[3])), outer, fused) for fused in (False, True)
+                )
     precision = f"{' and '.join(sorted(seen)) or 'one step'}, rounded as the tree marks"
     narrow_nodes = any(letters[node] in ("b", "h") for node in rounding)
-    for wider in ("s",), ("s", "d", ""):
-        for root in "dshb" if wider == ("s",) or seen & {"float16", "bfloat16"} else ():
+    wider_letters = [("s",), ("s", "d", "")] if seen.intersection(_16_BITS) else [("s",)]
+    for wider in wider_letters:
+        for root in "dshb":
             marks = _marks(tree, {**letters, 2 * n - 2: root}, wider)
-            yield Recipe(tree.spelled(marks), "float64", True, precision=precision, narrow_nodes=narrow_nodes)
+            yield SumArithmetic(tree.spelled(marks), "float64", True, precision=precision, narrow_nodes=narrow_nodes)
 
 
-def _marks(tree: Tree, letters: Mapping[int, str], wider: Sequence[str]) -> dict[int, str]:
+def _marks(tree: SumTree, letters: Mapping[int, str], wider: Sequence[str]) -> dict[int, str]:
     """A 16-bit node with a `wider` operand is added in float32 and then stored, which rounds twice."""
     marks = {term: letters[term] for term in range(tree.terms)}
     for node, pair in enumerate(tree.pairs, tree.terms):
         own = letters[node]
         twice = own in ("b", "h") and any(letters[half] in wider for half in pair)
-        marks[node] = "+" + "s" * twice + own.replace("d", "") if own else "&"
+        addition = "+s" if twice else "+"
+        marks[node] = addition + own.replace("d", "") if own else "&"
     return marks
 
 
-def computed(rig: Rig, recipe: Recipe, ending: str) -> Node:
-    """The case's formula with the recipe's order."""
-    total = _summed(rig, recipe)
+def computed(harness: SumHarness, arithmetic: SumArithmetic, ending: str) -> Node:
+    """The case's formula with the arithmetic's order."""
+    total = _summed(harness, arithmetic)
     if ending == "once":
-        return substitute(rig.root, {rig.node: total})
-    working = "float64" if rig.output.dtype == np.float64 else "float32"
+        return substitute(harness.root, {harness.node: total})
+    working = "float64" if harness.output.dtype == np.float64 else "float32"
 
     def rounded(original: Node, node: Node) -> Node:
-        if original is rig.node:
-            return call(rig.output.dtype.name if ending == "stored first" else working, total)
-        if family(node) != "map" or rig.node not in walk(original):
+        if original is harness.node:
+            return call(harness.output.dtype.name if ending == "stored first" else working, total)
+        if family(node) != "map" or harness.node not in walk(original):
             return node
         if ending == "by reciprocal" and node.op == "divide":
             node = expression(f"x * {working}(1 / n)", x=node.args[0], n=node.args[1])
         return call(working, node)
 
-    return rebuild(rig.root, rounded)
+    return rebuild(harness.root, rounded)
 
 
-def _summed(rig: Rig, recipe: Recipe) -> Node:
-    node = rig.node
-    if recipe.operands:
-        read = [each for each in walk(node) if rig.evaluator.tensor(each)]
-        node = substitute(node, {each: expression(recipe.operands, x=each) for each in read})
-    options = {"accumulate": recipe.accumulate, "order": recipe.order, "fused": recipe.fused or None}
+def _summed(harness: SumHarness, arithmetic: SumArithmetic) -> Node:
+    node = harness.node
+    if arithmetic.operands:
+        read = [each for each in walk(node) if harness.evaluator.tensor(each)]
+        node = substitute(node, {each: expression(arithmetic.operands, x=each) for each in read})
+    options = {"accumulate": arithmetic.accumulate, "order": arithmetic.order, "fused": arithmetic.fused or None}
     terms = node.args[0]
-    if node.op == "sum" and terms.op == "multiply" and "float64" in (recipe.accumulate, rig.carrier.dtype.name):
-        if not recipe.fused:
+    if (
+        node.op == "sum"
+        and terms.op == "multiply"
+        and "float64" in (arithmetic.accumulate, harness.probed_operand.dtype.name)
+    ):
+        if not arithmetic.fused:
             return node.with_args(call("float64", terms)).with_options(**options)
-        if all(rig.evaluator.type(each).shape == (rig.terms,) for each in terms.args):
+        if all(harness.evaluator.type(each).shape == (harness.terms,) for each in terms.args):
             return call("matmul", *terms.args, **options)
         # Only a matmul keeps the whole of a float64 product.
-        shape, axes = rig.evaluator.type(terms).shape, rig.evaluator.call(rig.node, ()).axes()
+        shape = harness.evaluator.type(terms).shape
+        axes = harness.evaluator.call(harness.node, ()).axes()
         last = (*(axis for axis in range(len(shape)) if axis not in axes), *axes)
         a, b = (call("transpose", call("broadcast_to", each, shape=shape), axes=last) for each in terms.args)
-        a, b = call("reshape", a, shape=(-1, 1, rig.terms)), call("reshape", b, shape=(-1, rig.terms, 1))
-        return call("reshape", call("matmul", a, b, **options), shape=rig.evaluator.type(rig.node).shape)
+        a, b = call("reshape", a, shape=(-1, 1, harness.terms)), call("reshape", b, shape=(-1, harness.terms, 1))
+        return call("reshape", call("matmul", a, b, **options), shape=harness.evaluator.type(harness.node).shape)
     return node.with_options(**options)
-
-
-def region(mask: np.ndarray, axis: int = 0) -> str:
-    """A condition on the output's position that holds where the mask does."""
-    if not mask.ndim:
-        return ""
-    slices, kinds = np.unique(mask.reshape(len(mask), -1), axis=0, return_inverse=True)
-    parts = []
-    for kind, pattern in enumerate(slices):
-        if pattern.any():
-            both = (_along(kinds.ravel() == kind, axis), region(pattern.reshape(mask.shape[1:]), axis + 1))
-            parts.append(_joined(" & ", both))
-    return _joined(" | ", parts)
-
-
-def _along(chosen: np.ndarray, axis: int) -> str:
-    def within(mask: np.ndarray, index: str) -> str:
-        edges = np.flatnonzero(np.diff(mask, prepend=False, append=False)).reshape(-1, 2).tolist()
-        bounds = ((f"{index} >= {a}" * (a > 0), f"{index} < {b}" * (b < len(mask))) for a, b in edges)
-        return _joined(" | ", [_joined(" & ", pair) for pair in bounds])
-
-    position, (first, *_, last) = f"position({axis})", np.flatnonzero(chosen).repeat(2).tolist()
-    indexes, texts = np.arange(len(chosen)), [within(chosen, position)]
-    extent = (first <= indexes) & (indexes <= last)
-    for period in range(2, min((last - first) // 2, 256) + 1):
-        pattern = np.bincount(indexes[chosen] % period, minlength=period) > 0
-        if np.array_equal(pattern[indexes % period] & extent, chosen):
-            texts.append(_joined(" & ", [within(extent, position), within(pattern, f"{position} % {period}")]))
-    return min(texts, key=len)
-
-
-def _joined(operator: str, parts: Sequence[str]) -> str:
-    parts = [part for part in parts if part]
-    return parts[0] if len(parts) == 1 else operator.join(f"({part})" for part in parts)
-
-
-def piecewise(trees: Sequence[Node], conditions: Sequence[str]) -> Node:
-    """The first tree wherever no other's condition holds."""
-    others = zip(trees[1:], conditions[1:])
-    return functools.reduce(lambda rest, own: call("where", expression(own[1]), own[0], rest), others, trees[0])

@@ -27,12 +27,12 @@ _RESHAPES = ("reshape", "squeeze", "expand_dims")
 _WANTED = "give a case whose formula is one sum, mean, dot product or matmul of its inputs, such as `sum(x, axis=-1)`"
 
 
-class Stopped(Exception):
+class OrderNotFound(Exception):
     """The experiment cannot go on; the message says why."""
 
 
 @dataclass(frozen=True)
-class Factor:
+class SumOperand:
     """An input that the terms come from. A line is the run of its elements that one output uses."""
 
     name: str
@@ -41,22 +41,26 @@ class Factor:
     line: np.ndarray  # of each output, in row-major order
 
 
-class Rig:
+class SumHarness:
     """Runs the case with chosen terms. Its shapes and strides never change, since the order may depend on them."""
 
     def __init__(self, case: Case, backend: Backend, max_runs: int) -> None:
-        self.case, self.backend, self.max_runs, self.runs = case, backend, max_runs, 0
+        self.case = case
+        self.backend = backend
+        self.max_runs = max_runs
+        self.runs = 0
         program = expected(case) or {}
         if len(program) != 1:
             raise InputError(f"{case.name}: has no formula, or more than one output; {_WANTED}")
         ((self.name, root),) = program.items()
-        self.output, self.evaluator = case.outputs[self.name], Evaluator(case, self.name)
+        self.output = case.outputs[self.name]
+        self.evaluator = Evaluator(case, self.name)
         self.root = rebuild(fitted(self.evaluator, root), self._mean_as_sum)
         self.node = self._reduction()
-        # The carrier holds the probes, one in each of its lines; the other factor then stays constant.
+        # One factor holds the probes, one in each of its lines. The other stays constant.
         self.factors = self._factors()
-        self.carrier = max(self.factors, key=lambda factor: len(factor.places))
-        self.terms = self.carrier.places.shape[1]
+        self.probed_operand = max(self.factors, key=lambda factor: len(factor.places))
+        self.terms = self.probed_operand.places.shape[1]
         self.others = [name for name in case.tensors if name not in {factor.name for factor in self.factors}]
 
     def _mean_as_sum(self, original: Node, node: Node) -> Node:
@@ -82,7 +86,7 @@ class Rig:
             raise InputError(f"{self.case.name}: needs outputs that sum 2 to {MAX_TERMS:,} terms; use another shape")
         return found[0]
 
-    def _factors(self) -> list[Factor]:
+    def _factors(self) -> list[SumOperand]:
         operands = [_unconverted(arg) for arg in self.node.args]
         if self.node.op == "sum" and operands[0].op == "multiply":
             operands = list(operands[0].args)
@@ -105,7 +109,7 @@ class Rig:
             if np.bincount(distinct.ravel()).max() > 1:
                 raise InputError(f"{self.case.name}: several terms share an element of {name}; make it contiguous")
             lines = np.broadcast_to(line.reshape(each.shape[:-1]), shape).ravel()
-            factors.append(Factor(name, self.case.tensors[name].dtype, distinct, lines))
+            factors.append(SumOperand(name, self.case.tensors[name].dtype, distinct, lines))
         return factors
 
     def _places(self, operand: Node) -> tuple[str, np.ndarray]:
@@ -121,7 +125,7 @@ class Rig:
         return name, Evaluator(self.case.with_inputs(**{name: addresses}), self.name).full(operand)
 
     def arranged(self, carried: np.ndarray, other: np.ndarray) -> list[np.ndarray]:
-        return [carried if factor is self.carrier else other for factor in self.factors]
+        return [carried if factor is self.probed_operand else other for factor in self.factors]
 
     def holding(self, values: Sequence[np.ndarray], random: np.random.Generator | None = None) -> Case:
         """The case with each factor's lines set. Other tensors, such as a bias, are zero, or random if asked."""
@@ -140,14 +144,14 @@ class Rig:
     def run(self, case: Case) -> np.ndarray:
         """The outputs in row-major order."""
         if self.runs >= self.max_runs:
-            raise Stopped(f"{self.max_runs:,} runs were not enough; allow more, or give the case more rows")
+            raise OrderNotFound(f"{self.max_runs:,} runs were not enough; allow more, or give the case more rows")
         self.runs += 1
         with np.errstate(all="ignore"):
             run = self.backend.run(case)
         if run.status != "ok":
-            raise Stopped(f"run {self.runs:,} ended as {run.status}: {run.message}")
+            raise OrderNotFound(f"run {self.runs:,} ended as {run.status}: {run.message}")
         if run.changed_inputs or run.overruns or gaps_of(run.case.outputs[self.name]).changed:
-            raise Stopped(f"run {self.runs:,} wrote outside its output; use `investigate` first")
+            raise OrderNotFound(f"run {self.runs:,} wrote outside its output; use `investigate` first")
         return run.case.outputs[self.name].array.flatten()
 
 

@@ -15,11 +15,11 @@ from dataclasses import dataclass
 import numpy as np
 
 from workbench.case.dtypes import float_format
-from workbench.experiments.summation_order.rig import Rig, Stopped
-from workbench.experiments.summation_order.trees import Tree
+from workbench.experiments.summation_order.harness import OrderNotFound, SumHarness
+from workbench.experiments.summation_order.trees import SumTree
 from workbench.formula.convert import convert
 
-Probe = list[tuple[np.ndarray | int, float]]  # values at terms, later ones overriding; every other term is zero
+PlantedTerms = list[tuple[np.ndarray | int, float]]  # values at terms, later ones overriding; every other term is zero
 
 # A huge value, a one, and the precision of the widest accumulator in which the first swamps many of the second.
 _SCALES = (
@@ -33,7 +33,7 @@ _SCALES = (
 _TOO_FINE = {"b": 5, "h": 6, "s": 13, "d": 27}
 
 
-def planted(probe: Probe, terms: int) -> np.ndarray:
+def planted(probe: PlantedTerms, terms: int) -> np.ndarray:
     line = np.zeros(terms)
     for places, value in probe:
         line[places] = value
@@ -43,52 +43,54 @@ def planted(probe: Probe, terms: int) -> np.ndarray:
 class Prober:
     """Puts one probe in each line that feeds these outputs, so that a run answers many."""
 
-    def __init__(self, rig: Rig, outputs: np.ndarray) -> None:
-        self.rig = rig
-        self.lines, firsts = np.unique(rig.carrier.line[outputs], return_index=True)
+    def __init__(self, harness: SumHarness, outputs: np.ndarray) -> None:
+        self.harness = harness
+        self.lines, firsts = np.unique(harness.probed_operand.line[outputs], return_index=True)
         self.outputs = outputs[firsts]
 
-    def ask(self, probes: Iterable[Probe], other_factor: np.ndarray | float = 1.0) -> np.ndarray:
+    def ask(self, probes: Iterable[PlantedTerms], other_factor: np.ndarray | float = 1.0) -> np.ndarray:
         """The size of each result."""
-        rig, waiting, answers = self.rig, iter(probes), [np.empty(0)]
+        harness = self.harness
+        waiting = iter(probes)
+        answers = [np.empty(0)]
         while batch := list(itertools.islice(waiting, len(self.lines))):
-            lines = np.zeros(rig.carrier.places.shape)
-            lines[self.lines[: len(batch)]] = [planted(probe, rig.terms) for probe in batch]
-            results = rig.run(rig.holding(rig.arranged(lines, np.asarray(other_factor))))
+            lines = np.zeros(harness.probed_operand.places.shape)
+            lines[self.lines[: len(batch)]] = [planted(probe, harness.terms) for probe in batch]
+            results = harness.run(harness.holding(harness.arranged(lines, np.asarray(other_factor))))
             answers.append(results[self.outputs[: len(batch)]].astype(np.float64))
         return np.abs(np.concatenate(answers))
 
 
 @dataclass(frozen=True)
-class Scale:
+class ProbeScale:
     huge: float
     one: float
     most: int  # how many ones the kernel counts exactly, and `huge` swamps
 
-    def probe(self, ones: np.ndarray, plus: int, minus: int) -> Probe:
+    def probe(self, ones: np.ndarray, plus: int, minus: int) -> PlantedTerms:
         return [(ones, self.one), (plus, self.huge), (minus, -self.huge)]
 
 
-def calibrate(prober: Prober, random: np.random.Generator) -> Scale | None:
+def calibrate(prober: Prober, random: np.random.Generator) -> ProbeScale | None:
     """The widest range of values that survives the kernel: a float16 anywhere in it leaves little room."""
-    rig, n = prober.rig, prober.rig.terms
-    largest = float_format(rig.carrier.dtype).largest
+    harness, n = prober.harness, prober.harness.terms
+    largest = float_format(harness.probed_operand.dtype).largest
     pairs = [[0, n - 1], *(random.choice(n, 2, replace=False).tolist() for _ in range(max(len(prober.lines) - 1, 5)))]
     for huge, one, bits in _SCALES:
         try:
             if huge > largest or prober.ask([(i, huge), (j, -huge)] for i, j in pairs).any():
                 continue
-        except Stopped:  # some kernels refuse what would overflow
+        except OrderNotFound:  # some kernels refuse what would overflow
             continue
         # An odd count equals one of its neighbours as soon as anything rounds it.
         swamped = int(min(huge / one / 2 ** (bits + 1), n))
-        spare = 1 if rig.root is rig.node else 4  # scaling the sum can round two counts to one value
+        spare = 1 if harness.root is harness.node else 4  # scaling the sum can round two counts to one value
         for count in sorted({(min(swamped, limit) - 2) | 1 for limit in (n, 2048, 256, 16, 4)}, reverse=True):
             terms = random.permutation(n)
             answers = prober.ask([(terms[:ones], one)] for ones in (count - 1, count, count + 1, 1))
             if answers[3] and answers[0] < answers[1] < answers[2]:
-                exact = count + 2 >= n and n * spare <= 2 ** float_format(rig.output.dtype).mantissa
-                return Scale(huge, one, n if exact else max((count + 1) // spare, 2))
+                exact = count + 2 >= n and n * spare <= 2 ** float_format(harness.output.dtype).mantissa
+                return ProbeScale(huge, one, n if exact else max((count + 1) // spare, 2))
     return None
 
 
@@ -103,21 +105,25 @@ class _Stretch:
     unlucky: int  # how many pivots above it split off only a little
 
 
-def find_tree(prober: Prober, scale: Scale, random: np.random.Generator) -> Tree | None:
+def find_tree(prober: Prober, scale: ProbeScale, random: np.random.Generator) -> SumTree | None:
     """None if the answers lead nowhere, as they do when the order follows the values."""
     return _Sorter(prober, scale, random).tree()
 
 
 class _Sorter:
-    def __init__(self, prober: Prober, scale: Scale, random: np.random.Generator) -> None:
-        self.prober, self.scale, self.random = prober, scale, random
-        self.terms = np.arange(prober.rig.terms)  # in the end, each subtree is one run of these
+    def __init__(self, prober: Prober, scale: ProbeScale, random: np.random.Generator) -> None:
+        self.prober = prober
+        self.scale = scale
+        self.random = random
+        self.terms = np.arange(prober.harness.terms)  # in the end, each subtree is one run of these
         self.meets = np.zeros(len(self.terms), int)  # the size of the subtree in which a term meets the one before
         self.waiting: list[_Stretch] = []
         self.unsure: list[_Stretch] = []  # too long to have held a one in every term
 
-    def tree(self) -> Tree | None:
-        n, stack, pairs = len(self.terms), [], []
+    def tree(self) -> SumTree | None:
+        n = len(self.terms)
+        stack = []
+        pairs = []
         allowed = 12 * n * n.bit_length()  # several times what sorting any real tree takes
         self._open(0, n, 0)
         while self.waiting:
@@ -128,10 +134,11 @@ class _Sorter:
         for term, before, after in zip(self.terms.tolist(), self.meets.tolist(), [*self.meets[1:].tolist(), n + 1]):
             stack.append((term, before))
             while len(stack) > 1 and stack[-1][1] < after:
-                (right, _), (left, gap) = stack.pop(), stack.pop()
+                right, _ = stack.pop()
+                left, gap = stack.pop()
                 pairs.append((left, right))
                 stack.append((n + len(pairs) - 1, gap))
-        return Tree.of(n, pairs)
+        return SumTree.of(n, pairs)
 
     def _open(self, start: int, stop: int, unlucky: int) -> None:
         """Begin on one subtree. Most kernels go deepest at their first term, and most others at their last."""
@@ -149,7 +156,8 @@ class _Sorter:
         self.waiting.append(_Stretch(origin, start, stop, ones, unlucky))
 
     def _sort_waiting(self) -> None:
-        stretches, self.waiting = self.waiting, []
+        stretches = self.waiting
+        self.waiting = []
         answers = self.prober.ask(
             self.scale.probe(stretch.ones, self.terms[stretch.origin], term)
             for stretch in stretches
@@ -159,14 +167,18 @@ class _Sorter:
             self._sort(stretch, counts)
 
     def _sort(self, stretch: _Stretch, counts: np.ndarray) -> None:
-        origin, terms, ranking = stretch.origin, self.terms[stretch.start : stretch.stop], np.argsort(-counts)
-        terms[:], counts = terms[ranking], counts[ranking]
+        origin = stretch.origin
+        terms = self.terms[stretch.start : stretch.stop]
+        ranking = np.argsort(-counts)
+        terms[:] = terms[ranking]
+        counts = counts[ranking]
         edges = [0, *(np.flatnonzero(np.diff(counts)) + 1).tolist(), len(terms)]
         if len(edges) == 2 and counts[0]:  # none swamps another: they are added in one step, in no order
             self.meets[stretch.start : stretch.stop] = np.arange(stretch.start, stretch.stop) + 1 - origin
             return
+        random_pivots = 2 if stretch.unlucky >= 2 else 0  # once pivots are drawn at random, they stay so
         for start, stop in itertools.pairwise(stretch.start + edge for edge in edges):
-            unlucky = stretch.unlucky + 1 if stop - start > 0.75 * len(terms) else 2 * (stretch.unlucky >= 2)
+            unlucky = stretch.unlucky + 1 if stop - start > 0.75 * len(terms) else random_pivots
             if len(stretch.ones) == len(terms) or stop - start == 1:
                 self._join(origin, start, stop, unlucky)
             elif stop - start > self.scale.most and len(held := np.intersect1d(stretch.ones, self.terms[start:stop])):
@@ -176,7 +188,9 @@ class _Sorter:
 
     def _check_unsure(self) -> None:
         """The ones of a stretch lie in its earliest subtree. It is the only one if they swamp every other term too."""
-        stretches, self.unsure, most = self.unsure, [], self.scale.most
+        stretches = self.unsure
+        self.unsure = []
+        most = self.scale.most
         shuffled = [self.random.permutation(self.terms[each.start : each.stop]) for each in stretches]
         chunks = [np.array_split(terms, -(-len(terms) // most)) for terms in shuffled]
         answers = self.prober.ask(
@@ -200,30 +214,33 @@ def _cut(values: np.ndarray, lengths: list[int]) -> list[np.ndarray]:
     return np.split(values, np.cumsum(lengths, dtype=int)[:-1])
 
 
-def find_precisions(prober: Prober, tree: Tree, scale: Scale) -> dict[int, str]:
+def find_precisions(prober: Prober, tree: SumTree, scale: ProbeScale) -> dict[int, str]:
     """The letter of the format that each node but the root is rounded to; "" where no rounding can be seen.
 
     The node is made a little less than a round number, which its sibling takes away. What is left, if anything, is
     what the node could hold.
     """
-    n, big = tree.terms, 2.0 ** (14 if scale.one < 1 else 40)
-    leftmost, rightmost = list(range(n)), list(range(n))
+    n = tree.terms
+    big = 2.0 ** (14 if scale.one < 1 else 40)
+    leftmost = list(range(n))
+    rightmost = list(range(n))
     for a, b in tree.pairs:
         leftmost.append(leftmost[a])
         rightmost.append(rightmost[b])
     # A left term is cancelled by a right one and the other way about, so all those of one side can be tried together.
     sides = [{a: rightmost[b] for a, b in tree.pairs}, {b: leftmost[a] for a, b in tree.pairs}]
-    dtypes = [factor.dtype for factor in prober.rig.factors]
+    dtypes = [factor.dtype for factor in prober.harness.factors]
 
     def holds(nodes: list[int], letter: str) -> Iterator[tuple[int, bool]]:
         step = 2.0 ** -_TOO_FINE[letter]
         size = big if letter in "sd" else 2.0**14  # so that a float16 output can show what is left
-        rest, product = size * step * step, len(dtypes) > 1
-        visible = _fits(rest, prober.rig.output.dtype)
+        rest = size * step * step
+        product = len(dtypes) > 1
+        visible = _fits(rest, prober.harness.output.dtype)
         term_fits = all(_TOO_FINE[letter] * (2 - product) <= float_format(dtype).mantissa for dtype in dtypes)
         for cancels in sides:
             own = [node for node in nodes if node in cancels]
-            sums = [node for node in own if node >= n and visible and _fits(rest, prober.rig.carrier.dtype)]
+            sums = [node for node in own if node >= n and visible and _fits(rest, prober.harness.probed_operand.dtype)]
             terms = [node for node in own if node < n and visible and term_fits]
             other = np.ones(n)
             other[terms] += step

@@ -11,6 +11,7 @@ import numpy as np
 
 from workbench.formula import postfix
 from workbench.formula.order import Accumulator, ordered_sum
+from workbench.rules.priors import CORE_COUNTS
 
 Order = Any  # as `formula.order` reads it
 _NAMED = ("sequential", "pairwise", "halving", "reverse")
@@ -18,26 +19,27 @@ _DEEPEST = 6  # an order nested further reads no better than the tree itself
 
 
 @dataclass(frozen=True)
-class Tree:
+class SumTree:
     """Nodes 0 to `terms` - 1 are the terms, and each pair is one more node. The half with the earliest term is left."""
 
     terms: int
     pairs: tuple[tuple[int, int], ...]
 
     @staticmethod
-    def of(terms: int, pairs: Sequence[Sequence[int]]) -> Tree:
+    def of(terms: int, pairs: Sequence[Sequence[int]]) -> SumTree:
         """From additions in any order that has operands first. Equal trees come out equal."""
         first = list(range(terms))
         for a, b in pairs:
             first.append(min(first[a], first[b]))
         halves = [(a, b) if first[a] < first[b] else (b, a) for a, b in pairs]
-        numbers, ordered = list(range(len(first))), []
+        numbers = list(range(len(first)))
+        ordered = []
         for node in _operands_first(terms, halves):
             if node >= terms:
                 a, b = halves[node - terms]
                 ordered.append((numbers[a], numbers[b]))
                 numbers[node] = terms + len(ordered) - 1
-        return Tree(terms, tuple(ordered))
+        return SumTree(terms, tuple(ordered))
 
     @functools.cached_property
     def spans(self) -> list[tuple[int, int, int]]:
@@ -51,9 +53,10 @@ class Tree:
         """In postfix order."""
         return _operands_first(self.terms, self.pairs)
 
-    def over(self, terms: Sequence[int]) -> Tree:
+    def over(self, terms: Sequence[int]) -> SumTree:
         """The tree in which only these terms, renumbered, meet."""
-        kept, pairs = {term: number for number, term in enumerate(terms)}, []
+        kept = {term: number for number, term in enumerate(terms)}
+        pairs = []
         for node, pair in enumerate(self.pairs, self.terms):
             present = [kept[half] for half in pair if half in kept]
             if len(present) == 2:
@@ -61,7 +64,7 @@ class Tree:
                 kept[node] = len(terms) + len(pairs) - 1
             elif present:
                 kept[node] = present[0]
-        return Tree.of(len(terms), pairs)
+        return SumTree.of(len(terms), pairs)
 
     def spelled(self, marks: Mapping[int, str] = {}) -> Order:
         """In full. `marks` has what follows a term, or stands for an addition, where that is not the usual."""
@@ -72,7 +75,8 @@ class Tree:
 
 
 def _operands_first(terms: int, pairs: Sequence[Sequence[int]]) -> list[int]:
-    waiting, seen = [terms + len(pairs) - 1], []
+    waiting = [terms + len(pairs) - 1]
+    seen = []
     while waiting:
         seen.append(node := waiting.pop())
         if node >= terms:
@@ -91,7 +95,8 @@ class _Tracer(Accumulator):
         return values
 
     def add(self, a: np.ndarray, b: np.ndarray) -> np.ndarray:
-        met, sums = np.asarray((a != 0) & (b != 0)), np.array(a + b)
+        met = np.asarray((a != 0) & (b != 0))
+        sums = np.array(a + b)
         sums[met] = self.terms + len(self.pairs) + 1 + np.arange(met.sum())
         self.pairs.extend((np.stack([np.asarray(a)[met], np.asarray(b)[met]], -1).astype(int) - 1).tolist())
         return sums
@@ -109,18 +114,18 @@ class _Tracer(Accumulator):
         return self.running(terms)[..., -1].astype(np.float64)
 
 
-def tree_of(order: Order, terms: int) -> Tree:
+def tree_of(order: Order, terms: int) -> SumTree:
     """The additions that an order makes. Terms that it adds in one step, or with a correction, form a chain."""
     tracer = _Tracer(np.dtype(np.float64), False, terms)
     ordered_sum(np.arange(1.0, terms + 1), tracer, "sequential" if order == "kahan" or order[0] == "steps" else order)
-    return Tree.of(terms, tracer.pairs)
+    return SumTree.of(terms, tracer.pairs)
 
 
 _traced = functools.lru_cache(maxsize=64)(tree_of)
 
 
 @functools.lru_cache(maxsize=64)
-def shortest(tree: Tree, depth: int = 0) -> Order:
+def shortest(tree: SumTree, depth: int = 0) -> Order:
     """The order that spells a tree most briefly."""
     for name in _NAMED:
         if _traced(name, tree.terms) == tree:
@@ -137,13 +142,14 @@ def _length(order: Order) -> float:
     return 3 + len(order[1]) / 3 if order[0] == "tree" else sum(map(_length, order))
 
 
-def forms(tree: Tree, depth: int = 0) -> list[Order]:
+def forms(tree: SumTree, depth: int = 0) -> list[Order]:
     """Each way to spell the tree as one structure over simpler orders."""
     return [order for order in _proposals(tree, depth + 1) if _traced(order, tree.terms) == tree]
 
 
-def _proposals(tree: Tree, depth: int) -> Iterator[Order]:
-    n, spans = tree.terms, set(tree.spans)
+def _proposals(tree: SumTree, depth: int) -> Iterator[Order]:
+    n = tree.terms
+    spans = set(tree.spans)
     if depth > _DEEPEST or n < 3:
         return
 
@@ -182,7 +188,7 @@ def common_orders(terms: int) -> Iterator[Order]:
     lanes = [("lanes", count, "sequential", join) for count in sizes[:10] for join in joins]
     yield from lanes
     yield from (("first", terms - terms % order[1], order, "sequential") for order in lanes if terms % order[1])
-    shares = sorted({*sizes, *(-(-terms // cores) for cores in (2, 3, 4, 6, 8, 16, 20, 24, 32, 40, 48))} - {1})
+    shares = sorted({*sizes, *(-(-terms // cores) for cores in CORE_COUNTS)} - {1})
     yield from (("blocks", size, inner, outer) for size in shares for inner in joins for outer in joins)
     for order in lanes[3:21]:
         yield from (("blocks", size, order, outer) for size in shares if size >= 4 * order[1] for outer in joins[:2])
@@ -204,7 +210,7 @@ def in_words(order: Order) -> str:
         case "lanes", count, inner, outer:
             each = "" if inner == "sequential" else f" (in each, {in_words(inner)})"
             join = f"as ({in_words(outer)})" if isinstance(outer, tuple) else in_words(outer)
-            return f"{count:,} lanes{each}" + f" joined {join}" * (outer != "pairwise")
+            return f"{count:,} lanes{each}" if outer == "pairwise" else f"{count:,} lanes{each} joined {join}"
         case "steps", 1, ("in", dtype, _):
             return f"in sequence, each addition made in {dtype} and then stored"
         case "steps", size, inner:
@@ -216,9 +222,11 @@ def in_words(order: Order) -> str:
         case "split", count, head, tail:
             return f"the first {count:,} terms: {_nested(head)}; plus the sum of the rest: {_nested(tail)}"
         case "bisect", size, inner, *_:
-            return "cut in two again and again" + f", down to {size:,} terms added {_nested(inner)}" * (size > 1)
+            down_to = f", down to {size:,} terms added {_nested(inner)}" if size > 1 else ""
+            return f"cut in two again and again{down_to}"
         case "aligned", bits, rounding:
-            return f"after cutting each to {bits} bits below the largest" + ", truncated" * (rounding == "zero")
+            truncated = ", truncated" if rounding == "zero" else ""
+            return f"after cutting each to {bits} bits below the largest{truncated}"
         case "in", dtype, inner:
             return f"{_nested(inner)} in {dtype}"
         case "terms", dtype, inner:

@@ -1,0 +1,67 @@
+"""What `summation_order` found."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import Literal
+
+from workbench.case import Case
+from workbench.compare.distance import same_bits
+from workbench.experiments.chain import Link
+from workbench.experiments.summation_order.arithmetic import SumArithmetic
+from workbench.experiments.summation_order.trees import (
+    SumTree,
+)
+from workbench.formula.emulate import emulate
+from workbench.result import Result
+from workbench.solve.diagnosis import Finding
+
+OrderVerdict = Literal["recovered", "no fixed order", "unexplained"]
+
+
+@dataclass(frozen=True)
+class OrderRegion:
+    """Outputs that are all summed in one way."""
+
+    where: str  # a condition on the output's position; empty for all
+    outputs: int
+    arithmetic: SumArithmetic
+    words: str
+    tree: SumTree
+
+
+@dataclass(frozen=True, repr=False, kw_only=True)
+class SummationOrder(Finding, Result):
+    """`formula` is None unless the verdict is "recovered". It holds for this case's shapes, strides and dtypes."""
+
+    formula: str | None  # type: ignore[assignment]
+    verdict: OrderVerdict
+    case: Case
+    backend: str
+    emulated: bool
+    terms: int
+    runs: int
+    seed: int
+    regions: tuple[OrderRegion, ...] = ()
+    explains_dump: bool | None = None  # whether the formula gives the case's own output; None if it has not run
+
+    @property
+    def links(self) -> list[Link]:
+        experiment = f"planted probes in {self.runs:,} runs, then fresh data"
+        if self.verdict == "no fixed order":
+            return [Link("summation order", experiment, self.summary, "implicated")]
+        if self.formula is None or self.explains_dump is None:
+            return [Link("summation order", experiment, self.summary, "not tested")]
+        if not self.explains_dump:
+            return [Link("summation order", experiment, f"{self.summary}: this does not give the dump", "not tested")]
+        if gives_the_dump(self.case, None):
+            return [Link("summation order", experiment, f"{self.summary}: the dump is correctly rounded", "ruled out")]
+        return [Link("summation order", experiment, f"{self.summary}: this gives the dump bit for bit", "implicated")]
+
+    def __repr__(self) -> str:
+        return f"<SummationOrder of {self.case!r}: {self.verdict}: {self.summary}>"
+
+
+def gives_the_dump(case: Case, formula: str | None) -> bool:
+    ((name, storage),) = emulate(case, formula).items()
+    return bool(same_bits(case.outputs[name].over(storage.data), case.outputs[name].array).all())
