@@ -7,7 +7,7 @@ import workbench
 
 LAYERS = [
     "errors", "files", "python_file",
-    "result", "case", "formula", "compare", "rules", "edits", "solve", "readers", "backends",
+    "result", "case", "formula", "compare", "check", "rules", "edits", "solve", "readers", "backends",
     "experiments", "source", "campaign", "demo", "examples", "present", "cli", "__main__",
 ]  # fmt: skip
 ROOT = Path(workbench.__file__).parent

@@ -69,7 +69,7 @@ def all_lengths(scene: Scene) -> set[int]:
 
 def shifted_inputs(scene: Scene) -> Iterator[Edit]:
     """An input of a reduction starts a little early or late. For other inputs, a look-up finds any start."""
-    for node in (node for node in scene.tensors[:4] if node not in scene.spine):
+    for node in (node for node in scene.first(4, scene.tensors) if node not in scene.spine):
         tensor = scene.evaluator.case.tensors[node.get("name")]
         for shift in {
             sign * size for size in (*range(1, 9), *range(8, 65, 8), *BLOCKS, *tensor.strides) for sign in (1, -1)
@@ -172,7 +172,7 @@ def _shuffles(n: int) -> Iterator[tuple[str, float, str, str]]:
 def _readable(scene: Scene) -> list[Site]:
     """What a kernel holds in memory and addresses: inputs, the results of reductions and moves, and its own result."""
     held = [n for n in scene.nodes if n is scene.tree or family(n) not in ("map", "source")]
-    held = [node for node in held if math.prod(scene.shape(node)) > 1][-8:]
+    held = scene.first(8, [node for node in reversed(held) if math.prod(scene.shape(node)) > 1])
     statistics = [Site(node, reduced=reduced) for node in held if node.get("keepdims") for reduced in (False, True)]
     return [site for site in scene.sites if site == Site(site.node) and site.node in held or site in statistics]
 

@@ -81,7 +81,7 @@ def related_scalars(scene: Scene) -> Iterator[Edit]:
 
 def solved_scalars(scene: Scene) -> Iterator[Edit]:
     """A scalar or a constant has a value that nothing else in the case accounts for."""
-    for node in _numbers(scene)[:8] if len(scene.wrong) >= _FEWEST_VOTES else ():
+    for node in scene.first(8, _numbers(scene)) if len(scene.wrong) >= _FEWEST_VOTES else ():
         if node is not scene.tree:
             in_floats = any(scene.kind(user) == "float" for user in scene.users[node]) and scene.kind(node) == "int"
             for value in dict.fromkeys(_solve_as_float(scene, node) if in_floats else solve_value(scene, node)[0]):
@@ -99,7 +99,9 @@ def solved_steps(scene: Scene) -> Iterator[Edit]:
     positions = scene.wrong[:48]
     selection = scattered(scene.observed.shape, positions)
     varying = [node for node in scene.spine if not scene.is_scalar(node) and node.op not in CONVERSIONS]
-    for node in sorted(varying, key=lambda node: node is not scene.tree and family(node) == "map")[:_MOST_STEPS]:
+    for node in scene.first(
+        _MOST_STEPS, sorted(varying, key=lambda node: node is not scene.tree and family(node) == "map")
+    ):
         if scene.kind(node) == "bool" or len(positions) < _FEWEST_VOTES:
             continue
         low, high = required(scene, node, positions)

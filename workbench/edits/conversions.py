@@ -9,15 +9,17 @@ from typing import Any
 from workbench.case.dtypes import DTYPES, bit_width, kind_of
 from workbench.edits.scene import Edit, Scene, Site, family
 from workbench.edits.steps import narrow_floats, rounds
-from workbench.formula.bounds import sound_dtype
 from workbench.formula.elementwise import CONVERSIONS
 from workbench.formula.language import FUNCTIONS
+from workbench.formula.noise.model import working_dtype
+from workbench.formula.noise.sums import is_matrix_product
 from workbench.formula.tree import Node, call, rebuild
 
 _MODES = {
     "zero": ("toward zero", 0), "away": ("with ties away from zero", 0.5), "even": ("to nearest even", 0),
     "down": ("down", 2), "up": ("up", 2.5), "odd": ("to odd", 3),
 }  # fmt: skip
+_TF32_BITS = 10
 _INTEGERS = ("int32", "int16", "int8", "uint8", "uint16", "uint32")
 _FLOATS = ("float32", "float64", "float16", "bfloat16")
 
@@ -32,6 +34,15 @@ def _through(*dtypes: str, **how: Any) -> Callable[[Node], Node]:
         return call(dtypes[-1], node, **how)
 
     return apply
+
+
+def _mantissa_mechanism(scene: Scene, node: Node, bits: int) -> str:
+    """TF32 and HF32 are what a matrix unit does to its operands. Other lost bits must not be allowed with them."""
+    users = scene.users.get(node, [])
+    while any(family(user) == "move" for user in users):
+        users = [later for user in users for later in (scene.users[user] if family(user) == "move" else [user])]
+    of_product = any(is_matrix_product(user) or user.op == "reference" for user in users)
+    return "reduced mantissa" if of_product and bits >= _TF32_BITS else "intermediate precision"
 
 
 def _float_passages(scene: Scene, node: Node) -> Iterator[Passage]:
@@ -52,9 +63,11 @@ def _float_passages(scene: Scene, node: Node) -> Iterator[Passage]:
         yield _through(dtype, flush=True), 8, "flushed subnormals", "has its subnormal values flushed to zero"
     for bits, cost in ((10, 6.5), (11, 8)) if own is None or own.itemsize > 2 else ():
         for mode in ("even", "zero", "away"):
-            words = f"is rounded {_MODES[mode][0]} to {bits} mantissa bits ({'TF32 or ' * (bits == 10)}HF32)"
+            words = f"is rounded {_MODES[mode][0]} to {bits} mantissa bits"
+            if (kind := _mantissa_mechanism(scene, node, bits)) == "reduced mantissa":
+                words += " (TF32 or HF32)" if bits == _TF32_BITS else " (HF32)"
             how = _through("float32", mantissa=bits, round=None if mode == "even" else mode)
-            yield how, cost + _MODES[mode][1], "reduced mantissa", words
+            yield how, cost + _MODES[mode][1], kind, words
     yield _through("int32"), 11, "dtype mismatch", "is truncated to an integer"
 
 
@@ -82,7 +95,7 @@ def _passages(scene: Scene, node: Node) -> Iterator[Passage]:
 
 def inserted(scene: Scene) -> Iterator[Edit]:
     """One value passes through another type."""
-    wide = sound_dtype(scene.evaluator).name
+    wide = working_dtype(scene.evaluator).name
     for site in scene.sites:
         node = site.node
         if node.op in CONVERSIONS and node.op != wide or family(node) in ("move", "source") and node is not scene.tree:
@@ -117,9 +130,8 @@ def any_mantissa(scene: Scene) -> Iterator[Edit]:
         for bits in range(2, 21) if members else ():
             for mode in ("even", "zero"):
                 tree = scene.replaced({node: call("float32", node, mantissa=bits, round=mode) for node in members})
-                yield Edit(
-                    tree, 12, "reduced mantissa", f"{subject} is rounded {_MODES[mode][0]} to {bits} mantissa bits"
-                )
+                summary = f"{subject} is rounded {_MODES[mode][0]} to {bits} mantissa bits"
+                yield Edit(tree, 12, _mantissa_mechanism(scene, members[0], bits), summary)
 
 
 def integers_in_floats(scene: Scene) -> Iterator[Edit]:
@@ -166,7 +178,7 @@ def changed(scene: Scene) -> Iterator[Edit]:
     for node in scene.nodes:
         if node.op in CONVERSIONS and node.op != "bool":
             (x,) = node.args
-            wide = node.op == sound_dtype(scene.evaluator).name and scene.kind(x) == "float" and not node.options
+            wide = node.op == working_dtype(scene.evaluator).name and scene.kind(x) == "float" and not node.options
             for how, cost, mechanism, words in _variants(node.op, scene.kind(x) == "float"):
                 # One inner step rounded another way looks just like another order of evaluation.
                 if not (wide and "round" in how and node is not root):

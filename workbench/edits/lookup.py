@@ -30,7 +30,7 @@ def moved_reads(scene: Scene) -> Iterator[Edit]:
     around = indexes[:, None, None] + np.eye(len(shape), dtype=int)[:, None] * np.array([0, *_REACH])[:, None]
     valid = ((around >= 0) & (around < shape)).all(-1)
     positions = np.ravel_multi_index(tuple(np.moveaxis(around, -1, 0)), shape, mode="clip")
-    for node in held[-5:]:
+    for node in scene.first(5, held[::-1])[::-1]:
         tensor, own = scene.evaluator.tensor(node), scene.shape(node)
         if math.prod(own) < 2 or not scene.can_hold(node) or scene.kind(node) == "bool":
             continue

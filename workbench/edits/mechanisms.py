@@ -37,10 +37,25 @@ FIXES = {
     "lost update": "Add atomically, or combine duplicate indexes first.",
     "evaluation order": "",
 }
+# Mechanisms that are one kind of mistake. A finding of one says nothing against the others.
+_KINDS = [
+    {
+        "narrowed scalar", "integer through float", "narrowed integer", "intermediate precision", "reduced mantissa",
+        "narrow accumulator", "rounding mode", "saturation", "flushed subnormals", "dtype mismatch", "unstable formula",
+    },
+    {"wrong formula", "wrong attribute", "wrong constant", "special values", "tie-breaking", "applied twice"},
+    {"view ignored", "wrong address", "size limit", "device layout"},
+    {"unwritten", "garbage", "stale state", "lost update"},
+    {"terms miscounted", "padding included"},
+]  # fmt: skip
 _OTHER_NAMES = {
     "tf32": "reduced mantissa", "hf32": "reduced mantissa", "ftz": "flushed subnormals", "flush": "flushed subnormals",
-    "flush to zero": "flushed subnormals", "saturate": "saturation", "float16 accumulator": "narrow accumulator",
+    "flush to zero": "flushed subnormals", "saturate": "saturation",
 }  # fmt: skip
+
+
+def same_kind(mechanisms: set[str]) -> set[str]:
+    return mechanisms.union(*(kind for kind in _KINDS if kind & mechanisms))
 
 
 def mechanisms_named(names: str | Iterable[str]) -> set[str]:

@@ -125,11 +125,11 @@ def replaced_inputs(scene: Scene) -> Iterator[Edit]:
                     else call("broadcast_to", value, shape=scene.shape(node))
                 )
                 yield scene.edit(site, filler, 8 + value, "wrong formula", f"is read as {value}")
-    for a, b in itertools.combinations(scene.scalars[:6], 2):
+    for a, b in itertools.combinations(scene.first(6, scene.scalars), 2):
         yield Edit(
             scene.replaced({a: b, b: a}), 7, "wrong attribute", f"{scene.name(a)} and {scene.name(b)} are swapped"
         )
-    for a, b in itertools.combinations(scene.tensors[:6], 2):
+    for a, b in itertools.combinations(scene.first(6, scene.tensors), 2):
         yield Edit(scene.replaced({a: b, b: a}), 8, "wrong address", f"{scene.name(a)} and {scene.name(b)} are swapped")
     for words, pairs in (("early", zip(numbers[1:], numbers)), ("late", zip(numbers, numbers[1:]))):
         yield Edit(scene.replaced(dict(pairs)), 7, "wrong attribute", f"every attribute is read one slot {words}")
@@ -191,7 +191,7 @@ def old_contents(scene: Scene) -> Iterator[Edit]:
             yield scene.edit(root, call(op, BEFORE, root), 9, "stale state", f"starts from the old contents ({op})")
         cleared = call("add", call("multiply", BEFORE, 0), root)
         yield Edit(cleared, 7, "stale state", "the output is cleared by multiplying its old contents by zero")
-    for node in scene.tensors[:4]:
+    for node in scene.first(4, scene.tensors):
         if scene.shape(node) == output.shape and root.args:
             again = scene.replaced({node: call(scene.dtype.name, root)})
             cost = 5 if node.get("name") == output.inplace else 8

@@ -40,6 +40,13 @@ def choice_bits(n: int, k: int) -> float:
     return (math.lgamma(n + 1) - math.lgamma(k + 1) - math.lgamma(n - k + 1)) / math.log(2)
 
 
+def place_bits(marked: np.ndarray) -> float:
+    """Bits to say which elements are marked: one by one, or by where their runs begin and end."""
+    n = len(marked)
+    counts = np.count_nonzero(marked), np.count_nonzero(marked[1:] != marked[:-1])
+    return min(choice_bits(n, count) + 2 * math.log2(min(count, n - count) + 1) for count in counts)
+
+
 def fit_rules(coordinates: list[Coordinate], inside: np.ndarray, itemsize: int) -> list[Rule]:
     """Rules that hold for every labelled element inside and for no other, the cheapest first."""
     hulls = []

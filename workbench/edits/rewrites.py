@@ -8,7 +8,7 @@ from collections.abc import Iterator
 
 from workbench.edits.scene import Edit, Scene
 from workbench.edits.steps import in_orders, narrow_floats, stepwise
-from workbench.formula.bounds import sound_dtype
+from workbench.formula.noise.model import working_dtype
 from workbench.formula.parse import expression
 from workbench.formula.tree import Node, substitute
 
@@ -163,7 +163,7 @@ def slips(scene: Scene) -> Iterator[Edit]:
 
 
 def identities(scene: Scene) -> Iterator[Edit]:
-    wide, narrow = sound_dtype(scene.evaluator).name, narrow_floats(scene)[0]
+    wide, narrow = working_dtype(scene.evaluator).name, narrow_floats(scene)[0]
     for old, new, words in _IDENTITIES:
         for node, replacement in _rewritten(scene, old, new):
             edit = scene.edit(node, replacement, 6.5, "unstable formula", words, sound=True)

@@ -31,6 +31,7 @@ class Edit:
     sound: bool = False  # harmless, as long as the result stays within a sound kernel's error
     scalar: tuple[Node, Node] | None = None  # a scalar that it changes, before and after
     arbitrary: bool = False  # it holds in a place that has to be given by number
+    choice: float = 0  # further bits to pick it from the edits that were tried with it
 
 
 @dataclass(frozen=True)
@@ -50,6 +51,7 @@ class Scene:
     wrong: np.ndarray  # row-major positions of some elements that `tree` does not reproduce
     rules: frozenset[Node] = frozenset()  # fitted conditions inside the tree, which are not edited again
     names: dict[Node, str] = field(default_factory=dict)
+    left_out: bool = False  # a generator skipped a node, because the formula or the node is too large
 
     def of(self, tree: Node) -> Scene:
         """The same evidence, with another formula."""
@@ -125,7 +127,14 @@ class Scene:
     def can_hold(self, node: Node, effort: int = _MOST_WORK) -> bool:
         """Whether it is affordable to work the whole node out."""
         size = math.prod(self.shape(node))
-        return not node.args or size <= _MOST_HELD and size * self.evaluator.work(node) <= effort
+        affordable = not node.args or size <= _MOST_HELD and size * self.evaluator.work(node) <= effort
+        self.left_out |= not affordable
+        return affordable
+
+    def first(self, count: int, nodes: list[Node]) -> list[Node]:
+        """Some of the nodes, for a generator that would take too long on all of them."""
+        self.left_out |= len(nodes) > count
+        return nodes[:count]
 
     def name(self, where: Node | Site) -> str:
         """A node as a sentence's subject."""

@@ -10,9 +10,9 @@ import numpy as np
 
 from workbench.case.dtypes import DTYPES, bit_width, kind_of, widen
 from workbench.edits.scene import Edit, Scene, family
-from workbench.formula.bounds import sound_dtype
 from workbench.formula.convert import convert
 from workbench.formula.language import FUNCTIONS
+from workbench.formula.noise.model import working_dtype
 from workbench.formula.selection import blocks
 from workbench.formula.stepwise import can_round
 from workbench.formula.tree import Node, call, rebuild, walk
@@ -31,7 +31,7 @@ def rounds(scene: Scene, node: Node) -> bool:
 def narrow_floats(scene: Scene) -> list[str]:
     """The types below a sound kernel's that this one might use, those of its own tensors first."""
     own = [scene.dtype, *(tensor.dtype for tensor in scene.evaluator.case.tensors.values())]
-    width = bit_width(sound_dtype(scene.evaluator))
+    width = bit_width(working_dtype(scene.evaluator))
     names = [dtype.name for dtype in own if kind_of(dtype) == "float" and bit_width(dtype) < width]
     return list(dict.fromkeys([*names, *["float32"] * (width > 32), "float16", "bfloat16"]))
 
@@ -81,7 +81,7 @@ def _changes(scene: Scene, node: Node, dtype: str) -> bool:
 
 def without_idle_roundings(scene: Scene, *, steps: bool) -> Node:
     """The tree less the float32 roundings that cannot matter, of scalars and, with `steps`, of other values."""
-    dtype = sound_dtype(scene.evaluator).name
+    dtype = working_dtype(scene.evaluator).name
 
     def next_roundings(node: Node) -> set[str | None]:
         found: set[str | None] = {scene.dtype.name} if node is scene.tree else set()
@@ -111,7 +111,7 @@ def without_idle_roundings(scene: Scene, *, steps: bool) -> Node:
 
 def sound_evaluations(scene: Scene) -> Iterator[Edit]:
     """The usual ways in which a sound kernel evaluates a formula, the likeliest first."""
-    dtype = sound_dtype(scene.evaluator).name
+    dtype = working_dtype(scene.evaluator).name
 
     def edit(tree: Node, cost: float, summary: str) -> Edit:
         return Edit(tree, cost, "evaluation order", summary, sound=True)
@@ -145,7 +145,7 @@ def _mean_by_reciprocal(mean: Node, dtype: str) -> Node:
 
 
 def in_orders(scene: Scene, tree: Node, orders: Iterable[tuple[object, bool, float, str]]) -> Iterator[Edit]:
-    dtype = sound_dtype(scene.evaluator).name
+    dtype = working_dtype(scene.evaluator).name
     options = {node: FUNCTIONS[node.op].options for node in walk(tree) if rounds(scene, node)}
     sums = {node for node in options if "accumulate" in options[node] and not node.get("accumulate")}
     affordable = all(math.prod(scene.shape(node)) * scene.evaluator.terms(node) <= _MOST_ORDERED for node in sums)
@@ -166,12 +166,12 @@ def sound_orders(scene: Scene) -> Iterator[Edit]:
             orders.append((("lanes", size, "sequential", outer), False, 4.5, f"in {size} lanes"))
         for inner in ("sequential", "numpy") if size >= 8 else ():
             orders.append((("blocks", size, inner, "sequential"), False, 4.5, f"in blocks of {size}"))
-    return in_orders(scene, stepwise(scene, sound_dtype(scene.evaluator).name, inputs=True), orders)
+    return in_orders(scene, stepwise(scene, working_dtype(scene.evaluator).name, inputs=True), orders)
 
 
 def narrow_evaluations(scene: Scene) -> Iterator[Edit]:
     """Every step rounded to a narrow type, or none of the roundings that the contract asks for."""
-    wide, precision = sound_dtype(scene.evaluator).name, "intermediate precision"
+    wide, precision = working_dtype(scene.evaluator).name, "intermediate precision"
     for rank, dtype in enumerate(narrow_floats(scene)):
         cost, summary = 5 + min(rank, 2), f"every step is rounded to {dtype}"
         yield Edit(stepwise(scene, dtype, scalars=None), cost + 0.5, precision, summary)

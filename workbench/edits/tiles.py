@@ -62,7 +62,7 @@ def scans(scene: Scene) -> Iterator[Edit]:
 def partly_loaded(scene: Scene) -> Iterator[Edit]:
     """The tail of an input is never loaded. Where each result sees one element of it, a region rule says this."""
     compared = any(family(node) in ("extreme", "rank") for node in scene.nodes)
-    for node in (node for node in scene.tensors[:4] if node not in scene.spine):
+    for node in (node for node in scene.first(4, scene.tensors) if node not in scene.spine):
         fills = (0, -math.inf, math.inf) if compared and scene.kind(node) == "float" else (0,)
         for axis, n in enumerate(scene.shape(node)):
             limits = {t.value: t for t in reversed(natural_thresholds(n, scene.itemsize)) if t.cost < 5 and t.value > 1}

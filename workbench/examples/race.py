@@ -6,7 +6,7 @@ import numpy as np
 
 from workbench.backends import Emulator, Fault
 from workbench.case import Case, Output
-from workbench.solve.soundness import is_sound
+from workbench.check.cases import is_sound
 
 
 def device() -> Emulator:

@@ -8,6 +8,7 @@ from dataclasses import replace
 import numpy as np
 
 from workbench.case import Case
+from workbench.check.cases import reproduces
 from workbench.compare.distance import same_bits
 from workbench.errors import InputError
 from workbench.experiments.cases.describe import describe_sizes
@@ -23,7 +24,6 @@ from workbench.experiments.cases.value_classes import plain_fills, special_class
 from workbench.experiments.runner import Runner
 from workbench.formula.emulate import emulate
 from workbench.solve.diagnosis import Diagnosis, Finding
-from workbench.solve.soundness import reproduces
 from workbench.solve.verdict import diagnose
 
 _MOST_RUNS = 10

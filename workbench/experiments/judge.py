@@ -10,6 +10,7 @@ import numpy as np
 from workbench.backends import Run
 from workbench.case import Case, Output
 from workbench.case.dtypes import DTYPES, kind_of, widen
+from workbench.check.cases import is_sound, reproduces
 from workbench.compare.distance import same_bits, ulps
 from workbench.errors import InputError
 from workbench.formula.emulate import emulate, run_emulated
@@ -18,7 +19,6 @@ from workbench.formula.language import FUNCTIONS
 from workbench.formula.program import bind, expected, formula_of
 from workbench.formula.tree import Node, walk
 from workbench.solve.diagnosis import Diagnosis
-from workbench.solve.soundness import is_sound, reproduces
 
 FAILS, PASSES, CANNOT_FAIL, NOT_TESTED = "fails", "passes", "cannot fail", "not tested"
 OVERRUN = "elements outside the view were written"

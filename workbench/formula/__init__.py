@@ -1,1 +1,1 @@
-"""Formulas: parsing, printing, evaluation, error bounds and the operator catalogue."""
+"""Formulas: parsing, printing, evaluation, rounding noise and the operator catalogue."""

@@ -27,7 +27,7 @@ def _of_floats(function: Callable[[np.ndarray], np.ndarray], otherwise: Callable
 
 
 def _dividing(function: Callable[[np.ndarray, np.ndarray], np.ndarray]) -> Callable:
-    """Integer division by zero is undefined. It gives 0 here, and the error bounds allow anything."""
+    """Integer division by zero is undefined. It gives 0 here, and the check counts the element as unknown."""
     return lambda a, b: function(a, b) if b.dtype.kind == "f" else np.where(b == 0, 0, function(a, b + (b == 0)))
 
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import dataclasses
 import itertools
 import math
 from typing import Any
@@ -17,6 +18,7 @@ from workbench.formula.elementwise import CONVERSIONS
 from workbench.formula.function import DTYPE_OPTIONS, LAZY_OPTIONS, Call, Function, Type
 from workbench.formula.language import FUNCTIONS
 from workbench.formula.leaves import leaf_values
+from workbench.formula.pieces import SCANS, Recent, halves, is_cheaper_whole
 from workbench.formula.selection import Selection, lengths, narrow, pick, whole, with_rank
 from workbench.formula.tree import Node, call, constant, substitute, walk
 from workbench.formula.windows import WINDOWED
@@ -26,6 +28,8 @@ _CORRECTLY_ROUNDED = {"add", "subtract", "multiply", "divide", "sqrt", "square"}
 _LOGICAL = {"logical_and", "logical_or", "logical_xor", "logical_not"}
 _CACHE_BYTES = 48 << 20
 _BLOCK = 1 << 16
+_BLAS_SPEED = 32  # terms of a matrix product that take as long as one value
+_CALL_WORK = 4000  # one call from Python takes as long as this many values
 _MISFITS = (ValueError, TypeError, IndexError, KeyError, OverflowError, ZeroDivisionError)
 _serial = itertools.count()
 
@@ -38,17 +42,30 @@ class Evaluator:
         self.real = np.dtype(real or _working_type(case, self.output.dtype))
         self._types: dict[Node, Type] = {}
         self._wholes: dict[Node, np.ndarray] = {}
-        self._values: dict[tuple, np.ndarray] = {}
+        self._values: Recent[np.ndarray] = Recent(2 * _CACHE_BYTES)
         self._work: dict[Node, int] = {}
+        self._terms: dict[Node, int] = {}
+        self.memo: dict[tuple, Any] = {}  # facts about whole nodes, for other modules
         self._given: dict[Node, np.ndarray] = {}
         self._held = 0
-        self.pinned: set[Node] = set()  # whose whole values are too dear to forget
+        self.pinned: set[Node] = set()  # nodes whose whole values are never removed from the cache
+        self.spent = 0  # work done so far, counted in values, so that it does not depend on the machine
 
     def fork(self) -> Evaluator:
         """An evaluator for another block or thread. It shares whole tensors, and nothing that a block leaves."""
         twin = Evaluator(self.case, self.name, self.real)
-        twin._types, twin._wholes, twin._work = self._types, self._wholes, self._work
+        twin._types, twin._wholes, twin._work, twin._terms = self._types, self._wholes, self._work, self._terms
+        twin.memo = self.memo
         return twin
+
+    def spend(self, values: int, calls: int = 1) -> None:
+        self.spent += values + calls * _CALL_WORK
+
+    def spend_on(self, node: Node, selection: Selection) -> None:
+        """Count the terms of a function that has been run. Its results are counted where they are kept."""
+        terms = math.prod(lengths(selection)) * self.terms(node)
+        by_blas = len(node.args) == 2 and not node.get("accumulate") and lengths(selection)[0] == 1
+        self.spend(terms // _BLAS_SPEED if by_blas else terms if node.op not in SCANS else 0)
 
     def tensor(self, node: Node) -> Tensor | None:
         """The input that a node names, if it is a tensor."""
@@ -58,7 +75,7 @@ class Evaluator:
     def given(self, values: np.ndarray, shape: Shape = ()) -> Node:
         """A leaf that has one value for each point of a selection, for trying many constants in one evaluation."""
         node = Node("given", (), (("serial", next(_serial)),))
-        self._given[node], self._types[node] = values, Type(shape, _kind(values))
+        self._given[node], self._types[node] = values, Type(shape, _kind(values), per_point=True)
         return node
 
     def type(self, node: Node) -> Type:
@@ -72,6 +89,8 @@ class Evaluator:
             except _MISFITS as error:
                 shapes = " and ".join(str(operand.shape) for operand in operands)
                 raise InputError(f"{node.op} does not fit shapes {shapes} ({error}); check the formula") from error
+            if any(operand.per_point for operand in operands):
+                found = dataclasses.replace(found, per_point=True)
             self._types[node] = found
         return found
 
@@ -135,7 +154,7 @@ class Evaluator:
                 found = self._run(node, whole(shape)) if function.whole else self.at(node, whole(shape))[0, ...]
             if function is not None and found.shape != shape:
                 raise InputError(f"{node.op}: its operands do not fit together; check their shapes")
-            self._remember(self._wholes, node, found, found.nbytes if function else 0)
+            self._keep_whole(node, found, found.nbytes if function else 0)
         return found
 
     def at(self, node: Node, selection: Selection, into: np.dtype | None = None) -> np.ndarray:
@@ -147,25 +166,34 @@ class Evaluator:
             if node.op == "given":
                 found = self._given[node].reshape(-1, *(1,) * len(selection))
                 found = np.broadcast_to(found, (len(found), *lengths(selection)[1:]))
-            elif function is None or function.whole:
+            elif function is None or function.whole or function.terms and is_cheaper_whole(self, node, selection):
                 found = pick(self.full(node), selection)
+            elif (cut := halves(self, node, selection)) is not None:
+                found = np.concatenate([self.spread_over(node, half, into) for half in cut[1]], cut[0])
             elif function.family == "map":
                 found = self._map(node, function, selection, into)
             else:
                 found = self._run(node, selection)
             found = widen(found)
-            self._remember(self._values, key, found, found.nbytes + 400)
+            self._values.put(key, found, found.nbytes)
+            self.spend(found.size)
         return found
 
-    def _remember(self, cache: dict, key: Any, values: np.ndarray, size: int) -> None:
+    def spread_over(self, node: Node, selection: Selection, into: np.dtype | None = None) -> np.ndarray:
+        """The values on a selection, with its full shape."""
+        return np.broadcast_to(self.at(node, selection, into), lengths(selection))
+
+    def _keep_whole(self, node: Node, values: np.ndarray, size: int) -> None:
         self._held += min(size, _CACHE_BYTES // 8)
         if self._held > _CACHE_BYTES:
-            self._values.clear()
-            self._wholes = {node: kept for node, kept in self._wholes.items() if node in self.pinned or not node.args}
+            self._wholes = {
+                other: kept for other, kept in self._wholes.items() if other in self.pinned or not other.args
+            }
             self._held = 0
-        cache[key] = values
+        self._wholes[node] = values
 
     def _run(self, node: Node, selection: Selection) -> np.ndarray:
+        self.spend_on(node, selection)
         try:
             return np.asarray(FUNCTIONS[node.op].run(self.call(node, selection)))
         except InputError:
@@ -268,7 +296,11 @@ class Evaluator:
     def terms(self, node: Node) -> int:
         """How many terms go into each of a node's elements."""
         function = FUNCTIONS.get(node.op)
-        return function.terms(self.call(node, ())) if function and function.terms else 1
+        if function is None or function.terms is None:
+            return 1
+        if node not in self._terms:
+            self._terms[node] = function.terms(self.call(node, ()))
+        return self._terms[node]
 
     def work(self, root: Node) -> int:
         """Roughly how many values it takes to work out one element on its own."""

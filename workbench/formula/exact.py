@@ -6,11 +6,12 @@ import numpy as np
 
 from workbench.case.dtypes import bits_of, widen
 from workbench.errors import InputError
-from workbench.formula.bounds import Bounds
 from workbench.formula.convert import convert
 from workbench.formula.elementwise import CONVERSIONS
 from workbench.formula.evaluate import Evaluator
 from workbench.formula.language import FUNCTIONS
+from workbench.formula.noise.model import Model, Practice
+from workbench.formula.noise.propagate import Noise
 from workbench.formula.selection import Selection, scattered
 from workbench.formula.stepwise import can_round
 from workbench.formula.tree import Node, walk
@@ -47,8 +48,9 @@ def may_be_in_doubt(evaluator: Evaluator, root: Node) -> bool:
 
 def settled(evaluator: Evaluator, root: Node, block: tuple[int, Selection], values: np.ndarray) -> np.ndarray:
     """A block's stored values, corrected where cancellation or a near tie defeated the working precision."""
-    span = Bounds(evaluator, typical=False, working=evaluator.real).operand(root, block[1])
-    low, high = (np.broadcast_to(end, values.shape).ravel() for end in (span.low, span.high))
+    noise = Noise(evaluator, root, Model(Practice.LONG_CHAINS), of_evaluator=True)
+    middle, (below, above) = noise.values(root, block[1]), noise.operand(root, block[1]).reach()
+    low, high = (np.broadcast_to(end, values.shape).ravel() for end in (middle - below, middle + above))
     doubts = np.flatnonzero(
         (bits_of(convert(low, values.dtype)) != bits_of(convert(high, values.dtype))) & (low < high)
     )

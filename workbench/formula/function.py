@@ -56,11 +56,12 @@ class Type:
     kind: Kind
     dtype: np.dtype | None = None  # a dtype that is known to hold every value
     options: dict[str, Any] = field(default_factory=dict)  # the node's, with defaults filled in and scalars resolved
+    per_point: bool = False  # it depends on a leaf that has a value for each point of one selection
 
 
 @dataclass
 class Call:
-    """A function's view of the evaluation. Error bounds rerun a function with other `at` and `full`."""
+    """A function's view of the evaluation. The noise estimate reruns a function with other `at` and `full`."""
 
     evaluator: Evaluator
     node: Node
@@ -69,6 +70,7 @@ class Call:
     full: Callable[[Node], np.ndarray]
     selection: Selection = ()
     missing: Any = 0  # what a read outside the storage gives
+    index: np.ndarray | None = None  # in place of the index operand
 
     @property
     def shapes(self) -> list[Shape]:
@@ -87,7 +89,9 @@ class Call:
         return tuple(range(rank)) if every else tuple(sorted(np.lib.array_utils.normalize_axis_tuple(axis, rank)))
 
     def indexes(self, operand: int) -> np.ndarray:
-        """An operand that holds indexes, which are never replaced by bounds."""
+        """An operand that holds indexes, which `at` and `full` never replace."""
         if self.evaluator.type(self.node.args[operand]).kind != "int":
             raise InputError(f"{self.node.op}: the index must hold integers")
-        return self.evaluator.full(self.node.args[operand]).astype(np.int64)
+        if self.index is not None:
+            return self.index
+        return self.evaluator.full(self.node.args[operand]).astype(np.int64, copy=False)

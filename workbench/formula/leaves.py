@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from workbench.case import Scalar, Tensor
+from workbench.case.dtypes import DTYPES, bit_width, kind_of
 from workbench.errors import InputError
 from workbench.formula.convert import convert
 from workbench.formula.tree import Node
@@ -43,13 +44,18 @@ def leaf_values(evaluator: Evaluator, node: Node) -> np.ndarray:
 
 
 def _reference(evaluator: Evaluator, node: Node) -> np.ndarray:
-    arguments = {}
+    scalars = evaluator.case.scalars
+    arguments: dict[str, Any] = {
+        name: scalar.value for name, scalar in scalars.items() if isinstance(scalar.value, str)
+    }
     for name, arg in zip(node.get("names"), node.args):
         tensor = evaluator.case.tensors.get(name)
         if tensor is None:
             arguments[name] = evaluator.plain(arg)
         elif evaluator.type(arg).shape in (tensor.shape, ()):
-            arguments[name] = np.broadcast_to(convert(evaluator.full(arg), tensor.dtype), tensor.shape).copy()
+            widened = arg.op in ("float32", "float64") and kind_of(tensor.dtype) == "float"
+            dtype = max(tensor.dtype, DTYPES[arg.op], key=bit_width) if widened else tensor.dtype
+            arguments[name] = np.broadcast_to(convert(evaluator.full(arg), dtype), tensor.shape).copy()
         else:
             raise InputError(f"the reference takes {name} with shape {tensor.shape}, not {evaluator.type(arg).shape}")
     try:

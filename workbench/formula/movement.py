@@ -61,7 +61,8 @@ def read(call: Call, source: Node | np.ndarray, indexes: list[np.ndarray]) -> np
 def _worth_picking(call: Call, source: Node) -> bool:
     """Whether to work out only the elements that are read, as the whole of a large tensor would take far longer."""
     size, wanted = math.prod(call.evaluator.type(source).shape), math.prod(lengths(call.selection))
-    return bool(source.args) and size > max(_SMALL, 4 * wanted) and wanted * call.evaluator.work(source) <= 64 * _SMALL
+    affordable = wanted * call.evaluator.work(source) <= max(64 * _SMALL, size)
+    return bool(source.args) and size > max(_SMALL, 4 * wanted) and affordable
 
 
 def _unravelled(flat: np.ndarray, shape: Shape) -> list[np.ndarray]:
@@ -276,8 +277,17 @@ def _taken_along_shape(call: Call) -> Shape:
 
 
 def _take_along_axis(call: Call) -> np.ndarray:
-    x = call.full(call.node.args[0])
-    return x.ravel()[call.indexes(1)] if _is_flat_take(call) else np.take_along_axis(x, call.indexes(1), call.axis())
+    source, flat = call.node.args[0], _is_flat_take(call)
+    index = pick(np.broadcast_to(call.indexes(1), call.shape), call.selection)
+    length = math.prod(call.shapes[0]) if flat else call.shapes[0][call.axis()]
+    if ((index < -length) | (index >= length)).any():
+        raise IndexError(f"an index is outside an axis of length {length}")
+    index = np.where(index < 0, index + length, index)
+    if flat:
+        return read(call, source, _unravelled(index, call.shapes[0]))
+    places = [grid * (n > 1) for grid, n in zip(coordinates(call.selection), call.shapes[0])]
+    places[call.axis()] = index
+    return read(call, source, places)
 
 
 MOVEMENT: dict[str, Function] = {
@@ -293,7 +303,7 @@ MOVEMENT: dict[str, Function] = {
     "roll": _moving(_roll, _same_shape, whole=True, shift=REQUIRED, axis=None),
     "concatenate": _moving(_concatenate, _joined_shape, ("*",), whole=True, axis=0),
     "take": _moving(_take, _take_shape, ("x", "index"), whole=True, axis=None, mode="raise"),
-    "take_along_axis": _moving(_take_along_axis, _taken_along_shape, ("x", "index"), whole=True, axis=-1),
+    "take_along_axis": _moving(_take_along_axis, _taken_along_shape, ("x", "index"), axis=-1),
     "index_add": _scattering(_rows, adds=True),
     "index_copy": _scattering(_rows, adds=False),
     "scatter_add": _scattering(_along, adds=True),

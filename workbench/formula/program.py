@@ -25,10 +25,16 @@ def expected(case: Case) -> Program | None:
     if (text := formula_of(case)) is not None:
         return bind(case, text)
     if case.reference is not None:
-        return dict.fromkeys(case.outputs, call("reference", *map(variable, case.inputs), names=tuple(case.inputs)))
+        return reference_program(case)
     if all(output.golden is not None for output in case.outputs.values()):
         return dict.fromkeys(case.outputs, GOLDEN)
     return None
+
+
+def reference_program(case: Case) -> Program:
+    """Text is not a value of a formula, so the reference function gets it straight from the case."""
+    names = tuple(name for name in case.inputs if not isinstance(getattr(case.inputs[name], "value", 0), str))
+    return dict.fromkeys(case.outputs, call("reference", *map(variable, names), names=names))
 
 
 def bind(case: Case, text: str) -> Program:

@@ -15,12 +15,14 @@ from workbench.formula.arithmetic import as_integers, as_real, magnitude
 from workbench.formula.convert import convert
 from workbench.formula.function import Call, Function
 from workbench.formula.order import Accumulator, ordered_dot, ordered_sum
-from workbench.formula.selection import coordinates, lengths, narrow, with_rank
+from workbench.formula.selection import MOST_VALUES, Selection, blocks, coordinates, lengths, narrow, whole, with_rank
 from workbench.formula.tree import Node
 
 ACCUMULATION = {"times": None, "accumulate": None, "order": "sequential", "fused": False}
 _MAX_PRODUCT_BITS = 20_000
 _REDUCING = {"axis": None, "keepdims": False}
+
+Fold = Callable[[Call, np.ndarray], np.ndarray]  # reduces terms along the last axis
 
 
 def counted(call: Call, length: int) -> np.ndarray | slice:
@@ -73,18 +75,26 @@ def _reduced_length(call: Call) -> int:
     return math.prod(call.shapes[0][axis] for axis in call.axes())
 
 
-def reduced_terms(call: Call) -> np.ndarray:
-    """The terms of each selected result, along the last axis."""
+def reduced_terms(call: Call, part: Selection | None = None) -> np.ndarray:
+    """The terms of each selected result, along the last axis. `part` selects along the reduced axes."""
     shape, axes = call.shapes[0], call.axes()
-    kept = (part for axis, part in enumerate(call.selection) if not (call.options["keepdims"] and axis in axes))
-    values = call.at(call.node.args[0], tuple(range(n) if i in axes else next(kept) for i, n in enumerate(shape)))
+    part = whole(tuple(shape[axis] for axis in axes)) if part is None else part
+    reduced = iter(part)
+    kept = (span for axis, span in enumerate(call.selection) if not (call.options["keepdims"] and axis in axes))
+    values = call.at(call.node.args[0], tuple(next(reduced if axis in axes else kept) for axis in range(len(shape))))
     terms = np.moveaxis(values, [axis + 1 for axis in axes], range(-len(axes), 0))
-    return terms.reshape(len(values), *lengths(call.selection)[1:], _reduced_length(call))
+    return terms.reshape(len(values), *lengths(call.selection)[1:], math.prod(lengths(part)))
 
 
-def _reduction(family: Any, fold: Callable[[Call, np.ndarray], np.ndarray], **details: Any) -> Function:
+def _reduction(family: Any, fold: Fold, fold_part: Fold | None = None, **details: Any) -> Function:
+    """With `fold_part`, a very long reduction is done a part at a time, and `fold` joins the parts' results."""
+
     def run(call: Call) -> np.ndarray:
-        return fold(call, reduced_terms(call)[..., counted(call, _reduced_length(call))])
+        length = _reduced_length(call)
+        if fold_part and length > MOST_VALUES and not (call.options["times"] or call.options.get("accumulate")):
+            parts = blocks(tuple(call.shapes[0][axis] for axis in call.axes()), MOST_VALUES)
+            return fold(call, np.stack([fold_part(call, reduced_terms(call, part)) for _, part in parts], -1))
+        return fold(call, reduced_terms(call)[..., counted(call, length)])
 
     options = _REDUCING | {"times": None} | details.pop("options", {})
     return Function(family, run, options=options, shape=_reduced_shape, terms=_reduced_length, **details)
@@ -121,7 +131,10 @@ def _index_of(find: Callable, worst: float) -> Function:
 
 
 def _extreme(ufunc: np.ufunc) -> Function:
-    return _reduction("extreme", lambda call, terms: ufunc.reduce(terms, axis=-1), kind="same")
+    def fold(call: Call, terms: np.ndarray) -> np.ndarray:
+        return ufunc.reduce(terms, axis=-1)
+
+    return _reduction("extreme", fold, fold, kind="same")
 
 
 def _along_axis(
@@ -203,8 +216,8 @@ def _matmul(call: Call) -> np.ndarray:
 
 
 REDUCTIONS: dict[str, Function] = {
-    "sum": _reduction("sum", total, options=ACCUMULATION),
-    "mean": _reduction("sum", _mean, options=ACCUMULATION, kind="float"),
+    "sum": _reduction("sum", total, total, options=ACCUMULATION),
+    "mean": _reduction("sum", _mean, total, options=ACCUMULATION, kind="float"),
     "prod": _reduction("product", _product, options={"accumulate": None}),
     "max": _extreme(np.maximum),
     "min": _extreme(np.minimum),

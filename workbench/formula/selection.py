@@ -17,6 +17,8 @@ import numpy as np
 
 from workbench.case import Shape
 
+MOST_VALUES = 1 << 21  # that one step of a formula works on at once
+
 
 @dataclass(frozen=True, eq=False)
 class Points:

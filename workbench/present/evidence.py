@@ -8,18 +8,20 @@ from functools import partial
 import numpy as np
 
 from workbench.case import Case
+from workbench.check.cases import checker_of, likeliest
+from workbench.check.elements import Checker, Element
+from workbench.check.tally import block_classes
 from workbench.compare.metrics import comparison
 from workbench.errors import InputError
 from workbench.formula.emulate import run_tree
 from workbench.formula.evaluate import Evaluator
-from workbench.formula.program import bind, expected, fitted
+from workbench.formula.program import bind, fitted
 from workbench.formula.selection import Selection, pick, scattered
 from workbench.formula.tree import Node
 from workbench.formula.unknown import unknown
 from workbench.present.comparison import Predictor, evidence
 from workbench.present.document import Block, Text
 from workbench.solve.diagnosis import Diagnosis
-from workbench.solve.verify import outside_bounds
 
 _LARGEST_REPLAYED = 1 << 24  # elements; a misplaced store can only be predicted by running all of it
 
@@ -29,8 +31,8 @@ def actual_against_expected(diagnosis: Diagnosis, case: Case) -> Iterator[Block]
     if diagnosis.evidence == "formula" and diagnosis.expected:
         case = case.replace(formula=diagnosis.expected)
     try:
-        program = expected(case) if diagnosis.verdict in ("defect", "unexplained") else None
-        markers = {name: partial(_wrong, Evaluator(case, name), tree) for name, tree in (program or {}).items()}
+        program = likeliest(case)[0].program if diagnosis.verdict in ("defect", "unexplained") else None
+        markers = {name: partial(_wrong, checker_of(case, name, tree)) for name, tree in (program or {}).items()}
         compared = comparison(case, marked=markers)
         if markers and not any(metrics.geometry.count for metrics in compared.outputs.values()):
             markers, compared = {}, comparison(case)
@@ -47,10 +49,9 @@ def actual_against_expected(diagnosis: Diagnosis, case: Case) -> Iterator[Block]
     yield from evidence(compared, "wrong" if markers else "differing", predictors)
 
 
-def _wrong(evaluator: Evaluator, tree: Node, block: tuple[int, Selection], differs: np.ndarray) -> np.ndarray:
-    wrong, root, suspects = np.zeros_like(differs), fitted(evaluator, tree), np.flatnonzero(differs)
-    wrong[outside_bounds(evaluator.fork(), root, evaluator.output.array, block, suspects, typical=False)] = True
-    return wrong
+@np.errstate(all="ignore")
+def _wrong(checker: Checker, block: tuple[int, Selection], differs: np.ndarray) -> np.ndarray:
+    return (block_classes(checker, block[1]) == Element.WRONG).reshape(differs.shape) & differs
 
 
 def _predictors(case: Case, formula: str) -> dict[str, Predictor]:

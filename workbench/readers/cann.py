@@ -12,6 +12,7 @@ from typing import Any
 import numpy as np
 
 from workbench.case import Case, Shape, Tensor
+from workbench.check.cases import reproduces
 from workbench.errors import MAX_HEADER_BYTES, MAX_RANK, InputError
 from workbench.formula import catalogue
 from workbench.readers.arrays import dense
@@ -19,7 +20,6 @@ from workbench.readers.elements import DUMP_DTYPES, byte_count, element_type, fi
 from workbench.readers.entry import Entry, Options, attributes, listed, numbered, signature
 from workbench.readers.layouts import axis_order, channels_first, format_named, is_plain, to_logical
 from workbench.readers.literal import literal_or_text
-from workbench.solve.soundness import reproduces
 
 _FILE_NAME = re.compile(r"[A-Za-z][^.]*\.(?:[^.]+\.)?\d+\.(?:\d+\.)?(\d{13,20})(?:\.\w+\.\d+\.\d+\.\d+)?")
 _UNTYPED, _TILING = 1, 7  # kinds of input that are not tensors

@@ -55,10 +55,13 @@ class Diagnosis(Result):
     scalars: dict[str, int | float] = field(default_factory=dict)  # solved values of scalars that were not recorded
     partial: Finding | None = None  # when unexplained, the candidate that came nearest
     clues: list[str] = field(default_factory=list)  # when unexplained, what the errors follow
-    ruled_out: list[str] = field(default_factory=list)  # mechanisms that were tried and do not reproduce the output
+    ruled_out: list[str] = field(
+        default_factory=list
+    )  # mechanisms that were searched to the end and do not reproduce the output
     next_steps: list[str] = field(default_factory=list)  # experiments that would tell more
     caveats: list[str] = field(default_factory=list)  # what this dump, or the time allowed, could not show
-    timed_out: bool = False
+    practices: list[str] = field(default_factory=list)  # standard ways to round that the errors need; not defects
+    timed_out: bool = False  # the search stopped at its budget
     seconds: float = 0.0
 
     def __repr__(self) -> str:

@@ -15,21 +15,21 @@ from workbench.formula.evaluate import Evaluator
 from workbench.formula.program import unbind
 from workbench.formula.tree import Program, constant, substitute, variable
 from workbench.solve.diagnosis import Cause, Finding
-from workbench.solve.output import MOST_ALTERNATIVES, Answer, Outcome
+from workbench.solve.output import MOST_ALTERNATIVES, Answer, Solved
 
 _FITS = ("exact", "close", "region", "partial")
 
 
 @dataclass
-class Writer:
+class FindingBuilder:
     case: Case  # with a value for every scalar
     program: Program
     scalars: dict[str, int | float]  # those that the dump did not record
-    outcomes: dict[str, Outcome]
+    solved_outputs: dict[str, Solved]
 
     @property
     def defective(self) -> bool:
-        return any(outcome.verdict != "correct" for outcome in self.outcomes.values())
+        return any(solved.verdict != "correct" for solved in self.solved_outputs.values())
 
     def text(self, program: Program) -> str:
         solved = {variable(name): constant(value) for name, value in self.scalars.items()}
@@ -37,8 +37,8 @@ class Writer:
 
     def findings(self) -> list[Finding]:
         """The finding, then its alternatives."""
-        answered = {name: outcome.answers for name, outcome in self.outcomes.items() if outcome.answers}
-        if not self.defective and len(answered) < len(self.outcomes):
+        answered = {name: solved.answers for name, solved in self.solved_outputs.items() if solved.answers}
+        if not self.defective and len(answered) < len(self.solved_outputs):
             return []
         count = min(max(map(len, answered.values())), MOST_ALTERNATIVES + 1) if self.defective else 1
         choices = [{name: a[rank if rank < len(a) else 0] for name, a in answered.items()} for rank in range(count)]
@@ -53,7 +53,7 @@ class Writer:
         causes: dict[str, Cause] = {}
         for name, answer in answers.items():
             # A rewrite is harmless only while it does no harm.
-            harmful = self.outcomes[name].verdict == "defect" and all(edit.sound for edit in answer.edits)
+            harmful = self.solved_outputs[name].verdict == "defect" and all(edit.sound for edit in answer.edits)
             culprits = [edit for edit in answer.edits if edit.mechanism != "evaluation order"] or answer.edits
             for edit in answer.edits:
                 summary, sound = self._general(edit.summary, name), edit.sound and not (harmful and edit in culprits)

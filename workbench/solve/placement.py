@@ -8,16 +8,14 @@ import numpy as np
 
 from workbench.case import Layout, Output
 from workbench.case.dtypes import bit_width, bits_of
+from workbench.check.sample import Sample
 from workbench.compare.distance import same_bits
 from workbench.compare.gaps import gaps_of
 from workbench.edits.addresses import other_layouts
 from workbench.edits.scene import Edit, literal_cost
-from workbench.formula.bounds import Bounds
-from workbench.formula.emulate import run_tree, written_view
 from workbench.formula.evaluate import Evaluator
-from workbench.formula.selection import addresses, whole
 from workbench.formula.tree import Node
-from workbench.solve.sample import Sample, loss_of
+from workbench.solve.candidate import loss_of
 
 _PROBES = 256
 
@@ -73,22 +71,3 @@ def placements(evaluator: Evaluator, tree: Node) -> list[tuple[Layout, Edit | No
                 edit = Edit(tree, cost, mechanism, f"the output is written {words}")
                 ranked[strides, offset] = (score + cost / 200, layout, edit)
     return [(layout, edit) for _, layout, edit in sorted(ranked.values(), key=lambda entry: entry[0])[:3]]
-
-
-def storage_fit(evaluator: Evaluator, store: Node) -> tuple[bool, bool, int]:
-    """Whether a store reproduces the whole storage within noise, whether exactly, and how much garbage it leaves."""
-    output = evaluator.output
-    assert output.storage is not None
-    result = run_tree(evaluator, store)
-    hidden = np.ma.getmaskarray(result)
-    same = same_bits(np.ma.getdata(result), output.storage) | hidden
-    exact, garbage = bool(same.all()), int(hidden.sum()) if output.before is not None else 0
-    if garbage and output.before is not None and same_bits(output.storage, output.before)[hidden].mean() > 0.5:
-        return False, False, garbage
-    if not exact and store.op == "store":
-        shape, strides, offset = written_view(evaluator, store)
-        places = np.broadcast_to(addresses(whole(shape), strides, offset), (1, *shape))
-        inside = places < len(same)
-        admitted = Bounds(evaluator, typical=True).admits(store.args[0], whole(shape), output.storage[places * inside])
-        same[places[inside & admitted]] = True
-    return bool(same.all()), exact, garbage

@@ -8,17 +8,19 @@ import numpy as np
 
 from workbench.case import Case, Scalar
 from workbench.case.dtypes import kind_of
+from workbench.check.sample import Sample
 from workbench.edits.constants import solve_value
 from workbench.errors import InputError
-from workbench.formula.bounds import sound_dtype
 from workbench.formula.evaluate import Evaluator
+from workbench.formula.noise.model import working_dtype
 from workbench.formula.parse import expression
 from workbench.formula.program import expected, fitted
 from workbench.formula.spell import spell
 from workbench.formula.tree import Node, Program, constant, substitute, variable, walk
 from workbench.result import Result
-from workbench.solve.sample import Sample, Trial
+from workbench.solve.candidate import Candidate
 from workbench.solve.scope import scene_of
+from workbench.solve.score import MARGIN, saved_bits
 
 _EXPLANATIONS = (
     "s", "float32(s)", "float16(s)", "bfloat16(s)", "float64(s)", "int32(s)", "int16(s)", "int8(s)", "uint8(s)",
@@ -43,26 +45,26 @@ def _using(program: Program, name: str) -> list[str]:
     return [output for output, tree in program.items() if variable(name) in walk(tree)]
 
 
-def _root(case: Case, output: str, tree: Node) -> Trial:
+def _root(case: Case, output: str, tree: Node) -> Candidate:
     evaluator = Evaluator(case, output)
     tree = fitted(evaluator, tree)
-    return Trial(Sample.survey(evaluator, case.outputs[output].array, tree), tree)
+    return Candidate(Sample.survey(evaluator, case.outputs[output].array, tree), tree)
 
 
 def with_values(case: Case, values: dict[str, int | float]) -> Case:
     return case.replace(inputs=case.inputs | {name: Scalar.of(v) for name, v in values.items()}) if values else case
 
 
-def _best_value(case: Case, output: str, tree: Node, name: str) -> tuple[int | float, str, Trial]:
+def _best_value(case: Case, output: str, tree: Node, name: str) -> tuple[int | float, str, Candidate]:
     root, node = _root(case, output, tree), variable(name)
     positions = root.sample.positions[:: len(root.sample.positions) // 48 + 1]
     values, limit = solve_value(scene_of(root, positions), node)
     if kind_of(case.scalars[name].dtype) != "float":
         values += range(-1, 4)  # a switch, which no equation gives
     values.append(case.scalars[name].value)
-    trials = {value: Trial(root.sample, substitute(root.tree, {node: constant(value)})) for value in values}
-    value = min(trials, key=lambda value: trials[value].loss.sum())
-    return value, limit, trials[value]
+    candidates = {value: Candidate(root.sample, substitute(root.tree, {node: constant(value)})) for value in values}
+    value = min(candidates, key=lambda value: candidates[value].loss.sum())
+    return value, limit, candidates[value]
 
 
 def acted_as(case: Case, name: str) -> ActedAs:
@@ -82,14 +84,28 @@ def acted_as(case: Case, name: str) -> ActedAs:
             acted = root.sample.evaluator.full(node).astype(np.longdouble).item()
             if np.isfinite(acted):
                 acted = int(acted) if isinstance(value, int) and acted == int(acted) else float(acted)
-                trial = Trial(root.sample, substitute(root.tree, {variable(name): constant(acted)}))
-                if trial.loss.sum() <= best.loss.sum() or not trial.bad.any() and not best.far_nearer(trial):
-                    value, explanation, best = acted, spell(node), trial
+                candidate = Candidate(root.sample, substitute(root.tree, {variable(name): constant(acted)}))
+                if (
+                    candidate.loss.sum() <= best.loss.sum()
+                    or not candidate.bad.any()
+                    and saved_bits(best, candidate) < MARGIN
+                ):
+                    value, explanation, best = acted, spell(node), candidate
                     break
         matched, total = int((~best.bad).sum()), len(best.bad)
     return ActedAs(
         name, recorded, value if 2 * matched > total else None, explanation, limit, matched, total, case.emulated
     )
+
+
+def within_limits(case: Case, values: dict[str, int | float]) -> dict[str, int | float]:
+    """Each value, or the nearest one that the scalar's recorded range allows."""
+    allowed = {}
+    for name, value in values.items():
+        low, high = case.scalars[name].limits or (value, value)
+        nearest = min(max(value, low), high)
+        allowed[name] = int(nearest) if isinstance(value, int) else float(nearest)
+    return allowed
 
 
 def solve_unrecorded(case: Case, program: Program) -> dict[str, int | float]:
@@ -109,7 +125,7 @@ def solve_unrecorded(case: Case, program: Program) -> dict[str, int | float]:
     return values
 
 
-def _fitted_together(root: Trial, names: list[str]) -> dict[str, int | float]:
+def _fitted_together(root: Candidate, names: list[str]) -> dict[str, int | float]:
     """Least squares, since several scalars in one formula cannot be solved one at a time."""
     from scipy.optimize import least_squares
 
@@ -122,4 +138,4 @@ def _fitted_together(root: Trial, names: list[str]) -> dict[str, int | float]:
         return np.nan_to_num(errors.astype(np.float64), nan=0, posinf=0, neginf=0)
 
     fit = least_squares(residuals, np.ones(len(names)), max_nfev=_SWEEPS, xtol=1e-15, ftol=1e-15, gtol=1e-15)
-    return dict(zip(names, fit.x.astype(sound_dtype(evaluator)).tolist()))
+    return dict(zip(names, fit.x.astype(working_dtype(evaluator)).tolist()))

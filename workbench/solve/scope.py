@@ -14,7 +14,7 @@ from workbench.edits.scene import Edit, Scene, family
 from workbench.formula.elementwise import CONVERSIONS
 from workbench.formula.selection import scattered
 from workbench.formula.tree import GARBAGE, Node, call, walk
-from workbench.solve.sample import Trial
+from workbench.solve.candidate import Candidate
 
 MOST_RULES = 3
 _LABELS = 1500  # of each kind, in one fit
@@ -22,11 +22,11 @@ _PLAIN_RULE = 9  # a position rule this cheap needs no rival from the values
 _MARGIN = 3
 
 
-def scene_of(trial: Trial, wrong: np.ndarray) -> Scene:
-    return Scene(trial.sample.evaluator, trial.tree, trial.sample.observed, wrong, trial.rules)
+def scene_of(candidate: Candidate, wrong: np.ndarray) -> Scene:
+    return Scene(candidate.sample.evaluator, candidate.tree, candidate.sample.observed, wrong, candidate.rules)
 
 
-def rules_for(base: Trial, inside: np.ndarray, outside: np.ndarray) -> list[Rule]:
+def rules_for(base: Candidate, inside: np.ndarray, outside: np.ndarray) -> list[Rule]:
     """Rules that separate two sets of surveyed elements in far fewer bits than a list of them would take."""
     key = np.packbits([inside, outside]).tobytes()
     if key not in base.memo:
@@ -34,7 +34,7 @@ def rules_for(base: Trial, inside: np.ndarray, outside: np.ndarray) -> list[Rule
     return base.memo[key]
 
 
-def _separating(base: Trial, inside: np.ndarray, outside: np.ndarray) -> list[Rule]:
+def _separating(base: Candidate, inside: np.ndarray, outside: np.ndarray) -> list[Rule]:
     sample, random = base.sample, np.random.default_rng(0)
     labelled = np.flatnonzero(inside | outside)
     allowance = choice_bits(len(labelled), int(inside.sum())) - _MARGIN
@@ -52,7 +52,7 @@ def _separating(base: Trial, inside: np.ndarray, outside: np.ndarray) -> list[Ru
     return []
 
 
-def _holds(base: Trial, rule: Rule) -> np.ndarray:
+def _holds(base: Candidate, rule: Rule) -> np.ndarray:
     evaluator = base.sample.evaluator
     held = base.sample.each(
         rule.node, lambda at, actual: np.broadcast_to(evaluator.operand(rule.node, at), actual.shape)
@@ -60,8 +60,9 @@ def _holds(base: Trial, rule: Rule) -> np.ndarray:
     return held != rule.inverted
 
 
-def _fitted(base: Trial, positions: np.ndarray, inside: np.ndarray) -> list[Rule]:
+def _fitted(base: Candidate, positions: np.ndarray, inside: np.ndarray) -> list[Rule]:
     scene, shape = scene_of(base, positions), base.sample.observed.shape
+    scene.evaluator.spend(400 * len(positions), calls=400)
     places = {side: list(position_coordinates(shape, positions, inside == side)) for side in (True, False)}
 
     def both_ways(values: list) -> list[Rule]:
@@ -97,7 +98,7 @@ def _joined(rule: Node, inside: Node, outside: Node) -> Node:
     return inside.with_args(*inside.args[:i], _joined(rule, inside.args[i], outside.args[i]), *inside.args[i + 1 :])
 
 
-def confined(base: Trial, edit: Edit, rule: Rule) -> Trial:
+def confined(base: Candidate, edit: Edit, rule: Rule) -> Candidate:
     branches = (base.tree, edit.tree) if rule.inverted else (edit.tree, base.tree)
     summary = f"{edit.summary} {rule.words}".replace("is never written", "is not written")
     scoped = dataclasses.replace(edit, tree=_joined(rule.node, *branches), cost=edit.cost + rule.cost, summary=summary)
@@ -105,7 +106,7 @@ def confined(base: Trial, edit: Edit, rule: Rule) -> Trial:
     return base.then(scoped, rule.node)
 
 
-def scoped(base: Trial, edited: Trial) -> Iterator[Trial]:
+def scoped(base: Candidate, edited: Candidate) -> Iterator[Candidate]:
     """The last edit of `edited`, applied only where it helps."""
     inside, outside = base.bad & ~edited.bad, edited.bad & ~base.bad
     # Exactness places a boundary more sharply, but only noise-free candidates agree on it.
@@ -116,7 +117,7 @@ def scoped(base: Trial, edited: Trial) -> Iterator[Trial]:
     return (confined(base, edited.edits[-1], rule) for rule in rules)
 
 
-def bad_region(base: Trial) -> list[Rule]:
+def bad_region(base: Candidate) -> list[Rule]:
     """Rules for where a candidate fails, allowing for elements that are right there by chance."""
     if "region" not in base.memo:
         bad = base.bad
@@ -129,7 +130,7 @@ def bad_region(base: Trial) -> list[Rule]:
     return base.memo["region"]
 
 
-def as_garbage(base: Trial) -> Iterator[Trial]:
+def as_garbage(base: Candidate) -> Iterator[Candidate]:
     """A region holds values that have nothing to do with the case."""
     bad = base.bad
     if bad.sum() < 2 or bad.mean() > 0.9 or _related(base):
@@ -138,10 +139,10 @@ def as_garbage(base: Trial) -> Iterator[Trial]:
         # An arbitrary run of wrong elements is a list of two positions, not a rule.
         # Nor is a class of results: that is where some other formula happens to agree.
         if rule.cost <= 18 and (base.tree not in walk(rule.node) or not base.tree.args):
-            yield confined(base, Edit(GARBAGE, 8, "garbage", "the output holds garbage"), rule)
+            yield confined(base, Edit(GARBAGE, 1, "garbage", "the output holds garbage"), rule)
 
 
-def _related(base: Trial) -> bool:
+def _related(base: Candidate) -> bool:
     """Whether the bad elements follow the right values or the inputs, and so come from some formula not yet found."""
     sample, bad = base.sample, np.flatnonzero(base.bad)[:2000]
     got, wanted = (widen(values[bad]).astype(np.float64) for values in (sample.actual, base.predicted))

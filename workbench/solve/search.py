@@ -2,10 +2,12 @@
 
 Each candidate offers its edits a stage at a time, so that a clear improvement is followed up before rarer edits are
 tried. A candidate that is within noise is polished: only roundings are tried on it, to reach the last bit.
+The numbers here only steer the search. What is accepted is decided by `score`.
 """
 
 from __future__ import annotations
 
+import hashlib
 import heapq
 import itertools
 import math
@@ -13,131 +15,184 @@ from collections.abc import Sequence
 
 from workbench.edits import stages
 from workbench.edits.scene import Edit
-from workbench.formula.bounds import has_library_noise
+from workbench.formula.language import FUNCTIONS
+from workbench.formula.noise.model import Practice, working_dtype
 from workbench.formula.tree import Node, walk
-from workbench.solve.clock import Clock
-from workbench.solve.sample import Trial
+from workbench.solve.budget import Budget
+from workbench.solve.candidate import Candidate
 from workbench.solve.scope import as_garbage
-from workbench.solve.step import Step, while_fitting
+from workbench.solve.score import MARGIN, is_supported, saved_bits
+from workbench.solve.step import Step, until_input_error
 
 _LARGE_TREE = 16
-_LONG_SUM = 8192  # in a shorter sum, one term more or less stands out from the usual noise
-_MOST_FAULTS = 3  # more, or a longer description, is a patchwork that fits one dump and predicts nothing
+_LONG_SUM = 8192  # in a shorter sum, one term more or less stands out from the noise
+_MOST_FAULTS = 3  # more, or a longer description, fits one dump and predicts nothing
 _LONGEST = 40
-_FEWEST_BITS = 7  # less than any further edit would have to save
 _PLAIN_EVALUATION = 2.5
 _MOST_STEPS = 36
 _MOST_POLISHES = 7
 _CHEAPEST_RIVAL = 9  # what an edit of a later stage is likely to cost
+_OPERAND_ROUNDINGS = frozenset({"intermediate precision", "reduced mantissa", "unstable formula"})
 
 
 class Search:
     """`extra` are edits of the root from outside, such as the catalogue's other values of an attribute."""
 
-    def __init__(self, root: Trial, clock: Clock, extra: Sequence[Edit]) -> None:
-        self.root, self.clock, self.extra = root, clock, extra
-        self.solutions: list[Trial] = []  # candidates that leave no surveyed element bad
-        self.nearest, self.timed_out = root, False
-        self.tried: dict[str, None] = {}  # mechanisms
-        self._queue: list[tuple[float, int, Trial, int]] = []
+    def __init__(self, root: Candidate, budget: Budget, extra: Sequence[Edit]) -> None:
+        self.root, self.budget, self.extra = root, budget, extra
+        self.solutions: list[Candidate] = []  # candidates that leave no surveyed element wrong
+        self.nearest = root
+        self.stopped = False  # by the budget
+        self._root_steps: list[Step] = []
+        self._queue: list[tuple[float, int, Candidate, int]] = []
         self._seen: set[Node] = set()
-        self._cheapest: dict[int, float] = {}
-        self._convincing: list[Trial] = []
+        self._cheapest: dict[bytes, float] = {}
+        self._convincing: list[Candidate] = []
         self._serial = itertools.count()
 
     def run(self) -> Search:
+        self.budget.start_search(self.root.sample.evaluator)
         self._offer(self.root)
         self._drain()
-        if not self.solutions and not self.timed_out:
+        if not self._convincing and not self.stopped:
             self._queue.clear()
             for base in dict.fromkeys([self.nearest, self.root]):
-                for trial in while_fitting(as_garbage(base)):
-                    self._offer(trial)
+                for candidate in until_input_error(as_garbage(base)):
+                    self._offer(candidate)
             self._drain()
         return self
 
-    def _stages(self, trial: Trial) -> list[stages.Stage]:
-        evaluator = trial.sample.evaluator
-        if not trial.bad.any():
-            long = evaluator.work(trial.tree) >= _LONG_SUM and len(trial.edits) < 2
-            # A library function's error hides any rounding that stays within the usual noise.
-            rounded = not has_library_noise(evaluator, trial.tree) and float(trial.loss.sum()) > _FEWEST_BITS
-            return [stages.SOUND] + [stages.ROUNDINGS] * rounded + [stages.HIDDEN_BY_LENGTH] * long
-        if len(trial.faults) >= _MOST_FAULTS:
-            return []
-        first: stages.Stage = [*stages.WHOLE_FORMULA, lambda _: iter(self.extra if trial is self.root else ())]
-        common = [first, stages.ANY_NODE] if len(walk(trial.tree)) > _LARGE_TREE else [first + stages.ANY_NODE]
-        if trial.wrong.any():
-            return [*common, stages.REDUCTIONS, stages.INDEX_MAPS, stages.FREE_CONSTANTS + stages.RARE_PRECISIONS]
-        # A sound sum can drift steadily, which a free constant would fit.
-        return [stages.SOUND, *common, stages.REDUCTIONS, stages.RARE_PRECISIONS]
-
-    def _push(self, trial: Trial, stage: int) -> None:
-        if stage == len(self._stages(trial)):
-            return
-        if trial.bad.any():
-            # The reference's own stages come before any but a decisive improvement on it.
-            left = math.log2(trial.loss[trial.bad].sum() + 4 * trial.cost + 1)
-            priority = 0.6 * left + 0.3 * stage + 0.02 * trial.cost + 1.7 * (trial is not self.root)
+    def ranked(self) -> list[Candidate]:
+        """The solutions that the output supports, the best first."""
+        found = sorted(self.solutions, key=lambda candidate: (not candidate.exact.all(), candidate.cost))
+        if self.root.bad.any():
+            supported = [candidate for candidate in found if self._explains_the_errors(candidate)]
         else:
-            priority = -100 + stage + trial.cost / 8 + math.log2(trial.loss.sum() + 1)
-        heapq.heappush(self._queue, (priority, next(self._serial), trial, stage))
+            sound = [candidate for candidate in found if candidate.sound]
+            nearest = min(sound or [self.root], key=lambda candidate: candidate.loss.sum())
+            if nearest.exact.all():
+                return [candidate for candidate in sound if candidate.exact.all()]
+            supported = [candidate for candidate in found if candidate.faults and is_supported(candidate, nearest)]
+        unbeaten = [one for one in supported if not any(_beats(other, one) for other in supported)]
+        return unbeaten or supported
 
-    def _offer(self, trial: Trial) -> None:
-        if trial.tree in self._seen or _is_patchwork(trial):
+    def _explains_the_errors(self, candidate: Candidate) -> bool:
+        # The formula as it is written needs no evidence.
+        as_written = all(edit.mechanism == "evaluation order" for edit in candidate.edits)
+        return as_written and candidate.exact.all() or is_supported(candidate, self.root)
+
+    def ruled_out(self) -> list[str]:
+        """The mechanisms all of whose edits were tried, and of which none came near to reproducing the output."""
+        steps = self._root_steps
+        if not self.root.bad.any() or len(steps) < len(self._stages(self.root)):
+            return []
+        left_open = {mechanism for step in steps if not step.complete for mechanism in step.mechanisms}
+        left_open |= {edit.mechanism for candidate in self.solutions for edit in candidate.edits}
+        tried = dict.fromkeys(mechanism for step in steps for mechanism in step.mechanisms)
+        return [mechanism for mechanism in tried if mechanism not in left_open]
+
+    def _stages(self, candidate: Candidate) -> list[stages.Stage]:
+        if not candidate.bad.any():
+            return _polishing_stages(candidate)
+        if len(candidate.faults) >= _MOST_FAULTS:
+            return []
+        first: stages.Stage = [*stages.WHOLE_FORMULA, lambda _: iter(self.extra if candidate is self.root else ())]
+        common = [first, stages.ANY_NODE] if len(walk(candidate.tree)) > _LARGE_TREE else [first + stages.ANY_NODE]
+        if not candidate.edits:
+            common[0] = stages.SOUND + common[0]
+        return [*common, stages.REDUCTIONS, stages.INDEX_MAPS, stages.FREE_CONSTANTS + stages.RARE_PRECISIONS]
+
+    def _push(self, candidate: Candidate, stage: int) -> None:
+        if stage == len(self._stages(candidate)):
             return
-        self._seen.add(trial.tree)
-        if not trial.bad.any():
-            self.solutions.append(trial)
-            if trial.sound and not self.root.wrong.any() or trial.far_nearer(self.root):
-                self._convincing.append(trial)
-        if trial.loss.sum() + 8 * trial.cost < self.nearest.loss.sum() + 8 * self.nearest.cost:
-            self.nearest = trial
+        if candidate.bad.any():
+            # The reference's own stages come before any but a decisive improvement on it.
+            left = math.log2(candidate.loss[candidate.bad].sum() + 4 * candidate.cost + 1)
+            priority = 0.6 * left + 0.3 * stage + 0.02 * candidate.cost + 1.7 * (candidate is not self.root)
+        else:
+            priority = -100 + stage + candidate.cost / 8 + math.log2(candidate.loss.sum() + 1)
+        heapq.heappush(self._queue, (priority, next(self._serial), candidate, stage))
+
+    def _offer(self, candidate: Candidate) -> None:
+        if candidate.tree in self._seen or _is_patchwork(candidate):
+            return
+        self._seen.add(candidate.tree)
+        if not candidate.bad.any():
+            self.solutions.append(candidate)
+            if candidate.sound and not self.root.bad.any() or is_supported(candidate, self.root):
+                self._convincing.append(candidate)
+        if candidate.loss.sum() + 8 * candidate.cost < self.nearest.loss.sum() + 8 * self.nearest.cost:
+            self.nearest = candidate
         # Of candidates that predict the same, only the cheapest is built on.
-        behaviour = hash(trial.loss.tobytes())
-        if not trial.exact.all() and trial.cost < self._cheapest.get(behaviour, math.inf):
-            self._cheapest[behaviour] = trial.cost
-            self._push(trial, 0)
+        behaviour = hashlib.sha1(candidate.loss.tobytes()).digest()
+        if not candidate.exact.all() and candidate.cost < self._cheapest.get(behaviour, math.inf):
+            self._cheapest[behaviour] = candidate.cost
+            self._push(candidate, 0)
 
     def _drain(self) -> None:
         steps = polishes = 0
-        while self._queue and not self.timed_out:
-            _, _, trial, stage = heapq.heappop(self._queue)
+        while self._queue and not self.stopped:
+            _, _, candidate, stage = heapq.heappop(self._queue)
             close = min((found.cost for found in self._convincing), default=math.inf)
             exact = min((found.cost for found in self._convincing if found.exact.all()), default=math.inf)
-            if not trial.bad.any():
-                if polishes >= _MOST_POLISHES or trial.cost + 1 + 4 * stage >= exact:
+            if not candidate.bad.any():
+                if polishes >= _MOST_POLISHES or candidate.cost + 1 + 4 * stage >= exact:
                     continue
                 polishes += 1
-            elif steps >= _MOST_STEPS or trial.cost + _CHEAPEST_RIVAL >= close:
+            elif steps >= _MOST_STEPS and candidate is not self.root or candidate.cost + _CHEAPEST_RIVAL >= close:
                 continue
             else:
-                steps += _MOST_STEPS // 5 if self._convincing and trial is not self.root else 1
-            step = Step(trial, self._stages(trial)[stage], self.clock.deadline)
-            for child in step.children():
-                if _earns_its_place(child, trial, self.root):
-                    self._offer(child)
-            if step.finished:
-                self.tried |= dict.fromkeys(edit.mechanism for edit in step.edits)
-            self.timed_out = not step.finished
-            self._push(trial, stage + 1)
-            self.clock.searched()
+                steps += _MOST_STEPS // 5 if self._convincing and candidate is not self.root else 1
+            self._expand(candidate, stage)
+
+    def _expand(self, candidate: Candidate, stage: int) -> None:
+        # Where a matrix unit rounds its operands, no other rounding of that size can be held against the kernel.
+        hidden = not candidate.bad.any() and Practice.NARROW_OPERANDS in candidate.practices
+        step = Step(candidate, self._stages(candidate)[stage], self.budget, _OPERAND_ROUNDINGS if hidden else ())
+        for child in step.children():
+            if self._is_worth_keeping(child, candidate):
+                self._offer(child)
+        self.stopped = step.stopped
+        if candidate is self.root and not step.stopped:
+            self._root_steps.append(step)
+        self._push(candidate, stage + 1)
+        self.budget.show_search()
+
+    def _is_worth_keeping(self, child: Candidate, parent: Candidate) -> bool:
+        edit, root = child.edits[-1], self.root
+        if edit.sound:
+            return True
+        # Within the noise, enough freedom will fit anything: a first fault there has to be plain and hold throughout.
+        if parent.sound and not root.bad.any() and (child.rules or parent.cost > _PLAIN_EVALUATION):
+            return False
+        # A second region must be the reference's trouble, not what an earlier edit broke.
+        if len(child.rules) > 1 and child.rules != parent.rules and (parent.bad & ~child.bad & ~root.bad).any():
+            return False
+        if child.bad.any():
+            return parent.loss.sum() - child.loss.sum() > 2 * edit.cost
+        return parent is root or saved_bits(child, parent) > 0
 
 
-def _is_patchwork(trial: Trial) -> bool:
-    listed = len(trial.rules) > 1 and any(edit.arbitrary for edit in trial.edits)
-    length = sum(min(edit.cost, _LONGEST / 2) for edit in trial.faults)
-    return len(trial.faults) > _MOST_FAULTS or length > _LONGEST or listed
+def _polishing_stages(candidate: Candidate) -> list[stages.Stage]:
+    evaluator, found = candidate.sample.evaluator, [stages.SOUND]
+    # In an output of full width, a library function's error hides any rounding that stays within the noise.
+    has_library = any(node.op in FUNCTIONS and FUNCTIONS[node.op].ulps > 2 for node in walk(candidate.tree))
+    hidden = has_library and evaluator.output.dtype == working_dtype(evaluator)
+    if not hidden and candidate.loss.sum() >= MARGIN:
+        found.append(stages.ROUNDINGS)
+    if evaluator.work(candidate.tree) >= _LONG_SUM and len(candidate.edits) < 2:
+        found.append(stages.HIDDEN_BY_LENGTH)
+    return found
 
 
-def _earns_its_place(child: Trial, parent: Trial, root: Trial) -> bool:
-    edit = child.edits[-1]
-    if edit.sound:
-        return True
-    # Within the usual noise, enough freedom will fit anything: a first fault there has to be plain and hold throughout.
-    if parent.sound and not root.bad.any() and (child.rules or parent.cost > _PLAIN_EVALUATION):
+def _beats(one: Candidate, other: Candidate) -> bool:
+    """Whether one solution predicts the output so much better, or is so much shorter, that the other is no rival."""
+    if one is other or one.exact.all() and other.exact.all():
         return False
-    # A second region must be the reference's trouble, not what an earlier edit broke.
-    if len(child.rules) > 1 and child.rules != parent.rules and (parent.bad & ~child.bad & ~root.bad).any():
-        return False
-    return parent.loss.sum() - child.loss.sum() > 2 * edit.cost if child.bad.any() else child.far_nearer(parent)
+    return saved_bits(one, other) >= (0 if one.exact.all() else MARGIN)
+
+
+def _is_patchwork(candidate: Candidate) -> bool:
+    listed = len(candidate.rules) > 1 and any(edit.arbitrary for edit in candidate.edits)
+    length = sum(min(edit.cost, _LONGEST / 2) for edit in candidate.faults)
+    return len(candidate.faults) > _MOST_FAULTS or length > _LONGEST or listed

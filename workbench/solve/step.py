@@ -2,18 +2,21 @@
 
 from __future__ import annotations
 
-import time
-from collections.abc import Iterable, Iterator
+import dataclasses
+import math
+from collections.abc import Container, Iterable, Iterator
 from typing import TypeVar
 
 import numpy as np
 
+from workbench.check.sample import Sample
 from workbench.edits.scene import Edit
 from workbench.edits.stages import Stage
 from workbench.errors import InputError
 from workbench.formula.program import fitted
 from workbench.formula.tree import Node
-from workbench.solve.sample import Sample, Trial, loss_of
+from workbench.solve.budget import Budget
+from workbench.solve.candidate import Candidate, loss_of
 from workbench.solve.scope import MOST_RULES, bad_region, confined, scene_of, scoped
 
 _WITNESSES = 96
@@ -22,7 +25,7 @@ _WITNESS_VALUES = 1 << 15
 Item = TypeVar("Item")
 
 
-def while_fitting(results: Iterator[Item]) -> Iterator[Item]:
+def until_input_error(results: Iterator[Item]) -> Iterator[Item]:
     """A generator's results, up to any that does not fit the case's shapes or types."""
     try:
         yield from results
@@ -31,79 +34,104 @@ def while_fitting(results: Iterator[Item]) -> Iterator[Item]:
 
 
 class Step:
-    def __init__(self, trial: Trial, stage: Stage, deadline: float) -> None:
-        self.trial, self.polishing = trial, not trial.bad.any()
-        self.chosen, self.aimed = _witnesses(trial)
-        self.witnesses = Sample(trial.sample.evaluator, trial.sample.observed, trial.sample.positions[self.chosen])
+    def __init__(self, candidate: Candidate, stage: Stage, budget: Budget, left_out: Container[str]) -> None:
+        """Edits of the mechanisms in `left_out` are not tried."""
+        self.candidate, self.budget = candidate, budget
+        self.polishing = not candidate.bad.any()
+        self.chosen, self.aimed = _witnesses(candidate)
+        sample = candidate.sample
+        self.witnesses = Sample(sample.evaluator, sample.observed, sample.positions[self.chosen])
         self.edits: list[Edit] = []
-        self.finished = False
+        self.stopped = False  # by the budget
+        self.complete = True  # no generator left out a part of the formula
         self._predictions: list[np.ndarray] = []
-        self._surveyed: dict[int, Trial] = {}
-        for edit in self._proposed(stage, deadline):
-            if time.perf_counter() > deadline:
+        self._surveyed: dict[int, Candidate] = {}
+        proposed = [edit for edit in self._proposed(stage) if edit.mechanism not in left_out]
+        # Costs must form a code, so where many cheap edits are tried together, each pays for being the one.
+        choice = math.log2(max(sum(2.0**-edit.cost for edit in proposed), 1))
+        for edit in proposed:
+            if self._must_stop():
                 return
             try:
-                if fitted(self.witnesses.evaluator, edit.tree) is edit.tree:
+                if fitted(sample.evaluator, edit.tree) is edit.tree:
                     self._predictions.append(self.witnesses.predict(edit.tree))
-                    self.edits.append(edit)
+                    self.edits.append(dataclasses.replace(edit, choice=choice))
             except InputError:
                 continue
-        self.finished = time.perf_counter() <= deadline
 
-    def _proposed(self, stage: Stage, deadline: float) -> list[Edit]:
-        scene, cheapest = scene_of(self.trial, self.witnesses.positions[self.aimed]), dict[Node, Edit]()
+    @property
+    def mechanisms(self) -> list[str]:
+        return list(dict.fromkeys(edit.mechanism for edit in self.edits))
+
+    def _must_stop(self) -> bool:
+        self.stopped = self.budget.is_spent()
+        return self.stopped
+
+    def _proposed(self, stage: Stage) -> list[Edit]:
+        scene, cheapest = scene_of(self.candidate, self.witnesses.positions[self.aimed]), dict[Node, Edit]()
         for generator in stage:
-            for edit in while_fitting(generator(scene)):
-                if time.perf_counter() > deadline:
-                    return []
-                if edit.tree is not scene.tree and (edit.tree not in cheapest or edit.cost < cheapest[edit.tree].cost):
-                    cheapest[edit.tree] = edit
+            try:
+                for edit in generator(scene):
+                    scene.evaluator.spend(0, calls=2 + len(scene.nodes) // 2)
+                    if self._must_stop():
+                        return []
+                    if edit.tree is not scene.tree and edit.cost < getattr(cheapest.get(edit.tree), "cost", math.inf):
+                        cheapest[edit.tree] = edit
+            except InputError:
+                self.complete = False
+        self.complete &= not scene.left_out
         return sorted(cheapest.values(), key=lambda edit: edit.cost)
 
-    def children(self) -> Iterator[Trial]:
+    def children(self) -> Iterator[Candidate]:
         """Edits that help everywhere or, failing a solution among those, where a short rule says."""
         if not self.edits:
             return
-        trial, aimed, polishing = self.trial, self.aimed, self.polishing
-        losses, before = loss_of(np.stack(self._predictions), self.witnesses.actual), trial.loss[self.chosen]
+        candidate, aimed, polishing = self.candidate, self.aimed, self.polishing
+        losses, before = loss_of(np.stack(self._predictions), self.witnesses.actual), candidate.loss[self.chosen]
         totals, costs = losses.sum(1), np.array([edit.cost for edit in self.edits]) * len(before) / 48
         better, solved = totals <= before.sum() * (0.7 if polishing else 0.96), False
         for child in self._on_survey(_best(better, totals + costs, losses, 4, 12 if totals.min() == 0 else 3)):
-            if child.loss.sum() < trial.loss.sum() and not (polishing and child.bad.any()):
+            if child.loss.sum() < candidate.loss.sum() and not (polishing and child.bad.any()):
                 solved |= bool(child.exact.all() if polishing else not child.bad.any())
                 yield child
-        if solved or len(trial.rules) >= MOST_RULES:
+        if solved or len(candidate.rules) >= MOST_RULES:
             return
         losses, before = losses[:, aimed], before[aimed]
         mends = (losses <= (0 if polishing else 0.4 * before)).mean(1) >= (0.95 if polishing else 0.15)
         for child in self._on_survey(_best(mends, np.minimum(losses, before).sum(1) + costs, losses, 3, 2)):
-            for result in while_fitting(scoped(trial, child)):
+            for result in until_input_error(scoped(candidate, child)):
                 solved |= not result.bad.any()
                 yield result
         if not solved and not polishing:
             # An edit that is only half of what happens in a region cannot place the region, but the errors can.
             for index in _best(losses.sum(1) <= 0.8 * before.sum(), losses.sum(1) + costs, losses, 2, 1):
-                yield from while_fitting(confined(trial, self.edits[index], rule) for rule in bad_region(trial)[:1])
+                yield from until_input_error(
+                    confined(candidate, self.edits[index], rule) for rule in bad_region(candidate)[:1]
+                )
 
-    def _on_survey(self, indexes: Iterable[int]) -> Iterator[Trial]:
+    def _on_survey(self, indexes: Iterable[int]) -> Iterator[Candidate]:
         for index in indexes:
+            if self._surveyed and self._must_stop():
+                return
             try:
-                yield self._surveyed.get(index) or self._surveyed.setdefault(index, self.trial.then(self.edits[index]))
+                yield self._surveyed.get(index) or self._surveyed.setdefault(
+                    index, self.candidate.then(self.edits[index])
+                )
             except InputError:
                 continue
 
 
-def _witnesses(trial: Trial) -> tuple[np.ndarray, np.ndarray]:
+def _witnesses(candidate: Candidate) -> tuple[np.ndarray, np.ndarray]:
     """Indexes into the survey, and which of them are to be mended; the others are to be left as they are."""
-    target = trial.bad if trial.bad.any() else ~trial.exact
-    count = min(max(_WITNESS_VALUES // trial.sample.evaluator.work(trial.tree), 6), _WITNESSES)
-    random, parts = np.random.default_rng(len(trial.edits)), []
+    target = candidate.bad if candidate.bad.any() else ~candidate.exact
+    count = min(max(_WITNESS_VALUES // candidate.sample.evaluator.work(candidate.tree), 6), _WITNESSES)
+    random, parts = np.random.default_rng(len(candidate.edits)), []
     # Where nearly all are wrong the rest are right by chance, and must not outvote an edit that moves them.
     spared = min(count // 3, max(round(count * (1 - target.mean())), 3))
     for mask, share in ((target, 2 * count // 3), (~target, spared)):
         indexes = np.flatnonzero(mask)
         if len(indexes) > share:
-            worst = indexes[np.argpartition(-trial.loss[indexes], share // 8)[: share // 8]]
+            worst = indexes[np.argpartition(-candidate.loss[indexes], share // 8)[: share // 8]]
             indexes = np.unique([*indexes[[0, -1]], *worst, *random.choice(indexes, max(share - 2, 0), replace=False)])
         parts.append(indexes)
     chosen = np.concatenate(parts)

@@ -2,28 +2,33 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from dataclasses import replace
 
 import numpy as np
 
 from workbench.case import Case, Output
-from workbench.case.dtypes import bit_width, kind_of, widen
-from workbench.edits.mechanisms import FIXES, mechanisms_named
+from workbench.case.dtypes import bit_width, kind_of
+from workbench.check.cases import is_sound, likeliest, reproduces
+from workbench.check.permitted import Permitted
+from workbench.edits.mechanisms import FIXES, mechanisms_named, same_kind
 from workbench.edits.scene import Edit
 from workbench.errors import InputError, blaming
 from workbench.formula import catalogue
 from workbench.formula.convert import convert
 from workbench.formula.evaluate import Evaluator
+from workbench.formula.noise.model import Practice
 from workbench.formula.program import bind, expected, fitted, formula_of, unbind
 from workbench.formula.tree import Program
-from workbench.solve.clock import Clock
-from workbench.solve.clues import PREFILL, REPEAT, clues
-from workbench.solve.diagnosis import Diagnosis, Evidence
-from workbench.solve.findings import Writer
-from workbench.solve.output import Answer, Outcome, solve_output
-from workbench.solve.scalars import solve_unrecorded, with_values
-from workbench.solve.soundness import is_sound, permitted_programs
+from workbench.solve import doubts
+from workbench.solve.budget import BACKSTOP, Budget
+from workbench.solve.clues import MORE_DATA, PREFILL, REPEAT, clues
+from workbench.solve.diagnosis import Diagnosis, Evidence, Finding
+from workbench.solve.findings import FindingBuilder
+from workbench.solve.output import Answer, solve_output
+from workbench.solve.scalars import solve_unrecorded, with_values, within_limits
+from workbench.solve.score import MARGIN, is_supported, saved_bits
+from workbench.solve.search import Search
 
 _CAVEATS = {
     "strides": "The dump lost the strides, so it cannot show a view that was ignored or a write outside one.",
@@ -34,6 +39,14 @@ _CAVEATS = {
     "reference function": "The operator is known only as a function, so its inner steps were not searched.",
     "golden": "The operator is unknown and the golden is taken to be right; only changes to the result were searched.",
 }
+_PRACTICES = {
+    Practice.LONG_CHAINS: "long sums that add one term after another",
+    Practice.FAST_EXP: "exp(x) computed as exp2(x * log2(e))",
+    Practice.ABSOLUTE_ACTIVATIONS: "an activation whose error near zero is absolute",
+    Practice.NARROW_OPERANDS: "the operands of a matrix product rounded to the 16-bit type of the inputs",
+    Practice.TRUNCATING_PRODUCTS: "a matrix accumulator that truncates",
+    Practice.ROUNDED_GOLDEN: "the rounding of the expected values themselves",
+}
 
 
 def diagnose(
@@ -41,21 +54,22 @@ def diagnose(
 ) -> Diagnosis:
     """Find what the kernel computed, and verify it on every element.
 
-    `allow` names mechanisms that are accepted, such as "tf32". `budget` limits the search, in seconds.
+    `allow` names mechanisms that are accepted, such as "tf32". `budget` limits the search to the work that an idle
+    core does in about that many seconds.
     """
     if not isinstance(case, Case):
         raise InputError(f"diagnose needs a Case, not {type(case).__name__}; open a dump with `load` first")
-    allowed, clock = mechanisms_named(allow), Clock(budget, progress)
+    allowed, work = mechanisms_named(allow), Budget(budget, progress)
     try:
         with np.errstate(all="ignore"), blaming(case.path or case.name):
             golden = _golden_case(case)
-            diagnosis = _diagnosed(case, golden, allowed, clock)
-            if golden is not None:
-                clock.deadline = max(clock.deadline, clock.started + clock.elapsed + budget / 4)
-                diagnosis = replace(diagnosis, golden=_diagnosed(golden, None, allowed, clock))
-            return replace(diagnosis, seconds=clock.elapsed)
+            diagnosis = _diagnosed(case, golden, allowed, work)
+            if golden is not None and not doubts.agrees_with_golden_against_catalogue(diagnosis):
+                work.grant(1 / 4)
+                diagnosis = replace(diagnosis, golden=_diagnosed(golden, None, allowed, work))
+            return replace(diagnosis, seconds=work.elapsed)
     finally:
-        clock.close()
+        work.close()
 
 
 def _evidence(case: Case) -> Evidence:
@@ -76,128 +90,154 @@ def _golden_case(case: Case) -> Case | None:
     return case.replace(outputs=outputs, name=f"the golden of {case.name}", lost=(), standard={})
 
 
-def _diagnosed(case: Case, golden: Case | None, allowed: set[str], clock: Clock) -> Diagnosis:
+def _diagnosed(case: Case, golden: Case | None, allowed: set[str], budget: Budget) -> Diagnosis:
     program = expected(case)
     if program is None:
         why = catalogue.obstacle(case) if case.op else "the case has no formula"
         return Diagnosis(case, "undecided", f"{why}; give a formula, a reference function or a golden", evidence="none")
     if not case.has_run:
-        for name, tree in program.items() if all(s.value is not None for s in case.scalars.values()) else ():
-            fitted(Evaluator(case, name), tree, broadcast=False)
+        if all(scalar.value is not None for scalar in case.scalars.values()):
+            for name, tree in program.items():
+                fitted(Evaluator(case, name), tree, broadcast=False)
         why = "the case has not run, so there is no output to judge"
         return Diagnosis(case, "undecided", why, unbind(case, program), _evidence(case))
     scalars, source = _unrecorded(case, golden, program)
-    solved, results = with_values(case, scalars), []
-    for permitted in permitted_programs(solved):
-        writer = _solved(solved, permitted, scalars, clock)
-        results.append(_judged(_draft(case, writer, source, clock), writer, allowed))
-        if results[-1].verdict != "unexplained":
+    complete, results = with_values(case, scalars), []
+    for option in likeliest(complete):
+        builder = _solved(complete, option.program, scalars, budget)
+        diagnosis = _judged(_draft(case, builder, option, source, budget), builder, allowed)
+        results.append(doubts.weighed(diagnosis, builder, source))
+        if diagnosis.verdict != "unexplained":
             return results[-1]
+        if budget.is_spent():
+            break
     return results[0]
 
 
 def _unrecorded(case: Case, golden: Case | None, program: Program) -> tuple[dict[str, int | float], str]:
-    """Values for the scalars that were not recorded. Where the golden used another value, that one was meant."""
-    acted = solve_unrecorded(case, program)
-    if acted and golden is not None and not is_sound(with_values(golden, acted)):
-        meant = solve_unrecorded(golden, program)
-        if is_sound(with_values(golden, meant)):
-            return meant, "golden"
-    return acted, "output"
+    """Values for the scalars that were not recorded, and their source. The golden's values are the ones meant."""
+    acted = within_limits(case, solve_unrecorded(case, program))
+    if not acted or golden is None:
+        return acted, "output"
+    if is_sound(with_values(golden, acted)):
+        return acted, "golden"
+    meant = within_limits(case, solve_unrecorded(golden, program))
+    return (meant, "golden") if is_sound(with_values(golden, meant)) else (acted, "output")
 
 
-def _solved(case: Case, program: Program, scalars: dict[str, int | float], clock: Clock) -> Writer:
+def _solved(case: Case, program: Program, scalars: dict[str, int | float], budget: Budget) -> FindingBuilder:
     neighbours = catalogue.neighbours(case) if case.formula is None and case.op else ()
     others = {f"the operator runs with {key}={value}": bind(case, text) for key, value, text in neighbours}
-    outcomes = {}
+    solved = {}
     for name in program:
         evaluator = Evaluator(case, name)
         program = program | {name: fitted(evaluator, program[name], broadcast=False)}
         attributes = [Edit(other[name], 5.5, "wrong attribute", summary) for summary, other in others.items()]
-        outcomes[name] = solve_output(evaluator, program[name], clock, attributes)
-    return Writer(case, program, scalars, outcomes)
+        solved[name] = solve_output(evaluator, program[name], budget, attributes)
+    return FindingBuilder(case, program, scalars, solved)
 
 
-def _draft(case: Case, writer: Writer, source: str, clock: Clock) -> Diagnosis:
+def _draft(case: Case, builder: FindingBuilder, option: Permitted, source: str, budget: Budget) -> Diagnosis:
     """What holds whatever the verdict is."""
-    searches, evidence = [outcome.search for outcome in writer.outcomes.values() if outcome.search], _evidence(case)
-    timed_out = any(search.timed_out for search in searches)
+    outputs, evidence = builder.solved_outputs.values(), _evidence(case)
+    stopped = any(solved.search.stopped for solved in outputs if solved.search)
     caveats = [_CAVEATS.get(limit, limit) for limit in (*case.lost, evidence) if limit != "formula"]
-    caveats += [f"{name} was not recorded; the {source} gives {value!r}." for name, value in writer.scalars.items()]
-    caveats += [f"The search stopped at its budget of {clock.budget:g} s; a larger one may find more."] * timed_out
-    tried = dict.fromkeys(mechanism for search in searches for mechanism in search.tried if FIXES[mechanism])
+    if stopped and budget.stopped_by_clock:
+        seconds = BACKSTOP * budget.seconds
+        caveats.append(f"The clock stopped the search after {seconds:g} s, so a less busy machine may find more.")
+    elif stopped:
+        caveats.append(f"The search used its budget of {budget.seconds:g} s of work; a larger one may find more.")
+    if unknown := sum(solved.unknown for solved in outputs):
+        caveats.append(f"The formula leaves {unknown:,} of the elements open, as by a division by zero.")
+    practices = [_PRACTICES[practice] for solved in outputs for practice in solved.practices]
+    if evidence != "formula":  # what is inside a reference or a golden is not known
+        practices = []
+    if option.remark:
+        practices.insert(0, option.remark)
     return Diagnosis(
-        case, "undecided", "", writer.text(writer.program), evidence,
-        scalars=writer.scalars, caveats=caveats, ruled_out=list(tried), timed_out=timed_out,
-    )  # fmt: skip
+        case,
+        "undecided",
+        "",
+        builder.text(builder.program),
+        evidence,
+        scalars=builder.scalars,
+        caveats=caveats + doubts.scalar_caveats(case, builder.scalars, source),
+        practices=list(dict.fromkeys(practices)),
+        timed_out=stopped,
+    )
 
 
-def _judged(draft: Diagnosis, writer: Writer, allowed: set[str]) -> Diagnosis:
-    if any(outcome.verdict == "unexplained" for outcome in writer.outcomes.values()):
-        return _unexplained(draft, writer)
-    if not (findings := writer.findings()):
-        if draft.timed_out:
-            return replace(draft, summary="within a sound kernel's error, but time ran out before a closer look")
-        return replace(draft, verdict="correct", summary="within the error of a sound kernel", ruled_out=[])
+def _ruled_out(builder: FindingBuilder, findings: list[Finding]) -> list[str]:
+    """What was searched to the end for every wrong output, less the kinds of the findings."""
+    searches = [solved.search for solved in builder.solved_outputs.values() if solved.verdict != "correct"]
+    lists = [search.ruled_out() if search else [] for search in searches]
+    named = same_kind({cause.mechanism for finding in findings for cause in finding.causes})
+    found = [mechanism for mechanism in lists[0] if all(mechanism in other for other in lists) and FIXES[mechanism]]
+    if any(finding.gaps for finding in findings):
+        found.append("overrun")
+    return [mechanism for mechanism in found if mechanism not in named]
+
+
+def _judged(draft: Diagnosis, builder: FindingBuilder, allowed: set[str]) -> Diagnosis:
+    if any(solved.verdict == "unexplained" for solved in builder.solved_outputs.values()):
+        return _unexplained(draft, builder)
+    findings = builder.findings()
+    if not findings:
+        summary = "within rounding error"
+        if draft.practices:
+            summary += f", allowing for {' and for '.join(draft.practices)}"
+        return replace(draft, verdict="correct", summary=summary)
     finding, *alternatives = findings
-    if not writer.defective:
-        summary = f"reproduced bit for bit: {finding.summary}"
-        return replace(draft, verdict="correct", summary=summary, finding=finding, ruled_out=[])
+    if not builder.defective:
+        summary = "; ".join([f"reproduced bit for bit: {finding.summary}", *draft.practices])
+        return replace(draft, verdict="correct", summary=summary, finding=finding)
     for accepted in findings:
-        if {cause.mechanism for cause in accepted.causes if not cause.sound} <= allowed:
-            summary = f"allowed: {accepted.summary}"
-            return replace(draft, verdict="correct", summary=summary, finding=accepted, ruled_out=[])
-    tried = [*draft.ruled_out, *["overrun"] * bool(finding.gaps)]
-    still_open = {cause.mechanism for other in findings for cause in other.causes}
-    if any("saturate=" in other.formula for other in findings):
-        still_open.add("saturation")
+        mechanisms = {cause.mechanism for cause in accepted.causes if not cause.sound}
+        # So far an alternative has been checked only on the survey.
+        if mechanisms <= allowed and (accepted is finding or reproduces(builder.case, accepted.formula)):
+            return replace(draft, verdict="correct", summary=f"allowed: {accepted.summary}", finding=accepted)
     return replace(
         draft,
         verdict="defect",
         summary="; ".join(filter(None, [finding.summary, finding.gaps])),
         finding=finding,
         alternatives=alternatives,
-        ruled_out=[mechanism for mechanism in tried if mechanism not in still_open],
-        next_steps=["Run `investigate` with a backend to separate the alternatives."] * bool(alternatives),
+        ruled_out=_ruled_out(builder, findings),
+        next_steps=["Run `investigate` with a backend to separate the alternatives."] if alternatives else [],
     )
 
 
-def _unexplained(draft: Diagnosis, writer: Writer) -> Diagnosis:
+def _too_little_evidence(search: Search) -> Iterator[str]:
+    best = max(search.solutions, key=lambda candidate: saved_bits(candidate, search.root), default=None)
+    if best is not None and best.faults and saved_bits(best, search.root) > MARGIN / 2:
+        causes = "; ".join(edit.summary for edit in best.faults)
+        yield f"This would give the output, but so few values could also match by chance: {causes}."
+
+
+def _unexplained(draft: Diagnosis, builder: FindingBuilder) -> Diagnosis:
     seen, partial = [], {}
-    for name, outcome in writer.outcomes.items():
-        prefix, search = f"{name}: " * (len(writer.outcomes) > 1), outcome.search
-        if outcome.strays:
-            seen.append((f"{prefix}{outcome.strays:,} elements outside the view changed.", PREFILL))
-        if outcome.verdict == "unexplained" and search:
-            near, root = search.nearest, search.root
-            # A partial fit is shown only if it is too good to be chance.
-            near = near if near.loss.sum() < 0.6 * root.loss.sum() and near.far_nearer(root) else root
+    for name, solved in builder.solved_outputs.items():
+        prefix = f"{name}: " if len(builder.solved_outputs) > 1 else ""
+        if solved.strays:
+            seen.append((f"{prefix}{solved.strays:,} elements outside the view changed.", PREFILL))
+        if solved.verdict == "unexplained" and solved.search:
+            near, root = solved.search.nearest, solved.search.root
+            if near.loss.sum() >= 0.6 * root.loss.sum() or not is_supported(near, root):
+                near = root  # a partial fit is shown only if it is too good to be chance
             seen += [(prefix + clue, step) for clue, step in clues(near)]
+            seen += [(prefix + clue, MORE_DATA) for clue in _too_little_evidence(solved.search)]
             partial[name] = Answer(near.tree, near.edits, "partial", int((~near.bad).sum()), len(near.bad))
-        elif outcome.answers:
-            partial[name] = outcome.answers[0]
-    draft = replace(
+        elif solved.answers:
+            partial[name] = solved.answers[0]
+    lead = builder.finding(partial) if any(answer.edits for answer in partial.values()) else None
+    why = "the search reached its budget first" if draft.timed_out else "no short formula reproduces it"
+    return replace(
         draft,
-        partial=writer.finding(partial) if any(answer.edits for answer in partial.values()) else None,
+        verdict="unexplained",
+        summary=f"the error is too large to be rounding error, and {why}",
+        partial=lead,
+        practices=[],
         clues=[clue for clue, _ in seen],
+        ruled_out=_ruled_out(builder, [lead] if lead else []),
         next_steps=list(dict.fromkeys([*(step for _, step in seen if step), REPEAT])),
     )
-    if draft.scalars:
-        summary = f"no value of {', '.join(draft.scalars)}, which the dump did not record, accounts for the output"
-        return replace(
-            draft, summary=summary, scalars={}, caveats=[c for c in draft.caveats if "not recorded;" not in c]
-        )
-    if draft.evidence != "formula" and all(map(_may_be_noise, writer.outcomes.values())):
-        return replace(draft, summary="the differences are small, and without a formula they may be rounding noise")
-    why = "time ran out before a formula was found" if draft.timed_out else "no short formula reproduces it"
-    return replace(draft, verdict="unexplained", summary=f"no sound kernel gives this, and {why}")
-
-
-def _may_be_noise(outcome: Outcome) -> bool:
-    if outcome.verdict != "unexplained" or outcome.search is None or outcome.strays:
-        return outcome.verdict == "correct"
-    root = outcome.search.root
-    got, wanted = (widen(values).astype(np.float64) for values in (root.sample.actual, root.predicted))
-    scale = np.median(np.nan_to_num(abs(wanted)))
-    allowance = 2.0**-7 * (abs(wanted) + scale) if kind_of(root.predicted.dtype) == "float" else 1
-    return bool((abs(got - wanted) <= allowance)[root.bad].all())

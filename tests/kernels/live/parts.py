@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 
 import workbench as wb
-from workbench.solve.soundness import reproduces
+from workbench.check.cases import reproduces
 
 f16, f32, i32 = np.float16, np.float32, np.int32
 LIVE = {}

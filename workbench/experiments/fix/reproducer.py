@@ -18,13 +18,13 @@ import numpy as np
 from workbench.backends import Run
 from workbench.backends.memory import number
 from workbench.case import Case, Layout
+from workbench.check.cases import is_sound
 from workbench.compare.distance import same_bits
 from workbench.experiments.fix.regression import RegressionCase
 from workbench.experiments.fix.tolerance import accepted_ranges
 from workbench.experiments.judge import FAILS, Suspected, judge
 from workbench.formula.emulate import emulate
 from workbench.formula.program import formula_of
-from workbench.solve.soundness import is_sound
 
 _FEWEST_TRIES = 3  # a kernel that keeps state may be right on its first call
 

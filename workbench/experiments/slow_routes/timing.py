@@ -13,12 +13,12 @@ import numpy as np
 
 from workbench.backends.base import Backend, Run
 from workbench.case import Case
+from workbench.check.cases import is_sound
 from workbench.compare.distance import same_bits, ulps
 from workbench.compare.gaps import gaps_of
 from workbench.errors import InputError
 from workbench.experiments.slow_routes.layouts import Operand, describe_operands
 from workbench.formula.program import expected
-from workbench.solve.soundness import is_sound
 
 TimingRole = Literal[
     "case", "control", "sweep", "fresh"

@@ -6,12 +6,12 @@ import numpy as np
 
 from workbench.case import Case
 from workbench.case.dtypes import widen
+from workbench.check.cases import wrong_elements
 from workbench.experiments.cases.fills import Fill
 from workbench.experiments.judge import FAILS
 from workbench.experiments.runner import ExperimentResult, Runner
 from workbench.experiments.suspects.experiment import Results, experiment
 from workbench.formula.emulate import emulate
-from workbench.solve.soundness import wrong_elements
 
 _MOST_INPUTS = 3
 

@@ -7,10 +7,10 @@ from typing import NamedTuple
 import numpy as np
 
 from workbench.case.dtypes import float_format, kind_of, widen
+from workbench.check.cases import wrong_elements
 from workbench.experiments.judge import FAILS
 from workbench.experiments.probes import Probe
 from workbench.experiments.runner import Runner
-from workbench.solve.soundness import wrong_elements
 
 KEPT = 6  # different wrong results that are remembered
 

@@ -7,6 +7,7 @@ from dataclasses import replace
 from typing import NamedTuple
 
 from workbench.case import Case
+from workbench.check.cases import is_sound, reproduces
 from workbench.experiments.cases.describe import describe_sizes
 from workbench.experiments.cases.fills import Fill
 from workbench.experiments.cases.spec import CaseSpec
@@ -16,7 +17,6 @@ from workbench.experiments.runner import Runner
 from workbench.experiments.trigger.measure import DATA_SUSPECTS, measure
 from workbench.experiments.trigger.smaller import SmallerCases
 from workbench.rules.condition import Clauses
-from workbench.solve.soundness import is_sound, reproduces
 from workbench.solve.verdict import diagnose
 
 _LONG_SUM = 64  # terms; one wrong term among more may lie within rounding error

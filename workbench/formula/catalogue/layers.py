@@ -71,11 +71,7 @@ def _attention(a: Arguments) -> str:
         scores = f"s = {scores}; s = where(position(-1, s) <= position(-2, s), s, -inf)"
     else:
         scores = f"s = where(mask, {scores}, -inf)" if a.has("mask") and a.whole("mask") else f"s = {scores} + mask"
-    if (dtype := a.dtype()).itemsize > 2:
-        return f"{scores}; softmax(s, -1) @ value"
-    # Matrix units take the weights in the values' dtype; flash attention divides by their sum afterwards.
-    flash = f"e = exp(s - max(s, -1, True)); {dtype.name}(e) @ value / sum(e, -1, True)"
-    return f"{scores}; " + a.either("softmax(s, -1) @ value", flash, f"{dtype.name}(softmax(s, -1)) @ value")
+    return f"{scores}; softmax(s, -1) @ value"
 
 
 def _per_channel(a: Arguments, role: str) -> str:

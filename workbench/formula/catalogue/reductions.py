@@ -7,7 +7,6 @@ from collections.abc import Callable
 
 import numpy as np
 
-from workbench.case.dtypes import widen
 from workbench.formula.catalogue.arguments import Arguments, require
 from workbench.formula.catalogue.entry import Operator
 
@@ -98,12 +97,9 @@ def _scan(name: str) -> Callable[[Arguments], str]:
 
 def _sorted(a: Arguments, descending: bool, stable: bool, count: int | None = None) -> str:
     axis = a.axis()
-    if 1 in a.outputs and not stable:
-        lines = np.sort(np.moveaxis(widen(a.tensor("x").array), axis, -1))[..., :: -1 if descending else 1]
-        near = lines[..., : None if count is None else count + 1]
-        require((near[..., 1:] != near[..., :-1]).all(), "equal values leave the indices open; give the values alone")
     options, cut = f"axis={axis}, descending={descending}", "" if count is None else f"[{':, ' * axis}:{count}]"
-    return f"sort(x, {options}){cut}, argsort(x, {options}){cut}"
+    ties = "" if stable else ", ties='any'"
+    return f"sort(x, {options}){cut}, argsort(x, {options}{ties}){cut}"
 
 
 def _topk(a: Arguments) -> str:

@@ -9,6 +9,8 @@ import ipywidgets as ui
 import numpy as np
 
 from workbench.case import Case
+from workbench.check.cases import reproduces
+from workbench.check.sample import Sample
 from workbench.compare.distance import same_bits
 from workbench.compare.metrics import comparison
 from workbench.formula.emulate import emulate
@@ -19,9 +21,8 @@ from workbench.present.document import Cell, Code, Document, Facts, Status, Text
 from workbench.present.provenance import title_of
 from workbench.present.widgets.switches import Switch, switched, switches_for
 from workbench.present.widgets.view import WIDE_LABEL, Markup, Piece, View, judgeable, notice, show_if
+from workbench.solve.candidate import Candidate
 from workbench.solve.diagnosis import Diagnosis
-from workbench.solve.sample import Sample, Trial
-from workbench.solve.soundness import reproduces
 
 _QUICK = 1 << 18  # values that can be evaluated between two clicks
 _AT_FIRST = 1 << 22  # and while the view opens
@@ -139,14 +140,18 @@ def _survey(case: Case) -> dict[str, np.ndarray]:
 
 
 def _on_sample(case: Case, program: Program, positions: dict[str, np.ndarray] | None) -> Match:
-    trials = []
+    candidates = []
     for name, places in (positions or {}).items():
         evaluator = Evaluator(case, name)
         if len(places):
-            trials.append(Trial(Sample(evaluator, case.outputs[name].array, places), fitted(evaluator, program[name])))
-    unknown, exact = (sum(int(getattr(trial, mask).sum()) for trial in trials) for mask in ("garbage", "exact"))
-    close = not any(trial.bad.any() for trial in trials)
-    return Match(exact - unknown, unknown, sum(len(trial.exact) for trial in trials), close)
+            candidates.append(
+                Candidate(Sample(evaluator, case.outputs[name].array, places), fitted(evaluator, program[name]))
+            )
+    unknown, exact = (
+        sum(int(getattr(candidate, mask).sum()) for candidate in candidates) for mask in ("garbage", "exact")
+    )
+    close = not any(candidate.bad.any() for candidate in candidates)
+    return Match(exact - unknown, unknown, sum(len(candidate.exact) for candidate in candidates), close)
 
 
 def _on_all(case: Case, formula: str) -> Match:

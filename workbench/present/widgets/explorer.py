@@ -12,6 +12,7 @@ import numpy as np
 
 from workbench.case import Case
 from workbench.case.dtypes import bit_width, bits_of, float_format, kind_of
+from workbench.check.cases import wrong_elements
 from workbench.compare.distance import same_bits, ulps
 from workbench.errors import InputError
 from workbench.formula.emulate import emulate
@@ -21,7 +22,6 @@ from workbench.present.provenance import title_of
 from workbench.present.widgets.error_picture import EQUAL, MISTAKEN, ROUNDED, error_picture
 from workbench.present.widgets.view import Markup, Piece, View, judgeable, show_if
 from workbench.solve.diagnosis import Diagnosis
-from workbench.solve.soundness import wrong_elements
 
 _Row = tuple[str, np.ndarray, np.ndarray | None]  # a label, one value, and the value that it should equal
 _MEANINGS = {

@@ -2,8 +2,8 @@ import numpy as np
 import pytest
 
 import workbench as wb
+from workbench.check.cases import is_sound, reproduces, wrong_elements
 from workbench.formula.program import bind, unbind
-from workbench.solve.soundness import is_sound, reproduces, wrong_elements
 
 f32 = np.float32
 X = np.random.default_rng(0).uniform(0.5, 4, 1000).astype(f32)

@@ -1,0 +1,191 @@
+"""Fit the noise model to one output. A kernel is allowed only the errors that its output shows as a whole.
+
+So a kernel that sums carefully cannot hide one wrong element behind the error of a careless one.
+"""
+
+from __future__ import annotations
+
+import dataclasses
+import math
+
+import numpy as np
+
+from workbench.case.dtypes import bit_width, float_format, kind_of, widen
+from workbench.check.sample import Sample
+from workbench.compare.distance import ordinals
+from workbench.formula.evaluate import Evaluator
+from workbench.formula.language import FUNCTIONS
+from workbench.formula.noise.maps import is_activation
+from workbench.formula.noise.model import Model, Practice, working_dtype
+from workbench.formula.noise.opaque import OPAQUE
+from workbench.formula.noise.propagate import Noise
+from workbench.formula.noise.sums import SHORT_CHAIN, is_matrix_product, operand_dtype
+from workbench.formula.pieces import lines_of
+from workbench.formula.stepwise import can_round
+from workbench.formula.tree import Node, call, rebuild, walk
+
+_OUTLIER = 16  # an error this many times the usual ones is not the same kernel's noise
+_USUAL = 0.98  # the share of the errors that counts as usual
+_FEWEST = 8  # elements that show how large the usual errors are
+_CERTAIN = 5  # standard deviations from an even split of signs
+_DEEP = 5  # reductions inside one another, from which the estimate may also be too small
+_REALLY_RUN = 256  # elements
+_FLIP_BITS = 15  # float32 noise tips the rounding of about one value in 2^(this - mantissa bits)
+
+
+def calibrated(survey: Sample, tree: Node) -> Noise:
+    evaluator, depth = survey.evaluator, _depth(survey.evaluator, tree)
+    practices = _practices(survey, tree)
+    noise = Noise(evaluator, tree, Model(practices))
+    adjustable = practices & ~(Practice.ABSOLUTE_ACTIVATIONS | Practice.ROUNDED_GOLDEN)
+    if not adjustable and depth < 2 or evaluator.type(tree).kind != "float":
+        return noise
+    usual = _usual_share(survey, noise, survey.actual)
+    if depth >= _DEEP or depth >= 2 and usual <= 1 and Practice.NARROW_OPERANDS not in practices:
+        noise.model = dataclasses.replace(noise.model, gain=_gain(survey, tree))
+        usual /= noise.model.gain
+    # In a narrower output, the last rounding hides how large the earlier errors were.
+    if usual > 1 or survey.actual.dtype != noise.dtype:
+        return noise
+    level = 0.0 if adjustable and _is_biased(survey, noise) else _OUTLIER * usual
+    if level >= 1:
+        return noise
+    noise = Noise(evaluator, tree, dataclasses.replace(noise.model, level=level))
+    if depth >= 2:
+        smaller = min(_OUTLIER * _usual_share(survey, noise, survey.actual), 1)
+        noise.model = dataclasses.replace(noise.model, gain=noise.model.gain * smaller)
+    return noise
+
+
+def _depth(evaluator: Evaluator, tree: Node) -> int:
+    """How many reductions lie inside one another."""
+    depths: dict[Node, int] = {}
+    for node in walk(tree):
+        depths[node] = max((depths[arg] for arg in node.args), default=0) + (evaluator.terms(node) > 1)
+    return depths[tree]
+
+
+def _practices(survey: Sample, tree: Node) -> Practice:
+    """Those that could make a difference to this formula."""
+    evaluator, found = survey.evaluator, Practice.NONE
+    for node in walk(tree):
+        if evaluator.type(node).kind != "float":
+            continue
+        if node.op in OPAQUE or _is_long_sum(evaluator, node):
+            found |= Practice.LONG_CHAINS
+        if node.op in OPAQUE and _has_own_rounding(survey, tree, node):
+            found |= Practice.ROUNDED_GOLDEN
+        if node.op == "exp":
+            found |= Practice.FAST_EXP
+        if is_activation(node):
+            found |= Practice.ABSOLUTE_ACTIVATIONS
+        if is_matrix_product(node) and operand_dtype(evaluator, node) is not None:
+            found |= Practice.NARROW_OPERANDS | Practice.TRUNCATING_PRODUCTS
+    if Practice.TRUNCATING_PRODUCTS not in found and _products_shrink(survey, tree):
+        found |= Practice.TRUNCATING_PRODUCTS
+    return found
+
+
+def _is_long_sum(evaluator: Evaluator, node: Node) -> bool:
+    return evaluator.terms(node) > SHORT_CHAIN and FUNCTIONS[node.op].family in ("sum", "product")
+
+
+def _real_values(survey: Sample, tree: Node) -> np.ndarray:
+    evaluator = survey.evaluator
+    return survey.each(tree, lambda selection, _: evaluator.operand(tree, selection)).astype(evaluator.real)
+
+
+def _usual_share(survey: Sample, noise: Noise, results: np.ndarray) -> float:
+    """How much of the estimated error the results use, leaving out the worst few. Infinite if that cannot be told."""
+    tree = noise.root
+    reach = survey.each(tree, lambda selection, _: np.maximum(*noise.operand(tree, selection).reach(noise.model.gain)))
+    values = _real_values(survey, tree)
+    # A result may lie near its value by chance, so it shows no less than its own rounding.
+    errors = np.maximum(abs(widen(results) - values), noise.unit * abs(values) / 2)
+    shares = (errors / reach)[(reach > 0) & np.isfinite(reach) & np.isfinite(errors)]
+    if len(shares) < _FEWEST:
+        return math.inf
+    rank = int(_USUAL * len(shares)) - 1
+    return float(np.partition(shares, rank)[rank])
+
+
+def _is_biased(survey: Sample, noise: Noise) -> bool:
+    """Whether the errors that need a practice go one way, although the errors of real long sums do not."""
+    evaluator, tree = survey.evaluator, noise.root
+    if Practice.TRUNCATING_PRODUCTS in noise.model:
+        return False
+    careful = Noise(evaluator, tree, dataclasses.replace(noise.model, level=0.0))
+    reach = survey.each(
+        tree, lambda selection, _: np.maximum(*careful.operand(tree, selection).reach(noise.model.gain))
+    )
+    values = _real_values(survey, tree)
+    large = abs(survey.actual - values) > reach
+    # The results of one row can share the error of one sum.
+    sums = [lines_of(evaluator, node) for node in walk(tree) if evaluator.terms(node) > 1]
+    count = min([int(large.sum()), *sums])
+
+    def lean(results: np.ndarray) -> float:
+        signs = np.sign(results - values)[large]
+        return max(abs(np.nanmean(signs)), abs(np.nanmean(signs * np.sign(values[large]))))
+
+    if count < _CERTAIN**2 or lean(survey.actual) < max(0.8, _CERTAIN / math.sqrt(count)):
+        return False
+    return not sums or lean(_real_values(survey, _in_sequence(evaluator, tree))) < 0.5
+
+
+def _products_shrink(survey: Sample, tree: Node) -> bool:
+    """Whether the errors go the way that a truncating accumulator would send them, or are too few to tell."""
+    evaluator = survey.evaluator
+    products = {node for node in walk(tree) if is_matrix_product(node) and evaluator.type(node).kind == "float"}
+    if not products or working_dtype(evaluator).itemsize > 4:
+        return False
+    if survey.actual.dtype != np.float32:
+        return True
+    smaller = rebuild(tree, lambda old, new: call("multiply", new, 1 - 2.0**-20) if old in products else new)
+    values = _real_values(survey, tree)
+    agreement = np.sign(survey.actual - values) * np.sign(_real_values(survey, smaller) - values)
+    agreement = agreement[abs(agreement) > 0]
+    return len(agreement) < 4 * _FEWEST or agreement.mean() > 0.3
+
+
+def _has_own_rounding(survey: Sample, tree: Node, node: Node) -> bool:
+    """Whether differences of one step may come from the rounding of the golden, and not from the kernel."""
+    evaluator, stored = survey.evaluator, survey.actual.dtype
+    own = evaluator.full(node).dtype
+    if bit_width(own) != 16 or kind_of(stored) != "float":
+        return False
+    if own != stored:
+        return True
+    actual = ordinals(survey.actual)
+    steps = actual - ordinals(survey.predict(tree))
+    tipped = abs(steps) == 1
+    count, chance = int(tipped.sum()), len(steps) * 2.0 ** (float_format(own).mantissa - _FLIP_BITS)
+    lean = max(abs(steps[tipped].sum()), abs((steps * np.sign(actual))[tipped].sum()))
+    return count <= chance + 2 * math.sqrt(chance) + 1 and lean <= _CERTAIN * math.sqrt(count)
+
+
+def _gain(survey: Sample, tree: Node) -> float:
+    """The estimate takes a sum's error to be independent of its terms'. Check that against a real evaluation."""
+    evaluator, count = survey.evaluator, len(survey.positions)
+    if count > _REALLY_RUN:
+        positions = np.random.default_rng(0).choice(survey.positions, _REALLY_RUN, replace=False)
+        survey = Sample(evaluator, survey.observed, np.sort(positions))
+    noise = Noise(evaluator, tree, Model(Practice.LONG_CHAINS))
+    usual = _usual_share(survey, noise, _real_values(survey, _in_sequence(evaluator, tree)))
+    if not math.isfinite(usual):
+        return 1.0
+    return min(max(1.0, 3 * usual), _OUTLIER * usual)
+
+
+def _in_sequence(evaluator: Evaluator, tree: Node) -> Node:
+    """A real evaluation: each step is rounded to the working type, and each sum adds one term after another."""
+    dtype = working_dtype(evaluator).name
+
+    def rounded(old: Node, new: Node) -> Node:
+        if not can_round(old) or evaluator.type(old).kind != "float":
+            return new
+        if "accumulate" in FUNCTIONS[old.op].options and not old.get("accumulate"):
+            new = new.with_options(accumulate=dtype)
+        return call(dtype, new)
+
+    return rebuild(tree, rounded)

@@ -1,0 +1,91 @@
+"""Questions about a whole case that need no search: is its output correct, and does this formula give it?"""
+
+from __future__ import annotations
+
+from collections.abc import Container, Iterator
+
+import numpy as np
+
+from workbench.case import Case
+from workbench.check.elements import Checker, Element
+from workbench.check.permitted import Permitted, permitted
+from workbench.check.sample import Sample
+from workbench.check.storage import storage_fit
+from workbench.check.tally import all_classes, tally
+from workbench.compare.gaps import gaps_of
+from workbench.errors import InputError
+from workbench.formula.evaluate import Evaluator
+from workbench.formula.program import bind, fitted
+from workbench.formula.tree import Node, Program
+
+
+def checker_of(case: Case, output: str, tree: Node) -> Checker:
+    evaluator = Evaluator(case, output)
+    tree = fitted(evaluator, tree)
+    return Checker(Sample.survey(evaluator, case.outputs[output].array, tree), tree)
+
+
+def _checkers(case: Case, program: Program) -> Iterator[Checker]:
+    return (checker_of(case, name, tree) for name, tree in program.items() if case.outputs[name].size)
+
+
+def _passes(case: Case, program: Program) -> bool:
+    return not any(tally(checker).wrong for checker in _checkers(case, program))
+
+
+@np.errstate(all="ignore")
+def likeliest(case: Case) -> list[Permitted]:
+    """The permitted computation that accounts for the output. If none does, all of them, the nearest first."""
+    first, *others = permitted(case)
+    if not others:
+        return [first]
+    misses, unverified = [], []
+    for option in (first, *others):
+        try:
+            checkers = list(_checkers(case, option.program))
+            count = sum(int((checker.classes_of(checker.survey) == Element.WRONG).sum()) for checker in checkers)
+        except InputError:
+            if option is first and case.reference is None:
+                raise
+            continue
+        if not count and all(checker.survey.complete for checker in checkers):
+            return [option]
+        misses.append((count, option))
+        if not count:
+            unverified.append(option)
+    for option in unverified if len(unverified) > 1 else ():
+        if _passes(case, option.program):
+            return [option]
+    return [option for _, option in sorted(misses, key=lambda entry: entry[0])] or [first]
+
+
+@np.errstate(all="ignore")
+def check(case: Case, program: Program | None = None) -> dict[str, np.ndarray]:
+    """For each output, an `Element` for each element of its view. By default, against what the case should compute."""
+    program = likeliest(case)[0].program if program is None else program
+    classes = {name: np.zeros(case.outputs[name].shape, np.int8) for name in program}
+    return classes | {checker.evaluator.name: all_classes(checker) for checker in _checkers(case, program)}
+
+
+def wrong_elements(case: Case) -> dict[str, np.ndarray]:
+    """For each output, in the shape of its view, the elements whose errors are not rounding noise."""
+    return {name: np.asarray(classes == Element.WRONG) for name, classes in check(case).items()}
+
+
+def _gaps_intact(case: Case, names: Container[str]) -> bool:
+    return not any(gaps_of(output).changed for name, output in case.outputs.items() if name in names)
+
+
+@np.errstate(all="ignore")
+def is_sound(case: Case) -> bool:
+    """Whether a correct kernel could have left the outputs' storages as they are."""
+    return _gaps_intact(case, case.outputs) and _passes(case, likeliest(case)[0].program)
+
+
+@np.errstate(all="ignore")
+def reproduces(case: Case, formula: str) -> bool:
+    """Whether a formula gives the outputs' whole storages, exactly or within noise."""
+    program = bind(case, formula)
+    plain = {name: tree for name, tree in program.items() if tree.op != "store"}
+    stored = all(storage_fit(Evaluator(case, name), tree)[0] for name, tree in program.items() if name not in plain)
+    return stored and _gaps_intact(case, plain) and _passes(case, plain)

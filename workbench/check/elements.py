@@ -1,0 +1,178 @@
+"""The class of each element of an output: exact, noise, wrong or unknown."""
+
+from __future__ import annotations
+
+import dataclasses
+import enum
+import math
+from functools import cached_property, partial
+
+import numpy as np
+
+from workbench.case.dtypes import bit_width, bits_of, kind_of, widen
+from workbench.check.calibrate import calibrated
+from workbench.check.indexes import points_to_a_tie, ranking
+from workbench.check.sample import Sample
+from workbench.compare.distance import same_bits
+from workbench.formula.convert import convert
+from workbench.formula.elementwise import CONVERSIONS
+from workbench.formula.language import FUNCTIONS
+from workbench.formula.noise.model import Practice
+from workbench.formula.noise.propagate import Noise
+from workbench.formula.selection import Points, Selection, coordinates, lengths
+from workbench.formula.tree import GARBAGE, Node, walk
+from workbench.formula.unknown import unknown
+
+_FIRST_BATCH = 8  # elements in doubt that are settled first; if all are wrong, the others are not tried
+_KEEP_THE_SIGN = {"variable", "negative", "abs", "copysign", *CONVERSIONS}
+
+
+class Element(enum.IntEnum):
+    EXACT = 0  # the formula's value, rounded once
+    NOISE = 1  # as near to it as the rounding errors of a correct kernel
+    WRONG = 2
+    UNKNOWN = 3  # in a region of garbage, or where rounding errors can give any value
+
+
+class Checker:
+    """Judges any part of one output against one tree. The survey shows how large this kernel's usual errors are."""
+
+    def __init__(self, survey: Sample, tree: Node) -> None:
+        self.survey, self.tree, self.evaluator = survey, tree, survey.evaluator
+        self._parent: Checker | None = None
+
+    def fork(self) -> Checker:
+        """For another block or thread."""
+        twin = Checker(self.survey, self.tree)
+        twin.evaluator, twin._parent = self.evaluator.fork(), self
+        return twin
+
+    @cached_property
+    def noise(self) -> Noise:
+        if self._parent is not None:
+            return self._parent.noise.fork(self.evaluator)
+        return calibrated(self.survey, self.tree)
+
+    def classes_of(self, sample: Sample) -> np.ndarray:
+        return sample.each(self.tree, self.classes)
+
+    def classes(self, selection: Selection, actual: np.ndarray) -> np.ndarray:
+        """An `Element` for each actual value, in its shape."""
+        predicted = self.evaluator.stored(self.tree, selection)
+        suspects = ~same_bits(predicted, actual)
+        classes = suspects.astype(np.int8)
+        if (hidden := unknown(self.evaluator, self.tree, selection)) is not None:
+            # Only a stated region may go unpredicted. A read outside a storage explains nothing.
+            classes[hidden] = Element.UNKNOWN if GARBAGE in walk(self.tree) else Element.WRONG
+            suspects &= ~hidden
+        if not suspects.any():
+            return classes
+        if (steps := self._steps_of_last_function(actual.dtype)) > 0:
+            suspects &= (bits_of(predicted) - bits_of(actual) + steps > 2 * steps) | ~np.isfinite(predicted + actual)
+        if 3 * np.count_nonzero(suspects) * self.evaluator.work(self.tree) > suspects.size:
+            np.copyto(classes, self._of_inexact(selection, actual, suspects), where=suspects)
+        elif suspects.any():
+            points, few = _picked(selection, actual, suspects)
+            classes[suspects] = self._of_inexact(points, few, np.ones(few.shape, bool)).ravel()
+        return classes
+
+    def _steps_of_last_function(self, stored: np.dtype) -> int:
+        """Most results of a library function are a step or two out, and need no estimate of their error."""
+        function = FUNCTIONS.get(self.tree.op)
+        if function is None or function.ulps <= 2 or stored != self.noise.dtype or self.noise.model.gain < 1:
+            return 0
+        return 2
+
+    def _of_inexact(self, selection: Selection, actual: np.ndarray, suspects: np.ndarray) -> np.ndarray:
+        if ranking(self.tree) and kind_of(actual.dtype) == "int":
+            tied = points_to_a_tie(self.noise, selection, actual, self.survey.observed)
+            return np.where(tied, Element.NOISE, Element.WRONG).astype(np.int8)
+        copies = all(node.op in _KEEP_THE_SIGN or _is_move(node) for node in walk(self.tree))
+        if copies and self.noise.is_exact(self.tree):  # even the sign of a zero counts
+            return np.full(actual.shape, Element.WRONG, np.int8)
+        classes = _by_estimate(self.noise, selection, actual)
+        wrong = suspects & (classes == Element.WRONG)
+        if wrong.any() and (longest := self._longest_sum) > 1:
+            # Errors that all go one way reach this much further than a random walk.
+            in_doubt = _by_estimate(self.noise, selection, actual, 4 * math.sqrt(longest)) != Element.WRONG
+            if in_doubt[wrong].all():
+                classes[wrong] = self._by_real_sums(selection, actual, wrong)
+        return classes
+
+    @cached_property
+    def _longest_sum(self) -> int:
+        sums = [node for node in walk(self.tree) if node.op in FUNCTIONS and "accumulate" in FUNCTIONS[node.op].options]
+        real = [node for node in sums if self.evaluator.type(node).kind == "float" and not node.get("accumulate")]
+        return max(map(self.evaluator.terms, real), default=1)
+
+    def _by_real_sums(self, selection: Selection, actual: np.ndarray, doubts: np.ndarray) -> np.ndarray:
+        """Settle the elements in doubt by running their sums in float32, in several orders."""
+        noise = Noise(self.evaluator, self.tree, dataclasses.replace(self.noise.model, measured=True))
+        values = np.broadcast_to(self.noise.values(self.tree, selection), actual.shape)[doubts]
+        pairs = values.astype(np.float64) + 1j * widen(actual[doubts]).astype(np.float64)
+        _, distinct, copies = np.unique(pairs, return_index=True, return_inverse=True)
+        waiting = np.random.default_rng(0).permutation(len(distinct))
+        classes, count = np.full(len(distinct), Element.WRONG, np.int8), _FIRST_BATCH
+        while len(waiting):
+            batch, waiting = np.sort(waiting[:count]), waiting[count:]
+            chosen = np.flatnonzero(doubts)[distinct[batch]]
+            points, few = _picked(selection, actual, np.unravel_index(chosen, actual.shape))
+            classes[batch] = _by_estimate(noise, points, few).ravel()
+            if (classes[batch] == Element.WRONG).mean() > 0.5:
+                break
+            count = min(4 * count, max((1 << 22) // self._longest_sum, 1))
+        return classes[copies]
+
+    def needed_practices(self, sample: Sample, noisy: np.ndarray) -> list[Practice]:
+        """The practices without which some of these elements of the sample would be wrong."""
+        model = self.noise.model
+        for practice in sorted(model.practices, key=lambda practice: -practice.value):
+            without = dataclasses.replace(model, practices=model.practices & ~practice)
+            classes = sample.each(self.tree, partial(_by_estimate, Noise(self.evaluator, self.tree, without)))
+            if not (noisy & (classes == Element.WRONG)).any():
+                model = without
+        return list(model.practices)
+
+
+def _is_move(node: Node) -> bool:
+    return node.op in FUNCTIONS and FUNCTIONS[node.op].family == "move"
+
+
+def _picked(selection: Selection, actual: np.ndarray, which: np.ndarray | tuple) -> tuple[Selection, np.ndarray]:
+    """Some elements of a selection as points, with their actual values."""
+    points = tuple(Points(np.broadcast_to(grid, actual.shape)[which]) for grid in coordinates(selection))
+    return points, actual[which].reshape(lengths(points))
+
+
+def _by_estimate(noise: Noise, selection: Selection, actual: np.ndarray, margin: float = 1.0) -> np.ndarray:
+    """The class of values that are not exact. Zeros of either sign are equal here."""
+    tree, dtype = noise.root, actual.dtype
+    below, above = noise.operand(tree, selection).reach(margin * noise.model.gain)
+    values = noise.evaluator.operand(tree, selection)
+    if values.dtype.kind == "f":
+        values = noise.values(tree, selection)
+        finite = np.isfinite(values)
+        ends = [np.where(finite, end, values) for end in (values - below, values + above)]
+    else:
+        finite = np.True_
+        whole = values.astype(np.int64) if values.dtype.kind != "O" and values.itemsize < 8 else values
+        ends = [whole + np.clip(step, -(2.0**40), 2.0**40).astype(whole.dtype) for step in (-below, above)]
+    unlimited = np.isinf(below + above)
+    low, high = (widen(convert(end, dtype)) for end in ends)
+    got = widen(actual)
+    if kind_of(dtype) == "float":
+        # In a type without infinity, an end that overflows becomes NaN and then limits nothing.
+        inside = ((got >= low) | np.isnan(low) & (ends[0] < 0)) & ((got <= high) | np.isnan(high) & (ends[1] > 0))
+        inside = np.where(np.isnan(got), np.isnan(low) | np.isnan(high), inside)
+        # Noise may carry a value over the edge of the dtype, but not from far inside it.
+        inside &= np.isfinite(got) | ~np.isfinite(widen(convert(2 * values, dtype)))
+        unlimited = unlimited & np.isfinite(got)
+    elif kind_of(dtype) == "bool":
+        inside = (got == low) | (got == high) | (ends[0] < 0) & (ends[1] > 0)
+    else:
+        modulus = np.uint64((1 << bit_width(dtype)) - 1)
+        got, low, high = (part.astype(np.uint64) for part in (got, low, high))
+        inside = (got - low) & modulus <= (high - low) & modulus
+        unlimited = unlimited | ~finite | (below + above >= float(modulus))
+    classes = np.where(inside, np.int8(Element.NOISE), np.int8(Element.WRONG))
+    return np.where(unlimited, np.int8(Element.UNKNOWN), classes)

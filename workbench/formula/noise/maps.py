@@ -1,0 +1,218 @@
+"""The error of a step that works element by element: what its operands bring, and its own rounding."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from workbench.case.dtypes import widen
+from workbench.formula.elementwise import CONVERSIONS
+from workbench.formula.language import FUNCTIONS
+from workbench.formula.noise.model import EXACT, ROUNDING, SIGMAS, Error, Practice, error_of
+from workbench.formula.parse import expression
+from workbench.formula.selection import Selection
+from workbench.formula.tree import Node
+
+if TYPE_CHECKING:
+    from workbench.formula.noise.propagate import Noise
+
+_ADDITIONS = ("add", "subtract")
+WHOLE_DIVISIONS = ("floor_divide", "trunc_divide", "mod", "fmod")
+_ZERO_CROSSING = ("gammaln", "digamma")  # near their zeros, libraries are accurate only in absolute terms
+_ABSOLUTE_UNITS = 12  # the largest error of such a function, or of an activation, in rounding errors of 1
+_NEGLIGIBLE = 2.0**-100  # a quotient this small may be lost because its divisor overflows
+
+# Functions that libraries work out in steps, each with an error of its own.
+_IN_STEPS = {"trunc_divide": "trunc(a / b)", "logaddexp": "maximum(a, b) + log1p(exp(-abs(a - b)))"}
+
+# The slope by each operand, from the result and the operands. Other functions are tried at both ends of the error.
+_SLOPES: dict[str, tuple[Callable[..., Any], ...]] = {
+    "add": (lambda y, a, b: 1.0, lambda y, a, b: 1.0),
+    "subtract": (lambda y, a, b: 1.0, lambda y, a, b: -1.0),
+    "multiply": (lambda y, a, b: b, lambda y, a, b: a),
+    "divide": (lambda y, a, b: 1 / b, lambda y, a, b: -y / b),
+    "square": (lambda y, x: 2 * x,),
+    "exp": (lambda y, x: y,),
+    "sigmoid": (lambda y, x: y * (1 - y),),
+    "tanh": (lambda y, x: 1 - y * y,),
+}
+
+
+def can_jump(noise: Noise, node: Node) -> bool:
+    function = FUNCTIONS.get(node.op)
+    if function is None or function.family != "map" or _keeps_every_bit(noise, node):
+        return False
+    to_whole = node.op in ("rint", "floor", "ceil", "trunc", "round_away", "sign", *WHOLE_DIVISIONS)
+    return to_whole or node.op in CONVERSIONS or function.kind == "bool"
+
+
+def _keeps_every_bit(noise: Noise, node: Node) -> bool:
+    """Whether a node converts to the working type, or to a wider one."""
+    return node.op in ("float64", noise.dtype.name) and not node.options and not noise.of_evaluator
+
+
+def error(noise: Noise, node: Node, selection: Selection) -> Error:
+    evaluator = noise.evaluator
+    real = evaluator.type(node).kind == "float"
+    if node.op in _IN_STEPS and real:
+        return noise.at(expression(_IN_STEPS[node.op], a=node.args[0], b=node.args[1]), selection)
+    rounds = real and FUNCTIONS[node.op].ulps > 0
+    operands = [noise.operand(arg, selection) for arg in node.args]
+    if rounds:
+        operands = [_as_real(noise, arg, selection, own) for arg, own in zip(node.args, operands)]
+    inherited = _inherited(noise, node, selection, operands)
+    if node.op in WHOLE_DIVISIONS and not real:  # an integer division by zero is undefined
+        by_zero = evaluator.operand(node.args[1], selection) == 0
+        return _joined([inherited, error_of(np.where(by_zero, np.inf, 0))])
+    if not rounds:
+        return inherited
+    values = noise.values(node, selection)
+    if node is noise.root and inherited is EXACT and FUNCTIONS[node.op].ulps == 0.5 and not noise.of_evaluator:
+        # One basic operation is correctly rounded, so its error is known.
+        change = np.nan_to_num(values.astype(noise.dtype) - values, posinf=0, neginf=0)
+        return error_of(0.0, np.maximum(-change, 0), np.maximum(change, 0))
+    own = _rounding_variance(noise, node, selection, values, inherited)
+    return _finite(_joined([inherited, error_of(own)]), values)
+
+
+def _as_real(noise: Noise, node: Node, selection: Selection, own: Error) -> Error:
+    if noise.evaluator.type(node).kind == "float":
+        return own.smooth()
+    return _joined([own.smooth(), noise.narrowed(node, selection)])
+
+
+def _inherited(noise: Noise, node: Node, selection: Selection, operands: list[Error]) -> Error:
+    inexact = [place for place, operand in enumerate(operands) if operand is not EXACT]
+    if not inexact:
+        return EXACT
+    if _keeps_every_bit(noise, node) and noise.evaluator.type(node.args[0]).kind == "float":
+        return operands[0]
+    if node.op not in _SLOPES or noise.evaluator.type(node).kind != "float":
+        return _joined([_by_trial(noise, node, selection, place, operands[place]) for place in inexact])
+    values = [noise.values(part, selection) for part in (node, *node.args)]
+    parts = [_scaled(operands[place], _SLOPES[node.op][place](*values)) for place in inexact]
+    if node.op == "square" or node.op == "multiply" and len(inexact) == 2:  # matters only where the operands are zero
+        parts.append(Error(operands[0].total * operands[-1].total))
+    if node.op == "divide" and 1 in inexact:
+        may_be_zero = values[2] ** 2 < SIGMAS**2 * operands[1].total
+        parts.append(error_of(np.where(may_be_zero, np.inf, 0)))
+    return _joined(parts)
+
+
+def _by_trial(noise: Noise, node: Node, selection: Selection, place: int, operand: Error) -> Error:
+    """Move one operand to both ends of its error. Where the result moves evenly that is a slope, otherwise a jump."""
+    evaluator = noise.evaluator
+    if node.op == "where" and place:
+        chosen = (evaluator.operand(node.args[0], selection) != 0) == (place == 1)
+        return operand.each(lambda part: np.where(chosen, part, 0))
+    operands = [evaluator.operand(arg, selection) for arg in node.args]
+    middle, result = operands[place], noise.values(node, selection)
+    below, above = operand.reach()
+
+    def change_at(moved: np.ndarray) -> np.ndarray:
+        there = widen(evaluator.apply(node, [*operands[:place], moved, *operands[place + 1 :]]))
+        return there.astype(result.dtype, copy=False) - result
+
+    ends = [_moved(middle, -below), _moved(middle, above)]
+    down, up = (change_at(end) for end in ends)
+    # One end may lie outside the function's domain.
+    down, up = np.where(np.isnan(down), -up, down), np.where(np.isnan(up), -down, up)
+    changes = [down, up]
+    if node.op in ("equal", "not_equal"):
+        changes.append(change_at(np.clip(operands[1 - place], *ends)))
+    even = (down * up < 0) & (abs(down + up) <= abs(up - down) / 3) & (evaluator.type(node).kind == "float")
+    if operand.jumps:
+        even = even & (operand.jumps[0] + operand.jumps[1] == 0)
+    slope = np.where(even, np.copysign(np.maximum(abs(down), abs(up)), up) / above, 0)
+    parts = [_scaled(Error(operand.variance, operand.shared), slope)] if even.any() else []
+    counted = ~even & np.isfinite(result)
+    lowest = np.where(counted, np.fmin(np.fmin.reduce(np.broadcast_arrays(*changes)), 0), 0)
+    highest = np.where(counted, np.fmax(np.fmax.reduce(np.broadcast_arrays(*changes)), 0), 0)
+    unlimited = np.isinf(above) & (lowest < highest)
+    return _joined([*parts, error_of(np.where(unlimited, np.inf, 0), -lowest, highest)])
+
+
+def _moved(values: np.ndarray, distance: Any) -> np.ndarray:
+    if values.dtype.kind == "f":
+        return np.where(np.isfinite(values), values + distance, values)
+    steps = np.clip(distance, -(2.0**40), 2.0**40).astype(np.int64)
+    if values.dtype == bool:
+        return values + steps > 0
+    return values + steps.astype(object if values.dtype in (object, np.uint64) else np.int64)
+
+
+def _scaled(operand: Error, slope: Any) -> Error:
+    if isinstance(slope, float):
+        return operand if slope > 0 else Error(operand.variance, {key: -part for key, part in operand.shared.items()})
+    variance = operand.variance * (slope * slope) if np.ndim(operand.variance) else 0.0
+    return Error(variance, {source: part * slope for source, part in operand.shared.items()})
+
+
+def _joined(parts: list[Error]) -> Error:
+    parts = [part for part in parts if part is not EXACT]
+    if len(parts) < 2:
+        return parts[0] if parts else EXACT
+    variances = [part.variance for part in parts if np.ndim(part.variance)]
+    shared: dict[Node, np.ndarray] = {}
+    jumps = None
+    for part in parts:
+        for source, share in part.shared.items():
+            shared[source] = shared[source] + share if source in shared else share
+        if part.jumps:
+            jumps = (jumps[0] + part.jumps[0], jumps[1] + part.jumps[1]) if jumps else part.jumps
+    return Error(sum(variances[1:], variances[0]) if variances else 0.0, shared, jumps)
+
+
+def _finite(error: Error, values: np.ndarray) -> Error:
+    """NaN and the infinities have no error, and neither has an exact operand times an infinite slope."""
+
+    def cleaned(part: np.ndarray) -> np.ndarray:
+        return part if np.isfinite(part.sum()) else np.where(np.isfinite(values) & ~np.isnan(part), part, 0)
+
+    return error.each(cleaned)
+
+
+def _rounding_variance(noise: Noise, node: Node, selection: Selection, values: np.ndarray, inherited: Error) -> Any:
+    ulps, unit, model = FUNCTIONS[node.op].ulps, noise.unit, noise.model
+    squares = values * values
+    size = squares
+    if node.op in _ADDITIONS:  # a chain of additions may be grouped in another way
+        terms = [term for arg in node.args if arg.op in _ADDITIONS for term in arg.args]
+        size = sum((noise.values(term, selection) ** 2 for term in terms), squares)
+    # Library functions often flush a subnormal result to zero.
+    smallest = noise.evaluator.real.type(2.0**noise.format.min_exponent * (1 if ulps > 2 else 2 * unit))
+    variance = (unit * max(ROUNDING, 2 * ulps / SIGMAS)) ** 2 * size + (smallest / SIGMAS) ** 2
+    if node.op in _ZERO_CROSSING or Practice.ABSOLUTE_ACTIVATIONS in model and is_activation(node):
+        variance += (_ABSOLUTE_UNITS * unit / SIGMAS) ** 2
+    if node.op == "exp" and Practice.FAST_EXP in model:
+        exponent = noise.values(node.args[0], selection)  # its product with log2(e) is rounded
+        variance += np.nan_to_num(squares * (exponent * (unit * model.level / 2)) ** 2)
+    if node.op == "divide":
+        overflows = abs(noise.values(node.args[1], selection)) > noise.format.largest
+        if overflows.any():
+            variance += np.where(overflows & (abs(values) < _NEGLIGIBLE), squares, 0)
+    exact = _may_be_exact(noise, node, selection, values)
+    if exact is not False and inherited is not EXACT:
+        exact = exact & (inherited.total == 0)
+    return np.where(exact, 0, variance) if np.any(exact) else variance
+
+
+def is_activation(node: Node) -> bool:
+    """A sigmoid, or the `1 + erf` or `1 + tanh` of a GELU."""
+    return node.op == "sigmoid" or node.op == "add" and any(arg.op in ("erf", "tanh") for arg in node.args)
+
+
+def _may_be_exact(noise: Noise, node: Node, selection: Selection, values: np.ndarray) -> Any:
+    """Where every correct kernel gets the real result, given exact operands.
+
+    A library may miss an exact result by a step. But a tie that is exactly a tie has to be rounded as one, and the
+    logarithm of a power of two must not give the exponent below it.
+    """
+    if FUNCTIONS[node.op].ulps == 0.5 or node in noise.before_jumps and node.op not in ("sigmoid", "tanh", "erf"):
+        return noise.holds(values)
+    if node.op == "divide":
+        by_power_of_two = abs(np.frexp(noise.values(node.args[1], selection))[0]) == 0.5
+        return (by_power_of_two | (values == 0)) & noise.holds(values)
+    return False

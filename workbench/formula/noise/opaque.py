@@ -1,0 +1,63 @@
+"""The error of a golden or a reference function, whose steps are not known."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from workbench.case.dtypes import bit_width, float_format, widen
+from workbench.formula.evaluate import Evaluator
+from workbench.formula.noise.model import SIGMAS, Error, Practice, error_of
+from workbench.formula.selection import MOST_VALUES, Selection, blocks, pick
+from workbench.formula.tree import Node
+
+if TYPE_CHECKING:
+    from workbench.formula.noise.propagate import Noise
+
+OPAQUE = ("golden", "reference")
+_SHORT_FORMULA = 16  # the largest error of a few steps, in roundings of the result
+_LONG_FORMULA = 64  # the same with sums, whose terms may be larger than the result
+
+
+def error(noise: Noise, node: Node, selection: Selection) -> Error:
+    evaluator, model = noise.evaluator, noise.model
+    everything, size = evaluator.full(node), abs(noise.values(node, selection))
+    size = np.where(np.isfinite(size), size, 0)
+    form = float_format(everything.dtype)
+    radius = _SHORT_FORMULA * noise.unit * size + 2.0**noise.format.min_exponent
+    if Practice.LONG_CHAINS in model:
+        longer = _LONG_FORMULA * noise.unit * model.level * (size + term_size(evaluator, node))
+        radius = np.maximum(radius, longer)
+    half_step = 0.0
+    if Practice.ROUNDED_GOLDEN in model and bit_width(everything.dtype) < bit_width(noise.dtype):
+        exponent = np.maximum(np.frexp(np.maximum(size, 2.0**form.min_exponent))[1] - 1, form.min_exponent)
+        half_step = np.ldexp(1 + 2.0**-20, exponent - form.mantissa - 1)
+    return error_of((radius / SIGMAS) ** 2, half_step, half_step)
+
+
+def term_size(evaluator: Evaluator, node: Node) -> float:
+    """The size of the terms, if the small results come from terms that cancel by chance.
+
+    Then one result in a hundred is below a hundredth of that size. If there are more small results than this, they
+    are small for a reason, and each must be judged on its own scale. Large constants, such as masks, have no effect.
+    """
+    key = ("term size", node)
+    if key not in evaluator.memo:
+        evaluator.memo[key] = _term_size(evaluator.full(node))
+    return evaluator.memo[key]
+
+
+def _term_size(values: np.ndarray) -> float:
+    counts = np.zeros(2200, np.int64)
+    for _, block in blocks(values.shape, MOST_VALUES):
+        part = widen(pick(values, block)).ravel()
+        counts += np.bincount(np.frexp(part[np.isfinite(part) & (part != 0)])[1] + 1100, minlength=len(counts))
+    (used,) = np.nonzero(counts)
+    smaller = np.cumsum(counts)[used]
+    if not len(used):
+        return 0.0
+    luck = 1 + 32 / smaller  # the few smallest results may be much smaller than expected
+    sizes = np.ldexp(1.0, used - 1100)
+    middle = sizes[np.searchsorted(smaller, smaller[-1] / 2)]
+    return float(min((sizes * luck * smaller[-1] / smaller).min(), middle))

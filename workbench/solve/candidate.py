@@ -1,0 +1,92 @@
+"""A formula with some edits, and how well it reproduces a survey of the output."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, field
+from functools import cached_property
+
+import numpy as np
+
+from workbench.case.dtypes import bit_width, bits_of
+from workbench.check.elements import Checker, Element
+from workbench.check.sample import Sample
+from workbench.compare.distance import same_bits, ulps
+from workbench.edits.scene import Edit
+from workbench.formula.noise.model import Practice
+from workbench.formula.selection import Selection
+from workbench.formula.tree import GARBAGE, Node, walk
+from workbench.formula.unknown import unknown
+
+
+def loss_of(predicted: np.ndarray, actual: np.ndarray) -> np.ndarray:
+    """For each element, about how many bits it takes to correct the prediction."""
+    bits = np.minimum(1 + np.log2(1 + ulps(predicted, actual)), bit_width(actual.dtype) + 1)
+    return np.where(same_bits(predicted, actual), 0, bits)
+
+
+@dataclass(eq=False)
+class Candidate:
+    sample: Sample
+    tree: Node
+    edits: tuple[Edit, ...] = ()
+    rules: frozenset[Node] = frozenset()  # the conditions of its regions
+    memo: dict = field(default_factory=dict)
+
+    def __post_init__(self) -> None:
+        self.predicted = self.sample.predict(self.tree)
+        hidden = self.sample.each(self.tree, self._unknown)
+        # Only a stated region may go unpredicted; a read outside a storage explains nothing.
+        self.garbage = hidden if GARBAGE in walk(self.tree) else np.zeros_like(hidden)
+        stray = hidden & ~self.garbage
+        self.exact = same_bits(self.predicted, self.sample.actual) & ~stray | self.garbage
+        self.loss = np.zeros(len(hidden))
+        self.loss[~self.exact] = loss_of(self.predicted[~self.exact], self.sample.actual[~self.exact])
+        self.loss[stray] = bit_width(self.predicted.dtype)
+        self.sample.evaluator.spend(8 * len(hidden), calls=8)
+
+    def _unknown(self, selection: Selection, actual: np.ndarray) -> np.ndarray:
+        mask = unknown(self.sample.evaluator, self.tree, selection)
+        return np.zeros(actual.shape, bool) if mask is None else mask
+
+    def then(self, edit: Edit, rule: Node | None = None) -> Candidate:
+        return Candidate(self.sample, edit.tree, (*self.edits, edit), self.rules | {rule} if rule else self.rules)
+
+    @property
+    def cost(self) -> float:
+        return sum(edit.cost for edit in self.edits)
+
+    @property
+    def length(self) -> float:
+        """The cost, with the choice of each edit among those that were tried beside it."""
+        return self.cost + sum(edit.choice for edit in self.edits)
+
+    @property
+    def faults(self) -> list[Edit]:
+        return [edit for edit in self.edits if not edit.sound]
+
+    @property
+    def sound(self) -> bool:
+        return not self.faults
+
+    def checker(self) -> Checker:
+        return Checker(self.sample.survey_alone, self.tree)
+
+    @cached_property
+    def classes(self) -> np.ndarray:
+        return self.checker().classes_of(self.sample)
+
+    @cached_property
+    def bad(self) -> np.ndarray:
+        """The elements whose errors are not rounding noise."""
+        return ~self.exact if self.exact.all() else self.classes == Element.WRONG
+
+    @cached_property
+    def practices(self) -> list[Practice]:
+        """The standard practices that the noise needs."""
+        if self.exact.all():
+            return []
+        return self.checker().needed_practices(self.sample, self.classes == Element.NOISE)
+
+    @cached_property
+    def predicted_values(self) -> np.ndarray:
+        return np.unique(bits_of(self.predicted))

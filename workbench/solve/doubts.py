@@ -1,0 +1,160 @@
+"""Reasons why a case cannot carry the verdict that its search gave, so that it is undecided."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from dataclasses import replace
+
+import numpy as np
+
+from workbench.case import Case, Output
+from workbench.case.dtypes import DTYPES, bits_of, kind_of, widen
+from workbench.compare.distance import same_bits, ulps
+from workbench.compare.gaps import gaps_of
+from workbench.formula.convert import convert
+from workbench.formula.noise.model import Practice
+from workbench.formula.noise.opaque import OPAQUE, term_size
+from workbench.formula.tree import BEFORE, UNWRITTEN, walk
+from workbench.solve.diagnosis import Diagnosis
+from workbench.solve.findings import FindingBuilder
+from workbench.solve.output import Solved
+
+_NARROW_NOISE = 2.0**-7  # the relative error of a deep formula with 16-bit steps
+_WIDE_NOISE = 2.0**-14  # and of one with float32 steps
+
+Doubt = Callable[[Diagnosis, FindingBuilder], str | None]
+
+
+def weighed(diagnosis: Diagnosis, builder: FindingBuilder, scalar_source: str) -> Diagnosis:
+    """The diagnosis, or an undecided one whose finding is only a lead."""
+    checks = _DOUBTS + _ABOUT_SCALARS if diagnosis.scalars and scalar_source == "output" else _DOUBTS
+    for doubt in checks:
+        if (reason := doubt(diagnosis, builder)) is not None:
+            lead = diagnosis.finding if diagnosis.verdict == "defect" else diagnosis.partial
+            changes: dict = {"finding": None, "alternatives": [], "ruled_out": [], "partial": lead}
+            if doubt in _ABOUT_SCALARS:
+                solved = scalar_caveats(diagnosis.case, diagnosis.scalars, scalar_source)
+                changes |= {"scalars": {}, "caveats": [text for text in diagnosis.caveats if text not in solved]}
+            return replace(diagnosis, verdict="undecided", summary=reason, **changes)
+    return diagnosis
+
+
+def scalar_caveats(case: Case, values: dict[str, int | float], source: str) -> list[str]:
+    caveats = []
+    for name, value in values.items():
+        limits = case.scalars[name].limits
+        if limits is not None and value in limits:
+            caveats.append(f"{name} was not recorded; {value!r} is the nearest value in its range, {list(limits)}.")
+        else:
+            caveats.append(f"{name} was not recorded; the {source} gives {value!r}.")
+    return caveats
+
+
+def agrees_with_golden_against_catalogue(diagnosis: Diagnosis) -> bool:
+    case = diagnosis.case
+    if diagnosis.verdict == "correct" or diagnosis.evidence != "formula" or case.formula or not case.has_run:
+        return False
+    return all(_is_its_golden(output) for output in case.outputs.values())
+
+
+def _is_its_golden(output: Output) -> bool:
+    if output.golden is None or gaps_of(output).changed:
+        return False
+    return bool(same_bits(output.array, convert(output.golden, output.dtype)).all())
+
+
+def _catalogue_is_suspect(diagnosis: Diagnosis, builder: FindingBuilder) -> str | None:
+    if not agrees_with_golden_against_catalogue(diagnosis):
+        return None
+    return "the kernel and the golden agree bit for bit, so the catalogue's formula may be wrong; give --formula"
+
+
+def _needs_old_contents(diagnosis: Diagnosis, builder: FindingBuilder) -> str | None:
+    for name, tree in builder.program.items():
+        if builder.case.outputs[name].before is None and not {BEFORE, UNWRITTEN}.isdisjoint(walk(tree)):
+            return f"the formula uses what {name} held before the run, which the dump did not record"
+    return None
+
+
+def _partly_dumped(diagnosis: Diagnosis, builder: FindingBuilder) -> str | None:
+    missing = ", ".join(diagnosis.case.undumped)
+    if diagnosis.verdict == "correct" and missing:
+        return f"what was dumped is correct, but the dump lacks {missing}"
+    return None
+
+
+def _too_many_unknown(diagnosis: Diagnosis, builder: FindingBuilder) -> str | None:
+    for name, solved in builder.solved_outputs.items():
+        output = builder.case.outputs[name]
+        # Random integers often divide by zero, where any result is right.
+        share = 1 / 1000 if kind_of(output.dtype) == "float" else 1 / 2
+        if diagnosis.verdict == "correct" and solved.unknown > share * output.size:
+            return f"on these inputs the formula leaves {solved.unknown:,} elements of {name} open to any value"
+    return None
+
+
+def _truncation_hides_too_much(diagnosis: Diagnosis, builder: FindingBuilder) -> str | None:
+    """In a long product, a truncating accumulator errs as much as TF32, and only the search tells them apart."""
+    wide = all(tensor.dtype.itemsize >= DTYPES["float32"].itemsize for tensor in builder.case.tensors.values())
+    needed = any(Practice.TRUNCATING_PRODUCTS in solved.practices for solved in builder.solved_outputs.values())
+    if diagnosis.verdict == "correct" and diagnosis.timed_out and wide and needed:
+        return "the errors are large for float32, and the search reached its budget before it could say why"
+    return None
+
+
+def _may_be_noise(diagnosis: Diagnosis, builder: FindingBuilder) -> str | None:
+    """Without a formula, the noise is only guessed."""
+    if diagnosis.evidence == "formula" or diagnosis.verdict == "correct":
+        return None
+    if diagnosis.finding is not None and diagnosis.finding.fit != "close":
+        return None
+    size = _NARROW_NOISE if diagnosis.finding is None else _WIDE_NOISE
+    if not all(_differs_little(solved, size) for solved in builder.solved_outputs.values()):
+        return None
+    return "the differences are small, and without a formula they may be rounding noise"
+
+
+def _differs_little(solved: Solved, size: float) -> bool:
+    if solved.verdict == "correct" or solved.search is None or solved.strays:
+        return solved.verdict == "correct"
+    root = solved.search.root
+    actual, predicted = root.sample.actual[root.bad], root.predicted[root.bad]
+    got, wanted = widen(actual).astype(np.float64), widen(predicted).astype(np.float64)
+    small = ulps(actual, predicted) <= 1
+    if kind_of(actual.dtype) == "float":
+        scale = max(term_size(root.sample.evaluator, node) for node in walk(root.tree) if node.op in OPAQUE)
+        small |= abs(got - wanted) <= size * (abs(wanted) + scale)
+    return bool(root.bad.any() and (small & np.isfinite(got - wanted)).all())
+
+
+def _no_scalar_fits(diagnosis: Diagnosis, builder: FindingBuilder) -> str | None:
+    if diagnosis.verdict != "unexplained":
+        return None
+    return f"no value of {', '.join(diagnosis.scalars)}, which the dump did not record, accounts for the output"
+
+
+def _any_output_fits(diagnosis: Diagnosis, builder: FindingBuilder) -> str | None:
+    """A free scalar can give any one value, an output of zeros, or an in-place output that has not changed."""
+    if diagnosis.verdict != "correct":
+        return None
+    distinct = 0
+    for output in builder.case.outputs.values():
+        values = output.array.flat[:: output.size // 4096 + 1]
+        if output.before is not None:
+            values = values[~same_bits(values, output.over(output.before).flat[:: output.size // 4096 + 1])]
+        distinct += len(np.unique(bits_of(values[widen(values) != 0])))
+    enough = 1 if all(kind_of(output.dtype) == "bool" for output in builder.case.outputs.values()) else 2
+    if distinct >= enough * len(diagnosis.scalars):
+        return None
+    return f"the dump did not record {', '.join(diagnosis.scalars)}, and some value would fit a wrong output like this"
+
+
+_DOUBTS: list[Doubt] = [
+    _needs_old_contents,
+    _catalogue_is_suspect,
+    _partly_dumped,
+    _too_many_unknown,
+    _truncation_hides_too_much,
+    _may_be_noise,
+]
+_ABOUT_SCALARS: list[Doubt] = [_no_scalar_fits, _any_output_fits]

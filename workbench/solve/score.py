@@ -1,0 +1,77 @@
+"""The one rule that decides whether the output supports a candidate: how many bits it saves over a rival.
+
+To describe the output, one states a formula and then corrects its errors. A candidate has a longer formula and fewer
+errors. If the rival is right, the chance that any candidate saves `MARGIN` bits is below 2^-MARGIN, however many were
+tried, because the costs of all candidates form a code.
+"""
+
+from __future__ import annotations
+
+import math
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from workbench.case.dtypes import bit_width, bits_of, kind_of, widen
+from workbench.check.sample import Sample
+from workbench.compare.distance import same_bits
+from workbench.edits.regions import place_bits
+
+if TYPE_CHECKING:
+    from workbench.solve.candidate import Candidate
+
+MARGIN = 8
+# Rounding errors are not independent of the data, so a wrong formula can come a little nearer on every element.
+_INEXACT = 2  # extra bits for each element that a candidate does not reproduce exactly
+_EXAMINED = 1024  # elements; more only repeat the same evidence
+
+
+def is_supported(candidate: Candidate, rival: Candidate) -> bool:
+    # An output that may be correct is accused only on twice the evidence.
+    margin = MARGIN if rival.bad.any() or rival.faults else 2 * MARGIN
+    return saved_bits(candidate, rival) >= margin
+
+
+def saved_bits(candidate: Candidate, rival: Candidate) -> float:
+    """By how much the candidate and its corrections are shorter than the rival and its corrections."""
+    differ = (candidate.loss != rival.loss) | (candidate.garbage != rival.garbage)
+    if rival.bad.any():  # beside wrong elements, a change in the noise of the others is no evidence
+        differ &= rival.bad | candidate.bad
+    if not differ.any():
+        return rival.length - candidate.length
+    places = np.flatnonzero(differ)
+    examined = places[:: len(places) // _EXAMINED + 1]
+    theirs = _correction_bits(rival, examined)
+    mine = np.where(candidate.exact[examined], 0, candidate.loss[examined] + _INEXACT)
+    mine = np.where(candidate.garbage[examined], theirs, mine)
+    # Equal errors in equal values are one observation, not many.
+    pairs = np.stack([bits_of(rival.predicted[examined]), bits_of(rival.sample.actual[examined])])
+    distinct = np.unique(pairs, axis=1, return_index=True)[1]
+    values = float((theirs - mine)[distinct].sum())
+    if 2 * len(distinct) > len(examined):
+        values *= len(places) / len(examined)
+    return values + _saved_on_places(candidate, rival) + rival.length - candidate.length
+
+
+def _saved_on_places(candidate: Candidate, rival: Candidate) -> float:
+    """A list of corrections also has to say where they are, and how many bits they reach."""
+    if rival.bad.any():
+        reach = 0 if candidate.bad.any() else math.log2(bit_width(rival.predicted.dtype))
+        return reach + place_bits(rival.bad) - place_bits(candidate.bad)
+    return place_bits(~rival.exact) if candidate.exact.all() else 0
+
+
+def _correction_bits(rival: Candidate, examined: np.ndarray) -> np.ndarray:
+    """What the rival pays for each actual value, by the cheapest way to state it without a cause."""
+    sample, output = rival.sample, rival.sample.evaluator.output
+    actual, bits = sample.actual[examined], rival.loss[examined]
+    elsewhere = np.isin(bits_of(actual), rival.predicted_values) & (widen(actual) != 0) & rival.bad[examined]
+    bits = np.where(elsewhere, np.minimum(bits, math.log2(sample.observed.size) + _INEXACT), bits)
+    if kind_of(actual.dtype) != "float":
+        return bits
+    # Every wrong story predicts a NaN or an infinity. It counts only where the output held it before the run.
+    special = ~np.isfinite(widen(actual))
+    if special.any() and output.before is not None:
+        old = Sample(sample.evaluator, output.over(output.before), sample.positions[examined]).actual
+        special &= ~same_bits(actual, old)
+    return np.where(special, np.minimum(bits, 1), bits)
