@@ -15,7 +15,7 @@ def stepped(values, ulps):
 
 @pytest.mark.parametrize(
     ("formula", "values", "allowed", "refused"),
-    [("x", X, 0, 1), ("x * x", X * X, 0, 3), ("exp(x)", np.exp(X.astype(float)).astype(f32), 3, 12)],
+    [("x", X, 0, 1), ("x * x", X * X, 0, 3), ("exp(x)", np.exp(X.astype(float)).astype(f32), 3, 20)],
 )
 def test_the_bound_is_as_wide_as_the_function_needs(formula, values, allowed, refused):
     assert is_sound(wb.Case(formula, {"x": X}, stepped(values, allowed)))

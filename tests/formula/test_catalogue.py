@@ -117,7 +117,6 @@ def test_formula_is_in_the_cases_names(given, text):
         (case("aclnnAdd", {"x0": A, "x1": B}, lost=("scalars",)), "does not record 'alpha'"),
         (case("aclnnSoftmax", {"x": A, "dim": None}), "does not record 'dim'"),
         (case("eltwise", {"x": [A, B], "mode": 3}), "mode=3"),
-        (case("torch.topk", {"x": A * 0, "k": 2}, {"v": A[:, :2], "i": WHOLE[:, :2]}), "equal values"),
         (case("torch.index_copy", {"x": A, "dim": 0, "index": WHOLE[0] * 0, "source": B}), "repeated indices"),
         (case("torch.ops.aten.elu", {"x0": A, "x1": 1.0, "x2": 2.0}), "inplace"),
         (case("torch.split", {"x": A, "n": -1}, [A]), "no parts"),

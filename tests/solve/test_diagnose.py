@@ -36,9 +36,17 @@ def test_four_measured_values_give_the_effective_scalar():
     assert "y = x * int32(float32(s), saturate=True)" in [other.formula for other in diagnosis.alternatives]
 
 
+def rounded_power(a, b):
+    return wb.diagnose(wb.Case("a ** b", {"a": np.array([a]), "b": np.array([b])}, np.array([int(float(a**b))])))
+
+
 def test_one_element_can_be_enough():
-    case = wb.Case("a ** b", {"a": np.array([3]), "b": np.array([39])}, np.array([int(float(3**39))]))
-    assert wb.diagnose(case).finding.formula == "y = int64(float64(a ** b))"
+    assert rounded_power(7, 22).finding.formula == "y = int64(float64(a ** b))"
+
+
+def test_an_error_of_a_few_bits_in_one_element_gives_a_lead_and_no_finding():
+    diagnosis = rounded_power(3, 39)  # 11 too small
+    assert diagnosis.verdict == "unexplained" and any("float64" in clue for clue in diagnosis.clues)
 
 
 def test_even_inputs_show_only_the_low_bits_of_a_scalar():

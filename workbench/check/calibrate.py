@@ -102,7 +102,8 @@ def _usual_share(survey: Sample, noise: Noise, results: np.ndarray) -> float:
     values = _real_values(survey, tree)
     # A result may lie near its value by chance, so it shows no less than its own rounding.
     errors = np.maximum(abs(widen(results) - values), noise.unit * abs(values) / 2)
-    shares = (errors / reach)[(reach > 0) & np.isfinite(reach) & np.isfinite(errors)]
+    telling = (reach > 0) & (abs(values) * noise.unit > 2.0**noise.format.min_exponent)
+    shares = (errors / reach)[telling & np.isfinite(reach) & np.isfinite(errors)]
     if len(shares) < _FEWEST:
         return math.inf
     rank = int(_USUAL * len(shares)) - 1

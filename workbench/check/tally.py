@@ -26,7 +26,8 @@ class Tally:
     def of(classes: np.ndarray) -> Tally:
         if not classes.any():
             return Tally()
-        return Tally(*(np.count_nonzero(classes == kind) for kind in (Element.NOISE, Element.WRONG, Element.UNKNOWN)))
+        noise, wrong, unknown = (int(np.count_nonzero(classes == kind)) for kind in list(Element)[1:])
+        return Tally(noise, wrong, unknown)
 
     def positions(self) -> np.ndarray:
         every = np.concatenate([np.empty(0, int), *self.examples])

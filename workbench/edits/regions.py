@@ -43,7 +43,7 @@ def choice_bits(n: int, k: int) -> float:
 def place_bits(marked: np.ndarray) -> float:
     """Bits to say which elements are marked: one by one, or by where their runs begin and end."""
     n = len(marked)
-    counts = np.count_nonzero(marked), np.count_nonzero(marked[1:] != marked[:-1])
+    counts = int(np.count_nonzero(marked)), int(np.count_nonzero(marked[1:] != marked[:-1]))
     return min(choice_bits(n, count) + 2 * math.log2(min(count, n - count) + 1) for count in counts)
 
 

@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from workbench.case.dtypes import bit_width, bits_of, kind_of, widen
+from workbench.case.dtypes import bit_width, bits_of, widen
 from workbench.check.sample import Sample
 from workbench.compare.distance import same_bits
 from workbench.edits.regions import place_bits
@@ -29,7 +29,14 @@ _EXAMINED = 1024  # elements; more only repeat the same evidence
 def is_supported(candidate: Candidate, rival: Candidate) -> bool:
     # An output that may be correct is accused only on twice the evidence.
     margin = MARGIN if rival.bad.any() or rival.faults else 2 * MARGIN
-    return saved_bits(candidate, rival) >= margin
+    return saved_bits(candidate, rival) >= margin and not _leans_on_its_noise(candidate, rival)
+
+
+def _leans_on_its_noise(candidate: Candidate, rival: Candidate) -> bool:
+    """An edit can make a formula so noisy that any value fits it. Those elements are excused, not explained."""
+    excused = ~candidate.bad & ~candidate.exact & rival.bad
+    gross = excused & (candidate.loss > max(bit_width(rival.predicted.dtype) / 2, _INEXACT))
+    return bool(gross.sum() > rival.bad.sum() / 100 + len(gross) / 2000)
 
 
 def saved_bits(candidate: Candidate, rival: Candidate) -> float:
@@ -41,12 +48,13 @@ def saved_bits(candidate: Candidate, rival: Candidate) -> float:
         return rival.length - candidate.length
     places = np.flatnonzero(differ)
     examined = places[:: len(places) // _EXAMINED + 1]
-    theirs = _correction_bits(rival, examined)
+    special = _is_new_special_value(rival, examined)
+    theirs = np.where(special, 1, _correction_bits(rival, examined))
     mine = np.where(candidate.exact[examined], 0, candidate.loss[examined] + _INEXACT)
     mine = np.where(candidate.garbage[examined], theirs, mine)
-    # Equal errors in equal values are one observation, not many.
+    # Equal errors in equal values are one observation, not many. So are all NaNs and infinities.
     pairs = np.stack([bits_of(rival.predicted[examined]), bits_of(rival.sample.actual[examined])])
-    distinct = np.unique(pairs, axis=1, return_index=True)[1]
+    distinct = np.unique(np.where(special, 0, pairs), axis=1, return_index=True)[1]
     values = float((theirs - mine)[distinct].sum())
     if 2 * len(distinct) > len(examined):
         values *= len(places) / len(examined)
@@ -56,22 +64,25 @@ def saved_bits(candidate: Candidate, rival: Candidate) -> float:
 def _saved_on_places(candidate: Candidate, rival: Candidate) -> float:
     """A list of corrections also has to say where they are, and how many bits they reach."""
     if rival.bad.any():
-        reach = 0 if candidate.bad.any() else math.log2(bit_width(rival.predicted.dtype))
+        width = bit_width(rival.predicted.dtype)
+        # A large error is the usual kind, so only a small one says much by its size.
+        reach = 0 if candidate.bad.any() else math.log2(width) if rival.loss.max() < width / 4 else 1
         return reach + place_bits(rival.bad) - place_bits(candidate.bad)
     return place_bits(~rival.exact) if candidate.exact.all() else 0
 
 
 def _correction_bits(rival: Candidate, examined: np.ndarray) -> np.ndarray:
     """What the rival pays for each actual value, by the cheapest way to state it without a cause."""
-    sample, output = rival.sample, rival.sample.evaluator.output
-    actual, bits = sample.actual[examined], rival.loss[examined]
+    actual, bits = rival.sample.actual[examined], rival.loss[examined]
     elsewhere = np.isin(bits_of(actual), rival.predicted_values) & (widen(actual) != 0) & rival.bad[examined]
-    bits = np.where(elsewhere, np.minimum(bits, math.log2(sample.observed.size) + _INEXACT), bits)
-    if kind_of(actual.dtype) != "float":
-        return bits
-    # Every wrong story predicts a NaN or an infinity. It counts only where the output held it before the run.
-    special = ~np.isfinite(widen(actual))
+    return np.where(elsewhere, np.minimum(bits, math.log2(rival.sample.observed.size) + _INEXACT), bits)
+
+
+def _is_new_special_value(rival: Candidate, examined: np.ndarray) -> np.ndarray:
+    """Every wrong story predicts a NaN or an infinity. One says more only if the output held it before the run."""
+    sample, output = rival.sample, rival.sample.evaluator.output
+    special = ~np.isfinite(widen(sample.actual[examined])) & ~rival.exact[examined]
     if special.any() and output.before is not None:
         old = Sample(sample.evaluator, output.over(output.before), sample.positions[examined]).actual
-        special &= ~same_bits(actual, old)
-    return np.where(special, np.minimum(bits, 1), bits)
+        special &= ~same_bits(sample.actual[examined], old)
+    return special

@@ -91,7 +91,7 @@ def _leads(scene: Scene) -> Iterator[str]:
         if (found := first_overflow(scene, dtype)) is not None:
             yield f"{_name(scene, found[0])} overflows {dtype.name}{found[1]}."
             break
-    made = {node: found for node in _steps(scene) if (found := _first_special(scene, node, _MOST_BLOCKS))}
+    made = {node: special for node in _steps(scene) if (special := _first_special(scene, node, _MOST_BLOCKS))}
     for node, (value, example) in reversed(made.items()):
         yield f"{_name(scene, node)} is {value}{example}. The formula does not use that value, but a kernel might."
     yield from _from_padding(scene)

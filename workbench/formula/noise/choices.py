@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import math
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -45,7 +46,7 @@ def from_other_indexes(noise: Noise, node: Node, selection: Selection) -> tuple[
     if jumps is None:
         return 0.0, 0.0
     axis, shape = noise.evaluator.type(node).options["axis"], noise.evaluator.type(node.args[0]).shape
-    last = (np.prod(shape) if axis is None else shape[axis]) - 1
+    last = (math.prod(shape) if axis is None else shape[axis]) - 1
     own = noise.evaluator.full(index)
     others = (np.minimum(own + step[0], last).astype(np.int64) for step in (-jumps[0], jumps[1]))
     results = [noise.rerun(node, selection, noise.values, index=other) for other in others]
@@ -86,7 +87,7 @@ def ranked(noise: Noise, node: Node, selection: Selection) -> Error:
 
     def tilted(bit: int, side: int) -> Aspect:
         # Any two places differ in some bit, so one of these raises either of them above the other.
-        def values(operand: Node, selection: Selection) -> np.ndarray:
+        def values(operand: Node, selection: Selection) -> Any:
             shape = [n if axis in axes else 1 for axis, n in enumerate(lengths(selection))]
             raised = np.arange(length).reshape(shape) >> bit & 1 == side
             return np.where(raised, high(operand, selection), low(operand, selection))

@@ -56,7 +56,8 @@ def error(noise: Noise, node: Node, selection: Selection) -> Error:
         return error_of(total.of_factors() if real else 0.0)
     inherited = total.inherited()
     variance = inherited.variance if real else inherited.total
-    below = above = 0.0
+    below: Any = 0.0
+    above: Any = 0.0
     if not real:
         below = above = np.floor(SIGMAS * np.sqrt(variance))
         variance = 0.0
