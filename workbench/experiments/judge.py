@@ -2,22 +2,19 @@
 
 from __future__ import annotations
 
-import math
 from typing import NamedTuple
 
 import numpy as np
 
 from workbench.backends import Run
 from workbench.case import Case, Output
-from workbench.case.dtypes import DTYPES, kind_of, widen
-from workbench.check.cases import is_sound, reproduces
+from workbench.case.dtypes import kind_of, widen
+from workbench.check.cases import is_sound
 from workbench.compare.distance import same_bits, ulps
 from workbench.errors import InputError
 from workbench.formula.emulate import emulate, run_emulated
-from workbench.formula.evaluate import Evaluator
-from workbench.formula.language import FUNCTIONS
-from workbench.formula.program import bind, expected, formula_of
-from workbench.formula.tree import Node, walk
+from workbench.formula.program import bind, expected
+from workbench.formula.tree import walk
 from workbench.solve.diagnosis import Diagnosis
 
 FAILS, PASSES, CANNOT_FAIL, NOT_TESTED = "fails", "passes", "cannot fail", "not tested"
@@ -37,10 +34,10 @@ class Judgement(NamedTuple):
 
 
 class Suspected(NamedTuple):
-    """The dump's defect. It tells of failures so small that they fit inside a sound kernel's worst case."""
+    """The dump's defect. It tells of failures so small that they look like rounding noise."""
 
     formula: str
-    subtle: bool  # the dump itself is within the usual rounding noise
+    subtle: bool  # the dump itself is within rounding noise
     about_values: bool  # it means the same at every shape and layout
 
     @staticmethod
@@ -51,7 +48,7 @@ class Suspected(NamedTuple):
         nodes = walk(*bind(case, formula).values())
         own = {node.op for node in walk(*(expected(case) or {}).values())}
         placed = any(node.op in _ABOUT_PLACES - own or node.get("times") or node.get("restart") for node in nodes)
-        return Suspected(formula, _within_usual_noise(case), not placed)
+        return Suspected(formula, is_sound(case), not placed)
 
 
 def judge(run: Run, suspected: Suspected | None = None) -> Judgement:
@@ -61,16 +58,12 @@ def judge(run: Run, suspected: Suspected | None = None) -> Judgement:
     try:
         right = emulate(case)
         inside, beyond = _differences(case, right)
-        wrong = (inside or beyond) and (
-            not is_sound(case) or _misses_an_exact_result(case, right) or _follows(case, right, suspected)
-        )
+        wrong = (inside or beyond) and (not is_sound(case) or _follows(case, right, suspected))
     except InputError as error:
         return Judgement(NOT_TESTED, note=str(error))
     notes = [f"the input {name} was changed" for name in run.changed_inputs] + list(run.overruns)
     if wrong or notes:
         return Judgement(FAILS, inside, "; ".join(notes + _symptoms(case, inside, beyond)))
-    if inside and not _within_usual_noise(case):
-        return Judgement(CANNOT_FAIL, inside, "the error is unusual, but within a sound kernel's worst case")
     return _pass(case, right, inside)
 
 
@@ -115,25 +108,19 @@ def _distance(case: Case, storages: Storages) -> np.ndarray:
 
 def _follows(case: Case, right: Storages, suspected: Suspected | None) -> bool:
     """Whether the results are far nearer to the defect's than to the right ones, on too many elements for luck."""
-    if suspected is None or not (off := _distance(case, right)).any():
+    # Where a gross defect is not triggered, its formula is merely one sound way to round.
+    if suspected is None or not suspected.subtle or not (off := _distance(case, right)).any():
         return False
     if np.count_nonzero(off) <= 3 and not any(_past_rounding(o, right[name]) for name, o in case.outputs.items()):
         return False
     try:
-        nearer = 8 * _distance(case, emulate(case, suspected.formula)).sum() < off.sum()
+        return bool(8 * _distance(case, emulate(case, suspected.formula)).sum() < off.sum())
     except InputError:
         return False
-    # Where a gross defect is not triggered, its formula is merely one sound way to round.
-    return bool(nearer) and (suspected.subtle or not _within_usual_noise(case))
 
 
 def _past_rounding(output: Output, right: np.ma.MaskedArray) -> bool:
     return kind_of(output.dtype) != "float" or ulps(output.array.ravel(), output.over(right.data).ravel()).max() > 1024
-
-
-def _within_usual_noise(case: Case) -> bool:
-    formula = formula_of(case)
-    return is_sound(case) if formula is None else reproduces(case, formula)
 
 
 def shows(case: Case, suspected: Suspected) -> bool:
@@ -142,43 +129,3 @@ def shows(case: Case, suspected: Suspected) -> bool:
         return judge(Run("ok", run_emulated(case, suspected.formula)), suspected).outcome == FAILS
     except InputError:
         return True
-
-
-def _misses_an_exact_result(case: Case, right: Storages) -> bool:
-    """Sums and products of short numbers never round in float32, so no order of summation excuses a difference."""
-    program = expected(case) or {}
-    exact = all(_never_rounds(Evaluator(case, name), tree) for name, tree in program.items())
-    return exact and bool(_distance(case, right).any())
-
-
-def _never_rounds(evaluator: Evaluator, root: Node) -> bool:
-    grids: dict[Node, tuple[float, float]] = {}  # every value is a multiple of the first and at most the second
-    for node in walk(root):
-        function, operands = FUNCTIONS.get(node.op), [grids[arg] for arg in node.args]
-        steps, tops = [step for step, _ in operands], [top for _, top in operands]
-        terms = function.terms(evaluator.call(node, ())) if function and function.terms else 1
-        if node.op in ("variable", "constant"):
-            grids[node] = _grid(widen(np.atleast_1d(evaluator.full(node))).astype(np.float64))
-        elif function is None or node.get("accumulate") or node.op in DTYPES or node.op == "view":
-            return False
-        elif node.op in ("multiply", "matmul") or node.op.startswith("conv"):
-            grids[node] = math.prod(steps), math.prod(tops) * terms
-        elif node.op in ("add", "subtract", "sum", "cumsum"):
-            grids[node] = min(steps), sum(tops) * terms
-        elif node.op in ("negative", "abs", "maximum", "minimum") or function.family in ("move", "extreme"):
-            grids[node] = min(steps), max(tops)
-        else:
-            return False
-        if not grids[node][1] < grids[node][0] * 2**24 or grids[node][0] < 2.0**-60:
-            return False
-    return kind_of(evaluator.output.dtype) == "float"
-
-
-def _grid(values: np.ndarray) -> tuple[float, float]:
-    top = float(np.abs(values).max(initial=0))
-    if not 0 < top < 2.0**60:
-        return (1, 0) if top == 0 else (1, math.inf)
-    unit = 2.0 ** (math.frexp(top)[1] - 24)
-    scaled = values / unit
-    common = int(np.bitwise_or.reduce(scaled.astype(np.int64), axis=None))
-    return (unit * (common & -common), top) if (scaled % 1 == 0).all() else (1, math.inf)

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import dataclasses
-from collections.abc import Sequence
 from dataclasses import dataclass, field
 
 import numpy as np
@@ -27,7 +26,7 @@ from workbench.solve.candidate import Candidate
 from workbench.solve.diagnosis import Fit, Verdict
 from workbench.solve.placement import placements, stray_writes
 from workbench.solve.scope import scene_of
-from workbench.solve.search import Search
+from workbench.solve.search import Search, Settings
 from workbench.solve.special_values import first_overflow
 
 MOST_ALTERNATIVES = 8
@@ -57,7 +56,7 @@ class Solved:
     unknown: int = 0  # elements of a correct output that rounding errors leave open
 
 
-def solve_output(evaluator: Evaluator, tree: Node, budget: Budget, extra: Sequence[Edit] = ()) -> Solved:
+def solve_output(evaluator: Evaluator, tree: Node, settings: Settings) -> Solved:
     output = evaluator.output
     if not output.size:
         if strays := gaps_of(output).changed:
@@ -67,7 +66,10 @@ def solve_output(evaluator: Evaluator, tree: Node, budget: Budget, extra: Sequen
     evaluator.pinned = set(walk(tree))
     for layout, misplaced in placements(evaluator, tree):
         assert output.storage is not None
-        solved = _solve_view(Sample.survey(evaluator, layout.over(output.storage), tree), tree, budget, extra)
+        # Where the writes lie is evidence enough that the reads have the same mistake.
+        shown = {misplaced.mechanism} if misplaced else set()
+        survey = Sample.survey(evaluator, layout.over(output.storage), tree)
+        solved = _solve_view(survey, tree, settings._replace(allowed=settings.allowed | shown))
         stray = stray_writes(output, layout)
         if misplaced or len(stray):
             solved = _with_store(evaluator, tree, solved, layout, misplaced, stray)
@@ -77,7 +79,8 @@ def solve_output(evaluator: Evaluator, tree: Node, budget: Budget, extra: Sequen
     return min(results, key=lambda entry: entry[0])[1]
 
 
-def _solve_view(survey: Sample, tree: Node, budget: Budget, extra: Sequence[Edit]) -> Solved:
+def _solve_view(survey: Sample, tree: Node, settings: Settings) -> Solved:
+    budget = settings.budget
     examples, fallback = np.empty(0, int), None
     for _ in range(_ROUNDS):
         root = Candidate(survey.including(examples), tree)
@@ -86,7 +89,7 @@ def _solve_view(survey: Sample, tree: Node, budget: Budget, extra: Sequence[Edit
         if sparse and survey.evaluator.work(tree) > 1 and 0 < root.bad.sum() < _FEW:
             examples = _tally(root, budget).positions()
             continue
-        search = Search(root, budget, extra).run()
+        search = Search(root, settings).run()
         ranked = search.ranked()
         if not ranked and root.bad.any():
             if not sparse or search.stopped or search.nearest.bad.mean() > 0.05:

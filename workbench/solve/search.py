@@ -12,6 +12,7 @@ import heapq
 import itertools
 import math
 from collections.abc import Sequence
+from typing import NamedTuple
 
 from workbench.edits import stages
 from workbench.edits.scene import Edit
@@ -35,11 +36,16 @@ _CHEAPEST_RIVAL = 9  # what an edit of a later stage is likely to cost
 _OPERAND_ROUNDINGS = frozenset({"intermediate precision", "reduced mantissa", "unstable formula"})
 
 
-class Search:
-    """`extra` are edits of the root from outside, such as the catalogue's other values of an attribute."""
+class Settings(NamedTuple):
+    budget: Budget
+    allowed: set[str]  # mechanisms that the user accepts
+    extra: Sequence[Edit]  # edits of the root from outside, such as the catalogue's other values of an attribute
 
-    def __init__(self, root: Candidate, budget: Budget, extra: Sequence[Edit]) -> None:
-        self.root, self.budget, self.extra = root, budget, extra
+
+class Search:
+    def __init__(self, root: Candidate, settings: Settings) -> None:
+        self.root = root
+        self.budget, self.allowed, self.extra = settings
         self.solutions: list[Candidate] = []  # candidates that leave no surveyed element wrong
         self.nearest = root
         self.stopped = False  # by the budget
@@ -77,9 +83,9 @@ class Search:
         return unbeaten or supported
 
     def _explains_the_errors(self, candidate: Candidate) -> bool:
-        # The formula as it is written needs no evidence.
-        as_written = all(edit.mechanism == "evaluation order" for edit in candidate.edits)
-        return as_written and candidate.exact.all() or is_supported(candidate, self.root)
+        # The formula as it is written accuses nobody, and neither does what the user accepts. They need no evidence.
+        accepted = {edit.mechanism for edit in candidate.edits} <= {"evaluation order", *self.allowed}
+        return accepted and not candidate.rules and candidate.exact.all() or is_supported(candidate, self.root)
 
     def ruled_out(self) -> list[str]:
         """The mechanisms all of whose edits were tried, and of which none came near to reproducing the output."""

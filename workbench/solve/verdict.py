@@ -28,7 +28,7 @@ from workbench.solve.findings import FindingBuilder
 from workbench.solve.output import Answer, solve_output
 from workbench.solve.scalars import solve_unrecorded, with_values, within_limits
 from workbench.solve.score import MARGIN, is_supported, saved_bits
-from workbench.solve.search import Search
+from workbench.solve.search import Search, Settings
 
 _CAVEATS = {
     "strides": "The dump lost the strides, so it cannot show a view that was ignored or a write outside one.",
@@ -104,7 +104,7 @@ def _diagnosed(case: Case, golden: Case | None, allowed: set[str], budget: Budge
     scalars, source = _unrecorded(case, golden, program)
     complete, results = with_values(case, scalars), []
     for option in likeliest(complete):
-        builder = _solved(complete, option.program, scalars, budget)
+        builder = _solved(complete, option.program, scalars, Settings(budget, allowed, ()))
         diagnosis = _judged(_draft(case, builder, option, source, budget), builder, allowed)
         results.append(doubts.weighed(diagnosis, builder, source))
         if diagnosis.verdict != "unexplained":
@@ -125,7 +125,7 @@ def _unrecorded(case: Case, golden: Case | None, program: Program) -> tuple[dict
     return (meant, "golden") if is_sound(with_values(golden, meant)) else (acted, "output")
 
 
-def _solved(case: Case, program: Program, scalars: dict[str, int | float], budget: Budget) -> FindingBuilder:
+def _solved(case: Case, program: Program, scalars: dict[str, int | float], settings: Settings) -> FindingBuilder:
     neighbours = catalogue.neighbours(case) if case.formula is None and case.op else ()
     others = {f"the operator runs with {key}={value}": bind(case, text) for key, value, text in neighbours}
     solved = {}
@@ -133,7 +133,7 @@ def _solved(case: Case, program: Program, scalars: dict[str, int | float], budge
         evaluator = Evaluator(case, name)
         program = program | {name: fitted(evaluator, program[name], broadcast=False)}
         attributes = [Edit(other[name], 5.5, "wrong attribute", summary) for summary, other in others.items()]
-        solved[name] = solve_output(evaluator, program[name], budget, attributes)
+        solved[name] = solve_output(evaluator, program[name], settings._replace(extra=attributes))
     return FindingBuilder(case, program, scalars, solved)
 
 
