@@ -111,6 +111,11 @@ def test_early_rounding_in_another_dtype_is_named_and_does_not_hide_the_fix():
     checked = wb.investigate(case, summing(8), runs=150, fix=summing(1))
     assert checked.fixed is True and "rounds too early" in checked.link("after the fix").observation
 
+    def only_in_float32(out, x):
+        summing(1 if x.dtype == np.float32 else 8)(out, x)
+
+    assert checked.verify_fix(only_in_float32).fixed is False
+
 
 def test_a_reference_function_is_not_needed_to_rerun_the_saved_failures(tmp_path):
     def reference(x, s):

@@ -13,20 +13,17 @@ from typing import TYPE_CHECKING, Any
 from workbench.backends import Backend
 from workbench.experiments.cases.spec import CaseSpec
 from workbench.experiments.chain import Conclusion, Link
+from workbench.experiments.fix.other_defects import other_defect
 from workbench.experiments.fix.regression import RegressionCase, rebuilt
 from workbench.experiments.fix.search import is_triggered, search_for_a_failure
 from workbench.experiments.judge import CANNOT_FAIL, FAILS, NOT_TESTED, PASSES, Judgement, Suspected
 from workbench.experiments.probes import REFUSED, Observation, Probe
 from workbench.experiments.runner import OutOfRuns, Runner, normalise_message, same_start
-from workbench.rules.features.outline import arguments_of
-from workbench.solve.verdict import diagnose
 
 if TYPE_CHECKING:
     from workbench.experiments.investigation import Investigation
 
 FIX = "after the fix"  # the suspect's name in the chain
-# A kernel that is right in its own dtype often rounds too early in a narrower one, before a fix and after it.
-_ROUNDING_DEFECTS = {"narrowed scalar", "narrow accumulator", "intermediate precision"}
 
 
 class _NotFixed(Exception):
@@ -62,7 +59,7 @@ class _FixCheck:
         varied_the_inputs = any(seen.suspect in ("values", "shape") for seen in found.observations)
         self._reference_is_missing = varied_the_inputs and not runner.builder.has_reference
         self._unanswered = 0
-        self._rounding_dtypes: set[str] = set()  # other dtypes, in which the fixed kernel rounds too early
+        self._other_defects: set[str] = set()
 
     def run(self) -> Conclusion:
         self._rerun_regression_set()
@@ -76,9 +73,7 @@ class _FixCheck:
         parts = [f"all {failing} failing cases pass now", f"a new search of {searched} cases finds no failure"]
         if not self._runner.builder.has_reference:
             parts.append("the search had only the golden, so it kept the values, scalars and shapes")
-        if self._rounding_dtypes:
-            dtypes = " and ".join(sorted(self._rounding_dtypes))
-            parts.append(f"in {dtypes} it rounds too early, which is another defect")
+        parts += [f"{other}, which is another defect" for other in sorted(self._other_defects)]
         if missing := sorted(self._found.switches.keys() - self._offered(self._found.switches).keys()):
             parts.append(f"this backend lacks the setting of {', '.join(missing)}")
         return Conclusion("ruled out", "; ".join(parts))
@@ -112,25 +107,12 @@ class _FixCheck:
 
     def _is_bad(self, latest: Probe) -> bool:
         """A fix that refuses a case has not fixed it."""
-        if latest.seen.outcome == FAILS:
-            return not self._only_rounds_early(latest)
+        if latest.seen.outcome == FAILS and not latest.wrote_outside:
+            finding = self._found.diagnosis.finding if self._found.diagnosis else None
+            if other := other_defect(self.log.last_case, self._found.case, finding):
+                self._other_defects.add(other)
+                return False
         return latest.seen.outcome not in (PASSES, CANNOT_FAIL, NOT_TESTED)
-
-    def _only_rounds_early(self, latest: Probe) -> bool:
-        """Whether a case in another dtype is wrong only by early rounding, and the investigated one was not."""
-        case = self.log.last_case
-        own = self._runner.builder.original.dtypes
-        others = {each.dtype.name for name, each in arguments_of(case).items() if each.dtype != own[name]}
-        if not others or latest.wrote_outside:
-            return False
-        finding = self._found.diagnosis.finding if self._found.diagnosis else None
-        allowed = _ROUNDING_DEFECTS - {cause.mechanism for cause in finding.causes} if finding else _ROUNDING_DEFECTS
-        diagnosis = diagnose(case, allow=sorted(allowed))
-        causes = diagnosis.finding.causes if diagnosis.finding else ()
-        if diagnosis.verdict != "correct" or not any(cause.mechanism in allowed for cause in causes):
-            return False
-        self._rounding_dtypes |= others
-        return True
 
     def _rerun_regression_set(self) -> None:
         bad = []

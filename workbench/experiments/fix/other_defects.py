@@ -1,0 +1,65 @@
+"""Wrong values that ordinary kernels give on unusual probes, before a fix and after it.
+
+They are named in the result, but they do not count against a fix for a defect of another kind.
+"""
+
+from __future__ import annotations
+
+import math
+
+import numpy as np
+
+from workbench.case import Case
+from workbench.case.dtypes import kind_of, widen
+from workbench.check.cases import reproduces, wrong_elements
+from workbench.formula.language import FUNCTIONS
+from workbench.formula.program import expected, unbind
+from workbench.formula.tree import Node, rebuild
+from workbench.rules.features.inference import infer_own
+from workbench.rules.features.outline import arguments_of
+from workbench.solve.diagnosis import Finding
+from workbench.solve.verdict import diagnose
+
+_EARLY_ROUNDING = {"narrowed scalar", "narrow accumulator", "intermediate precision"}
+
+
+def other_defect(run: Case, investigated: Case, finding: Finding | None) -> str:
+    """What is wrong with this run, if that is all and it is such a defect. Otherwise empty."""
+    if _sums_may_overflow(run) and not _sums_may_overflow(investigated) and _only_wrong_where_not_finite(run):
+        return "its sums overflow on values near the largest float32"
+    own = arguments_of(investigated)
+    dtypes = {each.dtype for name, each in arguments_of(run).items() if each.dtype != own[name].dtype}
+    allowed = _EARLY_ROUNDING - {cause.mechanism for cause in finding.causes} if finding else _EARLY_ROUNDING
+    for dtype in dtypes:
+        if kind_of(dtype) == "float" and _only_rounds_early(run, dtype.name, allowed):
+            return f"in {dtype.name} it rounds too early"
+    return ""
+
+
+def _sums_may_overflow(case: Case) -> bool:
+    inferred = infer_own(case)
+    if inferred is None or inferred.terms == 1:
+        return False
+    sizes = [np.abs(widen(tensor.array).astype(np.float64)) for tensor in case.tensors.values()]
+    largest_term = math.prod(float(each.max(initial=1, where=np.isfinite(each))) for each in sizes)
+    return largest_term * inferred.terms > float(np.finfo(np.float32).max)
+
+
+def _only_wrong_where_not_finite(run: Case) -> bool:
+    wrong = [widen(run.outputs[name].array)[mask] for name, mask in wrong_elements(run).items()]
+    return any(values.size for values in wrong) and not any(np.isfinite(values).any() for values in wrong)
+
+
+def _only_rounds_early(run: Case, dtype: str, allowed: set[str]) -> bool:
+    def accumulating_in_dtype(_: Node, node: Node) -> Node:
+        accumulates = node.op in FUNCTIONS and "accumulate" in FUNCTIONS[node.op].options
+        return node.with_options(accumulate=dtype) if accumulates else node
+
+    # This is tried directly, since a sum often has too few results for a diagnosis to prove anything.
+    program = expected(run) or {}
+    narrow = {name: rebuild(tree, accumulating_in_dtype) for name, tree in program.items()}
+    if "narrow accumulator" in allowed and narrow != program and reproduces(run, unbind(run, narrow)):
+        return True
+    diagnosis = diagnose(run, allow=sorted(allowed))
+    causes = diagnosis.finding.causes if diagnosis.finding else ()
+    return diagnosis.verdict == "correct" and any(cause.mechanism in allowed for cause in causes)
