@@ -48,6 +48,22 @@ def keeps_the_longest(out, x, seen=[0]):
     out[...] = np.exp(x) * (len(x) >= seen[0])
     seen[0] = len(x)
 
+def negates_both(x):
+    for member in x:
+        np.negative(member, out=member)
+
+def negates_the_first(x):
+    negates_both(x[:1])
+
+def splits(x):
+    return {"total": x.sum(), "positive": x > 0}
+
+def splits_off_by_one(x):
+    return x.sum() + 1, x > 0
+
+def splits_at_one(total, positive, x):
+    total[...], positive[...] = x.sum(), x > 1
+
 def scaled(x, s):
     return x.astype(np.float32) * np.float32(s)
 
@@ -99,3 +115,20 @@ def test_a_defect_as_small_as_one_rounding_fails(status):
     x = np.random.default_rng(0).standard_normal(400).astype(np.float16)
     case = wb.Case("x * s", {"x": x, "s": 0.1234567}, (x.astype(np.float32) * np.float16(0.1234567)).astype(np.float16))
     assert status(case, "narrowed", "scaled") == [1, 0]
+
+
+def test_a_list_that_is_changed_in_place(status):
+    x = [X[::2], X[:5].copy()]
+    case = wb.Case("-x", {"x": x}, {"y": x}, inplace="x").with_inputs()
+    assert status(case, "negates_the_first", "negates_both") == [1, 0]
+
+
+def test_several_outputs_that_are_not_floats(status):
+    outputs = {"total": wb.Output.blank("int64", ()), "positive": wb.Output.blank("bool", (3,))}
+    case = wb.Case("total = sum(x); positive = x > 0", {"x": np.array([2**60, 1, -5])}, outputs)
+    assert status(case, "splits_off_by_one", "splits_at_one", "splits") == [1, 1, 0]
+
+
+def test_a_case_with_only_a_golden(status):
+    case = wb.Case(None, {"x": X}, wb.Output.blank("float32", X.shape), golden=np.exp(X.astype(np.float64)))
+    assert status(case, "loses_the_largest", "loses_the_smallest", "sound") == [1, 1, 0]

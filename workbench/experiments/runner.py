@@ -134,6 +134,7 @@ class Runner:
         if self.runs_left <= 0 or self.log.hangs >= most_hangs:
             raise OutOfRuns
         self.log.runs += 1
+        self.log.shapes.add(_shapes(case))
         self.log.last_run = run = self.backend.run(case, **switches)
         self.log.hangs += run.status == TIMED_OUT
         return run
@@ -193,7 +194,10 @@ class Runner:
         case = self.builder.build(spec)
         earlier = [self.builder.build(call) for call in self.earlier(spec)]
         tries = self.tries if labels.get("suspect") in (None, "shape") else self.tries_to_implicate
+        too_late = self.earlier_calls and self.earlier_calls.must_be_first and _shapes(case) in self.log.shapes
         run, judgement = self.run_until_failure(case, spec.switches, earlier, tries)
+        if too_late and judgement.outcome == PASSES:
+            judgement = Judgement(CANNOT_FAIL, note="an earlier probe had the same shape")
         if labels.get("suspect") == "memory" and run.status == "ok" and not same_start(case, run.case):
             judgement = Judgement(REFUSED, note="this backend cannot set what the output holds beforehand")
         return self.record(run, judgement, change, spec, **labels)
@@ -214,6 +218,10 @@ class Runner:
     def skip(self, change: str, why: str, outcome: str = CANNOT_FAIL, **labels: Any) -> None:
         """Record a probe that is not worth a run."""
         self.log.probes.append(Probe(Observation(self.experiment, change, outcome, note=why, **labels), None))
+
+
+def _shapes(case: Case) -> tuple:
+    return tuple(tensor.shape for tensor in case.tensors.values())
 
 
 def same_start(asked: Case, ran: Case) -> bool:

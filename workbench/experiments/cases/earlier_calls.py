@@ -21,6 +21,7 @@ Change = Callable[[CaseBuilder, CaseSpec], CaseSpec]
 class EarlierCalls:
     words: str
     calls: list[list[Change]]  # each call is the case with these changes
+    must_be_first: bool = False  # they have an effect only at a shape that no call has had before
 
     def before(self, builder: CaseBuilder, spec: CaseSpec) -> list[CaseSpec]:
         found = []

@@ -88,7 +88,9 @@ def special_classes(builder: CaseBuilder, name: str, plain: Fill) -> list[Fill]:
     fills = [own, replace(own, sign="negative"), replace(own, sign="positive"), replace(plain, style="ties")]
     fills += [replace(plain, planted=value) for value in planted]
     fills += [replace(plain, peak=peak) for peak in peaks]
-    fills += [replace(own, style="halves"), replace(own, style="exact"), replace(plain, style="sorted")]
+    if kind_of(tensor.dtype) == "float":
+        fills += [replace(own, style="halves"), replace(own, style="exact")]
+    fills.append(replace(plain, style="sorted"))
     dumped = dict(value_features(name, tensor.array))
 
     def new_special_values(fill: Fill) -> int:

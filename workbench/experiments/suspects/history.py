@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from dataclasses import replace
+
 from workbench.experiments.cases.earlier_calls import EARLIER_CALLS, OTHER_VALUES, EarlierCalls, resized
 from workbench.experiments.chain import Conclusion, LinkStatus
 from workbench.experiments.runner import ExperimentResult, Runner
@@ -56,7 +58,7 @@ def vary_history(runner: Runner) -> Results:
         return
     if usually_fails and _first_call_is_kept(runner):
         observation = "at a new shape the first call passes and a different second one fails"
-        yield _concluding("implicated", observation, OTHER_VALUES)
+        yield _concluding("implicated", observation, replace(OTHER_VALUES, must_be_first=True))
     else:
         yield _concluding("ruled out", f"the result is the same after {len(EARLIER_CALLS)} kinds of call")
 
