@@ -5,6 +5,7 @@ Version 1 knew a rule's features only by their English text. Version 2 holds the
 
 from __future__ import annotations
 
+import re
 from collections.abc import Callable, Iterator
 from typing import Any
 
@@ -29,6 +30,8 @@ def upgrade(entries: dict[str, Any], read_case: Callable[[str], Case]) -> None:
         each["role"] = _ROLES.get(each["name"], "probe")
     if not (rule := entries["rule"]):
         return
+    if unexplained := re.match(r"the rule does not account for (\d+)", rule["scope"]):
+        rule["unexplained"] = int(unexplained[1])
     known = _features_of(read_case(entries["case"]), rule)
     for clause in (rule["roughly"], *rule["clauses"]):
         for condition in clause:
