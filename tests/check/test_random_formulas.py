@@ -127,7 +127,7 @@ def test_every_order_passes_and_no_damage_does(seed):
         errors = abs(y.astype(f64) - exact).astype(f64)
         finite = np.flatnonzero(np.isfinite(errors))
         step = 50 * errors.flat[finite].max(initial=0)
-        if not step:
+        if not step or abs(exact).max() < 1e-20:  # constant rows were cancelled, and this order happened to be exact
             continue
         damaged, place = y.copy(), problem.random.choice(finite)
         damaged.flat[place] = f64(y.flat[place]) + step * problem.random.choice([-1, 1])
