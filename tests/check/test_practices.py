@@ -110,3 +110,18 @@ def test_only_errors_toward_zero_pass_for_a_truncating_accumulator():
     assert diagnosis.verdict == "correct" and any("truncates" in practice for practice in diagnosis.practices)
     exact = a.astype(f64) @ b
     assert not is_sound(wb.Case("a @ b", {"a": a, "b": b}, f32(exact + (result - exact) * np.sign(normal(20, 20)))))
+
+
+def test_a_float32_operand_keeps_the_other_one_wide():
+    x, scale, w = normal(30, 64), normal(64, dtype=f16), normal(64, 20)
+    y = (x * scale).astype(f16).astype(f32) @ w
+    assert not is_sound(wb.Case("(x * scale) @ w", {"x": x, "scale": scale, "w": w}, y))
+
+
+def test_a_result_that_is_exact_before_a_floor_still_has_noise_in_its_other_uses():
+    x = normal(200)
+    place = np.arange(297, dtype=f32) * f32(1 / 1.5)
+    low = place.astype(np.int32)
+    y = x[low] + (place - low.astype(f32)) * (x[low + 1] - x[low])
+    formula = "p = position() / 1.5; i = int32(floor(p)); x[i] + (p - i) * (x[i + 1] - x[i])"
+    assert is_sound(wb.Case(formula, {"x": x}, y))

@@ -40,9 +40,9 @@ _SLOPES: dict[str, tuple[Callable[..., Any], ...]] = {
 }
 
 
-def can_jump(noise: Noise, node: Node) -> bool:
-    function = FUNCTIONS.get(node.op)
-    if function is None or function.family != "map" or _keeps_every_bit(noise, node):
+def _can_jump(noise: Noise, node: Node) -> bool:
+    function = FUNCTIONS[node.op]
+    if _keeps_every_bit(noise, node):
         return False
     to_whole = node.op in ("rint", "floor", "ceil", "trunc", "round_away", "sign", *WHOLE_DIVISIONS)
     return to_whole or node.op in CONVERSIONS or function.kind == "bool"
@@ -59,7 +59,8 @@ def error(noise: Noise, node: Node, selection: Selection) -> Error:
     if node.op in _IN_STEPS and real:
         return noise.at(expression(_IN_STEPS[node.op], a=node.args[0], b=node.args[1]), selection)
     rounds = real and FUNCTIONS[node.op].ulps > 0
-    operands = [noise.operand(arg, selection) for arg in node.args]
+    source = noise.before_jump if _can_jump(noise, node) and not noise.strict else noise
+    operands = [source.operand(arg, selection) for arg in node.args]
     if rounds:
         operands = [_as_real(noise, arg, selection, own) for arg, own in zip(node.args, operands)]
     inherited = _inherited(noise, node, selection, operands)
@@ -205,12 +206,8 @@ def is_activation(node: Node) -> bool:
 
 
 def _may_be_exact(noise: Noise, node: Node, selection: Selection, values: np.ndarray) -> Any:
-    """Where every correct kernel gets the real result, given exact operands.
-
-    A library may miss an exact result by a step. But a tie that is exactly a tie has to be rounded as one, and the
-    logarithm of a power of two must not give the exponent below it.
-    """
-    if FUNCTIONS[node.op].ulps == 0.5 or node in noise.before_jumps and node.op not in ("sigmoid", "tanh", "erf"):
+    """Where every correct kernel gets the real result, given exact operands."""
+    if FUNCTIONS[node.op].ulps == 0.5 or noise.strict and node.op not in ("sigmoid", "tanh", "erf"):
         return noise.holds(values)
     if node.op == "divide":
         by_power_of_two = abs(np.frexp(noise.values(node.args[1], selection))[0]) == 0.5

@@ -46,11 +46,14 @@ class Noise:
         self.unit = float(np.finfo(evaluator.real if of_evaluator else self.dtype).eps) / 2
         self._recent: Recent[Error] = Recent(_CACHE_BYTES)
         self._wholes: dict[Node, Error] = {}
+        self._strict_wholes: dict[Node, Error] = {}
+        self.strict = kind_of(evaluator.output.dtype) != "float"  # storing an integer is a jump too
 
     def fork(self, evaluator: Evaluator) -> Noise:
         """For another block or thread. It shares the errors of whole tensors."""
         twin = Noise(evaluator, self.root, self.model, of_evaluator=self.of_evaluator)
         twin._wholes = self._wholes
+        twin._strict_wholes = self._strict_wholes
         return twin
 
     @cached_property
@@ -62,12 +65,16 @@ class Noise:
         return users
 
     @cached_property
-    def before_jumps(self) -> set[Node]:
-        """The nodes whose values are later rounded to whole numbers, converted or compared."""
-        jumps = [node for node in self.users if maps.can_jump(self, node)]
-        if kind_of(self.evaluator.output.dtype) != "float":
-            jumps.append(self.root)
-        return set(walk(*jumps))
+    def before_jump(self) -> Noise:
+        """The errors as a rounding or a comparison sees them: a step whose result the working type holds has none.
+
+        A library may miss an exact result by a step. But a tie that is exactly a tie has to be rounded as one, and
+        the logarithm of a power of two must not give the exponent below it.
+        """
+        twin = Noise(self.evaluator, self.root, self.model, of_evaluator=self.of_evaluator)
+        twin.strict = True
+        twin._wholes = self._strict_wholes
+        return twin
 
     @cached_property
     def _sources(self) -> set[Node]:

@@ -41,7 +41,10 @@ def is_matrix_product(node: Node) -> bool:
 
 
 def operand_dtype(evaluator: Evaluator, product: Node) -> np.dtype | None:
-    """The 16-bit float in which a matrix unit takes this product's operands. None if the inputs are all wider."""
+    """The 16-bit float in which a matrix unit takes this product's operands. None if it takes them wider."""
+    stated = [evaluator.type(operand).dtype for operand in product.args]
+    if any(dtype is not None and kind_of(dtype) == "float" and bit_width(dtype) > 16 for dtype in stated):
+        return None
     dtypes = [evaluator.type(node).dtype for node in walk(product) if evaluator.tensor(node)]
     if any(dtype is not None and 1 < bit_width(dtype) <= 8 for dtype in dtypes):
         dtypes.append(evaluator.output.dtype)
