@@ -1,12 +1,15 @@
 """A partial fix is never verified, and a whole one is."""
 
 import itertools
+import runpy
 
 import numpy as np
 import pytest
 
 import workbench as wb
 from workbench.backends.function import Function
+from workbench.cli import main
+from workbench.experiments import saved
 
 
 def scaling(mended):
@@ -121,8 +124,8 @@ def test_a_reference_function_is_not_needed_to_rerun_the_saved_failures(tmp_path
     def reference(x, s):
         return x.astype(np.float64) * s
 
-    saved = wb.investigate(dump(None, reference=reference), faulty, runs=200).save(tmp_path / "saved")
-    for reopened in (wb.load_investigation(saved), wb.load_investigation(saved, reference=reference)):
+    folder = wb.investigate(dump(None, reference=reference), faulty, runs=200).save(tmp_path / "saved")
+    for reopened in (wb.load_investigation(folder), wb.load_investigation(folder, reference=reference)):
         assert reopened.verify_fix(scaling(PARTIAL_FIXES["positive scalars"])).fixed is False
         assert reopened.verify_fix(whole_fix).fixed is True
 
@@ -136,3 +139,12 @@ def test_a_backend_that_sees_only_dense_copies_cannot_verify_a_layout_fix():
     dense = Function(lambda out, x, s: kernel(out, np.ascontiguousarray(x, np.float64), s))
     dense.keeps_layout = False
     assert wb.investigate(case, kernel, runs=200, fix=dense).fixed is None
+
+
+def test_the_command_takes_the_reference_function_again(tmp_path, monkeypatch):
+    monkeypatch.setattr(saved, "_MOST_BUILT_BYTES", 1)
+    (source := tmp_path / "right.py").write_text("def scale(x, s):\n    return x.astype(float) * s\n")
+    found = wb.investigate(dump(None, reference=runpy.run_path(source)["scale"]), faulty, runs=100)
+    words = ["investigate", str(found.save(tmp_path / "saved")), "--fix", f"python:{source}:scale"]
+    assert main(words) == 3
+    assert main([*words, "--reference", f"{source}:scale"]) == 0

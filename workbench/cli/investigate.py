@@ -20,6 +20,7 @@ from workbench.experiments.saved import MANIFEST
 from workbench.present.document import Block
 from workbench.present.investigation import data, describe
 from workbench.present.text import printable
+from workbench.python_file import load_function
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -59,7 +60,8 @@ def _investigation(args: argparse.Namespace, stack: contextlib.ExitStack) -> Inv
     if path.name == MANIFEST or (path / MANIFEST).is_file():
         if args.backend:
             raise InputError(f"{path}: is a saved investigation; leave out --backend, or name its folder `case`")
-        return load_investigation(path).verify_fix(fix) if fix else load_investigation(path)
+        saved = load_investigation(path, reference=load_function(args.reference) if args.reference else None)
+        return saved.verify_fix(fix) if fix else saved
     case = case_from(args)
     if not args.backend:
         raise InputError(f"{path}: experiments need something to run on; give --backend, one of {USAGE}")

@@ -89,7 +89,7 @@ class _FixCheck:
         if self._runner.in_batches and "history" in found.depends_on:
             return "this backend runs each case by itself, which cannot show the failure"
         if self._reference_is_missing and (found.failures or not found.built_failures):
-            return "the reference function was not saved; reopen it with `load_investigation(path, reference=...)`"
+            return "the reference function was not saved; give it again, as `reference=` or --reference"
         if self._unanswered:
             return f"{self._unanswered} of {len(self.log.probes)} cases gave no answer"
         return ""
