@@ -34,7 +34,6 @@ _NEIGHBOURS = [
     ("index_add", "index_copy"),
     ("scatter_add", "scatter"),
 ]
-_COMMUTATIVE = {"add", "multiply", "maximum", "minimum", "equal", "not_equal", "bitwise_and", "bitwise_or"}
 
 # An option, the values that it may wrongly take, the mechanism, and how that reads.
 _OPTIONS: list[tuple[str, tuple, str, str]] = [
@@ -72,7 +71,7 @@ def operands(scene: Scene) -> Iterator[Edit]:
                     words = f"is always {scene.name(kept)}" if branch else words
                     ignored = all(arg in scene.scalars for arg in node.args if arg is not kept) and node.args[1:]
                     yield scene.edit(node, kept, 5.5 if ignored else 6.5, "wrong formula", words)
-        if len(node.args) > 1 and node.op not in _COMMUTATIVE and family(node) in ("map", "product"):
+        if len(node.args) > 1 and family(node) in ("map", "product") and not FUNCTIONS[node.op].commutative:
             swapped = node.with_args(*node.args[:-2], node.args[-1], node.args[-2])
             yield scene.edit(node, swapped, 6.5, "wrong formula", "has its operands swapped")
         if node.op == "clip":
@@ -83,7 +82,7 @@ def operands(scene: Scene) -> Iterator[Edit]:
         if len(node.args) == 1 and family(node) == "map" and node.op not in CONVERSIONS:
             yield scene.edit(node, node.with_args(node), 9, "applied twice", f"has {node.op} applied twice")
         if node.op in ("add", "subtract", "multiply", "divide"):
-            for kept, again in (node.args, node.args[::-1]) if node.op in _COMMUTATIVE else (node.args,):
+            for kept, again in (node.args, node.args[::-1]) if FUNCTIONS[node.op].commutative else (node.args,):
                 words = f"applies {scene.name(again)} twice"
                 yield scene.edit(node, node.with_args(node, again), 8 + (not scene.shape(kept)), "applied twice", words)
 

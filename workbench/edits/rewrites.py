@@ -1,18 +1,17 @@
-"""Textbook rewrites and slips, as pairs of patterns. In a pattern, a name stands for any part of a formula."""
+"""Textbook rewrites and slips, as pairs of patterns. Each is written once, in the normal form."""
 
 from __future__ import annotations
 
 import dataclasses
-import functools
 from collections.abc import Iterator
 
 from workbench.edits.scene import Edit, Scene
 from workbench.edits.steps import in_orders, narrow_floats, stepwise
+from workbench.formula.match import filled, matches, pattern
 from workbench.formula.noise.model import working_dtype
-from workbench.formula.parse import expression
-from workbench.formula.tree import Node, substitute
+from workbench.formula.tree import Node
 
-_VARIANCE = "is the mean square less the squared mean"
+_VARIANCE = "is computed as mean(x * x) - mean(x) ** 2"
 
 # Equal in real arithmetic, so they differ only once each step is rounded.
 _IDENTITIES = [
@@ -20,11 +19,8 @@ _IDENTITIES = [
     ("a - max(a)", "a", "leaves out the shift by the maximum"),
     ("log(sum(exp(a - max(a)))) + max(a)", "log(sum(exp(a)))", "is not shifted by the maximum"),
     ("a - log(sum(exp(a)))", "log(exp(a) / sum(exp(a)))", "is the logarithm of a softmax"),
-    ("sum((a - mean(a)) ** 2)", "sum(a * a) - sum(a) * mean(a)", _VARIANCE),
     ("sum(square(a - mean(a))) / b", "(mean(a * a) - square(mean(a))) * (size(axis, a) / b)", _VARIANCE),
     ("mean(square(a - mean(a)))", "mean(a * a) - square(mean(a))", _VARIANCE),
-    ("mean((a - mean(a)) * (a - mean(a)))", "mean(a * a) - square(mean(a))", _VARIANCE),
-    ("mean((a - mean(a)) ** 2)", "mean(a * a) - square(mean(a))", _VARIANCE),
     ("sum(square(a - mean(a)))", "sum(a * a) - sum(a) * mean(a)", _VARIANCE),
     ("log1p(a)", "log(1 + a)", "is computed as log(1 + x)"),
     ("expm1(a)", "exp(a) - 1", "is computed as exp(x) - 1"),
@@ -33,8 +29,7 @@ _IDENTITIES = [
     ("tanh(a)", "2 / (1 + exp(-2 * a)) - 1", "is computed from a sigmoid"),
     ("sigmoid(a)", "exp(a) / (1 + exp(a))", "is computed as exp(x) / (1 + exp(x))"),
     ("sigmoid(a)", "1 / (1 + exp(-a))", "is computed as 1 / (1 + exp(-x))"),
-    ("1 / (1 + exp(-a))", "exp(a) / (1 + exp(a))", "is computed as exp(x) / (1 + exp(x))"),
-    ("a / (1 + exp(-b))", "a * exp(b) / (1 + exp(b))", "is computed from exp(x) / (1 + exp(x))"),
+    ("a * sigmoid(b)", "a * exp(b) / (1 + exp(b))", "is computed from exp(x) / (1 + exp(x))"),
     ("sinh(a)", "(exp(a) - exp(-a)) / 2", "is computed from exp(x) and exp(-x)"),
     ("cosh(a)", "(exp(a) + exp(-a)) / 2", "is computed from exp(x) and exp(-x)"),
     ("arcsinh(a)", "log(a + sqrt(a * a + 1))", "is computed as log(x + sqrt(x * x + 1))"),
@@ -70,10 +65,8 @@ _NAN, _FORMULA, _ROUNDING = "special values", "wrong formula", "rounding mode"
 _SLIPS = [
     ("maximum(a, b)", "fmax(a, b)", _NAN, "drops NaN"),
     ("minimum(a, b)", "fmin(a, b)", _NAN, "drops NaN"),
-    ("maximum(a, b)", "where(a > b, a, b)", _NAN, "drops NaN in its first operand"),
-    ("maximum(a, b)", "where(a < b, b, a)", _NAN, "drops NaN in its second operand"),
-    ("minimum(a, b)", "where(a < b, a, b)", _NAN, "drops NaN in its first operand"),
-    ("minimum(a, b)", "where(a > b, b, a)", _NAN, "drops NaN in its second operand"),
+    ("maximum(a, b)", "where(a > b, a, b)", _NAN, "drops NaN in one operand and keeps it in the other"),
+    ("minimum(a, b)", "where(a < b, a, b)", _NAN, "drops NaN in one operand and keeps it in the other"),
     ("fmax(a, b)", "maximum(a, b)", _NAN, "passes NaN on"),
     ("fmin(a, b)", "minimum(a, b)", _NAN, "passes NaN on"),
     ("clip(a, b, c)", "fmin(fmax(a, b), c)", _NAN, "turns NaN into its lower limit"),
@@ -109,51 +102,26 @@ _SLIPS = [
     ("a - b", "abs(a - b)", _FORMULA, "loses its sign"),
     ("arctan2(a, b)", "arctan(a / b)", _FORMULA, "ignores the quadrant"),
     ("sqrt(a + b)", "sqrt(maximum(a, b))", _FORMULA, "takes a maximum in place of a sum"),
+    ("rsqrt(a + b)", "rsqrt(maximum(a, b))", _FORMULA, "takes a maximum in place of a sum"),
     ("rsqrt(a + b)", "1 / (sqrt(a) + b)", _FORMULA, "adds after the root, not before"),
     ("mean(a)", "sum(a) / (size(axis, a) - 1)", "wrong constant", "divides by one less than the count"),
     ("mean(a)", "sum(a) / size(None, a)", "wrong constant", "divides by the size of the whole tensor"),
     ("mean(a)", "sum(a) // size(axis, a)", _ROUNDING, "uses integer division"),
     ("erf(a)", "tanh(2 / sqrt(pi) * (a + 0.08943 * a ** 3))", _FORMULA, "is the tanh approximation of GELU"),
     ("tanh(b * (a + c * a ** 3))", "erf(a / sqrt(2))", _FORMULA, "is the exact GELU, not its tanh approximation"),
-    ("tanh(b * (a + c * a * a * a))", "erf(a / sqrt(2))", _FORMULA, "is the exact GELU, not its tanh approximation"),
     ("erf(a)", "2 * sigmoid(1.702 * sqrt(2) * a) - 1", _FORMULA, "is the sigmoid approximation of GELU"),
 ]
 
 
-@functools.cache
-def _patterns(old: str, new: str) -> tuple[Node, Node]:
-    return expression(old), expression(new)
-
-
-def _match(pattern: Node, node: Node, found: dict) -> bool:
-    if pattern.op == "variable":
-        return found.setdefault(pattern, node) is node
-    if pattern.op == "constant":
-        return node.op == "constant" and node.get("value") == pattern.get("value")
-    if pattern.op != node.op:
-        return False
-    if node.options:
-        found.setdefault("options", node.options)  # the outermost reduction's axis serves the whole replacement
-    return all(_match(part, arg, found) for part, arg in zip(pattern.args, node.args))
-
-
-def _filled(pattern: Node, found: dict) -> Node:
-    if pattern.op == "variable":
-        return found[pattern]
-    if pattern.op == "size":
-        axis = dict(found.get("options", ())).get("axis") if pattern.get("axis") else None
-        return substitute(pattern, {pattern.get("of"): found[pattern.get("of")]}).with_options(axis=axis)
-    reduces = pattern.op in ("sum", "mean", "max", "min", "nanmax", "nanmin")
-    args = tuple(_filled(arg, found) for arg in pattern.args)
-    return Node(pattern.op, args, found.get("options", ()) if reduces else pattern.options)
-
-
 def _rewritten(scene: Scene, old: str, new: str) -> Iterator[tuple[Node, Node]]:
-    pattern, replacement = _patterns(old, new)
+    """Each node that has the old form, as it is written or in its normal form, with the new form in its place."""
+    wanted, forms = pattern(old), scene.normal_forms
     for node in scene.nodes:
-        found: dict = {}
-        if node.op == pattern.op and _match(pattern, node, found):
-            yield node, _filled(replacement, found)
+        for form in dict.fromkeys([node, forms[node]]):
+            for found in matches(wanted, form):
+                as_written = {normal: written for written, normal in forms.items()} if form is not node else {}
+                parts = {name: as_written.get(part, part) for name, part in found.parts.items()}
+                yield node, filled(pattern(new), found._replace(parts=parts))
 
 
 def slips(scene: Scene) -> Iterator[Edit]:

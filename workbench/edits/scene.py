@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable, Iterator, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 
 import numpy as np
@@ -13,11 +13,13 @@ from workbench.case import Shape
 from workbench.formula.elementwise import CONVERSIONS
 from workbench.formula.evaluate import Evaluator
 from workbench.formula.language import FUNCTIONS
+from workbench.formula.normal_form import normal_forms
 from workbench.formula.spell import spell
-from workbench.formula.tree import GOLDEN, Node, rebuild, substitute, walk
+from workbench.formula.tree import GOLDEN, Node, call, rebuild, substitute, walk
 
 _LONGEST_NAME = 40
 _STEPS = {"matmul": "matrix product", "conv": "convolution", "max_pool": "pooling", "avg_pool": "pooling"}
+_REARRANGEMENTS = ("transpose", "swapaxes", "moveaxis", "reshape", "expand_dims", "squeeze", "flip", "roll")
 _MOST_WORK = 1 << 31
 _MOST_HELD = 1 << 23  # elements of an intermediate that an edit may need whole
 
@@ -105,6 +107,25 @@ class Scene:
                 reached.update(node.args)
         return [node for node in self.nodes if node in reached]
 
+    @cached_property
+    def normal_forms(self) -> dict[Node, Node]:
+        return normal_forms(self.evaluator, self.tree)
+
+    @cached_property
+    def before_moves(self) -> Scene:
+        """The same evidence for the part of the formula whose result is only rearranged to give the output."""
+        inner = self.tree
+        while inner.op in _REARRANGEMENTS:
+            inner = inner.args[0]
+        if inner is self.tree or math.prod(self.shape(inner)) != self.observed.size or not self.can_hold(inner):
+            return self
+        places = self.evaluator.full(self.replaced({inner: call("position", of=inner)})).ravel()
+        observed = np.empty(self.observed.size, self.observed.dtype)
+        observed[places] = self.observed.ravel()
+        return Scene(
+            self.evaluator, inner, observed.reshape(self.shape(inner)), np.sort(places[self.wrong]), self.rules
+        )
+
     @property
     def dtype(self) -> np.dtype:
         return self.evaluator.output.dtype
@@ -178,6 +199,18 @@ class Scene:
 
 
 Generator = Callable[[Scene], Iterator[Edit]]
+
+
+def before_moves(generator: Generator) -> Generator:
+    """For a generator that works back from the output, so that a last transpose or reshape does not stop it."""
+
+    def edits(scene: Scene) -> Iterator[Edit]:
+        inner = scene.before_moves
+        for edit in generator(inner):
+            yield edit if inner is scene else replace(edit, tree=scene.replaced({inner.tree: edit.tree}))
+        scene.left_out |= inner.left_out
+
+    return edits
 
 
 def family(node: Node) -> str:

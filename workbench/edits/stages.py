@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from workbench.edits import addresses, constants, conversions, lookup, operators, rewrites, steps, terms, tiles
 from workbench.edits.padding import padding
-from workbench.edits.scene import Generator
+from workbench.edits.scene import Generator, before_moves
 from workbench.edits.windows import misplaced_windows
 
 Stage = list[Generator]
@@ -30,19 +30,23 @@ ANY_NODE: Stage = [
     terms.accumulators,
 ]
 REDUCTIONS: Stage = [
-    terms.solved_miscounts,
+    before_moves(terms.solved_miscounts),
     terms.miscounts,
     terms.carried_over,
-    addresses.shifted_inputs,
+    before_moves(addresses.shifted_inputs),
     padding,
     tiles.scans,
     tiles.unmerged,
-    tiles.partly_loaded,
+    before_moves(tiles.partly_loaded),
     tiles.local_indexes,
     misplaced_windows,
 ]
-INDEX_MAPS: Stage = [addresses.index_maps, addresses.device_layouts, lookup.moved_reads]
-FREE_CONSTANTS: Stage = [constants.solved_scalars, constants.solved_steps, constants.solved_fills]
+INDEX_MAPS: Stage = [addresses.index_maps, addresses.device_layouts, before_moves(lookup.moved_reads)]
+FREE_CONSTANTS: Stage = [
+    before_moves(constants.solved_scalars),
+    before_moves(constants.solved_steps),
+    before_moves(constants.solved_fills),
+]
 RARE_PRECISIONS: Stage = [terms.split_accumulators, conversions.any_mantissa]
 
 # For one that is already within noise, in search of every last bit.
@@ -58,4 +62,4 @@ ROUNDINGS: Stage = [
     operators.neighbours,
     terms.accumulators,
 ]
-HIDDEN_BY_LENGTH: Stage = [terms.solved_miscounts, padding, conversions.any_mantissa]
+HIDDEN_BY_LENGTH: Stage = [before_moves(terms.solved_miscounts), padding, conversions.any_mantissa]

@@ -70,13 +70,14 @@ _LIBRARY = {
     "rsqrt": lambda x: 1 / np.sqrt(x),
     "sigmoid": _sigmoid,
 }
-_COMPARISONS = ("less", "less_equal", "greater", "greater_equal", "equal", "not_equal")
+_COMPARISONS = ("less", "less_equal", "greater", "greater_equal")
+_SYMMETRIC_TESTS = ("equal", "not_equal", "logical_and", "logical_or", "logical_xor")
 
 CONVERSIONS = {name: _conversion(dtype) for name, dtype in DTYPES.items()}
 ELEMENTWISE: dict[str, Function] = {
-    "add": _binary(np.add, ulps=0.5, growth=operator.add, wraps=True),
+    "add": _binary(np.add, ulps=0.5, growth=operator.add, wraps=True, commutative=True),
     "subtract": _binary(np.subtract, ulps=0.5, growth=operator.add, wraps=True),
-    "multiply": _binary(np.multiply, ulps=0.5, growth=operator.mul, wraps=True),
+    "multiply": _binary(np.multiply, ulps=0.5, growth=operator.mul, wraps=True, commutative=True),
     "divide": _binary(np.divide, kind="float", ulps=2),
     "sqrt": _unary(np.sqrt, kind="float", ulps=2),
     "square": _unary(lambda x: x * x, ulps=0.5, growth=lambda x: x * x, wraps=True),
@@ -91,18 +92,21 @@ ELEMENTWISE: dict[str, Function] = {
     "copysign": _binary(np.copysign, kind="float"),
     **{name: _unary(_of_floats(getattr(np, name))) for name in ("rint", "floor", "ceil", "trunc")},
     "round_away": _unary(_of_floats(ROUNDINGS["away"])),
-    **{name: _binary(getattr(np, name), kind="same") for name in ("maximum", "minimum", "fmax", "fmin")},
+    **{
+        name: _binary(getattr(np, name), kind="same", commutative=True)
+        for name in ("maximum", "minimum", "fmax", "fmin")
+    },
     "clip": Function("map", lambda x, low, high: np.minimum(np.maximum(x, low), high), ("x", "min", "max")),
     "where": Function("map", np.where, ("condition", "a", "b"), kind="same"),
     **{name: _binary(getattr(np, name), kind="bool") for name in _COMPARISONS},
-    **{name: _binary(getattr(np, name), kind="bool") for name in ("logical_and", "logical_or", "logical_xor")},
+    **{name: _binary(getattr(np, name), kind="bool", commutative=True) for name in _SYMMETRIC_TESTS},
     "logical_not": _unary(np.logical_not, kind="bool"),
     "isnan": _unary(lambda x: x != x, kind="bool"),
     "isinf": _unary(lambda x: abs(x) == np.inf, kind="bool"),
     "isfinite": _unary(lambda x: abs(x) < np.inf, kind="bool"),
     "signbit": _unary(_of_floats(np.signbit, lambda x: x < 0), kind="bool"),
     **{
-        name: _binary(getattr(np, name), kind="same", wraps=True)
+        name: _binary(getattr(np, name), kind="same", wraps=True, commutative=True)
         for name in ("bitwise_and", "bitwise_or", "bitwise_xor")
     },
     "invert": _unary(np.invert, kind="same", wraps=True),

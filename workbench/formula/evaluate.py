@@ -18,7 +18,7 @@ from workbench.formula.elementwise import CONVERSIONS
 from workbench.formula.function import DTYPE_OPTIONS, LAZY_OPTIONS, Call, Function, Type
 from workbench.formula.language import FUNCTIONS
 from workbench.formula.leaves import leaf_values
-from workbench.formula.pieces import SCANS, Recent, halves, is_cheaper_whole
+from workbench.formula.pieces import Recent, halves, is_cheaper_whole
 from workbench.formula.selection import Selection, lengths, narrow, pick, whole, with_rank
 from workbench.formula.tree import Node, call, constant, substitute, walk
 from workbench.formula.windows import WINDOWED
@@ -63,9 +63,9 @@ class Evaluator:
 
     def spend_on(self, node: Node, selection: Selection) -> None:
         """Count the terms of a function that has been run. Its results are counted where they are kept."""
-        terms = math.prod(lengths(selection)) * self.terms(node)
+        terms = math.prod(lengths(selection)) * (1 if FUNCTIONS[node.op].scans else self.terms(node))
         by_blas = len(node.args) == 2 and not node.get("accumulate") and lengths(selection)[0] == 1
-        self.spend(terms // _BLAS_SPEED if by_blas else terms if node.op not in SCANS else 0)
+        self.spend(terms // _BLAS_SPEED if by_blas else terms)
 
     def tensor(self, node: Node) -> Tensor | None:
         """The input that a node names, if it is a tensor."""

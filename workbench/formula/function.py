@@ -46,6 +46,8 @@ class Function:
     ulps: float = 0  # a sound kernel's error in one float result; 0 for an operation that cannot round
     growth: Callable[..., float] = max  # the largest integer result, from the largest operands
     wraps: bool = False  # the low bits of an integer result follow from the low bits of the operands
+    commutative: bool = False
+    scans: bool = False  # each result depends on a whole line of the operand, which has the result's shape
     whole: bool = False
     terms: Callable[[Call], int] | None = None  # how many terms go into each result
 

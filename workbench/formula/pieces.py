@@ -6,6 +6,7 @@ import math
 from collections.abc import Hashable
 from typing import TYPE_CHECKING, Generic, TypeVar
 
+from workbench.formula.language import FUNCTIONS
 from workbench.formula.selection import MOST_VALUES, Points, Selection, lengths
 from workbench.formula.tree import Node
 
@@ -13,7 +14,6 @@ if TYPE_CHECKING:
     from workbench.formula.evaluate import Evaluator
 
 Value = TypeVar("Value")
-SCANS = ("cumsum", "cumprod", "cummax", "cummin", "sort", "argsort")
 
 
 class Recent(Generic[Value]):
@@ -42,7 +42,7 @@ class Recent(Generic[Value]):
 def lines_of(evaluator: Evaluator, node: Node) -> int:
     """How many separate sums, scans or sorts a node does."""
     size = math.prod(evaluator.type(node).shape)
-    return size // max(evaluator.terms(node), 1) if node.op in SCANS else size
+    return size // max(evaluator.terms(node), 1) if FUNCTIONS[node.op].scans else size
 
 
 def is_cheaper_whole(evaluator: Evaluator, node: Node, selection: Selection) -> bool:
@@ -61,7 +61,7 @@ def halves(evaluator: Evaluator, node: Node, selection: Selection) -> tuple[int,
         cuts = (slice(points // 2), slice(points // 2, None))
         return 0, [tuple(Points(p.indexes[cut]) if isinstance(p, Points) else p for p in selection) for cut in cuts]
     axes = [axis for axis, n in enumerate(spans) if n > 1]
-    if node.op in SCANS and axes:
+    if FUNCTIONS[node.op].scans and axes:
         scanned = evaluator.call(node, selection).options["axis"] % len(spans)
         axes = [axis for axis in axes if axis != scanned]
     if not axes:
@@ -78,7 +78,7 @@ def _values_needed(evaluator: Evaluator, node: Node, points: int, spans: list[in
     count, terms = points * math.prod(spans), evaluator.terms(node)
     if terms == 1 or not count:
         return count
-    if node.op in SCANS:
+    if FUNCTIONS[node.op].scans:
         return max(count, points * terms)
     if node.get("accumulate") or not node.op.startswith(("matmul", "conv")):
         return count * terms

@@ -158,7 +158,8 @@ def _along_axis(
         return np.take_along_axis(results, coordinates(selection)[axis], axis + 1)
 
     options = {"axis": -1} | options
-    return Function(family, run, ("x",), options, shape, terms=lambda call: shape(call)[operand(call)[1]], **details)
+    details["terms"] = lambda call: shape(call)[operand(call)[1]]
+    return Function(family, run, ("x",), options, shape, scans=True, **details)
 
 
 def _scan(family: Any, ufunc: np.ufunc, growth: Callable[[float, int], float], **details: Any) -> Function:

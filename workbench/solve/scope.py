@@ -78,12 +78,15 @@ def _fitted(base: Candidate, positions: np.ndarray, inside: np.ndarray) -> list[
     if rules and rules[0].cost <= _PLAIN_RULE:
         return rules
     selection, evaluator = scattered(shape, positions), scene.evaluator
-    varying = [n for n in scene.spine if not scene.is_scalar(n) and n.op not in CONVERSIONS and family(n) != "source"]
+    inner = scene.before_moves
+    varying = [n for n in inner.spine if not inner.is_scalar(n) and n.op not in CONVERSIONS and family(n) != "source"]
     cheap = [node for node in varying if evaluator.work(node) * len(positions) <= 1 << 22]
-    subjects = {
-        node: (scene.name(node), np.broadcast_to(evaluator.operand(node, selection).ravel(), len(positions)))
-        for node in sorted(cheap, key=lambda node: (bool(node.args), node is not base.tree))[:7]
-    }
+    subjects = {}
+    for node in sorted(cheap, key=lambda node: (bool(node.args), node is not inner.tree))[:7]:
+        if inner is scene or scene.shape(node) == scene.shape(inner.tree):
+            moved = scene.replaced({inner.tree: node})
+            values = np.broadcast_to(evaluator.operand(moved, selection).ravel(), len(positions))
+            subjects[moved] = (inner.name(node), values)
     return both_ways(list(value_coordinates(subjects)))
 
 
