@@ -125,3 +125,19 @@ def test_a_result_that_is_exact_before_a_floor_still_has_noise_in_its_other_uses
     y = x[low] + (place - low.astype(f32)) * (x[low + 1] - x[low])
     formula = "p = position() / 1.5; i = int32(floor(p)); x[i] + (p - i) * (x[i + 1] - x[i])"
     assert is_sound(wb.Case(formula, {"x": x}, y))
+
+
+def test_a_quantiser_may_multiply_by_a_reciprocal_but_must_round_exact_ties_as_stated():
+    x = normal(256, 512, dtype=bf16)
+    wide, fp8 = x.astype(f32), ml_dtypes.float8_e4m3fn
+    y = np.clip(wide * (448 / abs(wide).max(1, keepdims=True)), -448, 448).astype(fp8)
+    assert is_sound(wb.Case("float8_e4m3fn(x / (max(abs(x), 1, True) / 448), saturate=True)", {"x": x}, y))
+    assert not is_sound(wb.Case("rint(x / 4)", {"x": f32([10])}, np.int8([3])))
+    assert not is_sound(wb.Case("floor(x / 3)", {"x": f32([6])}, np.int8([1])))
+
+
+def test_experts_chosen_at_a_near_tie_may_be_either():
+    scores = f32([[1, 1 + 2.0**-22, -5]])
+    formula = "take_along_axis(w, argsort(exp(s / 9), axis=1, descending=True)[:, :1], axis=1)"
+    passes = [is_sound(wb.Case(formula, {"s": scores, "w": f32([[3, 4, 9]])}, f32([[y]]))) for y in (3, 4, 9)]
+    assert passes == [True, True, False]

@@ -123,7 +123,9 @@ def _is_biased(survey: Sample, noise: Noise) -> bool:
     large = abs(survey.actual - values) > reach
     # The results of one row can share the error of one sum.
     sums = [lines_of(evaluator, node) for node in walk(tree) if evaluator.terms(node) > 1]
-    count = min([int(large.sum()), *sums])
+    is_opaque = any(node.op in OPAQUE for node in walk(tree))
+    rows = [math.prod(survey.observed.shape[:-1])] if is_opaque and survey.observed.ndim > 1 else []
+    count = min([int(large.sum()), *sums, *rows])
 
     def lean(results: np.ndarray) -> float:
         signs = np.sign(results - values)[large]

@@ -81,19 +81,19 @@ def extreme(noise: Noise, node: Node, selection: Selection) -> Error:
 
 def ranked(noise: Noise, node: Node, selection: Selection) -> Error:
     """An index may jump to that of a value which is nearly equal to the chosen one."""
-    length = noise.evaluator.terms(node)
-    axes = [axis + 1 for axis in noise.evaluator.call(node, selection).axes()]
+    axes = tuple(axis + 1 for axis in noise.evaluator.call(node, selection).axes())
     low, high = _at_end(noise, 0), _at_end(noise, 1)
 
-    def tilted(bit: int, side: int) -> Aspect:
-        # Any two places differ in some bit, so one of these raises either of them above the other.
-        def values(operand: Node, selection: Selection) -> Any:
-            shape = [n if axis in axes else 1 for axis, n in enumerate(lengths(selection))]
-            raised = np.arange(length).reshape(shape) >> bit & 1 == side
-            return np.where(raised, high(operand, selection), low(operand, selection))
+    def tilted(side: bool) -> Aspect:
+        def values(operand: Node, selection: Selection) -> np.ndarray:
+            own = np.broadcast_to(noise.values(operand, selection), lengths(selection))
+            if node.op == "argsort":  # every second value in order goes up, so that near neighbours change places
+                marked = np.argsort(np.argsort(own, axes[0]), axes[0]) % 2 == 0
+            else:
+                marked = own == (np.max if node.op == "argmax" else np.min)(own, axes, keepdims=True)
+            return np.where(marked == side, high(operand, selection), low(operand, selection))
 
         return values
 
-    bits = range(max(length - 1, 1).bit_length())
-    others = [noise.rerun(node, selection, tilted(bit, side)) for bit in bits for side in (0, 1)]
+    others = [noise.rerun(node, selection, tilted(side)) for side in (False, True)]
     return error_of(0.0, *_distances(noise.values(node, selection), others))

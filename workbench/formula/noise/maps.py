@@ -40,12 +40,14 @@ _SLOPES: dict[str, tuple[Callable[..., Any], ...]] = {
 }
 
 
-def _can_jump(noise: Noise, node: Node) -> bool:
-    function = FUNCTIONS[node.op]
-    if _keeps_every_bit(noise, node):
-        return False
-    to_whole = node.op in ("rint", "floor", "ceil", "trunc", "round_away", "sign", *WHOLE_DIVISIONS)
-    return to_whole or node.op in CONVERSIONS or function.kind == "bool"
+def _for_operands(noise: Noise, node: Node) -> Noise:
+    """Kernels reach a tie through a reciprocal as often as through a division, so a tie gets no special care."""
+    kind = noise.evaluator.type(node).kind
+    if node.op in ("rint", "round_away") or node.op in CONVERSIONS and (kind == "float" or node.get("round")):
+        return noise if _keeps_every_bit(noise, node) else noise.twin(strict=False)
+    if kind != "float" or node.op in ("floor", "ceil", "trunc", "sign", *WHOLE_DIVISIONS):
+        return noise.twin(strict=True)
+    return noise
 
 
 def _keeps_every_bit(noise: Noise, node: Node) -> bool:
@@ -59,8 +61,7 @@ def error(noise: Noise, node: Node, selection: Selection) -> Error:
     if node.op in _IN_STEPS and real:
         return noise.at(expression(_IN_STEPS[node.op], a=node.args[0], b=node.args[1]), selection)
     rounds = real and FUNCTIONS[node.op].ulps > 0
-    source = noise.before_jump if _can_jump(noise, node) and not noise.strict else noise
-    operands = [source.operand(arg, selection) for arg in node.args]
+    operands = [_for_operands(noise, node).operand(arg, selection) for arg in node.args]
     if rounds:
         operands = [_as_real(noise, arg, selection, own) for arg, own in zip(node.args, operands)]
     inherited = _inherited(noise, node, selection, operands)

@@ -45,15 +45,14 @@ class Noise:
         self.format = float_format(self.dtype)
         self.unit = float(np.finfo(evaluator.real if of_evaluator else self.dtype).eps) / 2
         self._recent: Recent[Error] = Recent(_CACHE_BYTES)
-        self._wholes: dict[Node, Error] = {}
-        self._strict_wholes: dict[Node, Error] = {}
-        self.strict = kind_of(evaluator.output.dtype) != "float"  # storing an integer is a jump too
+        self._wholes: dict[tuple[Node, bool], Error] = {}
+        self._twin: Noise | None = None
+        self.strict = kind_of(evaluator.output.dtype) != "float"  # storing an integer truncates
 
     def fork(self, evaluator: Evaluator) -> Noise:
         """For another block or thread. It shares the errors of whole tensors."""
         twin = Noise(evaluator, self.root, self.model, of_evaluator=self.of_evaluator)
         twin._wholes = self._wholes
-        twin._strict_wholes = self._strict_wholes
         return twin
 
     @cached_property
@@ -64,17 +63,18 @@ class Noise:
                 users[arg].append(node)
         return users
 
-    @cached_property
-    def before_jump(self) -> Noise:
-        """The errors as a rounding or a comparison sees them: a step whose result the working type holds has none.
+    def twin(self, *, strict: bool) -> Noise:
+        """With `strict`, any step whose result the working type holds has no error.
 
-        A library may miss an exact result by a step. But a tie that is exactly a tie has to be rounded as one, and
-        the logarithm of a power of two must not give the exponent below it.
+        A library may miss an exact result by a step. But before a `floor` it must not: the logarithm of a power of
+        two may not give the exponent below it.
         """
-        twin = Noise(self.evaluator, self.root, self.model, of_evaluator=self.of_evaluator)
-        twin.strict = True
-        twin._wholes = self._strict_wholes
-        return twin
+        if strict == self.strict:
+            return self
+        if self._twin is None:
+            self._twin = self.fork(self.evaluator)
+            self._twin.strict = strict
+        return self._twin
 
     @cached_property
     def _sources(self) -> set[Node]:
@@ -116,10 +116,11 @@ class Noise:
         if function is None:
             return self.narrowed(node, selection)
         if function.whole or is_cheaper_whole(evaluator, node, selection):
-            if node not in self._wholes:
+            key = (node, self.strict)
+            if key not in self._wholes:
                 everything = whole(evaluator.type(node).shape)
-                self._wholes[node] = _spread_over(self._in_pieces(node, everything), everything)
-            return self._wholes[node].each(lambda part: pick(part[0, ...], selection))
+                self._wholes[key] = _spread_over(self._in_pieces(node, everything), everything)
+            return self._wholes[key].each(lambda part: pick(part[0, ...], selection))
         return self._in_pieces(node, selection)
 
     def _in_pieces(self, node: Node, selection: Selection) -> Error:
