@@ -6,7 +6,7 @@ from pathlib import Path
 import workbench
 
 LAYERS = [
-    "errors", "files", "python_file",
+    "messages", "errors", "files", "python_file",
     "result", "case", "formula", "compare", "check", "rules", "edits", "solve", "readers", "backends",
     "experiments", "source", "campaign", "demo", "examples", "present", "cli", "__main__",
 ]  # fmt: skip

@@ -5,7 +5,7 @@ from __future__ import annotations
 import numpy as np
 
 from workbench.case import Case, Output
-from workbench.formula.emulate import emulate, run_emulated
+from workbench.formula.evaluation.emulate import emulate, run_emulated
 
 SCALAR = 1605116159
 SENTINEL = -777

@@ -3,7 +3,7 @@ import pytest
 
 import workbench as wb
 from workbench.check.cases import is_sound, reproduces, wrong_elements
-from workbench.formula.program import bind, unbind
+from workbench.formula.program import bind, format_program
 
 f32 = np.float32
 X = np.random.default_rng(0).uniform(0.5, 4, 1000).astype(f32)
@@ -60,4 +60,4 @@ def test_stepwise_is_a_conversion_after_each_step():
     a = X.astype(np.float16)
     case = wb.Case("stepwise(a * a + a * 3 - a, float16)", {"a": a}, wb.Output.blank("float32", (1000,)))
     assert np.array_equal(wb.emulate(case)["y"], a * a + a * 3 - a)
-    assert unbind(case, bind(case, case.formula)) == f"y = {case.formula}"
+    assert format_program(case, bind(case, case.formula)) == f"y = {case.formula}"

@@ -8,7 +8,7 @@ import pytest
 
 from workbench.case import Case, Output, Scalar
 from workbench.formula import catalogue
-from workbench.formula.emulate import emulate
+from workbench.formula.evaluation.emulate import emulate
 
 RANDOM = np.random.default_rng(0)
 A, B = RANDOM.normal(size=(2, 4, 4)).astype(np.float32)

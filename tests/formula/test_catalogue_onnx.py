@@ -5,7 +5,7 @@ import pytest
 
 from workbench.case import Case
 from workbench.formula import catalogue
-from workbench.formula.emulate import emulate
+from workbench.formula.evaluation.emulate import emulate
 
 onnx, onnxruntime = pytest.importorskip("onnx"), pytest.importorskip("onnxruntime")
 RANDOM = np.random.default_rng(0)

@@ -8,7 +8,7 @@ import pytest
 
 from workbench.case import Case
 from workbench.formula import catalogue
-from workbench.formula.emulate import emulate
+from workbench.formula.evaluation.emulate import emulate
 
 torch = pytest.importorskip("torch")
 RANDOM = torch.Generator().manual_seed(0)

@@ -12,11 +12,11 @@ from scipy import special
 
 from workbench.case import Case, Output
 from workbench.case.dtypes import DTYPES, kind_of
-from workbench.formula.emulate import emulate
-from workbench.formula.evaluate import Evaluator
+from workbench.formula.evaluation.emulate import emulate
+from workbench.formula.evaluation.evaluator import Evaluator
+from workbench.formula.evaluation.selection import blocks, scattered
 from workbench.formula.language import FUNCTIONS, MACROS
 from workbench.formula.program import bind
-from workbench.formula.selection import blocks, scattered
 
 ROUNDS = int(os.environ.get("CONFORMANCE_ROUNDS", 20))
 

@@ -11,7 +11,7 @@ from gfloat import formats
 
 from workbench.case.dtypes import DTYPES, bit_width, integer_range, kind_of, widen
 from workbench.errors import InputError
-from workbench.formula.convert import ROUNDINGS, convert
+from workbench.formula.primitives.convert import ROUNDINGS, convert
 
 RANDOM = np.random.default_rng(0)
 FORMATS = {

@@ -10,10 +10,10 @@ import pytest
 
 from workbench.case import Case, Output
 from workbench.errors import InputError
-from workbench.formula.emulate import emulate
-from workbench.formula.evaluate import Evaluator
+from workbench.formula.evaluation.emulate import emulate
+from workbench.formula.evaluation.evaluator import Evaluator
+from workbench.formula.evaluation.selection import blocks, scattered
 from workbench.formula.program import bind
-from workbench.formula.selection import blocks, scattered
 
 RANDOM = np.random.default_rng(0)
 X, V = RANDOM.normal(size=(3, 4, 10))[:, :, ::2], RANDOM.normal(size=5)

@@ -7,7 +7,7 @@ from kernels import summing as kernels
 
 from workbench.errors import MAX_FORMULA_LENGTH, InputError
 from workbench.experiments.summation_order.trees import SumTree, common_orders, in_words, shortest, tree_of
-from workbench.formula.order import Accumulator, ordered_dot, ordered_sum
+from workbench.formula.primitives.order import Accumulator, ordered_dot, ordered_sum
 
 SINGLE, DOUBLE = (Accumulator(np.dtype(name), False) for name in ("float32", "float64"))
 X = np.random.default_rng(0).standard_normal((40, 77)).astype(np.float32)

@@ -7,10 +7,10 @@ import pytest
 
 from workbench.case import Case, Output
 from workbench.errors import InputError
-from workbench.formula.emulate import emulate
+from workbench.formula.evaluation.emulate import emulate
 from workbench.formula.language import FUNCTIONS, MACROS, OPERATORS
 from workbench.formula.parse import RESULT, expression, parse
-from workbench.formula.spell import spell, spell_program
+from workbench.formula.text import program_text, to_text
 from workbench.formula.tree import call, constant, variable
 
 CANONICAL = [
@@ -26,7 +26,7 @@ CANONICAL = [
 
 @pytest.mark.parametrize("text", CANONICAL)
 def test_canonical_text_prints_as_it_was_written(text):
-    assert spell(expression(text)) == text
+    assert to_text(expression(text)) == text
 
 
 def random_tree(chance, depth):
@@ -48,13 +48,13 @@ def test_random_trees_parse_back():
     chance = random.Random(0)
     for _ in range(500):
         tree = random_tree(chance, 5)
-        assert parse(spell(tree))[RESULT] is tree, spell(tree)
+        assert parse(to_text(tree))[RESULT] is tree, to_text(tree)
 
 
 def test_outputs_that_overwrite_each_others_inputs_parse_back():
     a, b = variable("a"), variable("b")
     program = {"a": call("add", a, b), "b": call("subtract", a, b), "y": call("multiply", a, b)}
-    parsed = parse(spell_program(program), "ab")
+    parsed = parse(program_text(program), "ab")
     assert {name: parsed[name] for name in program} == program
 
 
@@ -112,7 +112,7 @@ INPUTS = {"x": np.ones(3), "m": np.ones((3, 3), np.float16), "i": np.arange(3), 
 def outcome(text):
     try:
         tree = parse(text)[RESULT]
-        assert parse(spell(tree))[RESULT] is tree
+        assert parse(to_text(tree))[RESULT] is tree
         emulate(Case(f"sum({text})", INPUTS, Output.blank("float32", ())))
     except InputError:
         return "refused"

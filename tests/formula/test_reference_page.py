@@ -6,8 +6,8 @@ import sys
 from pathlib import Path
 
 from workbench.formula import catalogue
-from workbench.formula.elementwise import CONVERSIONS
 from workbench.formula.language import FUNCTIONS, MACROS
+from workbench.formula.primitives.elementwise import CONVERSIONS
 
 PAGE = (Path(__file__).parents[2] / "docs/formulas.md").read_text(encoding="utf-8")
 

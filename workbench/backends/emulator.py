@@ -12,9 +12,9 @@ from workbench.backends.base import NO_SWITCHES, Backend, Refusal, Run, Switches
 from workbench.backends.memory import as_run, prefilled
 from workbench.case import Case
 from workbench.errors import InputError
-from workbench.formula.emulate import run_emulated
+from workbench.formula.evaluation.emulate import run_emulated
 from workbench.formula.parse import expression, parse
-from workbench.formula.program import bind, expected, unbind
+from workbench.formula.program import bind, expected, format_program
 from workbench.formula.tree import Node, Program, substitute, variable, walk
 
 Settings = Mapping[str, Any]
@@ -106,7 +106,7 @@ class Emulator(Backend):
                 right[name] = substitute(tree, self._words(case, name))
         if variable("right") in walk(*right.values()) and "right" not in case.inputs:
             raise InputError(f"the operator {case.op!r} is not in the catalogue; give the emulator a formula")
-        outputs = run_emulated(device, unbind(device, right), seed=self.seed).outputs
+        outputs = run_emulated(device, format_program(device, right), seed=self.seed).outputs
         return {name: np.asarray(output.storage) for name, output in outputs.items()}
 
     def _words(self, case: Case, output: str) -> dict[Node, Node]:

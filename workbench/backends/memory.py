@@ -11,7 +11,7 @@ import numpy as np
 from workbench.backends.base import Backend, Refusal, Run
 from workbench.case import Case, Layout, Scalar, Shape, Tensor
 from workbench.case.dtypes import bits_of, widen
-from workbench.formula.convert import convert
+from workbench.formula.primitives.convert import convert
 
 GUARD_BYTES = 4096
 _GUARD = 0xFE  # NaN or huge in every float type, so that a read outside the storage shows too

@@ -9,8 +9,8 @@ import numpy as np
 from onnx import helper, numpy_helper
 
 from workbench.backends.translate import Translator, picked
-from workbench.formula.function import Call
-from workbench.formula.windows import windows
+from workbench.formula.primitives.function import Call
+from workbench.formula.primitives.windows import windows
 
 _TITLED = "abs sign sqrt exp log sin cos tan sinh cosh tanh erf sigmoid floor ceil less greater equal where clip"
 _SIMPLE = {

@@ -19,7 +19,7 @@ from workbench.case import Case, Scalar
 from workbench.case.dtypes import bits_of
 from workbench.errors import InputError
 from workbench.formula.catalogue.arguments import match_outputs
-from workbench.formula.convert import convert
+from workbench.formula.primitives.convert import convert
 
 OPSET = 21
 _LEVELS = {"all": "ENABLE_ALL", "extended": "ENABLE_EXTENDED", "basic": "ENABLE_BASIC", "none": "DISABLE_ALL"}

@@ -11,8 +11,8 @@ from torch.nn import functional
 
 from workbench.backends.base import Refusal
 from workbench.backends.translate import Translator, picked
-from workbench.formula.function import Call
 from workbench.formula.language import FUNCTIONS
+from workbench.formula.primitives.function import Call
 
 _RENAMED = {
     "power": "pow", "mod": "remainder", "rint": "round", "invert": "bitwise_not", "equal": "eq", "gammaln": "lgamma",

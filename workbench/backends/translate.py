@@ -17,12 +17,12 @@ from workbench.backends.base import Refusal
 from workbench.backends.memory import holds
 from workbench.case import Case
 from workbench.case.dtypes import DTYPES, kind_of
-from workbench.formula.convert import convert
-from workbench.formula.evaluate import Evaluator
-from workbench.formula.function import Call
+from workbench.formula.evaluation.evaluator import Evaluator
+from workbench.formula.evaluation.selection import whole
 from workbench.formula.language import FUNCTIONS
-from workbench.formula.program import bind, fitted, formula_of
-from workbench.formula.selection import whole
+from workbench.formula.primitives.convert import convert
+from workbench.formula.primitives.function import Call
+from workbench.formula.program import bind, formula_of, shaped_for_output
 from workbench.formula.tree import Node, walk
 
 # Any other option describes a particular kernel, such as its accumulator, which a library cannot be told.
@@ -67,7 +67,7 @@ class Translator(ABC):
 
 class _Tree:
     def __init__(self, target: Translator, evaluator: Evaluator, tree: Node) -> None:
-        self.target, self.evaluator, self.root = target, evaluator, fitted(evaluator, tree)
+        self.target, self.evaluator, self.root = target, evaluator, shaped_for_output(evaluator, tree)
         self.done: dict[Node, tuple[Any, np.dtype]] = {}
         self.live: set[Node] = set()  # the nodes that depend on a tensor; the rest are worked out here
         for node in walk(self.root):

@@ -19,8 +19,8 @@ from workbench.compare.standards import judge
 from workbench.edits.mechanisms import FIXES
 from workbench.errors import InputError
 from workbench.readers import Entry
+from workbench.solve.diagnose import diagnose
 from workbench.solve.diagnosis import Diagnosis
-from workbench.solve.verdict import diagnose
 
 TriageVerdict = Literal["correct", "defect", "unexplained", "undecided", "not run", "disabled", "error"]
 _NO_DUMP = "has no dumped output; name its folder with --dumps, or run it with --backend"

@@ -17,8 +17,8 @@ from workbench.files import atomic, refuse_if_input
 from workbench.readers import Entry
 from workbench.readers.table import as_text
 from workbench.result import Result
+from workbench.solve.diagnose import diagnose
 from workbench.solve.diagnosis import Diagnosis
-from workbench.solve.verdict import diagnose
 
 
 @dataclass(frozen=True, repr=False)

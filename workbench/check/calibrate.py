@@ -13,14 +13,14 @@ import numpy as np
 from workbench.case.dtypes import bit_width, float_format, kind_of, widen
 from workbench.check.sample import Sample
 from workbench.compare.distance import ordinals
-from workbench.formula.evaluate import Evaluator
+from workbench.formula.evaluation.evaluator import Evaluator
+from workbench.formula.evaluation.pieces import lines_of
 from workbench.formula.language import FUNCTIONS
 from workbench.formula.noise.maps import is_activation
 from workbench.formula.noise.model import Model, Practice, working_dtype
 from workbench.formula.noise.opaque import OPAQUE
 from workbench.formula.noise.propagate import Noise
 from workbench.formula.noise.sums import SHORT_CHAIN, is_matrix_product, operand_dtype
-from workbench.formula.pieces import lines_of
 from workbench.formula.stepwise import can_round
 from workbench.formula.tree import Node, call, rebuild, walk
 

@@ -14,14 +14,14 @@ from workbench.check.storage import storage_fit
 from workbench.check.tally import all_classes, tally
 from workbench.compare.gaps import gaps_of
 from workbench.errors import InputError
-from workbench.formula.evaluate import Evaluator
-from workbench.formula.program import bind, fitted
+from workbench.formula.evaluation.evaluator import Evaluator
+from workbench.formula.program import bind, shaped_for_output
 from workbench.formula.tree import Node, Program
 
 
 def checker_of(case: Case, output: str, tree: Node) -> Checker:
     evaluator = Evaluator(case, output)
-    tree = fitted(evaluator, tree)
+    tree = shaped_for_output(evaluator, tree)
     return Checker(Sample.survey(evaluator, case.outputs[output].array, tree), tree)
 
 

@@ -14,14 +14,14 @@ from workbench.check.calibrate import calibrated
 from workbench.check.indexes import points_to_a_tie, ranking
 from workbench.check.sample import Sample
 from workbench.compare.distance import same_bits
-from workbench.formula.convert import convert
-from workbench.formula.elementwise import CONVERSIONS
+from workbench.formula.evaluation.selection import Points, Selection, coordinates, lengths
+from workbench.formula.evaluation.unknown import unknown
 from workbench.formula.language import FUNCTIONS
 from workbench.formula.noise.model import Practice
 from workbench.formula.noise.propagate import Noise
-from workbench.formula.selection import Points, Selection, coordinates, lengths
+from workbench.formula.primitives.convert import convert
+from workbench.formula.primitives.elementwise import CONVERSIONS
 from workbench.formula.tree import GARBAGE, Node, walk
-from workbench.formula.unknown import unknown
 
 _FIRST_BATCH = 8  # elements in doubt that are settled first; if all are wrong, the others are not tried
 _KEEP_THE_SIGN = {"variable", "negative", "abs", "copysign", *CONVERSIONS}

@@ -5,9 +5,9 @@ from __future__ import annotations
 import numpy as np
 
 from workbench.case.dtypes import widen
+from workbench.formula.evaluation.selection import Points, Selection, lengths, whole
 from workbench.formula.language import FUNCTIONS
 from workbench.formula.noise.propagate import Noise
-from workbench.formula.selection import Points, Selection, lengths, whole
 from workbench.formula.tree import Node, call, substitute
 
 

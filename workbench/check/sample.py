@@ -6,8 +6,8 @@ from collections.abc import Callable
 
 import numpy as np
 
-from workbench.formula.evaluate import Evaluator
-from workbench.formula.selection import Selection, blocks, lengths, pick, scattered
+from workbench.formula.evaluation.evaluator import Evaluator
+from workbench.formula.evaluation.selection import Selection, blocks, lengths, pick, scattered
 from workbench.formula.tree import Node
 
 _WHOLE = 1 << 17  # an output this small is surveyed whole

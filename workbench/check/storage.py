@@ -8,9 +8,9 @@ from workbench.check.elements import Checker, Element
 from workbench.check.sample import Sample
 from workbench.check.tally import all_classes
 from workbench.compare.distance import same_bits
-from workbench.formula.emulate import run_tree, written_view
-from workbench.formula.evaluate import Evaluator
-from workbench.formula.selection import addresses, whole
+from workbench.formula.evaluation.emulate import run_tree, written_view
+from workbench.formula.evaluation.evaluator import Evaluator
+from workbench.formula.evaluation.selection import addresses, whole
 from workbench.formula.tree import Node
 
 

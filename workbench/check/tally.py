@@ -9,7 +9,7 @@ import numpy as np
 
 from workbench.check.elements import Checker, Element
 from workbench.compare.parallel import in_parallel
-from workbench.formula.selection import Selection, blocks, pick
+from workbench.formula.evaluation.selection import Selection, blocks, pick
 
 _EXAMPLES = 16  # from each block
 _MOST_EXAMPLES = 2048

@@ -11,7 +11,7 @@ from workbench.present.diagnosis import data, describe
 from workbench.present.document import Document, Section
 from workbench.present.report import render, report
 from workbench.present.text import printable
-from workbench.solve.verdict import diagnose
+from workbench.solve.diagnose import diagnose
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:

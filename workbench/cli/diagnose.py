@@ -9,8 +9,8 @@ from workbench.cli.output import EXIT_STATUS, add_output_arguments, deliver
 from workbench.cli.search import add_search_arguments
 from workbench.present.diagnosis import data, describe, golden_is_wrong
 from workbench.present.document import Block
+from workbench.solve.diagnose import diagnose
 from workbench.solve.scalars import acted_as
-from workbench.solve.verdict import diagnose
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:

@@ -11,7 +11,7 @@ from workbench.case import Layout, Output
 from workbench.case.dtypes import bits_of
 from workbench.compare.geometry import BLOCK
 from workbench.errors import MAX_RANK
-from workbench.formula.selection import addresses, blocks, pick
+from workbench.formula.evaluation.selection import addresses, blocks, pick
 
 
 @dataclass(frozen=True)

@@ -10,7 +10,7 @@ from typing import Any, Literal
 import numpy as np
 
 from workbench.case import Shape
-from workbench.formula.selection import Selection, blocks, pick
+from workbench.formula.evaluation.selection import Selection, blocks, pick
 
 BLOCK = 1 << 18  # smaller blocks leave threads waiting for the interpreter; larger ones leave the cache
 _MAP_ROWS, _MAP_COLUMNS, _LINE_CELLS = 96, 256, 4096

@@ -19,9 +19,9 @@ from workbench.compare.parallel import in_parallel
 from workbench.compare.tally import ULP_EDGES, Tally, tally
 from workbench.errors import InputError
 from workbench.formula import program
-from workbench.formula.convert import convert
-from workbench.formula.evaluate import Evaluator
-from workbench.formula.selection import Selection, blocks, pick
+from workbench.formula.evaluation.evaluator import Evaluator
+from workbench.formula.evaluation.selection import Selection, blocks, pick
+from workbench.formula.primitives.convert import convert
 from workbench.formula.tree import GOLDEN, Node
 from workbench.result import Result
 
@@ -136,7 +136,7 @@ def _source(case: Case, name: str, tree: Node) -> tuple[Callable[[Selection], np
     dtype, golden = case.outputs[name].dtype, case.outputs[name].golden
     if tree is not GOLDEN:
         evaluator = Evaluator(case, name)
-        root = program.fitted(evaluator, tree)
+        root = program.shaped_for_output(evaluator, tree)
         size = evaluator.block_size(root)
         return lambda block: evaluator.fork().stored(root, block), dtype, max(size, min(4 * size, BLOCK))
     if golden is None:

@@ -13,7 +13,7 @@ from workbench.case import Case, Output
 from workbench.case.dtypes import DTYPES, bit_width, bits_of, float_format, kind_of, widen
 from workbench.compare.distance import same_bits
 from workbench.errors import InputError
-from workbench.formula.emulate import emulate
+from workbench.formula.evaluation.emulate import emulate
 from workbench.formula.program import expected
 
 _BLOCK = 1 << 18

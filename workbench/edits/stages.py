@@ -2,10 +2,12 @@
 
 from __future__ import annotations
 
-from workbench.edits import addresses, constants, conversions, lookup, operators, rewrites, steps, terms, tiles
-from workbench.edits.padding import padding
-from workbench.edits.scene import Generator, before_moves
-from workbench.edits.windows import misplaced_windows
+from workbench.edits.address import addresses, lookup
+from workbench.edits.address.windows import misplaced_windows
+from workbench.edits.context import Generator, before_moves
+from workbench.edits.reduction import terms, tiles
+from workbench.edits.reduction.padding import padding
+from workbench.edits.value import constants, conversions, operators, rewrites, steps
 
 Stage = list[Generator]
 
@@ -18,7 +20,7 @@ ANY_NODE: Stage = [
     conversions.reinterpreted,
     addresses.layouts,
     addresses.broadcasts,
-    rewrites.slips,
+    rewrites.wrong_rewrites,
     rewrites.identities,
     operators.neighbours,
     operators.operands,
@@ -58,7 +60,7 @@ ROUNDINGS: Stage = [
     conversions.inserted,
     conversions.inserted_together,
     rewrites.identities,
-    rewrites.slips,
+    rewrites.wrong_rewrites,
     operators.neighbours,
     terms.accumulators,
 ]

@@ -13,7 +13,7 @@ from workbench.case import Case, Output, Scalar, Shape, Tensor, dense_strides
 from workbench.case.dtypes import dtype_named
 from workbench.compare.standards import judge
 from workbench.files import atomic
-from workbench.formula.emulate import run_emulated
+from workbench.formula.evaluation.emulate import run_emulated
 from workbench.readers.ttk import write
 from workbench.readers.ttk.draw import draw
 

@@ -22,9 +22,9 @@ from workbench.experiments.cases.scalars import (
 from workbench.experiments.cases.spec import CaseSpec
 from workbench.experiments.cases.value_classes import plain_fills, special_classes
 from workbench.experiments.runner import Runner
-from workbench.formula.emulate import emulate
+from workbench.formula.evaluation.emulate import emulate
+from workbench.solve.diagnose import diagnose
 from workbench.solve.diagnosis import Diagnosis, Finding
-from workbench.solve.verdict import diagnose
 
 _MOST_RUNS = 10
 _MOST_SEARCHES = 3

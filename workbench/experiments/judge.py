@@ -12,7 +12,7 @@ from workbench.case.dtypes import kind_of, widen
 from workbench.check.cases import is_sound
 from workbench.compare.distance import same_bits, ulps
 from workbench.errors import InputError
-from workbench.formula.emulate import emulate, run_emulated
+from workbench.formula.evaluation.emulate import emulate, run_emulated
 from workbench.formula.program import bind, expected
 from workbench.formula.tree import walk
 from workbench.solve.diagnosis import Diagnosis

@@ -33,8 +33,8 @@ from workbench.experiments.trigger.search import TriggerSearch
 from workbench.experiments.trigger.shrink import FailedRun, Shrinker
 from workbench.formula.program import bind
 from workbench.formula.tree import walk
+from workbench.solve.diagnose import diagnose
 from workbench.solve.diagnosis import Diagnosis
-from workbench.solve.verdict import diagnose
 
 _MOST_REPEATS = 150  # identical runs spent on a failure that does not come back
 _MOST_TRIES = 40  # runs for each probe; a rarer failure cannot be isolated within the limit

@@ -17,7 +17,7 @@ from workbench.errors import MAX_HEADER_BYTES, InputError, blaming
 from workbench.experiments.cases.builder import CaseBuilder
 from workbench.experiments.fix.regression import rebuilt
 from workbench.experiments.saved_version_1 import upgrade
-from workbench.formula.emulate import emulate
+from workbench.formula.evaluation.emulate import emulate
 from workbench.formula.program import formula_of
 
 if TYPE_CHECKING:

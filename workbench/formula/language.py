@@ -7,12 +7,12 @@ import math
 import numpy as np
 
 from workbench.case import Shape, dense_strides
-from workbench.formula.elementwise import ELEMENTWISE
-from workbench.formula.function import Call, Function
-from workbench.formula.movement import MOVEMENT
-from workbench.formula.reductions import REDUCTIONS
-from workbench.formula.selection import addresses, coordinates
-from workbench.formula.windows import CUT_WINDOWS, WINDOWED
+from workbench.formula.evaluation.selection import addresses, coordinates
+from workbench.formula.primitives.elementwise import ELEMENTWISE
+from workbench.formula.primitives.function import Call, Function
+from workbench.formula.primitives.movement import MOVEMENT
+from workbench.formula.primitives.reductions import REDUCTIONS
+from workbench.formula.primitives.windows import CUT_WINDOWS, WINDOWED
 
 
 def _subject(call: Call) -> tuple[Shape, tuple[int, ...]]:

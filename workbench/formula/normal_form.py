@@ -7,7 +7,7 @@ from __future__ import annotations
 
 import math
 
-from workbench.formula.evaluate import Evaluator
+from workbench.formula.evaluation.evaluator import Evaluator
 from workbench.formula.match import filled, matches, pattern
 from workbench.formula.tree import Node, walk
 

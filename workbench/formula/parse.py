@@ -12,10 +12,10 @@ from typing import Any
 
 from workbench.case.dtypes import dtype_named
 from workbench.errors import MAX_FORMULA_DEPTH, MAX_FORMULA_LENGTH, InputError
-from workbench.formula import idioms
-from workbench.formula.elementwise import CONVERSIONS
-from workbench.formula.function import DTYPE_OPTIONS, LAZY_OPTIONS, REQUIRED
+from workbench.formula import desugar
 from workbench.formula.language import FUNCTIONS, MACROS, OPERATORS, SYNONYMS
+from workbench.formula.primitives.elementwise import CONVERSIONS
+from workbench.formula.primitives.function import DTYPE_OPTIONS, LAZY_OPTIONS, REQUIRED
 from workbench.formula.stepwise import written_out
 from workbench.formula.tree import BEFORE, GARBAGE, GOLDEN, UNWRITTEN, Node, call, constant, variable
 
@@ -85,7 +85,7 @@ class _Reader:
         return node
 
     def tensor(self, syntax: ast.expr) -> Node:
-        return idioms.as_tensor(self.read(syntax))
+        return desugar.as_tensor(self.read(syntax))
 
     def _read(self, syntax: ast.expr | None) -> Node:
         match syntax:
@@ -118,7 +118,7 @@ class _Reader:
                 return Node("span", (self.read(lower), self.read(upper), self.read(step)))
             case ast.Subscript(value, key):
                 listed = isinstance(key, ast.List)  # x[[0, 1]] is two rows, and x[0, 1] is one element
-                return idioms.subscript(self.tensor(value), self.tensor(key) if listed else self.read(key))
+                return desugar.subscript(self.tensor(value), self.tensor(key) if listed else self.read(key))
             case ast.Call(func=ast.Name(id=name) | ast.Attribute(attr=name) as callee, args=args, keywords=keywords):
                 if isinstance(callee, ast.Attribute) and getattr(callee.value, "id", None) not in _MODULES:
                     args = [callee.value, *args]
@@ -161,14 +161,14 @@ def _idiom(name: str, args: list[Node], named: dict[str, Node]) -> Node | None:
         given = _bind(name, {"x": REQUIRED, "dtype": REQUIRED} | CONVERSIONS["float32"].options, args, named)
         return written_out(given["x"], _apply(str(_dtype(given.pop("dtype"))), [], given))
     if name == "take" and len(args) == 2 and named.keys() == {"axis"}:
-        return idioms.index_map(args[0], args[1], _literal(named["axis"]))
+        return desugar.index_map(args[0], args[1], _literal(named["axis"]))
     if name == "array" and len(args) == 1 and not named:
-        return idioms.as_tensor(args[0])
+        return desugar.as_tensor(args[0])
     if name == "einsum" and args and not named:
-        return idioms.einsum(_literal(args[0]), [idioms.as_tensor(arg) for arg in args[1:]])
+        return desugar.einsum(_literal(args[0]), [desugar.as_tensor(arg) for arg in args[1:]])
     if name == "stack":
         given = _bind(name, {"arrays": REQUIRED, "axis": 0}, args, named)
-        return idioms.stack(given["arrays"], _literal(given.get("axis", constant(0))))
+        return desugar.stack(given["arrays"], _literal(given.get("axis", constant(0))))
     if name == "rint" and len(args) + len(named) > 1:
         return _expand("round_decimals", args, named)
     if name == "transpose" and len(args) == 3:
@@ -205,7 +205,7 @@ def _apply(name: str, args: list[Node], named: dict[str, Node]) -> Node:
     extras = {key: value for key in optional if key in given and _literal(value := given.pop(key)) is not None}
     if name == "clip" and len(extras) < 2:
         side = "maximum" if "min" in extras else "minimum"
-        return call(side, *map(idioms.as_tensor, (given["x"], *extras.values()))) if extras else given["x"]
+        return call(side, *map(desugar.as_tensor, (given["x"], *extras.values()))) if extras else given["x"]
     operands = [extras.get(key) or given.pop(key) for key in function.operands]
     options = {
         key: _dtype(value) if key in DTYPE_OPTIONS else value if key in LAZY_OPTIONS else _literal(value)
@@ -215,9 +215,11 @@ def _apply(name: str, args: list[Node], named: dict[str, Node]) -> Node:
         raise InputError(f"{name} needs a value for {blank[0]}")
     stated = {key: value for key, value in options.items() if key == "axis" or value != function.options[key]}
     listed = function.operands == ("*",)
-    node = call(name, *(idioms.members_of(name, operands[0]) if listed else map(idioms.as_tensor, operands)), **stated)
+    node = call(
+        name, *(desugar.members_of(name, operands[0]) if listed else map(desugar.as_tensor, operands)), **stated
+    )
     if "bias" in extras:
-        return call("add", node, call("reshape", idioms.as_tensor(extras["bias"]), shape=(-1, *(1,) * int(name[-2]))))
+        return call("add", node, call("reshape", desugar.as_tensor(extras["bias"]), shape=(-1, *(1,) * int(name[-2]))))
     return node
 
 

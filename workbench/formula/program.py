@@ -7,11 +7,11 @@ import math
 from workbench.case import Case
 from workbench.errors import MAX_EXPANSION, MAX_HELD_ELEMENTS, InputError
 from workbench.formula import catalogue
-from workbench.formula.evaluate import Evaluator
+from workbench.formula.evaluation.evaluator import Evaluator
 from workbench.formula.language import FUNCTIONS
 from workbench.formula.parse import RESULT, parse
-from workbench.formula.spell import spell_program
 from workbench.formula.stepwise import abbreviated
+from workbench.formula.text import program_text
 from workbench.formula.tree import GOLDEN, Node, Program, call, substitute, variable, walk
 
 
@@ -64,7 +64,7 @@ def _membership(case: Case, output: str) -> tuple[str, dict[Node, Node]]:
     return output, {}
 
 
-def unbind(case: Case, program: Program) -> str:
+def format_program(case: Case, program: Program) -> str:
     """The text that binds to this program; one formula stands for a whole list where its members agree."""
     program, general = dict(program), dict[str, set[Node]]()
     for name, tree in program.items():
@@ -74,10 +74,10 @@ def unbind(case: Case, program: Program) -> str:
     shown: Program = {}
     for group, trees in general.items():
         shown |= {group: trees.pop()} if len(trees) == 1 else {name: program[name] for name in case.lists[group]}
-    return spell_program(shown)
+    return program_text(shown)
 
 
-def fitted(evaluator: Evaluator, tree: Node, *, broadcast: bool = True) -> Node:
+def shaped_for_output(evaluator: Evaluator, tree: Node, *, broadcast: bool = True) -> Node:
     """The tree, checked against the output's shape. Axes of length 1 may come and go."""
     shape, wanted = evaluator.type(tree).shape, evaluator.output.shape
     _check_expansion(evaluator, tree)

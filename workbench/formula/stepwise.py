@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-from workbench.formula.elementwise import CONVERSIONS
 from workbench.formula.language import FUNCTIONS
+from workbench.formula.primitives.elementwise import CONVERSIONS
 from workbench.formula.tree import Node, call, rebuild, walk
 
 _FEWEST_STEPS = 3  # fewer read better written out

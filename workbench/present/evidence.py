@@ -13,12 +13,12 @@ from workbench.check.elements import Checker, Element
 from workbench.check.tally import block_classes
 from workbench.compare.metrics import comparison
 from workbench.errors import InputError
-from workbench.formula.emulate import run_tree
-from workbench.formula.evaluate import Evaluator
-from workbench.formula.program import bind, fitted
-from workbench.formula.selection import Selection, pick, scattered
+from workbench.formula.evaluation.emulate import run_tree
+from workbench.formula.evaluation.evaluator import Evaluator
+from workbench.formula.evaluation.selection import Selection, pick, scattered
+from workbench.formula.evaluation.unknown import unknown
+from workbench.formula.program import bind, shaped_for_output
 from workbench.formula.tree import Node
-from workbench.formula.unknown import unknown
 from workbench.present.comparison import Predictor, evidence
 from workbench.present.document import Block, Text
 from workbench.solve.diagnosis import Diagnosis
@@ -64,7 +64,7 @@ def _predictors(case: Case, formula: str) -> dict[str, Predictor]:
 
 @np.errstate(all="ignore")
 def _predicted(evaluator: Evaluator, tree: Node, positions: np.ndarray) -> np.ndarray:
-    output, root = evaluator.output, fitted(evaluator, tree)
+    output, root = evaluator.output, shaped_for_output(evaluator, tree)
     selection = scattered(output.shape, positions)
     hidden: np.ndarray | None
     if root.op == "store":

@@ -18,7 +18,7 @@ from workbench.experiments.chain import Link
 from workbench.experiments.fix.verify import FIX
 from workbench.experiments.investigation import Investigation
 from workbench.experiments.probes import Observation
-from workbench.formula.emulate import emulate
+from workbench.formula.evaluation.emulate import emulate
 from workbench.present import case as shown_case
 from workbench.present import diagnosis as shown_diagnosis
 from workbench.present.document import (

@@ -8,8 +8,8 @@ from pathlib import Path
 from workbench.case import Case
 from workbench.case.folder import MANIFEST, read_folder
 from workbench.errors import blaming
-from workbench.formula.evaluate import Evaluator
-from workbench.formula.program import bind, fitted
+from workbench.formula.evaluation.evaluator import Evaluator
+from workbench.formula.program import bind, shaped_for_output
 from workbench.readers.entry import Entry, Options, of_case
 
 # Reports on the case, and dumps that are cases of their own.
@@ -24,7 +24,7 @@ def read(path: Path, options: Options) -> Case:
             program = bind(case, case.formula)
             if all(scalar.value is not None for scalar in case.scalars.values()):
                 for name, tree in program.items():
-                    fitted(Evaluator(case, name), tree, broadcast=False)
+                    shaped_for_output(Evaluator(case, name), tree, broadcast=False)
     return case
 
 

@@ -10,7 +10,7 @@ import time
 from collections.abc import Callable
 from typing import Any
 
-from workbench.formula.evaluate import Evaluator
+from workbench.formula.evaluation.evaluator import Evaluator
 
 WORK_PER_SECOND = 1.2e8  # about what one idle core does
 BACKSTOP = 12  # the search also stops after this many times its budget by the clock

@@ -11,11 +11,11 @@ from workbench.case.dtypes import bit_width, bits_of
 from workbench.check.elements import Checker, Element
 from workbench.check.sample import Sample
 from workbench.compare.distance import same_bits, ulps
-from workbench.edits.scene import Edit
+from workbench.edits.context import Edit
+from workbench.formula.evaluation.selection import Selection
+from workbench.formula.evaluation.unknown import unknown
 from workbench.formula.noise.model import Practice
-from workbench.formula.selection import Selection
 from workbench.formula.tree import GARBAGE, Node, walk
-from workbench.formula.unknown import unknown
 
 
 def loss_of(predicted: np.ndarray, actual: np.ndarray) -> np.ndarray:

@@ -9,10 +9,10 @@ import numpy as np
 from workbench.case.dtypes import bits_of, kind_of, widen
 from workbench.check.sample import Sample
 from workbench.compare.distance import same_bits, ulps
-from workbench.formula.selection import scattered
+from workbench.formula.evaluation.selection import scattered
 from workbench.solve import special_values
 from workbench.solve.candidate import Candidate
-from workbench.solve.scope import bad_region, rules_for, scene_of
+from workbench.solve.scope import bad_region, context_of, rules_for
 
 REPEAT = "Run the same case several times and compare the bits: a race moves between runs."
 PREFILL = "Prefill the output, and the bytes around the inputs, with NaN and then with zeros: stale state follows them."
@@ -61,7 +61,7 @@ def _sizes(candidate: Candidate, actual: np.ndarray, predicted: np.ndarray) -> I
     got, wanted = widen(actual).astype(np.float64), widen(predicted).astype(np.float64)
     if lost := int((~np.isfinite(got) & np.isfinite(wanted)).sum()):
         yield f"{lost:,} are NaN or infinite where the result is finite.", VALUES
-        root = scene_of(candidate, candidate.sample.positions[candidate.bad])
+        root = context_of(candidate, candidate.sample.positions[candidate.bad])
         yield from ((lead, PREFILL) for lead in special_values.leads(root))
     relative = abs(got - wanted) / abs(wanted)
     if not np.isfinite(relative).any():
@@ -73,12 +73,12 @@ def _sizes(candidate: Candidate, actual: np.ndarray, predicted: np.ndarray) -> I
     yield text, PREFILL if typical > 0.25 else ORDER if has_sums else VALUES
     sample = candidate.sample
     chosen = np.arange(0, len(candidate.bad), len(candidate.bad) // 4096 + 1)
-    scene, selection = scene_of(candidate, chosen), scattered(sample.observed.shape, sample.positions[chosen])
+    context, selection = context_of(candidate, chosen), scattered(sample.observed.shape, sample.positions[chosen])
     errors = ulps(sample.actual[chosen], candidate.predicted[chosen])
-    for node in (node for node in scene.spine if node in scene.tensors):
-        sizes = np.broadcast_to(abs(scene.evaluator.operand(node, selection).ravel().astype(np.float64)), len(chosen))
+    for node in (node for node in context.elementwise_path if node in context.tensors):
+        sizes = np.broadcast_to(abs(context.evaluator.operand(node, selection).ravel().astype(np.float64)), len(chosen))
         parts = np.array_split(errors[np.argsort(sizes)], 4)
         small, large = (float(np.median(part)) if len(part) > 3 else np.nan for part in (parts[0], parts[-1]))
         if max(small, large) > 8 * (min(small, large) + 1):
             ends = f"{small:,.0f} {unit} for its smallest quarter and {large:,.0f} for its largest"
-            yield f"The error follows the size of {scene.name(node)}: {ends}.", VALUES
+            yield f"The error follows the size of {context.name(node)}: {ends}.", VALUES

@@ -11,9 +11,9 @@ from workbench.case import Case, Output
 from workbench.case.dtypes import DTYPES, bits_of, kind_of, widen
 from workbench.compare.distance import same_bits, ulps
 from workbench.compare.gaps import gaps_of
-from workbench.formula.convert import convert
 from workbench.formula.noise.model import Practice
 from workbench.formula.noise.opaque import OPAQUE, term_size
+from workbench.formula.primitives.convert import convert
 from workbench.formula.tree import BEFORE, UNWRITTEN, walk
 from workbench.solve.diagnosis import Diagnosis
 from workbench.solve.findings import FindingBuilder

@@ -9,10 +9,10 @@ from functools import cached_property
 from workbench.case import Case
 from workbench.case.dtypes import widen
 from workbench.compare.gaps import gaps_of
+from workbench.edits.context import Edit
 from workbench.edits.mechanisms import FIXES
-from workbench.edits.scene import Edit
-from workbench.formula.evaluate import Evaluator
-from workbench.formula.program import unbind
+from workbench.formula.evaluation.evaluator import Evaluator
+from workbench.formula.program import format_program
 from workbench.formula.tree import Program, constant, substitute, variable
 from workbench.solve.diagnosis import Cause, Finding
 from workbench.solve.output import MOST_ALTERNATIVES, Answer, Solved
@@ -33,7 +33,7 @@ class FindingBuilder:
 
     def text(self, program: Program) -> str:
         solved = {variable(name): constant(value) for name, value in self.scalars.items()}
-        return unbind(self.case, {name: substitute(tree, solved) for name, tree in program.items()})
+        return format_program(self.case, {name: substitute(tree, solved) for name, tree in program.items()})
 
     def findings(self) -> list[Finding]:
         """The finding, then its alternatives."""

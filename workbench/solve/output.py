@@ -12,20 +12,20 @@ from workbench.check.sample import Sample
 from workbench.check.storage import storage_fit
 from workbench.check.tally import Tally, tally
 from workbench.compare.gaps import gaps_of
-from workbench.edits.scene import Edit
-from workbench.edits.steps import sound_evaluations, without_idle_roundings
-from workbench.edits.stores import overruns, stored_through
+from workbench.edits.address.stores import overruns, stored_through
+from workbench.edits.context import Edit
+from workbench.edits.value.steps import sound_evaluations, without_idle_roundings
 from workbench.errors import InputError
-from workbench.formula.evaluate import Evaluator
+from workbench.formula.evaluation.evaluator import Evaluator
 from workbench.formula.noise.model import Practice, working_dtype
-from workbench.formula.spell import spell
 from workbench.formula.stepwise import abbreviated
+from workbench.formula.text import to_text
 from workbench.formula.tree import Node, walk
 from workbench.solve.budget import Budget
 from workbench.solve.candidate import Candidate
 from workbench.solve.diagnosis import Fit, Verdict
 from workbench.solve.placement import placements, stray_writes
-from workbench.solve.scope import scene_of
+from workbench.solve.scope import context_of
 from workbench.solve.search import Search, Settings
 from workbench.solve.special_values import first_overflow
 
@@ -127,10 +127,10 @@ def _verified(search: Search, best: Candidate, others: list[Candidate], counts: 
 
 
 def _overflow(root: Candidate) -> Edit | None:
-    scene, dtype = scene_of(root, root.sample.positions[root.bad]), working_dtype(root.sample.evaluator)
-    if (found := first_overflow(scene, dtype)) is None:
+    context, dtype = context_of(root, root.sample.positions[root.bad]), working_dtype(root.sample.evaluator)
+    if (found := first_overflow(context, dtype)) is None:
         return None
-    return Edit(root.tree, 0, "unstable formula", f"{scene.name(found[0])} overflows {dtype.name}")
+    return Edit(root.tree, 0, "unstable formula", f"{context.name(found[0])} overflows {dtype.name}")
 
 
 def _in_float32_steps(candidate: Candidate) -> Candidate:
@@ -138,10 +138,10 @@ def _in_float32_steps(candidate: Candidate) -> Candidate:
     if not candidate.edits or not candidate.exact.all():
         return candidate
     positions, stored = candidate.sample.positions, candidate.sample.actual.dtype.name
-    stepped = candidate.then(next(sound_evaluations(scene_of(candidate, positions))))
+    stepped = candidate.then(next(sound_evaluations(context_of(candidate, positions))))
     chosen = stepped if stepped.exact.all() else candidate
-    trees = [without_idle_roundings(scene_of(chosen, positions), steps=steps) for steps in (True, False)]
-    plain = min(trees, key=lambda tree: len(spell(abbreviated(tree, stored))))
+    trees = [without_idle_roundings(context_of(chosen, positions), steps=steps) for steps in (True, False)]
+    plain = min(trees, key=lambda tree: len(to_text(abbreviated(tree, stored))))
     tidied = candidate if plain is candidate.tree else dataclasses.replace(chosen, tree=plain, memo={})
     return tidied if tidied.exact.all() else chosen
 
@@ -184,8 +184,8 @@ def _with_store(
         edits = (*answer.edits, misplaced) if misplaced else answer.edits
         stores = [(stored_through(answer.tree, layout.strides, layout.offset, output), edits)]
         if len(stray) and solved.search:
-            scene = scene_of(solved.search.root, stray).of(answer.tree)
-            found = sorted(overruns(scene, layout, stray), key=lambda edit: edit.cost)
+            context = context_of(solved.search.root, stray).of(answer.tree)
+            found = sorted(overruns(context, layout, stray), key=lambda edit: edit.cost)
             stores = [(edit.tree, (*edits, edit)) for edit in found]
         fitting: list[Answer] = []
         for store, causes in stores:

@@ -11,9 +11,9 @@ from workbench.case.dtypes import bit_width, bits_of
 from workbench.check.sample import Sample
 from workbench.compare.distance import same_bits
 from workbench.compare.gaps import gaps_of
-from workbench.edits.addresses import other_layouts
-from workbench.edits.scene import Edit, literal_cost
-from workbench.formula.evaluate import Evaluator
+from workbench.edits.address.addresses import other_layouts
+from workbench.edits.context import Edit, literal_cost
+from workbench.formula.evaluation.evaluator import Evaluator
 from workbench.formula.tree import Node
 from workbench.solve.candidate import loss_of
 

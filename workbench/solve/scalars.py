@@ -9,17 +9,17 @@ import numpy as np
 from workbench.case import Case, Scalar
 from workbench.case.dtypes import kind_of
 from workbench.check.sample import Sample
-from workbench.edits.constants import solve_value
+from workbench.edits.value.constants import solve_value
 from workbench.errors import InputError
-from workbench.formula.evaluate import Evaluator
+from workbench.formula.evaluation.evaluator import Evaluator
 from workbench.formula.noise.model import working_dtype
 from workbench.formula.parse import expression
-from workbench.formula.program import expected, fitted
-from workbench.formula.spell import spell
+from workbench.formula.program import expected, shaped_for_output
+from workbench.formula.text import to_text
 from workbench.formula.tree import Node, Program, constant, substitute, variable, walk
 from workbench.result import Result
 from workbench.solve.candidate import Candidate
-from workbench.solve.scope import scene_of
+from workbench.solve.scope import context_of
 from workbench.solve.score import MARGIN, saved_bits
 
 _EXPLANATIONS = (
@@ -47,7 +47,7 @@ def _using(program: Program, name: str) -> list[str]:
 
 def _root(case: Case, output: str, tree: Node) -> Candidate:
     evaluator = Evaluator(case, output)
-    tree = fitted(evaluator, tree)
+    tree = shaped_for_output(evaluator, tree)
     return Candidate(Sample.survey(evaluator, case.outputs[output].array, tree), tree)
 
 
@@ -58,7 +58,7 @@ def with_values(case: Case, values: dict[str, int | float]) -> Case:
 def _best_value(case: Case, output: str, tree: Node, name: str) -> tuple[int | float, str, Candidate]:
     root, node = _root(case, output, tree), variable(name)
     positions = root.sample.positions[:: len(root.sample.positions) // 48 + 1]
-    values, limit = solve_value(scene_of(root, positions), node)
+    values, limit = solve_value(context_of(root, positions), node)
     if kind_of(case.scalars[name].dtype) != "float":
         values += range(-1, 4)  # a switch, which no equation gives
     values.append(case.scalars[name].value)
@@ -90,7 +90,7 @@ def acted_as(case: Case, name: str) -> ActedAs:
                     or not candidate.bad.any()
                     and saved_bits(best, candidate) < MARGIN
                 ):
-                    value, explanation, best = acted, spell(node), candidate
+                    value, explanation, best = acted, to_text(node), candidate
                     break
         matched, total = int((~best.bad).sum()), len(best.bad)
     return ActedAs(

@@ -8,11 +8,11 @@ from collections.abc import Iterator
 import numpy as np
 
 from workbench.case.dtypes import bit_width, kind_of, widen
-from workbench.edits.coordinates import position_coordinates, value_coordinates
-from workbench.edits.regions import Rule, choice_bits, fit_rules
-from workbench.edits.scene import Edit, Scene, family
-from workbench.formula.elementwise import CONVERSIONS
-from workbench.formula.selection import scattered
+from workbench.edits.context import Edit, EditContext, family
+from workbench.edits.fit.coordinates import position_coordinates, value_coordinates
+from workbench.edits.fit.regions import Rule, choice_bits, fit_rules
+from workbench.formula.evaluation.selection import scattered
+from workbench.formula.primitives.elementwise import CONVERSIONS
 from workbench.formula.tree import GARBAGE, Node, call, walk
 from workbench.solve.candidate import Candidate
 
@@ -22,8 +22,8 @@ _PLAIN_RULE = 9  # a position rule this cheap needs no rival from the values
 _MARGIN = 3
 
 
-def scene_of(candidate: Candidate, wrong: np.ndarray) -> Scene:
-    return Scene(candidate.sample.evaluator, candidate.tree, candidate.sample.observed, wrong, candidate.rules)
+def context_of(candidate: Candidate, wrong: np.ndarray) -> EditContext:
+    return EditContext(candidate.sample.evaluator, candidate.tree, candidate.sample.observed, wrong, candidate.rules)
 
 
 def rules_for(base: Candidate, inside: np.ndarray, outside: np.ndarray) -> list[Rule]:
@@ -61,12 +61,14 @@ def _holds(base: Candidate, rule: Rule) -> np.ndarray:
 
 
 def _fitted(base: Candidate, positions: np.ndarray, inside: np.ndarray) -> list[Rule]:
-    scene, shape = scene_of(base, positions), base.sample.observed.shape
-    scene.evaluator.spend(400 * len(positions), calls=400)
+    context, shape = context_of(base, positions), base.sample.observed.shape
+    context.evaluator.spend(400 * len(positions), calls=400)
     places = {side: list(position_coordinates(shape, positions, inside == side)) for side in (True, False)}
 
     def both_ways(values: list) -> list[Rule]:
-        direct, complement = (fit_rules(places[side] + values, inside == side, scene.dtype.itemsize) for side in places)
+        direct, complement = (
+            fit_rules(places[side] + values, inside == side, context.dtype.itemsize) for side in places
+        )
         turned = [
             Rule(rule.node, rule.cost + 1.5, f"except {rule.words}", inverted=True)
             for rule in complement
@@ -77,14 +79,18 @@ def _fitted(base: Candidate, positions: np.ndarray, inside: np.ndarray) -> list[
     rules = both_ways([])
     if rules and rules[0].cost <= _PLAIN_RULE:
         return rules
-    selection, evaluator = scattered(shape, positions), scene.evaluator
-    inner = scene.before_moves
-    varying = [n for n in inner.spine if not inner.is_scalar(n) and n.op not in CONVERSIONS and family(n) != "source"]
+    selection, evaluator = scattered(shape, positions), context.evaluator
+    inner = context.before_moves
+    varying = [
+        n
+        for n in inner.elementwise_path
+        if not inner.is_scalar(n) and n.op not in CONVERSIONS and family(n) != "source"
+    ]
     cheap = [node for node in varying if evaluator.work(node) * len(positions) <= 1 << 22]
     subjects = {}
     for node in sorted(cheap, key=lambda node: (bool(node.args), node is not inner.tree))[:7]:
-        if inner is scene or scene.shape(node) == scene.shape(inner.tree):
-            moved = scene.replaced({inner.tree: node})
+        if inner is context or context.shape(node) == context.shape(inner.tree):
+            moved = context.replaced({inner.tree: node})
             values = np.broadcast_to(evaluator.operand(moved, selection).ravel(), len(positions))
             subjects[moved] = (inner.name(node), values)
     return both_ways(list(value_coordinates(subjects)))
@@ -151,8 +157,12 @@ def _related(base: Candidate) -> bool:
     got, wanted = (widen(values[bad]).astype(np.float64) for values in (sample.actual, base.predicted))
     if np.mean(abs(got - wanted) <= abs(wanted) / 8) > 0.5:
         return True
-    scene, selection = scene_of(base, bad), scattered(sample.observed.shape, sample.positions[bad])
-    inputs = [scene.evaluator.operand(node, selection).ravel() for node in scene.spine if node in scene.tensors]
+    context, selection = context_of(base, bad), scattered(sample.observed.shape, sample.positions[bad])
+    inputs = [
+        context.evaluator.operand(node, selection).ravel()
+        for node in context.elementwise_path
+        if node in context.tensors
+    ]
     for other in (wanted, *(values.astype(np.float64) for values in inputs if len(values) == len(got))):
         for a, b in ((got, other), (abs(got), abs(other))):
             ranks = [np.unique(values, return_inverse=True)[1] for values in (a, b)]

@@ -15,7 +15,7 @@ import numpy as np
 from workbench.case.dtypes import bit_width, bits_of, widen
 from workbench.check.sample import Sample
 from workbench.compare.distance import same_bits
-from workbench.edits.regions import place_bits
+from workbench.edits.fit.regions import place_bits
 
 if TYPE_CHECKING:
     from workbench.solve.candidate import Candidate

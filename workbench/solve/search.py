@@ -15,7 +15,7 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from workbench.edits import stages
-from workbench.edits.scene import Edit
+from workbench.edits.context import Edit
 from workbench.formula.language import FUNCTIONS
 from workbench.formula.noise.model import Practice, working_dtype
 from workbench.formula.tree import Node, walk

@@ -10,14 +10,14 @@ from typing import TypeVar
 import numpy as np
 
 from workbench.check.sample import Sample
-from workbench.edits.scene import Edit
+from workbench.edits.context import Edit
 from workbench.edits.stages import Stage
 from workbench.errors import InputError
-from workbench.formula.program import fitted
+from workbench.formula.program import shaped_for_output
 from workbench.formula.tree import Node
 from workbench.solve.budget import Budget
 from workbench.solve.candidate import Candidate, loss_of
-from workbench.solve.scope import MOST_RULES, bad_region, confined, scene_of, scoped
+from workbench.solve.scope import MOST_RULES, bad_region, confined, context_of, scoped
 
 _WITNESSES = 96
 _WITNESS_VALUES = 1 << 15
@@ -53,7 +53,7 @@ class Step:
             if self._must_stop():
                 return
             try:
-                if fitted(sample.evaluator, edit.tree) is edit.tree:
+                if shaped_for_output(sample.evaluator, edit.tree) is edit.tree:
                     self._predictions.append(self.witnesses.predict(edit.tree))
                     self.edits.append(dataclasses.replace(edit, choice=choice))
             except InputError:
@@ -68,18 +68,18 @@ class Step:
         return self.stopped
 
     def _proposed(self, stage: Stage) -> list[Edit]:
-        scene, cheapest = scene_of(self.candidate, self.witnesses.positions[self.aimed]), dict[Node, Edit]()
+        context, cheapest = context_of(self.candidate, self.witnesses.positions[self.aimed]), dict[Node, Edit]()
         for generator in stage:
             try:
-                for edit in generator(scene):
-                    scene.evaluator.spend(0, calls=2 + len(scene.nodes) // 2)
+                for edit in generator(context):
+                    context.evaluator.spend(0, calls=2 + len(context.nodes) // 2)
                     if self._must_stop():
                         return []
-                    if edit.tree is not scene.tree and edit.cost < getattr(cheapest.get(edit.tree), "cost", math.inf):
+                    if edit.tree is not context.tree and edit.cost < getattr(cheapest.get(edit.tree), "cost", math.inf):
                         cheapest[edit.tree] = edit
             except InputError:
                 self.complete = False
-        self.complete &= not scene.left_out
+        self.complete &= not context.left_out
         return sorted(cheapest.values(), key=lambda edit: edit.cost)
 
     def children(self) -> Iterator[Candidate]:

@@ -16,7 +16,7 @@ from workbench.backends.base import Refusal
 from workbench.backends.memory import Guarded, Memory, holds, number
 from workbench.case import Layout, Output, Scalar, Tensor
 from workbench.case.dtypes import DTYPES, dtype_named, kind_of
-from workbench.formula.convert import convert
+from workbench.formula.primitives.convert import convert
 
 _FORMAT_ND = 2
 _NUMBERS = {

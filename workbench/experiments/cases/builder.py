@@ -14,7 +14,7 @@ from workbench.experiments.cases.axes import Axis, tied_axes
 from workbench.experiments.cases.fills import Fill, extremes_last, prefill
 from workbench.experiments.cases.spec import CaseSpec
 from workbench.experiments.cases.views import ViewSpec
-from workbench.formula.convert import convert
+from workbench.formula.primitives.convert import convert
 from workbench.rules.condition import Feature, Features
 from workbench.rules.features import measure_outline
 from workbench.rules.features.inference import Inferred, infer, infer_own

@@ -10,7 +10,7 @@ import numpy as np
 
 from workbench.case import Shape
 from workbench.case.dtypes import float_format, integer_range, kind_of
-from workbench.formula.convert import convert
+from workbench.formula.primitives.convert import convert
 
 SENTINEL = -777
 PREFILLS = ("sentinel", "zero", "nan", "inf", "huge", "lowest")

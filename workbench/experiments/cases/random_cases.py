@@ -23,7 +23,7 @@ from workbench.experiments.cases.scalars import (
 )
 from workbench.experiments.cases.spec import CaseSpec
 from workbench.experiments.cases.value_classes import ordinary_classes, plain_fills, special_classes
-from workbench.formula.convert import convert
+from workbench.formula.primitives.convert import convert
 from workbench.rules.priors import EXACT_BITS, TILE_SIZES
 
 T = TypeVar("T")

@@ -10,7 +10,7 @@ import numpy as np
 from workbench.case import Case, Scalar
 from workbench.case.dtypes import DTYPES, integer_range, kind_of
 from workbench.errors import InputError
-from workbench.formula.convert import convert
+from workbench.formula.primitives.convert import convert
 from workbench.formula.program import expected, formula_of
 from workbench.formula.tree import Node, walk
 from workbench.rules.priors import EXACT_BITS

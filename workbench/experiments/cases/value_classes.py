@@ -13,7 +13,7 @@ from workbench.errors import InputError
 from workbench.experiments.cases.builder import CaseBuilder
 from workbench.experiments.cases.fills import Fill
 from workbench.experiments.cases.spec import CaseSpec
-from workbench.formula.emulate import emulate
+from workbench.formula.evaluation.emulate import emulate
 from workbench.rules.features.values import value_features
 from workbench.rules.priors import MAGNITUDES
 

@@ -13,12 +13,12 @@ from workbench.case import Case
 from workbench.case.dtypes import kind_of, widen
 from workbench.check.cases import reproduces, wrong_elements
 from workbench.formula.language import FUNCTIONS
-from workbench.formula.program import expected, unbind
+from workbench.formula.program import expected, format_program
 from workbench.formula.tree import Node, rebuild
 from workbench.rules.features.inference import infer_own
 from workbench.rules.features.outline import arguments_of
+from workbench.solve.diagnose import diagnose
 from workbench.solve.diagnosis import Finding
-from workbench.solve.verdict import diagnose
 
 _EARLY_ROUNDING = {"narrowed scalar", "narrow accumulator", "intermediate precision"}
 
@@ -58,7 +58,7 @@ def _only_rounds_early(run: Case, dtype: str, allowed: set[str]) -> bool:
     # This is tried directly, since a sum often has too few results for a diagnosis to prove anything.
     program = expected(run) or {}
     narrow = {name: rebuild(tree, accumulating_in_dtype) for name, tree in program.items()}
-    if "narrow accumulator" in allowed and narrow != program and reproduces(run, unbind(run, narrow)):
+    if "narrow accumulator" in allowed and narrow != program and reproduces(run, format_program(run, narrow)):
         return True
     diagnosis = diagnose(run, allow=sorted(allowed))
     causes = diagnosis.finding.causes if diagnosis.finding else ()

@@ -23,7 +23,7 @@ from workbench.compare.distance import same_bits
 from workbench.experiments.fix.regression import RegressionCase
 from workbench.experiments.fix.tolerance import accepted_ranges
 from workbench.experiments.judge import FAILS, Suspected, judge
-from workbench.formula.emulate import emulate
+from workbench.formula.evaluation.emulate import emulate
 from workbench.formula.program import formula_of
 
 _FEWEST_TRIES = 3  # a kernel that keeps state may be right on its first call

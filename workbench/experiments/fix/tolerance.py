@@ -10,7 +10,7 @@ import numpy as np
 from workbench.case import Case, Output
 from workbench.case.dtypes import float_format, integer_range, kind_of, widen
 from workbench.check.cases import wrong_elements
-from workbench.formula.convert import convert
+from workbench.formula.primitives.convert import convert
 
 _STEPS = 14  # of bisection: enough to find a float64 limit within a tenth of its distance
 Values = dict[str, np.ndarray]  # by output, in the shape of its view

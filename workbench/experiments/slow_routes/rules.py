@@ -17,7 +17,7 @@ from workbench.case import Case, Output
 from workbench.errors import InputError, blaming
 from workbench.experiments.slow_routes.layouts import Operand, describe_operands
 from workbench.experiments.slow_routes.timing import Timing
-from workbench.formula.evaluate import Evaluator
+from workbench.formula.evaluation.evaluator import Evaluator
 from workbench.formula.parse import expression
 from workbench.formula.tree import Node, walk
 

@@ -9,8 +9,8 @@ import numpy as np
 
 from workbench.experiments.summation_order.harness import SumHarness, family
 from workbench.experiments.summation_order.trees import Order, SumTree, forms, in_words, tree_of
-from workbench.formula import postfix
 from workbench.formula.parse import expression
+from workbench.formula.primitives import postfix
 from workbench.formula.tree import Node, call, rebuild, substitute, walk
 
 _ACCUMULATORS = ("float32", "float16", "bfloat16", "float64")

@@ -14,12 +14,12 @@ from workbench.case import Case, Tensor
 from workbench.case.dtypes import kind_of
 from workbench.compare.gaps import gaps_of
 from workbench.errors import InputError
-from workbench.formula.convert import convert
-from workbench.formula.elementwise import CONVERSIONS
-from workbench.formula.evaluate import Evaluator
-from workbench.formula.function import Function
+from workbench.formula.evaluation.evaluator import Evaluator
 from workbench.formula.language import FUNCTIONS
-from workbench.formula.program import expected, fitted
+from workbench.formula.primitives.convert import convert
+from workbench.formula.primitives.elementwise import CONVERSIONS
+from workbench.formula.primitives.function import Function
+from workbench.formula.program import expected, shaped_for_output
 from workbench.formula.tree import Node, call, rebuild, walk
 
 MAX_TERMS = 1 << 20
@@ -55,7 +55,7 @@ class SumHarness:
         ((self.name, root),) = program.items()
         self.output = case.outputs[self.name]
         self.evaluator = Evaluator(case, self.name)
-        self.root = rebuild(fitted(self.evaluator, root), self._mean_as_sum)
+        self.root = rebuild(shaped_for_output(self.evaluator, root), self._mean_as_sum)
         self.node = self._reduction()
         # One factor holds the probes, one in each of its lines. The other stays constant.
         self.factors = self._factors()

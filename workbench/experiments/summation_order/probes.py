@@ -17,7 +17,7 @@ import numpy as np
 from workbench.case.dtypes import float_format
 from workbench.experiments.summation_order.harness import OrderNotFound, SumHarness
 from workbench.experiments.summation_order.trees import SumTree
-from workbench.formula.convert import convert
+from workbench.formula.primitives.convert import convert
 
 PlantedTerms = list[tuple[np.ndarray | int, float]]  # values at terms, later ones overriding; every other term is zero
 

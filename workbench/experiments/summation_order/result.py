@@ -12,7 +12,7 @@ from workbench.experiments.summation_order.arithmetic import SumArithmetic
 from workbench.experiments.summation_order.trees import (
     SumTree,
 )
-from workbench.formula.emulate import emulate
+from workbench.formula.evaluation.emulate import emulate
 from workbench.result import Result
 from workbench.solve.diagnosis import Finding
 

@@ -28,8 +28,8 @@ from workbench.experiments.summation_order.trees import (
     tree_of,
     uncommon_orders,
 )
-from workbench.formula.emulate import emulate
-from workbench.formula.program import unbind
+from workbench.formula.evaluation.emulate import emulate
+from workbench.formula.program import format_program
 from workbench.solve.diagnosis import Cause
 
 MAX_RUNS = 100_000
@@ -217,7 +217,7 @@ class _OrderSearch:
         for ending in endings:
             trees = [computed(harness, each.arithmetic, ending) for each in regions]
             try:
-                text = unbind(harness.case, {harness.name: piecewise(trees, [each.where for each in regions])})
+                text = format_program(harness.case, {harness.name: piecewise(trees, [each.where for each in regions])})
                 predicted = [harness.output.over(emulate(case, text)[harness.name].data).ravel() for case, _ in runs]
             except InputError as error:
                 raise OrderNotFound(

@@ -9,8 +9,8 @@ from typing import Any
 
 import numpy as np
 
-from workbench.formula import postfix
-from workbench.formula.order import Accumulator, ordered_sum
+from workbench.formula.primitives import postfix
+from workbench.formula.primitives.order import Accumulator, ordered_sum
 from workbench.rules.priors import CORE_COUNTS
 
 Order = Any  # as `formula.order` reads it

@@ -19,9 +19,9 @@ from workbench.experiments.summation_order.arithmetic import ENDINGS, SumArithme
 from workbench.experiments.summation_order.harness import SumHarness, SumOperand, family
 from workbench.experiments.summation_order.probes import ProbeScale, planted
 from workbench.experiments.summation_order.trees import SumTree
-from workbench.formula.convert import convert
-from workbench.formula.emulate import run_tree
-from workbench.formula.evaluate import Evaluator
+from workbench.formula.evaluation.emulate import run_tree
+from workbench.formula.evaluation.evaluator import Evaluator
+from workbench.formula.primitives.convert import convert
 from workbench.formula.tree import Node, call, rebuild
 
 TermValues = list[np.ndarray]  # for each factor, by line and term, or ready to broadcast to that

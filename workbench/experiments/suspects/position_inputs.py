@@ -11,7 +11,7 @@ from workbench.experiments.cases.fills import Fill
 from workbench.experiments.judge import FAILS
 from workbench.experiments.runner import ExperimentResult, Runner
 from workbench.experiments.suspects.experiment import Results, experiment
-from workbench.formula.emulate import emulate
+from workbench.formula.evaluation.emulate import emulate
 
 _MOST_INPUTS = 3
 

@@ -17,7 +17,7 @@ from workbench.experiments.runner import Runner
 from workbench.experiments.trigger.measure import DATA_SUSPECTS, measure
 from workbench.experiments.trigger.smaller import SmallerCases
 from workbench.rules.condition import Clauses
-from workbench.solve.verdict import diagnose
+from workbench.solve.diagnose import diagnose
 
 _LONG_SUM = 64  # terms; one wrong term among more may lie within rounding error
 

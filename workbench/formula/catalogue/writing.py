@@ -10,7 +10,7 @@ from workbench.errors import InputError
 from workbench.formula.catalogue.arguments import Arguments, Declined, match_inputs, match_outputs, require, with_lists
 from workbench.formula.catalogue.entry import Entry
 from workbench.formula.parse import expression
-from workbench.formula.spell import spell_program
+from workbench.formula.text import program_text
 from workbench.formula.tree import Node, Program, call, constant, rebuild, substitute, variable
 
 _ABSENT, _ONE = constant(None), constant(1)  # type: ignore[arg-type]
@@ -33,7 +33,7 @@ def write(entry: Entry, case: Case) -> list[str]:
             program, choices = (_each if entry.foreach else _once)(entry, case, names, len(formulas))
         except (InputError, IndexError, ValueError, TypeError, ZeroDivisionError) as error:
             raise Declined(f"the arguments do not fit the operator ({error})") from error
-        formulas.append(spell_program(program))
+        formulas.append(program_text(program))
     return list(dict.fromkeys(formulas))
 
 

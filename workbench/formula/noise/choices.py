@@ -8,9 +8,9 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from workbench.formula.evaluation.selection import Selection, lengths, whole
 from workbench.formula.language import FUNCTIONS
 from workbench.formula.noise.model import EXACT, SIGMAS, Error, error_of
-from workbench.formula.selection import Selection, lengths, whole
 from workbench.formula.tree import Node
 
 if TYPE_CHECKING:
@@ -85,7 +85,7 @@ def ranked(noise: Noise, node: Node, selection: Selection) -> Error:
     low, high = _at_end(noise, 0), _at_end(noise, 1)
 
     def tilted(side: bool) -> Aspect:
-        def values(operand: Node, selection: Selection) -> np.ndarray:
+        def values(operand: Node, selection: Selection) -> Any:
             own = np.broadcast_to(noise.values(operand, selection), lengths(selection))
             if node.op == "argsort":  # every second value in order goes up, so that near neighbours change places
                 marked = np.argsort(np.argsort(own, axes[0]), axes[0]) % 2 == 0

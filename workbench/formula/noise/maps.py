@@ -8,11 +8,11 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from workbench.case.dtypes import widen
-from workbench.formula.elementwise import CONVERSIONS
+from workbench.formula.evaluation.selection import Selection
 from workbench.formula.language import FUNCTIONS
 from workbench.formula.noise.model import EXACT, ROUNDING, SIGMAS, Error, Practice, error_of
 from workbench.formula.parse import expression
-from workbench.formula.selection import Selection
+from workbench.formula.primitives.elementwise import CONVERSIONS
 from workbench.formula.tree import Node
 
 if TYPE_CHECKING:

@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from workbench.case.dtypes import DTYPES, kind_of
-from workbench.formula.evaluate import Evaluator
+from workbench.formula.evaluation.evaluator import Evaluator
 from workbench.formula.tree import Node
 
 SIGMAS = 6  # an error within this many standard deviations is noise; chance passes it twice in 10^9 elements

@@ -7,9 +7,9 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from workbench.case.dtypes import bit_width, float_format, widen
-from workbench.formula.evaluate import Evaluator
+from workbench.formula.evaluation.evaluator import Evaluator
+from workbench.formula.evaluation.selection import MOST_VALUES, Selection, blocks, pick
 from workbench.formula.noise.model import SIGMAS, Error, Practice, error_of
-from workbench.formula.selection import MOST_VALUES, Selection, blocks, pick
 from workbench.formula.tree import Node
 
 if TYPE_CHECKING:

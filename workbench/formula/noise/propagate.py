@@ -12,13 +12,13 @@ from typing import Any
 import numpy as np
 
 from workbench.case.dtypes import DTYPES, float_format, kind_of, widen
-from workbench.formula.convert import convert
-from workbench.formula.evaluate import Evaluator
+from workbench.formula.evaluation.evaluator import Evaluator
+from workbench.formula.evaluation.pieces import Recent, halves, is_cheaper_whole
+from workbench.formula.evaluation.selection import Selection, lengths, narrow, pick, whole, with_rank
 from workbench.formula.language import FUNCTIONS
 from workbench.formula.noise import choices, maps, opaque, sums
 from workbench.formula.noise.model import EXACT, SIGMAS, Error, Model, error_of, working_dtype
-from workbench.formula.pieces import Recent, halves, is_cheaper_whole
-from workbench.formula.selection import Selection, lengths, narrow, pick, whole, with_rank
+from workbench.formula.primitives.convert import convert
 from workbench.formula.tree import Node, walk
 
 _CACHE_BYTES = 128 << 20

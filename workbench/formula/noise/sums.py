@@ -14,12 +14,12 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from workbench.case.dtypes import bit_width, float_format, kind_of, widen
-from workbench.formula.convert import convert
-from workbench.formula.evaluate import Evaluator
+from workbench.formula.evaluation.evaluator import Evaluator
+from workbench.formula.evaluation.selection import MOST_VALUES, Selection, lengths
 from workbench.formula.language import FUNCTIONS
 from workbench.formula.noise.choices import from_other_indexes
 from workbench.formula.noise.model import ROUNDING, SIGMAS, Error, Practice, error_of
-from workbench.formula.selection import MOST_VALUES, Selection, lengths
+from workbench.formula.primitives.convert import convert
 from workbench.formula.tree import Node, walk
 
 if TYPE_CHECKING:

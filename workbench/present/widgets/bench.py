@@ -13,9 +13,9 @@ from workbench.check.cases import reproduces
 from workbench.check.sample import Sample
 from workbench.compare.distance import same_bits
 from workbench.compare.metrics import comparison
-from workbench.formula.emulate import emulate
-from workbench.formula.evaluate import Evaluator
-from workbench.formula.program import bind, expected, fitted, unbind
+from workbench.formula.evaluation.emulate import emulate
+from workbench.formula.evaluation.evaluator import Evaluator
+from workbench.formula.program import bind, expected, format_program, shaped_for_output
 from workbench.formula.tree import Program
 from workbench.present.document import Cell, Code, Document, Facts, Status, Text, counted
 from workbench.present.provenance import title_of
@@ -49,7 +49,7 @@ class HypothesisBench(View):
         self._total = sum(output.size for output in case.outputs.values())
         values = self._total * self._work(expected(case) or {})
         self._positions = _survey(case) if values > _QUICK else None
-        starts = {"the expected formula": unbind(case, expected(case) or {}), **dict(_findings(subject))}
+        starts = {"the expected formula": format_program(case, expected(case) or {}), **dict(_findings(subject))}
         self.start = ui.Dropdown(options=starts, description="start from", layout={"width": "98%"})
         self.start.index = int(isinstance(subject, Diagnosis) and subject.finding is not None)
         self.formula = ui.Text(self.start.value, description="formula", continuous_update=False)
@@ -84,7 +84,7 @@ class HypothesisBench(View):
         if self._offered_for != self.formula.value:
             self._offer(program)
         program = switched(program, [switch for switch in self._switches if self.edits[switch.label].value])
-        self.hypothesis = unbind(self.case, program)
+        self.hypothesis = format_program(self.case, program)
         sampled = self._positions is not None and not thorough
         show_if(self._check, sampled)
         if sampled and any(tree.op == "store" for tree in program.values()):
@@ -145,7 +145,9 @@ def _on_sample(case: Case, program: Program, positions: dict[str, np.ndarray] | 
         evaluator = Evaluator(case, name)
         if len(places):
             candidates.append(
-                Candidate(Sample(evaluator, case.outputs[name].array, places), fitted(evaluator, program[name]))
+                Candidate(
+                    Sample(evaluator, case.outputs[name].array, places), shaped_for_output(evaluator, program[name])
+                )
             )
     unknown, exact = (
         sum(int(getattr(candidate, mask).sum()) for candidate in candidates) for mask in ("garbage", "exact")

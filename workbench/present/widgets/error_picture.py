@@ -12,7 +12,7 @@ import numpy as np
 from PIL import Image, ImageColor
 
 from workbench.compare.geometry import BLOCK, ErrorMap
-from workbench.formula.selection import blocks, pick
+from workbench.formula.evaluation.selection import blocks, pick
 from workbench.present.plots import GREY, INK, PALE, SKY, WRONG
 from workbench.present.widgets.view import Markup
 

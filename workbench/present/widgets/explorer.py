@@ -15,7 +15,7 @@ from workbench.case.dtypes import bit_width, bits_of, float_format, kind_of
 from workbench.check.cases import wrong_elements
 from workbench.compare.distance import same_bits, ulps
 from workbench.errors import InputError
-from workbench.formula.emulate import emulate
+from workbench.formula.evaluation.emulate import emulate
 from workbench.present.comparison import inputs_at
 from workbench.present.document import Code, Document, Facts, Marked, Text, counted
 from workbench.present.provenance import title_of

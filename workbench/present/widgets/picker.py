@@ -20,8 +20,8 @@ from workbench.present.report import describe
 from workbench.present.widgets.view import Piece, View, show_if
 from workbench.readers import Entry, cases, load
 from workbench.readers import choose as choose
+from workbench.solve.diagnose import diagnose
 from workbench.solve.diagnosis import Diagnosis
-from workbench.solve.verdict import diagnose
 
 _NONE, _GIVEN = "none", "the one given"
 

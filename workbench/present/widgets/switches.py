@@ -8,11 +8,11 @@ from dataclasses import dataclass
 
 from workbench.case import Case, dense_strides
 from workbench.case.dtypes import bit_width, kind_of
-from workbench.edits.scene import family
-from workbench.formula.elementwise import CONVERSIONS
-from workbench.formula.evaluate import Evaluator
+from workbench.edits.context import family
+from workbench.formula.evaluation.evaluator import Evaluator
 from workbench.formula.language import FUNCTIONS
 from workbench.formula.parse import expression
+from workbench.formula.primitives.elementwise import CONVERSIONS
 from workbench.formula.tree import Node, Program, call, rebuild, walk
 
 _MOST_INPUTS, _MOST_STEPS = 3, 4

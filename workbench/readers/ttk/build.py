@@ -12,7 +12,7 @@ import numpy as np
 from workbench.case import Case, Output, Scalar, Tensor
 from workbench.case.dtypes import kind_of
 from workbench.errors import InputError
-from workbench.formula.evaluate import Evaluator
+from workbench.formula.evaluation.evaluator import Evaluator
 from workbench.formula.program import bind, formula_of
 from workbench.readers.arrays import read_tensor
 from workbench.readers.elements import element_type

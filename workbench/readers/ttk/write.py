@@ -14,7 +14,7 @@ import numpy as np
 from workbench.case import Case, Output, Scalar, Tensor
 from workbench.errors import InputError
 from workbench.files import atomic, write_text
-from workbench.formula.emulate import emulate
+from workbench.formula.evaluation.emulate import emulate
 from workbench.formula.program import expected
 from workbench.readers.elements import pack
 from workbench.readers.ttk import notes

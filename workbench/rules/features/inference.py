@@ -11,7 +11,7 @@ import numpy as np
 from workbench.case import Case, Output, Scalar, Shape, Tensor
 from workbench.case.dtypes import kind_of
 from workbench.errors import InputError
-from workbench.formula.evaluate import Evaluator
+from workbench.formula.evaluation.evaluator import Evaluator
 from workbench.formula.language import FUNCTIONS
 from workbench.formula.program import expected
 from workbench.formula.tree import Node, walk

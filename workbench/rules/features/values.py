@@ -7,8 +7,8 @@ import numpy as np
 from workbench.case import Case, Output
 from workbench.case.dtypes import DTYPES, float_format, integer_range, kind_of, widen
 from workbench.errors import InputError
-from workbench.formula.convert import convert
-from workbench.formula.emulate import emulate
+from workbench.formula.evaluation.emulate import emulate
+from workbench.formula.primitives.convert import convert
 from workbench.rules.condition import Feature
 from workbench.rules.features.inference import infer_own
 from workbench.rules.features.outline import Measured

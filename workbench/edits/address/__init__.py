@@ -1,0 +1,1 @@
+"""Edits that change where a value is read or written."""

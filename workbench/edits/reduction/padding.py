@@ -1,0 +1,96 @@
+"""A reduction that runs on into the padding of its last block."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Callable, Iterator
+
+from workbench.edits.context import Edit, EditContext, family
+from workbench.edits.fit.thresholds import BLOCKS, block_cost, block_name
+from workbench.formula.language import FUNCTIONS
+from workbench.formula.parse import expression
+from workbench.formula.tree import Node, call
+
+Lengthen = Callable[[Node], Node]
+
+
+def lengthenings(context: EditContext, axis: int, n: int, block: int) -> Iterator[tuple[Lengthen, float, str]]:
+    """Ways to make a tensor a whole number of blocks along an axis: how, at what cost, and what the rest then holds."""
+
+    def filled(fill: int, node: Node) -> Node:
+        return call("pad", node, fill, multiple=block, axis=axis)
+
+    def read_on(node: Node) -> Node:
+        shape = list(context.shape(node))
+        shape[axis] += -n % block
+        return call("view", node, shape=tuple(shape))
+
+    def remapped(rule: str, node: Node) -> Node:
+        return call("remap", filled(0, node), source=expression(rule), axis=axis)
+
+    yield functools.partial(filled, 0), 0, "zeros"
+    yield read_on, 1.5, "what follows in storage"
+    yield functools.partial(filled, 1), 2, "ones"
+    yield functools.partial(remapped, f"minimum(index(), {n - 1})"), 3, "the last element again"
+    yield functools.partial(remapped, f"index() % {n}"), 4, "the first elements again"
+    if n > block:
+        stale = f"where(index() < {n}, index(), index() - {block})"
+        yield functools.partial(remapped, stale), 3, "what the previous block left"
+
+
+def lengthened(
+    context: EditContext, root: Node, axis: int, n: int, lengthen: Lengthen, *, nested: bool = False
+) -> Node:
+    """A tree whose tensors are lengthened along an axis (counted from the end); if `nested`, inside reductions too."""
+
+    def visit(node: Node) -> Node:
+        shape = context.shape(node)
+        if family(node) == "map":
+            return node.with_args(*map(visit, node.args))
+        if nested and node.get("keepdims") and len(shape) >= -axis and shape[axis] < context.shape(node.args[0])[axis]:
+            return node.with_args(visit(node.args[0]))
+        return lengthen(node) if len(shape) >= -axis and shape[axis] == n else node
+
+    return visit(root)
+
+
+def _blocks(n: int, itemsize: int) -> list[int]:
+    """The likeliest block for each padded length."""
+    ordered = sorted(BLOCKS[1:10], key=lambda block: -block_cost(block, itemsize))
+    return list({-n % block: block for block in ordered if n % block}.values())
+
+
+def _products(context: EditContext) -> Iterator[Edit]:
+    for node in (node for node in context.nodes if node.op == "matmul" and len(context.shape(node.args[1])) > 1):
+        for block in _blocks(n := context.shape(node.args[0])[-1], context.itemsize):
+            ways = [lengthenings(context, axis, n, block) for axis in (-1, -2)]
+            for (left, extra, held), (right, _, _) in zip(*ways):
+                words = f"runs {-n % block} terms on, to a whole {block_name(block, context.itemsize)}, over {held}"
+                new = node.with_args(left(node.args[0]), right(node.args[1]))
+                yield context.edit(
+                    node, new, 7 + block_cost(block, context.itemsize) + extra, "padding included", words
+                )
+
+
+def padding(context: EditContext) -> Iterator[Edit]:
+    yield from _products(context)
+    reductions = [n for n in context.nodes if n.op in FUNCTIONS and "keepdims" in FUNCTIONS[n.op].options]
+    reductions = [node for node in reductions if context.shape(node.args[0]) and context.can_hold(node.args[0])]
+    for node in reductions:
+        shape = context.shape(node.args[0])
+        axis = context.evaluator.call(node, ()).axes()[-1] - len(shape)
+        for block in _blocks(n := shape[axis], context.itemsize):
+            for lengthen, extra, held in lengthenings(context, axis, n, block):
+                cost = 6 + block_cost(block, context.itemsize) + extra
+                words = f"runs {-n % block} elements on, to a whole {block_name(block, context.itemsize)}, over {held}"
+                inputs = lengthened(context, node.args[0], axis, n, lengthen)
+                for rank, operand in enumerate(dict.fromkeys([inputs, lengthen(node.args[0])])):
+                    yield context.edit(node, node.with_args(operand), cost + rank / 2, "padding included", words)
+                    if node.op == "mean":
+                        total = call("sum", operand, **dict(node.options))
+                        mean = call("divide", total, call("size", axis=node.get("axis"), of=node.args[0]))
+                        yield context.edit(node, mean, cost + rank / 2, "padding included", f"{words}, in its sum only")
+                if node is reductions[-1] and len(reductions) > 1:
+                    longer = {r: lengthened(context, r.args[0], axis, n, lengthen, nested=True) for r in reductions}
+                    tree = context.replaced({r: r.with_args(operand) for r, operand in longer.items()})
+                    yield Edit(tree, cost + 0.25, "padding included", f"every reduction {words}")

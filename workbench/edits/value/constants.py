@@ -1,0 +1,231 @@
+"""Constants solved from the data, and explained where they can be: the explanation is what predicts other inputs."""
+
+from __future__ import annotations
+
+import functools
+import math
+from collections import Counter
+from collections.abc import Iterator
+
+import numpy as np
+
+from workbench.case.dtypes import bits_of, widen
+from workbench.edits.context import Edit, EditContext, family, literal_cost
+from workbench.edits.fit.invert import modular, most_shared, observed_at, required, simplest
+from workbench.edits.fit.newton import fitted_ranges
+from workbench.formula.evaluation.selection import blocks, scattered
+from workbench.formula.parse import expression
+from workbench.formula.primitives.elementwise import CONVERSIONS
+from workbench.formula.primitives.windows import WINDOWED
+from workbench.formula.text import to_text
+from workbench.formula.tree import Node, call, constant, variable, walk
+
+_WRONG = "wrong constant"
+_MOST_STEPS = 24
+_OWN_TERMS = 9.5
+_FEWEST_VOTES = 3  # a free constant fits one element whatever happened to it
+_SLIPS = ("-s", "1 / s", "s * s", "sqrt(s)", "2 * s", "s / 2", "s + 1", "s - 1", "1 - s", "abs(s)", "ceil(s)")
+_PAIRS = ("s * t", "s + t", "s / t", "s - t")
+_SIZE_SLIPS = ("s - 1", "s + 1", *(f"-(-s // {b}) * {b}" for b in (8, 16, 32, 64, 128)), "s // 16 * 16")
+
+
+def solve_value(context: EditContext, node: Node) -> tuple[list[int | float], str]:
+    """Values that a scalar node may have acted as, the plainest first, and what the dump leaves open about it."""
+    positions = context.wrong[:48]
+    if context.kind(node) == "int" and (solved := modular(context, node, positions)) is not None:
+        values, known = solved
+        bits = int(known.max())
+        votes = Counter(values[known == bits].tolist())
+        limit = f"only its low {bits} bits show in this dump" if bits < 64 else ""
+        return [value for value, _ in votes.most_common(1) if bits], limit
+    if context.kind(node) == "float" and _is_below_a_move(context, node):
+        start = float(context.evaluator.full(node))
+        return _voted(*fitted_ranges(context, node, lambda number: number, start, positions), whole=False)
+    return _voted(*required(context, node, positions), whole=context.kind(node) != "float")
+
+
+def _is_below_a_move(context: EditContext, node: Node) -> bool:
+    """There, a node cannot take another value for each element of the output, which bisection needs."""
+    return node in walk(*(other for other in context.nodes if family(other) == "move"))
+
+
+def _voted(low: np.ndarray, high: np.ndarray, *, whole: bool) -> tuple[list[int | float], str]:
+    """The plainest values that lie in most of these ranges."""
+    start, end, votes = most_shared(low, high)
+    if not votes:
+        return [], ""
+    limit = "" if start == end else f"any value from {start:.10g} to {end:.10g} fits"
+    if whole:
+        return [int(min(max(0, start), end))], limit
+    known = np.isfinite(low + high)
+    if votes < 0.9 * known.sum():  # noise from other steps: the ranges only nearly meet
+        middles, widths = ((low + high) / 2)[known], (high - low)[known]
+        sharp = middles[widths <= np.median(widths)]
+        centre = float(np.median(sharp))
+        spread = float(np.median(abs(sharp - centre)))
+        near = [*simplest(centre - spread, centre + spread), float(np.float32(centre))]
+        return list(dict.fromkeys([*simplest(start, end), *near])), f"to within about {spread:.2g}"
+    single = float(np.float32((start + end) / 2))
+    return list(dict.fromkeys([*simplest(start, end), *[single] * (start <= single <= end)])), limit
+
+
+def _explanations(context: EditContext, node: Node) -> Iterator[tuple[Node, float]]:
+    others = [
+        variable(name)
+        for name, scalar in context.evaluator.case.scalars.items()
+        if isinstance(scalar.value, int | float)
+    ]
+    yield from ((expression(slip, s=node), 8.5) for slip in (_SIZE_SLIPS if node.op == "size" else _SLIPS))
+    for other in others[:6] if node in context.scalars else ():
+        yield from ((expression(pair, s=node, t=other), 10.5) for pair in _PAIRS if other is not node)
+
+
+def _numbers(context: EditContext) -> list[Node]:
+    return [
+        n for n in context.nodes if n in context.scalars or n.op in ("constant", "size") if context.kind(n) != "bool"
+    ]
+
+
+def related_scalars(context: EditContext) -> Iterator[Edit]:
+    """A scalar acts as a simple function of itself."""
+    for node in _numbers(context):
+        for new, cost in _explanations(context, node):
+            mechanism = "wrong attribute" if node in context.scalars else "wrong constant"
+            yield context.edit(node, new, cost + 2 * (node.op == "constant"), mechanism, f"acts as {to_text(new)}")
+
+
+def solved_scalars(context: EditContext) -> Iterator[Edit]:
+    """A scalar or a constant has a value that nothing else in the case accounts for."""
+    if len(context.wrong) < _FEWEST_VOTES:
+        return
+    for node in context.first(_MOST_STEPS, _numbers(context)):
+        if node is context.tree:
+            continue
+        in_floats = any(context.kind(user) == "float" for user in context.users[node]) and context.kind(node) == "int"
+        values = _solve_as_float(context, node) if in_floats else solve_value(context, node)[0]
+        for value in dict.fromkeys(values):
+            yield context.edit(node, constant(value), _cost(value), _WRONG, f"acts as {value!r}")
+
+
+def _solve_as_float(context: EditContext, node: Node) -> list[int | float]:
+    stand_in = constant(float(context.evaluator.full(node)) + 2.0**-20)
+    return solve_value(context.of(context.replaced({node: stand_in})), stand_in)[0]
+
+
+def solved_steps(context: EditContext) -> Iterator[Edit]:
+    """A value anywhere in the formula is scaled, offset, clamped, or one constant everywhere."""
+    positions = context.wrong[:48]
+    if len(positions) < _FEWEST_VOTES:
+        return
+    varying = [node for node in context.nodes if not context.is_scalar(node) and node.op not in CONVERSIONS]
+    varying.sort(
+        key=lambda node: (node not in context.elementwise_path, node is not context.tree and family(node) == "map")
+    )
+    for node in context.first(_MOST_STEPS, [node for node in varying if context.kind(node) != "bool"]):
+        if node in context.elementwise_path:
+            yield from _by_inversion(context, node, positions)
+        elif context.kind(node) == "float" and (family(node) != "move" or node.op in ("take", "take_along_axis")):
+            yield from _by_fitting(context, node, positions)
+
+
+def _by_inversion(context: EditContext, node: Node, positions: np.ndarray) -> Iterator[Edit]:
+    """Each result sees one value of the node, so that value can be worked out from it."""
+    low, high = required(context, node, positions)
+    selection = scattered(context.observed.shape, positions)
+    own = np.broadcast_to(context.evaluator.operand(node, selection).ravel(), len(positions)).astype(np.float64)
+    whole = context.kind(node) != "float"
+    for value in _voted(low, high, whole=whole)[0]:
+        yield from _constant_at(context, node, value)
+    for value in _voted(low - own, high - own, whole=whole)[0]:
+        yield from _offset(context, node, value)
+    ratios = np.sort([low / own, high / own], axis=0)
+    for value in _voted(*np.where(np.isfinite(ratios), ratios, np.nan), whole=False)[0]:
+        yield from _scaled(context, node, int(value) if whole and value % 1 == 0 else value)
+
+
+def _by_fitting(context: EditContext, node: Node, positions: np.ndarray) -> Iterator[Edit]:
+    _, block = next(blocks(context.shape(node), 4096))
+    sizes = abs(context.evaluator.at(node, block))
+    inside = float(np.median(sizes[np.isfinite(sizes)])) if np.isfinite(sizes).any() else 1.0
+    forms = [
+        (functools.partial(call, "add", node), 0.0, _offset),
+        (functools.partial(call, "multiply", node), 1.0, _scaled),
+        (functools.partial(call, "minimum", node), inside, _constant_at),
+        (functools.partial(call, "maximum", node), -inside, _constant_at),
+    ]
+    for change, start, edits in forms:
+        for value in _voted(*fitted_ranges(context, node, change, start, positions), whole=False)[0]:
+            yield from edits(context, node, value)
+
+
+def _in_own_terms(context: EditContext, value: float, forms: tuple[str, ...]) -> Iterator[Node]:
+    """Simple functions of the case's scalars that have about this value. They hold on other inputs too."""
+    for name, scalar in context.evaluator.case.scalars.items():
+        if isinstance(scalar.value, int | float) and scalar.value not in (0, 1):
+            for node in (expression(form, s=variable(name)) for form in forms):
+                if math.isclose(context.evaluator.full(node), value, rel_tol=0.02):
+                    yield node
+
+
+def _offset(context: EditContext, node: Node, value: float) -> Iterator[Edit]:
+    yield context.edit(node, call("add", node, value), _cost_at(context, node, value), _WRONG, f"is off by {value!r}")
+    for term in _in_own_terms(context, value, ("s", "-s")):
+        yield context.edit(node, call("add", node, term), _OWN_TERMS, "wrong formula", f"is off by {to_text(term)}")
+
+
+def _scaled(context: EditContext, node: Node, factor: float) -> Iterator[Edit]:
+    options = [("multiply", constant(factor), _cost_at(context, node, factor), _WRONG)]
+    if 0 < abs(factor) < 1 and math.isclose(1 / factor, divisor := round(min(1 / factor, 1e15)), rel_tol=1e-5):
+        options.append(("divide", constant(divisor), _cost_at(context, node, divisor), _WRONG))
+    for op, value in (("multiply", factor), ("divide", 1 / factor if factor else math.inf)):
+        options += [(op, term, _OWN_TERMS, "wrong formula") for term in _in_own_terms(context, value, ("s", "sqrt(s)"))]
+    for op, term, cost, mechanism in options:
+        verb = "multiplied" if op == "multiply" else "divided"
+        yield context.edit(node, call(op, node, term), cost, mechanism, f"is {verb} by {to_text(term)}")
+
+
+def _cost_at(context: EditContext, node: Node, value: float) -> float:
+    return _cost(value) + (0 if node is context.tree else 0.5)
+
+
+def solved_fills(context: EditContext) -> Iterator[Edit]:
+    """A convolution or an average pads with a constant other than zero. The result is linear in that constant."""
+    positions = context.wrong[:48]
+    selection = scattered(context.observed.shape, positions)
+    for node in (node for node in context.elementwise_path if node.op in WINDOWED and family(node) != "extreme"):
+        at_0, at_1 = (context.evaluator.operand(node.with_options(fill=fill), selection).ravel() for fill in (0, 1))
+        fills = np.sort([(end - at_0) / (at_1 - at_0) for end in required(context, node, positions)], axis=0)
+        named = {s.value: variable(name) for name, s in context.evaluator.case.scalars.items()}
+        for value in _voted(*np.where(np.isfinite(fills), fills, np.nan), whole=False)[0]:
+            new, cost = node.with_options(fill=named.get(value, value)), 8 if value in named else _cost(value)
+            yield context.edit(node, new, cost, "padding included", f"is padded with {value!r}")
+
+
+def _cost(value: float) -> float:
+    return 10 + literal_cost(value)
+
+
+def _constant_at(context: EditContext, node: Node, value: float) -> Iterator[Edit]:
+    cost, size = _cost_at(context, node, value) - 1, abs(value)
+    yield context.edit(node, call("minimum", node, value), cost, "saturation", f"is held at or below {value!r}")
+    yield context.edit(node, call("maximum", node, value), cost, "saturation", f"is held at or above {value!r}")
+    yield context.edit(
+        node, call("clip", node, -size, size), cost + 0.5, "saturation", f"is held within {size!r} of zero"
+    )
+    if node.args and family(node) != "map":  # a count, say, that is really a length
+        lengths = {n: call("size", axis=axis, of=node.args[0]) for axis, n in enumerate(context.shape(node.args[0]))}
+        new, cost = (lengths[int(value)], 8.0) if value in lengths else (constant(value), cost + 2)
+        yield context.edit(node, new, cost, _WRONG, f"acts as {value!r}")
+
+
+def filled(context: EditContext) -> Iterator[Edit]:
+    """The wrong elements hold one value."""
+    values = observed_at(context, context.wrong)
+    patterns, first, counts = np.unique(bits_of(values), return_index=True, return_counts=True)
+    if 2 * counts.max() >= max(len(values), 4):  # one value, written down, explains nothing
+        value = widen(values)[first[counts.argmax()]].item()
+        cost = 7 + (2 if abs(value) in (1, math.inf) or value != value else literal_cost(value))
+        yield Edit(constant(value), cost, "wrong constant", f"the output is {value!r}")
+    predicted = context.evaluator.stored(context.tree, scattered(context.observed.shape, context.wrong)).ravel()
+    if np.array_equal(widen(predicted), -widen(values).astype(np.float64)):
+        yield context.edit(context.tree, call("negative", context.tree), 7, "wrong formula", "has the wrong sign")

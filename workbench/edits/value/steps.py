@@ -1,0 +1,201 @@
+"""Evaluation step by step in one float type: what sound kernels do in float32, and unsound ones in less."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterable, Iterator
+from typing import Any
+
+import numpy as np
+
+from workbench.case.dtypes import DTYPES, bit_width, kind_of, widen
+from workbench.edits.context import Edit, EditContext, family
+from workbench.formula.evaluation.selection import blocks
+from workbench.formula.language import FUNCTIONS
+from workbench.formula.noise.model import working_dtype
+from workbench.formula.primitives.convert import convert
+from workbench.formula.stepwise import can_round
+from workbench.formula.tree import Node, call, rebuild, walk
+
+_LONGEST_FUSED = 1024  # additions that are worth emulating one by one in Python
+_MOST_ORDERED = 1 << 26  # terms; verifying more of them in a fixed order would dwarf the rest of a diagnosis
+_EXAMINED = 1 << 14
+_SOUND_ORDERS = {"numpy": "as NumPy does", "sequential": "in sequence", "pairwise": "pairwise", "reverse": "backwards"}
+
+
+def rounds(context: EditContext, node: Node) -> bool:
+    """Whether a node is an arithmetic step with a real result."""
+    return can_round(node) and context.kind(node) == "float"
+
+
+def narrow_floats(context: EditContext) -> list[str]:
+    """The types below a sound kernel's that this one might use, those of its own tensors first."""
+    own = [context.dtype, *(tensor.dtype for tensor in context.evaluator.case.tensors.values())]
+    width = bit_width(working_dtype(context.evaluator))
+    names = [dtype.name for dtype in own if kind_of(dtype) == "float" and bit_width(dtype) < width]
+    return list(dict.fromkeys([*names, *["float32"] * (width > 32), "float16", "bfloat16"]))
+
+
+def stepwise(
+    context: EditContext,
+    dtype: str,
+    *,
+    steps: bool = True,
+    scalars: str | None = "each",
+    fuse: int | None = None,
+    inputs: bool = False,
+    **how: Any,
+) -> Node:
+    """The tree with its values rounded to `dtype`.
+
+    `scalars` is "each" to round them and every step among them, "host" to round only what they come to, or None.
+    `fuse` leaves a product unrounded where it is that operand of an addition, or its only product.
+    """
+    fused = set()
+    for node in context.nodes if fuse is not None else ():
+        if node.op in ("add", "subtract") and (products := [arg for arg in node.args if arg.op == "multiply"]):
+            fused.add(products[fuse or 0])
+
+    def wanted(node: Node) -> bool:
+        users = context.users[node]
+        if not how and (all(user.op == dtype for user in users) if users else context.dtype.name == dtype):
+            return False
+        in_float = context.kind(node) == "float" or any(rounds(context, user) for user in users)
+        if context.is_scalar(node):
+            final = not all(context.is_scalar(user) for user in users)
+            return in_float and (scalars == "each" or scalars == "host" and final) and _changes(context, node, dtype)
+        if not node.args:
+            return inputs and in_float and _changes(context, node, dtype)
+        return steps and rounds(context, node) and node not in fused
+
+    editable = set(context.nodes)
+    return rebuild(context.tree, lambda old, new: call(dtype, new, **how) if old in editable and wanted(old) else new)
+
+
+def _changes(context: EditContext, node: Node, dtype: str) -> bool:
+    """Whether rounding to the dtype changes a node's values, judging by the first of them."""
+    _, first = next(blocks(context.shape(node), max(_EXAMINED // context.evaluator.work(node), 64)))
+    values = context.evaluator.at(node, first)
+    return not np.array_equal(widen(convert(values, DTYPES[dtype])), values, equal_nan=values.dtype.kind == "f")
+
+
+def without_idle_roundings(context: EditContext, *, steps: bool) -> Node:
+    """The tree less the float32 roundings that cannot matter, of scalars and, with `steps`, of other values."""
+    dtype = working_dtype(context.evaluator).name
+
+    def next_roundings(node: Node) -> set[str | None]:
+        found: set[str | None] = {context.dtype.name} if node is context.tree else set()
+        for user in context.users[node]:
+            passes = family(user) == "move" or user.op == "where" and user.args[0] is not node
+            found |= next_roundings(user) if passes else {user.op if user.op in DTYPES and not user.options else None}
+        return found
+
+    def idle(node: Node) -> bool:
+        if (
+            node.op != dtype
+            or node.options
+            or node not in context.users
+            or context.kind(step := node.args[0]) != "float"
+        ):
+            return False
+        following = next_roundings(node)
+        if context.is_scalar(step) or not steps:
+            return context.is_scalar(step) and None not in following
+        alike = {getattr(context.evaluator.type(arg).dtype, "name", None) for arg in step.args}
+        once = family(step) == "map" and FUNCTIONS[step.op].ulps <= 2 and following == alike
+        exact = (
+            step.get("accumulate")
+            and step.op != "mean"
+            or context.observed.size > 256
+            and not _changes(context, step, dtype)
+        )
+        return bool(following == {dtype} or once or exact)
+
+    return rebuild(context.tree, lambda old, new: new.args[0] if idle(old) else new)
+
+
+def sound_evaluations(context: EditContext) -> Iterator[Edit]:
+    """The usual ways in which a sound kernel evaluates a formula, the likeliest first."""
+    dtype = working_dtype(context.evaluator).name
+
+    def edit(tree: Node, cost: float, summary: str) -> Edit:
+        return Edit(tree, cost, "evaluation order", summary, sound=True)
+
+    plain = stepwise(context, dtype, inputs=True)
+    yield edit(plain, 1, f"each step is in {dtype}")
+    yield edit(
+        stepwise(context, dtype, scalars="host"), 1.5, f"each step is in {dtype}, after the host combines scalars"
+    )
+    yield edit(stepwise(context, dtype, steps=False), 2, f"scalars are {dtype}")
+    for side in (0, -1):
+        yield edit(stepwise(context, dtype, fuse=side), 2, f"each step is in {dtype}, with fused multiply-add")
+
+    def reciprocals(tree: Node, inner: bool) -> Node:
+        def change(_: Node, node: Node) -> Node:
+            if node.op != "divide" or node.args[0].op == "constant":
+                return node
+            a, b = node.args
+            return call("multiply", a, call(dtype, call("divide", 1, b.args[0] if b.op == dtype and not inner else b)))
+
+        return rebuild(tree, change)
+
+    for cost, inner in ((2, True), (2.5, False)):
+        yield edit(reciprocals(plain, inner), cost, f"division multiplies by a {dtype} reciprocal")
+    means = rebuild(plain, lambda _, node: _mean_by_reciprocal(node, dtype) if node.op == "mean" else node)
+    yield edit(means, 3.5, f"a mean multiplies by a {dtype} reciprocal")
+    yield from in_orders(context, plain, [(order, False, 3, words) for order, words in _SOUND_ORDERS.items()])
+
+
+def _mean_by_reciprocal(mean: Node, dtype: str) -> Node:
+    count = call("size", axis=mean.get("axis"), of=mean.args[0])
+    return call("multiply", call(dtype, Node("sum", mean.args, mean.options)), call(dtype, call("divide", 1, count)))
+
+
+def in_orders(context: EditContext, tree: Node, orders: Iterable[tuple[object, bool, float, str]]) -> Iterator[Edit]:
+    dtype = working_dtype(context.evaluator).name
+    options = {node: FUNCTIONS[node.op].options for node in walk(tree) if rounds(context, node)}
+    sums = {node for node in options if "accumulate" in options[node] and not node.get("accumulate")}
+    affordable = all(math.prod(context.shape(node)) * context.evaluator.terms(node) <= _MOST_ORDERED for node in sums)
+    for order, fused, cost, words in orders if sums and affordable else ():
+        how = {"accumulate": dtype, "order": None if order == "sequential" else order, "fused": fused or None}
+        settings = {node: {key: value for key, value in how.items() if key in options[node]} for node in sums}
+        ordered = rebuild(tree, lambda old, new: new.with_options(**settings.get(old, {})))  # noqa: B023
+        yield Edit(ordered, cost, "evaluation order", f"each step is in {dtype}, and sums run {words}", sound=True)
+
+
+def sound_orders(context: EditContext) -> Iterator[Edit]:
+    """Sums in vector lanes or in blocks, and products that are fused into them."""
+    n = context.evaluator.work(context.tree)
+    orders: list[tuple[object, bool, float, str]] = [("halving", False, 4, "by halving")]
+    orders += [("sequential", True, 3.5, "in sequence, with fused multiply-add")] * (n <= _LONGEST_FUSED)
+    for size in (size for size in (2, 4, 8, 16, 32, 64, 128, 256) if size < n):
+        for outer in ("sequential", "pairwise", "halving"):
+            orders.append((("lanes", size, "sequential", outer), False, 4.5, f"in {size} lanes"))
+        for inner in ("sequential", "numpy") if size >= 8 else ():
+            orders.append((("blocks", size, inner, "sequential"), False, 4.5, f"in blocks of {size}"))
+    return in_orders(context, stepwise(context, working_dtype(context.evaluator).name, inputs=True), orders)
+
+
+def narrow_evaluations(context: EditContext) -> Iterator[Edit]:
+    """Every step rounded to a narrow type, or none of the roundings that the contract asks for."""
+    wide, precision = working_dtype(context.evaluator).name, "intermediate precision"
+    for rank, dtype in enumerate(narrow_floats(context)):
+        cost, summary = 5 + min(rank, 2), f"every step is rounded to {dtype}"
+        yield Edit(stepwise(context, dtype, scalars=None), cost + 0.5, precision, summary)
+        yield Edit(stepwise(context, dtype), cost + 1, precision, f"scalars and steps are all rounded to {dtype}")
+        yield Edit(
+            stepwise(context, dtype, scalars="host"), cost + 1.5, precision, f"{summary}, and so are the scalars"
+        )
+        yield Edit(stepwise(context, dtype, inputs=True), cost + 2, precision, f"inputs and steps are all in {dtype}")
+        yield Edit(stepwise(context, dtype, steps=False), cost + 1, "narrowed scalar", f"scalars pass through {dtype}")
+        for mode, words in (("zero", "toward zero"), ("away", "with ties away")) if rank == 0 else ():
+            tree = stepwise(context, dtype, scalars=None, round=mode)
+            yield Edit(tree, cost + 4, precision, f"{summary}, {words}")
+    flushed = stepwise(context, wide, scalars=None, flush=True)
+    yield Edit(flushed, 9, "flushed subnormals", "every step flushes subnormal results to zero")
+    yield Edit(
+        stepwise(context, wide, scalars=None, round="zero"), 10, "rounding mode", "every step rounds toward zero"
+    )
+    narrow = set(narrow_floats(context))
+    widened = rebuild(context.tree, lambda old, new: new.args[0] if old.op in narrow and old in context.users else new)
+    yield Edit(widened, 5, precision, "steps that the contract rounds are kept wide, and the result is rounded once")

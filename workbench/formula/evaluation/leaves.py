@@ -1,0 +1,77 @@
+"""The values that a formula takes from its case: inputs, constants, old contents, the golden and the reference."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from workbench.case import Scalar, Tensor
+from workbench.case.dtypes import DTYPES, bit_width, kind_of
+from workbench.errors import InputError
+from workbench.formula.primitives.convert import convert
+from workbench.formula.tree import Node
+
+if TYPE_CHECKING:
+    from workbench.formula.evaluation.evaluator import Evaluator
+
+
+def leaf_values(evaluator: Evaluator, node: Node) -> np.ndarray:
+    output, value = evaluator.output, evaluator.case.inputs.get(node.get("name"))
+    match node.op:
+        case "constant":
+            return _number(node.get("value"))
+        case "variable" if isinstance(value, Tensor):
+            return value.array
+        case "variable" if isinstance(value, Scalar) and value.value is not None:
+            return convert(_number(value.value), value.dtype)
+        case "variable" if isinstance(value, Scalar):
+            raise InputError(f"the scalar {node.get('name')} was not recorded; give it a value")
+        case "variable":
+            known = ", ".join(evaluator.case.inputs) or "none"
+            raise InputError(f"the formula uses {node.get('name')!r}, which is not an input; the inputs are {known}")
+        case "unwritten" | "before" if output.before is not None:
+            return output.over(output.before)
+        case "unwritten" | "before":
+            return np.broadcast_to(np.zeros((), output.dtype), output.shape)
+        case "garbage":
+            return np.zeros((), np.int8)
+        case "golden" if output.golden is not None:
+            return output.golden
+        case "reference" if evaluator.case.reference is not None:
+            return _reference(evaluator, node)
+    raise InputError(f"the formula uses {node.op}, which this case does not have or which cannot stand there")
+
+
+def _reference(evaluator: Evaluator, node: Node) -> np.ndarray:
+    scalars = evaluator.case.scalars
+    arguments: dict[str, Any] = {
+        name: scalar.value for name, scalar in scalars.items() if isinstance(scalar.value, str)
+    }
+    for name, arg in zip(node.get("names"), node.args):
+        tensor = evaluator.case.tensors.get(name)
+        if tensor is None:
+            arguments[name] = evaluator.plain(arg)
+        elif evaluator.type(arg).shape in (tensor.shape, ()):
+            widened = arg.op in ("float32", "float64") and kind_of(tensor.dtype) == "float"
+            dtype = max(tensor.dtype, DTYPES[arg.op], key=bit_width) if widened else tensor.dtype
+            arguments[name] = np.broadcast_to(convert(evaluator.full(arg), dtype), tensor.shape).copy()
+        else:
+            raise InputError(f"the reference takes {name} with shape {tensor.shape}, not {evaluator.type(arg).shape}")
+    try:
+        result = evaluator.case.reference(**evaluator.case.grouped(arguments))  # type: ignore[misc]
+    except Exception as error:
+        raise InputError(f"the reference function raised {error!r}; check it on this case's inputs") from error
+    if isinstance(result, list | tuple):
+        result = dict(zip(evaluator.case.outputs, result))
+    result = result[evaluator.name] if isinstance(result, dict) else result
+    if (values := Tensor.of(result)).size != evaluator.output.size:
+        raise InputError(f"the reference function gives shape {values.shape}, not {evaluator.output.shape}; correct it")
+    return values.array.reshape(evaluator.output.shape)
+
+
+def _number(value: Any) -> np.ndarray:
+    values = np.array(value)
+    if values.dtype.kind not in "biuf" and not isinstance(value, int):
+        raise InputError(f"{value!r} is used as a number; give a number there")
+    return values

@@ -1,0 +1,247 @@
+"""Reductions, scans, sorting and the matrix product."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from workbench.case import Shape
+from workbench.case.dtypes import kind_of
+from workbench.errors import InputError
+from workbench.formula.evaluation.selection import (
+    MOST_VALUES,
+    Selection,
+    blocks,
+    coordinates,
+    lengths,
+    narrow,
+    whole,
+    with_rank,
+)
+from workbench.formula.primitives.arithmetic import as_integers, as_real, magnitude
+from workbench.formula.primitives.convert import convert
+from workbench.formula.primitives.function import Call, Function
+from workbench.formula.primitives.order import Accumulator, ordered_dot, ordered_sum
+from workbench.formula.tree import Node
+
+ACCUMULATION = {"times": None, "accumulate": None, "order": "sequential", "fused": False}
+_MAX_PRODUCT_BITS = 20_000
+_REDUCING = {"axis": None, "keepdims": False}
+
+Fold = Callable[[Call, np.ndarray], np.ndarray]  # reduces terms along the last axis
+
+
+def counted(call: Call, length: int) -> np.ndarray | slice:
+    """Which terms are used, each as often as the rule `times` says."""
+    if call.options.get("times") is None:
+        return slice(None)
+    index = np.arange(length)
+    return np.repeat(index, np.clip(call.evaluator.rule(call.options["times"], index, length), 0, 8))
+
+
+def numbers(call: Call, operands: list[np.ndarray], growth: Callable[..., float]) -> list[np.ndarray]:
+    if all(values.dtype.kind in "biu" for values in operands) or call.evaluator.type(call.node).kind == "int":
+        return operands if any(values.dtype.kind == "f" for values in operands) else as_integers(operands, growth)
+    return [as_real(values, call.evaluator.real) for values in operands]
+
+
+def total(call: Call, terms: np.ndarray) -> np.ndarray:
+    """Sum along the last axis: exactly, unless an accumulator is named."""
+    dtype = call.options.get("accumulate")
+    if dtype is None and terms.dtype == np.float32 and call.evaluator.real.kind == "f":
+        return terms.sum(-1, dtype=call.evaluator.real)
+    if dtype is None or kind_of(dtype) == "int":
+        exact = numbers(call, [terms], lambda largest: largest * terms.shape[-1])[0].sum(-1)
+        return exact if dtype is None else convert(exact, dtype)
+    accumulator = Accumulator(dtype, call.options["fused"])
+    return accumulator.rounded(ordered_sum(terms.astype(np.float64), accumulator, call.options["order"]))
+
+
+def contract(call: Call, a: np.ndarray, b: np.ndarray) -> np.ndarray:
+    """The matrix product of stacks of matrices, honouring the accumulation options."""
+    used = counted(call, a.shape[-1])
+    a, b = numbers(call, [a[..., used], b[..., used, :]], lambda x, y: x * y * a.shape[-1])
+    if (dtype := call.options["accumulate"]) is not None:
+        rows, columns = a[..., :, None, :], b.swapaxes(-1, -2)[..., None, :, :]
+        if kind_of(dtype) != "float":
+            return total(call, rows * columns)
+        accumulator = Accumulator(dtype, call.options["fused"])
+        return accumulator.rounded(ordered_dot(rows, columns, accumulator, call.options["order"]))
+    if a.dtype == np.int64 and magnitude(a) * magnitude(b) * a.shape[-1] < 2.0**53:
+        return (a.astype(np.float64) @ b.astype(np.float64)).astype(np.int64)  # exact, and BLAS is far faster
+    return a @ b
+
+
+def _reduced_shape(call: Call) -> Shape:
+    axes, keep = call.axes(), call.options["keepdims"]
+    return tuple(1 if axis in axes else n for axis, n in enumerate(call.shapes[0]) if keep or axis not in axes)
+
+
+def _reduced_length(call: Call) -> int:
+    return math.prod(call.shapes[0][axis] for axis in call.axes())
+
+
+def reduced_terms(call: Call, part: Selection | None = None) -> np.ndarray:
+    """The terms of each selected result, along the last axis. `part` selects along the reduced axes."""
+    shape, axes = call.shapes[0], call.axes()
+    part = whole(tuple(shape[axis] for axis in axes)) if part is None else part
+    reduced = iter(part)
+    kept = (span for axis, span in enumerate(call.selection) if not (call.options["keepdims"] and axis in axes))
+    values = call.at(call.node.args[0], tuple(next(reduced if axis in axes else kept) for axis in range(len(shape))))
+    terms = np.moveaxis(values, [axis + 1 for axis in axes], range(-len(axes), 0))
+    return terms.reshape(len(values), *lengths(call.selection)[1:], math.prod(lengths(part)))
+
+
+def _reduction(family: Any, fold: Fold, fold_part: Fold | None = None, **details: Any) -> Function:
+    """With `fold_part`, a very long reduction is done a part at a time, and `fold` joins the parts' results."""
+
+    def run(call: Call) -> np.ndarray:
+        length = _reduced_length(call)
+        if fold_part and length > MOST_VALUES and not (call.options["times"] or call.options.get("accumulate")):
+            parts = blocks(tuple(call.shapes[0][axis] for axis in call.axes()), MOST_VALUES)
+            return fold(call, np.stack([fold_part(call, reduced_terms(call, part)) for _, part in parts], -1))
+        return fold(call, reduced_terms(call)[..., counted(call, length)])
+
+    options = _REDUCING | {"times": None} | details.pop("options", {})
+    return Function(family, run, options=options, shape=_reduced_shape, terms=_reduced_length, **details)
+
+
+def _mean(call: Call, terms: np.ndarray) -> np.ndarray:
+    return as_real(total(call, terms), call.evaluator.real) / _reduced_length(call)
+
+
+def _factors(lines: np.ndarray) -> np.ndarray:
+    """Integers whose products along the last axis are small enough to work out exactly."""
+    sizes = np.log2(np.maximum(np.abs(lines.astype(np.float64)), 1)) * np.logical_and.accumulate(lines != 0, axis=-1)
+    if (bits := sizes.sum(-1).max(initial=0)) > _MAX_PRODUCT_BITS:
+        raise InputError(f"an integer product exceeds {_MAX_PRODUCT_BITS:,} bits; use a shorter one")
+    return lines.astype(np.int64 if bits < 62 and magnitude(lines) < 2.0**62 else object)
+
+
+def _product(call: Call, terms: np.ndarray) -> np.ndarray:
+    if call.evaluator.type(call.node).kind == "int" and terms.dtype.kind != "f":
+        return _factors(np.where((terms == 0).any(-1, keepdims=True), terms * 0, terms)).prod(-1)
+    if call.options["accumulate"] is not None:
+        return np.multiply.accumulate(convert(terms, call.options["accumulate"]), axis=-1)[..., -1]
+    return as_real(terms, call.evaluator.real).prod(-1)
+
+
+def _index_of(find: Callable, worst: float) -> Function:
+    def fold(call: Call, terms: np.ndarray) -> np.ndarray:
+        used = np.arange(_reduced_length(call))[counted(call, _reduced_length(call))]
+        if call.options["skip_nan"] and terms.dtype.kind == "f":
+            terms = np.where(terms != terms, worst, terms)
+        return used[::-1][find(terms[..., ::-1], -1)] if call.options["ties"] == "last" else used[find(terms, -1)]
+
+    return _reduction("rank", fold, kind="int", options={"ties": "first", "skip_nan": False})
+
+
+def _extreme(ufunc: np.ufunc) -> Function:
+    def fold(call: Call, terms: np.ndarray) -> np.ndarray:
+        return ufunc.reduce(terms, axis=-1)
+
+    return _reduction("extreme", fold, fold, kind="same")
+
+
+def _along_axis(
+    family: Any, apply: Callable[[Call, np.ndarray], np.ndarray], options: dict, flattens: bool = False, **details: Any
+) -> Function:
+    """A function whose results depend on a whole line of its operand; `apply` works on the last axis."""
+
+    def operand(call: Call) -> tuple[Node, int]:
+        # NumPy's scans run over the flattened tensor unless they are given an axis.
+        if not call.shapes[0] or flattens and len(call.shapes[0]) > 1 and call.node.get("axis") is None:
+            return Node("reshape", call.node.args, (("shape", (-1,)),)), 0
+        return call.node.args[0], call.axis()
+
+    def shape(call: Call) -> Shape:
+        return call.evaluator.type(operand(call)[0]).shape
+
+    def run(call: Call) -> np.ndarray:
+        (source, axis), selection = operand(call), call.selection
+        lines = call.at(source, (*selection[:axis], range(call.shape[axis]), *selection[axis + 1 :]))
+        results = np.moveaxis(apply(call, np.moveaxis(lines, axis + 1, -1)), -1, axis + 1)
+        return np.take_along_axis(results, coordinates(selection)[axis], axis + 1)
+
+    options = {"axis": -1} | options
+    details["terms"] = lambda call: shape(call)[operand(call)[1]]
+    return Function(family, run, ("x",), options, shape, scans=True, **details)
+
+
+def _scan(family: Any, ufunc: np.ufunc, growth: Callable[[float, int], float], **details: Any) -> Function:
+    def apply(call: Call, line: np.ndarray) -> np.ndarray:
+        options, length = call.options, line.shape[-1]
+        (line,) = numbers(call, [line[..., :: -1 if options["reverse"] else 1]], lambda x: growth(x, length))
+        if ufunc is np.multiply and call.evaluator.type(call.node).kind == "int" and line.dtype.kind != "f":
+            _factors(line)
+        if options["accumulate"] is not None:
+            line = convert(line, options["accumulate"])
+        step = options["restart"] or max(length, 1)
+        parts = np.split(line, range(step, length, step), axis=-1)
+        result = np.concatenate([ufunc.accumulate(part, axis=-1, dtype=part.dtype) for part in parts], axis=-1)
+        if options["exclusive"]:
+            result = np.roll(result, 1, axis=-1)
+            result[..., ::step] = ufunc.identity
+        return result[..., :: -1 if options["reverse"] else 1]
+
+    options = {"exclusive": False, "reverse": False, "restart": None, "accumulate": None}
+    return _along_axis(family, apply, options, flattens=True, **details)
+
+
+def _argsort(call: Call, line: np.ndarray) -> np.ndarray:
+    descending, last = call.options["descending"], call.options.get("ties") == "last"
+    backward = descending != last
+    order = np.argsort(line[..., :: -1 if backward else 1], axis=-1, kind="stable")
+    return (line.shape[-1] - 1 - order if backward else order)[..., :: -1 if descending else 1]
+
+
+def _sort(call: Call, line: np.ndarray) -> np.ndarray:
+    return np.take_along_axis(line, _argsort(call, line), -1)
+
+
+def _matmul_shape(call: Call) -> Shape:
+    a, b = call.shapes
+    if not a or not b or a[-1] != b[-min(2, len(b))]:
+        raise InputError(f"shapes {a} and {b} do not fit a matrix product; check the shapes and transposes")
+    return (*np.broadcast_shapes(a[:-2], b[:-2]), *a[-2:-1], *(b[-1:] if len(b) > 1 else ()))
+
+
+def matmul_operands(call: Call) -> tuple[np.ndarray, np.ndarray]:
+    """The rows and columns that meet in the selected results, as two stacks of matrices."""
+    (a_shape, b_shape), batch = call.shapes, list(call.selection)
+    columns = (batch.pop(),) if len(b_shape) > 1 else ()
+    rows = (batch.pop(),) if len(a_shape) > 1 else ()
+    inner = range(a_shape[-1])
+    a = call.at(call.node.args[0], (*narrow(tuple(batch), a_shape[:-2]), *rows, inner))
+    b = call.at(call.node.args[1], (*narrow(tuple(batch), b_shape[:-2]), inner, *columns))
+    return with_rank(a, len(batch) + 2), with_rank(b if columns else b[..., None], len(batch) + 2)
+
+
+def _matmul(call: Call) -> np.ndarray:
+    product = contract(call, *matmul_operands(call))
+    return product.reshape(len(product), *lengths(call.selection)[1:])
+
+
+REDUCTIONS: dict[str, Function] = {
+    "sum": _reduction("sum", total, total, options=ACCUMULATION),
+    "mean": _reduction("sum", _mean, total, options=ACCUMULATION, kind="float"),
+    "prod": _reduction("product", _product, options={"accumulate": None}),
+    "max": _extreme(np.maximum),
+    "min": _extreme(np.minimum),
+    "nanmax": _extreme(np.fmax),
+    "nanmin": _extreme(np.fmin),
+    "any": _reduction("extreme", lambda call, terms: (terms != 0).any(-1), kind="bool"),
+    "all": _reduction("extreme", lambda call, terms: (terms != 0).all(-1), kind="bool"),
+    "argmax": _index_of(np.argmax, -np.inf),
+    "argmin": _index_of(np.argmin, np.inf),
+    "cumsum": _scan("sum", np.add, lambda largest, n: largest * n),
+    "cumprod": _scan("product", np.multiply, lambda largest, n: 2.0**64),
+    "cummax": _scan("extreme", np.maximum, lambda largest, n: largest),
+    "cummin": _scan("extreme", np.minimum, lambda largest, n: largest),
+    "sort": _along_axis("extreme", _sort, {"descending": False}, kind="same"),
+    "argsort": _along_axis("rank", _argsort, {"descending": False, "ties": "first"}, kind="int"),
+    "matmul": Function("product", _matmul, ("a", "b"), ACCUMULATION, _matmul_shape, terms=lambda c: c.shapes[0][-1]),
+}

@@ -1,0 +1,108 @@
+"""Trees to formula text that parses back to the same trees."""
+
+from __future__ import annotations
+
+import itertools
+import json
+import math
+from collections import Counter
+from typing import Any
+
+from workbench.formula.language import FUNCTIONS, OPERATORS
+from workbench.formula.primitives.function import DTYPE_OPTIONS
+from workbench.formula.tree import Node, Program, variable, walk
+
+_INFIX = {name: (symbol, binding) for symbol, (name, binding) in OPERATORS.items()}
+_PREFIX = {"negative": "-", "invert": "~"}
+_UNARY, _ATOM = 8, 10
+_POSITIONAL = {"position": ("axis", "of"), "size": ("axis", "of"), "remap": ("source",), "reshape": ("shape",)}
+_SHORTEST_NAMED = 24  # a repeated part with fewer characters reads better in place
+
+
+def to_text(node: Node) -> str:
+    """One expression; a long part that is used twice is assigned first."""
+    return program_text({"": node})
+
+
+def program_text(program: Program) -> str:
+    nodes = walk(*program.values())
+    uses = Counter(arg for node in nodes for arg in node.args)
+    variables = {node.get("name") for node in nodes}
+    taken = {*program, *variables}
+    fresh = (f"t{number}" for number in itertools.count(1) if f"t{number}" not in taken)
+    speller, statements = _Printer(), []
+    for node in nodes:
+        if uses[node] > 1 and node.args and len(text := speller.text(node)) >= _SHORTEST_NAMED:
+            speller.spelled[node] = (next(fresh), _ATOM)
+            statements.append(f"{speller.text(node)} = {text}")
+        else:
+            speller.text(node)
+    # An in-place output that has its input's name must not be assigned before the others have read it.
+    order, deferred = sorted(program, key=variables.__contains__), []
+    for place, name in enumerate(order):
+        text = speller.text(program[name])
+        if name in variables and variable(name) in walk(*(program[later] for later in order[place + 1 :])):
+            statements.append(f"{(held := next(fresh))} = {text}")
+            deferred.append(f"{name} = {held}")
+        else:
+            statements.append(f"{name} = {text}" if name else text)
+    return "; ".join(statements + deferred)
+
+
+class _Printer:
+    def __init__(self) -> None:
+        self.spelled: dict[Node, tuple[str, int]] = {}
+
+    def text(self, value: Any, binding: int = 0) -> str:
+        if isinstance(value, tuple):
+            return f"({', '.join(map(self.text, value))}{',' * (len(value) == 1)})"
+        if not isinstance(value, Node):
+            return "..." if value is ... else json.dumps(value) if isinstance(value, str) else repr(value)
+        if value not in self.spelled:
+            self.spelled[value] = self._spell(value)
+        text, own = self.spelled[value]
+        return text if own >= binding else f"({text})"
+
+    def _spell(self, node: Node) -> tuple[str, int]:
+        match node.op, node.args:
+            case "variable", _:
+                return node.get("name"), _ATOM
+            case "constant", _:
+                text = "pi" if node.get("value") == math.pi else self.text(node.get("value"))
+                return text, _UNARY if text.startswith("-") else _ATOM
+            case "tuple", members:
+                return self.text(members), _ATOM
+            case "span", parts:
+                ends = [
+                    "" if part.op == "constant" and part.get("value") is None else self.text(part) for part in parts
+                ]
+                return ":".join(ends).removesuffix(":") if not ends[2] else ":".join(ends), _ATOM
+            case "subscript", (x,):
+                key = node.get("key")
+                inside = self.text(key)[1:-1] if key.op == "tuple" and key.args else self.text(key)
+                return f"{self.text(x, _ATOM)}[{inside}]", _ATOM
+            case "stepwise", (x,):
+                how = "".join(f", {key}={self.text(value)}" for key, value in node.options if key != "dtype")
+                return f"stepwise({self.text(x)}, {node.get('dtype')}{how})", _ATOM
+            case "reference", args:
+                pairs = [(name, self.text(arg)) for name, arg in zip(node.get("names"), args)]
+                return f"reference({', '.join(f'{name}={text}' for name, text in pairs)})", _ATOM
+            case op, (x,) if op in _PREFIX and x.op != "constant":
+                return _PREFIX[op] + self.text(x, _UNARY), _UNARY
+            case op, (a, b) if op in _INFIX and not node.options:
+                symbol, binding = _INFIX[op]
+                left, right = binding + (symbol == "**" or binding == 1), binding + 1
+                return f"{self.text(a, left)} {symbol} {self.text(b, right)}", binding
+            case op, _ if op not in FUNCTIONS:
+                return op, _ATOM
+        return f"{node.op}({', '.join(self._arguments(node))})", _ATOM
+
+    def _arguments(self, node: Node) -> list[str]:
+        function, options = FUNCTIONS[node.op], dict(node.options)
+        texts = [self.text(node.args)] if function.operands == ("*",) else [self.text(arg) for arg in node.args]
+        for key in itertools.takewhile(options.__contains__, _POSITIONAL.get(node.op, ())):
+            texts.append(self.text(options.pop(key)))
+        for key in function.options:
+            if key in options:
+                texts.append(f"{key}={options[key] if key in DTYPE_OPTIONS else self.text(options[key])}")
+        return texts
