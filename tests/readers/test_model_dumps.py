@@ -140,15 +140,15 @@ def test_polygraphy_pairs_iterations_and_compares_runners(tmp_path):
     assert not judge(case).passed and judge(wb.load(path, "trt.0")).passed
 
 
-def test_cann_defaults_can_clear_a_kernel_but_not_accuse_one(tmp_path):
+def test_a_cann_dump_without_attributes_is_undecided_until_they_are_given(tmp_path):
     def verdict(axis):
         y = np.exp(X) / np.exp(X).sum(axis, keepdims=True)
         path = write_cann(tmp_path / f"SoftmaxV2.s{axis}.1.2.{STAMP}", [(X, 1, 2, X.shape)], [(y, 1, 2, X.shape)])
         return wb.diagnose(wb.load(path))
 
     usual, other = verdict(1), verdict(0)
-    assert usual.verdict == "correct" and any("assumed" in caveat for caveat in usual.caveats)
-    assert other.verdict == "undecided" and "axes=VALUE" in other.summary
+    assert usual.verdict == other.verdict == "undecided" and "axes=VALUE" in usual.summary
+    assert wb.diagnose(wb.load(usual.case.path, arguments={"axes": 0})).verdict == "defect"  # it ignores the attribute
     assert wb.diagnose(wb.load(other.case.path, arguments={"axes": 0})).verdict == "correct"
 
 

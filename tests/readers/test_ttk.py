@@ -101,6 +101,17 @@ def test_a_transposed_input_is_a_view_in_a_dump_and_a_storage_in_manual_data(tmp
     assert manual.inputs["s0"].value == 7 and not manual.has_run
 
 
+def test_a_raw_output_that_may_be_the_view_or_the_storage_is_not_called_correct(tmp_path):
+    row = MULS | {"tensor_view_shapes": "((3,3),(3,3))", "tensor_view_strides": "(None,(1,3))"}
+    x = np.arange(9, dtype=np.float16).reshape(3, 3)
+    # A correct kernel's storage, and also the view of a kernel that ignores the strides.
+    files = {"m_input_tensor_0.bin": x, "m_output_0.bin": (2 * x).T.copy()}
+    diagnosis = wb.diagnose(loaded(tmp_path / "raw", row, files))
+    assert diagnosis.verdict == "undecided" and "order" in diagnosis.summary
+    files = {"m/input_0_float16.bin": x, "m/output_0_float16.bin": (2 * x).T.copy()}
+    assert wb.diagnose(loaded(tmp_path / "folder", row, files)).verdict == "correct"
+
+
 def test_a_list_of_which_only_the_first_member_was_dumped(tmp_path):
     row = MULS | {
         "api_name": "aclnnForeachMulScalarList", "tensor_view_shapes": "(((2,3),(3,)),((2,3),(3,)))",

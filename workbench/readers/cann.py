@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import contextlib
 import functools
 import math
 import re
@@ -12,9 +11,7 @@ from typing import Any
 import numpy as np
 
 from workbench.case import Case, Shape, Tensor
-from workbench.check.cases import reproduces
 from workbench.errors import MAX_HEADER_BYTES, MAX_RANK, InputError
-from workbench.formula import catalogue
 from workbench.readers.arrays import dense
 from workbench.readers.elements import DUMP_DTYPES, byte_count, element_type, file_bytes, unpack
 from workbench.readers.entry import Entry, Options, attributes, listed, numbered, signature
@@ -23,8 +20,6 @@ from workbench.readers.literal import literal_or_text
 
 _FILE_NAME = re.compile(r"[A-Za-z][^.]*\.(?:[^.]+\.)?\d+\.(?:\d+\.)?(\d{13,20})(?:\.\w+\.\d+\.\d+\.\d+)?")
 _UNTYPED, _TILING = 1, 7  # kinds of input that are not tensors
-_PLAIN_WINDOW = {"strides": (1, 1, 1, 1), "pads": (0, 0, 0, 0)}
-_ASSUMED = "The dump has no attributes. The operator's usual ones were assumed, because they reproduce the output."
 # The fields that are read, as name=number, with a type where it is not an integer; * repeats.
 _MESSAGES = {
     "Shape": "dim=1*",
@@ -128,18 +123,7 @@ def _read(path: Path) -> Case:
         provenance={"format": "CANN dump", "framework": "cann", "node": header.op_name},
         lost=("strides", "before") if named else ("strides", "before", "attributes"),
     )
-    case = channels_first(case, {name: order for name, (_, order) in (inputs | outputs).items()})
-    return case if named or catalogue.formula_for(case) else _with_usual_attributes(case)
-
-
-def _with_usual_attributes(case: Case) -> Case:
-    """Defaults are taken only if they account for the output, so a guess can clear a kernel but never accuse one."""
-    plain = attributes(_PLAIN_WINDOW) if (case.op or "").startswith("Conv2D") else {}
-    guess = case.replace(inputs=case.inputs | plain, lost=("strides", "before", _ASSUMED))
-    with contextlib.suppress(InputError):
-        if (formula := catalogue.formula_for(guess)) and reproduces(guess, formula):
-            return guess
-    return case
+    return channels_first(case, {name: order for name, (_, order) in (inputs | outputs).items()})
 
 
 def _operator(path: Path) -> str | None:

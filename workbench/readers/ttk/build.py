@@ -69,6 +69,7 @@ class Builder:
         self.outline = seed is None
         self.random = np.random.default_rng([seed or 0, zlib.crc32(row.name.encode(errors="replace"))])
         self.lost: list[str] = []
+        self.undumped: list[str] = []
         self.lists: dict[str, tuple[str, ...]] = {}
         self.inputs: dict[str, Any] = {}
         self.views_only: set[str] = set()
@@ -98,6 +99,7 @@ class Builder:
             name=row.name,
             lists=self.lists,
             lost=tuple(dict.fromkeys(self.lost)),
+            undumped=tuple(self.undumped),
             standard=standard_of(self.cells, [_names(*pair) for pair in zip(prefixes, slots)]),
         )
         named = [*((f"x{n}", slot) for n, slot in enumerate(row.inputs)), *zip(prefixes, slots)]
@@ -264,6 +266,8 @@ class Builder:
             self.inputs[output.inplace] = replace(source, storage=tensors.scattered(source.array, source, values))
         if not output.contiguous and output.size == values.size and file.path.suffix == ".bin" and file.dtype is None:
             self.lost.append(_STORAGE_OR_VIEW.format(name))
+            # Read in the wrong order, the result of a kernel that ignores the strides can look right.
+            self.undumped.append(f"the order of the elements of {name}")
         return output.holding(values)
 
 
@@ -308,6 +312,6 @@ def _first_members(case: Case) -> Case:
         inputs={name: value for name, value in case.inputs.items() if name not in dropped},
         outputs={name: value for name, value in case.outputs.items() if name not in dropped},
         lists={name: members[:1] if name in cut else members for name, members in case.lists.items()},
-        undumped=tuple(missing),
+        undumped=(*case.undumped, *missing),
         lost=(*case.lost, "Only the first member of each output list was dumped, so the others are not judged."),
     )
