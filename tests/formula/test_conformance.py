@@ -459,3 +459,19 @@ def check(case, expected, draw):
             for _, block in blocks(expected.shape, expected.size // 3 + 1)
         ]
         agrees(np.concatenate(parts), expected)
+
+
+@pytest.mark.filterwarnings("ignore::RuntimeWarning")
+@pytest.mark.parametrize(
+    "formula",
+    [
+        *(f"np.{name}(x, axis=1, ddof={ddof})" for name in ("var", "std") for ddof in (2, 3, 5)),
+        "np.concatenate([x, x.T], axis=None)",
+        "np.sort(x, axis=None)",
+        "np.argsort(x + [0, 0.1, 0.2], None)",
+    ],
+)
+def test_too_many_degrees_of_freedom_and_no_axis(formula):
+    x = np.array([[4.0, 4, 4], [7, -2, 5]])
+    expected = eval(formula, {"np": np, "x": x})
+    check(Case(formula, {"x": x}, Output.blank("float64", expected.shape)), expected, Draw(formula, 0))

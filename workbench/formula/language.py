@@ -70,7 +70,7 @@ MACROS = {
         "where(isinf(m), m, log(sum(exp(x - max(x, axis, keepdims=True)), axis, keepdims)) + m)"
     ),
     "var(x, axis=None, ddof=0, keepdims=False)": (
-        "sum(square(x - mean(x, axis, keepdims=True)), axis, keepdims) / (size(axis, x) - ddof)"
+        "sum(square(x - mean(x, axis, keepdims=True)), axis, keepdims) / maximum(size(axis, x) - ddof, 0)"
     ),
     "std(x, axis=None, ddof=0, keepdims=False)": "sqrt(var(x, axis, ddof, keepdims))",
     "nansum(x, axis=None, keepdims=False)": "sum(where(isnan(x), 0, x), axis, keepdims)",

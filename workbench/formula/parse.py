@@ -28,6 +28,7 @@ _SYMBOLS: dict[type, str] = {
     ast.MatMult: "@", ast.BitAnd: "&", ast.BitOr: "|", ast.BitXor: "^", ast.LShift: "<<", ast.RShift: ">>",
     ast.Lt: "<", ast.LtE: "<=", ast.Gt: ">", ast.GtE: ">=", ast.Eq: "==", ast.NotEq: "!=",
 }  # fmt: skip
+_FLATTENING = ("concatenate", "sort", "argsort")  # with `axis=None`, which is not their default
 _MODULES = ("np", "numpy", "torch", "math")
 _MACROS = {signature.partition("(")[0]: (signature, body) for signature, body in MACROS.items()}
 
@@ -215,9 +216,10 @@ def _apply(name: str, args: list[Node], named: dict[str, Node]) -> Node:
         raise InputError(f"{name} needs a value for {blank[0]}")
     stated = {key: value for key, value in options.items() if key == "axis" or value != function.options[key]}
     listed = function.operands == ("*",)
-    node = call(
-        name, *(desugar.members_of(name, operands[0]) if listed else map(desugar.as_tensor, operands)), **stated
-    )
+    tensors = desugar.members_of(name, operands[0]) if listed else [desugar.as_tensor(x) for x in operands]
+    if name in _FLATTENING and stated.get("axis", 0) is None:
+        tensors = [call("reshape", x, shape=(-1,)) for x in tensors]
+    node = call(name, *tensors, **stated)
     if "bias" in extras:
         return call("add", node, call("reshape", desugar.as_tensor(extras["bias"]), shape=(-1, *(1,) * int(name[-2]))))
     return node
