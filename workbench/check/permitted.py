@@ -13,6 +13,8 @@ from workbench.formula.noise.sums import is_matrix_product
 from workbench.formula.program import bind, expected, formula_of, reference_program
 from workbench.formula.tree import Node, Program, call, constant, rebuild, substitute, variable, walk
 
+_NORMALISATIONS = (("multiply", "subtract", "rsqrt"), ("divide", "subtract", "sqrt"))
+
 
 class Permitted(NamedTuple):
     program: Program
@@ -25,8 +27,12 @@ def permitted(case: Case) -> Iterator[Permitted]:
     yield Permitted(program)
     if any(scalar.value is None for scalar in case.scalars.values()) and formula_of(case):
         return
-    for text in catalogue.permitted_formulas(case)[1:] if case.formula is None and case.op else ():
-        yield Permitted(bind(case, text), "another form that the operator permits")
+    forms = catalogue.permitted_forms(case) if case.formula is None and case.op else {}
+    for text, practice in list(forms.items())[1:]:
+        yield Permitted(bind(case, text), practice or "another form that the operator permits")
+    folded = {name: rebuild(tree, _with_norm_folded) for name, tree in program.items()}
+    if folded != program:
+        yield Permitted(folded, "a normalisation folded into x * scale + shift")
     guarded = {name: _with_empty_rows_as_zero(tree) for name, tree in program.items()}
     if guarded != program:
         yield Permitted(guarded, "zeros for a row of attention that is wholly masked")
@@ -45,6 +51,14 @@ def permitted(case: Case) -> Iterator[Permitted]:
         if narrower:
             wide = {node: call(dtype, node) for node in narrower}
             yield Permitted({name: substitute(tree, wide) for name, tree in own.items()}, f"the reference in {dtype}")
+
+
+def _with_norm_folded(old: Node, new: Node) -> Node:
+    """`(x - m) * rsqrt(v)` with each term scaled before they are subtracted, so that each is rounded."""
+    if (old.op, *(arg.op for arg in old.args)) not in _NORMALISATIONS:
+        return new
+    centred, scale = new.args
+    return call("subtract", *(call(old.op, term, scale) for term in centred.args))
 
 
 def _with_empty_rows_as_zero(tree: Node) -> Node:

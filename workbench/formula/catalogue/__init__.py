@@ -18,7 +18,7 @@ from workbench.formula.catalogue.writing import write
 
 __all__ = [
     "FRAMEWORKS", "OPERATORS", "Entry", "Parameter",
-    "entries", "formula_for", "lookup", "neighbours", "obstacle", "permitted_formulas", "resolve",
+    "entries", "formula_for", "lookup", "neighbours", "obstacle", "permitted_forms", "permitted_formulas", "resolve",
 ]  # fmt: skip
 _SETTINGS = (
     ("none", "mean", "sum", "batchmean", "add", "tanh"),
@@ -40,10 +40,15 @@ def formula_for(case: Case) -> str | None:
 
 def permitted_formulas(case: Case) -> list[str]:
     """Every behaviour that the operator's contract permits, the usual one first: HF32 or not, under `cubeMathType`."""
+    return list(permitted_forms(case))
+
+
+def permitted_forms(case: Case) -> dict[str, str]:
+    """Each permitted formula, with the standard practice that it follows, if any."""
     try:
         return _understood(case)[1]
     except Declined:
-        return []
+        return {}
 
 
 def neighbours(case: Case) -> list[tuple[str, Any, str]]:
@@ -82,10 +87,10 @@ def resolve(case: Case) -> tuple[Entry, dict[str, str]] | None:
     return entry, match_inputs(entry, with_lists(entry, case))
 
 
-def _understood(case: Case) -> tuple[Entry, list[str]]:
+def _understood(case: Case) -> tuple[Entry, dict[str, str]]:
     if not case.op:
         raise Declined("the case names no operator")
-    readings: dict[str, tuple[Entry, list[str]]] = {}
+    readings: dict[str, tuple[Entry, dict[str, str]]] = {}
     reasons = []
     for entry in entries(case.op, str(case.provenance.get("framework"))):
         try:
@@ -93,7 +98,7 @@ def _understood(case: Case) -> tuple[Entry, list[str]]:
                 readings[entry.framework] = entry, write(entry, case)
         except Declined as reason:
             reasons.append(f"{case.op}: {reason}")
-    if len({formulas[0] for _, formulas in readings.values()}) > 1:
+    if len({next(iter(formulas)) for _, formulas in readings.values()}) > 1:
         spellings = " or ".join(f"{framework}.{case.op}" for framework in readings)
         raise Declined(f"frameworks differ on what {case.op} means here; name it as {spellings}")
     if not readings:

@@ -99,6 +99,7 @@ class Arguments:
     outputs: dict[int, Output]  # by result; for a list, its first member
     choice: int = 0  # which of the permitted behaviours is wanted
     choices: int = 1
+    practice: str = ""  # the standard practice that this behaviour follows, if any
     consulted: set[str] = field(default_factory=set)
 
     @property
@@ -181,6 +182,11 @@ class Arguments:
         """One of several behaviours that the operator's contract permits, the usual one first."""
         self.choices = max(self.choices, len(permitted))
         return permitted[min(self.choice, len(permitted) - 1)]
+
+    def or_practice(self, usual: str, other: str, practice: str) -> str:
+        """The usual formula, or an equal one with larger errors that libraries commonly use."""
+        text, self.practice = self.either((usual, ""), (other, practice))
+        return text
 
     def tensor(self, role: str) -> Tensor:
         if not isinstance(given := self.given(role), Tensor):

@@ -18,8 +18,17 @@ _BOUNDS = "(x, clipValueMin=None, clipValueMax=None)"
 
 
 def _against_scalar(text: str) -> Callable[[Arguments], str]:
-    """For steps that jump, where it matters that a scalar operand takes the tensor's dtype."""
+    """For a comparison, where it matters that a scalar operand takes the tensor's dtype."""
     return lambda a: text.format(a.like_x("other"))
+
+
+def _divisor(a: Arguments) -> str:
+    """Some kernels round a scalar to the tensor's dtype, and others keep more of it."""
+    return a.either(a.like_x("other"), "other")
+
+
+def _by_divisor(text: str) -> Callable[[Arguments], str]:
+    return lambda a: text.format(_divisor(a))
 
 
 def _divide(a: Arguments) -> str:
@@ -27,7 +36,7 @@ def _divide(a: Arguments) -> str:
         # ONNX truncates. CANN's documents and its reference functions disagree with each other.
         return a.either("trunc_divide(x, other)", *["x // other"] * (a.framework == "cann"))
     modes = {None: "x / other", 0: "x / other", "trunc": _TRUNCATE, 1: _TRUNCATE, "floor": _FLOOR, 2: _FLOOR}
-    return a.select("mode", modes).format(a.like_x("other"))
+    return a.select("mode", modes).format(_divisor(a))
 
 
 def _affine(a: Arguments) -> str:
@@ -46,6 +55,11 @@ def _gelu(a: Arguments) -> str:
     if a.parameter("approximate") is None:  # documented as the exact form, and tested against the tanh form
         return a.either(_TANH_GELU, _GELU)
     return a.select("approximate", {"none": _GELU, 0: _GELU, "tanh": _TANH_GELU, 1: _TANH_GELU})
+
+
+def _exponential_unit(text: str, exponent: str) -> Callable[[Arguments], str]:
+    practice = "an activation whose error near zero is absolute, from exp(x) - 1"
+    return lambda a: text.format(a.or_practice(f"expm1({exponent})", f"(exp({exponent}) - 1)", practice))
 
 
 def _nan_to_num(a: Arguments) -> str:
@@ -169,15 +183,15 @@ OPERATORS = (
              "mul|multiply(x, other)", "Mul(x, other)"),
     Operator("div", _divide, "Div|Divs(x, other); DivMod|DivMods(x, other, mode)", "Div|RealDiv(x, other)",
              "div|divide(x, other, rounding_mode:mode=None); true_divide|__truediv__(x, other)", "Div(x, other)"),
-    Operator("floor_divide", _against_scalar(_FLOOR), "FloorDivide|FloorDivides(x, other)", "FloorDiv(x, other)",
+    Operator("floor_divide", _by_divisor(_FLOOR), "FloorDivide|FloorDivides(x, other)", "FloorDiv(x, other)",
              "floor_divide|__floordiv__(x, other)"),
-    Operator("trunc_divide", _against_scalar(_TRUNCATE), "", "TruncateDiv(x, other)"),
+    Operator("trunc_divide", _by_divisor(_TRUNCATE), "", "TruncateDiv(x, other)"),
     Operator("div_no_nan", "where(other == 0, 0, x / other)", "", "DivNoNan(x, other)"),
-    Operator("remainder", lambda a: ("fmod(x, {})" if a.flag("fmod") else "x % {}").format(a.like_x("other")),
+    Operator("remainder", lambda a: ("fmod(x, {})" if a.flag("fmod") else "x % {}").format(_divisor(a)),
              "RemainderTensorTensor|RemainderTensorScalar(x, other); RemainderScalarTensor($self:x, other)",
              "FloorMod(x, other)",
              "remainder|__mod__(x, other)", "Mod(x, other, fmod=0)"),
-    Operator("fmod", _against_scalar("fmod(x, {})"), "FmodTensor|FmodScalar(x, other)", "Mod|TruncateMod(x, other)",
+    Operator("fmod", _by_divisor("fmod(x, {})"), "FmodTensor|FmodScalar(x, other)", "Mod|TruncateMod(x, other)",
              "fmod(x, other)"),
     Operator("pow", "x ** other", 
              "PowTensorTensor|PowTensorScalar(x, exponent:other); PowScalarTensor($self:x, exponent:other)",
@@ -275,12 +289,13 @@ OPERATORS = (
              "LeakyRelu(x, negative_slope:slope=0.0)", "leaky_relu(x, negative_slope:slope=0.01, inplace:_=False)",
              "LeakyRelu(x, alpha:slope=0.01)"),
     Operator("prelu", _prelu, "Prelu(x, weight)", "PRelu(x, weight)", "prelu(x, weight)", "PRelu(x, slope:weight)"),
-    Operator("elu", "scale * where(x > 0, x, alpha * expm1(x * inputscale))", "Elu(x, alpha=1, scale=1, inputScale=1)",
+    Operator("elu", _exponential_unit("scale * where(x > 0, x, alpha * {})", "x * inputscale"),
+             "Elu(x, alpha=1, scale=1, inputScale=1)",
              "Elu(x, alpha=1, scale=1, input_scale=1)", "elu(x, alpha=1, inplace:_=False)", "Elu(x, alpha=1)"),
-    Operator("celu", "where(x > 0, x, alpha * expm1(x / alpha))", "Celu(x, alpha=1)", "CeluV2(x, alpha=1)",
-             "celu(x, alpha=1, inplace:_=False)", "Celu(x, alpha=1)"),
-    Operator("selu", "1.0507009873554805 * where(x > 0, x, 1.6732632423543772 * expm1(x))", "Selu", "Selu",
-             "selu(x, inplace:_=False)", "Selu"),
+    Operator("celu", _exponential_unit("where(x > 0, x, alpha * {})", "x / alpha"), "Celu(x, alpha=1)",
+             "CeluV2(x, alpha=1)", "celu(x, alpha=1, inplace:_=False)", "Celu(x, alpha=1)"),
+    Operator("selu", _exponential_unit("1.0507009873554805 * where(x > 0, x, 1.6732632423543772 * {})", "x"),
+             "Selu", "Selu", "selu(x, inplace:_=False)", "Selu"),
     Operator("gelu", _gelu, "Gelu; GeluV2(x:x, approximate) -> y", "Gelu; GeluV2(x, approximate='none')",
              "gelu(x, approximate='none')", "Gelu(x, approximate='none')"),
     Operator("fast_gelu", "x * sigmoid(1.702 * x)", "FastGelu", "FastGelu"),

@@ -49,7 +49,11 @@ def _channel_affine(a: Arguments, normalised: str, axis: int = 1) -> str:
 
 def _group_norm(a: Arguments) -> str:
     require(a.opset >= 21 or a.framework != "onnx", "before opset 21 the weights are per group")
-    steps = f"g = reshape(x, (size(0, x), {a.integer('groups')}, -1)); {_moments('g', -1)}"
+    moments = _moments("g", -1)
+    if a.framework == "onnx":
+        in_one_pass = "m = mean(g, -1, True); r = rsqrt(mean(square(g), -1, True) - square(m) + eps); "
+        moments = a.or_practice(moments, in_one_pass, "a variance from the mean of the squares, as ONNX defines it")
+    steps = f"g = reshape(x, (size(0, x), {a.integer('groups')}, -1)); {moments}"
     return steps + _channel_affine(a, f"reshape((g - m) * r, {a.shape()})") + ", m, r"
 
 

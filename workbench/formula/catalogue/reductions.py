@@ -68,7 +68,7 @@ def _spread(text: str) -> Callable[[Arguments], str]:
         require(not isinstance(a.value("axis"), bool), "a flag stands where the axes are expected")
         squares = f"sum(square(x - mean(x, {_over(a, keep=True)})), {_over(a)})"
         count = _over(a).partition(", keepdims")[0]
-        return f"v = {squares} / (size({count}, of=x) - {ddof}); {text}, mean(x, {_over(a)})"
+        return f"v = {squares} / maximum(size({count}, of=x) - {ddof}, 0); {text}, mean(x, {_over(a)})"
 
     return formula
 
@@ -137,7 +137,8 @@ def _kl_div(a: Arguments) -> str:
 
 
 def _with_logits(a: Arguments) -> str:
-    return _reduced(a, "(target * logaddexp(-x, 0) * posweight + (1 - target) * logaddexp(x, 0)) * weight")
+    softplus = a.or_practice("logaddexp(x, 0)", "(x + logaddexp(-x, 0))", "softplus(x) computed as x + softplus(-x)")
+    return _reduced(a, f"(target * logaddexp(-x, 0) * posweight + (1 - target) * {softplus}) * weight")
 
 
 def _likelihood(scores: str) -> Callable[[Arguments], str]:

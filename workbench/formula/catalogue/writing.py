@@ -5,6 +5,8 @@ from __future__ import annotations
 import ast
 import keyword
 
+import numpy as np
+
 from workbench.case import Case, Scalar, Tensor
 from workbench.errors import InputError
 from workbench.formula.catalogue.arguments import Arguments, Declined, match_inputs, match_outputs, require, with_lists
@@ -17,8 +19,8 @@ _ABSENT, _ONE = constant(None), constant(1)  # type: ignore[arg-type]
 _WORDS = {"inf", "nan", "pi"}
 
 
-def write(entry: Entry, case: Case) -> list[str]:
-    """The formula of each behaviour that the operator permits."""
+def write(entry: Entry, case: Case) -> dict[str, str]:
+    """The formula of each behaviour that the operator permits, with the standard practice that it follows, if any."""
     case = with_lists(entry, case)
     matched = match_inputs(entry, case)
     names = {p.role: matched[p.name] for p in entry.parameters if p.name in matched and p.role != "_"}
@@ -26,18 +28,19 @@ def write(entry: Entry, case: Case) -> list[str]:
         require(name.isidentifier() and not keyword.iskeyword(name), f"a formula cannot use the name {name!r}")
     flag = case.inputs.get(matched.get("inplace", ""))  # the same place holds a scale in ATen's form of elu
     require(flag is None or flag.dtype == bool, "a number stands where `inplace` is expected")
-    formulas: list[str] = []
-    choices = 1
-    while len(formulas) < choices:
+    formulas: dict[str, str] = {}
+    choice, choices = 0, 1
+    while choice < choices:
         try:
-            program, choices = (_each if entry.foreach else _once)(entry, case, names, len(formulas))
+            program, arguments = (_each if entry.foreach else _once)(entry, case, names, choice)
         except (InputError, IndexError, ValueError, TypeError, ZeroDivisionError) as error:
             raise Declined(f"the arguments do not fit the operator ({error})") from error
-        formulas.append(program_text(program))
-    return list(dict.fromkeys(formulas))
+        formulas.setdefault(program_text(program), arguments.practice)
+        choice, choices = choice + 1, arguments.choices
+    return formulas
 
 
-def _once(entry: Entry, case: Case, names: dict[str, str], choice: int) -> tuple[Program, int]:
+def _once(entry: Entry, case: Case, names: dict[str, str], choice: int) -> tuple[Program, Arguments]:
     wanted = match_outputs(entry, case)
     outputs = {result: case.outputs[case.lists.get(name, (name,))[0]] for name, result in wanted.items()}
     arguments = Arguments(case, entry, names, outputs, choice)
@@ -49,10 +52,10 @@ def _once(entry: Entry, case: Case, names: dict[str, str], choice: int) -> tuple
         trees = tree.args if tree.op == "tuple" else (tree,)
         require(len(members) == len(trees), f"{name!r} should have {len(trees)} members")
         program |= dict(zip(members, trees))
-    return program, arguments.choices
+    return program, arguments
 
 
-def _each(entry: Entry, case: Case, names: dict[str, str], choice: int) -> tuple[Program, int]:
+def _each(entry: Entry, case: Case, names: dict[str, str], choice: int) -> tuple[Program, Arguments]:
     """A foreach operator: the plain one on each member, written once where the members agree."""
     (group,) = match_outputs(entry, case)
     members, program, general = case.lists.get(group, (group,)), {}, set()
@@ -68,7 +71,7 @@ def _each(entry: Entry, case: Case, names: dict[str, str], choice: int) -> tuple
         arguments = Arguments(case, entry, own, {0: case.outputs[member]}, choice)
         program[member] = _results(arguments, picked)[0]
         general.add(substitute(program[member], {variable(own[role]): variable(names[role]) for role in own}))
-    return {group: general.pop()} if len(general) == 1 else program, arguments.choices
+    return {group: general.pop()} if len(general) == 1 else program, arguments
 
 
 def _scalars_in(entry: Entry, role: str, value: Tensor | Scalar, among_lists: bool) -> int | None:
@@ -83,12 +86,21 @@ def _results(arguments: Arguments, picked: dict[str, Node]) -> tuple[Node, ...]:
     formula = arguments.entry.operator.formula
     text = formula if isinstance(formula, str) else formula(arguments)
     known = {word: _operand(arguments, word) for word in _free_words(text)} | picked
+    known |= {word: call("float32", known[word]) for word in known if _is_float32_attribute(arguments, word)}
     for parameter in arguments.entry.parameters:
         if parameter.role not in arguments.consulted and arguments.has(parameter.role):
             unchanged = not parameter.required and arguments.value(parameter.role) == parameter.default
             require(unchanged, f"{arguments.names[parameter.role]!r} is understood only at its default")
     root = rebuild(expression(text, **known), _without_absent)
     return root.args if root.op == "tuple" else (root,)
+
+
+def _is_float32_attribute(arguments: Arguments, role: str) -> bool:
+    """An ONNX model holds its real attributes in float32, which shows only in a wider result."""
+    parameter = arguments.parameter(role)
+    if arguments.framework != "onnx" or arguments.out.dtype != np.float64:
+        return False
+    return parameter is not None and parameter.default is not None and isinstance(arguments.value(role), float)
 
 
 def _free_words(text: str) -> set[str]:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
 
@@ -21,6 +22,7 @@ if TYPE_CHECKING:
 _ADDITIONS = ("add", "subtract")
 WHOLE_DIVISIONS = ("floor_divide", "trunc_divide", "mod", "fmod")
 _ZERO_CROSSING = ("gammaln", "digamma")  # near their zeros, libraries are accurate only in absolute terms
+_PERIODIC = ("sin", "cos")
 _ABSOLUTE_UNITS = 12  # the largest error of such a function, or of an activation, in rounding errors of 1
 _NEGLIGIBLE = 2.0**-100  # a quotient this small may be lost because its divisor overflows
 
@@ -64,6 +66,8 @@ def error(noise: Noise, node: Node, selection: Selection) -> Error:
     operands = [_for_operands(noise, node).operand(arg, selection) for arg in node.args]
     if rounds:
         operands = [_as_real(noise, arg, selection, own) for arg, own in zip(node.args, operands)]
+    if real and Practice.ABSOLUTE_ACTIVATIONS in noise.model and _is_hard_sigmoid(node):
+        operands[0] = _joined([operands[0], _of_scaled_ramp(noise, node.args[0], selection)])
     inherited = _inherited(noise, node, selection, operands)
     if node.op in WHOLE_DIVISIONS and not real:  # an integer division by zero is undefined
         by_zero = evaluator.operand(node.args[1], selection) == 0
@@ -187,7 +191,10 @@ def _rounding_variance(noise: Noise, node: Node, selection: Selection, values: n
     smallest = noise.evaluator.real.type(2.0**noise.format.min_exponent * (1 if ulps > 2 else 2 * unit))
     variance = (unit * max(ROUNDING, 2 * ulps / SIGMAS)) ** 2 * size + (smallest / SIGMAS) ** 2
     if node.op in _ZERO_CROSSING or Practice.ABSOLUTE_ACTIVATIONS in model and is_activation(node):
-        variance += (_ABSOLUTE_UNITS * unit / SIGMAS) ** 2
+        absolute: Any = _ABSOLUTE_UNITS * unit / SIGMAS
+        if node.op in _PERIODIC:  # the error comes from taking whole periods away, so a small operand has none
+            absolute = np.where(abs(noise.values(node.args[0], selection)) > math.pi / 4, absolute, 0)
+        variance += absolute**2
     if node.op == "exp" and Practice.FAST_EXP in model:
         exponent = noise.values(node.args[0], selection)  # its product with log2(e) is rounded
         variance += np.nan_to_num(squares * (exponent * (unit * model.level / 2)) ** 2)
@@ -202,8 +209,23 @@ def _rounding_variance(noise: Noise, node: Node, selection: Selection, values: n
 
 
 def is_activation(node: Node) -> bool:
-    """A sigmoid, or the `1 + erf` or `1 + tanh` of a GELU."""
-    return node.op == "sigmoid" or node.op == "add" and any(arg.op in ("erf", "tanh") for arg in node.args)
+    """Whether a step gives values up to 1 or so, and libraries commonly keep only its absolute error small."""
+    shifted_tanh = node.op == "add" and any(arg.op == "tanh" for arg in node.args)  # as in a GELU
+    return node.op in ("sigmoid", "erf", *_PERIODIC) or shifted_tanh or _is_hard_sigmoid(node)
+
+
+def _is_hard_sigmoid(node: Node) -> bool:
+    """A ramp from 0 that is half way up at zero, as in `clip(x + 3, 0, 6)`."""
+    if node.op != "clip" or node.args[0].op != "add":
+        return False
+    ramp, low, high = node.args
+    return low.get("value") == 0 and any(2 * arg.get("value", math.nan) == high.get("value") for arg in ramp.args)
+
+
+def _of_scaled_ramp(noise: Noise, ramp: Node, selection: Selection) -> Error:
+    """A kernel may scale the terms before it adds them, as in `x / 6 + 0.5`, and that rounds each of them."""
+    squares = sum(noise.values(term, selection) ** 2 for term in ramp.args)
+    return _finite(error_of((ROUNDING * noise.unit) ** 2 * squares), noise.values(ramp, selection))
 
 
 def _may_be_exact(noise: Noise, node: Node, selection: Selection, values: np.ndarray) -> Any:

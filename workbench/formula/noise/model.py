@@ -24,7 +24,7 @@ class Practice(enum.Flag):
     NONE = 0
     LONG_CHAINS = enum.auto()  # a sum adds all its terms one after another
     FAST_EXP = enum.auto()  # exp(x) is exp2(x * log2(e))
-    ABSOLUTE_ACTIVATIONS = enum.auto()  # the error of sigmoid and GELU is small beside 1, not beside their value
+    ABSOLUTE_ACTIVATIONS = enum.auto()  # the error of sigmoid, erf or sin is small beside 1, not beside its value
     NARROW_OPERANDS = enum.auto()  # a matrix product rounds its operands to the 16-bit type of the inputs
     TRUNCATING_PRODUCTS = enum.auto()  # the accumulator of a matrix unit rounds toward zero
     ROUNDED_GOLDEN = enum.auto()  # a golden of 16 bits or fewer has a rounding error of its own
