@@ -10,7 +10,7 @@ from pathlib import Path
 
 import numpy as np
 
-from benchmarks import accuracy, commands, elementwise, operators, peers, readers, triage, widgets
+from benchmarks import accuracy, commands, elementwise, operators, peers, readers, stock, triage, widgets
 from benchmarks.measure import Run
 
 SECTIONS = {
@@ -26,6 +26,7 @@ SECTIONS = {
     "start": commands.start,
     "widgets": widgets.widgets,
     "accuracy": accuracy.accuracy,
+    "stock": stock.stock,
     "wrap": elementwise.wrap,
 }
 
