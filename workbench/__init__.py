@@ -52,7 +52,7 @@ __all__ = list(_PUBLIC)
 
 def __getattr__(name: str) -> Any:
     if name not in _PUBLIC:
-        raise AttributeError(f"module 'workbench' has no attribute {name!r}")
+        raise AttributeError(f"module 'workbench' has no attribute {name!r}")  # not a message
     value = globals()[name] = getattr(importlib.import_module(f"workbench.{_PUBLIC[name]}"), name)
     return value
 

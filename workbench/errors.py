@@ -3,6 +3,8 @@
 from collections.abc import Iterator
 from contextlib import contextmanager
 
+from workbench.messages import tr
+
 MAX_FORMULA_LENGTH = 50_000
 MAX_FORMULA_DEPTH = 150
 MAX_RANK = 16
@@ -18,10 +20,11 @@ class InputError(ValueError):
 
 @contextmanager
 def blaming(where: object) -> Iterator[None]:
-    """Put the file or argument in front of any complaint about it."""
+    """Put the name of the file or argument in front of the message of any `InputError` that the block raises."""
     try:
         yield
     except InputError as error:
         raise InputError(f"{where}: {error}") from error
     except OSError as error:
-        raise InputError(f"{where}: cannot be read ({error.strerror}); check the path") from error
+        message = tr("{where}: cannot be read ({cause}); check the path", where=where, cause=error.strerror)
+        raise InputError(message) from error

@@ -11,6 +11,7 @@ from contextlib import contextmanager
 from pathlib import Path
 
 from workbench.errors import InputError
+from workbench.messages import tr
 
 # No result has such a name, so a file that does is part of some dump.
 _DUMP_FILES = (".json", ".bin", ".npy", ".npz", ".pt", ".pth", ".safetensors", ".xlsx", ".xlsm", "/mapping.csv")
@@ -28,7 +29,10 @@ def refuse_if_input(target: str | Path) -> None:
         return
     was_read = any(os.path.isfile(path) and os.path.samefile(path, target) for path in list(_inputs))
     if was_read or os.path.realpath(target).lower().endswith(_DUMP_FILES):
-        raise InputError(f"{target}: is an input or part of a dump, which is never overwritten; choose another name")
+        message = tr(
+            "{target}: is an input or part of a dump, which is never overwritten; choose another name", target=target
+        )
+        raise InputError(message)
 
 
 def leading_file(text: str) -> str | None:
@@ -63,7 +67,8 @@ def atomic(target: str | Path) -> Iterator[Path]:
         yield scratch
         os.replace(scratch, target)
     except OSError as error:
-        raise InputError(f"{target}: cannot be written ({error.strerror}); choose another path") from error
+        message = tr("{target}: cannot be written ({cause}); choose another path", target=target, cause=error.strerror)
+        raise InputError(message) from error
     finally:
         if scratch.is_dir():
             shutil.rmtree(scratch)

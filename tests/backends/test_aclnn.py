@@ -7,7 +7,7 @@ import pytest
 from fixtures.aclnn import Cann
 
 import workbench as wb
-from workbench.backends.aclnn.header import Parameter, Signature, signatures
+from workbench.backends.aclnn.header import CParameter, Signature, signatures
 from workbench.backends.aclnn.matching import describe, match
 
 BIG = 1605116159
@@ -48,10 +48,10 @@ def test_headers_give_names_and_types_whatever_the_spacing():
     (signature,) = signatures(text)
     assert signature.name == "aclnnNew"
     assert signature.parameters == (
-        Parameter("self", "aclTensor*", True),
-        Parameter("dimsOptional", "aclIntArray*"),
-        Parameter("mode", "char*", True),
-        Parameter("", "int8_t"),
+        CParameter("self", "aclTensor*", True),
+        CParameter("dimsOptional", "aclIntArray*"),
+        CParameter("mode", "char*", True),
+        CParameter("", "int8_t"),
     )
 
 
@@ -186,6 +186,6 @@ def test_missing_cann_device_or_package_says_what_to_do(cann, monkeypatch, tmp_p
 )
 def test_optional_outputs_are_matched_by_name_or_in_order(outputs, call):
     tensors = ("input", "biasOptional", "out", "meanOutOptional", "rstdOutOptional")
-    signature = Signature("aclnnNorm", tuple(Parameter(name, "aclTensor*") for name in tensors))
+    signature = Signature("aclnnNorm", tuple(CParameter(name, "aclTensor*") for name in tensors))
     case = wb.Case(None, {"x": np.ones(2)}, dict.fromkeys(outputs, np.ones(2)))
     assert describe(signature, match(signature, case, None)) == f"aclnnNorm(input=x, biasOptional=NULL, {call})"

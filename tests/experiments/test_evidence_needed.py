@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 import workbench as wb
-from workbench.backends.function import Function
+from workbench.backends.function import FunctionBackend
 
 X = np.random.default_rng(0).standard_normal(203).astype(np.float32)
 NEGATION = wb.Case("-x", {"x": X}, wb.Output.blank("float32", X.shape))
@@ -21,7 +21,7 @@ def loses_the_tail(out, x):
 def test_a_case_that_stops_only_now_and_then_does_not_pass(status):
     random = np.random.default_rng(1)
 
-    class Unreliable(Function):
+    class Unreliable(FunctionBackend):
         def run(self, case, **switches):
             run = super().run(case, **switches)
             return dataclasses.replace(run, status=status, case=case) if random.random() < 0.2 else run
@@ -53,10 +53,10 @@ def test_a_route_with_the_same_race_is_not_implicated_by_a_lucky_run():
 
 
 def test_a_sibling_that_was_refused_is_not_ruled_out():
-    class OnlyNegates(Function):
+    class OnlyNegates(FunctionBackend):
         def run(self, case, **switches):
             kernel = {"-x": loses_the_tail, "abs(x)": lambda x: abs(x)}.get(case.formula, lambda x: 1 / 0)
-            return Function(kernel).run(case)
+            return FunctionBackend(kernel).run(case)
 
     found = wb.investigate(NEGATION, OnlyNegates(loses_the_tail), siblings=["abs(x)", "x * x"], runs=60)
     assert found.link("siblings").status == "not tested"

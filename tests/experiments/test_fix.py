@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 import workbench as wb
-from workbench.backends.function import Function
+from workbench.backends.function import FunctionBackend
 from workbench.cli import main
 from workbench.experiments import saved
 
@@ -136,7 +136,7 @@ def test_a_backend_that_sees_only_dense_copies_cannot_verify_a_layout_fix():
 
     x = np.arange(1, 25, dtype=np.float32).reshape(4, 6).T
     case = wb.Case("x * s", {"x": x, "s": 2.0}, wb.Output.blank("float32", x.shape))
-    dense = Function(lambda out, x, s: kernel(out, np.ascontiguousarray(x, np.float64), s))
+    dense = FunctionBackend(lambda out, x, s: kernel(out, np.ascontiguousarray(x, np.float64), s))
     dense.keeps_layout = False
     assert wb.investigate(case, kernel, runs=200, fix=dense).fixed is None
 

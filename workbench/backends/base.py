@@ -11,6 +11,7 @@ import numpy as np
 
 from workbench.case import Case
 from workbench.errors import InputError
+from workbench.messages import later, listed, tr
 
 Switches = Mapping[str, tuple[Any, ...]]
 NO_SWITCHES: Switches = {}
@@ -54,8 +55,16 @@ class Backend(ABC):
         """Every switch's value: as given, or its default."""
         for key, value in given.items():
             if value not in self.switches.get(key, ()):
-                offered = "; ".join(f"{name} in {values}" for name, values in self.switches.items()) or "none"
-                raise InputError(f"{self.name} has no switch {key}={value!r}; its switches: {offered}")
+                each = (tr("{name} in {values}", name=name, values=values) for name, values in self.switches.items())
+                offered = listed(each, later("; ")) or tr("none")
+                message = tr(
+                    "{backend} has no switch {key}={value!r}; its switches: {offered}",
+                    backend=self.name,
+                    key=key,
+                    value=value,
+                    offered=offered,
+                )
+                raise InputError(message)
         return {key: values[0] for key, values in self.switches.items()} | dict(given)
 
     def switches_for(self, case: Case) -> Switches:

@@ -16,6 +16,7 @@ from workbench.formula.evaluation.emulate import run_emulated
 from workbench.formula.parse import expression, parse
 from workbench.formula.program import bind, expected, format_program
 from workbench.formula.tree import Node, Program, substitute, variable, walk
+from workbench.messages import tr
 
 Settings = Mapping[str, Any]
 
@@ -51,7 +52,7 @@ class Fault:
 
 
 class Emulator(Backend):
-    """`Emulator()` is a sound device, and `Emulator("x * float32(s)")` always computes that formula.
+    """`Emulator()` is a correct device, and `Emulator("x * float32(s)")` always computes that formula.
 
     `cost` models a run's time in seconds, and `log` gives the lines that the device would print.
     """
@@ -70,10 +71,15 @@ class Emulator(Backend):
         name: str = "emulator",
     ) -> None:
         if min(tile, cores) < 1:
-            raise InputError(f"tile={tile} and cores={cores} must both be at least 1")
+            raise InputError(tr("tile={tile} and cores={cores} must both be at least 1", tile=tile, cores=cores))
         self.faults = [Fault(fault) if isinstance(fault, str) else fault for fault in faults]
-        self.switches, self.tile, self.cores, self.seed = switches, tile, cores, seed
-        self.cost, self.log, self.name = cost, log, name
+        self.switches = switches
+        self.tile = tile
+        self.cores = cores
+        self.seed = seed
+        self.cost = cost
+        self.log = log
+        self.name = name
         self._random = np.random.default_rng(seed)
         self._last: dict[str, np.ndarray] = {}
 
@@ -88,7 +94,8 @@ class Emulator(Backend):
             storages = self._compute(prefilled(case), firing, settings)
         except InputError as error:
             return Refusal.of(case, error)
-        result = as_run(case, storages, self, **({"time": "a cost model, not a measurement"} if self.cost else {}))
+        origin = {"time": tr("a cost model, not a measurement")} if self.cost else {}
+        result = as_run(case, storages, self, **origin)
         self._last = {name: np.array(value.array) for name, value in (result.tensors | result.outputs).items()}
         return Run("ok", result, seconds=self.cost(case, settings) if self.cost else None, log="\n".join(log))
 
@@ -105,7 +112,7 @@ class Emulator(Backend):
                 tree = tree if "right" in case.inputs else substitute(tree, {variable("right"): edited})
                 right[name] = substitute(tree, self._words(case, name))
         if variable("right") in walk(*right.values()) and "right" not in case.inputs:
-            raise InputError(f"the operator {case.op!r} is not in the catalogue; give the emulator a formula")
+            raise InputError(tr("the operator {op!r} is not in the catalogue; give the emulator a formula", op=case.op))
         outputs = run_emulated(device, format_program(device, right), seed=self.seed).outputs
         return {name: np.asarray(output.storage) for name, output in outputs.items()}
 

@@ -40,7 +40,7 @@ def forms(case: Case, framework: str) -> Iterator[Form]:
     names = [name for entry in alike for name in _spellings(entry, framework, case)]
     # An aclnn function usually has its kernel's name.
     for name in dict.fromkeys([case.op, *names] if case.op and framework == "aclnn" else names):
-        trial = case.replace(op=f"{framework}{'.' * (framework != 'aclnn')}{name}")
+        trial = case.replace(op=f"aclnn{name}" if framework == "aclnn" else f"{framework}.{name}")
         same = any(bind(case, formula) == program for formula in catalogue.permitted_formulas(trial)[:1])
         if same and (found := catalogue.resolve(trial)):
             yield Form(*found, with_lists(found[0], case), named=False)
@@ -57,6 +57,6 @@ def _spellings(entry: catalogue.Entry, framework: str, case: Case) -> list[str]:
         base = entry.names.get("torch", ("",))[0]
         if framework == "torch":
             return [f"_foreach_{base}", *names]
-        endings = itertools.product(_FOREACH_OPERANDS, ("Inplace", "")[not in_place :])
+        endings = itertools.product(_FOREACH_OPERANDS, ("Inplace", "") if in_place else ("",))
         return [f"Foreach{base.title()}{operand}{ending}" for operand, ending in endings if framework == "aclnn"]
     return [f"Inplace{name}" for name in names if in_place and framework == "aclnn"] + names

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import inspect
 import time
 from collections.abc import Callable, Mapping
 from typing import Any
@@ -12,9 +11,11 @@ import numpy as np
 from workbench.backends.base import NO_SWITCHES, Backend, Refusal, Run, Switches
 from workbench.backends.memory import Memory
 from workbench.case import Case, Tensor
+from workbench.messages import listed, tr
+from workbench.python_file import parameters_of
 
 
-class Function(Backend):
+class FunctionBackend(Backend):
     """Calls `kernel` with the inputs and the switches as keywords. An exception is a refusal.
 
     A parameter `out` gets the output view (a list for a tensor list, a tuple for several outputs), and a parameter
@@ -29,13 +30,16 @@ class Function(Backend):
         name: str | None = None,
         emulated: bool = False,
     ) -> None:
-        self.kernel, self.switches, self.emulated = kernel, switches, emulated
+        self.kernel = kernel
+        self.switches = switches
+        self.emulated = emulated
         self.name = name or str(getattr(kernel, "__name__", type(kernel).__name__))
 
     def run(self, case: Case, **switches: Any) -> Run:
-        settings, memory = self.settings(switches), Memory(case)
+        settings = self.settings(switches)
+        memory = Memory(case)
         try:
-            call = Call(self.kernel, case, memory.arguments(), memory.views(), settings)
+            call = KernelCall(self.kernel, case, memory.arguments(), memory.views(), settings)
             with np.errstate(all="ignore"):
                 start = time.perf_counter()
                 returned = call()
@@ -47,14 +51,16 @@ class Function(Backend):
         return memory.finished(self, seconds)
 
 
-class Call:
+class KernelCall:
     """One call of a user's function, on NumPy views or on any other kind."""
 
     def __init__(
         self, kernel: Callable[..., Any], case: Case, inputs: dict, outputs: dict, settings: Mapping[str, Any]
     ) -> None:
-        self.kernel, self.case = kernel, case
-        parameters, grouped = _parameters(kernel), case.grouped(outputs)
+        self.kernel = kernel
+        self.case = case
+        parameters = parameters_of(kernel)
+        grouped = case.grouped(outputs)
         self.keywords = case.grouped(inputs)
         places = sum(parameter.kind == parameter.POSITIONAL_ONLY for parameter in parameters.values())
         self.positional = [self.keywords.pop(name) for name in list(self.keywords)[:places]]
@@ -72,13 +78,6 @@ class Call:
         return {} if self.writes else named_results(self.case, returned)
 
 
-def _parameters(kernel: Callable[..., Any]) -> Mapping[str, inspect.Parameter]:
-    try:
-        return inspect.signature(kernel).parameters
-    except ValueError:  # compiled functions often have no signature
-        return {}
-
-
 def named_results(case: Case, returned: Any) -> dict[str, Any]:
     """A returned array, list, tuple or mapping, by output name. In-place outputs may be left out."""
     fresh = [name for name, output in case.outputs.items() if output.inplace is None]
@@ -87,15 +86,25 @@ def named_results(case: Case, returned: Any) -> dict[str, Any]:
         for key, value in returned.items():
             results |= dict(zip(case.lists[key], value)) if key in case.lists else {key: value}
         if not set(fresh) <= results.keys() <= case.outputs.keys():
-            raise Refusal(f"the kernel returned {', '.join(results)} but the outputs are {', '.join(case.outputs)}")
+            message = tr(
+                "the kernel returned {names} but the outputs are {outputs}",
+                names=listed(results),
+                outputs=listed(case.outputs),
+            )
+            raise Refusal(message)
         return results
     if returned is None and fresh:
-        raise Refusal("the kernel returned nothing; return the result, or take a parameter `out` and write into it")
+        raise Refusal(tr("the kernel returned nothing; return the result, or take a parameter `out` and write into it"))
     if len(case.outputs) == 1 and isinstance(returned, list) and not any(hasattr(row, "dtype") for row in returned):
         returned = np.array(returned)
     values = _flattened(returned)
     if len(values) not in (len(case.outputs), len(fresh)):
-        raise Refusal(f"the kernel returned {len(values)} results but the outputs are {', '.join(case.outputs)}")
+        message = tr(
+            "the kernel returned {count} results but the outputs are {outputs}",
+            count=len(values),
+            outputs=listed(case.outputs),
+        )
+        raise Refusal(message)
     return dict(zip(fresh if len(values) == len(fresh) else case.outputs, values))
 
 

@@ -12,6 +12,7 @@ from workbench.backends.base import Backend, Refusal, Run
 from workbench.case import Case, Layout, Scalar, Shape, Tensor
 from workbench.case.dtypes import bits_of, widen
 from workbench.formula.primitives.convert import convert
+from workbench.messages import later, tr
 
 GUARD_BYTES = 4096
 _GUARD = 0xFE  # NaN or huge in every float type, so that a read outside the storage shows too
@@ -47,9 +48,15 @@ def holds(dtype: np.dtype, value: Any) -> bool:
 
 
 def check_shape(name: str, shape: Shape, wanted: Shape) -> None:
-    """Axes of length 1 may come and go, as in a formula."""
+    """Axes of length 1 are ignored, as in a formula."""
     if [n for n in shape if n != 1] != [n for n in wanted if n != 1]:
-        raise Refusal(f"the result has shape {tuple(shape)} but the output {name} has shape {wanted}")
+        message = tr(
+            "the result has shape {shape} but the output {name} has shape {wanted}",
+            shape=tuple(shape),
+            name=name,
+            wanted=wanted,
+        )
+        raise Refusal(message)
 
 
 class _Allocation(np.ndarray):
@@ -73,10 +80,13 @@ class Guarded:
         return np.ndarray(plain.shape, plain.dtype, allocation, start, plain.strides)
 
     def overruns(self, name: str) -> list[str]:
-        bands = {"before the start": self.image[GUARD_BYTES - 1 :: -1], "past the end": self.image[-GUARD_BYTES:]}
+        bands = {
+            later("wrote up to {count:,} bytes before the start of {name}"): self.image[GUARD_BYTES - 1 :: -1],
+            later("wrote up to {count:,} bytes past the end of {name}"): self.image[-GUARD_BYTES:],
+        }
         return [
-            f"wrote up to {touched[-1] + 1:,} bytes {side} of {name}"
-            for side, band in bands.items()
+            tr(template, count=int(touched[-1]) + 1, name=name)
+            for template, band in bands.items()
             if (touched := np.flatnonzero(band != _GUARD)).size
         ]
 

@@ -1,7 +1,7 @@
 """A formula as another library's operations, node by node.
 
 A formula rounds once. So a lone operation runs in its operands' dtype, and anything longer in float32 or wider:
-rounding each step to float16 would be this translation's defect, and the library would get the blame.
+rounding each step to float16 would add an error that comes from this translation and not from the library.
 """
 
 from __future__ import annotations
@@ -24,6 +24,7 @@ from workbench.formula.primitives.convert import convert
 from workbench.formula.primitives.function import Call
 from workbench.formula.program import bind, formula_of, shaped_for_output
 from workbench.formula.tree import Node, walk
+from workbench.messages import tr
 
 # Any other option describes a particular kernel, such as its accumulator, which a library cannot be told.
 _OPTIONS = {
@@ -61,18 +62,30 @@ class Translator(ABC):
         """Each output's value, in its dtype and broadcastable to its shape."""
         text = formula_of(case)
         if text is None:
-            raise Refusal(f"{self.library} has no operator {case.op!r} for these arguments; give the case a formula")
+            message = tr(
+                "{library} has no operator {op!r} for these arguments; give the case a formula",
+                library=self.library,
+                op=case.op,
+            )
+            raise Refusal(message)
         return {name: _Tree(self, Evaluator(case, name), tree).result() for name, tree in bind(case, text).items()}
 
 
 class _Tree:
     def __init__(self, target: Translator, evaluator: Evaluator, tree: Node) -> None:
-        self.target, self.evaluator, self.root = target, evaluator, shaped_for_output(evaluator, tree)
+        self.target = target
+        self.evaluator = evaluator
+        self.root = shaped_for_output(evaluator, tree)
         self.done: dict[Node, tuple[Any, np.dtype]] = {}
         self.live: set[Node] = set()  # the nodes that depend on a tensor; the rest are worked out here
         for node in walk(self.root):
             if node.op in _NOT_COMPUTED:
-                raise Refusal(f"`{node.op}` in a formula has no meaning in {target.library}; use the emulator")
+                message = tr(
+                    "`{op}` in a formula has no meaning in {library}; use the emulator",
+                    op=node.op,
+                    library=target.library,
+                )
+                raise Refusal(message)
             if evaluator.tensor(node) or not self.live.isdisjoint(node.args):
                 self.live.add(node)
         steps = [node for node in self.live if node.args and FUNCTIONS[node.op].family != "move"]
@@ -100,7 +113,13 @@ class _Tree:
         if tensor := self.evaluator.tensor(node):
             return self.target.input(node.get("name")), tensor.dtype
         if unknown := [key for key, _ in node.options if key not in _OPTIONS]:
-            raise Refusal(f"{self.target.library} has no equivalent of {node.op}(..., {unknown[0]}=); use the emulator")
+            message = tr(
+                "{library} has no equivalent of {op}(..., {option}=); use the emulator",
+                library=self.target.library,
+                op=node.op,
+                option=unknown[0],
+            )
+            raise Refusal(message)
         if node.op in DTYPES:
             return self.value(node.args[0], DTYPES[node.op]), DTYPES[node.op]
         function = FUNCTIONS[node.op]
@@ -110,13 +129,19 @@ class _Tree:
         operands = [self.value(arg, special.get(role, dtype)) for arg, role in roles]
         value = self.target.operation(self.evaluator.call(node, ()), operands)
         if value is None:
-            raise Refusal(f"{node.op} has no translation to {self.target.library}; name an operator or give a function")
-        return value, _BOOL if self.evaluator.type(
-            node
-        ).kind == "bool" else _INT64 if function.family == "rank" else dtype
+            message = tr(
+                "{op} has no translation to {library}; name an operator or give a function",
+                op=node.op,
+                library=self.target.library,
+            )
+            raise Refusal(message)
+        if self.evaluator.type(node).kind == "bool":
+            return value, _BOOL
+        return value, _INT64 if function.family == "rank" else dtype
 
     def _working_type(self, node: Node, data: list[Node]) -> np.dtype:
-        own, kinds = self.evaluator.type(node).kind, {self.evaluator.type(arg).kind for arg in data}
+        own = self.evaluator.type(node).kind
+        kinds = {self.evaluator.type(arg).kind for arg in data}
         if node.op.startswith("logical_") or node.op in ("any", "all") or own == "bool" and kinds == {"bool"}:
             return _BOOL
         kind = "float" if "float" in kinds | {own} else "int"

@@ -16,11 +16,12 @@ from workbench.backends.memory import as_run
 from workbench.case import Case, Scalar
 from workbench.case.dtypes import bytes_of
 from workbench.errors import InputError
+from workbench.messages import tr
 from workbench.readers import Entry, cases
 from workbench.readers.guard import reading
 from workbench.readers.ttk import write
 
-_REFUSAL = "refusal"  # a column that remembers TTK's refusals, since each trip overwrites result.csv
+_REFUSAL = "refusal"  # a column that keeps TTK's status of a refused case, since each trip overwrites result.csv
 _RAN = ("", "PASS", "FAIL", "NOT COMPARED", "SKIP")
 
 
@@ -34,7 +35,8 @@ class TtkReplay(Backend):
     recorded = True  # TTK runs each case by itself, so the effect of earlier calls cannot be tested
 
     def __init__(self, folder: str | Path, *, op: str | None = None) -> None:
-        self.folder, self.op = Path(folder), op
+        self.folder = Path(folder)
+        self.op = op
         self.repeats: Counter[str] = Counter()
         self.rows: dict[str, dict[str, str]] = {}
         self.answers: dict[str, Entry] = {}
@@ -45,11 +47,12 @@ class TtkReplay(Backend):
         with reading(table), table.open(newline="", encoding="utf-8-sig") as file:
             self.rows = {row["testcase_name"]: row for row in csv.DictReader(file)}
         if not all(_REFUSAL in row for row in self.rows.values()):
-            raise InputError(f"{table}: was not written by a replay; name a new folder")
+            raise InputError(tr("{table}: was not written by a replay; name a new folder", table=table))
         self.answers = {entry.name.partition(":")[0]: entry for entry in reversed(cases(table)) if entry.dumped}
-        for entry in cases(results) if (results := self.folder / write.RESULTS).exists() else ():
-            if entry.name in self.rows and entry.status not in _RAN:
-                self.rows[entry.name][_REFUSAL] = f"TTK reported {entry.status}"
+        if (results := self.folder / write.RESULTS).exists():
+            for entry in cases(results):
+                if entry.name in self.rows and entry.status not in _RAN:
+                    self.rows[entry.name][_REFUSAL] = entry.status
         for name, row in self.rows.items():
             row["is_enabled"] = str(name not in self.answers and not row[_REFUSAL])
         write.write_table(self.folder, list(self.rows.values()))
@@ -61,7 +64,7 @@ class TtkReplay(Backend):
 
     def run(self, case: Case, **switches: Any) -> Run:
         if switches:
-            raise InputError(f"{self.name} has no switch {next(iter(switches))!r}")
+            raise InputError(tr("{backend} has no switch {switch!r}", backend=self.name, switch=next(iter(switches))))
         op = self.op or write.operator_of(case)
         queued = _as_ttk_starts(case, keeps_contents=write.mode_of(op) != "kernel")
         digest = _digest(queued, op)
@@ -76,9 +79,9 @@ class TtkReplay(Backend):
                 return Run("refused", case, str(error))
             self.rows[name] = row | {"is_enabled": "True", _REFUSAL: ""}
             write.write_table(self.folder, list(self.rows.values()))
-        if refusal := self.rows[name][_REFUSAL]:
-            return Run("crashed" if "CRASH" in refusal else "refused", case, refusal)
-        message = f"pending: run {self.folder / write.SCRIPT} where the board is, and bring it back"
+        if status := self.rows[name][_REFUSAL]:
+            return Run("crashed" if "CRASH" in status else "refused", case, tr("TTK reported {status}", status=status))
+        message = tr("pending: run {script} where the board is, and bring it back", script=self.folder / write.SCRIPT)
         return Run("refused", case, message, pending=True)
 
     def _answer(self, case: Case, entry: Entry) -> Run:
@@ -87,7 +90,7 @@ class TtkReplay(Backend):
         except InputError as error:
             return Run("refused", case, str(error))
         if outputs.keys() != case.outputs.keys():
-            return Run("refused", case, "this TTK dumps only a list's first member; use lists of one tensor")
+            return Run("refused", case, tr("this TTK dumps only a list's first member; use lists of one tensor"))
         storages = {name: output.storage for name, output in outputs.items() if output.storage is not None}
         return Run("ok", as_run(case, storages, self))
 

@@ -11,6 +11,7 @@ import numpy as np
 
 from workbench.case.tensor import Output, Scalar, Tensor
 from workbench.errors import InputError
+from workbench.messages import tr
 from workbench.result import Result
 
 
@@ -48,23 +49,30 @@ class Case(Result):
         **details: Any,
     ) -> None:
         """`outputs` is a mapping, or the value of the only output, `y`. Keywords describe the first output."""
-        self.formula, self.provenance, self.standard = formula, {}, {}
+        self.formula = formula
+        self.provenance = {}
+        self.standard = {}
         for key, value in details.items():
             if key not in self.__dataclass_fields__:
-                raise TypeError(f"Case() got an unexpected keyword argument {key!r}")
+                raise TypeError(f"Case() got an unexpected keyword argument {key!r}")  # not a message
             setattr(self, key, value)
         self.lists = dict(details.get("lists", {}))
         self.inputs = {name: _as_input(value) for name, value in self._flatten(inputs).items()}
         named = outputs if isinstance(outputs, Mapping) else {"y": outputs}
         self.outputs = {name: Output.of(value) for name, value in self._flatten(named).items()}
         if not self.outputs:
-            raise InputError("a case needs at least one output")
+            raise InputError(tr("a case needs at least one output"))
         self._describe(next(iter(named)), golden, before, inplace)
         for name, output in self.outputs.items():
             if output.inplace is not None:
                 overwritten = self.inputs.get(output.inplace)
                 if not isinstance(overwritten, Tensor) or overwritten.dtype != output.dtype:
-                    raise InputError(f"{name} overwrites {output.inplace!r}, which must be an input of the same dtype")
+                    message = tr(
+                        "{name} overwrites {input!r}, which must be an input of the same dtype",
+                        name=name,
+                        input=output.inplace,
+                    )
+                    raise InputError(message)
                 self.outputs[name] = dataclasses.replace(output, before=overwritten.storage)
 
     def _flatten(self, arguments: Mapping[str, Any]) -> dict[str, Any]:

@@ -10,11 +10,12 @@ import ml_dtypes
 import numpy as np
 
 from workbench.errors import InputError
+from workbench.messages import listed, tr
 
 Kind = Literal["bool", "int", "float"]
 
 _NUMPY = "bool int8 int16 int32 int64 uint8 uint16 uint32 uint64 float16 float32 float64"
-_ML_DTYPES = (
+_ML_DTYPES = (  # not a message
     "int4 uint4 bfloat16 float8_e4m3fn float8_e5m2 float8_e4m3fnuz float8_e5m2fnuz float8_e4m3b11fnuz "
     "float8_e4m3 float8_e3m4 float8_e8m0fnu float6_e2m3fn float6_e3m2fn float4_e2m1fn"
 )
@@ -32,7 +33,7 @@ def dtype_named(name: Any) -> np.dtype:
     text = np.dtype(name).name if isinstance(name, type | np.dtype) else str(name)
     text = text.strip().lower().removeprefix("torch.")
     if (found := DTYPES.get(_ALIASES.get(text, text))) is None:
-        raise InputError(f"unknown dtype {str(name)[:40]!r}; use one of {', '.join(DTYPES)}")
+        raise InputError(tr("unknown dtype {name!r}; use one of {dtypes}", name=str(name)[:40], dtypes=listed(DTYPES)))
     return found
 
 

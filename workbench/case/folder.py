@@ -14,26 +14,16 @@ from typing import Any
 import numpy as np
 
 from workbench.case.case import Case
-from workbench.case.dtypes import bytes_of, dtype_named, integer_range, kind_of
+from workbench.case.dtypes import bytes_of, dtype_named
 from workbench.case.tensor import Layout, Output, Scalar, Tensor, dense_strides
 from workbench.errors import MAX_HEADER_BYTES, InputError, blaming
 from workbench.files import atomic, protect
+from workbench.messages import later, tr
 
 VERSION = 1
 MANIFEST = "case.json"
-_KEYS = {
-    "file",
-    "dtype",
-    "shape",
-    "strides",
-    "offset",
-    "value",
-    "limits",
-    "before",
-    "inplace",
-    "golden",
-    "golden_dtype",
-}
+_VIEW_KEYS = {"dtype", "shape", "strides", "offset"}
+_KEYS = _VIEW_KEYS | {"file", "value", "limits", "before", "inplace", "golden", "golden_dtype"}
 _DETAILS = {
     "op": str,
     "name": str,
@@ -44,15 +34,24 @@ _DETAILS = {
     "standard": dict,
 }
 _AS_TEXT = {"provenance": "source", "standard": "name"}  # what plain text means, where an object could stand
-_JSON_KINDS = {int: "a whole number", str: "text", bool: "true or false", list: "a list", dict: "an object"}
+_JSON_KINDS = {
+    int: later("a whole number"),
+    str: later("text"),
+    bool: later("true or false"),
+    list: later("a list"),
+    dict: later("an object"),
+}
 
 
 def inside(folder: Path, name: str, called: str = "") -> Path:
     """The file that a dump names. The name may not lead out of the dump's folder, though the file may be a link."""
     if not name.isprintable():
-        raise InputError(f"{name[:80]!r} is not a file name; correct it")
+        raise InputError(tr("{name!r} is not a file name; correct it", name=name[:80]))
     if not Path(os.path.abspath(folder / name)).is_relative_to(os.path.abspath(folder)):
-        raise InputError(f"{name[:80]!r} lies outside {called or folder}; move the file into that folder")
+        message = tr(
+            "{name!r} lies outside {folder}; move the file into that folder", name=name[:80], folder=called or folder
+        )
+        raise InputError(message)
     return folder / name
 
 
@@ -61,9 +60,14 @@ def map_file(path: Path, dtype: np.dtype) -> np.ndarray:
     protect(path)
     size = path.stat().st_size
     if not path.is_file():
-        raise InputError("is not a plain file; name a data file")
+        raise InputError(tr("is not a plain file; name a data file"))
     if size % dtype.itemsize:
-        raise InputError(f"its {size:,} bytes are not whole {dtype.name} elements; it is truncated or of another dtype")
+        message = tr(
+            "its {size:,} bytes are not whole {dtype} elements; it is truncated or of another dtype",
+            size=size,
+            dtype=dtype.name,
+        )
+        raise InputError(message)
     return np.asarray(np.memmap(path, np.uint8, "r")).view(dtype) if size else np.empty(0, dtype)
 
 
@@ -74,13 +78,19 @@ def read_folder(path: str | Path) -> Case:
     protect(manifest)
     with blaming(manifest):
         if manifest.stat().st_size > MAX_HEADER_BYTES:
-            raise InputError(f"is larger than {MAX_HEADER_BYTES >> 20} MiB; keep tensor values in data files")
+            message = tr("is larger than {limit} MiB; keep tensor values in data files", limit=MAX_HEADER_BYTES >> 20)
+            raise InputError(message)
         try:
             entries = json.loads(manifest.read_bytes())
         except (ValueError, RecursionError) as error:
-            raise InputError(f"is not valid JSON ({error}); correct it") from error
+            raise InputError(tr("is not valid JSON ({error}); correct it", error=str(error))) from error
         if (version := _get(entries, "version", int)) != VERSION:
-            raise InputError(f"has version {version} and this workbench reads version {VERSION}; upgrade it")
+            message = tr(
+                "has version {version} and this workbench reads version {supported}; upgrade it",
+                version=version,
+                supported=VERSION,
+            )
+            raise InputError(message)
         for key, inner in _AS_TEXT.items():
             if isinstance(entries.get(key), str):
                 entries[key] = {inner: entries[key]}
@@ -96,11 +106,12 @@ def read_folder(path: str | Path) -> Case:
 
 def _get(entry: Any, key: str, kind: type, *default: Any) -> Any:
     if not isinstance(entry, dict):
-        raise InputError(f'expected an object with "{key}"')
+        raise InputError(tr('expected an object with "{key}"', key=key))
     if entry.get(key) is None and default:
         return default[0]
     if not isinstance(entry.get(key), kind):
-        raise InputError(f'"{key}" is missing or of the wrong type; give it as {_JSON_KINDS[kind]}')
+        message = tr('"{key}" is missing or of the wrong type; give it as {kind}', key=key, kind=tr(_JSON_KINDS[kind]))
+        raise InputError(message)
     return entry[key]
 
 
@@ -118,21 +129,23 @@ def _checked(entry: Any) -> Any:
         return entry
     for key in entry.keys() - _KEYS:
         for meant in difflib.get_close_matches(key.lower(), _KEYS - entry.keys(), 1, 0.85):
-            raise InputError(f'has the unknown key "{key}"; did you mean "{meant}"?')
+            raise InputError(tr('has the unknown key "{key}"; did you mean "{meant}"?', key=key, meant=meant))
     return entry
 
 
 def _read_layout(entry: Any) -> Layout:
-    dtype, shape, strides = _get(entry, "dtype", str), _get(entry, "shape", list), _get(entry, "strides", list, None)
+    dtype = _get(entry, "dtype", str)
+    shape = _get(entry, "shape", list)
+    strides = _get(entry, "strides", list, None)
     if not all(type(number) is int for number in (*shape, *(strides or ()))):
-        raise InputError('"shape" and "strides" must hold whole numbers')
+        raise InputError(tr('"shape" and "strides" must hold whole numbers'))
     checked = Layout(dtype_named(dtype), tuple(shape), (0,) * len(shape), 0)
     strides = dense_strides(checked.shape) if strides is None else tuple(strides)
     return Layout(checked.dtype, checked.shape, strides, _get(entry, "offset", int, 0))
 
 
 def _read_storage(name: str, layout: Layout, folder: Path) -> np.ndarray:
-    path = inside(folder, name, "the case folder")
+    path = inside(folder, name, tr("the case folder"))
     with blaming(repr(name)):
         storage = map_file(path, layout.dtype)
         layout.check_fits(storage)
@@ -157,12 +170,11 @@ def _read_scalar(value: Any, dtype: str | None) -> Scalar:
     value = [_unspelled(member) for member in value] if isinstance(value, list) else _unspelled(value)
     numbers = value if isinstance(value, list) else [] if value is None or isinstance(value, str) else [value]
     if not all(isinstance(number, int | float) for number in numbers):
-        raise InputError('"value" must be a number, a string or a list of numbers')
+        raise InputError(tr('"value" must be a number, a string or a list of numbers'))
     scalar = Scalar.of(value, dtype)
-    if kind_of(scalar.dtype) != "float":
-        low, high = integer_range(scalar.dtype)
-        if not all(low <= number <= high and number == int(number) for number in numbers):
-            raise InputError(f"{scalar.dtype.name} cannot hold the value {value}; correct one of them")
+    if not scalar.fits_dtype:
+        message = tr("{dtype} cannot hold the value {value}; correct one of them", dtype=scalar.dtype.name, value=value)
+        raise InputError(message)
     return scalar
 
 
@@ -171,7 +183,7 @@ def _read_limits(entry: Any) -> tuple[float, float] | None:
         return None
     ends = [_unspelled(end) for end in _get(entry, "limits", list)]
     if len(ends) != 2 or not all(isinstance(end, int | float) for end in ends) or not ends[0] <= ends[1]:
-        raise InputError('"limits" must be the lowest and the highest value; write such as [2, 5]')
+        raise InputError(tr('"limits" must be the lowest and the highest value; write such as [2, 5]'))
     return ends[0], ends[1]
 
 
@@ -183,7 +195,13 @@ def _read_output(entry: Any, folder: Path) -> Output:
         dense = Output.blank(_get(entry, "golden_dtype", str, layout.dtype), layout.shape)
         values = _read_storage(golden, dense, folder)
         if values.size != layout.size:
-            raise InputError(f'{golden!r} holds {values.size:,} elements, not {layout.size:,}; set "golden_dtype"')
+            message = tr(
+                '{golden!r} holds {count:,} elements, not {expected:,}; set "golden_dtype"',
+                golden=golden,
+                count=values.size,
+                expected=layout.size,
+            )
+            raise InputError(message)
     return Output(
         **vars(layout),
         storage=None if file is None else _read_storage(file, layout, folder),

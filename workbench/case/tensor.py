@@ -8,8 +8,9 @@ from typing import Any
 
 import numpy as np
 
-from workbench.case.dtypes import dtype_named
+from workbench.case.dtypes import dtype_named, integer_range, kind_of
 from workbench.errors import MAX_ELEMENTS, MAX_RANK, InputError
+from workbench.messages import tr
 
 Shape = tuple[int, ...]
 
@@ -29,11 +30,21 @@ class Layout:
 
     def __post_init__(self) -> None:
         if len(self.shape) != len(self.strides):
-            raise InputError(f"shape {self.shape} and strides {self.strides} differ in rank; give one stride per axis")
+            message = tr(
+                "shape {shape} and strides {strides} differ in rank; give one stride per axis",
+                shape=self.shape,
+                strides=self.strides,
+            )
+            raise InputError(message)
         if min((*self.shape, *self.strides, self.offset)) < 0:
-            raise InputError("shape, strides and offset cannot be negative; copy a reversed view before dumping it")
+            raise InputError(tr("shape, strides and offset cannot be negative; copy a reversed view before dumping it"))
         if len(self.shape) > MAX_RANK or max((self.size, *self.shape, *self.strides)) > MAX_ELEMENTS:
-            raise InputError(f"a tensor may have {MAX_RANK} axes and {MAX_ELEMENTS:,} elements; use a smaller case")
+            message = tr(
+                "a tensor may have {rank} axes and {limit:,} elements; use a smaller case",
+                rank=MAX_RANK,
+                limit=MAX_ELEMENTS,
+            )
+            raise InputError(message)
 
     @property
     def size(self) -> int:
@@ -59,11 +70,18 @@ class Layout:
 
     def check_fits(self, storage: np.ndarray) -> None:
         if self.extent > storage.size:
-            raise InputError(
-                f"the view (shape {self.shape}, strides {self.strides}, offset {self.offset}) needs {self.extent:,} "
-                f"{self.dtype.name} elements but the storage holds {storage.size:,}; "
-                "if the file is truncated, dump the whole storage, and otherwise correct the dtype or the view"
+            message = tr(
+                "the view (shape {shape}, strides {strides}, offset {offset}) needs {needed:,} {dtype} "
+                "elements but the storage holds {stored:,}; "
+                "if the file is truncated, dump the whole storage, and otherwise correct the dtype or the view",
+                shape=self.shape,
+                strides=self.strides,
+                offset=self.offset,
+                needed=self.extent,
+                dtype=self.dtype.name,
+                stored=storage.size,
             )
+            raise InputError(message)
 
 
 @dataclass(frozen=True, eq=False)
@@ -126,14 +144,20 @@ class Output(Layout):
         for storage in known:
             self.check_fits(storage)
         if len({(storage.size, storage.dtype) for storage in known}) > 1:
-            raise InputError("the storage differs in size or dtype before and after the run; dump it whole both times")
+            message = tr("the storage differs in size or dtype before and after the run; dump it whole both times")
+            raise InputError(message)
         if self.golden is not None and self.golden.shape != self.shape:
-            raise InputError(f"the golden has shape {self.golden.shape}, the output {self.shape}; they must agree")
+            message = tr(
+                "the golden has shape {golden_shape}, the output {shape}; they must agree",
+                golden_shape=self.golden.shape,
+                shape=self.shape,
+            )
+            raise InputError(message)
 
     @property
     def array(self) -> np.ndarray:
         if self.storage is None:
-            raise InputError("the output has no values because the case has not run; run it on a backend first")
+            raise InputError(tr("the output has no values because the case has not run; run it on a backend first"))
         return self.over(self.storage)
 
     @property
@@ -164,6 +188,15 @@ class Scalar:
     dtype: np.dtype
     limits: tuple[float, float] | None = None  # the closed range that an unrecorded value is known to lie in
 
+    @property
+    def fits_dtype(self) -> bool:
+        """False for a number that is fractional or out of range, if the dtype is not a float."""
+        if kind_of(self.dtype) == "float" or self.value is None or isinstance(self.value, str):
+            return True
+        low, high = integer_range(self.dtype)
+        numbers = self.value if isinstance(self.value, tuple) else (self.value,)
+        return all(low <= number <= high and number == int(number) for number in numbers)
+
     @staticmethod
     def of(value: Any, dtype: Any = None) -> Scalar:
         if isinstance(value, np.generic):
@@ -176,6 +209,6 @@ class Scalar:
             dtype = "bool" if isinstance(value, bool) else "int64" if whole else "float64"
             if whole and not all(-(2**63) <= member < 2**63 for member in members):
                 if not all(0 <= member < 2**64 for member in members):
-                    raise InputError("a scalar does not fit in 64 bits; give it as a float")
+                    raise InputError(tr("a scalar does not fit in 64 bits; give it as a float"))
                 dtype = "uint64"
         return Scalar(value, dtype_named(dtype))

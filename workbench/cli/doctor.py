@@ -9,8 +9,8 @@ from typing import Any
 
 from workbench.backends import backend
 from workbench.backends.choose import USAGE
+from workbench.backends.process.worker import TIMEOUT
 from workbench.backends.self_test import self_test
-from workbench.backends.worker import TIMEOUT
 from workbench.cli.output import add_output_arguments, deliver
 from workbench.errors import InputError
 from workbench.present.document import Block, Document, Facts, Marked, Section, Status, Table, Text

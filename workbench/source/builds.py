@@ -7,7 +7,7 @@ import re
 
 from workbench.source.declarations import Argument
 from workbench.source.files import Files, read
-from workbench.source.operators import Operator
+from workbench.source.operators import SourceOperator
 from workbench.source.templates import SPELLINGS, Binding
 
 
@@ -15,7 +15,7 @@ def macro(argument: str) -> str:
     return f"DTYPE_{argument.upper()}"
 
 
-def builds(operator: Operator, files: Files) -> list[Binding]:
+def builds(operator: SourceOperator, files: Files) -> list[Binding]:
     """From the OpDef. Where it computes a list in a way that cannot be followed, from the binaries' configuration."""
     arguments = (operator.opdef.inputs | operator.opdef.outputs).values()
     columns = {macro(argument.name): argument.dtypes or _mapped(argument, files) for argument in arguments}
@@ -44,14 +44,14 @@ def _mapped(argument: Argument, files: Files) -> tuple[str, ...]:
     return ()
 
 
-def _configured(operator: Operator, files: Files) -> list[Binding]:
+def _configured(operator: SourceOperator, files: Files) -> list[Binding]:
     found: list[Binding] = []
     for path in sorted((files.root / operator.folder).glob("op_host/config/*/*_binary.json")):
         try:
             for binary in json.loads(read(path))["op_list"]:
                 # A tensor list is a list of one.
-                listed = (one[0] if isinstance(one, list) else one for one in binary["inputs"] + binary["outputs"])
-                found.append({macro(one["name"]): SPELLINGS.get(one["dtype"]) for one in listed if one})
+                arguments = (one[0] if isinstance(one, list) else one for one in binary["inputs"] + binary["outputs"])
+                found.append({macro(one["name"]): SPELLINGS.get(one["dtype"]) for one in arguments if one})
         except (ValueError, LookupError, TypeError):
             return []  # the check then says that it cannot tell
     return found

@@ -31,7 +31,7 @@ class Block:
 
 
 @dataclass(frozen=True)
-class Call:
+class ChainedCall:
     name: str
     arguments: list[str]
     position: int
@@ -57,7 +57,8 @@ class SourceFile:
 
     @cached_property
     def _braces(self) -> dict[int, int]:
-        opened, pairs = [], []
+        opened = []
+        pairs = []
         for found in _BRACE.finditer(self.code):
             if found[0] == "{":
                 opened.append(found.start())
@@ -102,7 +103,9 @@ def bracketed(code: str, opening: int) -> tuple[list[str], int]:
     Angle brackets nest only inside angle brackets. A bracket that is never closed holds nothing.
     """
     openers, closers = ("([{<", ")]}>") if code[opening] == "<" else ("([{", ")]}")
-    items, start, depth = [], opening + 1, 0
+    items = []
+    start = opening + 1
+    depth = 0
     for found in _PUNCTUATION.finditer(code, opening):
         mark = found[0]
         if mark == ";" and code[opening] == "<":
@@ -116,12 +119,12 @@ def bracketed(code: str, opening: int) -> tuple[list[str], int]:
     return [], opening + 1
 
 
-def chain(code: str, position: int) -> list[Call]:
+def chain(code: str, position: int) -> list[ChainedCall]:
     """The calls `.a(...).b(...)` that follow `position`."""
     calls = []
     while link := _LINK.match(code, position):
         arguments, position = bracketed(code, link.end() - 1)
-        calls.append(Call(link[1], arguments, link.start(1)))
+        calls.append(ChainedCall(link[1], arguments, link.start(1)))
     return calls
 
 

@@ -6,7 +6,7 @@ import re
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 
-from workbench.source.cpp import Call, SourceFile, bracketed, chain
+from workbench.source.cpp import ChainedCall, SourceFile, bracketed, chain
 from workbench.source.hit import Place
 
 _ATTRIBUTE_TYPE = re.compile(r"(List)*(Int|Float|Bool|String)")
@@ -68,24 +68,26 @@ def _hands_itself_on(file: SourceFile, body: range) -> bool:
 
 
 def _declare(opdef: Declaration, call: re.Match[str], in_order: bool) -> None:
-    file, kind = opdef.place.file, call[1]
+    file = opdef.place.file
+    kind = call[1]
     arguments, end = bracketed(file.code, call.end() - 1)
     name = re.fullmatch(r'"([^"]+)"', "".join(arguments))
     if name is None or (kind == "Attr" and not in_order):
         opdef.unreadable.add(kind)
         return
-    place, links = Place(file, call.start()), chain(file.code, end)
+    place = Place(file, call.start())
+    links = chain(file.code, end)
     if kind != "Attr":
         # A chip's configuration repeats the arguments. The first list of dtypes stands, and settings add up.
         known = opdef.inputs if kind == "Input" else opdef.outputs
         first = known.get(name[1], Argument(name[1], _dtypes(file, links), frozenset(), place))
         known[name[1]] = Argument(first.name, first.dtypes, first.settings | {link.name for link in links}, first.place)
     elif opdef.index(name[1]) is None:
-        typed = next((link for link in links if _ATTRIBUTE_TYPE.fullmatch(link.name)), Call("", [], 0))
+        typed = next((link for link in links if _ATTRIBUTE_TYPE.fullmatch(link.name)), ChainedCall("", [], 0))
         opdef.attributes.append(Attribute(name[1], typed.name, ", ".join(typed.arguments) or None, place))
 
 
-def _dtypes(file: SourceFile, links: list[Call]) -> tuple[str, ...]:
+def _dtypes(file: SourceFile, links: list[ChainedCall]) -> tuple[str, ...]:
     listed = next((link.arguments[0] for link in links if link.name == "DataType" and link.arguments), "")
     if listed.isidentifier() and (vector := re.search(rf"\b{listed}\s*=?\s*\{{([^;]*);", file.code)):
         listed = vector[1]

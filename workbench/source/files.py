@@ -10,6 +10,7 @@ from typing import NoReturn
 
 from workbench.errors import InputError
 from workbench.files import folders_under, protect
+from workbench.messages import tr
 from workbench.source.cpp import SourceFile
 
 SUFFIXES = (".h", ".hh", ".hpp", ".c", ".cc", ".cpp", ".cxx", ".asc")
@@ -22,8 +23,13 @@ _PARTS = {"op_host", "op_kernel", "op_graph", "op_api", "op_proto", "op_tiling"}
 class Files:
     def __init__(self, root: Path) -> None:
         if not root.is_dir():
-            cause = "is a file" if root.exists() else "no such folder"
-            raise InputError(f"{root}: {cause}; give a source tree, an operator's folder or a folder of aclnn headers")
+            cause = tr("is a file") if root.exists() else tr("no such folder")
+            message = tr(
+                "{root}: {cause}; give a source tree, an operator's folder or a folder of aclnn headers",
+                root=root,
+                cause=cause,
+            )
+            raise InputError(message)
         self.root = root
         self.all = [SourceFile(path.relative_to(root), read(path)) for path in _walk(root)]
         self.by_folder: dict[Path, list[SourceFile]] = defaultdict(list)
@@ -78,14 +84,22 @@ def read(path: Path) -> str:
     protect(path)
     try:
         if path.stat().st_size > MAX_FILE_BYTES:
-            raise InputError(f"{path}: is over {MAX_FILE_BYTES >> 20} MiB; check a folder that does not hold it")
+            message = tr(
+                "{path}: is over {limit} MiB; check a folder that does not hold it",
+                path=path,
+                limit=MAX_FILE_BYTES >> 20,
+            )
+            raise InputError(message)
         return path.read_text(encoding="utf-8-sig", errors="replace")
     except OSError as error:
         _refuse(error)
 
 
 def _refuse(error: OSError) -> NoReturn:
-    raise InputError(f"{error.filename}: cannot be read ({error.strerror}); check its permissions") from error
+    message = tr(
+        "{filename}: cannot be read ({cause}); check its permissions", filename=error.filename, cause=error.strerror
+    )
+    raise InputError(message) from error
 
 
 def _walk(root: Path) -> Iterator[Path]:

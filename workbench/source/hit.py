@@ -6,6 +6,7 @@ from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Literal
 
+from workbench.messages import Message, tr
 from workbench.source.cpp import SourceFile
 
 if TYPE_CHECKING:
@@ -51,27 +52,30 @@ class Place:
 
 @dataclass(frozen=True)
 class Remark:
-    """What a check's search yields. `Check.run` makes it a hit."""
+    """What a check's search yields. `SourceCheck.run` makes it a hit."""
 
     severity: Literal["error", "note", "cannot tell"]
     operator: str
     place: Place
-    message: str
+    message: Message
     remedy: str
 
 
 @dataclass(frozen=True)
-class Check:
+class SourceCheck:
     name: str
-    title: str
+    title_template: str
     search: Callable[[Tree], Iterable[Remark]]
     mechanisms: tuple[str, ...] = ()  # how the fault can show in a diagnosis (`Cause.mechanism`), likeliest first
+
+    @property
+    def title(self) -> str:
+        return tr(self.title_template)
 
     def run(self, tree: Tree) -> list[Hit]:
         return list(dict.fromkeys(self._hit(remark) for remark in self.search(tree)))
 
     def _hit(self, remark: Remark) -> Hit:
-        decided = remark.severity != "cannot tell"
         return Hit(
             operator=remark.operator,
             check=self.name,
@@ -79,7 +83,7 @@ class Check:
             file=remark.place.file.path.as_posix(),
             line=remark.place.line,
             code=remark.place.code,
-            message=remark.message if decided else f"cannot tell {remark.message}",
+            message=remark.message,
             remedy=remark.remedy,
-            decided=decided,
+            decided=remark.severity != "cannot tell",
         )

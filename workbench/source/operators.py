@@ -7,7 +7,7 @@ from collections.abc import Container, Iterator
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from workbench.backends.aclnn.header import Parameter, signatures
+from workbench.backends.aclnn.header import CParameter, signatures
 from workbench.source.cpp import SourceFile, squashed
 from workbench.source.declarations import Declaration, opdefs, protos
 from workbench.source.files import Files, folder_of, is_header, is_kernel
@@ -15,7 +15,7 @@ from workbench.source.hit import Place
 
 
 @dataclass(eq=False)
-class Operator:
+class SourceOperator:
     opdef: Declaration
     folder: Path
     proto: Declaration | None = None
@@ -32,22 +32,22 @@ class Operator:
 
 
 @dataclass(frozen=True)
-class Entry:
+class AclnnFunction:
     """An aclnn function, as a header declares it."""
 
     name: str  # without "aclnn"
-    parameters: tuple[Parameter, ...]
+    parameters: tuple[CParameter, ...]
     place: Place
 
 
 class Tree:
     def __init__(self, root: Path) -> None:
         self.files = Files(root)
-        self.operators = [Operator(opdef, folder_of(file)) for file in self.files.all for opdef in opdefs(file)]
+        self.operators = [SourceOperator(opdef, folder_of(file)) for file in self.files.all for opdef in opdefs(file)]
         self.protos = [proto for file in self.files.all for proto in protos(file)]
         self.entries = [entry for file in self.files.all if is_header(file) for entry in _entries(file)]
-        self.named: dict[str, list[Operator]] = defaultdict(list)
-        self.owners: dict[SourceFile, list[Operator]] = {}
+        self.named: dict[str, list[SourceOperator]] = defaultdict(list)
+        self.owners: dict[SourceFile, list[SourceOperator]] = {}
         by_folder = defaultdict(list)
         for operator in self.operators:
             self.named[operator.name].append(operator)
@@ -71,13 +71,15 @@ class Tree:
                 operator.proto = proto
 
 
-def _entries(file: SourceFile) -> Iterator[Entry]:
-    for signature in signatures(file.code) if "GetWorkspaceSize" in file.raw else ():
+def _entries(file: SourceFile) -> Iterator[AclnnFunction]:
+    if "GetWorkspaceSize" not in file.raw:
+        return
+    for signature in signatures(file.code):
         place = Place(file, file.code.index(f"{signature.name}GetWorkspaceSize"))
-        yield Entry(signature.name.removeprefix("aclnn"), signature.parameters, place)
+        yield AclnnFunction(signature.name.removeprefix("aclnn"), signature.parameters, place)
 
 
-def _owners(file: SourceFile, operators: list[Operator]) -> list[Operator]:
+def _owners(file: SourceFile, operators: list[SourceOperator]) -> list[SourceOperator]:
     """Where operators share a folder, a file is for those that it defines, else the one it is named after, else all."""
     defined = [operator for operator in operators if operator.opdef.place.file is file]
     named = [operator for operator in operators if squashed(file.path.stem).startswith(squashed(operator.name))]

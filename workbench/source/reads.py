@@ -91,7 +91,8 @@ class Read:
     @property
     def is_optional(self) -> bool:
         """Whether the code carries on when there is no such attribute."""
-        file, name = self.place.file, self.variable
+        file = self.place.file
+        name = self.variable
         if "GetAttrNum" in file.code[self.function.start : self.place.position]:
             return True
         if self.dereferenced:
@@ -105,7 +106,8 @@ class Read:
     @property
     def conditions(self) -> list[str]:
         """The tests that decide whether the read happens at all, other than those which fail the call."""
-        file, position = self.place.file, self.place.position
+        file = self.place.file
+        position = self.place.position
         blocks = [block for block in file.blocks_around(position) if block.start > self.function.start]
         heads = [branch.head for block in blocks for branch in file.branches_up_to(block)]
         inline = file.code[file.statement_start(position) : position].rpartition("?")[0]
@@ -129,8 +131,10 @@ def reads(file: SourceFile, files: Files) -> Iterator[Read]:
         arguments, end = bracketed(file.code, found.end() - 1)
         if len(arguments) != 1 or arguments[0].startswith('"'):
             continue
-        place, function = Place(file, found.start()), file.function_around(found.start())
-        before, rest = file.code[file.statement_start(found.start()) : found.start()], file.code[end : function.end]
+        place = Place(file, found.start())
+        function = file.function_around(found.start())
+        before = file.code[file.statement_start(found.start()) : found.start()]
+        rest = file.code[end : function.end]
         assigned = re.search(r"(\w+)\s*=(?!=)[^=]*$", before)
         variable = assigned[1] if assigned else ""
         starred = re.search(r"\*[\s(]*(?:\w|->|\.|\(\))+$", before) is not None

@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from workbench.errors import InputError
+from workbench.messages import tr
 from workbench.result import Result
 from workbench.source.checks import CHECKS
 from workbench.source.hit import Hit
@@ -45,8 +46,10 @@ def check_source(folder: str | Path) -> SourceReport:
     operators = sorted({*tree.named, *(entry.name for entry in tree.entries)})
     hits = [hit for check in CHECKS for hit in check.run(tree)]
     if not operators and not hits:
-        raise InputError(
-            f"{folder}: holds no OpDef class and no aclnn header; give a source tree, "
-            "an operator's folder (the one above op_host) or a folder of aclnn headers"
+        message = tr(
+            "{folder}: holds no OpDef class and no aclnn header; "
+            "give a source tree, an operator's folder (the one above op_host) or a folder of aclnn headers",
+            folder=folder,
         )
+        raise InputError(message)
     return SourceReport(str(folder), sorted(hits, key=lambda hit: (hit.severity, not hit.decided)), operators)

@@ -28,13 +28,15 @@ class Leads(Result):
     def as_json(self) -> dict[str, Any]:
         return asdict(self) | {"proof": False}
 
-    def __repr__(self) -> str:
+    def __repr__(self) -> str:  # not a message
         return f"<Leads in {self.root!r}: {len(self.hits)} in the operator, {len(self.siblings)} in others>"
 
 
 def leads(diagnosis: Diagnosis, folder: str | Path) -> Leads:
     """The hits in `folder` that could give this finding. The operator is the case's `op`, or else its name."""
-    report, case, finding = check_source(folder), diagnosis.case, diagnosis.finding
+    report = check_source(folder)
+    case = diagnosis.case
+    finding = diagnosis.finding
     operator = _operator(case.op or case.name, report.operators)
     mechanisms = list(dict.fromkeys(cause.mechanism for cause in finding.causes if not cause.sound)) if finding else []
     able = {check.name for check in CHECKS if set(check.mechanisms) & set(mechanisms)}

@@ -14,7 +14,7 @@ Binding = dict[str, str | None]  # template parameters and DTYPE_ macros -> a ke
 
 
 @dataclass(frozen=True)
-class Type:
+class CppType:
     dtype: str
     digits: int  # bits of a whole number that it holds exactly
     size: int
@@ -23,13 +23,13 @@ class Type:
 
 _WIDTHS = (8, 16, 32, 64)
 TYPES = {
-    "half": Type("DT_FLOAT16", 11, 2, ("float16_t", "float16")),
-    "bfloat16_t": Type("DT_BF16", 8, 2, ("bfloat16",)),
-    "float": Type("DT_FLOAT", 24, 4, ("float32_t", "float32")),
-    "double": Type("DT_DOUBLE", 53, 8),
-    "bool": Type("DT_BOOL", 1, 1),
-    **{f"int{bits}_t": Type(f"DT_INT{bits}", bits, bits // 8, (f"int{bits}",)) for bits in _WIDTHS},
-    **{f"uint{bits}_t": Type(f"DT_UINT{bits}", bits, bits // 8, (f"uint{bits}",)) for bits in _WIDTHS},
+    "half": CppType("DT_FLOAT16", 11, 2, ("float16_t", "float16")),
+    "bfloat16_t": CppType("DT_BF16", 8, 2, ("bfloat16",)),
+    "float": CppType("DT_FLOAT", 24, 4, ("float32_t", "float32")),
+    "double": CppType("DT_DOUBLE", 53, 8),
+    "bool": CppType("DT_BOOL", 1, 1),
+    **{f"int{bits}_t": CppType(f"DT_INT{bits}", bits, bits // 8, (f"int{bits}",)) for bits in _WIDTHS},
+    **{f"uint{bits}_t": CppType(f"DT_UINT{bits}", bits, bits // 8, (f"uint{bits}",)) for bits in _WIDTHS},
 }
 SPELLINGS = {spelling: name for name, kind in TYPES.items() for spelling in (name, kind.dtype, *kind.aliases)}
 SPELLINGS |= {"int": "int32_t", "long": "int64_t"}
@@ -72,7 +72,8 @@ class Kernel:
     """One operator's kernel files, with what they include. `builds` gives the DTYPE_ macros of each legal call."""
 
     def __init__(self, files: list[SourceFile], builds: list[Binding]) -> None:
-        self.files, self.builds = files, builds or [{}]
+        self.files = files
+        self.builds = builds or [{}]
         self._bindings: dict[Template, list[Binding]] = {}
 
     @cached_property

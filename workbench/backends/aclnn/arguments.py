@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from workbench.backends.aclnn.codes import DATA_TYPES
-from workbench.backends.aclnn.header import Parameter
+from workbench.backends.aclnn.header import CParameter
 from workbench.backends.aclnn.matching import Argument
 from workbench.backends.aclnn.runtime import Buffer, Runtime
 from workbench.backends.base import Refusal
@@ -17,6 +17,7 @@ from workbench.backends.memory import Guarded, Memory, holds, number
 from workbench.case import Layout, Output, Scalar, Tensor
 from workbench.case.dtypes import DTYPES, dtype_named, kind_of
 from workbench.formula.primitives.convert import convert
+from workbench.messages import tr
 
 _FORMAT_ND = 2
 _NUMBERS = {
@@ -28,7 +29,7 @@ _ARRAYS = {"aclIntArray*": "int64", "aclFloatArray*": "float32", "aclBoolArray*"
 
 def _code(dtype: np.dtype) -> int:
     if dtype.name not in DATA_TYPES:
-        raise Refusal(f"{dtype.name} cannot be passed to aclnn: it has no such type, or packs it")
+        raise Refusal(tr("{dtype} cannot be passed to aclnn: it has no such type, or packs it", dtype=dtype.name))
     return DATA_TYPES[dtype.name]
 
 
@@ -36,18 +37,21 @@ def _longs(values: tuple[int, ...]) -> Any:
     return (ctypes.c_int64 * len(values))(*values)
 
 
-class Arguments:
+class AclnnArguments:
     """Everything made here belongs to `owner`, which frees each thing once."""
 
     def __init__(self, runtime: Runtime, owner: ExitStack, memory: Memory, list_length: int) -> None:
-        self.runtime, self.owner, self.list_length = runtime, owner, list_length
+        self.runtime = runtime
+        self.owner = owner
+        self.list_length = list_length
         case = memory.case
-        self.memory, self.buffers = memory, {block: Buffer(runtime, owner, block) for block in memory.blocks}
+        self.memory = memory
+        self.buffers = {block: Buffer(runtime, owner, block) for block in memory.blocks}
         self._data = next(iter([*case.tensors.values(), *case.outputs.values()])).dtype
         whole = kind_of(self._data) != "float"
         self._wide = DTYPES["int64" if whole else "float64" if self._data == np.float64 else "float32"]
 
-    def passed(self, parameter: Parameter, argument: Argument) -> Any:
+    def passed(self, parameter: CParameter, argument: Argument) -> Any:
         scalars = [value for _, value in argument if isinstance(value, Scalar)]
         values = [n for s in scalars for n in (s.value if isinstance(s.value, tuple) else (number(s),))]
         kind = parameter.type
@@ -58,13 +62,13 @@ class Arguments:
         if kind == "aclDataType":
             return ctypes.c_int(values[0] if isinstance(values[0], int) else _code(dtype_named(values[0])))
         if not all(isinstance(value, int | float) for value in values):
-            raise Refusal(f"{parameter.name} needs a number, not {values}; give it one")
+            raise Refusal(tr("{name} needs a number, not {values}; give it one", name=parameter.name, values=values))
         if kind in _NUMBERS and len(values) == 1:
             held = self._exactly(parameter, values, DTYPES[_NUMBERS[kind]])
             return np.ctypeslib.as_ctypes_type(held.dtype)(held.item())
         return ctypes.c_void_p(self._handle(parameter, argument, values))
 
-    def _handle(self, parameter: Parameter, argument: Argument, values: list) -> int:
+    def _handle(self, parameter: CParameter, argument: Argument, values: list) -> int:
         match parameter.type, argument[0]:
             case "aclTensor*", (name, Tensor() | Output() as view):
                 return self._tensor(self.owner, view, self._buffer(name, view))
@@ -83,12 +87,14 @@ class Arguments:
             case kind, _ if kind in _ARRAYS:
                 held = self._exactly(parameter, values, DTYPES[_ARRAYS[kind]])
                 return self.runtime.create(self.owner, kind[3:-1], held.ctypes.data, held.size)
-        raise Refusal(f"the case's value cannot be passed as {parameter.type} {parameter.name}")
+        message = tr("the case's value cannot be passed as {type} {name}", type=parameter.type, name=parameter.name)
+        raise Refusal(message)
 
-    def _members(self, owner: ExitStack, parameter: Parameter, argument: Argument, values: list) -> list[int]:
+    def _members(self, owner: ExitStack, parameter: CParameter, argument: Argument, values: list) -> list[int]:
         if parameter.type == "aclTensorList*":
             return [self._tensor(owner, v, self._buffer(name, v)) for name, v in argument if not isinstance(v, Scalar)]
-        values = values * self.list_length if len(values) == 1 else values
+        if len(values) == 1:
+            values = values * self.list_length
         return [self._scalar(owner, self._exactly(parameter, [value], self._wide)) for value in values]
 
     def _tensor_carrier(self, values: list) -> np.dtype:
@@ -97,9 +103,15 @@ class Arguments:
             return self._data
         return self._wide
 
-    def _exactly(self, parameter: Parameter, values: list, dtype: np.dtype) -> np.ndarray:
+    def _exactly(self, parameter: CParameter, values: list, dtype: np.dtype) -> np.ndarray:
         if kind_of(dtype) != "float" and not all(holds(dtype, value) for value in values):
-            raise Refusal(f"{parameter.name} is passed as {dtype.name}, which cannot hold {values}")
+            message = tr(
+                "{name} is passed as {dtype}, which cannot hold {values}",
+                name=parameter.name,
+                dtype=dtype.name,
+                values=values,
+            )
+            raise Refusal(message)
         return np.array([convert(value, dtype) for value in values], dtype)
 
     def _buffer(self, name: str, view: Tensor | Output) -> Buffer:

@@ -11,7 +11,7 @@ _DECLARATION = re.compile(r"\baclnnStatus\s+(aclnn\w+)GetWorkspaceSize\s*\(([^()
 
 
 @dataclass(frozen=True)
-class Parameter:
+class CParameter:
     name: str
     type: str  # "aclTensor*", "int64_t"
     const: bool = False  # says nothing about direction: generated outputs are const too
@@ -24,7 +24,7 @@ class Parameter:
 @dataclass(frozen=True)
 class Signature:
     name: str  # "aclnnMuls"
-    parameters: tuple[Parameter, ...]  # without the closing workspace size and executor
+    parameters: tuple[CParameter, ...]  # without the closing workspace size and executor
 
 
 def signatures(header: str) -> Iterator[Signature]:
@@ -32,11 +32,11 @@ def signatures(header: str) -> Iterator[Signature]:
         yield Signature(name, tuple(_parameter(text) for text in parameters.split(",")[:-2]))
 
 
-def _parameter(text: str) -> Parameter:
+def _parameter(text: str) -> CParameter:
     spelled = re.findall(r"\w+|\*", re.split("[=[]", text)[0])
     words = [word for word in spelled if word != "const"]
     named = len(words) > 1 and words[-1] != "*"
-    return Parameter(words.pop() if named else "", "".join(words) + "*" * text.count("["), "const" in spelled)
+    return CParameter(words.pop() if named else "", "".join(words) + "*" * text.count("["), "const" in spelled)
 
 
 def plain(name: str) -> str:

@@ -9,11 +9,11 @@ from typing import Any
 
 import numpy as np
 
-from workbench.backends.aclnn.arguments import Arguments
+from workbench.backends.aclnn.arguments import AclnnArguments
 from workbench.backends.aclnn.codes import TIMEOUTS
 from workbench.backends.aclnn.header import plain
 from workbench.backends.aclnn.matching import Argument, describe, match
-from workbench.backends.aclnn.packages import Operator, Packages, find_home
+from workbench.backends.aclnn.packages import AclnnOperator, Packages, find_home
 from workbench.backends.aclnn.runtime import AclError, Buffer, Runtime
 from workbench.backends.base import Backend, Refusal, Run
 from workbench.backends.forms import Form, forms, names_operator_of
@@ -21,6 +21,7 @@ from workbench.backends.memory import Guarded, Memory
 from workbench.case import Case
 from workbench.errors import InputError
 from workbench.formula import catalogue
+from workbench.messages import tr
 
 
 class Aclnn(Backend):
@@ -44,7 +45,7 @@ class Aclnn(Backend):
         except (Refusal, InputError) as error:
             return Refusal.of(case, error)
 
-    def _choose(self, case: Case) -> tuple[Operator, list[Argument]]:
+    def _choose(self, case: Case) -> tuple[AclnnOperator, list[Argument]]:
         """The operator that the case names if that is installed, and otherwise one with the same formula."""
         known = list(forms(case, "aclnn"))
         candidates: list[tuple[str, Form | None]] = [(form.entry.name, form) for form in known]
@@ -59,20 +60,26 @@ class Aclnn(Backend):
                 return operator, match(operator.signature, form.case if form else case, form)
             except Refusal as refusal:
                 refusals.append(refusal)
-        raise next(iter(refusals), Refusal('no aclnn operator is known for this case; name one as its "op"'))
+        raise next(iter(refusals), Refusal(tr('no aclnn operator is known for this case; name one as its "op"')))
 
-    def _call(self, owner: ExitStack, case: Case, operator: Operator, arguments: list[Argument]) -> Run:
-        runtime, signature, memory = self.runtime, operator.signature, Memory(case)
-        made = Arguments(runtime, owner, memory, max(map(len, arguments), default=1))
+    def _call(self, owner: ExitStack, case: Case, operator: AclnnOperator, arguments: list[Argument]) -> Run:
+        runtime = self.runtime
+        signature = operator.signature
+        memory = Memory(case)
+        made = AclnnArguments(runtime, owner, memory, max(map(len, arguments), default=1))
         values = [made.passed(parameter, argument) for parameter, argument in zip(signature.parameters, arguments)]
         start, end = (runtime.acquire(owner, "aclrtCreateEvent", "aclrtDestroyEvent") for _ in range(2))
-        size, executor, milliseconds = ctypes.c_uint64(), ctypes.c_void_p(), ctypes.c_float()
+        size = ctypes.c_uint64()
+        executor = ctypes.c_void_p()
+        milliseconds = ctypes.c_float()
         code = operator.plan(*values, ctypes.byref(size), ctypes.byref(executor))
         runtime.check(f"{signature.name}GetWorkspaceSize", code)
         workspace = ctypes.c_void_p()
-        if size.value:  # random, so that a kernel which takes it for cleared goes wrong, and the same way each time
+        if size.value:
+            # Random, with a fixed seed, so that a kernel which expects zeros fails in the same way each time.
             noise = Guarded(np.random.default_rng(0).integers(0, 256, size.value, np.uint8))
-            memory.blocks[noise], made.buffers[noise] = "the workspace", Buffer(runtime, owner, noise)
+            memory.blocks[noise] = tr("the workspace")
+            made.buffers[noise] = Buffer(runtime, owner, noise)
             workspace.value = made.buffers[noise].address
         runtime.call("aclrtRecordEvent", start, runtime.stream)
         try:
@@ -87,7 +94,7 @@ class Aclnn(Backend):
         for buffer in made.buffers.values():
             buffer.read_back()
         origin = {"package": operator.package, "library": str(operator.library), "device": runtime.chip}
-        log = f"ran {signature.name} from {operator.library}\n"
+        log = tr("ran {function} from {library}", function=signature.name, library=operator.library) + "\n"
         return memory.finished(self, milliseconds.value / 1000, log, call=describe(signature, arguments), **origin)
 
     def _synchronize(self, case: Case) -> Run | None:

@@ -5,11 +5,12 @@ from __future__ import annotations
 import re
 from typing import Any
 
-from workbench.backends.aclnn.header import Parameter, Signature
+from workbench.backends.aclnn.header import CParameter, Signature
 from workbench.backends.base import Refusal
 from workbench.backends.forms import Form
 from workbench.case import Case, Output, Scalar, Tensor
 from workbench.formula.catalogue.entry import folded, role_of
+from workbench.messages import tr
 
 _OUTPUT_NAME = re.compile(r"(y|z|out|output|result)\d*(Optional)?|\w+Out(Optional)?")
 _DEFAULTS = {"alpha": 1, "cubemathtype": 0}
@@ -45,12 +46,22 @@ def match(signature: Signature, case: Case, form: Form | None) -> list[Argument]
         if places:
             assign((required[-len(outputs) :] or places)[0], outputs, name)
         elif not _in_place(outputs.pop(name)):
-            raise Refusal(f"{_show(signature)} has no parameter for the output {name}; is it an in-place operator?")
+            message = tr(
+                "{function} has no parameter for the output {name}; is it an in-place operator?",
+                function=_show(signature),
+                name=name,
+            )
+            raise Refusal(message)
     order = [p.name for p in form.entry.parameters] if form else []
     for name in sorted(inputs, key=lambda name: order.index(spelled[name]) if name in spelled else len(order)):
         places = [place for place, p in parameters.items() if _fits(inputs[name], p)]
         if not places:
-            raise Refusal(f"{_show(signature)} has no parameter for the input {name}; name the inputs as it does")
+            message = tr(
+                "{function} has no parameter for the input {name}; name the inputs as it does",
+                function=_show(signature),
+                name=name,
+            )
+            raise Refusal(message)
         assign(places[0], inputs, name)
     for place, parameter in parameters.items():
         given[place] = _default(parameter, signature, case, form)
@@ -61,7 +72,7 @@ def _members(case: Case, arguments: dict[str, Any]) -> dict[str, Argument]:
     return {name: [(m, arguments[m]) for m in case.lists.get(name, (name,))] for name in case.grouped(arguments)}
 
 
-def _is_output(parameter: Parameter) -> bool:
+def _is_output(parameter: CParameter) -> bool:
     return bool(_OUTPUT_NAME.fullmatch(parameter.name))
 
 
@@ -69,7 +80,7 @@ def _in_place(argument: Argument) -> bool:
     return all(isinstance(value, Output) and value.inplace for _, value in argument)
 
 
-def _fits(argument: Argument, parameter: Parameter) -> bool:
+def _fits(argument: Argument, parameter: CParameter) -> bool:
     value = argument[0][1]
     if not isinstance(value, Scalar):
         return parameter.type == "aclTensorList*" or parameter.type == "aclTensor*" and len(argument) == 1
@@ -78,7 +89,7 @@ def _fits(argument: Argument, parameter: Parameter) -> bool:
     return parameter.type != "aclTensorList*"
 
 
-def _default(parameter: Parameter, signature: Signature, case: Case, form: Form | None) -> Argument:
+def _default(parameter: CParameter, signature: Signature, case: Case, form: Form | None) -> Argument:
     known = {p.role: p.default for p in form.entry.parameters if not p.required} if form else {}
     role = role_of(parameter.name)
     value: Any
@@ -93,7 +104,12 @@ def _default(parameter: Parameter, signature: Signature, case: Case, form: Form 
     elif role in _DEFAULTS:
         value = _DEFAULTS[role]
     else:
-        raise Refusal(f"{_show(signature)} needs {parameter.name}, which the case does not give; add it to the case")
+        message = tr(
+            "{function} needs {name}, which the case does not give; add it to the case",
+            function=_show(signature),
+            name=parameter.name,
+        )
+        raise Refusal(message)
     return [("", Scalar.of(value))]
 
 

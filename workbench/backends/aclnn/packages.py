@@ -13,19 +13,30 @@ from typing import Any
 from workbench.backends.aclnn.header import Signature, plain, signatures
 from workbench.backends.base import Refusal
 from workbench.errors import InputError
+from workbench.messages import listed, tr
 
 BUILT_IN = "built-in"
 _VENDOR_LIBRARY = "op_api/lib/libcust_opapi.so"
 _VENDOR_PATH = "ASCEND_CUSTOM_OPP_PATH"
-_SOURCE = "`source /usr/local/Ascend/cann/set_env.sh` before starting Python or Jupyter"
+_SETUP = "`source /usr/local/Ascend/cann/set_env.sh`"
 
 
 def find_home() -> Path:
     home = os.environ.get("ASCEND_HOME_PATH")
     if not home:
-        raise InputError(f"CANN was not found: install its toolkit and operator packages, then {_SOURCE}")
+        message = tr(
+            "CANN was not found: install its toolkit and operator packages, then {command} before starting "
+            "Python or Jupyter",
+            command=_SETUP,
+        )
+        raise InputError(message)
     if not (Path(home) / "lib64").is_dir():
-        raise InputError(f"ASCEND_HOME_PATH={home} has no lib64, so it is not CANN; {_SOURCE}")
+        message = tr(
+            "ASCEND_HOME_PATH={home} has no lib64, so it is not CANN; {command} before starting Python or Jupyter",
+            home=home,
+            command=_SETUP,
+        )
+        raise InputError(message)
     return Path(home)
 
 
@@ -37,7 +48,13 @@ def load(path: Path, *, shared: bool = False) -> ctypes.CDLL:
     system.dlerror.restype = ctypes.c_char_p
     handle = system.dlopen(os.fsencode(path), os.RTLD_LAZY | (os.RTLD_GLOBAL if shared else os.RTLD_LOCAL))
     if not handle:
-        raise InputError(f"{path}: cannot be loaded ({os.fsdecode(system.dlerror())}); {_SOURCE}")
+        message = tr(
+            "{path}: cannot be loaded ({cause}); {command} before starting Python or Jupyter",
+            path=path,
+            cause=os.fsdecode(system.dlerror()),
+            command=_SETUP,
+        )
+        raise InputError(message)
     return ctypes.CDLL(str(path), handle=handle)
 
 
@@ -48,7 +65,7 @@ def _defining_file(function: Any) -> Path:
 
 
 @dataclass(frozen=True)
-class Operator:
+class AclnnOperator:
     signature: Signature
     plan: Any  # phase one
     launch: Any  # phase two
@@ -65,16 +82,17 @@ class Package:
     @functools.cached_property
     def declared(self) -> dict[str, Signature]:
         files = [file for folder in self.headers for file in sorted(folder.rglob("*.h"), reverse=True)]
-        return {plain(found.name): found for file in files for found in signatures(file.read_text("latin-1"))}
+        texts = (file.read_text("utf-8-sig", errors="replace") for file in files)
+        return {plain(found.name): found for text in texts for found in signatures(text)}
 
-    def operator(self, signature: Signature) -> Operator | None:
+    def operator(self, signature: Signature) -> AclnnOperator | None:
         for path in self.libraries:
             plan, launch = (getattr(load(path), signature.name + phase, None) for phase in ("GetWorkspaceSize", ""))
             # A look-up also searches the library's dependencies, so a vendor's handle can give the built-in operator.
             if plan is not None and launch is not None:
                 file = _defining_file(plan)
                 if file == _defining_file(launch) and (self.name == BUILT_IN or file.is_relative_to(self._root)):
-                    return Operator(signature, plan, launch, file, self.name)
+                    return AclnnOperator(signature, plan, launch, file, self.name)
         return None
 
     @property
@@ -91,7 +109,8 @@ def _vendor_folders(home: Path) -> list[Path]:
     vendors = Path(os.environ.get("ASCEND_OPP_PATH") or home / "opp") / "vendors"
     if (vendors / "config.ini").is_file():
         line = re.search(r"^\s*load_priority\s*=(.*)", (vendors / "config.ini").read_text("utf-8-sig"), re.MULTILINE)
-        folders += [vendors / name.strip() for name in (line[1].split(",") if line else ())]
+        if line:
+            folders += [vendors / name.strip() for name in line[1].split(",")]
     return [folder for folder in folders if (folder / _VENDOR_LIBRARY).is_file()]
 
 
@@ -112,14 +131,23 @@ class Packages:
             installed = (folder for folder in _vendor_folders(home) if folder.name == only)
             folder = next(installed, Path(only).expanduser()).resolve()
             if not (folder / _VENDOR_LIBRARY).is_file():
-                raise InputError(f"{only}: has no {_VENDOR_LIBRARY}; name a vendor package's folder, or {BUILT_IN}")
+                message = tr(
+                    "{only}: has no {vendor_library}; name a vendor package's folder, or {built_in}",
+                    only=only,
+                    vendor_library=_VENDOR_LIBRARY,
+                    built_in=BUILT_IN,
+                )
+                raise InputError(message)
             os.environ[_VENDOR_PATH] = str(folder)
             self.searched = [_vendor(folder)]
 
-    def find(self, name: str) -> Operator:
+    def find(self, name: str) -> AclnnOperator:
         for package in self.searched:
             signature = package.declared.get(plain(name)) or self.built_in.declared.get(plain(name))
             if signature is not None and (operator := package.operator(signature)) is not None:
                 return operator
-        where = ", ".join(package.name for package in self.searched)
-        raise Refusal(f"no package has both a header and a library for {name} (searched: {where})")
+        where = listed(package.name for package in self.searched)
+        message = tr(
+            "no package has both a header and a library for {name} (searched: {where})", name=name, where=where
+        )
+        raise Refusal(message)

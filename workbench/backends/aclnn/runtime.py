@@ -13,6 +13,7 @@ from workbench.backends.aclnn.packages import load
 from workbench.backends.base import Refusal
 from workbench.backends.memory import GUARD_BYTES, Guarded
 from workbench.errors import InputError
+from workbench.messages import tr
 
 _TO_DEVICE, _TO_HOST = 1, 2
 
@@ -42,8 +43,9 @@ _OBJECTS: dict[str, tuple] = {
 
 class AclError(Refusal):
     def __init__(self, call: str, code: int, detail: str) -> None:
-        meaning = MEANINGS.get(code, "see CANN's list of error codes")
-        super().__init__(f"{call} returned {code} ({meaning}){detail and ': '}{detail}")
+        meaning = tr(MEANINGS[code]) if code in MEANINGS else tr("see CANN's list of error codes")
+        message = tr("{call} returned {code} ({meaning})", call=call, code=code, meaning=meaning)
+        super().__init__(f"{message}: {detail}" if detail else message)
         self.code = code
 
 
@@ -67,7 +69,10 @@ class Runtime:
                 self._open.callback(self.release, "aclrtResetDevice", device)
             self.stream = self.acquire(self._open, "aclrtCreateStream", "aclrtDestroyStream")
         except AclError as error:
-            raise InputError(f"Ascend device {device}: {error}; check the driver with `npu-smi info`") from error
+            message = tr(
+                "Ascend device {device}: {error}; check the driver with `npu-smi info`", device=device, error=str(error)
+            )
+            raise InputError(message) from error
         self.chip = self._text("aclrtGetSocName")
 
     def close(self) -> None:
@@ -98,7 +103,7 @@ class Runtime:
         """An argument object, which lives as long as `owner`."""
         handle: int = _bound(self._objects, f"aclCreate{kind}", _OBJECTS[kind], c_void_p)(*arguments)
         if not handle:
-            raise Refusal(f"aclCreate{kind} gave NULL: {self._text('aclGetRecentErrMsg')}")
+            raise Refusal(tr("aclCreate{kind} gave NULL: {cause}", kind=kind, cause=self._text("aclGetRecentErrMsg")))
         owner.callback(_bound(self._objects, f"aclDestroy{kind}", (c_void_p,)), handle)
         return handle
 
@@ -113,7 +118,9 @@ class Buffer:
     """A storage on the device, with its guard bands: the allocator's own padding hides small overruns."""
 
     def __init__(self, runtime: Runtime, owner: ExitStack, block: Guarded) -> None:
-        self.runtime, self.size, self._image = runtime, block.storage.size, block.image
+        self.runtime = runtime
+        self.size = block.storage.size
+        self._image = block.image
         self._start = runtime.acquire(owner, "aclrtMalloc", "aclrtFree", block.image.size, 0)
         self._copy(self._start, block.image.ctypes.data, _TO_DEVICE)
         self.address = (self._start.value or 0) + GUARD_BYTES

@@ -7,15 +7,16 @@ from collections import defaultdict
 from collections.abc import Iterator
 from pathlib import Path
 
+from workbench.messages import Message, tr
 from workbench.source.cpp import SourceFile
 from workbench.source.declarations import Attribute, Declaration
 from workbench.source.files import folder_of, is_kernel
 from workbench.source.hit import Remark, Severity
-from workbench.source.operators import Operator, Tree
+from workbench.source.operators import SourceOperator, Tree
 from workbench.source.reads import Read, reads
 
 _NAMED = 0.6  # more than half of a name's words
-Fault = tuple[Severity, str, str]  # with its message and remedy
+Problem = tuple[Severity, Message, str]  # with its message and remedy
 
 # Declared and read types that give the same value while it is small, as the low byte comes first.
 _AGREE_WHEN_SMALL = {("Int", "Bool"), ("Bool", "Int"), ("Int", "byte")}
@@ -33,46 +34,46 @@ def search(tree: Tree) -> Iterator[Remark]:
             earlier = [one for one in found[:number] if one.function == read.function]
             faults = [_fault(read, earlier, operator) for operator in operators]
             if read.index is None:
-                doubts.append((read, f"the index {read.expression} is computed"))
+                doubts.append((read, tr("the index {expression} is computed", expression=read.expression)))
             elif not all(map(_is_known, operators)):
-                doubts.append((read, "the attributes are declared by helpers, by macros or outside this folder"))
+                doubts.append((read, tr("the attributes are declared by helpers, by macros or outside this folder")))
             elif faults[0] is None or None in faults or _is_excused(read, borrowers[folder_of(file)]):
                 continue  # a read that suits any operator which the file serves is taken to be meant for that one
-            elif stranger := _stranger(read, operators[0], tree):
-                doubts.append((read, f"it does not suit this operator, but may be meant for {stranger}"))
+            elif other := _other_user(read, operators[0], tree):
+                doubts.append((read, tr("it does not suit this operator, but may be meant for {other}", other=other)))
             else:
                 severity, message, remedy = faults[0]
-                yield Remark(severity, operators[0].name, read.place, f"index {read.index} {message}", remedy)
+                yield Remark(severity, operators[0].name, read.place, message, remedy)
         for read, cause in doubts[:1]:
-            message = f"which attribute is read: {cause}"
-            yield Remark("cannot tell", operators[0].name, read.place, message, "compare it with the OpDef by eye")
+            message = tr("cannot tell which attribute is read: {cause}", cause=cause)
+            yield Remark("cannot tell", operators[0].name, read.place, message, tr("compare it with the OpDef by eye"))
 
 
-def _is_excused(read: Read, borrowers: list[Operator]) -> bool:
+def _is_excused(read: Read, borrowers: list[SourceOperator]) -> bool:
     suits_another = any(_at(one.opdef, read) in _named(read, one.opdef) for one in borrowers)
     return suits_another or not read.is_used or read.is_for_some_operators
 
 
-def _stranger(read: Read, operator: Operator, tree: Tree) -> str | None:
-    """Another operator, whose attributes are out of sight, that this code may be working for."""
+def _other_user(read: Read, operator: SourceOperator, tree: Tree) -> str | None:
+    """Another operator that may use this code, and whose attributes are not in this folder."""
     if "IMPL_OP" not in read.place.file.raw and any("AppendAttr" in file.raw for file in operator.files):
-        return "a context that the tiling builds itself"
-    strangers = (name for name in _shares_tiling_with(operator) if name not in tree.named)
-    return next(strangers, None) if read.conditions else None
+        return tr("a context that the tiling builds itself")
+    others = (name for name in _shares_tiling_with(operator) if name not in tree.named)
+    return next(others, None) if read.conditions else None
 
 
-def _shares_tiling_with(operator: Operator) -> Iterator[str]:
+def _shares_tiling_with(operator: SourceOperator) -> Iterator[str]:
     pattern = r"REGISTER_TILING_DATA_CLASS\s*\(\s*([A-Za-z0-9]+)(?<!Op)\s*,"  # XOp registers a nested structure
     names = (found[1] for file in operator.files for found in file.find("REGISTER_TILING_DATA_CLASS", pattern))
     return (name for name in names if name != operator.name)
 
 
-def _is_known(operator: Operator) -> bool:
+def _is_known(operator: SourceOperator) -> bool:
     """An OpDef with no attributes may only be adding a chip to an operator whose proto is elsewhere."""
     return "Attr" not in operator.opdef.unreadable and bool(operator.opdef.attributes or operator.proto)
 
 
-def _fault(read: Read, earlier: list[Read], operator: Operator) -> Fault | None:
+def _fault(read: Read, earlier: list[Read], operator: SourceOperator) -> Problem | None:
     if read.index is None or not _is_known(operator):
         return None
     opdef, proto = operator.opdef, operator.proto
@@ -81,31 +82,53 @@ def _fault(read: Read, earlier: list[Read], operator: Operator) -> Fault | None:
         # Unless it is one attribute with two spellings.
         moved = proto.index(ours.name) is not None or opdef.index(theirs.name) is not None
         if moved:
-            message = f"is {ours.name} in the OpDef but {theirs.name} in the proto, so one route reads the wrong one"
-            return "error", message, "put the OpDef's attributes in the proto's order, and read at that index"
+            message = tr(
+                "index {index} is {name} in the OpDef but {proto_name} in the proto, so one route reads the wrong one",
+                index=read.index,
+                name=ours.name,
+                proto_name=theirs.name,
+            )
+            return "error", message, tr("put the OpDef's attributes in the proto's order, and read at that index")
     path = read.place.file.path
     follows_proto = ours is None or "op_graph" in path.parts or "infer" in path.stem.rpartition("_")[2]
     declaration = proto if proto and theirs and follows_proto else opdef
-    attribute, named = _at(declaration, read), _named(read, declaration)
-    remedy = f"read index {declaration.index(named[0].name)}" if named else ""
+    attribute = _at(declaration, read)
+    named = _named(read, declaration)
+    remedy = tr("read index {index}", index=declaration.index(named[0].name)) if named else ""
     if attribute is None:
         if (read.is_optional and not named) or any("PrivateAttr" in file.raw for file in operator.files):
             return None
-        message = f"is past the last attribute (there are {len(declaration.attributes)}), so it gives null"
-        return "error", message, remedy or "declare the attribute, or drop the read"
+        message = tr(
+            "index {index} is past the last attribute (there are {count}), so it gives null",
+            index=read.index,
+            count=len(declaration.attributes),
+        )
+        return "error", message, remedy or tr("declare the attribute, or drop the read")
     if named and _is_mistaken(read, attribute, named[0]):
         # A gradient's input is the forward operator's output, and its code uses either word.
         mirrored = attribute.name.replace("output", "input") == named[0].name.replace("output", "input")
         severity: Severity = "note" if mirrored and re.search("Grad|Backward", operator.name) else "error"
-        return severity, f"is {attribute.name}, but the code takes it for {named[0].name}", remedy
+        message = tr(
+            "index {index} is {attribute}, but the code takes it for {meant}",
+            index=read.index,
+            attribute=attribute.name,
+            meant=named[0].name,
+        )
+        return severity, message, remedy
     if _fits(read, attribute):
         return None
-    message = f"is {attribute.name}, declared {attribute.type}, but it is read as {read.type}"
-    remedy = f"read it as {attribute.type}, or correct the index: nothing converts the bytes"
+    message = tr(
+        "index {index} is {attribute}, declared {type}, but it is read as {read_type}",
+        index=read.index,
+        attribute=attribute.name,
+        type=attribute.type,
+        read_type=read.type,
+    )
+    remedy = tr("read it as {type}, or correct the index: nothing converts the bytes", type=attribute.type)
     if (attribute.type, read.type) in _AGREE_WHEN_SMALL and _is_meant(read, attribute):
-        return "note", f"{message}, which is right only for small values", remedy
+        return "note", tr("{fault}, which is right only for small values", fault=message), remedy
     if _is_second_try(read, earlier, declaration):
-        return "note", f"{message} if an earlier read gives nothing", "drop the second read"
+        return "note", tr("{fault} if an earlier read gives nothing", fault=message), tr("drop the second read")
     return "error", message, remedy
 
 
@@ -138,13 +161,13 @@ def _fits(read: Read, attribute: Attribute) -> bool:
 
 
 def _named(read: Read, declaration: Declaration) -> list[Attribute]:
-    """The attributes that the code's own names, and the type it reads, best say it is after."""
+    """The attributes that best fit the names in the code and the type that it reads."""
     scores = {one: read.likeness(one.name) for one in declaration.attributes if _fits(read, one)}
     best = max([_NAMED, *scores.values()])
     return [attribute for attribute, score in scores.items() if score == best]
 
 
-def _served(file: SourceFile, tree: Tree) -> list[Operator]:
+def _served(file: SourceFile, tree: Tree) -> list[SourceOperator]:
     """The operators that the file registers, else those whose folder holds it."""
     owners = tree.owners.get(file, [])
     registered = dict.fromkeys(found[1] for found in file.find("IMPL_OP", r"IMPL_OP\w*\s*\(\s*(\w+)"))
@@ -152,9 +175,9 @@ def _served(file: SourceFile, tree: Tree) -> list[Operator]:
     return [operator for operators in served for operator in operators] if registered else owners
 
 
-def _borrowers(tree: Tree) -> dict[Path, list[Operator]]:
+def _borrowers(tree: Tree) -> dict[Path, list[SourceOperator]]:
     """For each folder, the operators of other folders that include its headers or use its tiling data."""
-    borrowers: dict[Path, list[Operator]] = defaultdict(list)
+    borrowers: dict[Path, list[SourceOperator]] = defaultdict(list)
     for operator in tree.operators:
         hosts = [file for file in operator.files if not is_kernel(file) and "op_api" not in file.path.parts]
         for folder in {folder_of(header) for file in hosts for header in tree.files.includes(file)} - {operator.folder}:

@@ -9,11 +9,12 @@ import math
 import re
 from collections.abc import Iterator
 
+from workbench.messages import later, listed, tr
 from workbench.source.declarations import Attribute, Declaration
 from workbench.source.hit import Remark
 from workbench.source.operators import Tree
 
-_ALIGN = "declare the same attributes in the same order in both, then update the indexes that the tiling reads"
+_ALIGN = later("declare the same attributes in the same order in both, then update the indexes that the tiling reads")
 
 
 def search(tree: Tree) -> Iterator[Remark]:
@@ -22,8 +23,11 @@ def search(tree: Tree) -> Iterator[Remark]:
         if proto is None:
             continue
         if "Attr" in opdef.unreadable | proto.unreadable:
-            message = f"whether the attributes match the proto's ({proto.place}): helpers or macros may declare some"
-            yield Remark("cannot tell", opdef.name, opdef.place, message, "compare the two lists by eye")
+            message = tr(
+                "cannot tell whether the attributes match the proto's ({place}): helpers or macros may declare some",
+                place=str(proto.place),
+            )
+            yield Remark("cannot tell", opdef.name, opdef.place, message, tr("compare the two lists by eye"))
             continue
         yield from _order(opdef, proto)
         for ours in opdef.attributes:
@@ -35,26 +39,48 @@ def _order(opdef: Declaration, proto: Declaration) -> Iterator[Remark]:
     ours, theirs = ([attribute.name for attribute in side.attributes] for side in (opdef, proto))
     if ours == theirs:
         return
-    lists = f"the OpDef declares ({', '.join(ours)}) and the proto ({', '.join(theirs)}) at {proto.place}"
+    lists = tr(
+        "the OpDef declares ({opdef}) and the proto ({proto}) at {place}",
+        opdef=listed(ours),
+        proto=listed(theirs),
+        place=str(proto.place),
+    )
     moved = [known for index, known in enumerate(opdef.attributes) if proto.index(known.name) not in (index, None)]
     if moved:
         name = moved[0].name
-        message = (
-            f"{name} is attribute {ours.index(name)} in a direct call but {theirs.index(name)} in a graph: {lists}"
+        message = tr(
+            "{name} is attribute {direct} in a direct call but {graph} in a graph: {lists}",
+            name=name,
+            direct=ours.index(name),
+            graph=theirs.index(name),
+            lists=lists,
         )
-        yield Remark("error", opdef.name, moved[0].place, message, _ALIGN)
+        yield Remark("error", opdef.name, moved[0].place, message, tr(_ALIGN))
     else:
         place = next((known.place for known in opdef.attributes if known.name not in theirs), opdef.place)
-        yield Remark("note", opdef.name, place, f"{lists}; no attribute that they share has moved", _ALIGN)
+        message = tr("{lists}; no attribute that they share has moved", lists=lists)
+        yield Remark("note", opdef.name, place, message, tr(_ALIGN))
 
 
 def _type_and_default(operator: str, ours: Attribute, theirs: Attribute) -> Iterator[Remark]:
     if ours.type and ours.type != theirs.type:
-        message = f"{ours.name} is {ours.type} in the OpDef but {theirs.type} in the proto at {theirs.place}"
-        yield Remark("error", operator, ours.place, message, "give it one type in both, and read it as that type")
+        message = tr(
+            "{name} is {type} in the OpDef but {proto_type} in the proto at {place}",
+            name=ours.name,
+            type=ours.type,
+            proto_type=theirs.type,
+            place=str(theirs.place),
+        )
+        yield Remark("error", operator, ours.place, message, tr("give it one type in both, and read it as that type"))
     elif _differ(ours.default, theirs.default):
-        message = f"{ours.name} defaults to {ours.default} in the OpDef but {theirs.default} at {theirs.place}"
-        yield Remark("note", operator, ours.place, message, "give it one default in both")
+        message = tr(
+            "{name} defaults to {default} in the OpDef but {proto_default} at {place}",
+            name=ours.name,
+            default=ours.default,
+            proto_default=theirs.default,
+            place=str(theirs.place),
+        )
+        yield Remark("note", operator, ours.place, message, tr("give it one default in both"))
 
 
 def _differ(ours: str | None, theirs: str | None) -> bool:

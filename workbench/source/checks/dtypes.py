@@ -5,11 +5,12 @@ from __future__ import annotations
 import re
 from collections.abc import Iterator
 
+from workbench.messages import tr
 from workbench.source.builds import macro
 from workbench.source.cpp import bracketed, chain
 from workbench.source.files import folder_of
 from workbench.source.hit import Place, Remark
-from workbench.source.operators import Operator, Tree
+from workbench.source.operators import SourceOperator, Tree
 
 _FLOAT_NAMES = {"DT_FLOAT16": "FP16|FLOAT16|HALF", "DT_BF16": "BF16|BFLOAT16", "DT_FLOAT": "FP32|FLOAT32|FLOAT"}
 
@@ -26,13 +27,16 @@ def missing_inference(tree: Tree) -> Iterator[Remark]:
         if any("InferDataType" in links for _, links in found):
             continue
         place = next((place for place, links in found if "InferShape" in links), None)
-        remedy = f"register one: IMPL_OP({operator.name}).InferDataType(...)"
+        code = f"IMPL_OP({operator.name}).InferDataType(...)"
         if place or proto or "SetInferShape" in opdef.place.file.code:
-            message = "no data-type inference is registered, so a graph is not told the outputs' dtypes"
-            yield Remark("note", operator.name, place or opdef.place, message, remedy)
+            message = tr("no data-type inference is registered, so a graph is not told the outputs' dtypes")
+            yield Remark("note", operator.name, place or opdef.place, message, tr("register one: {code}", code=code))
         else:
-            message = "whether data types are inferred: neither a proto nor any inference is in this folder"
-            yield Remark("cannot tell", operator.name, opdef.place, message, f"if graphs use the operator, {remedy}")
+            message = tr(
+                "cannot tell whether data types are inferred: neither a proto nor any inference is in this folder"
+            )
+            remedy = tr("if graphs use the operator, register one: {code}", code=code)
+            yield Remark("cannot tell", operator.name, opdef.place, message, remedy)
 
 
 def _registrations(tree: Tree) -> dict[str, list[tuple[Place, set[str]]]]:
@@ -47,10 +51,9 @@ def _registrations(tree: Tree) -> dict[str, list[tuple[Place, set[str]]]]:
 def in_tiling_key(tree: Tree) -> Iterator[Remark]:
     for operator in tree.operators:
         for field, argument, place in dtype_fields(operator):
-            message = f"the tiling key's field {field} encodes a dtype that the OpDef already supplies"
-            yield Remark(
-                "note", operator.name, place, message, f"drop the field, and use {_macro(argument)} in the kernel"
-            )
+            message = tr("the tiling key's field {field} encodes a dtype that the OpDef already supplies", field=field)
+            remedy = tr("drop the field, and use {macro} in the kernel", macro=_macro(argument))
+            yield Remark("note", operator.name, place, message, remedy)
 
 
 def in_kernel(tree: Tree) -> Iterator[Remark]:
@@ -61,12 +64,15 @@ def in_kernel(tree: Tree) -> Iterator[Remark]:
                 for parameter in re.finditer(r"(\w+)\s+(\w+)\s*(?:[,=]|$)", entry[1]):
                     kind, name = parameter.groups()
                     if name in fields or kind in ("typename", "class"):
-                        message = f"the kernel's template parameter {name} is a dtype that the OpDef already supplies"
-                        remedy = f"drop the parameter, and use {_macro(fields.get(name))}"
+                        message = tr(
+                            "the kernel's template parameter {name} is a dtype that the OpDef already supplies",
+                            name=name,
+                        )
+                        remedy = tr("drop the parameter, and use {macro}", macro=_macro(fields.get(name)))
                         yield Remark("note", operator.name, Place(file, entry.start()), message, remedy)
 
 
-def dtype_fields(operator: Operator) -> Iterator[tuple[str, str | None, Place]]:
+def dtype_fields(operator: SourceOperator) -> Iterator[tuple[str, str | None, Place]]:
     """Each field of the tiling key that holds a dtype: its name, the argument whose dtype it is, and its place."""
     arguments = {"INPUT": list(operator.opdef.inputs), "OUTPUT": list(operator.opdef.outputs)}
     for file in operator.files:
@@ -80,7 +86,7 @@ def dtype_fields(operator: Operator) -> Iterator[tuple[str, str | None, Place]]:
                 yield field, argument, Place(file, found.start())
 
 
-def _argument_with(values: list[str], operator: Operator) -> str | None:
+def _argument_with(values: list[str], operator: SourceOperator) -> str | None:
     """The first input that takes all the float dtypes which the values are named after, if there are several."""
     named = {
         dtype for dtype, names in _FLOAT_NAMES.items() if any(re.search(rf"(^|_)({names})$", value) for value in values)
@@ -90,4 +96,4 @@ def _argument_with(values: list[str], operator: Operator) -> str | None:
 
 
 def _macro(argument: str | None) -> str:
-    return macro(argument) if argument else "the argument's DTYPE_ macro"
+    return macro(argument) if argument else tr("the argument's DTYPE_ macro")

@@ -9,11 +9,12 @@ from __future__ import annotations
 import re
 from collections.abc import Iterator
 
+from workbench.messages import tr
 from workbench.source.builds import builds, macro
 from workbench.source.cpp import SourceFile, bracketed, squashed
 from workbench.source.declarations import Argument
 from workbench.source.hit import Place, Remark
-from workbench.source.operators import Operator, Tree
+from workbench.source.operators import SourceOperator, Tree
 from workbench.source.templates import TYPES, Binding, Kernel, is_integer
 
 _CAST = re.compile(r"(?:static_cast\s*<\s*([\w:]+)\s*>\s*\(|\(\s*(\w+)\s*\)\s*\(?|\b(\w+)\s*\()\s*$")
@@ -31,7 +32,7 @@ def search(tree: Tree) -> Iterator[Remark]:
         for file, fetch in reversed(fetches):
             end = bracketed(file.code, fetch.end() - 1)[1]
             for remark in _judge(operator, kernel, fetch[1], Place(file, fetch.start()), end):
-                remarks[file, remark.message] = remark  # chips often have a copy of the line each
+                remarks[file, remark.message.key] = remark  # chips often have a copy of the line each
         yield from remarks.values()
 
 
@@ -39,7 +40,7 @@ def _fetches(file: SourceFile) -> Iterator[re.Match[str]]:
     return file.find("GetValue", r"(?:this->)?\b(\w+)\s*\.\s*GetValue\s*\(")
 
 
-def _judge(operator: Operator, kernel: Kernel, tensor: str, fetch: Place, end: int) -> Iterator[Remark]:
+def _judge(operator: SourceOperator, kernel: Kernel, tensor: str, fetch: Place, end: int) -> Iterator[Remark]:
     declared = kernel.nearest(rf"GlobalTensor\s*<\s*([\w:]+)\s*>\s*&?\s*{tensor}\b", fetch)
     if declared is None:
         return
@@ -53,20 +54,40 @@ def _judge(operator: Operator, kernel: Kernel, tensor: str, fetch: Place, end: i
                 return
         choice = kernel.nearest(rf"using\s+{carrier_name}\s*=[^;]*[Cc]onditional[^;]*\bint\w*\s*,\s*float\b", place)
         if choice and not any(kernel.type_of(carrier_name, place, binding) for binding in bindings):
-            message = f"whether {carrier_name} is float for an integer scalar: no use of the template shows its types"
-            yield Remark("cannot tell", operator.name, place, message, "run an integer case with the scalar 16777217")
+            message = tr(
+                "cannot tell whether {carrier} is float for an integer scalar: no use of the template shows its types",
+                carrier=carrier_name,
+            )
+            yield Remark(
+                "cannot tell", operator.name, place, message, tr("run an integer case with the scalar 16777217")
+            )
 
 
 def _loss(operator: str, place: Place, scalar: str, carrier: str, data: str) -> Remark | None:
     digits = TYPES[carrier].digits
     if is_integer(scalar) and is_integer(data) and digits < min(TYPES[scalar].digits, TYPES[data].digits):
         limit = digits - 1 if carrier.startswith("int") else digits
-        message = f"for {data} tensors the {scalar} scalar is carried as {carrier}, which alters values past 2^{limit}"
-        return Remark("error", operator, place, message, f"choose the carrier from the tensor's type: {data} here")
+        message = tr(
+            "for {data} tensors the {scalar} scalar is carried as {carrier}, which alters values past 2^{limit}",
+            data=data,
+            scalar=scalar,
+            carrier=carrier,
+            limit=limit,
+        )
+        return Remark(
+            "error", operator, place, message, tr("choose the carrier from the tensor's type: {data} here", data=data)
+        )
     if scalar in ("float", "double") and carrier in ("half", "bfloat16_t", "float") and digits < TYPES[scalar].digits:
         # Some contracts round the scalar to the tensor's dtype, so this need not be a fault.
-        message = f"for {data} tensors the {scalar} scalar is rounded to {carrier} before it is used"
-        return Remark("note", operator, place, message, f"keep it as {scalar}, unless the contract rounds it")
+        message = tr(
+            "for {data} tensors the {scalar} scalar is rounded to {carrier} before it is used",
+            data=data,
+            scalar=scalar,
+            carrier=carrier,
+        )
+        return Remark(
+            "note", operator, place, message, tr("keep it as {scalar}, unless the contract rounds it", scalar=scalar)
+        )
     return None
 
 
@@ -89,29 +110,31 @@ def _carriers(kernel: Kernel, value: Place, end: int, follow: bool = True) -> It
             yield from _carriers(kernel, Place(file, use.start()), use.end(), follow=False)
 
 
-def _scalars(operator: Operator) -> list[Argument]:
+def _scalars(operator: SourceOperator) -> list[Argument]:
     inputs = operator.opdef.inputs.values()
     return [one for one in inputs if one.settings & {"Scalar", "ScalarList"} or "scalar" in one.name.lower()]
 
 
-def _is_scalar(tensor: str, operator: Operator) -> bool:
+def _is_scalar(tensor: str, operator: SourceOperator) -> bool:
     """Kernels also fetch indexes, counts and single elements, whose range is another matter."""
     names = ("scalar", "alpha", *(squashed(argument.name) for argument in _scalars(operator)))
     return any(name in squashed(tensor) for name in names)
 
 
-def _from_opdef(operator: Operator, kernel: Kernel, place: Place, scalar_parameter: str) -> list[Binding]:
+def _from_opdef(operator: SourceOperator, kernel: Kernel, place: Place, scalar_parameter: str) -> list[Binding]:
     """For a template of a tensor type and a scalar type whose uses are out of sight, the OpDef's pairs."""
-    template, scalars = kernel.template_around(place), _scalars(operator)
+    template = kernel.template_around(place)
+    scalars = _scalars(operator)
     names = [name for name, _ in template.parameters] if template else []
     if not template or len(scalars) != 1 or scalar_parameter not in names[1:] or any(kernel.uses(template)):
         return []
-    data, scalar = macro(next(iter(operator.opdef.inputs))), macro(scalars[0].name)
+    data = macro(next(iter(operator.opdef.inputs)))
+    scalar = macro(scalars[0].name)
     bindings = [{names[0]: build.get(data), scalar_parameter: build.get(scalar)} for build in kernel.builds]
     return [binding for binding in bindings if kernel.reaches(place, binding)]
 
 
-def _data_type(operator: Operator, binding: Binding) -> str | None:
+def _data_type(operator: SourceOperator, binding: Binding) -> str | None:
     """The tensors' type: by convention a template's first. None if this build has no result of that type."""
     parameters = [kind for name, kind in binding.items() if not name.startswith("DTYPE_")]
     data = next(iter(parameters or binding.values()), None)

@@ -8,6 +8,7 @@ import math
 import os
 import shlex
 import shutil
+import signal
 import subprocess
 import tempfile
 from collections.abc import Sequence
@@ -18,10 +19,11 @@ import numpy as np
 
 from workbench.backends.base import NO_SWITCHES, Backend, Refusal, Run, Switches
 from workbench.backends.memory import Memory
-from workbench.backends.worker import MAX_LOG_BYTES, ending, last_line
+from workbench.backends.process.worker import MAX_LOG_BYTES, with_last_line
 from workbench.case import Case
 from workbench.case.folder import map_file, read_folder, save
 from workbench.errors import InputError, blaming
+from workbench.messages import tr
 
 FOLDER = "{case}"
 _SHELL_SIGNALS = 128  # a wrapper script reports its child's signal as 128 + n, and ssh a lost connection as 255
@@ -39,15 +41,25 @@ class Command(Backend):
         try:
             words = shlex.split(command) if isinstance(command, str) else [str(word) for word in command]
         except ValueError as error:
-            raise InputError(f"command {command!r}: {error}; check its quotes") from error
+            message = tr("command {command!r}: {error}; check its quotes", command=command, error=str(error))
+            raise InputError(message) from error
         program = shutil.which(os.path.expanduser(words[0])) if words else None
         if program is None:
-            raise InputError(f"command {shlex.join(words[:1])}: not found or not executable; write command:PROGRAM ...")
-        self.name, self.switches, self.emulated = f"command {shlex.join(words)}", switches, emulated
-        self.words = [program, *words[1:], *([] if any(FOLDER in word for word in words) else [FOLDER])]
+            message = tr(
+                "command {program}: not found or not executable; write command:PROGRAM ...",
+                program=shlex.join(words[:1]),
+            )
+            raise InputError(message)
+        self.name = f"command {shlex.join(words)}"
+        self.switches = switches
+        self.emulated = emulated
+        self.words = [program, *words[1:]]
+        if not any(FOLDER in word for word in words):
+            self.words.append(FOLDER)
 
     def run(self, case: Case, **switches: Any) -> Run:
-        settings, memory = self.settings(switches), Memory(case)
+        settings = self.settings(switches)
+        memory = Memory(case)
         with tempfile.TemporaryDirectory() as scratch:
             folder = save(memory.case, Path(scratch) / "case")
             (folder / "switches.json").write_text(json.dumps(settings))
@@ -58,12 +70,18 @@ class Command(Backend):
                 log = errors.read().decode(errors="replace")
             if code:
                 status: Any = "refused" if 0 < code <= _SHELL_SIGNALS else "crashed"
-                return Run(status, case, f"the command {ending(code)}{last_line(log)}", log=log)
+                return Run(status, case, with_last_line(_ending(code), log), log=log)
             try:
                 _collect(folder, memory)
                 return memory.finished(self, _seconds(folder / "seconds.txt"), log)
             except (Refusal, InputError) as error:
                 return dataclasses.replace(Refusal.of(case, error), log=log)
+
+
+def _ending(code: int) -> str:
+    if code < 0:
+        return tr("the command ended by signal {number} ({meaning})", number=-code, meaning=signal.strsignal(-code))
+    return tr("the command exited with status {code}", code=code)
 
 
 def _collect(folder: Path, memory: Memory) -> None:
@@ -75,7 +93,10 @@ def _collect(folder: Path, memory: Memory) -> None:
         if written is None:
             file = folder / f"{name}.bin"
             if file.parent != folder or not file.is_file():
-                raise Refusal(f"the command succeeded but wrote no {name}.bin; write the output's whole storage there")
+                message = tr(
+                    "the command succeeded but wrote no {name}.bin; write the output's whole storage there", name=name
+                )
+                raise Refusal(message)
             with blaming(file.name):
                 written = map_file(file, output.dtype)
         _fill(memory.outputs[name].storage, written, name)
@@ -83,10 +104,16 @@ def _collect(folder: Path, memory: Memory) -> None:
 
 def _fill(storage: np.ndarray, written: np.ndarray, name: str) -> None:
     if (written.size, written.dtype) != (storage.size, storage.dtype):
-        raise Refusal(
-            f"the command left {written.size:,} {written.dtype.name} elements for {name}, "
-            f"whose whole storage holds {storage.size:,} {storage.dtype.name}"
+        message = tr(
+            "the command left {count:,} {dtype} elements for {name}, whose whole storage holds {stored:,} "
+            "{stored_dtype}",
+            count=written.size,
+            dtype=written.dtype.name,
+            name=name,
+            stored=storage.size,
+            stored_dtype=storage.dtype.name,
         )
+        raise Refusal(message)
     storage[:] = written
 
 
@@ -98,5 +125,5 @@ def _seconds(file: Path) -> float | None:
     except ValueError:
         seconds = math.nan
     if not 0 <= seconds < math.inf:
-        raise Refusal(f"{file.name} must hold one number, the kernel's time in seconds")
+        raise Refusal(tr("{file} must hold one number, the kernel's time in seconds", file=file.name))
     return seconds

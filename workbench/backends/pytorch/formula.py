@@ -13,6 +13,7 @@ from workbench.backends.base import Refusal
 from workbench.backends.translate import Translator, picked
 from workbench.formula.language import FUNCTIONS
 from workbench.formula.primitives.function import Call
+from workbench.messages import tr
 
 _RENAMED = {
     "power": "pow", "mod": "remainder", "rint": "round", "invert": "bitwise_not", "equal": "eq", "gammaln": "lgamma",
@@ -22,7 +23,7 @@ _RENAMED = {
 
 def torch_dtype(dtype: np.dtype) -> Any:
     if not hasattr(torch, dtype.name) or "int4" in dtype.name:
-        raise Refusal(f"PyTorch has no tensors of {dtype.name}")
+        raise Refusal(tr("PyTorch has no tensors of {dtype}", dtype=dtype.name))
     return getattr(torch, dtype.name)
 
 
@@ -119,7 +120,8 @@ class TorchFormula(Translator):
     library = "PyTorch"
 
     def __init__(self, inputs: dict[str, Any], device: Any) -> None:
-        self.inputs, self.device = inputs, device
+        self.inputs = inputs
+        self.device = device
 
     def input(self, name: str) -> Any:
         return self.inputs[name]

@@ -14,12 +14,13 @@ from onnx import AttributeProto, defs, helper
 from workbench.backends.base import Backend, Refusal, Run
 from workbench.backends.forms import Form, forms
 from workbench.backends.memory import Memory, holds, number
-from workbench.backends.onnx_formula import Graph, element_type
+from workbench.backends.onnx.graph import Graph, element_type
 from workbench.case import Case, Scalar
 from workbench.case.dtypes import bits_of
 from workbench.errors import InputError
 from workbench.formula.catalogue.arguments import match_outputs
 from workbench.formula.primitives.convert import convert
+from workbench.messages import listed, tr
 
 OPSET = 21
 _LEVELS = {"all": "ENABLE_ALL", "extended": "ENABLE_EXTENDED", "basic": "ENABLE_BASIC", "none": "DISABLE_ALL"}
@@ -42,8 +43,14 @@ class OnnxRuntime(Backend):
         }
         short = provider.lower().removesuffix("executionprovider")
         if short not in available:
-            raise InputError(f"ONNX Runtime has no provider {provider!r} here; use one of {', '.join(available)}")
-        self.name, self.provider = f"onnx:{short}", available[short]
+            message = tr(
+                "ONNX Runtime has no provider {provider!r} here; use one of {names}",
+                provider=provider,
+                names=listed(available),
+            )
+            raise InputError(message)
+        self.name = f"onnx:{short}"
+        self.provider = available[short]
 
     def run(self, case: Case, **switches: Any) -> Run:
         level = self.settings(switches)["optimization"]
@@ -60,7 +67,8 @@ class OnnxRuntime(Backend):
             return Refusal.of(case, error)
 
     def _run(self, case: Case, form: Form | None, level: str) -> Run:
-        graph, memory = Graph(), Memory(case)
+        graph = Graph()
+        memory = Memory(case)
         opset = int(case.provenance.get("opset", OPSET)) if form and form.named else OPSET
         results = _operator(graph, form, opset) if form else graph.results(case)
         results = {name: graph.node("Identity", value) for name, value in results.items()}
@@ -75,13 +83,16 @@ class OnnxRuntime(Backend):
             memory.store(name, array if form else np.broadcast_to(array, case.outputs[name].shape))
         called = ", ".join(node.op_type for node in graph.nodes[: -len(results)])
         origin = {"library": f"ONNX Runtime {onnxruntime.__version__}", "device": session.get_providers()[0]}
-        return memory.finished(self, seconds, f"ran {called} on dense copies\n", call=called, **origin)
+        log = tr("ran {operators} on dense copies", operators=called) + "\n"
+        return memory.finished(self, seconds, log, call=called, **origin)
 
 
 def _operator(graph: Graph, form: Form, opset: int) -> dict[str, str]:
     """One node. The operator's schema says which of its parameters are attributes in this opset."""
-    entry, case = form.entry, form.case
-    schema, first = defs.get_schema(entry.name, opset), next(iter(case.tensors.values())).dtype
+    entry = form.entry
+    case = form.case
+    schema = defs.get_schema(entry.name, opset)
+    first = next(iter(case.tensors.values())).dtype
     inputs: list[str] = []
     attributes = {}
     for parameter in entry.parameters:
@@ -112,11 +123,15 @@ def _operator(graph: Graph, form: Form, opset: int) -> dict[str, str]:
 
 def _operand(name: str, scalar: Scalar, dtype: np.dtype, schema: Any, place: int) -> np.ndarray:
     """A number as a constant input: in the data's dtype where the schema ties the two together."""
-    value, formal = number(scalar), schema.inputs[min(place, len(schema.inputs) - 1)]
+    value = number(scalar)
+    formal = schema.inputs[min(place, len(schema.inputs) - 1)]
     if formal.type_str != schema.inputs[0].type_str:
         return np.array(value, scalar.dtype, ndmin=int(formal.type_str == "tensor(int64)" and formal.name != "k"))
     if dtype != np.float32 and not holds(dtype, value):
-        raise Refusal(f"the operator takes {name} as {dtype.name}, which cannot hold {value}")
+        message = tr(
+            "the operator takes {name} as {dtype}, which cannot hold {value}", name=name, dtype=dtype.name, value=value
+        )
+        raise Refusal(message)
     return convert(value, dtype)
 
 
@@ -144,6 +159,7 @@ def _value(array: np.ndarray) -> Any:
 
 
 def _array(value: Any) -> np.ndarray:
-    dtype, shape = helper.tensor_dtype_to_np_dtype(value.element_type()), value.shape()
+    dtype = helper.tensor_dtype_to_np_dtype(value.element_type())
+    shape = value.shape()
     size = value.tensor_size_in_bytes()
     return np.frombuffer(ctypes.string_at(value.data_ptr(), size) if size else b"", dtype).reshape(shape)

@@ -15,18 +15,21 @@ from typing import Any
 from workbench.backends.base import Backend, Refusal
 from workbench.case import Case
 from workbench.errors import InputError
+from workbench.messages import tr
 
 
 def serve(descriptor: int) -> None:
     os.set_inheritable(descriptor, False)
     faulthandler.enable()
     resource.setrlimit(resource.RLIMIT_CORE, (0, 0))  # a sweep can crash a kernel hundreds of times
-    pipe, flush = Connection(descriptor), ctypes.CDLL(None).fflush
+    pipe = Connection(descriptor)
+    flush = ctypes.CDLL(None).fflush
     try:
         backend = pickle.loads(pipe.recv())()
+    except InputError as error:
+        return pipe.send(error)
     except Exception as error:
-        pipe.send(error if isinstance(error, InputError) else InputError(f"the backend did not start: {error!r}"))
-        return
+        return pipe.send(InputError(tr("the backend did not start: {cause}", cause=repr(error))))
     pipe.send((backend.name, backend.emulated, backend.keeps_layout, dict(backend.switches)))
     while True:
         answer = _answer(backend, *pipe.recv())

@@ -21,6 +21,7 @@ from workbench.backends.base import Backend, Run, Switches
 from workbench.backends.memory import as_run
 from workbench.case import Case
 from workbench.errors import InputError
+from workbench.messages import tr
 
 TIMEOUT = 60.0
 START_TIMEOUT = 180.0  # importing a framework and opening a device can take far longer than any kernel
@@ -29,7 +30,7 @@ MAX_LOG_BYTES = 1 << 20
 # Leads the worker's process group, and ends it once the caller has gone, however that happened. It is a process
 # rather than a thread of the worker because a hung kernel may hold the interpreter lock.
 _GUARD = "import os, shutil, sys; sys.stdin.read(); shutil.rmtree(sys.argv[1], True); os.killpg(0, 9)"
-_SERVE = "import sys; sys.path[:] = sys.argv[2:]; from workbench.backends.serve import serve; serve(int(sys.argv[1]))"
+_SERVE = f"import sys; sys.path[:] = sys.argv[2:]; from {__package__}.serve import serve; serve(int(sys.argv[1]))"
 
 
 class Lost(Exception):
@@ -40,13 +41,16 @@ class Lost(Exception):
         self.timed_out = timed_out
 
 
-def ending(code: int) -> str:
+def _ending(code: int) -> str:
     """How a process ended, from its return code."""
-    return f"ended by signal {-code} ({signal.strsignal(-code)})" if code < 0 else f"exited with status {code}"
+    if code < 0:
+        return tr("ended by signal {number} ({meaning})", number=-code, meaning=signal.strsignal(-code))
+    return tr("exited with status {code}", code=code)
 
 
-def last_line(log: str) -> str:
-    return "".join(f": {line.strip()[:300]}" for line in log.strip().splitlines()[-1:])
+def with_last_line(message: str, log: str) -> str:
+    lines = log.strip().splitlines()
+    return f"{message}: {lines[-1].strip()[:300]}" if lines else message
 
 
 class _Process:
@@ -71,7 +75,8 @@ class _Process:
                 env=os.environ | {"TMPDIR": scratch},
             )
         ours.setblocking(True)
-        self._pipe, self._group = Connection(ours.detach()), guard.pid
+        self._pipe = Connection(ours.detach())
+        self._group = guard.pid
         self.stop = weakref.finalize(self, _stop, os.getpid(), guard, self._child, scratch)
         weakref.finalize(self, self._log.close)
 
@@ -99,9 +104,8 @@ class _Process:
         except (EOFError, OSError):
             code = self._child.wait()
             self.stop()
-            raise Lost(
-                f"no answer within {seconds:g} s" if expired.is_set() else ending(code), expired.is_set()
-            ) from None
+            cause = tr("no answer within {seconds:g} s", seconds=seconds) if expired.is_set() else _ending(code)
+            raise Lost(cause, expired.is_set()) from None
         except BaseException:  # after Ctrl-C the late answer must not be taken for the next run's
             self.stop()
             raise
@@ -139,12 +143,16 @@ class Worker(Backend):
         import cloudpickle  # sends functions that were defined in a notebook
 
         if not timeout > 0:
-            raise InputError(f"timeout={timeout!r}: give the time limit in seconds, above 0")
+            raise InputError(tr("timeout={timeout!r}: give the time limit in seconds, above 0", timeout=timeout))
         try:
             self._build = cloudpickle.dumps(build)
         except Exception as error:
-            raise InputError(f"the kernel cannot be sent to a worker ({error}); name it as python:FILE:NAME") from error
-        self.timeout, self._lock = timeout, threading.Lock()
+            message = tr(
+                "the kernel cannot be sent to a worker ({error}); name it as python:FILE:NAME", error=str(error)
+            )
+            raise InputError(message) from error
+        self.timeout = timeout
+        self._lock = threading.Lock()
         self._process: _Process | None = None
         self._started()
 
@@ -154,7 +162,8 @@ class Worker(Backend):
             try:
                 answer = process.ask(self._build, max(self.timeout, START_TIMEOUT))
             except Lost as lost:
-                raise InputError(f"the backend did not start: {lost}{last_line(process.log())}") from None
+                cause = with_last_line(str(lost), process.log())
+                raise InputError(tr("the backend did not start: {cause}", cause=cause)) from None
             if isinstance(answer, InputError):
                 process.stop()
                 raise answer
@@ -173,7 +182,7 @@ class Worker(Backend):
                 run, storages, provenance = process.ask(("run", _bare(case), switches), self.timeout)
             except Lost as lost:
                 return Run("timed out" if lost.timed_out else "crashed", case, str(lost), log=process.log())
-            if run.status in ("crashed", "timed out"):  # a device fault poisons the context that it happened in
+            if run.status in ("crashed", "timed out"):  # after a device fault, every later call in that process fails
                 process.stop()
             result = as_run(case, storages, self, **provenance) if run.status == "ok" else case
             return dataclasses.replace(run, case=result, log=process.log() + run.log)
@@ -188,7 +197,8 @@ class Worker(Backend):
     def close(self) -> None:
         """Stop the worker. A later run starts a new one, with no memory of earlier calls."""
         with self._lock:
-            process, self._process = self._process, None
+            process = self._process
+            self._process = None
             if process is not None and process.alive():
                 try:
                     process.ask(("close", None, {}), min(self.timeout, 10))

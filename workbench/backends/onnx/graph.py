@@ -12,6 +12,7 @@ from workbench.backends.translate import Translator, picked
 from workbench.formula.primitives.function import Call
 from workbench.formula.primitives.windows import windows
 
+# not a message
 _TITLED = "abs sign sqrt exp log sin cos tan sinh cosh tanh erf sigmoid floor ceil less greater equal where clip"
 _SIMPLE = {
     **{name: name.title() for name in _TITLED.split()},
@@ -111,7 +112,8 @@ def _take_along_axis(graph: Graph, call: Call, x: str, index: str) -> str:
 
 
 def _windowed(graph: Graph, call: Call, *operands: str) -> str:
-    cut, options = windows(call), call.options
+    cut = windows(call)
+    options = call.options
     op, own = {
         "conv": ("Conv", {"group": options.get("groups")}),
         "max_pool": ("MaxPool", {}),

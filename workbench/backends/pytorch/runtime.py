@@ -13,12 +13,13 @@ import numpy as np
 import torch
 
 from workbench.backends.base import NO_SWITCHES, Backend, Refusal, Run, Switches
-from workbench.backends.function import Call, named_results
+from workbench.backends.function import KernelCall, named_results
 from workbench.backends.memory import Guarded, Memory
-from workbench.backends.torch_formula import TorchFormula, to_device
-from workbench.backends.torch_operator import NoOut, Operator
+from workbench.backends.pytorch.formula import TorchFormula, to_device
+from workbench.backends.pytorch.operators import NoOut, TorchOperator
 from workbench.case import Case, Layout, Tensor
 from workbench.errors import InputError
+from workbench.messages import tr
 from workbench.python_file import load_function
 
 _ROUTES: Switches = {"in_place": (None, True, False), "foreach": (None, True, False)}  # None: as the case has it
@@ -34,7 +35,7 @@ def from_spec(text: str = "cpu", **options: Any) -> Backend:
 
 
 class PyTorch(Backend):
-    """Runs `function` on tensors if there is one, else the case's operator, else its formula node by node."""
+    """Runs the first that exists of: `function`, the case's operator, and the case's formula node by node."""
 
     def __init__(
         self, device: str = "cpu", *, function: Callable[..., Any] | None = None, switches: Switches = NO_SWITCHES
@@ -46,8 +47,13 @@ class PyTorch(Backend):
             torch.ones(1, device=self.device).cpu()
         except Exception as error:
             cause = re.split(r"\. |\n", str(error).strip())[0][:160]
-            raise InputError(f"PyTorch cannot use the device {device!r} ({cause}); choose another") from error
-        self.name, self.function, self._own = f"torch:{device}", function, switches
+            message = tr(
+                "PyTorch cannot use the device {device!r} ({cause}); choose another", device=device, cause=cause
+            )
+            raise InputError(message) from error
+        self.name = f"torch:{device}"
+        self.function = function
+        self._own = switches
         self._module = getattr(torch, self.device.type)
         self._device_name = self._module.get_device_name(self.device) if self.device.type in _EVENT_DEVICES else device
         tf32 = {"tf32": (False, True)} if self.device.type in _EVENT_DEVICES else {}
@@ -58,7 +64,7 @@ class PyTorch(Backend):
         if all(tensor.contiguous for tensor in case.tensors.values()):
             del found["contiguous"]
         try:
-            operator = None if self.function else Operator.of(case)
+            operator = None if self.function else TorchOperator.of(case)
         except InputError:
             operator = None
         return {**(operator.switches() if operator else {}), **found}
@@ -74,7 +80,7 @@ class PyTorch(Backend):
 
     def _first_that_runs(self, case: Case, settings: Mapping[str, Any]) -> Run:
         """Each attempt gets fresh memory, and the result records which one ran."""
-        operator = None if self.function else Operator.of(case)
+        operator = None if self.function else TorchOperator.of(case)
         routed = not self.function and any(settings[key] is not None for key in _ROUTES)
         if operator is not None:
             try:
@@ -85,10 +91,10 @@ class PyTorch(Backend):
                 if routed or operator.form is None or operator.form.named or not self._alive():
                     raise
         if routed:
-            raise Refusal("a formula has only one route; name a PyTorch operator to compare its routes")
+            raise Refusal(tr("a formula has only one route; name a PyTorch operator to compare its routes"))
         return self._run(case, None, settings)
 
-    def _run(self, case: Case, operator: Operator | None, settings: Mapping[str, Any], out: bool = False) -> Run:
+    def _run(self, case: Case, operator: TorchOperator | None, settings: Mapping[str, Any], out: bool = False) -> Run:
         memory = Memory(case)
         storages = {block: to_device(block.storage, self.device) for block in memory.blocks}
 
@@ -110,18 +116,18 @@ class PyTorch(Backend):
         for name, values in unstored.items():
             memory.store(name, values)
         origin = {"library": f"PyTorch {torch.__version__}", "device": self._device_name, "call": called}
-        return memory.finished(self, seconds[0], f"ran {called}\n", **origin)
+        return memory.finished(self, seconds[0], tr("ran {function}", function=called) + "\n", **origin)
 
     def _compute(
-        self, case: Case, operator: Operator | None, inputs: dict, outputs: dict, settings: Mapping, out: bool
+        self, case: Case, operator: TorchOperator | None, inputs: dict, outputs: dict, settings: Mapping, out: bool
     ) -> tuple[dict[str, Any], str]:
         if self.function is not None:
-            call = Call(self.function, case, inputs, outputs, {key: settings[key] for key in self._own})
-            return call.results(call()), getattr(self.function, "__name__", "a function")
+            call = KernelCall(self.function, case, inputs, outputs, {key: settings[key] for key in self._own})
+            return call.results(call()), getattr(self.function, "__name__", tr("a function"))
         if operator is not None:
             return named_results(case, operator.run(inputs, outputs, settings, out)), operator.called
         results = TorchFormula(inputs, self.device).results(case)
-        return {name: results[name].expand(y.shape) for name, y in outputs.items()}, "the formula, node by node"
+        return {name: results[name].expand(y.shape) for name, y in outputs.items()}, tr("the formula, node by node")
 
     @contextmanager
     def _timed(self) -> Iterator[list[float]]:
@@ -142,7 +148,10 @@ class PyTorch(Backend):
             seconds.append(time.perf_counter() - began)
 
     def _synchronize(self) -> None:
-        self._module.synchronize(*[self.device] * (self.device.type in _EVENT_DEVICES))
+        if self.device.type in _EVENT_DEVICES:
+            self._module.synchronize(self.device)
+        else:
+            self._module.synchronize()
 
     def _alive(self) -> bool:
         """After an illegal access or a device-side assertion, every later call in the process fails too."""

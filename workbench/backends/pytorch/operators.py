@@ -12,20 +12,14 @@ from torch.nn import functional
 
 from workbench.backends.base import Refusal, Switches
 from workbench.backends.forms import Form, forms, names_operator_of
-from workbench.backends.torch_formula import torch_dtype
+from workbench.backends.pytorch.formula import torch_dtype
 from workbench.case import Case
 from workbench.formula import catalogue
 from workbench.formula.catalogue.arguments import match_outputs
+from workbench.messages import tr
 
-_FLAGS = (
-    "keepdim",
-    "descending",
-    "stable",
-    "largest",
-    "sorted",
-    "ceil_mode",
-    "count_include_pad",
-)  # often dumped as 0/1
+# Booleans that are often dumped as 0 or 1.
+_FLAGS = ("keepdim", "descending", "stable", "largest", "sorted", "ceil_mode", "count_include_pad")
 # How many arguments these must be given, though the catalogue has defaults for some.
 _NO_DEFAULTS = {"convolution": 9, "native_layer_norm": 5, "batch_norm": 3}
 
@@ -49,7 +43,7 @@ def _home(entry: catalogue.Entry) -> Any:
 
 
 @dataclass
-class Operator:
+class TorchOperator:
     """`name` is the plain operator's, such as "mul" for `_foreach_mul_`."""
 
     case: Case
@@ -62,17 +56,18 @@ class Operator:
     called: str = ""  # the function that the last run used
 
     @staticmethod
-    def of(case: Case) -> Operator | None:
+    def of(case: Case) -> TorchOperator | None:
         """None where the case is better run from its formula."""
         in_place = any(output.inplace for output in case.outputs.values())
         if form := next((form for form in forms(case, "torch") if _function(_plain(form.entry.name))), None):
-            entry, given = form.entry, form.arguments
+            entry = form.entry
+            given = form.arguments
             parameters = [p for p in entry.parameters if p.name in given and p.name not in ("inplace", "dtype")]
             positional = [given[p.name] for p in parameters if p.required]
             keywords = {p.name: given[p.name] for p in parameters if not p.required}
             if form.named or positional[0] not in case.scalars:
                 in_place = entry.inplace or in_place and _function(_plain(entry.name) + "_") is not None
-                return Operator(form.case, _plain(entry.name), positional, keywords, entry.foreach, in_place, form)
+                return TorchOperator(form.case, _plain(entry.name), positional, keywords, entry.foreach, in_place, form)
         name = (case.op or "").rpartition("::")[2].removeprefix("torch.").removeprefix("aten.")
         foreign = catalogue.entries(name) and not names_operator_of(case, "torch")
         # A case file must not reach torch.load or aten::from_file: only registered operators, and no strings.
@@ -83,10 +78,11 @@ class Operator:
         known = {argument.name for schema in schemas for argument in schema.arguments}
         keywords = {key: key for key in case.scalars if key in known}
         positional = [key for key in case.grouped(case.inputs) if key not in keywords]
-        return Operator(case, _plain(name), positional, keywords, name.startswith("_foreach_"), name.endswith("_"))
+        return TorchOperator(case, _plain(name), positional, keywords, name.startswith("_foreach_"), name.endswith("_"))
 
     def spelled(self, foreach: bool, in_place: bool) -> str:
-        return "_foreach_" * foreach + self.name + "_" * (in_place and not self.name.startswith("__"))
+        name = f"_foreach_{self.name}" if foreach else self.name
+        return f"{name}_" if in_place and not self.name.startswith("__") else name
 
     def switches(self) -> Switches:
         """The routes that exist for this call, its own first."""
@@ -110,12 +106,19 @@ class Operator:
         for key, own in route.items():
             route[key] = own if settings[key] is None else settings[key]
             if route[key] != own and key not in offered:
-                raise Refusal(f"{self.spelled(self.foreach, self.in_place)} has no route with {key}={route[key]} here")
+                message = tr(
+                    "{function} has no route with {key}={value} here",
+                    function=self.spelled(self.foreach, self.in_place),
+                    key=key,
+                    value=route[key],
+                )
+                raise Refusal(message)
         self.called = self.spelled(route["foreach"], route["in_place"])
         function = _function(self.called, _home(self.form.entry) if self.form else functional)
         if function is None:
-            raise Refusal(f"PyTorch {torch.__version__} has no {self.called}")
-        given, targets = self.case.grouped(inputs), list(outputs.values())
+            raise Refusal(tr("PyTorch {version} has no {function}", version=torch.__version__, function=self.called))
+        given = self.case.grouped(inputs)
+        targets = list(outputs.values())
         positional = [given[name] for name in self.positional]
         keywords = {key: given[name] for key, name in self.keywords.items() if given[name] is not None}
         keywords |= self._implied() | {key: bool(keywords[key]) for key in keywords if key in _FLAGS}
@@ -139,7 +142,8 @@ class Operator:
     def _implied(self) -> dict[str, Any]:
         """Arguments that a case states only through its output."""
         names = {p.name for p in self.form.entry.parameters} - set(self.keywords) if self.form else set()
-        output, first = next(iter(self.case.outputs.values())), next(iter(self.case.tensors.values()), None)
+        output = next(iter(self.case.outputs.values()))
+        first = next(iter(self.case.tensors.values()), None)
         if "dtype" in names and first and (first.dtype != output.dtype or self.name in ("to", "type")):
             return {"dtype": torch_dtype(output.dtype)}
         return {}
