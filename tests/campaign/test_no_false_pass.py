@@ -17,7 +17,7 @@ from numpy.lib.stride_tricks import as_strided
 import workbench as wb
 from workbench import campaign
 from workbench.cli import main
-from workbench.present.triage import data
+from workbench.present.describe.triage import data
 
 X = np.linspace(-3, 3, 40, dtype=np.float32)
 ROW = {

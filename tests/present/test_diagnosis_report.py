@@ -13,10 +13,10 @@ import workbench as wb
 from workbench import demo
 from workbench.case.dtypes import DTYPES
 from workbench.compare.geometry import geometry_of
+from workbench.present.describe.evidence import actual_against_expected
 from workbench.present.document import Table
-from workbench.present.evidence import actual_against_expected
-from workbench.present.plots import as_svg
-from workbench.present.plots_errors import error_map
+from workbench.present.plots.errors import error_map
+from workbench.present.plots.style import as_svg
 from workbench.present.report import render
 
 NAME = "<script>alert(1)</script> 加法 $x$"

@@ -13,7 +13,7 @@ from typing import NoReturn
 
 from workbench.cli.targets import check_targets
 from workbench.errors import InputError
-from workbench.present.text import printable
+from workbench.present.render.text import printable
 
 _COMMANDS = {
     "diagnose": "find what a kernel computed, from a dump",
@@ -96,7 +96,7 @@ def _with_formula_joined(words: Sequence[str]) -> list[str]:
 
 
 def _overview(arguments: Sequence[str]) -> int:
-    from workbench.present.provenance import version
+    from workbench.present.describe.provenance import version
 
     parser = _Parser(prog="workbench", description="Find what a kernel really computed.", epilog=_STATUSES)
     parser.add_argument("--version", action="version", version=f"workbench {version()}")

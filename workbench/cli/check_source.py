@@ -5,7 +5,7 @@ from __future__ import annotations
 import argparse
 
 from workbench.cli.output import add_output_arguments, deliver
-from workbench.present.source import describe_report
+from workbench.present.describe.source import describe_report
 from workbench.source import check_source
 
 

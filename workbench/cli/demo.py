@@ -7,10 +7,10 @@ from pathlib import Path
 
 from workbench import demo
 from workbench.cli.output import EXIT_STATUS, add_output_arguments, print_json
-from workbench.present.diagnosis import data, describe
+from workbench.present.describe.diagnosis import data, describe
 from workbench.present.document import Document, Section
+from workbench.present.render.text import printable
 from workbench.present.report import render, report
-from workbench.present.text import printable
 from workbench.solve.diagnose import diagnose
 
 

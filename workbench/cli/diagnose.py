@@ -7,7 +7,7 @@ import argparse
 from workbench.cli.inputs import add_case_arguments, case_from
 from workbench.cli.output import EXIT_STATUS, add_output_arguments, deliver
 from workbench.cli.search import add_search_arguments
-from workbench.present.diagnosis import data, describe, golden_is_wrong
+from workbench.present.describe.diagnosis import data, describe, golden_is_wrong
 from workbench.present.document import Block
 from workbench.solve.diagnose import diagnose
 from workbench.solve.scalars import acted_as
@@ -29,7 +29,7 @@ def run(args: argparse.Namespace) -> int:
     diagnosis = diagnose(case, allow=args.allow, budget=args.budget)
     values, blocks = data(diagnosis) if args.json else {}, list[Block]()
     if args.source is not None:
-        from workbench.present import source
+        from workbench.present.describe import source
         from workbench.source import leads
 
         found = leads(diagnosis, args.source)

@@ -19,8 +19,8 @@ from workbench.errors import InputError, blaming
 from workbench.files import write_text
 from workbench.present.document import Cell, Code
 from workbench.present.notebook import only_reads
-from workbench.present.notebook_page import as_page
-from workbench.present.text import printable
+from workbench.present.render.notebook_page import as_page
+from workbench.present.render.text import printable
 
 _MAX_BYTES = 256 << 20
 

@@ -17,9 +17,9 @@ from workbench.experiments.investigate import investigate
 from workbench.experiments.investigation import Investigation, load_investigation
 from workbench.experiments.runner import RUNS
 from workbench.experiments.saved import MANIFEST
+from workbench.present.describe.investigation import data, describe
 from workbench.present.document import Block
-from workbench.present.investigation import data, describe
-from workbench.present.text import printable
+from workbench.present.render.text import printable
 from workbench.python_file import load_function
 
 
@@ -84,7 +84,7 @@ def run(args: argparse.Namespace) -> int:
         print(printable(f"wrote {found.save(args.save)}"), file=sys.stderr)
     values, blocks = data(found) if args.json else {}, list[Block]()
     if args.source is not None and found.diagnosis:
-        from workbench.present.source import describe_leads
+        from workbench.present.describe.source import describe_leads
         from workbench.source import leads
 
         hits = leads(found.diagnosis, args.source)

@@ -17,7 +17,7 @@ from workbench.cli.output import add_output_arguments, print_json
 from workbench.errors import InputError
 from workbench.files import leading_file, write_text
 from workbench.present.notebook import notebook_for
-from workbench.present.text import printable
+from workbench.present.render.text import printable
 from workbench.readers import cases, load
 
 

@@ -11,8 +11,8 @@ from typing import Any
 
 from workbench.errors import InputError
 from workbench.present.document import Document, Status
+from workbench.present.render.text import printable
 from workbench.present.report import data, describe, medium_for, render, report
-from workbench.present.text import printable
 
 EXIT_STATUS: dict[Status, int] = {"good": 0, "neutral": 0, "bad": 1, "undecided": 3}
 

@@ -11,7 +11,7 @@ from workbench.cli.inputs import add_case_arguments, required_path
 from workbench.cli.output import add_output_arguments, deliver
 from workbench.cli.search import add_search_arguments
 from workbench.errors import InputError
-from workbench.present.text import printable
+from workbench.present.render.text import printable
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:

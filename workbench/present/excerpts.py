@@ -9,11 +9,11 @@ from typing import Any
 
 from workbench.experiments.investigation import Investigation
 from workbench.experiments.probes import Observation
+from workbench.present.describe.investigation import sweep_figures
 from workbench.present.document import Block, Document, Marked, Section, Status, Table, Text, filled
-from workbench.present.html import as_cell, as_fragment
-from workbench.present.investigation import sweep_figures
+from workbench.present.render.html import as_cell, as_fragment
+from workbench.present.render.text import as_text
 from workbench.present.report import describe
-from workbench.present.text import as_text
 
 _STATUS: dict[str, Status] = {"implicated": "bad", "ruled out": "good", "fails": "bad", "passes": "good"}
 _MOST_PROBES = 6  # of each outcome

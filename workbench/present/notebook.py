@@ -12,7 +12,7 @@ from typing import Any
 import nbformat
 from nbformat.v4 import new_code_cell, new_markdown_cell, new_notebook
 
-from workbench.present.text import printable
+from workbench.present.render.text import printable
 
 _PARAMETERS = {
     "PATH": "a dump in any format, a table or a folder",

@@ -9,28 +9,29 @@ from typing import Any, Literal
 
 from workbench.errors import InputError
 from workbench.files import write_text
+from workbench.messages import tr
 from workbench.present.document import Document
+from workbench.present.render.html import as_cell, as_page
+from workbench.present.render.markdown import as_markdown
+from workbench.present.render.text import as_text
+from workbench.result import Result
 
 Medium = Literal["text", "notebook", "html", "markdown"]
 
-# Where a result's type is defined, and the module here that has `describe(result)` and `data(result)` for it.
-_DESCRIBERS = {
-    "workbench.case": "case",
-    "workbench.compare": "comparison",
-    "workbench.solve.scalars": "scalar",
-    "workbench.solve": "diagnosis",
-    "workbench.experiments.slow_routes": "routes",
-    "workbench.experiments.summation_order": "summation",
-    "workbench.experiments": "investigation",
-    "workbench.source": "source",
-    "workbench.campaign": "triage",
+# The module of `describe/` for each class of result. Names stand for both, so that only the one needed is imported.
+DESCRIBERS = {
+    "ActedAs": "scalar",
+    "Case": "case",
+    "Comparison": "comparison",
+    "Diagnosis": "diagnosis",
+    "Investigation": "investigation",
+    "Leads": "source",
+    "RouteStudy": "routes",
+    "SourceReport": "source",
+    "SummationOrder": "summation",
+    "Triage": "triage",
 }
-_RENDERERS = {
-    "text": ("text", "as_text"),
-    "notebook": ("html", "as_cell"),
-    "html": ("html", "as_page"),
-    "markdown": ("markdown", "as_markdown"),
-}
+_RENDERERS = {"text": as_text, "notebook": as_cell, "html": as_page, "markdown": as_markdown}
 _SUFFIXES: dict[str, Medium] = {".html": "html", ".htm": "html", ".md": "markdown"}
 
 
@@ -44,8 +45,7 @@ def data(result: Any) -> Any:
 
 
 def render(result: Any, medium: Medium = "text") -> str:
-    module, function = _RENDERERS[medium]
-    return getattr(_module(module), function)(describe(result))
+    return _RENDERERS[medium](describe(result))
 
 
 def report(result: Any, path: str | Path) -> Path:
@@ -55,17 +55,13 @@ def report(result: Any, path: str | Path) -> Path:
 
 def medium_for(path: str | Path) -> Medium:
     if (medium := _SUFFIXES.get(Path(path).suffix.lower())) is None:
-        raise InputError(f"{path}: a report is HTML or Markdown; end its name with .html or .md")
+        raise InputError(tr("{path}: a report is HTML or Markdown; end its name with .html or .md", path=path))
     return medium
 
 
 def _describer(result: Any) -> ModuleType:
     for kind in type(result).__mro__:
-        for home, name in _DESCRIBERS.items():
-            if kind.__module__.startswith(home):
-                return _module(name)
-    raise InputError(f"a {type(result).__name__} cannot be shown; give a result, such as that of `diagnose`")
-
-
-def _module(name: str) -> ModuleType:
-    return importlib.import_module(f"workbench.present.{name}")
+        if issubclass(kind, Result) and kind.__name__ in DESCRIBERS:
+            return importlib.import_module(f"workbench.present.describe.{DESCRIBERS[kind.__name__]}")
+    name = type(result).__name__
+    raise InputError(tr("a {type} cannot be shown; give a result, such as that of `diagnose`", type=name))

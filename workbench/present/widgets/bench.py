@@ -17,8 +17,8 @@ from workbench.formula.evaluation.emulate import emulate
 from workbench.formula.evaluation.evaluator import Evaluator
 from workbench.formula.program import bind, expected, format_program, shaped_for_output
 from workbench.formula.tree import Program
+from workbench.present.describe.provenance import title_of
 from workbench.present.document import Cell, Code, Document, Facts, Status, Text, counted
-from workbench.present.provenance import title_of
 from workbench.present.widgets.switches import Switch, switched, switches_for
 from workbench.present.widgets.view import WIDE_LABEL, Markup, Piece, View, judgeable, notice, show_if
 from workbench.solve.candidate import Candidate

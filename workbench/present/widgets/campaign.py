@@ -10,7 +10,7 @@ import ipywidgets as ui
 from workbench.campaign import Outcome, Triage
 from workbench.case import Case
 from workbench.errors import InputError
-from workbench.present.diagnosis import STATUS
+from workbench.present.describe.diagnosis import STATUS
 from workbench.present.document import Cell, Code, Document, Facts, Text, counted
 from workbench.present.report import describe
 from workbench.present.widgets.view import Markup, Piece, View, html_of, show_if

@@ -13,7 +13,7 @@ from PIL import Image, ImageColor
 
 from workbench.compare.geometry import BLOCK, ErrorMap
 from workbench.formula.evaluation.selection import blocks, pick
-from workbench.present.plots import GREY, INK, PALE, SKY, WRONG
+from workbench.present.plots.style import GREY, INK, PALE, SKY, WRONG
 from workbench.present.widgets.view import Markup
 
 EQUAL, ROUNDED, MISTAKEN = range(3)

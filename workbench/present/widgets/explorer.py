@@ -16,9 +16,9 @@ from workbench.check.cases import wrong_elements
 from workbench.compare.distance import same_bits, ulps
 from workbench.errors import InputError
 from workbench.formula.evaluation.emulate import emulate
-from workbench.present.comparison import inputs_at
+from workbench.present.describe.comparison import inputs_at
+from workbench.present.describe.provenance import title_of
 from workbench.present.document import Code, Document, Facts, Marked, Text, counted
-from workbench.present.provenance import title_of
 from workbench.present.widgets.error_picture import EQUAL, MISTAKEN, ROUNDED, error_picture
 from workbench.present.widgets.view import Markup, Piece, View, judgeable, show_if
 from workbench.solve.diagnosis import Diagnosis

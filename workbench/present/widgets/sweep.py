@@ -21,8 +21,8 @@ from workbench.experiments.cases.scalars import attribute_choices, probe_values,
 from workbench.experiments.judge import FAILS, PASSES
 from workbench.experiments.probes import Observation
 from workbench.experiments.runner import OutOfRuns, Runner
+from workbench.present.describe.provenance import title_of
 from workbench.present.document import Document, Facts, Status, Text, counted
-from workbench.present.provenance import title_of
 from workbench.present.widgets.view import WIDE_LABEL, Markup, Piece, View, show_if
 from workbench.rules.priors import LENGTH_LIMITS, MAGNITUDES
 from workbench.rules.sweep import Boundary, between, first_failure

@@ -2,11 +2,9 @@
 
 from __future__ import annotations
 
-import functools
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from html import escape
-from importlib.resources import files
 from typing import Any
 
 import ipywidgets as ui
@@ -17,9 +15,9 @@ from workbench.case import Case, Scalar
 from workbench.errors import InputError
 from workbench.formula.program import expected
 from workbench.present.document import Block, Document
-from workbench.present.html import as_cell, as_fragment
-from workbench.present.text import printable
-from workbench.present.widgets import PICTURE
+from workbench.present.render.html import as_cell, as_fragment
+from workbench.present.render.text import printable
+from workbench.present.widgets import PICTURE, widget_style
 from workbench.solve.diagnosis import Diagnosis
 
 WIDE_LABEL = {"description_width": "initial"}
@@ -30,11 +28,6 @@ class Markup(str):
 
 
 Piece = Document | Block | Markup
-
-
-@functools.cache
-def style() -> str:
-    return files(__package__).joinpath("widgets.css").read_text(encoding="utf-8")
 
 
 def html_of(pieces: Iterable[Piece]) -> str:
@@ -83,7 +76,7 @@ class View:
 
     def _start(self, *rows: ui.Widget) -> None:
         self._controls = ui.VBox(rows)
-        self.widget = ui.VBox([ui.HTML(f"<style>{style()}</style>"), self._controls, self.panel])
+        self.widget = ui.VBox([ui.HTML(f"<style>{widget_style()}</style>"), self._controls, self.panel])
         self.widget.add_class("wb-view")
         self._busy = False
         self._act(lambda: None)
@@ -133,7 +126,7 @@ class View:
         """The view as it stands, as HTML without script."""
         note = f'<p class="wb-quiet">{self.title}: a static picture. Run the notebook to use it.</p>'
         frame = f'<div class="wb-still">{note}{printable(_still(self._controls))}{self.panel.value}</div>'
-        return f'<div class="wb tex2jax_ignore"><style>{style()}</style>{frame}</div>'
+        return f'<div class="wb tex2jax_ignore"><style>{widget_style()}</style>{frame}</div>'
 
     def _repr_mimebundle_(self, **options: Any) -> dict[str, Any]:
         return self.widget._repr_mimebundle_(**options) | {"text/html": self.picture(), "text/plain": repr(self)}

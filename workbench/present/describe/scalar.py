@@ -5,8 +5,8 @@ from __future__ import annotations
 import dataclasses
 from typing import Any
 
+from workbench.present.describe.provenance import EMULATED
 from workbench.present.document import Code, Document, Facts, Status
-from workbench.present.provenance import EMULATED
 from workbench.solve.scalars import ActedAs
 
 

@@ -19,8 +19,9 @@ from workbench.experiments.fix.verify import FIX
 from workbench.experiments.investigation import Investigation
 from workbench.experiments.probes import Observation
 from workbench.formula.evaluation.emulate import emulate
-from workbench.present import case as shown_case
-from workbench.present import diagnosis as shown_diagnosis
+from workbench.present.describe import case as shown_case
+from workbench.present.describe import diagnosis as shown_diagnosis
+from workbench.present.describe.provenance import provenance, title_of
 from workbench.present.document import (
     Block,
     Cell,
@@ -36,8 +37,7 @@ from workbench.present.document import (
     Text,
     counted,
 )
-from workbench.present.plots import GREY, INK, PALE, RIGHT, WRONG, literal
-from workbench.present.provenance import provenance, title_of
+from workbench.present.plots.style import GREY, INK, PALE, RIGHT, WRONG, literal
 
 _LINKS: dict[str, tuple[Status, str, str]] = {
     "implicated": ("bad", WRONG, "X"),

@@ -11,8 +11,8 @@ from typing import Any
 
 from workbench.campaign import Group, Outcome, Triage
 from workbench.campaign.separate import Separation
-from workbench.present import plots
-from workbench.present.diagnosis import STATUS
+from workbench.present.describe.diagnosis import STATUS
+from workbench.present.describe.provenance import provenance
 from workbench.present.document import (
     Block,
     Cell,
@@ -28,7 +28,7 @@ from workbench.present.document import (
     Text,
     counted,
 )
-from workbench.present.provenance import provenance
+from workbench.present.plots import style
 
 _STATUS: dict[str, Status] = {**STATUS, "disabled": "neutral"}
 _FITS = {"exact": "bit for bit", "close": "within rounding noise", "region": "outside a region of garbage"}
@@ -170,11 +170,11 @@ def _rule(separation: Separation) -> str:
 def _draw(separation: Separation, figure: Any) -> None:
     shown = [suspect for suspect in separation.suspects if suspect.shared]
     axes = figure.subplots()
-    bars = axes.barh(range(len(shown)), [suspect.passing for suspect in shown], 0.6, color=plots.RIGHT)
+    bars = axes.barh(range(len(shown)), [suspect.passing for suspect in shown], 0.6, color=style.RIGHT)
     labels = axes.bar_label(bars, [f"{suspect.passing or 'none'}: {suspect.standing}" for suspect in shown], padding=4)
     for label, suspect in zip(labels, shown):
-        label.set_color(plots.INK if suspect.standing == "cleared" else plots.WRONG)
-    axes.set_yticks(range(len(shown)), [plots.literal(suspect.shared[:70]) for suspect in shown])
+        label.set_color(style.INK if suspect.standing == "cleared" else style.WRONG)
+    axes.set_yticks(range(len(shown)), [style.literal(suspect.shared[:70]) for suspect in shown])
     axes.set(
         xlim=(0, separation.passing * 1.2), xlabel=f"passing cases that share the trait, of {separation.passing:,}"
     )

@@ -11,7 +11,7 @@ from workbench.experiments.slow_routes import FITTED, RouteStudy
 from workbench.experiments.slow_routes.layouts import most_strided
 from workbench.experiments.slow_routes.rules import FEATURES, RuleScore
 from workbench.experiments.slow_routes.timing import CONFIDENCE, MARGIN, Timing
-from workbench.present import plots
+from workbench.present.describe.provenance import provenance
 from workbench.present.document import (
     Block,
     Cell,
@@ -27,7 +27,7 @@ from workbench.present.document import (
     Text,
     counted,
 )
-from workbench.present.provenance import provenance
+from workbench.present.plots import style
 
 _STATUS: dict[str, Status] = {
     "slow route": "bad",
@@ -40,7 +40,7 @@ _SOURCES = {
     "cost model": "from an emulated cost model: nothing was measured on a device",
     "table": "read from a table",
 }
-_COLOURS = {"faster": plots.GREEN, "slower": plots.VERMILION}
+_COLOURS = {"faster": style.GREEN, "slower": style.VERMILION}
 _MOST_ROWS = 24  # in the first tables and the plot; the rest follow in the report
 
 
@@ -166,17 +166,17 @@ def _ratio_axis(axis: Any) -> None:
 
 def _draw_speedups(figure: Any, study: RouteStudy, timings: Sequence[Timing]) -> None:
     axes = figure.subplots()
-    axes.axvspan(1 / MARGIN, MARGIN, color=plots.PALE)
-    axes.axvline(1, color=plots.GREY, linewidth=0.8)
+    axes.axvspan(1 / MARGIN, MARGIN, color=style.PALE)
+    axes.axvline(1, color=style.GREY, linewidth=0.8)
     for row, timing in enumerate(timings):
         speedup = timing.speedup
-        colour = _COLOURS.get(timing.outcome, plots.GREY)
+        colour = _COLOURS.get(timing.outcome, style.GREY)
         ratios = [a / b for a, b in zip(*timing.times)][:200]
-        axes.plot(ratios, [row + 0.22] * len(ratios), "|", color=plots.GREY, markersize=4, alpha=0.6)
+        axes.plot(ratios, [row + 0.22] * len(ratios), "|", color=style.GREY, markersize=4, alpha=0.6)
         axes.plot([speedup.low or speedup.ratio, speedup.high or speedup.ratio], [row] * 2, color=colour, linewidth=2.5)
         axes.plot(speedup.ratio, row, "o", color=colour, markersize=4)
-    axes.set_yticks(range(len(timings)), [plots.literal(_label(timing)[:48]) for timing in timings])
-    first, second = map(plots.literal, study.routes)
+    axes.set_yticks(range(len(timings)), [style.literal(_label(timing)[:48]) for timing in timings])
+    first, second = map(style.literal, study.routes)
     label = _axis_label(study, f"time of {first} / time of {second}")
     axes.set(xscale="log", xlabel=label, ylim=(len(timings) - 0.4, -0.6))
     axes.grid(axis="x")
@@ -185,13 +185,13 @@ def _draw_speedups(figure: Any, study: RouteStudy, timings: Sequence[Timing]) ->
 
 def _draw_sweep(figure: Any, study: RouteStudy) -> None:
     rerouted = {id(timing) for timing in study.scores[FITTED].rerouted} if study.rule else set()
-    edges = [_COLOURS.get(timing.outcome, plots.GREY) for timing in study.timings]
+    edges = [_COLOURS.get(timing.outcome, style.GREY) for timing in study.timings]
     faces = [edge if id(timing) in rerouted else "none" for edge, timing in zip(edges, study.timings)]
     ratios = [timing.speedup.ratio for timing in study.timings]
     panels = figure.subplots(1, len(FEATURES), sharey=True)
     for axes, feature in zip(panels, FEATURES):
         values = [getattr(most_strided(timing.operands), feature) for timing in study.timings]
-        axes.axhline(1, color=plots.GREY, linewidth=0.8)
+        axes.axhline(1, color=style.GREY, linewidth=0.8)
         axes.scatter(values, ratios, s=16, facecolors=faces, edgecolors=edges, linewidths=0.8)
         axes.set_xscale("log" if min(values) else "symlog")
         axes.set(xlabel=feature, yscale="log")

@@ -19,7 +19,7 @@ from workbench.present.document import (
     filled,
     spans,
 )
-from workbench.present.text import printable
+from workbench.present.render.text import printable
 
 # Brackets act only as part of a link, and underscores only at the edge of a word.
 _SPECIAL = re.compile(r"[\\`*<>|&#~$@]|(?<=\])[(\[:]|(?<![^\W_])_|_(?![^\W_])")

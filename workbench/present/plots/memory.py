@@ -11,7 +11,7 @@ from workbench.case import Output
 from workbench.case.dtypes import bit_width, bits_of, float_format, kind_of
 from workbench.compare.gaps import in_view
 from workbench.present.document import Figure
-from workbench.present.plots import GREY, INK, ORANGE, PALE, SKY, WRONG, literal
+from workbench.present.plots.style import GREY, INK, ORANGE, PALE, SKY, WRONG, literal
 
 _WINDOW = 64
 _SPELLED = 16  # up to this many elements, the strip shows their values

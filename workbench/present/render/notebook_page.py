@@ -16,10 +16,10 @@ from pygments import highlight
 from pygments.formatters import HtmlFormatter
 from pygments.lexers import PythonLexer
 
+from workbench.present.describe.provenance import provenance
 from workbench.present.document import Cell
-from workbench.present.html import as_fragment, page
-from workbench.present.provenance import provenance
-from workbench.present.widgets import PICTURE
+from workbench.present.render.html import as_fragment, page
+from workbench.present.widgets import PICTURE, widget_style
 
 _WIDGET = "application/vnd.jupyter.widget-view+json"
 _IMAGES = ("image/svg+xml", "image/png", "image/jpeg", "image/gif")
@@ -66,8 +66,8 @@ def as_page(notebook: Any, name: str, facts: Mapping[str, Cell]) -> str:
     first = "".join(shown for cell in tagged for shown in _outputs(cell))
     body = _CLEANER.clean(heading + first) + "\n".join(map(_CLEANER.clean, parts))
     closing = as_fragment([provenance(None, facts)]).replace("<details>", "<details open>")
-    sheets = [files(__package__).joinpath(path).read_text("utf-8") for path in ("notebook.css", "widgets/widgets.css")]
-    return page(unescape(nh3.clean(heading, tags=set())), body + closing, "".join(sheets))
+    sheets = files(__package__).joinpath("notebook.css").read_text("utf-8") + widget_style()
+    return page(unescape(nh3.clean(heading, tags=set())), body + closing, sheets)
 
 
 def _cell(cell: Any) -> Iterator[str]:

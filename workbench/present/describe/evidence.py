@@ -19,7 +19,7 @@ from workbench.formula.evaluation.selection import Selection, pick, scattered
 from workbench.formula.evaluation.unknown import unknown
 from workbench.formula.program import bind, shaped_for_output
 from workbench.formula.tree import Node
-from workbench.present.comparison import Predictor, evidence
+from workbench.present.describe.comparison import Predictor, evidence
 from workbench.present.document import Block, Text
 from workbench.solve.diagnosis import Diagnosis
 

@@ -12,11 +12,11 @@ from workbench.case import Case, Scalar
 from workbench.case.folder import MANIFEST
 from workbench.compare.standards import judge
 from workbench.errors import InputError
-from workbench.present import case as shown_case
-from workbench.present.comparison import standard
+from workbench.present.describe import case as shown_case
+from workbench.present.describe.comparison import standard
+from workbench.present.describe.evidence import actual_against_expected
+from workbench.present.describe.provenance import EMULATED, hashes, provenance, title_of
 from workbench.present.document import Block, Cell, Code, Document, Facts, Items, Marked, Section, Status, Table, Text
-from workbench.present.evidence import actual_against_expected
-from workbench.present.provenance import EMULATED, hashes, provenance, title_of
 from workbench.readers import load
 from workbench.solve.diagnosis import Diagnosis, Finding
 

@@ -17,10 +17,10 @@ from workbench.compare.standards import judge
 from workbench.formula.language import FUNCTIONS
 from workbench.formula.program import expected
 from workbench.formula.tree import walk
+from workbench.present.describe.provenance import EMULATED, provenance, title_of
 from workbench.present.document import Block, Cell, Code, Document, Facts, Marked, Numeral, Section, Table
-from workbench.present.plots_errors import ULP_LABELS, error_against_input, error_map, ulp_histogram
-from workbench.present.plots_memory import bit_fields, storage_strip
-from workbench.present.provenance import EMULATED, provenance, title_of
+from workbench.present.plots.errors import ULP_LABELS, error_against_input, error_map, ulp_histogram
+from workbench.present.plots.memory import bit_fields, storage_strip
 
 Predictor = Callable[[np.ndarray], np.ndarray]  # row-major positions, to the values there; masked where unknown
 _MOST_OUTPUTS = 3

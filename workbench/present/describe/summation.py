@@ -10,7 +10,7 @@ import numpy as np
 
 from workbench.experiments.summation_order import OrderRegion, SummationOrder
 from workbench.experiments.summation_order.trees import SumTree, uncommon_orders
-from workbench.present import plots
+from workbench.present.describe.provenance import provenance, title_of
 from workbench.present.document import (
     Block,
     Cell,
@@ -24,7 +24,7 @@ from workbench.present.document import (
     Table,
     counted,
 )
-from workbench.present.provenance import provenance, title_of
+from workbench.present.plots import style
 
 _STATUS: dict[str, Status] = {"recovered": "good", "no fixed order": "bad", "unexplained": "undecided"}
 _LONGEST_SHOWN = 400  # characters of a formula ahead of the first section
@@ -89,7 +89,7 @@ def _draw(figure: Any, tree: SumTree, most: int) -> None:
         lines.append([(x[a], y[a]), (x[a], y[-1]), (x[b], y[-1]), (x[b], y[b])])
     axes = figure.subplots()
     labelled = tree.terms <= _MOST_LABELLED
-    axes.add_collection(LineCollection(lines, colors=plots.INK, linewidths=0.9 if labelled else 0.35))
+    axes.add_collection(LineCollection(lines, colors=style.INK, linewidths=0.9 if labelled else 0.35))
     strip = axes.imshow(
         [terms], extent=(-0.5, tree.terms - 0.5, -0.07 * y[-1], 0), aspect="auto", interpolation="nearest"
     )

@@ -5,8 +5,8 @@ from __future__ import annotations
 from typing import Any
 
 from workbench.case import Case, Layout, Output, Scalar
+from workbench.present.describe.provenance import title_of
 from workbench.present.document import Cell, Code, Document, Facts, Table, counted
-from workbench.present.provenance import title_of
 
 _MOST_ARGUMENTS = 24
 

@@ -14,7 +14,7 @@ from workbench.compare.geometry import Geometry
 from workbench.compare.metrics import Metrics
 from workbench.compare.tally import ULP_EDGES
 from workbench.present.document import Figure
-from workbench.present.plots import BLUE, INK, ORANGE, PALE, RIGHT, WRONG, literal
+from workbench.present.plots.style import BLUE, INK, ORANGE, PALE, RIGHT, WRONG, literal
 
 _LINE = 128  # cells in one line of a wrapped vector
 _MOST_BOUNDARIES = 130

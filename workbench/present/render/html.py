@@ -23,7 +23,7 @@ from workbench.present.document import (
     filled,
     spans,
 )
-from workbench.present.text import printable
+from workbench.present.render.text import printable
 
 _PAGE = """<!doctype html>
 <html lang="en">
@@ -99,7 +99,7 @@ def _block(block: Block, cell: bool, level: int) -> str:
         case Table():
             return _table(block)
         case Figure():
-            from workbench.present.plots import as_svg
+            from workbench.present.plots.style import as_svg
 
             source = f"data:image/svg+xml;base64,{base64.b64encode(as_svg(block)).decode()}"
             image = f'<img src="{source}" alt="{escape(block.caption)}">'

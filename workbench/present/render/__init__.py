@@ -1,0 +1,1 @@
+"""A document as terminal text, Markdown or HTML, and a notebook as one page."""
