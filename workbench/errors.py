@@ -26,5 +26,5 @@ def blaming(where: object) -> Iterator[None]:
     except InputError as error:
         raise InputError(f"{where}: {error}") from error
     except OSError as error:
-        message = tr("{where}: cannot be read ({cause}); check the path", where=where, cause=error.strerror)
-        raise InputError(message) from error
+        message = tr("cannot be read ({cause}); check the path", cause=error.strerror)
+        raise InputError(f"{where}: {message}") from error

@@ -15,6 +15,7 @@ from workbench.case import Case
 from workbench.case.folder import MANIFEST
 from workbench.errors import InputError
 from workbench.files import protect
+from workbench.messages import listed, tr, tr_count
 from workbench.readers import case_folder
 from workbench.readers.entry import Entry, Options
 
@@ -64,7 +65,7 @@ def choose(entries: list[Entry], wanted: str | int | None, path: str | Path) -> 
     """The entry with this name, number from 1, or part of a name."""
     names = [entry.name for entry in entries]
     if not entries:
-        raise InputError(f"{path}: holds no cases; add a row under the header")
+        raise InputError(tr("{path}: holds no cases; add a row under the header", path=path))
     if wanted is None:
         # Often only the failing row of a table was dumped.
         dumped = [entry for entry in entries if entry.dumped]
@@ -80,11 +81,18 @@ def choose(entries: list[Entry], wanted: str | int | None, path: str | Path) -> 
     if len(matches) == 1:
         return matches[0]
     offered = [entry.name for entry in matches] or difflib.get_close_matches(str(wanted), names, 5) or names
-    choices = ", ".join(offered[:5])
-    if len(offered) > 5:
-        choices += ", ..."
-    found = f"holds {len(matches):,} cases" if matches else "has no case"
-    raise InputError(
-        f"{path}: {found}{'' if wanted is None else f' matching {wanted!r}'}; "
-        f"choose with --case NAME ({choices}), see them with `workbench list`, or use `workbench triage`"
+    if wanted is None:
+        found = tr_count("holds {count:,} case", "holds {count:,} cases", len(matches))
+    elif matches:
+        found = tr("holds {count:,} cases matching {wanted!r}", count=len(matches), wanted=wanted)
+    else:
+        found = tr("has no case matching {wanted!r}", wanted=wanted)
+    choices = listed([*offered[:5], "..."] if len(offered) > 5 else offered)
+    message = tr(
+        "{path}: {found}; choose with --case NAME ({choices}), see them with `workbench list`, or use "
+        "`workbench triage`",
+        path=path,
+        found=found,
+        choices=choices,
     )
+    raise InputError(message)

@@ -8,6 +8,7 @@ from typing import Any
 from workbench.case import Case, Scalar
 from workbench.compare.standards import parse_standard
 from workbench.errors import InputError
+from workbench.messages import tr
 from workbench.python_file import load_function
 from workbench.readers import bundles
 from workbench.readers.entry import Options
@@ -40,7 +41,8 @@ def _with_arguments(case: Case, options: Options) -> Case:
     outputs, plain = with_roles(case.grouped(case.outputs), options.arguments)
     inputs: dict[str, Any] = dict(case.inputs)
     for name, spec in plain.items():
-        value, members = read_argument(name, spec, options), case.lists.get(name, (name,))
+        value = read_argument(name, spec, options)
+        members = case.lists.get(name, (name,))
         if isinstance(value, Scalar) and all(member in case.scalars for member in members):
             # A bare number takes the dtype that the dump recorded for it.
             bare = isinstance(value.value, int | float) and not isinstance(spec, Scalar) and ":" not in str(spec)
@@ -52,12 +54,13 @@ def _with_arguments(case: Case, options: Options) -> Case:
         else:
             inputs[name] = value
     case = case.replace(inputs=inputs, outputs=outputs)
+    lost = tuple(what for what in case.lost if what != "scalars")
     unrecorded = any(scalar.value is None for scalar in case.scalars.values())
-    return case.replace(lost=tuple(what for what in case.lost if what != "scalars") + ("scalars",) * unrecorded)
+    return case.replace(lost=(*lost, "scalars") if unrecorded else lost)
 
 
 def _with_result(output: Any, tensor: Any, name: str) -> Any:
     if isinstance(output, list) or getattr(tensor, "dtype", None) != output.dtype or isinstance(tensor, Scalar):
-        raise InputError(f"{name} is an output; give one file of its dtype")
+        raise InputError(tr("{name} is an output; give one file of its dtype", name=name))
     view = {key: getattr(tensor, key) for key in ("shape", "strides", "offset")} if tensor.shape == output.shape else {}
     return dataclasses.replace(output, storage=tensor.storage, **view)

@@ -8,6 +8,7 @@ from pathlib import Path
 import numpy as np
 
 from workbench.errors import InputError
+from workbench.messages import tr
 from workbench.readers.elements import file_bytes
 from workbench.readers.guard import MAX_INFLATED_BYTES
 
@@ -23,9 +24,14 @@ def member_bytes(archive: zipfile.ZipFile, name: str) -> np.ndarray:
         start = _LOCAL_HEADER + int(raw[_LOCAL_HEADER - 4 : _LOCAL_HEADER].view("<u2").sum())
         return raw[start : start + member.file_size]
     if member.file_size > MAX_INFLATED_BYTES or member.compress_type not in (zipfile.ZIP_STORED, zipfile.ZIP_DEFLATED):
-        raise InputError(f"{name} is compressed unusually or past {MAX_INFLATED_BYTES >> 30} GiB; save it uncompressed")
+        message = tr(
+            "{name} is compressed unusually or past {limit} GiB; save it uncompressed",
+            name=name,
+            limit=MAX_INFLATED_BYTES >> 30,
+        )
+        raise InputError(message)
     data = bytearray()
     with archive.open(member) as stream:
-        while block := stream.read(1 << 24):  # in steps, because the stated size may be a lie
+        while block := stream.read(1 << 24):  # in steps, because the stated size may be false
             data += block
     return np.frombuffer(memoryview(data).toreadonly(), np.uint8)

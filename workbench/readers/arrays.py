@@ -17,6 +17,7 @@ import numpy as np
 from workbench.case import Layout, Scalar, Shape, Tensor, dense_strides
 from workbench.case.dtypes import dtype_named
 from workbench.errors import MAX_HEADER_BYTES, InputError
+from workbench.messages import listed, tr
 from workbench.readers import atb, torch_file
 from workbench.readers.archive import member_bytes
 from workbench.readers.elements import byte_count, element_type, file_bytes, is_packed, unpack
@@ -34,17 +35,21 @@ def dense(values: np.ndarray, shape: Shape) -> Tensor:
     """A row-major tensor over exactly these elements."""
     layout = Layout(values.dtype, shape, (0,) * len(shape), 0)
     if values.size != layout.size and not (is_packed(values.dtype) and values.size == layout.size + layout.size % 2):
-        raise InputError(
-            f"it holds {values.size:,} {values.dtype.name} elements but shape {shape} has {layout.size:,}; "
-            "correct the dtype or the shape"
+        message = tr(
+            "it holds {count:,} {dtype} elements but shape {shape} has {expected:,}; correct the dtype or the shape",
+            count=values.size,
+            dtype=values.dtype.name,
+            shape=shape,
+            expected=layout.size,
         )
+        raise InputError(message)
     return Tensor(values.dtype, shape, dense_strides(shape), 0, values[: layout.size])
 
 
 def _npy_parts(raw: np.ndarray) -> tuple[dict[str, Any], np.ndarray]:
     """The header is read here because NumPy refuses `<f1`, which is how it saves float8_e5m2."""
     if bytes(raw[:6]) != b"\x93NUMPY":
-        raise InputError("is not a .npy file; for raw bytes, use the extension .bin and give a dtype and shape")
+        raise InputError(tr("is not a .npy file; for raw bytes, use the extension .bin and give a dtype and shape"))
     start = 10 if raw[6] == 1 else 12
     end = start + min(int.from_bytes(raw[8:start], "little"), 1 << 16)
     return ast.literal_eval(bytes(raw[start:end]).decode("latin-1").strip()), raw[end:]
@@ -60,14 +65,23 @@ def _npy_value(raw: np.ndarray, dtype: np.dtype | None) -> Tensor | Scalar:
 def npy_tensor(raw: np.ndarray, dtype: np.dtype | None = None) -> Tensor:
     """The bytes of a .npy file. `dtype` names the elements where the file cannot, as with bfloat16."""
     header, payload = _npy_parts(raw)
-    shape, spelled = tuple(int(n) for n in header["shape"]), header["descr"]
+    shape = tuple(int(n) for n in header["shape"])
+    spelled = header["descr"]
     if not isinstance(spelled, str) or not re.fullmatch(r"[<>|=]?[biufcV]\d\d?", spelled):
-        raise InputError(f"holds {str(spelled)[:30]!r} elements, which are not numbers; save a plain numeric array")
+        message = tr(
+            "holds {spelled!r} elements, which are not numbers; save a plain numeric array", spelled=str(spelled)[:30]
+        )
+        raise InputError(message)
     stored = dtype_named("float8_e5m2") if spelled[1:] == "f1" else np.dtype(spelled)
     if stored.kind == "V" and spelled[1:] != "f1":
         if dtype is None or dtype.itemsize != stored.itemsize:
             example = "bfloat16" if stored.itemsize == 2 else "float8_e4m3fn"
-            raise InputError(f"does not record the dtype of its {stored.itemsize}-byte elements; add it, as :{example}")
+            message = tr(
+                "does not record the dtype of its {size}-byte elements; add it, as :{example}",
+                size=stored.itemsize,
+                example=example,
+            )
+            raise InputError(message)
         stored = dtype
     payload = payload[: max(math.prod(shape), 0) * stored.itemsize]
     values = payload[: payload.size - payload.size % stored.itemsize].view(stored)
@@ -108,7 +122,8 @@ def _safetensors_members(path: Path) -> Members:
     import safetensors
 
     if int.from_bytes(file_bytes(path)[:8], "little") > MAX_HEADER_BYTES:
-        raise InputError(f"its header is damaged or larger than {MAX_HEADER_BYTES >> 20} MiB; save it again")
+        message = tr("its header is damaged or larger than {limit} MiB; save it again", limit=MAX_HEADER_BYTES >> 20)
+        raise InputError(message)
     with safetensors.safe_open(path, "numpy") as file:
         metadata = file.metadata() or {}
     entries = dict(safetensors.deserialize(path.read_bytes()))  # in a new order each time
@@ -149,21 +164,26 @@ def read_value(path: Path, dtype: np.dtype | None = None, key: str | None = None
             values = [value for value in map(_value_or_error, members.values()) if not isinstance(value, Scalar)]
             if len(values) == 1 and isinstance(values[0], Tensor):
                 return values[0]
-        names = ", ".join(list(members)[:12]) or "no tensor"
-        raise InputError(f"holds {names}; choose one, as {path.name}#NAME")
+        names = listed(list(members)[:12]) or tr("no tensor")
+        raise InputError(tr("holds {names}; choose one, as {file}#NAME", names=names, file=path.name))
 
 
 def read_tensor(path: str | Path, dtype: Any = None, shape: Shape | None = None, key: str | None = None) -> Tensor:
     """One tensor. Raw bytes need `dtype`, and are flat without `shape`. Other files keep their own dtype and shape."""
-    path, dtype = Path(path), None if dtype is None else element_type(dtype)
+    path = Path(path)
+    dtype = None if dtype is None else element_type(dtype)
     if describes_itself(path):
         if isinstance(value := read_value(path, dtype, key), Scalar):
-            raise InputError(f"{path}: holds the value {str(value.value)[:30]!r}, not a tensor; name a tensor")
+            message = tr(
+                "{path}: holds the value {value!r}, not a tensor; name a tensor", path=path, value=str(value.value)[:30]
+            )
+            raise InputError(message)
         return value
     with reading(path):
         raw = file_bytes(path)
         if dtype is None:
-            raise InputError(f"is raw bytes with no dtype or shape; add them, as {path.name}:float16:64x1021")
+            message = tr("is raw bytes with no dtype or shape; add them, as {file}:float16:64x1021", file=path.name)
+            raise InputError(message)
         values = unpack(raw, dtype)
         return dense(values, (values.size,) if shape is None else shape)
 
@@ -173,6 +193,7 @@ def as_dtype(tensor: Tensor, dtype: np.dtype) -> Tensor:
     if tensor.dtype == dtype:
         return tensor
     if tensor.dtype.kind not in "ui" or dtype.kind in "iub" or tensor.dtype.itemsize != dtype.itemsize:
-        raise InputError(f"holds {tensor.dtype.name}, not {dtype.name}; correct the dtype")
+        message = tr("holds {stored}, not {dtype}; correct the dtype", stored=tensor.dtype.name, dtype=dtype.name)
+        raise InputError(message)
     storage = tensor.storage & 15 if byte_count(dtype, 2) == 1 else tensor.storage
     return Tensor(dtype, tensor.shape, tensor.strides, tensor.offset, storage.view(dtype))

@@ -10,6 +10,7 @@ from typing import Any
 
 from workbench.case import Case, Layout, Tensor, dense_strides
 from workbench.errors import InputError
+from workbench.messages import tr
 from workbench.readers.elements import ACL_DTYPES, element_type, file_bytes, unpack
 from workbench.readers.entry import Entry, Options, attributes, numbered, of_case
 from workbench.readers.guard import read_json, reading
@@ -29,7 +30,7 @@ def _split(path: Path) -> tuple[dict[str, str], Any]:
     raw = file_bytes(path)
     text, end, _ = bytes(raw[:_HEADER_BYTES]).partition(_END)
     if not end or not text.startswith(_MAGIC):
-        raise InputError("is not an ATB tensor with a complete header; dump it again")
+        raise InputError(tr("is not an ATB tensor with a complete header; dump it again"))
     return dict(line.partition("=")[::2] for line in text.decode().splitlines()), raw[len(text) + len(end) :]
 
 
@@ -45,7 +46,7 @@ def read_tensor(path: Path) -> Tensor:
     if is_plain(stored := format_named(int(header["format"]))):
         return tensor
     if stored != "FRACTAL_NZ" or len(shape) != 4:
-        raise InputError(f"is {stored} and does not record its logical shape; dump it as ND")
+        raise InputError(tr("is {stored} and does not record its logical shape; dump it as ND", stored=stored))
     batch, blocks, rows, c0 = shape  # ATB writes the rows of an NZ tensor as one axis, padding included
     physical = tensor.array.reshape(batch, blocks, rows // 16, 16, c0)
     return Tensor.of(to_logical(physical, stored, (batch, rows, blocks * c0)))
@@ -57,7 +58,7 @@ def _original(path: Path, named: str) -> Path:
     for folder in path.resolve().parents[:8]:
         if folder.name in parts and (found := folder.joinpath(*parts[parts.index(folder.name) + 1 :])).is_file():
             return found
-    raise InputError(f"its data is in {named[:200]!r}, which is not in this dump; copy the whole dump")
+    raise InputError(tr("its data is in {named!r}, which is not in this dump; copy the whole dump", named=named[:200]))
 
 
 def _tensor_files(folder: Path, kind: str) -> dict[int, Path]:
@@ -87,7 +88,7 @@ def _read(folder: Path, inputs: dict[int, Path], outputs: dict[int, Path]) -> Ca
         return found
 
     if not inputs:
-        raise InputError("has no inputs in before/; dump them too")
+        raise InputError(tr("has no inputs in before/; dump them too"))
     parameters = read_json(folder / "op_param.json") if (folder / "op_param.json").exists() else {}
     name = folder.resolve().name
     return Case(

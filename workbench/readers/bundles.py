@@ -12,6 +12,7 @@ from typing import Any
 from workbench.case import Case, Scalar
 from workbench.case.folder import MANIFEST
 from workbench.errors import InputError
+from workbench.messages import tr
 from workbench.readers import arrays
 from workbench.readers.elements import canonical
 from workbench.readers.entry import Entry, Options, argument_name, identifier, of_case, renamed
@@ -74,7 +75,10 @@ def _read_archive(path: Path, options: Options) -> Case:
     if len(tensors) == 1 and isinstance(error := named[tensors[0]], InputError):
         raise error
     if len(tensors) < 2 and not (tensors and options.arguments and tensors != [argument_name("")]):
-        raise InputError(f'is one tensor, not a case; name each file, as x=a.npy y={path.name} --formula "exp(x)"')
+        message = tr(
+            'is one tensor, not a case; name each file, as x=a.npy y={file} --formula "exp(x)"', file=path.name
+        )
+        raise InputError(message)
     case = loose_case(_readable(_with_given(named, options), options), options)
     return case if path.suffix.lower() in arrays.TORCH_SUFFIXES else case.replace(lost=("strides", *case.lost))
 
@@ -99,7 +103,8 @@ def _readable(named: dict[str, Any], options: Options) -> dict[str, Any]:
     for name in named.keys() - readable.keys():
         needed = name in formula_words(options.formula) or is_output_name(name) or is_role(name)
         if needed or not (output_is_known and (options.formula or is_remark(name))):
-            raise InputError(f"{name!r}: {named[name]}, or leave it out with {name}=None")
+            message = tr("{name!r}: {cause}, or leave it out with {name}=None", name=name, cause=str(named[name]))
+            raise InputError(message)
     return readable
 
 
@@ -153,10 +158,15 @@ def _read_files(stored: dict[str, Any], outputs: list[str] | None, options: Opti
             arguments[name] = f"{path}:{described}"
             arguments.pop(role if role != name else "", None)
         elif not described and role not in ("golden", "before") and not arrays.describes_itself(path) and lacking:
-            raise InputError(
-                f"{path.name} records no dtype or shape; give them for all files with --dtype and --shape, "
-                f"or for each, as {name}=float16:8x2048, or describe the files in a {MANIFEST}"
+            message = tr(
+                "{file} records no dtype or shape; "
+                "give them for all files with --dtype and --shape, or for each, as {name}=float16:8x2048, or "
+                "describe the files in a {manifest}",
+                file=path.name,
+                name=name,
+                manifest=MANIFEST,
             )
+            raise InputError(message)
     return loose_case(_readable(arguments, options), options, outputs)
 
 

@@ -11,6 +11,7 @@ from pathlib import Path
 
 from workbench.case.folder import MANIFEST
 from workbench.errors import InputError, blaming
+from workbench.messages import tr
 from workbench.readers import atb, bundles, cann, case_folder, msprobe, polygraphy, table
 from workbench.readers.entry import Entry, Options
 from workbench.readers.guard import MAX_FOLDERS, dump_folders
@@ -40,21 +41,26 @@ def discover(path: Path, options: Options) -> list[Entry]:
     closed: list[OSError] = []
     listing = list(itertools.islice(dump_folders(path, on_error=closed.append), MAX_FOLDERS + 1))
     if len(listing) > MAX_FOLDERS:
-        raise InputError(f"{path}: has more than {MAX_FOLDERS:,} folders; name one of them")
+        raise InputError(tr("{path}: has more than {limit:,} folders; name one of them", path=path, limit=MAX_FOLDERS))
     entries = [entry for folder, files in listing for read in _FOLDER_READERS for entry in read(folder, files, options)]
     if not entries and (owners := campaign.owning(path, options)):
         return _named_apart(owners, path)
     entries += list(leftovers(listing, entries, options))
-    entries += [unreadable(Path(e.filename), f"cannot be read ({e.strerror}); check its permissions") for e in closed]
+    for error in closed:
+        why = tr("cannot be read ({cause}); check its permissions", cause=error.strerror)
+        entries.append(unreadable(Path(error.filename), why))
     if not entries:
-        raise InputError(f"{path}: holds no dump in a known format; see docs/formats.md, or name files as x=a.npy")
+        message = tr(
+            "{path}: holds no dump in a known format; see docs/formats.md, or name files as x=a.npy", path=path
+        )
+        raise InputError(message)
     return _named_apart(campaign.without_repeats(entries), path)
 
 
 def _in_file(path: Path, options: Options) -> list[Entry]:
     suffix = path.suffix.lower()
     if not path.is_file():
-        raise InputError(f"{path}: is not a plain file or a folder; save the dump to disk")
+        raise InputError(tr("{path}: is not a plain file or a folder; save the dump to disk", path=path))
     if path.name == MANIFEST:
         return case_folder.in_folder(path.parent, sorted(os.listdir(path.parent)), options)
     if suffix in table.SUFFIXES:
@@ -62,7 +68,7 @@ def _in_file(path: Path, options: Options) -> list[Entry]:
     if suffix == ".json":
         return polygraphy.of_file(path, options) or msprobe.of_file(path)
     if suffix in OTHER_WORKBOOKS:
-        raise InputError(f"{path}: this kind of workbook is not read; save it as .xlsx or CSV")
+        raise InputError(tr("{path}: this kind of workbook is not read; save it as .xlsx or CSV", path=path))
     return campaign.owning(path, options) or bundles.of_file(path, options) or [cann.of_file(path)]
 
 

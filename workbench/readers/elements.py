@@ -9,6 +9,7 @@ import numpy as np
 from workbench.case.dtypes import DTYPES, bit_width, bytes_of, dtype_named
 from workbench.case.folder import map_file
 from workbench.errors import InputError
+from workbench.messages import tr
 
 # Dtypes that tables and dumps name but that have no arithmetic here.
 UNSUPPORTED = ("complex32", "complex64", "complex128", "hifloat8", "hifloat4", "float4_e1m2", "uint1", "int2", "uint2")
@@ -46,7 +47,10 @@ def canonical(spelling: object) -> str:
 
 def element_type(spelling: object) -> np.dtype:
     if (name := canonical(spelling)) in UNSUPPORTED:
-        raise InputError(f"{name} tensors are not supported, so this case cannot be diagnosed; run it in another dtype")
+        message = tr(
+            "{name} tensors are not supported, so this case cannot be diagnosed; run it in another dtype", name=name
+        )
+        raise InputError(message)
     return DTYPES[name]
 
 
@@ -63,7 +67,10 @@ def unpack(raw: np.ndarray, dtype: np.dtype) -> np.ndarray:
     if is_packed(dtype):
         return np.stack([raw & 15, raw >> 4], axis=-1).reshape(-1).view(dtype)
     if raw.size % dtype.itemsize:
-        raise InputError(f"its {raw.size:,} bytes are not whole {dtype.name} elements; correct the dtype")
+        message = tr(
+            "its {size:,} bytes are not whole {dtype} elements; correct the dtype", size=raw.size, dtype=dtype.name
+        )
+        raise InputError(message)
     return raw.view(dtype) if raw.size else np.empty(0, dtype)
 
 

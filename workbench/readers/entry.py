@@ -11,6 +11,7 @@ from typing import Any, Literal, TypeVar
 from workbench.case import Case, Scalar, Tensor
 from workbench.errors import InputError
 from workbench.files import files_named
+from workbench.messages import tr
 from workbench.readers.guard import reading
 
 T = TypeVar("T")
@@ -92,7 +93,9 @@ def of_case(name: str, format: str, path: Path, read: Callable[[], Case], **know
 
 def signature(arguments: Sequence[tuple[str, Sequence[int] | None]], most: int = 4) -> str:
     shown = [dtype if shape is None else f"{dtype}[{','.join(map(str, shape))}]" for dtype, shape in arguments[:most]]
-    return ", ".join(shown) + (f" and {len(arguments) - most} more" if len(arguments) > most else "")
+    if len(arguments) <= most:
+        return ", ".join(shown)
+    return tr("{arguments} and {count} more", arguments=", ".join(shown), count=len(arguments) - most)
 
 
 def identifier(name: object) -> str:
@@ -113,7 +116,13 @@ def renamed(originals: Iterable[T], name_of: Callable[[T], str]) -> dict[str, T]
     found: dict[str, T] = {}
     for original in originals:
         if (name := name_of(original)) in found:
-            raise InputError(f"{found[name]} and {original} would both be called {name}; rename or remove one")
+            message = tr(
+                "{first} and {original} would both be called {name}; rename or remove one",
+                first=found[name],
+                original=original,
+                name=name,
+            )
+            raise InputError(message)
         found[name] = original
     return found
 

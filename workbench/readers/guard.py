@@ -11,6 +11,7 @@ from typing import Any
 
 from workbench.errors import InputError, blaming
 from workbench.files import folders_under
+from workbench.messages import tr
 
 MAX_TABLE_BYTES = 64 << 20
 MAX_TABLE_ROWS = 200_000
@@ -36,12 +37,14 @@ def reading(where: object) -> Iterator[None]:
             raise
         except Exception as error:
             cause = " ".join(f"{type(error).__name__}: {error}".split())[:120]
-            raise InputError(f"is damaged or not in the expected format ({cause}); write it again") from error
+            message = tr("is damaged or not in the expected format ({cause}); write it again", cause=cause)
+            raise InputError(message) from error
 
 
 def read_json(path: Path) -> Any:
     if not path.is_file() or path.stat().st_size > MAX_JSON_BYTES:
-        raise InputError(f"is not a file of at most {MAX_JSON_BYTES >> 20} MiB; dump fewer steps or operators")
+        message = tr("is not a file of at most {limit} MiB; dump fewer steps or operators", limit=MAX_JSON_BYTES >> 20)
+        raise InputError(message)
     return json.loads(path.read_bytes())
 
 

@@ -12,6 +12,7 @@ import numpy as np
 
 from workbench.case import Case, Scalar, Shape
 from workbench.errors import InputError
+from workbench.messages import later, listed, tr
 
 FORMATS = {
     0: "NCHW", 1: "NHWC", 2: "ND", 3: "NC1HWC0", 4: "FRACTAL_Z", 14: "CHWN", 16: "HWCN", 27: "NDHWC", 29: "FRACTAL_NZ",
@@ -32,14 +33,18 @@ def is_plain(layout: str) -> bool:
 
 
 def _blocking(layout: str, shape: Shape, c0: int) -> tuple[Shape, Shape, Shape]:
-    """For a channels-first shape: it padded, that split into blocks, and the device's order of those axes."""
+    """For a channels-first shape: the padded shape, the shape split into blocks, and the device's order of its axes."""
     if layout == "FRACTAL_NZ":
         *batch, m, n = (1, 1, *shape)[-max(len(shape), 2) :]
-        rows, columns, at = -(-m // _ROWS), -(-n // c0), len(batch)
+        rows = -(-m // _ROWS)
+        columns = -(-n // c0)
+        at = len(batch)
         order = (*range(at), at + 2, at, at + 1, at + 3)
         return (*batch, rows * _ROWS, columns * c0), (*batch, rows, _ROWS, columns, c0), order
     n, c, *space = shape
-    c1, rows, depth = -(-c // c0), -(-n // _ROWS), len(space) - 2
+    c1 = -(-c // c0)
+    rows = -(-n // _ROWS)
+    depth = len(space) - 2
     if layout.startswith("FRACTAL_Z"):
         order = (4, 2, 5, 6, 0, 1, 3) if depth else (2, 4, 5, 0, 1, 3)
         return (rows * _ROWS, c1 * c0, *space), (rows, _ROWS, c1, c0, *space), order
@@ -62,7 +67,12 @@ def axis_order(layout: str, physical: Shape, logical: Shape, stated: str = "ND")
     if is_plain(layout):
         return layout
     if layout not in BLOCKED:
-        raise InputError(f"{layout} is not supported; dump the tensor as ND or as one of {', '.join(BLOCKED)}")
+        message = tr(
+            "{layout} is not supported; dump the tensor as ND or as one of {names}",
+            layout=layout,
+            names=listed(BLOCKED),
+        )
+        raise InputError(message)
     rank = 5 if layout in ("NDC1HWC0", "FRACTAL_Z_3D") else 4
     orders: tuple[str, ...] = _ORDERS[rank] if len(logical) == rank else ()
     if layout == "FRACTAL_NZ":
@@ -75,12 +85,23 @@ def axis_order(layout: str, physical: Shape, logical: Shape, stated: str = "ND")
         if physical and physical[-1] and _device_shape(layout, shape, physical[-1]) == physical:
             fitting.setdefault(shape, order)
     if not fitting:
-        raise InputError(
-            f"{layout} shape {physical} does not hold a tensor of shape {logical}; "
-            "give the original shape (grouped weights are not supported)"
+        message = tr(
+            "{layout} shape {physical} does not hold a tensor of shape {logical}; "
+            "give the original shape (grouped weights are not supported)",
+            layout=layout,
+            physical=physical,
+            logical=logical,
         )
+        raise InputError(message)
     if len(fitting) > 1:
-        raise InputError(f"{layout} shape {physical} fits {' and '.join(fitting.values())}; dump the tensor unblocked")
+        choices = listed(fitting.values(), later(" and "))
+        message = tr(
+            "{layout} shape {physical} fits {choices}; dump the tensor unblocked",
+            layout=layout,
+            physical=physical,
+            choices=choices,
+        )
+        raise InputError(message)
     return next(iter(fitting.values()))
 
 
@@ -111,7 +132,8 @@ def channels_first(case: Case, orders: Mapping[str, str]) -> Case:
             changes["golden"] = value.golden.transpose(axes)
         return dataclasses.replace(value, **changes)
 
-    inputs, order = {name: turned(name, value) for name, value in case.inputs.items()}, orders.get("x0", "")
+    inputs = {name: turned(name, value) for name, value in case.inputs.items()}
+    order = orders.get("x0", "")
     if order in _ORDERS.get(len(order), ()):
         for name, scalar in case.scalars.items():
             if name in ("strides", "dilations", "ksize") and np.size(scalar.value) == len(order):

@@ -6,6 +6,7 @@ import os
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
+from workbench.messages import tr
 from workbench.readers import bundles, msprobe
 from workbench.readers.arrays import ARCHIVE_SUFFIXES
 from workbench.readers.entry import Entry, Options
@@ -49,11 +50,11 @@ def leftovers(listing: Listing, found: Sequence[Entry], options: Options) -> Ite
 
 def _obstacle(path: Path) -> str | None:
     if not path.exists():
-        return "is a link to nothing; restore what it points to, or remove it"
+        return tr("is a link to nothing; restore what it points to, or remove it")
     if path.name.lower().endswith(_PACKED):
-        return "is a packed archive, which may hold dumps; unpack it, and move it out of this folder"
+        return tr("is a packed archive, which may hold dumps; unpack it, and move it out of this folder")
     if path.suffix.lower() in OTHER_WORKBOOKS:
-        return "this kind of workbook is not read; save it as .xlsx or CSV, and move it out of this folder"
+        return tr("this kind of workbook is not read; save it as .xlsx or CSV, and move it out of this folder")
     return None
 
 
@@ -66,4 +67,4 @@ def _outputs_without_a_row(folder: Path, unused: list[Path], used: set[str]) -> 
             runs.setdefault(run, path)
     if folder.parent.name != dumps.RECORDED:
         for path in runs.values():
-            yield unreadable(path, "is a TTK output that no row was read for; add its row or table, or remove it")
+            yield unreadable(path, tr("is a TTK output that no row was read for; add its row or table, or remove it"))

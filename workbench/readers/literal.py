@@ -11,6 +11,7 @@ import warnings
 from typing import Any
 
 from workbench.errors import InputError
+from workbench.messages import tr
 from workbench.readers.guard import MAX_CELL_LENGTH
 
 _WORDS = {"inf": math.inf, "infinity": math.inf, "nan": math.nan, "none": None, "true": True, "false": False}
@@ -26,13 +27,14 @@ _MAX_BITS = 1100  # enough for any float64
 def literal(text: str) -> Any:
     """The value, with lists as tuples, a bare word as a string and `-0` as negative zero. Do not change a dict."""
     if len(text) > MAX_CELL_LENGTH:
-        raise InputError(f"a value may have {MAX_CELL_LENGTH:,} characters; shorten it")
+        raise InputError(tr("a value may have {limit:,} characters; shorten it", limit=MAX_CELL_LENGTH))
     plain = unicodedata.normalize("NFKC", text).translate(_TYPED)  # input methods give full-width brackets
     try:
         with warnings.catch_warnings(action="ignore"):
             return _value(ast.parse(f"({plain.strip()})", mode="eval").body)
     except (SyntaxError, ValueError, TypeError, ArithmeticError, RecursionError, MemoryError) as error:
-        raise InputError(f"cannot read {text[:60]!r}; write numbers, strings, tuples and dicts as in Python") from error
+        message = tr("cannot read {text!r}; write numbers, strings, tuples and dicts as in Python", text=text[:60])
+        raise InputError(message) from error
 
 
 def _value(node: ast.expr | None) -> Any:
@@ -55,18 +57,18 @@ def _value(node: ast.expr | None) -> Any:
             a, b = _number(left), _number(right)
             if not isinstance(symbol, ast.Pow) or abs(b) <= _MAX_BITS:
                 return _bounded(_ARITHMETIC[type(symbol)](a, b))
-    raise ValueError("not a plain value")
+    raise ValueError(node)
 
 
 def _number(node: ast.expr) -> int | float:
     if not isinstance(value := _value(node), int | float):
-        raise ValueError("not a number")
+        raise ValueError(value)
     return value
 
 
 def _bounded(value: Any) -> Any:
     if isinstance(value, complex) or isinstance(value, int) and value.bit_length() > _MAX_BITS:
-        raise ValueError("too large")
+        raise OverflowError
     return value
 
 

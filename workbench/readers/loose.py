@@ -12,11 +12,11 @@ from typing import Any
 import numpy as np
 
 from workbench.case import Case, Output, Scalar, Shape, Tensor
-from workbench.case.dtypes import integer_range, kind_of
 from workbench.errors import InputError
 from workbench.files import leading_file
 from workbench.formula.parse import parse
 from workbench.formula.tree import Node, walk
+from workbench.messages import listed, tr
 from workbench.readers.arrays import as_dtype, dense, describes_itself, read_tensor, read_value
 from workbench.readers.elements import element_type
 from workbench.readers.entry import Options
@@ -33,7 +33,8 @@ _SHAPE = re.compile(r"[(\[]?(\d+([x,]\d+)*,?)?[)\]]?|scalar")
 
 def loose_case(arguments: Mapping[str, Any], options: Options, names: list[str] | None = None) -> Case:
     """The output is the tensor that the formula does not read, or with an operator, the one called `y` or `out`."""
-    formula, op = options.formula, options.op
+    formula = options.formula
+    op = options.op
     values = {name: read_argument(name, value, options) for name, value in arguments.items() if not is_role(name)}
     names = names or _output_names(values, formula)
     outputs, _ = with_roles({name: _each(Output.of, values[name]) for name in names}, arguments)
@@ -61,7 +62,10 @@ def with_roles(outputs: Mapping[str, Any], arguments: Mapping[str, Any]) -> tupl
     for key in filter(is_role, arguments):
         name, _, role = key.rpartition(".")
         if (name := name or next(iter(outputs))) not in outputs:
-            raise InputError(f"{key}: {name!r} is not an output; the outputs are {', '.join(outputs)}")
+            message = tr(
+                "{key}: {name!r} is not an output; the outputs are {names}", key=key, name=name, names=listed(outputs)
+            )
+            raise InputError(message)
         with reading(key):
             changed[name] = _with_role(changed[name], role, arguments[key])
     return changed, {name: value for name, value in arguments.items() if not is_role(name)}
@@ -95,7 +99,8 @@ def _output_names(values: Mapping[str, Any], formula: str | None) -> list[str]:
         if not names and len(candidates) == 1:
             names = candidates
     if not names:
-        raise InputError("cannot tell which file is the output; call it y or out, and do not read it in the formula")
+        message = tr("cannot tell which file is the output; call it y or out, and do not read it in the formula")
+        raise InputError(message)
     return names
 
 
@@ -103,7 +108,10 @@ def _with_role(output: Any, role: str, spec: Any) -> Any:
     if isinstance(output, list):
         specs = [f"{spec}_{number}" for number in range(len(output))] if role == "inplace" else spec
         if not isinstance(specs, list) or len(specs) != len(output):
-            raise InputError(f"the output is a list of {len(output)}; give {role}= once for each member")
+            message = tr(
+                "the output is a list of {count}; give {role}= once for each member", count=len(output), role=role
+            )
+            raise InputError(message)
         return [_with_role(member, role, part) for member, part in zip(output, specs)]
     if role == "inplace":
         return dataclasses.replace(output, inplace=str(spec.value if isinstance(spec, Scalar) else spec))
@@ -121,7 +129,7 @@ def _with_role(output: Any, role: str, spec: Any) -> Any:
 def read_argument(name: str, spec: Any, options: Options) -> Any:
     """A tensor, a scalar or a list of either. Arrays and numbers are taken as they are."""
     if not name.isidentifier():
-        raise InputError(f"{name!r} cannot name an argument; use letters, digits and underscores")
+        raise InputError(tr("{name!r} cannot name an argument; use letters, digits and underscores", name=name))
     if isinstance(spec, list) and spec and not all(isinstance(member, int | float) for member in spec):
         return [read_argument(name, member, options) for member in spec]
     if not isinstance(spec, str | Path):
@@ -148,16 +156,15 @@ def _scalar(text: str) -> Scalar | None:
     if not all(isinstance(number, int | float) for number in numbers):
         return None
     scalar = Scalar.of(value, element_type(dtype) if dtype else None)
-    if kind_of(scalar.dtype) != "float":
-        low, high = integer_range(scalar.dtype)
-        if not all(low <= number <= high and number == int(number) for number in numbers):
-            raise InputError(f"{scalar.dtype.name} cannot hold {spelled}; correct one of them")
+    if not scalar.fits_dtype:
+        message = tr("{dtype} cannot hold {spelled}; correct one of them", dtype=scalar.dtype.name, spelled=spelled)
+        raise InputError(message)
     return scalar
 
 
 def _sizes(text: str) -> Shape:
     if not _SHAPE.fullmatch(text.lower().replace(" ", "")):
-        raise InputError(f"cannot read {text!r}; write sizes as 64x1021")
+        raise InputError(tr("cannot read {text!r}; write sizes as 64x1021", text=text))
     return tuple(int(size) for size in re.findall(r"\d+", text))
 
 
@@ -170,15 +177,19 @@ def _from_file(spec: str, raw_dtype: Any, raw_shape: Shape | None) -> Tensor | S
     """FILE[#NAME][:DTYPE][:SHAPE][:strides=4084x4][:offset=0][:FRACTAL_NZ=2x2x16x16]. Raw bytes take the defaults."""
     if (file := leading_file(spec)) is None:
         named = re.sub(r"(\.\w+)[#:].*", r"\1", spec)
-        raise InputError(f"{named}: cannot be read (no such file); check the path")
+        raise InputError(tr("{named}: cannot be read (no such file); check the path", named=named))
     member, *parts = spec[len(file) :].split(":")
-    path, dtype, shape, options = Path(file).expanduser(), None, None, {}
+    path = Path(file).expanduser()
+    dtype = None
+    shape = None
+    options = {}
     for part in parts:
         option, _, value = part.partition("=")
         if value and option.upper() in ("STRIDES", "OFFSET", *BLOCKED):
             options[option.upper()] = _sizes(value)
         elif value or not part:
-            raise InputError(f"cannot read {part!r}; write FILE:DTYPE:SHAPE, then :strides=... or :offset=...")
+            message = tr("cannot read {part!r}; write FILE:DTYPE:SHAPE, then :strides=... or :offset=...", part=part)
+            raise InputError(message)
         elif part[0].isalpha() and part != "scalar":
             dtype = element_type(part)
         else:
@@ -188,7 +199,10 @@ def _from_file(spec: str, raw_dtype: Any, raw_shape: Shape | None) -> Tensor | S
         dtype = element_type(raw_dtype) if dtype is None and raw_dtype is not None else dtype
         shape = raw_shape if shape is None else shape
     if raw and (dtype is None or shape is None):
-        raise InputError(f"{path} is raw bytes; give its dtype and shape, as {path.name}:float16:64x1021")
+        message = tr(
+            "{path} is raw bytes; give its dtype and shape, as {file}:float16:64x1021", path=path, file=path.name
+        )
+        raise InputError(message)
     found = read_tensor(path, dtype) if raw else read_value(path, dtype, member[1:] or None)
     if isinstance(found, Scalar):
         return found if dtype is None else Scalar.of(found.value, dtype)
@@ -199,7 +213,7 @@ def _from_file(spec: str, raw_dtype: Any, raw_shape: Shape | None) -> Tensor | S
 def _viewed(tensor: Tensor, shape: Shape | None, options: dict[str, Shape]) -> Tensor:
     if shape is None:
         if options:
-            raise InputError("strides, an offset or a device layout need a shape; add it, as :64x1021")
+            raise InputError(tr("strides, an offset or a device layout need a shape; add it, as :64x1021"))
         return tensor
     if layout := next((name for name in options if name in BLOCKED), None):
         return Tensor.of(to_logical(dense(tensor.array.reshape(-1), options[layout]).array, layout, shape))

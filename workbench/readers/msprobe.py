@@ -12,6 +12,7 @@ from typing import Any
 from workbench.case import Case, Scalar, Tensor
 from workbench.case.folder import inside
 from workbench.errors import InputError
+from workbench.messages import tr
 from workbench.readers.arrays import read_tensor
 from workbench.readers.entry import Entry, Options, attribute, identifier, listed, numbered, signature
 from workbench.readers.guard import read_json, reading
@@ -36,7 +37,7 @@ def of_file(path: Path) -> list[Entry]:
     with reading(path):
         index = read_json(path)
         if not isinstance(index, dict) or not isinstance(index.get("data"), dict):
-            raise InputError("is not a case.json, an msprobe dump.json or a Polygraphy file; see docs/formats.md")
+            raise InputError(tr("is not a case.json, an msprobe dump.json or a Polygraphy file; see docs/formats.md"))
     return [
         listed(name, "msprobe", path, partial(_describe, path, name, record), op=_operator(name), chain=str(path))
         for name, record in index["data"].items()
@@ -69,9 +70,9 @@ def _tensors(node: Any) -> Iterator[dict[str, Any]]:
 
 def _describe(path: Path, name: str, record: dict[str, Any]) -> dict[str, Any]:
     if not any(_tensors(record.get("output"))):
-        raise InputError('has no recorded output tensor; dump with "data_mode": ["all"]')
+        raise InputError(tr('has no recorded output tensor; dump with "data_mode": ["all"]'))
     if not all("data_name" in node for node in _tensors(record)):
-        raise InputError('has statistics but no tensor values; dump with "task": "tensor"')
+        raise InputError(tr('has statistics but no tensor values; dump with "task": "tensor"'))
     given = _tensors({key: part for key, part in record.items() if key != "output"})
     return {
         "read": partial(_read, path, name, record),
@@ -88,7 +89,13 @@ def _value(node: Any, folder: Path) -> Any:
     if _is_tensor(node):
         tensor = read_tensor(inside(folder, node["data_name"]))
         if list(tensor.shape) != node["shape"]:
-            raise InputError(f"{node['data_name']} has shape {tensor.shape}, not {node['shape']}; dump it again")
+            message = tr(
+                "{file} has shape {shape}, not {expected}; dump it again",
+                file=node["data_name"],
+                shape=tensor.shape,
+                expected=node["shape"],
+            )
+            raise InputError(message)
         return tensor
     if isinstance(node, list):
         members = [_value(member, folder) for member in node]
@@ -125,9 +132,10 @@ def _index_text(node: Any) -> str:
 
 
 def _read(path: Path, name: str, record: dict[str, Any]) -> Case:
-    op, read = _operator(name) or name, partial(_value, folder=path.parent / DATA)
+    op = _operator(name) or name
+    read = partial(_value, folder=path.parent / DATA)
     if "input_args" not in record and "input" not in record:
-        raise InputError('has no recorded inputs; dump with "data_mode": ["all"]')
+        raise InputError(tr('has no recorded inputs; dump with "data_mode": ["all"]'))
     keywords = (record.get("input_kwargs") or {}) | (record.get("parameters") or {})
     inputs = numbered("x", [read(node) for node in _gathered(op, record.get("input_args") or record.get("input", []))])
     inputs |= {identifier(key): read(node) for key, node in keywords.items() if node is not None and key != "out"}

@@ -14,6 +14,7 @@ import numpy as np
 
 from workbench.case import Scalar, Tensor
 from workbench.errors import MAX_HEADER_BYTES, InputError
+from workbench.messages import tr
 from workbench.readers.elements import element_type
 
 Members = dict[str, Callable[[], Tensor | Scalar]]  # how to read each value of a file, by name
@@ -58,7 +59,10 @@ class _Mapping(dict):
 
 
 def _refuse(name: str, *_: Any) -> NoReturn:
-    raise InputError(f"names {name[:80]!r}, which is not a tensor and is never run; save plain tensors and numbers")
+    message = tr(
+        "names {name!r}, which is not a tensor and is never run; save plain tensors and numbers", name=name[:80]
+    )
+    raise InputError(message)
 
 
 def _dtype(spelling: Any, *_: Any) -> Deferred:
@@ -111,7 +115,8 @@ class Unpickler(pickle.Unpickler):
         full = f"{module.replace('numpy._core', 'numpy.core')}.{name}"
         if full not in self._classes:
             if len(self._classes) > _MAX_NAMES:
-                raise InputError(f"names more than {_MAX_NAMES:,} classes; save plain tensors and numbers")
+                message = tr("names more than {limit:,} classes; save plain tensors and numbers", limit=_MAX_NAMES)
+                raise InputError(message)
             stand_in = self.stand_in(full)
             self._classes[full] = type(name, (), {"__new__": lambda _, *arguments: stand_in(*arguments)})
         return self._classes[full]
@@ -126,14 +131,15 @@ def _check(program: bytes) -> None:
     The walk keeps, in place of each value, how many values hashing it would visit.
     """
     if len(program) > MAX_HEADER_BYTES:
-        raise InputError(f"its pickle is larger than {MAX_HEADER_BYTES >> 20} MiB; save fewer values")
+        raise InputError(tr("its pickle is larger than {limit} MiB; save fewer values", limit=MAX_HEADER_BYTES >> 20))
     stack: list[int] = []
     marks: list[int] = []
     memo: dict[int, int] = {}
     for opcode, argument, _ in pickletools.genops(program):
         name = opcode.name
         if name not in _OPCODES or name.endswith(("PUT", "FRAME")) and int(argument or 0) > len(program):
-            raise InputError(f"uses the pickle instruction {name}, which no tensor needs; save plain tensors")
+            message = tr("uses the pickle instruction {name}, which no tensor needs; save plain tensors", name=name)
+            raise InputError(message)
         if name == "MARK":
             marks.append(len(stack))
         elif name.endswith(("PUT", "MEMOIZE")):
@@ -148,7 +154,10 @@ def _check(program: bytes) -> None:
             weight = 1 if name.startswith(("APPEND", "SETITEM", "ADDITEMS")) else 1 + sum(stack[start:])
             stack[start:] = [weight] * len(opcode.stack_after)
             if weight > _MAX_NESTED:
-                raise InputError(f"holds a tuple of over {_MAX_NESTED:,} values; save a list or dict of tensors")
+                message = tr(
+                    "holds a tuple of over {limit:,} values; save a list or dict of tensors", limit=_MAX_NESTED
+                )
+                raise InputError(message)
 
 
 def members_of(saved: Any, name: str = "") -> Members:
@@ -162,7 +171,8 @@ def members_of(saved: Any, name: str = "") -> Members:
         else:
             found[place] = partial(_argument, value)
         if len(pending) > _MAX_VALUES:
-            raise InputError(f"holds more than {_MAX_VALUES:,} values; save only the operator's arguments")
+            message = tr("holds more than {limit:,} values; save only the operator's arguments", limit=_MAX_VALUES)
+            raise InputError(message)
     return found
 
 
@@ -181,4 +191,4 @@ def _argument(value: Any) -> Tensor | Scalar:
         return value
     if value is None or isinstance(value, int | float | str) or isinstance(value, list | tuple) and _is_numbers(value):
         return Scalar.of(value)
-    raise InputError("holds bytes or objects, which are not numbers; save plain tensors and numbers")
+    raise InputError(tr("holds bytes or objects, which are not numbers; save plain tensors and numbers"))

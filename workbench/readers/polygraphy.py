@@ -16,6 +16,7 @@ import numpy as np
 from workbench.case import Case, Output, Tensor
 from workbench.errors import InputError
 from workbench.formula.parse import RESULT, parse
+from workbench.messages import tr
 from workbench.readers import torch_file
 from workbench.readers.archive import member_bytes
 from workbench.readers.arrays import npy_tensor
@@ -55,7 +56,7 @@ def of_file(path: Path, options: Options) -> list[Entry]:
     kind = _kind(path)
     if kind == "inputs":
         if not (results := _json_files(path.parent, "outputs")):
-            raise InputError(f"{path}: holds only inputs; put the file from --save-outputs beside it")
+            raise InputError(tr("{path}: holds only inputs; put the file from --save-outputs beside it", path=path))
         return [entry for file in results for entry in _entries(file, path, options)]
     if kind is None:
         return []
@@ -64,9 +65,12 @@ def of_file(path: Path, options: Options) -> list[Entry]:
     if path.stem.isdigit():
         feeds = [file for file in sorted(path.resolve().parents[1].glob(f"*/{path.name}")) if _kind(file) == "inputs"]
     if len(feeds) != 1:
-        raise InputError(
-            f"{path}: {len(feeds)} files of inputs lie beside it; save one with --save-inputs, and name it"
+        message = tr(
+            "{path}: {count} files of inputs lie beside it; save one with --save-inputs, and name it",
+            path=path,
+            count=len(feeds),
         )
+        raise InputError(message)
     return _entries(path, feeds[0], options)
 
 
@@ -102,7 +106,7 @@ def _tensor(node: dict[str, Any]) -> Tensor:
 def _read(path: Path, name: str, feeds: list[Any], run: Any, others: list[Any], formula: str | None) -> Case:
     """The next runner's results are the goldens, as in Polygraphy's own comparison."""
     if not feeds:
-        raise InputError("has no inputs for this iteration; save the inputs of the same run")
+        raise InputError(tr("has no inputs for this iteration; save the inputs of the same run"))
     inputs = {plain: _tensor(feeds[0][key]) for plain, key in renamed(feeds[0], identifier).items()}
     goldens = others[0]["outputs"] if others else {}
     outputs = {}

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import inspect
 import re
 from collections.abc import Callable, Collection
 from functools import partial
@@ -13,6 +12,8 @@ from workbench.case.dtypes import kind_of
 from workbench.errors import InputError
 from workbench.formula import catalogue
 from workbench.formula.catalogue.entry import role_of
+from workbench.messages import later, listed, tr
+from workbench.python_file import parameters_of
 from workbench.readers.guard import natural
 
 # Names that usually describe the run and not the call.
@@ -62,10 +63,15 @@ def check_order(case: Case, given: Collection[str]) -> None:
         return
     if by_place != sorted(by_place, key=natural) or not _COUNTING.fullmatch(" ".join(by_place)):
         parameters = [parameter for parameter, name in first[1].items() if name in by_place]
-        raise InputError(
-            f"nothing gives the order of {', '.join(by_place)}; say which is {' and which is '.join(parameters)}, "
-            f"as in {parameters[0]}={by_place[0]}"
+        questions = listed((tr("which is {name}", name=name) for name in parameters), later(" and "))
+        example = f"{parameters[0]}={by_place[0]}"
+        message = tr(
+            "nothing gives the order of {names}; say {questions}, as in {example}",
+            names=listed(by_place),
+            questions=questions,
+            example=example,
         )
+        raise InputError(message)
 
 
 def is_value(value: object) -> bool:
@@ -75,13 +81,6 @@ def is_value(value: object) -> bool:
 
 def _plain(value: Tensor | Scalar) -> Any:
     return value.value if isinstance(value, Scalar) else value.array.item()
-
-
-def _parameters(function: Callable[..., Any]) -> dict[str, inspect.Parameter]:
-    try:
-        return dict(inspect.signature(function).parameters)
-    except ValueError:  # a built-in
-        return {}
 
 
 def _operator_roles(case: Case) -> set[str]:
@@ -94,14 +93,14 @@ def _is_unused(name: str, case: Case) -> bool:
         return False
     if case.reference is None:
         return is_remark(name)
-    parameters = _parameters(case.reference)
+    parameters = parameters_of(case.reference)
     # A function that is given every one of its parameters has no default that this value might have replaced.
     complete = bool(parameters) and parameters.keys() <= case.grouped(case.inputs).keys()
     return name not in parameters and (is_remark(name) or complete)
 
 
 def _with_none(reference: Callable[..., Any], omitted: list[str]) -> Callable[..., Any]:
-    parameters = _parameters(reference)
+    parameters = parameters_of(reference)
     needed = [name for name in omitted if name in parameters and parameters[name].default is not None]
     return partial(reference, **dict.fromkeys(needed)) if needed else reference
 

@@ -14,6 +14,7 @@ from pathlib import Path
 
 from workbench.errors import InputError
 from workbench.files import protect
+from workbench.messages import listed, tr
 from workbench.readers.guard import MAX_TABLE_BYTES, MAX_TABLE_COLUMNS, MAX_TABLE_ROWS, reading
 
 WORKBOOKS = (".xlsx", ".xlsm")
@@ -58,14 +59,17 @@ def read_tables(path: str | Path, known: Collection[str], *, sheet: str | None =
     path = Path(path)
     with reading(path):
         if path.stat().st_size > MAX_TABLE_BYTES or not path.is_file():
-            raise InputError(f"is not a file of at most {MAX_TABLE_BYTES >> 20} MiB; split the table")
+            raise InputError(tr("is not a file of at most {limit} MiB; split the table", limit=MAX_TABLE_BYTES >> 20))
         if path.suffix.lower() not in WORKBOOKS:
             tables = [_csv(path, known)]
         else:
             with warnings.catch_warnings(action="ignore"):  # openpyxl warns of styles that it drops
                 tables = list(_workbook(path, known, sheet))
     if not (found := [table for table in tables if table is not None]):
-        raise NoHeader(f"{path}: has no header row with columns such as {', '.join(list(known)[:4])}; add one")
+        message = tr(
+            "{path}: has no header row with columns such as {names}; add one", path=path, names=listed(list(known)[:4])
+        )
+        raise NoHeader(message)
     return found
 
 
@@ -73,7 +77,8 @@ def _csv(path: Path, known: Collection[str]) -> Table | None:
     try:
         text = path.read_bytes().decode("utf-8-sig")
     except UnicodeDecodeError as error:
-        raise InputError(f'is not UTF-8 text (byte {error.start}); save it as "CSV UTF-8" or as .xlsx') from error
+        message = tr('is not UTF-8 text (byte {start}); save it as "CSV UTF-8" or as .xlsx', start=error.start)
+        raise InputError(message) from error
 
     csv.field_size_limit(max(csv.field_size_limit(), MAX_TABLE_BYTES))  # so that a long cell costs only its row
 
@@ -92,22 +97,20 @@ def _workbook(path: Path, known: Collection[str], sheet: str | None) -> Iterator
 
     with zipfile.ZipFile(path) as archive:
         if sum(member.file_size for member in archive.infolist()) > 4 * MAX_TABLE_BYTES:
-            raise InputError(f"unpacks to more than {4 * MAX_TABLE_BYTES >> 20} MiB; split the workbook")
+            message = tr("unpacks to more than {limit} MiB; split the workbook", limit=4 * MAX_TABLE_BYTES >> 20)
+            raise InputError(message)
     with path.open("rb") as file:
         book = openpyxl.load_workbook(file, read_only=True, data_only=True)
         if sheet is not None and sheet not in book.sheetnames:
-            raise InputError(f"has no sheet {sheet!r}; choose one of {', '.join(book.sheetnames)}")
+            message = tr("has no sheet {sheet!r}; choose one of {names}", sheet=sheet, names=listed(book.sheetnames))
+            raise InputError(message)
         pages = book.worksheets if sheet is None else [book[sheet]]
         for page in pages:
             page.reset_dimensions()  # writers often misstate them
             values = itertools.islice(page.iter_rows(values_only=True), 1 << 20)
-            rows = ([_cell_text(value) for value in row] for row in values)
+            rows = (["" if value is None else str(value) for value in row] for row in values)
             if (table := _table(enumerate(rows, 1), known)) is not None:
                 yield replace(table, sheet=page.title)
-
-
-def _cell_text(value: object) -> str:
-    return "" if value is None else str(value)
 
 
 def _score(row: list[str], known: Collection[str]) -> int:
@@ -126,18 +129,23 @@ def _table(numbered: Iterable[tuple[int, list[str]]], known: Collection[str]) ->
     while not header[-1]:
         header.pop()
     if len(header) > MAX_TABLE_COLUMNS:
-        raise InputError(f"has more than {MAX_TABLE_COLUMNS:,} columns; remove some")
+        raise InputError(tr("has more than {limit:,} columns; remove some", limit=MAX_TABLE_COLUMNS))
     places = {name: header.index(name) for name in header if name}
     rows = []
     for number, row in itertools.chain(top[start + 1 :], filled):
         comment = row[0].startswith("#") and not any(row[1:])
-        if not comment and not all(
-            column_name(cell) == name for cell, name in itertools.zip_longest(row[: len(header)], header, fillvalue="")
-        ):
+        headings = itertools.zip_longest(row[: len(header)], header, fillvalue="")
+        repeats_header = all(column_name(cell) == name for cell, name in headings)
+        if not comment and not repeats_header:
             cells = {name: row[place] if place < len(row) else "" for name, place in places.items()}
             rows.append(Row(number, cells, tuple(cell for cell in row[len(header) :] if cell)))
         if len(rows) > MAX_TABLE_ROWS or len(rows) * len(places) > MAX_TABLE_BYTES // 4:
-            raise InputError(f"has more than {MAX_TABLE_ROWS:,} rows or {MAX_TABLE_BYTES // 4:,} cells; split it")
+            message = tr(
+                "has more than {rows:,} rows or {cells:,} cells; split it",
+                rows=MAX_TABLE_ROWS,
+                cells=MAX_TABLE_BYTES // 4,
+            )
+            raise InputError(message)
     return Table(tuple(places), rows, tuple(name for name in places if header.count(name) > 1))
 
 

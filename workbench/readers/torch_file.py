@@ -13,6 +13,7 @@ import numpy as np
 
 from workbench.case import Tensor, dense_strides
 from workbench.errors import MAX_HEADER_BYTES, InputError
+from workbench.messages import tr
 from workbench.readers.archive import member_bytes
 from workbench.readers.elements import element_type, is_packed, unpack
 from workbench.readers.pickles import Deferred, Members, Unpickler, members_of
@@ -35,8 +36,10 @@ def _tensor(storage: _Storage, name: str, offset: int, shape: Any, strides: Any,
     strides = tuple(int(n) for n in strides)
     if name.endswith("_x2"):  # each element is a pair along the last axis
         if strides[-1:] != (1,):
-            raise InputError("holds a strided view of packed 4-bit values; save a contiguous one")
-        shape, strides, offset = (*shape[:-1], shape[-1] * 2), (*(n * 2 for n in strides[:-1]), 1), offset * 2
+            raise InputError(tr("holds a strided view of packed 4-bit values; save a contiguous one"))
+        shape = (*shape[:-1], shape[-1] * 2)
+        strides = (*(n * 2 for n in strides[:-1]), 1)
+        offset = offset * 2
     dtype = element_type(name.removesuffix("_x2"))
     values = unpack(storage.read(storage.key), dtype)
     if flags and flags.get("neg"):  # torch negates such a view only when it is read
@@ -96,9 +99,9 @@ def members(archive: zipfile.ZipFile, dtype: np.dtype | None = None) -> Members:
     names = archive.namelist()
     folder = names[0].partition("/")[0] + "/"
     if archive.getinfo(f"{folder}data.pkl").file_size > MAX_HEADER_BYTES:
-        raise InputError(f"its index is larger than {MAX_HEADER_BYTES >> 20} MiB; save fewer tensors")
+        raise InputError(tr("its index is larger than {limit} MiB; save fewer tensors", limit=MAX_HEADER_BYTES >> 20))
     if f"{folder}byteorder" in names and bytes(member_bytes(archive, f"{folder}byteorder")) != b"little":
-        raise InputError("is big-endian; save it again on a little-endian machine")
+        raise InputError(tr("is big-endian; save it again on a little-endian machine"))
     read = functools.cache(lambda key: member_bytes(archive, f"{folder}data/{key:s}"))
     saved = _TorchUnpickler(bytes(member_bytes(archive, f"{folder}data.pkl")), read).load()
     if isinstance(saved, dict) and "ttk_raw_bytes" in saved:
@@ -110,14 +113,14 @@ def open_archive(source: Path | io.BytesIO) -> zipfile.ZipFile:
     try:
         return zipfile.ZipFile(source)
     except zipfile.BadZipFile as error:
-        why = "is not the zip archive that torch.save has written since version 1.6; save it again"
+        why = tr("is not the zip archive that torch.save has written since version 1.6; save it again")
         raise InputError(why) from error
 
 
 def _raw_dict(saved: dict[str, Any], dtype: np.dtype | None) -> Tensor:
     """TTK's form for dtypes that torch lacks: one byte for each element."""
     if dtype is None:
-        raise InputError("does not record its dtype; add it, as :int4")
+        raise InputError(tr("does not record its dtype; add it, as :int4"))
     raw = saved["ttk_raw_bytes"].value().array.reshape(-1)
     shape = tuple(int(n) for n in saved["ttk_shape"])
     return Tensor(dtype, shape, dense_strides(shape), 0, (raw & 15 if is_packed(dtype) else raw).view(dtype))

@@ -13,6 +13,7 @@ from typing import Any
 from workbench.case import Case
 from workbench.case.folder import inside
 from workbench.errors import InputError
+from workbench.messages import later, tr
 from workbench.readers import table
 from workbench.readers.elements import UNSUPPORTED
 from workbench.readers.entry import Entry, Options, listed, signature
@@ -43,7 +44,7 @@ _SHAPES = {"input_shapes", "stc_inputs", "output_shapes", "tensor_view_shapes"}
 _MANUAL = ("manual_input_binaries", "manual_tensor_binaries", "manual_golden_binaries")
 _FACTS = {"network_name": "network", "remark": "remark", "soc": "device", "dyn_tiling_key": "tiling key"}
 _LEVELS_ABOVE = 3
-_INCOMPLETE = "is not a TTK table; give it op_name or api_name, and shapes"
+_INCOMPLETE = later("{path}: is not a TTK table; give it op_name or api_name, and shapes")
 
 
 def of_table(path: Path, options: Options, find: Callable[[], Index] | None = None) -> list[Entry]:
@@ -51,9 +52,9 @@ def of_table(path: Path, options: Options, find: Callable[[], Index] | None = No
     tables = table.read_tables(path, _KNOWN, sheet=options.sheet)
     tables = [rows for rows in tables if len(set(rows.columns).intersection(_KNOWN)) > 1]
     if not tables:
-        raise table.NoHeader(f"{path}: {_INCOMPLETE}")
+        raise table.NoHeader(tr(_INCOMPLETE, path=path))
     if not any(map(_is_complete, tables)):
-        raise InputError(f"{path}: {_INCOMPLETE}")
+        raise InputError(tr(_INCOMPLETE, path=path))
     index = find() if find else _index(path.parent, options)
     found = [(rows.sheet, entry) for rows in tables for entry in _of_sheet(rows, path, index, options)]
     kept = set(map(id, without_repeats([entry for _, entry in found])))
@@ -68,9 +69,10 @@ def _is_complete(rows: table.Table) -> bool:
 
 def _of_sheet(rows: table.Table, path: Path, index: Index, options: Options) -> list[Entry]:
     if not _is_complete(rows):
-        return [Entry(rows.sheet, FORMAT, str(path), error=f"{_INCOMPLETE}, or choose with --sheet", dumped=False)]
+        why = tr("is not a TTK table; give it op_name or api_name, and shapes, or choose with --sheet")
+        return [Entry(rows.sheet, FORMAT, str(path), error=why, dumped=False)]
     if repeated := [name for name in rows.repeated if name in _KNOWN or name.startswith(("tensor_", "scalar_"))]:
-        raise InputError(f"{path}: has two columns named {repeated[0]}; remove one")
+        raise InputError(tr("{path}: has two columns named {name}; remove one", path=path, name=repeated[0]))
     api = next(filter(None, (row.cells.get("api_name") for row in rows.rows)), "")
     mode = "aclnn" if api.lower().startswith("aclnn") else "e2e" if api or "op_name" not in rows.columns else "kernel"
     return [entry for name, row in _named(rows.rows) for entry in _entries(name, mode, row, path, index, options)]
@@ -80,7 +82,7 @@ def _index(beside: Path, options: Options) -> Index:
     named = [options.dumps] if isinstance(options.dumps, str | Path) else options.dumps
     for folder in named:
         if not os.path.isdir(folder):
-            raise InputError(f"{folder}: is not a folder; name the folder that TTK dumped into")
+            raise InputError(tr("{folder}: is not a folder; name the folder that TTK dumped into", folder=folder))
     return Index([Path(folder) for folder in named] or [beside])
 
 
@@ -102,14 +104,16 @@ def _entries(name: str, mode: str, line: table.Row, path: Path, index: Index, op
         "spec": repr(line.cells),
     }
     try:
-        with reading(f"row {line.number}"):
+        with reading(tr("row {number}", number=line.number)):
             row = read_row(name, mode, cells)
             dumps = index.dumps(cells.text("dump_file_prefix") or name, mode)
             if not dumps[0].paths() and cells.text("dump_file_prefix"):  # e2e and geir ignore the prefix
                 dumps = index.dumps(name, mode)
     except InputError as error:
-        hint = "; the row has more cells than the header, so quote those that hold commas" if line.extra else ""
-        return [Entry(name, FORMAT, str(path), error=f"{error}{hint}", dumped=False, **known)]
+        why = str(error)
+        if line.extra:
+            why = tr("{why}; the row has more cells than the header, so quote those that hold commas", why=why)
+        return [Entry(name, FORMAT, str(path), error=why, dumped=False, **known)]
 
     def describe(dump: Dump) -> dict[str, Any]:
         shown = [(spec.dtype, spec.shape) for slot in row.inputs for spec in slot.members]
@@ -119,7 +123,7 @@ def _entries(name: str, mode: str, line: table.Row, path: Path, index: Index, op
             "read": partial(_read, row, cells, dump, path, options),
             "outline": partial(_outline, row, cells, options.formula),
             "inputs": signature([*shown, *((s.dtype, None) for slot in row.scalars.values() for s in slot.members)]),
-            "note": f"{unsupported[0]} cannot be diagnosed" if unsupported else "",
+            "note": tr("{dtype} cannot be diagnosed", dtype=unsupported[0]) if unsupported else "",
             "files": (*dump.paths(), *manual),
             "dumped": bool(dump.outputs),
         }
@@ -152,7 +156,7 @@ def _read(row: TtkRow, cells: Cells, dump: Dump, path: Path, options: Options) -
     case = Builder(row, cells, dump, options.seed, options.formula).case()
     facts = {"format": f"TTK {row.mode}", "build": dump.build, "TTK reported": status_of(cells)}
     facts |= {label: cells.text(column) for column, label in _FACTS.items()}
-    facts |= {"inputs": "" if dump.inputs else f"drawn from the row's ranges, seed {options.seed}"}
+    facts |= {"inputs": "" if dump.inputs else tr("drawn from the row's ranges, seed {seed}", seed=options.seed)}
     facts |= {notes.PARAMETERS: notes.parameters(row), "framework": "cann" if row.mode == "kernel" else ""}
     case = case.replace(
         path=str(path),
@@ -168,7 +172,8 @@ def _read(row: TtkRow, cells: Cells, dump: Dump, path: Path, options: Options) -
 
 def in_folder(folder: Path, files: list[str], options: Options) -> list[Entry]:
     paths = [folder / name for name in files if name.lower().endswith(table.SUFFIXES)]
-    entries, find = [], cache(partial(_index, folder, options))
+    entries = []
+    find = cache(partial(_index, folder, options))
     for path in paths:
         try:
             entries += of_table(path, options, find)
@@ -209,4 +214,9 @@ def owning(path: Path, options: Options) -> list[Entry]:
                 return without_repeats(owned)
     if options.formula or options.op:
         return []
-    raise InputError(f"{path}: is a TTK dump, which needs its table; name the table, and add --dumps {folder}")
+    message = tr(
+        "{path}: is a TTK dump, which needs its table; name the table, and add --dumps {folder}",
+        path=path,
+        folder=folder,
+    )
+    raise InputError(message)

@@ -7,6 +7,7 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from workbench.errors import InputError, blaming
+from workbench.messages import tr
 from workbench.readers.literal import literal
 
 Structure = Sequence[int | None]  # for each slot, the length of its list, or None for a single tensor
@@ -48,7 +49,12 @@ class Cells:
     def indexes(self, column: str) -> tuple[int | None, ...]:
         values = self.sequence(column)
         if not all(value is None or _is_whole(value) for value in values):
-            raise InputError(f"{column}: {self.text(column)[:40]!r} is not a tuple of whole numbers; correct it")
+            message = tr(
+                "{column}: {text!r} is not a tuple of whole numbers; correct it",
+                column=column,
+                text=self.text(column)[:40],
+            )
+            raise InputError(message)
         return tuple(value if value is None else int(value) for value in values)
 
     def shapes(self, column: str) -> tuple[Any, ...]:
@@ -58,7 +64,12 @@ class Cells:
 
         def checked(shape: Any) -> Any:
             if shape is not None and not (isinstance(shape, tuple) and all(map(_is_whole, shape))):
-                raise InputError(f"{column}: {str(shape)[:40]!r} is not a shape; write such as ((2,3),(3,))")
+                message = tr(
+                    "{column}: {shape!r} is not a shape; write such as ((2,3),(3,))",
+                    column=column,
+                    shape=str(shape)[:40],
+                )
+                raise InputError(message)
             return shape and tuple(map(int, shape))
 
         return tuple([checked(member) for member in slot] if _is_group(slot) else checked(slot) for slot in slots)
@@ -81,12 +92,25 @@ class Cells:
         if len(entries) == 1:
             entries *= len(structure)
         if len(entries) != len(structure) and structure and default is REQUIRED:
-            raise InputError(f"{column} has {len(entries)} entries for {len(structure)} tensors; give one each")
+            message = tr(
+                "{column} has {count} entries for {tensors} tensors; give one each",
+                column=column,
+                count=len(entries),
+                tensors=len(structure),
+            )
+            raise InputError(message)
         fitted = []
         for length, entry in zip(structure, (*entries, *[default] * len(structure))):
-            leaves, wanted = list(entry) if is_group(entry) else [entry], 1 if length is None else length
+            leaves = list(entry) if is_group(entry) else [entry]
+            wanted = 1 if length is None else length
             if len(leaves) not in (1, wanted):
-                raise InputError(f"{column} has {len(leaves)} entries for a list of {wanted}; give one, or one each")
+                message = tr(
+                    "{column} has {count} entries for a list of {wanted}; give one, or one each",
+                    column=column,
+                    count=len(leaves),
+                    wanted=wanted,
+                )
+                raise InputError(message)
             fitted.append(leaves * wanted if len(leaves) == 1 else leaves)
         return fitted
 

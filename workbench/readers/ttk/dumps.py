@@ -11,6 +11,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from workbench.errors import InputError
+from workbench.messages import tr
 from workbench.readers.guard import MAX_FOLDERS, dump_folders
 
 RECORDED = "recorded"  # where `write_ttk` keeps a case's earlier results, apart from what TTK will dump
@@ -94,7 +95,8 @@ class Index:
         for folder, matches in self.folders.get(folder_name(prefix), {}).items():
             manual = _is_manual(matches)
             for match in matches:
-                role, build = match[1], match[2] if match[1] == "output" and match[2] else ""
+                role = match[1]
+                build = match[2] if match[1] == "output" and match[2] else ""
                 if match[4] != "none":
                     file = File(folder / match[0], match[4], manual and not match[2])
                     found[role, build].setdefault(folder, {})[int(match[3])] = file
@@ -104,7 +106,7 @@ class Index:
 
 def _preferred_last(names: list[str]) -> list[str]:
     """Only .pt keeps a view's storage, and .npy keeps more than .bin."""
-    return sorted(names, key=lambda name: name.endswith(".npy") + 2 * name.endswith(".pt"))
+    return sorted(names, key=lambda name: (name.endswith(".pt"), name.endswith(".npy")))
 
 
 def _flat_stems(mode: str) -> list[tuple[tuple[str, str], str]]:
@@ -129,7 +131,9 @@ def _dump(found: dict[tuple[str, str], dict[Path, NumberedFiles]], build: str) -
     runs = found.get(("output", build), {})
     runs = {folder: files for folder, files in runs.items() if folder.parent.name != RECORDED} or runs
     if len(runs) > 1:
-        raise InputError(f"has outputs in both {' and '.join(map(str, list(runs)[:2]))}; choose one with --dumps")
+        first, second, *_ = runs
+        message = tr("has outputs in both {first} and {second}; choose one with --dumps", first=first, second=second)
+        raise InputError(message)
     beside = next(iter(runs), None)
 
     def pick(role: str) -> NumberedFiles:
@@ -137,9 +141,14 @@ def _dump(found: dict[tuple[str, str], dict[Path, NumberedFiles]], build: str) -
         choices = found.get((role, ""), {})
         manual = [files for files in choices.values() if any(file.is_storage for file in files.values())]
         if beside not in choices and len(manual or choices) > 1:
-            raise InputError(
-                f"has {role} files in both {' and '.join(map(str, list(choices)[:2]))}; choose with --dumps"
+            first, second, *_ = choices
+            message = tr(
+                "has {role} files in both {first} and {second}; choose with --dumps",
+                role=role,
+                first=first,
+                second=second,
             )
+            raise InputError(message)
         return choices[beside] if beside in choices else next(iter(manual or choices.values()), {})
 
     return Dump(pick("input"), next(iter(runs.values()), {}), pick("golden"), pick("scalar"), build)

@@ -52,7 +52,8 @@ def restored(case: Case, cells: Cells, dump: Dump) -> Case:
     outputs = {}
     for name, (theirs, inplace, had_before, had_golden) in note["outputs"].items():
         if (output := case.outputs.get(theirs)) is not None:
-            before, golden = output.before if had_before or fresh else None, output.golden if had_golden else None
+            before = output.before if had_before or fresh else None
+            golden = output.golden if had_golden else None
             outputs[name] = replace(output, inplace=inplace, before=before, golden=golden)
     lists = {name: tuple(members) for name, members in note["lists"].items()}
     if len(outputs) < len(note["outputs"]):  # only first members came back

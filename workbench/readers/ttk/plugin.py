@@ -15,6 +15,7 @@ import numpy as np
 from workbench.case import Case, Tensor
 from workbench.compare.standards import standard_named
 from workbench.errors import InputError
+from workbench.messages import tr
 from workbench.python_file import run_file
 from workbench.readers.ttk.row import Slot, TtkRow
 
@@ -24,7 +25,7 @@ _run_once = functools.cache(lambda path, modified: run_file(path))
 def _declared(path: Path, row: TtkRow) -> tuple[Callable[..., Any], dict[str, Any]]:
     """The golden of the row's operator, and its standards by dtype."""
     if not path.is_file():
-        raise InputError(f"{path}: is not a file; name the plugin's golden.py")
+        raise InputError(tr("{path}: is not a file; name the plugin's golden.py", path=path))
     names = _run_once(path, path.stat().st_mtime_ns)
     spec = names.get((names.get("__spec__") or {}).get(row.op, ""))
     golden = getattr(spec, "golden", None) or names.get(names.get("__golden__", {}).get(row.mode, {}).get(row.op, ""))
@@ -32,7 +33,13 @@ def _declared(path: Path, row: TtkRow) -> tuple[Callable[..., Any], dict[str, An
         module, _, name = golden.rpartition(".")
         golden = getattr(importlib.import_module(module), name)
     if not callable(golden):
-        raise InputError(f"{path}: declares no {row.mode} golden for {row.op}; add it to __golden__ or __spec__")
+        message = tr(
+            "{path}: declares no {mode} golden for {op}; add it to __golden__ or __spec__",
+            path=path,
+            mode=row.mode,
+            op=row.op,
+        )
+        raise InputError(message)
     return golden, getattr(spec, "tolerance", None) or {}
 
 
@@ -69,7 +76,8 @@ class _Reference:
     row: TtkRow
 
     def __call__(self, **inputs: Any) -> Any:
-        row, golden = self.row, _declared(self.path, self.row)[0]
+        row = self.row
+        golden = _declared(self.path, self.row)[0]
         keywords = {key: inputs.get(key, value) for key, value in row.attributes.items()}
         keywords = {key: list(value) if isinstance(value, tuple) else value for key, value in keywords.items()}
         tensors = [inputs.get(f"x{number}") for number in range(len(row.inputs))]
@@ -104,7 +112,8 @@ class _Reference:
         scalars = {name: values(slot, inputs[name]) for name, slot in row.scalars.items()}
         unnamed = [value for name, value in scalars.items() if name not in keywords]
         reads = sum(name[0] == "x" for name in row.order)
-        pending, ordered = tensors[:reads] + unnamed + tensors[reads:], []
+        pending = tensors[:reads] + unnamed + tensors[reads:]
+        ordered = []
         for name, parameter in inspect.signature(golden).parameters.items():
             if parameter.kind is parameter.VAR_POSITIONAL:
                 ordered += pending
@@ -127,7 +136,8 @@ def with_plugin(case: Case, row: TtkRow, path: Path) -> Case:
     try:
         results = _Reference(path, row)(**case.grouped(given))
     except Exception as error:
-        raise InputError(f"{path}: the golden raised {error!r}; check it on this case") from error
+        message = tr("{path}: the golden raised {error}; check it on this case", path=path, error=repr(error))
+        raise InputError(message) from error
     results = results if isinstance(results, list | tuple) else [results]
     flat = [member for result in results for member in (result if isinstance(result, list | tuple) else [result])]
     goldens = {

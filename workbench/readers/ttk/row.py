@@ -12,8 +12,9 @@ import numpy as np
 from workbench.case import Shape
 from workbench.compare.standards import STANDARDS
 from workbench.errors import InputError
+from workbench.messages import tr
 from workbench.readers.elements import canonical
-from workbench.readers.ttk.cells import Cells, Structure, structure_of
+from workbench.readers.ttk.cells import REQUIRED, Cells, Structure, structure_of
 
 # The usual names of aclScalar parameters, in the order that they take in C signatures. A table does not say
 # which of its attributes fix scalars, and the headers that do are not at hand.
@@ -86,9 +87,9 @@ class TtkRow:
 
 
 def read_row(name: str, mode: str, cells: Cells) -> TtkRow:
-    op = cells.text("op_name" if mode == "kernel" else "api_name")
-    if not op:
-        raise InputError(f"{'op_name' if mode == 'kernel' else 'api_name'} is empty; name the operator")
+    column = "op_name" if mode == "kernel" else "api_name"
+    if not (op := cells.text(column)):
+        raise InputError(tr("{column} is empty; name the operator", column=column))
     return (_kernel_row if mode == "kernel" else _api_row)(TtkRow(name, mode, op, [], [], _attributes(cells)), cells)
 
 
@@ -96,7 +97,7 @@ def _attributes(cells: Cells) -> dict[str, Any]:
     merged: dict[str, Any] = {}
     for column in ("other_compilation_params", "other_runtime_params", *(f"attributes{n or ''}" for n in range(10))):
         if not isinstance(value := cells.value(column) or {}, dict):
-            raise InputError(f"{column} is not a dict; write such as {{'axis': 1}}")
+            raise InputError(tr("{column} is not a dict; write such as {{'axis': 1}}", column=column))
         merged |= {str(key).removesuffix("_in__"): part for key, part in value.items()}
     return {key: value for key, value in merged.items() if not key.startswith(("!", "#", "@"))}
 
@@ -105,7 +106,12 @@ def _bounds(cells: Cells, column: str, structure: Structure) -> list[list[tuple[
     fitted = cells.fitted(column, structure, None, runs=True)
     bounds = [[leaf if isinstance(leaf, tuple) else (leaf,) for leaf in slot] for slot in fitted]
     if not all(end is None or isinstance(end, int | float) for slot in bounds for leaf in slot for end in leaf):
-        raise InputError(f"{column}: {cells.text(column)[:40]!r} is not made of numbers; write such as ((-1, 1),)")
+        message = tr(
+            "{column}: {text!r} is not made of numbers; write such as ((-1, 1),)",
+            column=column,
+            text=cells.text(column)[:40],
+        )
+        raise InputError(message)
     return bounds
 
 
@@ -150,7 +156,8 @@ def _nested(shapes: Sequence[Any], lengths: Sequence[int | None]) -> Sequence[An
     """Older tables write lists flat, and their lengths in another column."""
     if not any(lengths) or any(isinstance(slot, list) for slot in shapes):
         return shapes
-    rest, slots = list(shapes), list[Any]()
+    rest = list(shapes)
+    slots = list[Any]()
     for length in lengths:
         slots += [rest[:length]] if length else rest[:1]
         del rest[: length or 1]
@@ -170,21 +177,24 @@ def _kernel_row(row: TtkRow, cells: Cells) -> TtkRow:
     shapes = _nested(cells.shapes("input_shapes"), lengths)
     inputs = _kernel_slots(cells, "input", shapes, bounds=_bounds(cells, "input_data_ranges", structure_of(shapes)))
     if rule := re.match("ELEWISE|REDUCE", cells.text("output_shapes").strip("'\"").upper()):
-        results: Sequence[Any] = [_inferred_shape(rule[0], inputs, row.attributes)] * len(
-            cells.sequence("output_dtypes")
-        )
+        shape = _inferred_shape(rule[0], inputs, row.attributes)
+        results: Sequence[Any] = [shape] * len(cells.sequence("output_dtypes"))
     else:
         results = cells.shapes("output_shapes")
     outputs = _kernel_slots(cells, "output", results)
     if not any(slot.members for slot in outputs):
-        raise InputError("output_shapes names no output; give each output's shape")
-    places, overwritten = flat_places(inputs), cells.indexes("output_inplace_indexes")
+        raise InputError(tr("output_shapes names no output; give each output's shape"))
+    places = flat_places(inputs)
+    overwritten = cells.indexes("output_inplace_indexes")
     per_member = len(overwritten) > len(outputs)
     for number, slot in enumerate(outputs):
         entry = flat_places(outputs).index((number, 0)) if per_member else number
         if entry < len(overwritten) and (index := overwritten[entry]) is not None:
             if not 0 <= index < len(places):
-                raise InputError(f"output_inplace_indexes names input {index} of {len(places)}; correct it")
+                message = tr(
+                    "output_inplace_indexes names input {index} of {count}; correct it", index=index, count=len(places)
+                )
+                raise InputError(message)
             outputs[number] = replace(slot, overwrites=places[index])
     return replace(row, inputs=inputs, outputs=outputs)
 
@@ -197,7 +207,13 @@ def flat_places(slots: Sequence[Slot]) -> list[tuple[int, int]]:
 def _slot_numbers(cells: Cells, column: str, count: int) -> list[int]:
     numbers = [number for number in cells.indexes(column) if number is not None]
     if not all(-count <= number < count for number in numbers):
-        raise InputError(f"{column} is {cells.text(column)[:40]} but there are {count} tensors; correct it")
+        message = tr(
+            "{column} is {text} but there are {count} tensors; correct it",
+            column=column,
+            text=cells.text(column)[:40],
+            count=count,
+        )
+        raise InputError(message)
     return [number % count for number in numbers]
 
 
@@ -205,12 +221,10 @@ def _api_row(row: TtkRow, cells: Cells) -> TtkRow:
     shapes = cells.shapes("tensor_view_shapes")
     structure = structure_of(shapes)
     if not shapes:
-        raise InputError("tensor_view_shapes names no tensor; give each tensor's shape")
+        raise InputError(tr("tensor_view_shapes names no tensor; give each tensor's shape"))
 
     def exact(column: str, runs: bool) -> list[list[Any]]:
-        if cells.sequence(column):
-            return cells.fitted(column, structure, runs=runs)
-        return cells.fitted(column, structure, None, runs=runs)
+        return cells.fitted(column, structure, REQUIRED if cells.sequence(column) else None, runs=runs)
 
     slots = _slots(
         shapes,
@@ -235,7 +249,8 @@ def _api_row(row: TtkRow, cells: Cells) -> TtkRow:
     read = [number for number in range(len(slots)) if number in both or number not in written]
     outputs = [replace(slots[n], overwrites=(read.index(n), 0) if n in both else None) for n in written]
     order = tuple(f"x{read.index(n)}" if n in read else f"y{written.index(n)}" for n in range(len(slots)))
-    inputs, scalars = [slots[number] for number in read], _scalars(row, cells)
+    inputs = [slots[number] for number in read]
+    scalars = _scalars(row, cells)
     return replace(row, inputs=inputs, outputs=outputs, scalars=scalars, order=order, returns=returns)
 
 
@@ -246,7 +261,8 @@ def _scalars(row: TtkRow, cells: Cells) -> dict[str, Slot]:
     slots = _slots(
         shapes, cells.fitted("scalar_dtypes", structure), bounds=_bounds(cells, "scalar_data_ranges", structure)
     )
-    named, present = [name for name in SCALAR_NAMES if name in row.attributes], [slot for slot in slots if slot.members]
+    named = [name for name in SCALAR_NAMES if name in row.attributes]
+    present = [slot for slot in slots if slot.members]
     if len(named) == len(present):
         return dict(zip(named, present))
     return {f"s{number}": slot for number, slot in enumerate(slots) if slot.members}

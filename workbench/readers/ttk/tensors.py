@@ -10,6 +10,7 @@ import numpy as np
 from workbench.case import Layout, Output, Tensor, dense_strides
 from workbench.case.dtypes import DTYPES, kind_of
 from workbench.errors import InputError
+from workbench.messages import tr
 from workbench.readers.arrays import as_dtype, dense, describes_itself, read_tensor
 from workbench.readers.elements import byte_count, element_type, file_bytes, is_packed, unpack
 from workbench.readers.layouts import is_plain, to_logical
@@ -25,7 +26,8 @@ def is_blocked(spec: Spec) -> bool:
 def layout_of(spec: Spec) -> Layout:
     """The view that the case gets: the row's own, or a dense one for a tensor that is converted."""
     if min(spec.shape, default=0) < 0:
-        raise InputError(f"shape {spec.shape} is settled only on the device; write the real sizes in the table")
+        message = tr("shape {shape} is settled only on the device; write the real sizes in the table", shape=spec.shape)
+        raise InputError(message)
     blank = Output.blank(element_type(spec.dtype), spec.shape)
     if is_blocked(spec):
         return Layout(blank.dtype, blank.shape, blank.strides, 0)
@@ -37,7 +39,12 @@ def storage_size(spec: Spec) -> int:
     layout = layout_of(spec)
     size = layout.size if is_blocked(spec) else Output.blank(layout.dtype, tuple(spec.storage)).size
     if layout.extent > size:
-        raise InputError(f"a view needs {layout.extent:,} elements but its storage has {size:,}; correct the row")
+        message = tr(
+            "a view needs {needed:,} elements but its storage has {size:,}; correct the row",
+            needed=layout.extent,
+            size=size,
+        )
+        raise InputError(message)
     return size
 
 
@@ -47,7 +54,12 @@ def _unblocked(values: np.ndarray, spec: Spec) -> np.ndarray:
         return to_logical(physical, spec.layout, spec.shape, spec.order)
     turned = (*spec.shape[:-2], *spec.shape[:-3:-1])  # the only view that an NZ tensor can have
     if tuple(spec.strides[-2:]) != dense_strides(turned)[:-3:-1]:
-        raise InputError(f"a {spec.layout} tensor with strides {spec.strides} is not supported; dump it as ND")
+        message = tr(
+            "a {layout} tensor with strides {strides} is not supported; dump it as ND",
+            layout=spec.layout,
+            strides=spec.strides,
+        )
+        raise InputError(message)
     return np.ascontiguousarray(to_logical(physical, spec.layout, turned).swapaxes(-1, -2))
 
 
@@ -57,7 +69,8 @@ def _holds(tensor: Tensor, count: int) -> bool:
 
 def read_storage(file: File, spec: Spec, *, is_storage: bool) -> tuple[np.ndarray, bool]:
     """The whole storage and True, or the view's elements and False. `is_storage` settles it where sizes cannot."""
-    layout, size = layout_of(spec), storage_size(spec)
+    layout = layout_of(spec)
+    size = storage_size(spec)
     tensor = as_dtype(read_tensor(file.path, layout.dtype), layout.dtype)
     if is_blocked(spec) and _holds(tensor, math.prod(spec.storage)):
         return _unblocked(tensor.array.reshape(-1), spec).reshape(-1), True
@@ -70,10 +83,16 @@ def read_storage(file: File, spec: Spec, *, is_storage: bool) -> tuple[np.ndarra
     if _holds(tensor, size) and (is_storage or dense_view or not _holds(tensor, layout.size)):
         return tensor.array.reshape(-1)[:size], True
     if not _holds(tensor, layout.size):
-        raise InputError(
-            f"{file.path.name} holds {tensor.size:,} {spec.dtype} elements, but the row's view has {layout.size:,} "
-            f"and its storage {size:,}; use the table that made this dump"
+        message = tr(
+            "{file} holds {count:,} {dtype} elements, but the row's view has {expected:,} and its storage "
+            "{size:,}; use the table that made this dump",
+            file=file.path.name,
+            count=tensor.size,
+            dtype=spec.dtype,
+            expected=layout.size,
+            size=size,
         )
+        raise InputError(message)
     return tensor.array.reshape(-1)[: layout.size].reshape(layout.shape), False
 
 
@@ -86,7 +105,8 @@ def scattered(view: np.ndarray, layout: Layout, filler: np.ndarray) -> np.ndarra
 
 def read_golden(file: File, spec: Spec, in_device_layout: bool) -> np.ndarray:
     """A golden in its own dtype, which is often wider than the output's and than the file's name says."""
-    dtype, blocked = element_type(spec.dtype), is_blocked(spec) and in_device_layout
+    dtype = element_type(spec.dtype)
+    blocked = is_blocked(spec) and in_device_layout
     count = math.prod(spec.storage if blocked else spec.shape)
     if file.dtype is not None:
         dtype = element_type(file.dtype)
@@ -105,14 +125,15 @@ def read_golden(file: File, spec: Spec, in_device_layout: bool) -> np.ndarray:
 
 def _wider(raw: np.ndarray, dtype: np.dtype, count: int, file: File) -> np.dtype:
     width = raw.size // max(count, 1)
-    if (
-        width * count != raw.size
-        or width not in (2, 4, 8)
-        or width <= dtype.itemsize
-        or width == 2
-        and kind_of(dtype) == "float"
-    ):
-        raise InputError(f"{file.path.name} has {raw.size:,} bytes for {count:,} elements; dump it as npy")
+    widths = (4, 8) if kind_of(dtype) == "float" else (2, 4, 8)
+    if width * count != raw.size or width not in widths or width <= dtype.itemsize:
+        message = tr(
+            "{file} has {size:,} bytes for {count:,} elements; dump it as npy",
+            file=file.path.name,
+            size=raw.size,
+            count=count,
+        )
+        raise InputError(message)
     if kind_of(dtype) == "float":
         return DTYPES[f"float{8 * width}"]
     # An integer operator's golden may be floats. Whole numbers then read as whole floats; integers almost never do.

@@ -16,6 +16,7 @@ from workbench.errors import InputError
 from workbench.files import atomic, write_text
 from workbench.formula.evaluation.emulate import emulate
 from workbench.formula.program import expected
+from workbench.messages import tr
 from workbench.readers.elements import pack
 from workbench.readers.ttk import notes
 from workbench.readers.ttk.dumps import RECORDED
@@ -44,7 +45,7 @@ def mode_of(op: str) -> str:
     return "aclnn" if op.startswith("aclnn") else "e2e" if "." in op else "kernel"
 
 
-def _script(mode: str) -> str:
+def _script(mode: str) -> str:  # not a message
     return (
         "#!/bin/sh\n# Runs these cases on a board. TTK must be on PYTHONPATH. Arguments are passed on to it.\n"
         'cd "$(dirname "$0")" || exit\n'
@@ -55,7 +56,8 @@ def _script(mode: str) -> str:
 
 def write_ttk(cases: Case | Iterable[Case], path: str | Path, *, op: str | None = None) -> Path:
     """Write a new folder that `wb.cases` reads back. `op` is TTK's name for the operator, if the cases have another."""
-    chosen, named = [cases] if isinstance(cases, Case) else list(cases), dict[str, Case]()
+    chosen = [cases] if isinstance(cases, Case) else list(cases)
+    named = dict[str, Case]()
     for number, case in enumerate(chosen, 1):
         name = re.sub(r"[^A-Za-z0-9_.-]+", "_", case.name)[:100].strip("._-") or "case"
         while name.lower() in map(str.lower, named):
@@ -70,9 +72,8 @@ def write_ttk(cases: Case | Iterable[Case], path: str | Path, *, op: str | None 
 def write_table(folder: Path, rows: list[dict[str, str]]) -> None:
     modes = {mode_of(row.get("api_name") or row["op_name"]) for row in rows}
     if len(modes) != 1:
-        raise InputError(
-            "a TTK table holds cases of one kind (aclnn, e2e or kernel); write each kind to its own folder"
-        )
+        message = tr("a TTK table holds cases of one kind (aclnn, e2e or kernel); write each kind to its own folder")
+        raise InputError(message)
     write_rows(folder / TABLE, rows)
     write_text(folder / SCRIPT, _script(*modes)).chmod(0o755)
 
@@ -86,15 +87,20 @@ def write_rows(path: Path, rows: list[dict[str, str]]) -> None:
 
 def operator_of(case: Case) -> str:
     if not case.op:
-        raise InputError(f"{case.name}: TTK needs the operator's name; give it with --op or op=, such as aclnnMuls")
+        message = tr(
+            "{case}: TTK needs the operator's name; give it with --op or op=, such as aclnnMuls", case=case.name
+        )
+        raise InputError(message)
     return case.op
 
 
 def row_of(name: str, case: Case, op: str | None = None) -> dict[str, str]:
     if not re.fullmatch(r"[A-Za-z][\w.]*", op := op or operator_of(case)):
-        raise InputError(f"{op[:60]!r} cannot be a TTK operator; give a name such as aclnnMuls, torch.mul or mul")
+        message = tr("{op!r} cannot be a TTK operator; give a name such as aclnnMuls, torch.mul or mul", op=op[:60])
+        raise InputError(message)
     if unrecorded := [key for key, scalar in case.scalars.items() if scalar.value is None]:
-        raise InputError(f"{case.name}: the scalar {unrecorded[0]} was not recorded; give its value")
+        message = tr("{case}: the scalar {name} was not recorded; give its value", case=case.name, name=unrecorded[0])
+        raise InputError(message)
     mode = mode_of(op)
     row = (_kernel_cells if mode == "kernel" else _api_cells)(case, _parameters(case, mode), mode)
     scalars = _acl_scalars(case, mode)
@@ -112,7 +118,8 @@ def row_of(name: str, case: Case, op: str | None = None) -> dict[str, str]:
 
 def write_case(folder: Path, name: str, case: Case, op: str | None = None) -> dict[str, str]:
     """Write the case's data, and give its row."""
-    row, mode = row_of(name, case, op), mode_of(op or operator_of(case))
+    row = row_of(name, case, op)
+    mode = mode_of(op or operator_of(case))
     parameters = _parameters(case, mode)
     if not (folder / MANUAL / name).exists():
         with atomic(folder / MANUAL / name) as data:
@@ -199,16 +206,14 @@ def _api_cells(case: Case, parameters: list[_Parameter], mode: str) -> dict[str,
 
 
 def _kernel_cells(case: Case, parameters: list[_Parameter], mode: str) -> dict[str, Any]:
-    if any(
-        _storage_shape(member) != member.shape or member.offset or not member.contiguous
-        for p in parameters
-        for member in p.members
-    ):
-        raise InputError(f"{case.name}: TTK's kernel mode takes only dense tensors; give an aclnn name as op=")
-    if any(
-        out.before is not None and out.inplace is None and not np.all(out.before == 1) for out in case.outputs.values()
-    ):
-        raise InputError(f"{case.name}: TTK's kernel mode fills outputs with ones; give an aclnn name as op=")
+    members = [member for p in parameters for member in p.members]
+    if any(_storage_shape(member) != member.shape or member.offset or not member.contiguous for member in members):
+        message = tr("{case}: TTK's kernel mode takes only dense tensors; give an aclnn name as op=", case=case.name)
+        raise InputError(message)
+    earlier = [out.before for out in case.outputs.values() if out.before is not None and out.inplace is None]
+    if not all(np.all(before == 1) for before in earlier):
+        message = tr("{case}: TTK's kernel mode fills outputs with ones; give an aclnn name as op=", case=case.name)
+        raise InputError(message)
     cells: dict[str, Any] = {}
     for side, chosen in (("input", [p for p in parameters if not p.written]), ("output", _results(case, parameters))):
         cells[f"{side}_shapes"] = tuple(p.each(lambda tensor: tuple(map(int, tensor.shape))) for p in chosen)
