@@ -1,1 +1,1 @@
-"""Defects, as edits to a formula. Each generator takes a `EditContext` and proposes edits; `solve` tests them."""
+"""Defects, as edits to a formula. Each generator takes an `EditContext` and proposes edits; `solve` tests them."""

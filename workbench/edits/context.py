@@ -6,6 +6,7 @@ import math
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, field, replace
 from functools import cached_property
+from typing import Any
 
 import numpy as np
 
@@ -15,10 +16,16 @@ from workbench.formula.language import FUNCTIONS
 from workbench.formula.normal_form import normal_forms
 from workbench.formula.primitives.elementwise import CONVERSIONS
 from workbench.formula.text import to_text
-from workbench.formula.tree import GOLDEN, Node, call, rebuild, substitute, walk
+from workbench.formula.tree import GOLDEN, Node, call, rebuild, substitute, variable, walk
+from workbench.messages import Message, later, tr
 
 _LONGEST_NAME = 40
-_STEPS = {"matmul": "matrix product", "conv": "convolution", "max_pool": "pooling", "avg_pool": "pooling"}
+_STEPS = {
+    "matmul": later("the matrix product"),
+    "conv": later("the convolution"),
+    "max_pool": later("the pooling"),
+    "avg_pool": later("the pooling"),
+}
 _REARRANGEMENTS = ("transpose", "swapaxes", "moveaxis", "reshape", "expand_dims", "squeeze", "flip", "roll")
 _MOST_WORK = 1 << 31
 _MOST_HELD = 1 << 23  # elements of an intermediate that an edit may need whole
@@ -29,8 +36,8 @@ class Edit:
     tree: Node  # the whole formula after the edit
     cost: float  # bits to describe it; commoner mechanisms are cheaper
     mechanism: str  # a key of `mechanisms.FIXES`
-    summary: str
-    sound: bool = False  # harmless, as long as the result stays within a sound kernel's error
+    summary: Message
+    sound: bool = False  # harmless, as long as the result stays within rounding error
     scalar: tuple[Node, Node] | None = None  # a scalar that it changes, before and after
     arbitrary: bool = False  # it holds in a place that has to be given by number
     choice: float = 0  # further bits to pick it from the edits that were tried with it
@@ -52,7 +59,7 @@ class EditContext:
     observed: np.ndarray  # the kernel's whole result
     wrong: np.ndarray  # row-major positions of some elements that `tree` does not reproduce
     rules: frozenset[Node] = frozenset()  # fitted conditions inside the tree, which are not edited again
-    names: dict[Node, str] = field(default_factory=dict)
+    names: dict[Node | Site, Message] = field(default_factory=dict)
     left_out: bool = False  # a generator skipped a node, because the formula or the node is too large
 
     def of(self, tree: Node) -> EditContext:
@@ -97,6 +104,12 @@ class EditContext:
     @cached_property
     def scalars(self) -> list[Node]:
         return [node for node in self.nodes if node.op == "variable" and not self.evaluator.tensor(node)]
+
+    @cached_property
+    def given_numbers(self) -> list[Node]:
+        """The case's numeric scalars, whether or not the formula uses them."""
+        scalars = self.evaluator.case.scalars
+        return [variable(name) for name in scalars if isinstance(scalars[name].value, int | float)]
 
     @cached_property
     def elementwise_path(self) -> list[Node]:
@@ -157,24 +170,36 @@ class EditContext:
         self.left_out |= len(nodes) > count
         return nodes[:count]
 
-    def name(self, where: Node | Site) -> str:
+    def name(self, where: Node | Site) -> Message:
         """A node as a sentence's subject."""
-        site = where if isinstance(where, Site) else Site(where)
-        node = site.node
+        if where not in self.names:
+            self.names[where] = self._site_name(where) if isinstance(where, Site) else self._node_name(where)
+        return self.names[where]
+
+    def _site_name(self, site: Site) -> Message:
+        value = self.name(site.node)
         if site.user is not None:
-            return f"{self.name(node)}, in {self.name(site.user)},"
-        if site.reduced is not None:
-            return f"{self.name(node)}, {'inside' if site.reduced else 'outside'} the reductions,"
-        if node not in self.names:
-            plain = bare(node)
-            text = f"the scalar {to_text(node)}" if node in self.scalars else to_text(plain)
-            step = f"the {_STEPS.get(plain.op.rstrip('123d'), plain.op)}" + " step" * (family(plain) == "map")
-            if plain is GOLDEN:
-                text = "the result"
-            elif node is self.tree and node.args:
-                text = "the result" if family(plain) in ("map", "move", "leaf") else step
-            self.names[node] = text if len(text) <= _LONGEST_NAME and ";" not in text else step
-        return self.names[node]
+            return tr("{value}, in {user},", value=value, user=self.name(site.user))
+        if site.reduced is None:
+            return value
+        if site.reduced:
+            return tr("{value}, inside the reductions,", value=value)
+        return tr("{value}, outside the reductions,", value=value)
+
+    def _node_name(self, node: Node) -> Message:
+        plain = bare(node)
+        is_root = node is self.tree and bool(node.args)
+        if plain is GOLDEN or is_root and family(plain) in ("map", "move", "leaf"):
+            return tr("the result")
+        code = to_text(plain)
+        if node in self.scalars:
+            return tr("the scalar {name}", name=code)
+        if not plain.args or not is_root and len(code) <= _LONGEST_NAME and ";" not in code:
+            return tr("{code}", code=code)
+        if family(plain) == "map":
+            return tr("the {op} step", op=plain.op)
+        step = _STEPS.get(plain.op.rstrip("123d"))
+        return tr(step) if step else tr("the {op}", op=plain.op)
 
     def replaced(self, changes: Mapping[Node, Node]) -> Node:
         return substitute(self.tree, changes)
@@ -183,8 +208,8 @@ class EditContext:
         """The tree with options set on several nodes, which may contain one another."""
         return rebuild(self.tree, lambda old, new: new.with_options(**options) if old in nodes else new)
 
-    def edit(self, where: Node | Site, new: Node, cost: float, mechanism: str, does: str, sound: bool = False) -> Edit:
-        """Put `new` in a node's place; `does` completes a sentence about that node."""
+    def edit(self, where: Node | Site, new: Node, cost: float, mechanism: str, summary: str, **arguments: Any) -> Edit:
+        """Put `new` in a node's place. `summary` is a template, in which `{subject}` is that node."""
         site = where if isinstance(where, Site) else Site(where)
         changes = {site.node: new}
         if site.user is not None:
@@ -195,7 +220,8 @@ class EditContext:
             changes = inside if site.reduced else dict(zip(borders, borders)) | changes
         scalar = (bare(site.node), new) if bare(site.node) in self.scalars else None
         cost += 2 * (site != Site(site.node))
-        return Edit(self.replaced(changes), cost, mechanism, f"{self.name(site)} {does}", sound, scalar)
+        message = tr(summary, subject=self.name(where), **arguments)
+        return Edit(self.replaced(changes), cost, mechanism, message, scalar=scalar)
 
 
 Generator = Callable[[EditContext], Iterator[Edit]]

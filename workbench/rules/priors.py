@@ -13,6 +13,20 @@ MOST_REPEATS = 255  # the repeat count is an 8-bit field
 CORE_COUNTS = (2, 3, 4, 6, 8, 16, 20, 24, 25, 30, 32, 40, 48, 50, 56, 64, 72)
 VECTOR_WIDTHS = (8, 16, 32, 64, 128, 256)  # in elements
 TILE_SIZES = tuple(1 << bits for bits in range(1, 11))  # in elements
+BLOCK_SIZES = (*TILE_SIZES, 2048, 4096, 8192, 16384)  # in elements, up to what a core's buffer holds
+ALIGNMENTS = (8, 16, 32, 64)  # in elements, to which a row is padded
+MATRIX_TILE = 16  # the side of the square that a matrix unit multiplies at once
+TF32_BITS = 10  # of mantissa; HF32 keeps as many, or one more
+
+# The widths of the fields that hold a count, a stride, an index, or any of these.
+COUNT_BITS = (8, 16, 32)
+STRIDE_BITS = (8, 15, 16)
+INDEX_BITS = (8, 15, 16, 31, 32)
+FIELD_BITS = (*INDEX_BITS, 24)
+EXACT_UP_TO = {"float32": 1 << 24, "float16": 1 << 11, "bfloat16": 1 << 8}  # whole numbers that each type holds
+
+# Where the range of a usual type, or of its normal numbers, ends.
+TYPE_LIMITS = (65504, 2.0**-14, 2.0**-24, 2.0**-126, 127, 255, 32767, 65535, 2.0**24, 2.0**31, 448)
 
 # Types through which a kernel may pass a number by mistake, the likeliest first.
 CARRIERS = ("float32", "float16", "bfloat16", "int32", "int16", "int8")

@@ -20,6 +20,7 @@ from workbench.formula.noise.model import Practice
 from workbench.formula.primitives.convert import convert
 from workbench.formula.program import bind, expected, format_program, formula_of, shaped_for_output
 from workbench.formula.tree import Program
+from workbench.messages import tr
 from workbench.solve import doubts
 from workbench.solve.budget import BACKSTOP, Budget
 from workbench.solve.clues import MORE_DATA, PREFILL, REPEAT, clues
@@ -127,7 +128,10 @@ def _unrecorded(case: Case, golden: Case | None, program: Program) -> tuple[dict
 
 def _solved(case: Case, program: Program, scalars: dict[str, int | float], settings: Settings) -> FindingBuilder:
     neighbours = catalogue.neighbours(case) if case.formula is None and case.op else ()
-    others = {f"the operator runs with {key}={value}": bind(case, text) for key, value, text in neighbours}
+    others = {
+        tr("the operator runs with {key}={value}", key=key, value=value): bind(case, text)
+        for key, value, text in neighbours
+    }
     solved = {}
     for name in program:
         evaluator = Evaluator(case, name)

@@ -21,6 +21,7 @@ from workbench.formula.noise.model import Practice, working_dtype
 from workbench.formula.stepwise import abbreviated
 from workbench.formula.text import to_text
 from workbench.formula.tree import Node, walk
+from workbench.messages import tr
 from workbench.solve.budget import Budget
 from workbench.solve.candidate import Candidate
 from workbench.solve.diagnosis import Fit, Verdict
@@ -130,7 +131,8 @@ def _overflow(root: Candidate) -> Edit | None:
     context, dtype = context_of(root, root.sample.positions[root.bad]), working_dtype(root.sample.evaluator)
     if (found := first_overflow(context, dtype)) is None:
         return None
-    return Edit(root.tree, 0, "unstable formula", f"{context.name(found[0])} overflows {dtype.name}")
+    summary = tr("{subject} overflows {dtype}", subject=context.name(found[0]), dtype=dtype.name)
+    return Edit(root.tree, 0, "unstable formula", summary)
 
 
 def _in_float32_steps(candidate: Candidate) -> Candidate:

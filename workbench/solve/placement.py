@@ -11,10 +11,11 @@ from workbench.case.dtypes import bit_width, bits_of
 from workbench.check.sample import Sample
 from workbench.compare.distance import same_bits
 from workbench.compare.gaps import gaps_of
-from workbench.edits.address.addresses import other_layouts
+from workbench.edits.address.addresses import Misreading, other_layouts, shift_words
 from workbench.edits.context import Edit, literal_cost
 from workbench.formula.evaluation.evaluator import Evaluator
 from workbench.formula.tree import Node
+from workbench.messages import tr
 from workbench.solve.candidate import loss_of
 
 _PROBES = 256
@@ -29,16 +30,15 @@ def stray_writes(output: Output, layout: Layout) -> np.ndarray:
     return np.flatnonzero(changed)
 
 
-def _solved_layouts(output: Output) -> Iterator[tuple[tuple[int, ...], int, float, str, str]]:
+def _solved_layouts(output: Output) -> Iterator[Misreading]:
     """The offset, or the outermost pitch, at which a view would just cover what changed."""
     assert output.before is not None and output.storage is not None
     changed = np.flatnonzero(bits_of(output.storage) != bits_of(output.before))
     shift = int(changed[0]) - output.offset
-    words = f"{abs(shift):,} elements {'late' if shift > 0 else 'early'}"
-    yield output.strides, int(changed[0]), 7 + literal_cost(shift) / 2, "wrong address", words
+    yield output.strides, int(changed[0]), 7 + literal_cost(shift) / 2, "wrong address", shift_words(shift)
     if len(output.shape) > 1 and output.shape[0] > 1:
         pitch = output.strides[0] + (int(changed[-1]) + 1 - output.extent) // (output.shape[0] - 1)
-        words = f"with a pitch of {pitch}, not {output.strides[0]}"
+        words = tr("with a pitch of {pitch}, not {stride}", pitch=pitch, stride=output.strides[0])
         yield (pitch, *output.strides[1:]), output.offset, 7 + literal_cost(pitch) / 2, "wrong address", words
 
 
@@ -68,6 +68,6 @@ def placements(evaluator: Evaluator, tree: Node) -> list[tuple[Layout, Edit | No
         if min((*strides, offset)) >= 0 and (strides, offset) not in ranked:
             layout = Layout(output.dtype, output.shape, strides, offset)
             if layout.extent <= storage.size and (score := misfit(layout)) < own * (1 if disturbed else 0.6):
-                edit = Edit(tree, cost, mechanism, f"the output is written {words}")
+                edit = Edit(tree, cost, mechanism, tr("the output is written {how}", how=words))
                 ranked[strides, offset] = (score + cost / 200, layout, edit)
     return [(layout, edit) for _, layout, edit in sorted(ranked.values(), key=lambda entry: entry[0])[:3]]

@@ -13,7 +13,8 @@ from workbench.edits.fit.coordinates import position_coordinates, value_coordina
 from workbench.edits.fit.regions import Rule, choice_bits, fit_rules
 from workbench.formula.evaluation.selection import scattered
 from workbench.formula.primitives.elementwise import CONVERSIONS
-from workbench.formula.tree import GARBAGE, Node, call, walk
+from workbench.formula.tree import GARBAGE, UNWRITTEN, Node, call, walk
+from workbench.messages import tr
 from workbench.solve.candidate import Candidate
 
 MOST_RULES = 3
@@ -70,7 +71,7 @@ def _fitted(base: Candidate, positions: np.ndarray, inside: np.ndarray) -> list[
             fit_rules(places[side] + values, inside == side, context.dtype.itemsize) for side in places
         )
         turned = [
-            Rule(rule.node, rule.cost + 1.5, f"except {rule.words}", inverted=True)
+            dataclasses.replace(rule, cost=rule.cost + 1.5, words=tr("except {place}", place=rule.words), inverted=True)
             for rule in complement
             if rule.natural
         ]
@@ -109,7 +110,8 @@ def _joined(rule: Node, inside: Node, outside: Node) -> Node:
 
 def confined(base: Candidate, edit: Edit, rule: Rule) -> Candidate:
     branches = (base.tree, edit.tree) if rule.inverted else (edit.tree, base.tree)
-    summary = f"{edit.summary} {rule.words}".replace("is never written", "is not written")
+    cause = tr("the output is not written") if edit.tree is UNWRITTEN else edit.summary
+    summary = tr("{cause} {place}", cause=cause, place=rule.words)
     scoped = dataclasses.replace(edit, tree=_joined(rule.node, *branches), cost=edit.cost + rule.cost, summary=summary)
     scoped = dataclasses.replace(scoped, arbitrary=not rule.natural or rule.cost > _PLAIN_RULE + 1)
     return base.then(scoped, rule.node)
@@ -148,7 +150,7 @@ def as_garbage(base: Candidate) -> Iterator[Candidate]:
         # An arbitrary run of wrong elements is a list of two positions, not a rule.
         # Nor is a class of results: that is where some other formula happens to agree.
         if rule.cost <= 18 and (base.tree not in walk(rule.node) or not base.tree.args):
-            yield confined(base, Edit(GARBAGE, 1, "garbage", "the output holds garbage"), rule)
+            yield confined(base, Edit(GARBAGE, 1, "garbage", tr("the output holds garbage")), rule)
 
 
 def _related(base: Candidate) -> bool:

@@ -10,9 +10,11 @@ import numpy as np
 
 from workbench.case import Shape, dense_strides
 from workbench.case.dtypes import widen
+from workbench.edits.address.addresses import IS_READ, shift_words
 from workbench.edits.context import Edit, EditContext, family, literal_cost
 from workbench.edits.fit.invert import required
 from workbench.formula.tree import Node, call
+from workbench.messages import later, listed, tr
 
 _REACH = (-3, -2, -1, 1, 2, 3, 4, 5)  # the neighbours, along each axis, that vote on a stride
 _MOST_MATCHES = 400
@@ -104,6 +106,8 @@ def _edit(context: EditContext, node: Node, usual: Shape, offset: int, steps: Sh
     )
     changes = [new for new, old in zip((*steps, start - offset), (*usual, 0)) if new != old]
     cost = 7 + sum(min(literal_cost(change), 12) * 0.6 for change in changes) + (node is context.tree) / 4
-    shift = f"{abs(start - offset):,} elements {'late' if start > offset else 'early'}"
-    words = [f"with strides {strides}"] * (strides is not None) + [shift] * (start != offset)
-    return context.edit(node, new, cost, "wrong address", f"is read {' and '.join(words)}")
+    words = [] if strides is None else [tr("with strides {strides}", strides=strides)]
+    if start != offset:
+        words.append(shift_words(start - offset))
+    how = listed(words, later(" and ")) if len(words) != 1 else words[0]
+    return context.edit(node, new, cost, "wrong address", IS_READ, how=how)

@@ -4,16 +4,39 @@ from __future__ import annotations
 
 import itertools
 import math
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field, replace
 
 import numpy as np
 
 from workbench.case import Shape
+from workbench.edits.fit.thresholds import block_sizes
 from workbench.formula.parse import expression
 from workbench.formula.tree import Node, call
+from workbench.messages import Message, later, tr
+from workbench.rules import priors
 
 _LONG_RUNNING = 6
+
+
+# Classes of value: the test as a formula, the same in NumPy, and in words.
+ValueClass = tuple[str, Callable[[np.ndarray], np.ndarray], str]
+_NUMBER_CLASSES: list[ValueClass] = [
+    ("x == 0", lambda x: x == 0, later("{value} is zero")),
+    ("x < 0", lambda x: x < 0, later("{value} is negative")),
+]
+_INTEGER_CLASSES: list[ValueClass] = [*_NUMBER_CLASSES, ("x % 2 == 1", lambda x: x % 2 == 1, later("{value} is odd"))]
+_FLOAT_CLASSES: list[ValueClass] = [
+    *_NUMBER_CLASSES,
+    ("isnan(x)", np.isnan, later("{value} is NaN")),
+    ("isinf(x)", np.isinf, later("{value} is infinite")),
+    ("~isfinite(x)", lambda x: ~np.isfinite(x), later("{value} is NaN or infinite")),
+    ("signbit(x)", np.signbit, later("{value} has its sign bit set")),
+    ("x == inf", np.isposinf, later("{value} is +inf")),
+    ("x == -inf", np.isneginf, later("{value} is -inf")),
+    ("x == trunc(x)", lambda x: x == np.trunc(x), later("{value} is a whole number")),
+    ("x % 1 == 0.5", lambda x: x % 1 == 0.5, later("{value} is halfway between two whole numbers")),
+]
 
 
 @dataclass(frozen=True, eq=False)
@@ -21,13 +44,14 @@ class Coordinate:
     node: Node
     values: np.ndarray  # at each labelled element
     cost: float
-    name: str
-    length: int | None = None  # None for a value rather than a position
+    name: Message  # a clause for a class, such as "x is NaN"; otherwise a noun, such as "the 9 rows"
+    length: int | None = None  # for a position along an axis, or within a period
     size: Node | None = None
     axes: set[int] = field(default_factory=set)
     innermost: bool = False  # neighbours along it are neighbours in memory
     period_of: Coordinate | None = None
     repeats: int = 0  # how many periods have elements on each side of the rule
+    by_value: bool = False  # it depends on the data, and not only on the position
 
     def goes_with(self, other: Coordinate) -> bool:
         """Several conditions on one axis can pick out any few places. Only a long-running period may be bounded."""
@@ -35,47 +59,64 @@ class Coordinate:
         return bounded_period or self.axes.isdisjoint(other.axes)
 
 
+def _span_name(axis: int | Shape | None, n: int, rank: int) -> Message:
+    if axis is None:
+        return tr("the {n:,} elements", n=n)
+    if axis == -1:
+        return tr("each {n}-element row", n=n)
+    if axis == 0 and rank == 2:
+        return tr("the {n} rows", n=n)
+    return tr("{n:,} along axis {axis}", n=n, axis=axis)
+
+
 def position_coordinates(shape: Shape, positions: np.ndarray, inside: np.ndarray) -> Iterator[Coordinate]:
     """Each axis, each run of neighbouring axes taken as one, the periods of those, and the diagonal."""
-    rank, long = len(shape), [axis for axis, n in enumerate(shape) if n > 1]
+    rank = len(shape)
+    long = [axis for axis, n in enumerate(shape) if n > 1]
     indexes = np.unravel_index(positions, shape) if shape else ()
     for axes in sorted((tuple(long[i:j]) for i, j in itertools.combinations(range(len(long) + 1), 2)), key=len):
-        sizes, flat = [shape[axis] for axis in axes], len(axes) == len(long)
-        n, values = math.prod(sizes), np.ravel_multi_index([indexes[axis] for axis in axes], sizes)
+        sizes = [shape[axis] for axis in axes]
+        flat = len(axes) == len(long)
+        n = math.prod(sizes)
         named = None if flat else axes if len(axes) > 1 else -1 if axes[0] == rank - 1 else axes[0]
-        name = f"of the {n:,} elements" if flat else f"of {n:,} along axis {named}"
-        name = f"of each {n}-element row" if named == -1 else f"of the {n} rows" if named == 0 and rank == 2 else name
-        cost = min(len(long) - 1, 1) / 2 + (len(axes) > 1) * (0.5 if flat else 1.5)
-        whole = Coordinate(call("position", axis=named), values, cost, name, n, call("size", axis=named), set(axes))
-        whole = replace(whole, innermost=long[-1] in axes)
+        whole = Coordinate(
+            call("position", axis=named),
+            np.ravel_multi_index([indexes[axis] for axis in axes], sizes),
+            cost=min(len(long) - 1, 1) / 2 + (len(axes) > 1) * (0.5 if flat else 1.5),
+            name=_span_name(named, n, rank),
+            length=n,
+            size=call("size", axis=named),
+            axes=set(axes),
+            innermost=long[-1] in axes,
+        )
         yield whole
-        for period, repeats in _periods(np.unique(values[inside]), values[~inside], n):
+        every = later("every {period}") if flat else later("every {period} along axis {axis}")
+        for period, repeats in _periods(np.unique(whole.values[inside]), whole.values[~inside], n):
             extra = 3.5 if period.bit_count() == 1 or n % period == 0 else 3.5 + math.log2(period) / 2
             yield replace(
                 whole,
                 node=call("mod", whole.node, period),
-                values=values % period,
-                cost=cost + extra,
-                name=f"of every {period}" + f" along axis {named}" * (not flat),
+                values=whole.values % period,
+                cost=whole.cost + extra,
+                name=tr(every, period=period, axis=named),
                 length=period,
                 size=None,
                 period_of=whole,
                 repeats=repeats,
             )
     if rank >= 2 and min(shape[-2:]) > 1:
-        yield Coordinate(expression("position(-1) - position(-2)"), indexes[-1] - indexes[-2], 4, "column less row")
-        for tile in (tile for tile in (16, 32, 64, 128) if tile < min(shape[-2:])):
+        yield Coordinate(expression("position(-1) - position(-2)"), indexes[-1] - indexes[-2], 4, tr("column - row"))
+        for tile in block_sizes(priors.MATRIX_TILE, min(128, min(shape[-2:]) - 1)):
             node = expression(f"position(-1) // {tile} - position(-2) // {tile}")
-            yield Coordinate(
-                node, indexes[-1] // tile - indexes[-2] // tile, 6, f"column less row, in tiles of {tile},"
-            )
+            name = tr("column // {tile} - row // {tile}", tile=tile)
+            yield Coordinate(node, indexes[-1] // tile - indexes[-2] // tile, 6, name)
 
 
 def _periods(taken: np.ndarray, others: np.ndarray, n: int) -> Iterator[tuple[int, int]]:
     starts = taken[(np.diff(taken, prepend=-2) > 1) & np.isin(taken - 1, others)]  # not merely unsampled before
     gaps, counts = np.unique(np.diff(starts), return_counts=True)
     seen = [*gaps[np.argsort(-counts)[:3]].tolist(), int(np.gcd.reduce(gaps))] if len(gaps) else []
-    shares = [n // parts for parts in range(3, 73) if n % parts == 0]
+    shares = [n // parts for parts in range(3, max(priors.CORE_COUNTS) + 1) if n % parts == 0]
     others = np.unique(others)
     for period in sorted(p for p in {*seen, *shares, *(1 << bits for bits in range(1, 18))} if 1 < p < n):
         remainders, rest = taken % period, others % period
@@ -86,27 +127,21 @@ def _periods(taken: np.ndarray, others: np.ndarray, n: int) -> Iterator[tuple[in
             yield period, repeats
 
 
-def value_coordinates(subjects: dict[Node, tuple[str, np.ndarray]]) -> Iterator[Coordinate]:
+def value_coordinates(subjects: dict[Node, tuple[Message, np.ndarray]]) -> Iterator[Coordinate]:
     """Classes and sizes of the given nodes' values."""
     extra = math.log2(len(subjects) or 1)
+
+    def coordinate(node: Node, values: np.ndarray, cost: float, name: Message) -> Coordinate:
+        return Coordinate(node, values, cost + extra, name, by_value=True)
+
     for node, (name, x) in subjects.items():
         if x.dtype == bool:
-            yield Coordinate(node, x, 3 + extra, f"{name} is true")
+            yield coordinate(node, x, 3, tr("{value} is true", value=name))
             continue
-        classes = {"x == 0": (x == 0, "zero"), "x < 0": (x < 0, "negative")}
-        if x.dtype.kind == "f":
-            classes |= {
-                "isnan(x)": (np.isnan(x), "NaN"), "isinf(x)": (np.isinf(x), "infinite"),
-                "~isfinite(x)": (~np.isfinite(x), "NaN or infinite"), "signbit(x)": (np.signbit(x), "signed"),
-                "x == inf": (x == np.inf, "+inf"), "x == -inf": (x == -np.inf, "-inf"),
-                "x == trunc(x)": (x == np.trunc(x), "whole"), "x % 1 == 0.5": (x % 1 == 0.5, "a tie"),
-            }  # fmt: skip
-        else:
-            classes["x % 2 == 1"] = (x % 2 == 1, "odd")
-        for rank, (text, (holds, word)) in enumerate(classes.items()):
-            yield Coordinate(expression(text, x=node), holds, 3 + extra + rank / 8, f"{name} is {word}")
-        yield Coordinate(node, x.astype(np.float64), 4 + extra, name)
-        yield Coordinate(call("abs", node), abs(x.astype(np.float64)), 4.25 + extra, f"the size of {name}")
+        for rank, (text, test, words) in enumerate(_FLOAT_CLASSES if x.dtype.kind == "f" else _INTEGER_CLASSES):
+            yield coordinate(expression(text, x=node), test(x), 3 + rank / 8, tr(words, value=name))
+        yield coordinate(node, x.astype(np.float64), 4, name)
+        yield coordinate(call("abs", node), abs(x.astype(np.float64)), 4.25, tr("the magnitude of {value}", value=name))
     for (a, (first, x)), (b, (second, y)) in itertools.combinations(list(subjects.items())[:3], 2):
-        yield Coordinate(call("equal", a, b), x == y, 5 + extra, f"{first} equals {second}")
-        yield Coordinate(call("less", a, b), x < y, 6 + extra, f"{first} is less than {second}")
+        yield coordinate(call("equal", a, b), x == y, 5, tr("{a} equals {b}", a=first, b=second))
+        yield coordinate(call("less", a, b), x < y, 6, tr("{a} is less than {b}", a=first, b=second))

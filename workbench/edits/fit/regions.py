@@ -20,19 +20,22 @@ from workbench.edits.fit.invert import simplest
 from workbench.edits.fit.thresholds import NOT_IN_BYTES, Threshold, thresholds_within
 from workbench.formula.parse import expression
 from workbench.formula.tree import Node, call
+from workbench.messages import Message, later, listed, tr
+from workbench.rules import priors
 
 _MOST_BOXES = 24
 _NATURAL = 8.5  # no boundary that a kernel would compute costs more
-_NOTABLE = (0, 1, 65504, 2.0**-14, 2.0**-24, 2.0**-126, 127, 255, 32767, 65535, 2.0**24, 2.0**31, 448)
+_NOTABLE = (0, 1, *priors.TYPE_LIMITS)
 
 
 @dataclass(frozen=True)
 class Rule:
     node: Node
     cost: float
-    words: str
+    words: Message
     natural: bool = True  # no boundary in it is an arbitrary number
     inverted: bool = False  # the edit holds where `node` is false
+    by_value: bool = False  # it rests on values, and not only on positions
 
 
 def choice_bits(n: int, k: int) -> float:
@@ -80,16 +83,18 @@ def _loosened(box: list[Coordinate], inside: np.ndarray, itemsize: int) -> Itera
         below, above = rivals[rivals < low], rivals[rivals > high]
         gaps = (below.max(), low) if len(below) else None, (high, above.min()) if len(above) else None
         spelled = _class(coordinate, low) if values.dtype == bool else _bounds(coordinate, gaps, itemsize)
-        # Each condition has to pay its own way: the others may have left it only a few elements to sort.
+        # Each condition must save more bits than it costs: the others may leave it only a few elements to exclude.
         excluded, kept = len(below) + len(above), int(inside.sum())
         if not spelled or len(box) > 1 and choice_bits(kept + excluded, kept) < spelled[0][0].cost:
             return
         choices.append([rule for rule, _ in spelled])
         within[i] = (values >= spelled[0][1][0]) & (values <= spelled[0][1][1])
+    by_value = any(coordinate.by_value for coordinate in box)
     for parts in itertools.islice(itertools.product(*choices), 4):
         node = _all(part.node for part in parts)
         natural = all(part.natural for part in parts)
-        yield Rule(node, sum(part.cost for part in parts), ", and ".join(part.words for part in parts), natural)
+        words = listed((part.words for part in parts), later(", and "))
+        yield Rule(node, sum(part.cost for part in parts), words, natural, by_value=by_value)
 
 
 Range = tuple[float, float]
@@ -98,8 +103,9 @@ Spelled = list[tuple[Rule, Range]]
 
 def _class(coordinate: Coordinate, holds: bool) -> Spelled:
     if holds:
-        return [(Rule(coordinate.node, coordinate.cost, f"where {coordinate.name}"), (1, 1))]
-    return [(Rule(call("invert", coordinate.node), coordinate.cost + 1, f"unless {coordinate.name}"), (0, 0))]
+        return [(Rule(coordinate.node, coordinate.cost, tr("where {condition}", condition=coordinate.name)), (1, 1))]
+    words = tr("unless {condition}", condition=coordinate.name)
+    return [(Rule(call("invert", coordinate.node), coordinate.cost + 1, words), (0, 0))]
 
 
 def _bounds(coordinate: Coordinate, gaps: tuple, itemsize: int) -> Spelled:
@@ -108,7 +114,8 @@ def _bounds(coordinate: Coordinate, gaps: tuple, itemsize: int) -> Spelled:
         return []
     if coordinate.length is None:
         return _value_bounds(coordinate, gaps)
-    n, itemsize = coordinate.length, itemsize if coordinate.innermost else NOT_IN_BYTES
+    n = coordinate.length
+    itemsize = itemsize if coordinate.innermost else NOT_IN_BYTES
     starts, stops = (thresholds_within(int(gap[0]) + 1, int(gap[1]), n, itemsize)[:4] if gap else [] for gap in gaps)
     firsts: Sequence[Threshold | None] = starts[: 2 if stops else 4]
     lasts: Sequence[Threshold | None] = stops[: 2 if starts else 4]
@@ -124,10 +131,12 @@ def _between(coordinate: Coordinate, n: int, start: Threshold | None, stop: Thre
     tests = [call(op, coordinate.node, end.node(size) if size else end.value) for op, end in ends.items()]
     first, last = start.value if start else 0, (stop.value if stop else n) - 1
     if start and stop:
-        words = f"at {first:,} to {last:,} {coordinate.name}"
+        words = tr("at {first:,} to {last:,} of {span}", first=first, last=last, span=coordinate.name)
+    elif start:
+        words = tr("in the last {count:,} of {span}", count=n - first, span=coordinate.name)
+        words = start.explained(words) if size else words
     else:
-        words = f"in the {'last' if start else 'first'} {last + 1 - first:,} {coordinate.name}"
-        words += f": {start.why}" if start and start.why and size else ""
+        words = tr("in the first {count:,} of {span}", count=last + 1, span=coordinate.name)
     natural = coordinate.period_of is not None or all(end.cost <= _NATURAL for end in ends.values())
     return Rule(_all(tests), coordinate.cost + sum(end.cost for end in ends.values()), words, natural), (first, last)
 
@@ -141,15 +150,15 @@ def _tiles(coordinate: Coordinate, n: int, below: tuple, above: tuple) -> Spelle
         if index * tile <= below[0] or not above[0] < (index + 1) * tile <= above[1] or whole and n % tile:
             continue
         if tile == 1:
-            tiles, words = coordinate.node, f"at index {index} {coordinate.name}"
+            tiles = coordinate.node
+            words = tr("at index {index} of {span}", index=index, span=coordinate.name)
         elif whole:
             tiles = call("mod", call("floor_divide", whole.node, tile), n // tile)
-            words = f"in tile {index} of every {n // tile} tiles of {tile}, {whole.name}"
+            template = later("in tile {index} of every {count} tiles of {tile}, of {span}")
+            words = tr(template, index=index, count=n // tile, tile=tile, span=whole.name)
         else:
-            tiles, words = (
-                call("floor_divide", coordinate.node, tile),
-                f"in {tile}-element tile {index} {coordinate.name}",
-            )
+            tiles = call("floor_divide", coordinate.node, tile)
+            words = tr("in {tile}-element tile {index} of {span}", tile=tile, index=index, span=coordinate.name)
         cost = coordinate.cost + 3 + (not whole) + math.log2(n / tile) + (tile.bit_count() > 1) * math.log2(tile) / 2
         rule = Rule(call("equal", tiles, index), cost, words, natural=whole is not None or n <= 4 * tile)
         found.append((rule, (index * tile, (index + 1) * tile - 1.0)))
@@ -161,7 +170,9 @@ def _all(tests: Iterable[Node]) -> Node:
 
 
 def _value_bounds(coordinate: Coordinate, gaps: tuple) -> Spelled:
-    parts, limits, cost = [], [-math.inf, math.inf], coordinate.cost
+    parts = []
+    limits = [-math.inf, math.inf]
+    cost = coordinate.cost
     for side, gap in enumerate(gaps):
         if gap is not None:
             low, high = (float(np.clip(end, -1e300, 1e300)) for end in gap)
@@ -173,5 +184,6 @@ def _value_bounds(coordinate: Coordinate, gaps: tuple) -> Spelled:
             limits[side] = high if side == 0 else low
             cost += 4 if limit in notable else 4 + literal_cost(limit)
     node = _all(node for node, _ in parts)
-    words = f"where {coordinate.name} {' and '.join(words for _, words in parts)}"
+    bounds = listed((bound for _, bound in parts), later(" and "))
+    words = tr("where {value} {bounds}", value=coordinate.name, bounds=bounds)
     return [(Rule(node, cost, words), (limits[0], limits[1]))]

@@ -6,15 +6,21 @@ import functools
 from collections.abc import Callable, Iterator
 
 from workbench.edits.context import Edit, EditContext, family
-from workbench.edits.fit.thresholds import BLOCKS, block_cost, block_name
+from workbench.edits.fit.thresholds import block_cost, block_name, block_sizes
 from workbench.formula.language import FUNCTIONS
 from workbench.formula.parse import expression
 from workbench.formula.tree import Node, call
+from workbench.messages import Message, later, tr, tr_count
+from workbench.rules import priors
+
+_PADDING = "padding included"
+_RUNS_ON = later("{subject} includes {extra} past the end, to a whole {block}, holding {held}")
+_SUM_RUNS_ON = later("{subject} sums {extra} past the end, to a whole {block}, holding {held}, but does not count them")
 
 Lengthen = Callable[[Node], Node]
 
 
-def lengthenings(context: EditContext, axis: int, n: int, block: int) -> Iterator[tuple[Lengthen, float, str]]:
+def lengthenings(context: EditContext, axis: int, n: int, block: int) -> Iterator[tuple[Lengthen, float, Message]]:
     """Ways to make a tensor a whole number of blocks along an axis: how, at what cost, and what the rest then holds."""
 
     def filled(fill: int, node: Node) -> Node:
@@ -28,14 +34,14 @@ def lengthenings(context: EditContext, axis: int, n: int, block: int) -> Iterato
     def remapped(rule: str, node: Node) -> Node:
         return call("remap", filled(0, node), source=expression(rule), axis=axis)
 
-    yield functools.partial(filled, 0), 0, "zeros"
-    yield read_on, 1.5, "what follows in storage"
-    yield functools.partial(filled, 1), 2, "ones"
-    yield functools.partial(remapped, f"minimum(index(), {n - 1})"), 3, "the last element again"
-    yield functools.partial(remapped, f"index() % {n}"), 4, "the first elements again"
+    yield functools.partial(filled, 0), 0, tr("zeros")
+    yield read_on, 1.5, tr("what follows in storage")
+    yield functools.partial(filled, 1), 2, tr("ones")
+    yield functools.partial(remapped, f"minimum(index(), {n - 1})"), 3, tr("the last element again")
+    yield functools.partial(remapped, f"index() % {n}"), 4, tr("the first elements again")
     if n > block:
         stale = f"where(index() < {n}, index(), index() - {block})"
-        yield functools.partial(remapped, stale), 3, "what the previous block left"
+        yield functools.partial(remapped, stale), 3, tr("what the previous block left")
 
 
 def lengthened(
@@ -54,22 +60,27 @@ def lengthened(
     return visit(root)
 
 
+def padding_words(n: int, block: int, itemsize: int) -> dict[str, Message]:
+    """The `{extra}` elements that make a length a whole number of blocks, and the `{block}`."""
+    extra = tr_count("{count} element", "{count:,} elements", -n % block)
+    return {"extra": extra, "block": block_name(block, itemsize)}
+
+
 def _blocks(n: int, itemsize: int) -> list[int]:
     """The likeliest block for each padded length."""
-    ordered = sorted(BLOCKS[1:10], key=lambda block: -block_cost(block, itemsize))
+    ordered = sorted(block_sizes(4, max(priors.TILE_SIZES)), key=lambda block: -block_cost(block, itemsize))
     return list({-n % block: block for block in ordered if n % block}.values())
 
 
 def _products(context: EditContext) -> Iterator[Edit]:
     for node in (node for node in context.nodes if node.op == "matmul" and len(context.shape(node.args[1])) > 1):
         for block in _blocks(n := context.shape(node.args[0])[-1], context.itemsize):
+            cost = 7 + block_cost(block, context.itemsize)
+            words = padding_words(n, block, context.itemsize)
             ways = [lengthenings(context, axis, n, block) for axis in (-1, -2)]
             for (left, extra, held), (right, _, _) in zip(*ways):
-                words = f"runs {-n % block} terms on, to a whole {block_name(block, context.itemsize)}, over {held}"
                 new = node.with_args(left(node.args[0]), right(node.args[1]))
-                yield context.edit(
-                    node, new, 7 + block_cost(block, context.itemsize) + extra, "padding included", words
-                )
+                yield context.edit(node, new, cost + extra, _PADDING, _RUNS_ON, held=held, **words)
 
 
 def padding(context: EditContext) -> Iterator[Edit]:
@@ -82,15 +93,15 @@ def padding(context: EditContext) -> Iterator[Edit]:
         for block in _blocks(n := shape[axis], context.itemsize):
             for lengthen, extra, held in lengthenings(context, axis, n, block):
                 cost = 6 + block_cost(block, context.itemsize) + extra
-                words = f"runs {-n % block} elements on, to a whole {block_name(block, context.itemsize)}, over {held}"
+                words = padding_words(n, block, context.itemsize) | {"held": held}
                 inputs = lengthened(context, node.args[0], axis, n, lengthen)
                 for rank, operand in enumerate(dict.fromkeys([inputs, lengthen(node.args[0])])):
-                    yield context.edit(node, node.with_args(operand), cost + rank / 2, "padding included", words)
+                    yield context.edit(node, node.with_args(operand), cost + rank / 2, _PADDING, _RUNS_ON, **words)
                     if node.op == "mean":
                         total = call("sum", operand, **dict(node.options))
                         mean = call("divide", total, call("size", axis=node.get("axis"), of=node.args[0]))
-                        yield context.edit(node, mean, cost + rank / 2, "padding included", f"{words}, in its sum only")
+                        yield context.edit(node, mean, cost + rank / 2, _PADDING, _SUM_RUNS_ON, **words)
                 if node is reductions[-1] and len(reductions) > 1:
                     longer = {r: lengthened(context, r.args[0], axis, n, lengthen, nested=True) for r in reductions}
                     tree = context.replaced({r: r.with_args(operand) for r, operand in longer.items()})
-                    yield Edit(tree, cost + 0.25, "padding included", f"every reduction {words}")
+                    yield Edit(tree, cost + 0.25, _PADDING, tr(_RUNS_ON, subject=tr("every reduction"), **words))

@@ -5,23 +5,29 @@ from __future__ import annotations
 import functools
 import itertools
 import math
+from collections import Counter
 from collections.abc import Iterator
 
 import numpy as np
 
 from workbench.edits.context import Edit, EditContext, family
 from workbench.edits.fit.invert import required
-from workbench.edits.fit.thresholds import BLOCKS, natural_thresholds, thresholds_within
-from workbench.edits.value.steps import narrow_floats
+from workbench.edits.fit.thresholds import block_sizes, natural_thresholds, thresholds_within
+from workbench.edits.mechanisms import INTEGER_THROUGH_FLOAT
+from workbench.edits.value.steps import Summation, narrow_floats
 from workbench.formula.evaluation.selection import narrow, scattered
 from workbench.formula.language import FUNCTIONS
 from workbench.formula.parse import expression
 from workbench.formula.primitives.reductions import matmul_operands, reduced_terms
 from workbench.formula.primitives.windows import conv_operands
 from workbench.formula.tree import Node, call, substitute
+from workbench.messages import Message, later, tr
+from workbench.rules import priors
 
 _LONGEST_LOOP = 2048  # additions that are worth emulating one by one in Python
 _MISCOUNTED = "terms miscounted"
+_DROPS_LAST = later("{subject} drops the last {count:,} of its {terms}")
+_DROPS_FIRST = later("{subject} drops the first {count:,} of its {terms}")
 
 
 def _having(context: EditContext, option: str) -> list[tuple[Node, int]]:
@@ -30,88 +36,100 @@ def _having(context: EditContext, option: str) -> list[tuple[Node, int]]:
     return [(node, context.evaluator.terms(node)) for node in nodes]
 
 
-def _orders(n: int, thorough: bool) -> Iterator[tuple[object, bool, float, str]]:
-    if not thorough:
-        yield from (("sequential", False, 0, "in sequence"), ("pairwise", False, 2, "pairwise"))
-        yield from (("numpy", False, 2, "in NumPy's order"), ("halving", False, 2.5, "by halving"))
-        if n <= _LONGEST_LOOP:
-            yield "sequential", True, 1, "in sequence, from unrounded terms"
-        return
-    yield "reverse", False, 3, "backwards"
-    for block in (b for b in BLOCKS[:11] if b < n):
-        words = f"after each block of {block} terms"
-        yield ("blocks", block, "exact", "sequential"), False, 3, words
-        if n // block <= _LONGEST_LOOP // 8:
-            yield ("blocks", block, "exact", "sequential"), True, 3.25, f"{words}, from unrounded partial sums"
-        yield ("blocks", block, "sequential", "sequential"), False, 4.5, f"in blocks of {block}"
-        for outer in ("sequential", "pairwise", "halving", "exact") if block <= 256 else ():
-            yield ("lanes", block, "sequential", outer), False, 5, f"in {block} lanes"
+def _plain_orders(n: int) -> Iterator[Summation]:
+    yield Summation("sequential", 0, tr("in sequence"))
+    yield Summation("pairwise", 2, tr("pairwise"))
+    yield Summation("numpy", 2, tr("in NumPy's order"))
+    yield Summation("halving", 2.5, tr("by halving"))
+    if n <= _LONGEST_LOOP:
+        yield Summation("sequential", 1, tr("in sequence, from unrounded terms"), fused=True)
+
+
+def _split_orders(n: int) -> Iterator[Summation]:
+    yield Summation("reverse", 3, tr("backwards"))
+    for size in block_sizes(largest=min(n - 1, _LONGEST_LOOP)):
+        by_blocks = ("blocks", size, "exact", "sequential")
+        yield Summation(by_blocks, 3, tr("after each block of {size} terms", size=size))
+        if n // size <= _LONGEST_LOOP // 8:
+            words = tr("after each block of {size} terms, from unrounded partial sums", size=size)
+            yield Summation(by_blocks, 3.25, words, fused=True)
+        yield Summation(("blocks", size, "sequential", "sequential"), 4.5, tr("in blocks of {size}", size=size))
+        if size <= max(priors.VECTOR_WIDTHS):
+            for outer in ("sequential", "pairwise", "halving", "exact"):
+                yield Summation(("lanes", size, "sequential", outer), 5, tr("in {size} lanes", size=size))
     for parts in (2, 3, 4, 8):
-        yield ("blocks", -(-n // parts), "exact", "sequential"), False, 5, f"after each of {parts} splits"
+        words = tr("after each of {parts} splits", parts=parts)
+        yield Summation(("blocks", -(-n // parts), "exact", "sequential"), 5, words)
 
 
-def _accumulated(context: EditContext, thorough: bool) -> Iterator[Edit]:
-    for node, n in _having(context, "accumulate"):
-        if context.kind(node) != "float":
-            for dtype in ("float32", "float16") if not thorough else ():
-                words = f"accumulates in {dtype}"
-                yield context.edit(node, node.with_options(accumulate=dtype), 7.5, "integer through float", words)
-            continue
-        ordered = "order" in FUNCTIONS[node.op].options
-        orders = _orders(n, thorough) if ordered else [] if thorough else [(None, False, 0, "in sequence")]
-        for (rank, dtype), (order, fused, cost, words) in itertools.product(
-            enumerate(narrow_floats(context)[:2]), orders
-        ):
-            how = {"accumulate": dtype, "order": None if order == "sequential" else order, "fused": fused or None}
-            summary = f"accumulates in {dtype}, {words}"
-            yield context.edit(node, node.with_options(**how), 5 + rank + cost, "narrow accumulator", summary)
+def _accumulated(context: EditContext, node: Node, summations: list[Summation]) -> Iterator[Edit]:
+    summary = later("{subject} accumulates in {dtype}, {order}")
+    for rank, dtype in enumerate(narrow_floats(context)[:2]):
+        for summation in summations:
+            new = node.with_options(**summation.options(dtype))
+            cost = 5 + rank + summation.cost
+            yield context.edit(node, new, cost, "narrow accumulator", summary, dtype=dtype, order=summation.words)
 
 
 def accumulators(context: EditContext) -> Iterator[Edit]:
-    return _accumulated(context, thorough=False)
+    for node, n in _having(context, "accumulate"):
+        if context.kind(node) == "float":
+            orders = list(_plain_orders(n))
+            yield from _accumulated(context, node, orders if "order" in FUNCTIONS[node.op].options else orders[:1])
+            continue
+        summary = later("{subject} accumulates in {dtype}")
+        for dtype in ("float32", "float16"):
+            yield context.edit(
+                node, node.with_options(accumulate=dtype), 7.5, INTEGER_THROUGH_FLOAT, summary, dtype=dtype
+            )
 
 
 def split_accumulators(context: EditContext) -> Iterator[Edit]:
-    return _accumulated(context, thorough=True)
+    for node, n in _having(context, "accumulate"):
+        if context.kind(node) == "float" and "order" in FUNCTIONS[node.op].options:
+            yield from _accumulated(context, node, list(_split_orders(n)))
 
 
-def _units(context: EditContext, node: Node, n: int) -> Iterator[tuple[Node, Node, int, str]]:
-    """Ways to count a reduction's terms: an index, its length as a node and a number, and what is counted."""
-    yield call("index"), call("length"), n, "terms"
+def _units(context: EditContext, node: Node, n: int) -> Iterator[tuple[Node, Node, int, Message]]:
+    """Ways to count a reduction's terms: an index, and its length as a node, as a number and in words."""
+    yield call("index"), call("length"), n, tr("{n:,} terms", n=n)
     if node.op.startswith("conv") and (taps := math.prod(context.shape(node.args[1])[2:])) > 1:
-        yield expression(f"index() // {taps}"), expression(f"length() // {taps}"), n // taps, "input channels"
+        words = tr("{n:,} input channels", n=n // taps)
+        yield expression(f"index() // {taps}"), expression(f"length() // {taps}"), n // taps, words
 
 
-def _count_rules(context: EditContext, node: Node, total: int) -> Iterator[tuple[Node, float, str]]:
-    for index, length, n, what in _units(context, node, total):
-        seen: dict[int, int] = {}
+def _count_rules(
+    context: EditContext, node: Node, total: int, subject: Message
+) -> Iterator[tuple[Node, float, Message]]:
+    for index, length, n, terms in _units(context, node, total):
+        seen: Counter[int] = Counter()
         for t in natural_thresholds(n, context.itemsize):
-            seen[t.value] = seen.get(t.value, 0) + 1
-            if seen[t.value] <= 3 and t.cost < 7.5:
-                why, limit = f": {t.why}" if t.why else "", t.node(length)
-                yield call("less", index, limit), t.cost + 2, f"drops the last {n - t.value:,} of its {n:,} {what}{why}"
-                if seen[t.value] == 1:
-                    yield (
-                        call("greater_equal", index, limit),
-                        t.cost + 3,
-                        f"drops the first {t.value:,} of its {n:,} {what}",
-                    )
+            seen[t.value] += 1
+            if seen[t.value] > 3 or t.cost >= 7.5:
+                continue
+            summary = tr(_DROPS_LAST, subject=subject, count=n - t.value, terms=terms)
+            yield call("less", index, t.node(length)), t.cost + 2, t.explained(summary)
+            if seen[t.value] == 1:
+                summary = tr(_DROPS_FIRST, subject=subject, count=t.value, terms=terms)
+                yield call("greater_equal", index, t.node(length)), t.cost + 3, summary
 
 
 def miscounts(context: EditContext) -> Iterator[Edit]:
     """The commonest ways to lose terms, for reductions that `solved_miscounts` cannot see into."""
     reductions = _having(context, "times")
     for node, n in reductions:
-        for rule, cost, words in _count_rules(context, node, n):
-            yield context.edit(node, node.with_options(times=rule), cost, _MISCOUNTED, words)
+        for rule, cost, summary in _count_rules(context, node, n, context.name(node)):
+            yield Edit(context.with_options([node], times=rule), cost, _MISCOUNTED, summary)
             if node.op == "mean" and rule.op == "less":
                 count = substitute(rule.args[1], {call("length"): call("size", axis=node.get("axis"), of=node.args[0])})
                 kept = call("divide", call("sum", *node.args, **dict(node.options), times=rule), count)
-                yield context.edit(node, kept, cost + 1.5, _MISCOUNTED, f"{words}, and divides by the rest")
+                summary = tr("{cause}, and divides by the number of the rest", cause=summary)
+                yield Edit(context.replaced({node: kept}), cost + 1.5, _MISCOUNTED, summary)
     if len(reductions) > 1 and len({n for _, n in reductions}) == 1:
-        for rule, cost, words in _count_rules(context, *reductions[0]):
-            tree = context.with_options([node for node, _ in reductions], times=rule)
-            yield Edit(tree, cost + 1, _MISCOUNTED, f"every reduction {words}")
+        for rule, cost, summary in _count_rules(context, *reductions[0], tr("every reduction")):
+            yield Edit(
+                context.with_options([node for node, _ in reductions], times=rule), cost + 1, _MISCOUNTED, summary
+            )
 
 
 def _terms_at(context: EditContext, node: Node, positions: np.ndarray) -> np.ndarray:
@@ -143,8 +161,8 @@ def solved_miscounts(context: EditContext) -> Iterator[Edit]:
         noise = (high - low)[usable] + 2.0**-21 * abs(terms).sum(-1)
         taps = math.prod(context.shape(node.args[1])[2:]) if node.op[:4] == "conv" else 0
         inner = context.shape(node.args[taps > 0])[-1]
-        shares = [n // parts for parts in (3, 4, 5, 6, 8, 10, 16, 20, 24, 32, 40, 48) if n % parts == 0]
-        for period in dict.fromkeys(p for p in (n, taps, inner, *BLOCKS[:10], *shares) if p == n or 1 < p < n):
+        shares = [n // parts for parts in (*priors.CORE_COUNTS, 5, 10) if n % parts == 0]
+        for period in dict.fromkeys(p for p in (n, taps, inner, *priors.TILE_SIZES, *shares) if p == n or 1 < p < n):
             folded = np.pad(terms, ((0, 0), (0, -n % period))).reshape(len(terms), -1, period).sum(1)
             for change in (-1, 1):
                 if (run := _run_with_sum(folded, excess * change, noise)) is not None:
@@ -176,34 +194,39 @@ def _run_with_sum(terms: np.ndarray, target: np.ndarray, noise: np.ndarray) -> t
 def _run_edits(
     context: EditContext, node: Node, n: int, period: int, start: int, stop: int, change: int
 ) -> Iterator[Edit]:
-    index = call("index") if period == n else expression(f"index() % {period}")
     # Terms are dropped by keeping those outside the run, and doubled by adding one for those inside it.
-    tests, join = (
-        (("greater_equal", "less"), "bitwise_and") if change > 0 else (("less", "greater_equal"), "bitwise_or")
-    )
+    doubled = change > 0
+    tests = ("greater_equal", "less") if doubled else ("less", "greater_equal")
+    join = functools.partial(call, "bitwise_and" if doubled else "bitwise_or")
     limits = {test: limit for test, limit in zip(tests, (start, stop)) if 0 < limit < period}
+    if not limits:
+        return
+    index = call("index") if period == n else expression(f"index() % {period}")
+    span = later("terms {first:,} to {last:,} of every {period:,}")
+    if period == n:
+        span = later("terms {first:,} to {last:,} of its {period:,}")
+    terms = tr(span, first=start, last=stop - 1, period=period)
+    summary = later("{subject} counts {terms} twice") if doubled else later("{subject} drops {terms}")
     spellings = [thresholds_within(limit, limit, period, context.itemsize)[:2] for limit in limits.values()]
-    which = f"terms {start:,} to {stop - 1:,} of {'its' if period == n else 'every'} {period:,}"
-    words = f"counts {which} twice" if change > 0 else f"drops {which}"
-    for ends in itertools.product(*spellings) if limits else ():
-        parts = [
-            call(test, index, end.node(call("length")) if period == n else end.value) for test, end in zip(limits, ends)
-        ]
-        rule = functools.reduce(lambda a, b: call(join, a, b), parts)
-        cost = 3 + sum(end.cost for end in ends) * (0.7 if ends[1:] else 1) + 3 * (period < n) + (change > 0)
-        yield context.edit(
-            node, node.with_options(times=call("add", 1, rule) if change > 0 else rule), cost, _MISCOUNTED, words
-        )
+    for ends in itertools.product(*spellings):
+        bounds = [end.node(call("length")) if period == n else end.value for end in ends]
+        rule = functools.reduce(join, [call(test, index, bound) for test, bound in zip(limits, bounds)])
+        cost = 3 + sum(end.cost for end in ends) * (0.7 if ends[1:] else 1) + 3 * (period < n) + doubled
+        new = node.with_options(times=call("add", 1, rule) if doubled else rule)
+        yield context.edit(node, new, cost, _MISCOUNTED, summary, terms=terms)
 
 
 def carried_over(context: EditContext) -> Iterator[Edit]:
     """An accumulator is not cleared from one row, column or batch to the next."""
-    for node in (
-        node for node in context.nodes if family(node) in ("sum", "product", "extreme") and context.can_hold(node)
-    ):
+    for node in context.nodes:
+        if family(node) not in ("sum", "product", "extreme") or not context.can_hold(node):
+            continue
         scan = {"max": "cummax", "min": "cummin", "prod": "cumprod"}.get(node.op, "cumsum")
         for axis, n in enumerate(context.shape(node)):
-            words = f"starts from the previous result along axis {axis}"
-            for restart in (None, *(block for block in BLOCKS[:6] if block < n)) if n > 1 else ():
-                new, every = call(scan, node, axis=axis, restart=restart), f", within each {restart}" * bool(restart)
-                yield context.edit(node, new, 7 + 2 * bool(restart), "stale state", words + every)
+            if n > 1:
+                summary = later("{subject} starts from the previous result along axis {axis}")
+                yield context.edit(node, call(scan, node, axis=axis), 7, "stale state", summary, axis=axis)
+            summary = later("{subject} starts from the previous result along axis {axis}, within each {size}")
+            for size in block_sizes(largest=min(n - 1, 64)):
+                new = call(scan, node, axis=axis, restart=size)
+                yield context.edit(node, new, 9, "stale state", summary, axis=axis, size=size)

@@ -2,13 +2,16 @@
 
 from __future__ import annotations
 
+import itertools
 import math
 from collections.abc import Iterator
 
 from workbench.edits.context import Edit, EditContext, family
-from workbench.edits.fit.thresholds import BLOCKS, block_cost, block_name, natural_thresholds
+from workbench.edits.fit.thresholds import block_cost, block_name, block_sizes, natural_thresholds
 from workbench.formula.parse import expression
 from workbench.formula.tree import Node, call, rebuild
+from workbench.messages import later, tr
+from workbench.rules import priors
 
 _IDENTITY = {"sum": 0, "mean": 0, "max": -math.inf, "min": math.inf}
 _MISCOUNTED = "terms miscounted"
@@ -28,24 +31,24 @@ def _in_tiles(context: EditContext, node: Node, axis: int, block: int) -> Node:
 
 
 def unmerged(context: EditContext) -> Iterator[Edit]:
-    lines = [
-        node
-        for node in context.nodes
-        if node.op in ("sort", "argsort") or node.op in _IDENTITY and node.get("keepdims")
-    ]
-    for block in BLOCKS[2:10]:
-        cost, words = (
-            7.5 + block_cost(block, context.itemsize),
-            f"runs within each {block_name(block, context.itemsize)}",
-        )
-        changed = {}
-        for node in (node for node in lines if context.shape(node.args[0]) and context.can_hold(node.args[0])):
-            axes = context.evaluator.call(node, ()).axes()
-            if len(axes) == 1 and context.shape(node.args[0])[axes[0]] > block:
-                changed[node] = axes[0]
-                yield context.edit(node, _in_tiles(context, node, axes[0], block), cost, _MISCOUNTED, words)
+    """A sort or a reduction treats each tile alone."""
+    axes = {}
+    for node in context.nodes:
+        keeps_its_axis = node.op in ("sort", "argsort") or node.op in _IDENTITY and node.get("keepdims")
+        if keeps_its_axis and context.shape(node.args[0]) and context.can_hold(node.args[0]):
+            along = context.evaluator.call(node, ()).axes()
+            if len(along) == 1:
+                axes[node] = along[0]
+    summary = later("{subject} runs within each {block}")
+    for block in block_sizes(8, max(priors.TILE_SIZES)):
+        cost = 7.5 + block_cost(block, context.itemsize)
+        name = block_name(block, context.itemsize)
+        changed = {node: axis for node, axis in axes.items() if context.shape(node.args[0])[axis] > block}
+        for node, axis in changed.items():
+            yield context.edit(node, _in_tiles(context, node, axis, block), cost, _MISCOUNTED, summary, block=name)
         if len(changed) > 1:
-            yield Edit(_all_in_tiles(context, changed, block), cost, _MISCOUNTED, f"every reduction {words}")
+            tree = _all_in_tiles(context, changed, block)
+            yield Edit(tree, cost, _MISCOUNTED, tr(summary, subject=tr("every reduction"), block=name))
 
 
 def _all_in_tiles(context: EditContext, axes: dict[Node, int], block: int) -> Node:
@@ -54,46 +57,49 @@ def _all_in_tiles(context: EditContext, axes: dict[Node, int], block: int) -> No
 
 def scans(context: EditContext) -> Iterator[Edit]:
     for node in (node for node in context.nodes if node.op.startswith("cum") and not node.get("restart")):
-        shape, axis = context.shape(node), context.evaluator.call(node, ()).axis()
-        for block in (block for block in BLOCKS if block < shape[axis]):
-            words = f"loses its carry at the start of each {block_name(block, context.itemsize)}"
-            yield context.edit(node, node.with_options(restart=block), 7, _MISCOUNTED, words)
-        for first in range(axis) if context.can_hold(node) else ():
+        shape = context.shape(node)
+        axis = context.evaluator.call(node, ()).axis()
+        summary = later("{subject} loses its carry at the start of each {block}")
+        for block in block_sizes(largest=shape[axis] - 1):
+            name = block_name(block, context.itemsize)
+            yield context.edit(node, node.with_options(restart=block), 7, _MISCOUNTED, summary, block=name)
+        if not context.can_hold(node):
+            continue
+        for first in range(axis):
             merged = call("reshape", node.args[0], shape=(*shape[:first], -1, *shape[axis + 1 :]))
             new = call("reshape", node.with_args(merged).with_options(axis=first), shape=shape)
-            yield context.edit(node, new, 7.5, "stale state", "carries its total on into the next row")
+            yield context.edit(node, new, 7.5, "stale state", later("{subject} carries its total on into the next row"))
 
 
 def partly_loaded(context: EditContext) -> Iterator[Edit]:
     """The tail of an input is never loaded. Where each result sees one element of it, a region rule says this."""
+    summary = later("{subject} acts as {fill} in the last {count:,} of {n:,} along axis {axis}")
     compared = any(family(node) in ("extreme", "rank") for node in context.nodes)
     for node in (node for node in context.first(4, context.tensors) if node not in context.elementwise_path):
         fills = (0, -math.inf, math.inf) if compared and context.kind(node) == "float" else (0,)
         for axis, n in enumerate(context.shape(node)):
-            limits = {
-                t.value: t for t in reversed(natural_thresholds(n, context.itemsize)) if t.cost < 5 and t.value > 1
-            }
-            for fill in fills:
-                for t in limits.values():
-                    loaded = call(
-                        "less", call("position", axis=axis, of=node), t.node(call("size", axis=axis, of=node))
-                    )
-                    words = f"acts as {fill} in the last {n - t.value:,} of {n:,} along axis {axis}"
-                    yield context.edit(node, call("where", loaded, node, fill), 5 + t.cost, _MISCOUNTED, words)
+            likely = [t for t in natural_thresholds(n, context.itemsize) if t.cost < 5 and t.value > 1]
+            for fill, t in itertools.product(fills, {t.value: t for t in reversed(likely)}.values()):
+                loaded = call("less", call("position", axis=axis, of=node), t.node(call("size", axis=axis, of=node)))
+                words = {"fill": fill, "count": n - t.value, "n": n, "axis": axis}
+                yield context.edit(node, call("where", loaded, node, fill), 5 + t.cost, _MISCOUNTED, summary, **words)
 
 
 def local_indexes(context: EditContext) -> Iterator[Edit]:
     """An index that is read, or worked out, lacks its tile's start or is off by one."""
     for node in context.nodes:
         if family(node) == "rank":
-            for block in BLOCKS[2:]:
-                words = f"gives an index within its {block_name(block, context.itemsize)}"
-                yield context.edit(node, call("mod", node, block), 7.5, "wrong address", words)
+            summary = later("{subject} gives an index within its {block}")
+            for block in block_sizes(8):
+                name = block_name(block, context.itemsize)
+                yield context.edit(node, call("mod", node, block), 7.5, "wrong address", summary, block=name)
         if node.op.startswith(("take", "index_", "scatter")):
             x, index, *rest = node.args
             n = context.shape(x)[node.get("axis", 0)] if node.get("axis") is not None else math.prod(context.shape(x))
-            slips = [f"(i + {step}) % {n}" for step in (1, -1)] + [f"clip(i + {step}, 0, {n - 1})" for step in (1, -1)]
-            slips += [text for b in BLOCKS if b < n for text in (f"i % {b}", f"i // {b} * {b}", f"minimum(i, {b - 1})")]
-            for text in (*slips, "abs(i)", "maximum(i, 0)"):
-                new = node.with_args(x, expression(text, i=index), *rest)
-                yield context.edit(node, new, 8, "wrong address", f"uses {text} in place of each index i")
+            forms = [f"(i + {step}) % {n}" for step in (1, -1)] + [f"clip(i + {step}, 0, {n - 1})" for step in (1, -1)]
+            for block in block_sizes(largest=n - 1):
+                forms += [f"i % {block}", f"i // {block} * {block}", f"minimum(i, {block - 1})"]
+            summary = later("{subject} uses {form} in place of each index i")
+            for form in (*forms, "abs(i)", "maximum(i, 0)"):
+                new = node.with_args(x, expression(form, i=index), *rest)
+                yield context.edit(node, new, 8, "wrong address", summary, form=form)

@@ -19,14 +19,15 @@ from workbench.formula.primitives.elementwise import CONVERSIONS
 from workbench.formula.primitives.windows import WINDOWED
 from workbench.formula.text import to_text
 from workbench.formula.tree import Node, call, constant, variable, walk
+from workbench.messages import later, tr
 
 _WRONG = "wrong constant"
 _MOST_STEPS = 24
 _OWN_TERMS = 9.5
 _FEWEST_VOTES = 3  # a free constant fits one element whatever happened to it
-_SLIPS = ("-s", "1 / s", "s * s", "sqrt(s)", "2 * s", "s / 2", "s + 1", "s - 1", "1 - s", "abs(s)", "ceil(s)")
+_OF_ITSELF = ("-s", "1 / s", "s * s", "sqrt(s)", "2 * s", "s / 2", "s + 1", "s - 1", "1 - s", "abs(s)", "ceil(s)")
 _PAIRS = ("s * t", "s + t", "s / t", "s - t")
-_SIZE_SLIPS = ("s - 1", "s + 1", *(f"-(-s // {b}) * {b}" for b in (8, 16, 32, 64, 128)), "s // 16 * 16")
+_OF_A_SIZE = ("s - 1", "s + 1", *(f"-(-s // {b}) * {b}" for b in (8, 16, 32, 64, 128)), "s // 16 * 16")
 
 
 def solve_value(context: EditContext, node: Node) -> tuple[list[int | float], str]:
@@ -36,7 +37,7 @@ def solve_value(context: EditContext, node: Node) -> tuple[list[int | float], st
         values, known = solved
         bits = int(known.max())
         votes = Counter(values[known == bits].tolist())
-        limit = f"only its low {bits} bits show in this dump" if bits < 64 else ""
+        limit = tr("only its low {bits} bits show in this dump", bits=bits) if bits < 64 else ""
         return [value for value, _ in votes.most_common(1) if bits], limit
     if context.kind(node) == "float" and _is_below_a_move(context, node):
         start = float(context.evaluator.full(node))
@@ -49,35 +50,38 @@ def _is_below_a_move(context: EditContext, node: Node) -> bool:
     return node in walk(*(other for other in context.nodes if family(other) == "move"))
 
 
+_ACTS_AS = later("{subject} acts as {value}")
+_OFF_BY = later("{subject} is off by {value}")
+_SCALED = {"multiply": later("{subject} is multiplied by {value}"), "divide": later("{subject} is divided by {value}")}
+
+
 def _voted(low: np.ndarray, high: np.ndarray, *, whole: bool) -> tuple[list[int | float], str]:
     """The plainest values that lie in most of these ranges."""
     start, end, votes = most_shared(low, high)
     if not votes:
         return [], ""
-    limit = "" if start == end else f"any value from {start:.10g} to {end:.10g} fits"
+    limit = "" if start == end else tr("any value from {start:.10g} to {end:.10g} fits", start=start, end=end)
     if whole:
         return [int(min(max(0, start), end))], limit
+    values = [*simplest(start, end)]
     known = np.isfinite(low + high)
     if votes < 0.9 * known.sum():  # noise from other steps: the ranges only nearly meet
         middles, widths = ((low + high) / 2)[known], (high - low)[known]
         sharp = middles[widths <= np.median(widths)]
         centre = float(np.median(sharp))
         spread = float(np.median(abs(sharp - centre)))
-        near = [*simplest(centre - spread, centre + spread), float(np.float32(centre))]
-        return list(dict.fromkeys([*simplest(start, end), *near])), f"to within about {spread:.2g}"
-    single = float(np.float32((start + end) / 2))
-    return list(dict.fromkeys([*simplest(start, end), *[single] * (start <= single <= end)])), limit
+        values += [*simplest(centre - spread, centre + spread), float(np.float32(centre))]
+        limit = tr("to within about {spread:.2g}", spread=spread)
+    elif start <= (single := float(np.float32((start + end) / 2))) <= end:
+        values.append(single)
+    return list(dict.fromkeys(values)), limit
 
 
 def _explanations(context: EditContext, node: Node) -> Iterator[tuple[Node, float]]:
-    others = [
-        variable(name)
-        for name, scalar in context.evaluator.case.scalars.items()
-        if isinstance(scalar.value, int | float)
-    ]
-    yield from ((expression(slip, s=node), 8.5) for slip in (_SIZE_SLIPS if node.op == "size" else _SLIPS))
-    for other in others[:6] if node in context.scalars else ():
-        yield from ((expression(pair, s=node, t=other), 10.5) for pair in _PAIRS if other is not node)
+    yield from ((expression(form, s=node), 8.5) for form in (_OF_A_SIZE if node.op == "size" else _OF_ITSELF))
+    if node in context.scalars:
+        for other in context.given_numbers[:6]:
+            yield from ((expression(pair, s=node, t=other), 10.5) for pair in _PAIRS if other is not node)
 
 
 def _numbers(context: EditContext) -> list[Node]:
@@ -91,7 +95,8 @@ def related_scalars(context: EditContext) -> Iterator[Edit]:
     for node in _numbers(context):
         for new, cost in _explanations(context, node):
             mechanism = "wrong attribute" if node in context.scalars else "wrong constant"
-            yield context.edit(node, new, cost + 2 * (node.op == "constant"), mechanism, f"acts as {to_text(new)}")
+            cost += 2 * (node.op == "constant")
+            yield context.edit(node, new, cost, mechanism, _ACTS_AS, value=to_text(new))
 
 
 def solved_scalars(context: EditContext) -> Iterator[Edit]:
@@ -104,7 +109,7 @@ def solved_scalars(context: EditContext) -> Iterator[Edit]:
         in_floats = any(context.kind(user) == "float" for user in context.users[node]) and context.kind(node) == "int"
         values = _solve_as_float(context, node) if in_floats else solve_value(context, node)[0]
         for value in dict.fromkeys(values):
-            yield context.edit(node, constant(value), _cost(value), _WRONG, f"acts as {value!r}")
+            yield context.edit(node, constant(value), _cost(value), _WRONG, _ACTS_AS, value=value)
 
 
 def _solve_as_float(context: EditContext, node: Node) -> list[int | float]:
@@ -160,17 +165,17 @@ def _by_fitting(context: EditContext, node: Node, positions: np.ndarray) -> Iter
 
 def _in_own_terms(context: EditContext, value: float, forms: tuple[str, ...]) -> Iterator[Node]:
     """Simple functions of the case's scalars that have about this value. They hold on other inputs too."""
-    for name, scalar in context.evaluator.case.scalars.items():
-        if isinstance(scalar.value, int | float) and scalar.value not in (0, 1):
-            for node in (expression(form, s=variable(name)) for form in forms):
+    for scalar in context.given_numbers:
+        if context.evaluator.full(scalar) not in (0, 1):
+            for node in (expression(form, s=scalar) for form in forms):
                 if math.isclose(context.evaluator.full(node), value, rel_tol=0.02):
                     yield node
 
 
 def _offset(context: EditContext, node: Node, value: float) -> Iterator[Edit]:
-    yield context.edit(node, call("add", node, value), _cost_at(context, node, value), _WRONG, f"is off by {value!r}")
+    yield context.edit(node, call("add", node, value), _cost_at(context, node, value), _WRONG, _OFF_BY, value=value)
     for term in _in_own_terms(context, value, ("s", "-s")):
-        yield context.edit(node, call("add", node, term), _OWN_TERMS, "wrong formula", f"is off by {to_text(term)}")
+        yield context.edit(node, call("add", node, term), _OWN_TERMS, "wrong formula", _OFF_BY, value=to_text(term))
 
 
 def _scaled(context: EditContext, node: Node, factor: float) -> Iterator[Edit]:
@@ -180,8 +185,7 @@ def _scaled(context: EditContext, node: Node, factor: float) -> Iterator[Edit]:
     for op, value in (("multiply", factor), ("divide", 1 / factor if factor else math.inf)):
         options += [(op, term, _OWN_TERMS, "wrong formula") for term in _in_own_terms(context, value, ("s", "sqrt(s)"))]
     for op, term, cost, mechanism in options:
-        verb = "multiplied" if op == "multiply" else "divided"
-        yield context.edit(node, call(op, node, term), cost, mechanism, f"is {verb} by {to_text(term)}")
+        yield context.edit(node, call(op, node, term), cost, mechanism, _SCALED[op], value=to_text(term))
 
 
 def _cost_at(context: EditContext, node: Node, value: float) -> float:
@@ -197,8 +201,11 @@ def solved_fills(context: EditContext) -> Iterator[Edit]:
         fills = np.sort([(end - at_0) / (at_1 - at_0) for end in required(context, node, positions)], axis=0)
         named = {s.value: variable(name) for name, s in context.evaluator.case.scalars.items()}
         for value in _voted(*np.where(np.isfinite(fills), fills, np.nan), whole=False)[0]:
-            new, cost = node.with_options(fill=named.get(value, value)), 8 if value in named else _cost(value)
-            yield context.edit(node, new, cost, "padding included", f"is padded with {value!r}")
+            new = node.with_options(fill=named.get(value, value))
+            cost = 8 if value in named else _cost(value)
+            yield context.edit(
+                node, new, cost, "padding included", later("{subject} is padded with {value}"), value=value
+            )
 
 
 def _cost(value: float) -> float:
@@ -206,16 +213,18 @@ def _cost(value: float) -> float:
 
 
 def _constant_at(context: EditContext, node: Node, value: float) -> Iterator[Edit]:
-    cost, size = _cost_at(context, node, value) - 1, abs(value)
-    yield context.edit(node, call("minimum", node, value), cost, "saturation", f"is held at or below {value!r}")
-    yield context.edit(node, call("maximum", node, value), cost, "saturation", f"is held at or above {value!r}")
-    yield context.edit(
-        node, call("clip", node, -size, size), cost + 0.5, "saturation", f"is held within {size!r} of zero"
-    )
+    cost = _cost_at(context, node, value) - 1
+    size = abs(value)
+    for new, extra, summary in (
+        (call("minimum", node, value), 0, later("{subject} is held at or below {value}")),
+        (call("maximum", node, value), 0, later("{subject} is held at or above {value}")),
+        (call("clip", node, -size, size), 0.5, later("{subject} is held within {size} of zero")),
+    ):
+        yield context.edit(node, new, cost + extra, "saturation", summary, value=value, size=size)
     if node.args and family(node) != "map":  # a count, say, that is really a length
         lengths = {n: call("size", axis=axis, of=node.args[0]) for axis, n in enumerate(context.shape(node.args[0]))}
         new, cost = (lengths[int(value)], 8.0) if value in lengths else (constant(value), cost + 2)
-        yield context.edit(node, new, cost, _WRONG, f"acts as {value!r}")
+        yield context.edit(node, new, cost, _WRONG, _ACTS_AS, value=value)
 
 
 def filled(context: EditContext) -> Iterator[Edit]:
@@ -225,7 +234,8 @@ def filled(context: EditContext) -> Iterator[Edit]:
     if 2 * counts.max() >= max(len(values), 4):  # one value, written down, explains nothing
         value = widen(values)[first[counts.argmax()]].item()
         cost = 7 + (2 if abs(value) in (1, math.inf) or value != value else literal_cost(value))
-        yield Edit(constant(value), cost, "wrong constant", f"the output is {value!r}")
+        yield Edit(constant(value), cost, "wrong constant", tr("the output is {value}", value=value))
     predicted = context.evaluator.stored(context.tree, scattered(context.observed.shape, context.wrong)).ravel()
     if np.array_equal(widen(predicted), -widen(values).astype(np.float64)):
-        yield context.edit(context.tree, call("negative", context.tree), 7, "wrong formula", "has the wrong sign")
+        summary = later("{subject} has the wrong sign")
+        yield context.edit(context.tree, call("negative", context.tree), 7, "wrong formula", summary)

@@ -1,115 +1,120 @@
-"""Textbook rewrites and slips, as pairs of patterns. Each is written once, in the normal form."""
+"""Textbook rewrites and mistakes, as pairs of patterns. Each is written once, in the normal form."""
 
 from __future__ import annotations
 
-import dataclasses
 from collections.abc import Iterator
+from dataclasses import replace
 
 from workbench.edits.context import Edit, EditContext
-from workbench.edits.value.steps import in_orders, narrow_floats, stepwise
+from workbench.edits.value.steps import in_orders, narrow_floats, stepwise, usual_orders
 from workbench.formula.match import filled, matches, pattern
 from workbench.formula.noise.model import working_dtype
 from workbench.formula.tree import Node
+from workbench.messages import later, tr
 
-_VARIANCE = "is computed as mean(x * x) - mean(x) ** 2"
+_VARIANCE = later("{subject} is computed as mean(x * x) - mean(x) ** 2")
+_DROPS_ONE_NAN = later("{subject} drops NaN in one operand and keeps it in the other")
+_TANH_GELU = later("{subject} is the tanh approximation of GELU")
+_EXACT_GELU = later("{subject} is the exact GELU, not its tanh approximation")
+_SIGMOID_GELU = later("{subject} is the sigmoid approximation of GELU")
 
 # Equal in real arithmetic, so they differ only once each step is rounded.
 _IDENTITIES = [
-    ("exp(a - max(a))", "exp(a)", "is not shifted by the maximum"),
-    ("a - max(a)", "a", "leaves out the shift by the maximum"),
-    ("log(sum(exp(a - max(a)))) + max(a)", "log(sum(exp(a)))", "is not shifted by the maximum"),
-    ("a - log(sum(exp(a)))", "log(exp(a) / sum(exp(a)))", "is the logarithm of a softmax"),
+    ("exp(a - max(a))", "exp(a)", later("the exponent is not shifted by the maximum")),
+    ("a - max(a)", "a", later("{subject} leaves out the shift by the maximum")),
+    ("log(sum(exp(a - max(a)))) + max(a)", "log(sum(exp(a)))", later("{subject} is not shifted by the maximum")),
+    ("a - log(sum(exp(a)))", "log(exp(a) / sum(exp(a)))", later("{subject} is the logarithm of a softmax")),
     ("sum(square(a - mean(a))) / b", "(mean(a * a) - square(mean(a))) * (size(axis, a) / b)", _VARIANCE),
     ("mean(square(a - mean(a)))", "mean(a * a) - square(mean(a))", _VARIANCE),
     ("sum(square(a - mean(a)))", "sum(a * a) - sum(a) * mean(a)", _VARIANCE),
-    ("log1p(a)", "log(1 + a)", "is computed as log(1 + x)"),
-    ("expm1(a)", "exp(a) - 1", "is computed as exp(x) - 1"),
-    ("tanh(a)", "(exp(2 * a) - 1) / (exp(2 * a) + 1)", "is computed from exp(2x)"),
-    ("tanh(a)", "(exp(a) - exp(-a)) / (exp(a) + exp(-a))", "is computed from exp(x) and exp(-x)"),
-    ("tanh(a)", "2 / (1 + exp(-2 * a)) - 1", "is computed from a sigmoid"),
-    ("sigmoid(a)", "exp(a) / (1 + exp(a))", "is computed as exp(x) / (1 + exp(x))"),
-    ("sigmoid(a)", "1 / (1 + exp(-a))", "is computed as 1 / (1 + exp(-x))"),
-    ("a * sigmoid(b)", "a * exp(b) / (1 + exp(b))", "is computed from exp(x) / (1 + exp(x))"),
-    ("sinh(a)", "(exp(a) - exp(-a)) / 2", "is computed from exp(x) and exp(-x)"),
-    ("cosh(a)", "(exp(a) + exp(-a)) / 2", "is computed from exp(x) and exp(-x)"),
-    ("arcsinh(a)", "log(a + sqrt(a * a + 1))", "is computed as log(x + sqrt(x * x + 1))"),
-    ("arccosh(a)", "log(a + sqrt(a * a - 1))", "is computed as log(x + sqrt(x * x - 1))"),
-    ("arctanh(a)", "0.5 * log((1 + a) / (1 - a))", "is computed from a logarithm"),
-    ("erfc(a)", "1 - erf(a)", "is computed as 1 - erf(x)"),
-    ("hypot(a, b)", "sqrt(a * a + b * b)", "squares its operands"),
-    ("logaddexp(a, b)", "log(exp(a) + exp(b))", "is not shifted by the maximum"),
-    ("maximum(a, 0) + log1p(exp(-abs(a)))", "log(1 + exp(a))", "is computed as log(1 + exp(x))"),
-    ("a ** b", "exp(b * log(a))", "is computed as exp(b * log(a))"),
-    ("sqrt(a)", "a * rsqrt(a)", "is computed as x * rsqrt(x)"),
-    ("a / b", "a * (1 / b)", "multiplies by a reciprocal"),
-    ("a // b", "floor(a / b)", "is the floor of a rounded quotient"),
-    ("a // b", "floor(a * (1 / b))", "is the floor of a product with a reciprocal"),
-    ("a % b", "a - floor(a / b) * b", "is computed from a rounded quotient"),
-    ("fmod(a, b)", "a - trunc(a / b) * b", "is computed from a rounded quotient"),
-    ("(a + b) + c", "a + (b + c)", "is grouped in another way"),
-    ("(a * b) * c", "a * (b * c)", "is grouped in another way"),
-    ("(a * b) / c", "a * (b / c)", "is grouped in another way"),
-    ("a * (b / c)", "(a * b) / c", "is grouped in another way"),
-    ("(a / b) * c", "(a * c) / b", "is grouped in another way"),
-    ("(a - b) * c", "a * c - b * c", "is multiplied out"),
-    ("(a + b) * c", "a * c + b * c", "is multiplied out"),
-    ("a + b * (c - a)", "(1 - b) * a + b * c", "is multiplied out"),
-    ("where(a, b, 0)", "a * b", "multiplies by its mask"),
-    ("where(a, 0, b)", "(1 - a) * b", "multiplies by its mask"),
-    ("where(a, b, c)", "a * b + (1 - a) * c", "multiplies by its mask"),
-    ("maximum(a, 0)", "a * (a > 0)", "multiplies by a mask"),
-    ("maximum(a, 0)", "(a + abs(a)) / 2", "is computed as (x + |x|) / 2"),
+    ("log1p(a)", "log(1 + a)", later("{subject} is computed as log(1 + x)")),
+    ("expm1(a)", "exp(a) - 1", later("{subject} is computed as exp(x) - 1")),
+    ("tanh(a)", "(exp(2 * a) - 1) / (exp(2 * a) + 1)", later("{subject} is computed from exp(2x)")),
+    ("tanh(a)", "(exp(a) - exp(-a)) / (exp(a) + exp(-a))", later("{subject} is computed from exp(x) and exp(-x)")),
+    ("tanh(a)", "2 / (1 + exp(-2 * a)) - 1", later("{subject} is computed from a sigmoid")),
+    ("sigmoid(a)", "exp(a) / (1 + exp(a))", later("{subject} is computed as exp(x) / (1 + exp(x))")),
+    ("sigmoid(a)", "1 / (1 + exp(-a))", later("{subject} is computed as 1 / (1 + exp(-x))")),
+    ("a * sigmoid(b)", "a * exp(b) / (1 + exp(b))", later("{subject} is computed from exp(x) / (1 + exp(x))")),
+    ("sinh(a)", "(exp(a) - exp(-a)) / 2", later("{subject} is computed from exp(x) and exp(-x)")),
+    ("cosh(a)", "(exp(a) + exp(-a)) / 2", later("{subject} is computed from exp(x) and exp(-x)")),
+    ("arcsinh(a)", "log(a + sqrt(a * a + 1))", later("{subject} is computed as log(x + sqrt(x * x + 1))")),
+    ("arccosh(a)", "log(a + sqrt(a * a - 1))", later("{subject} is computed as log(x + sqrt(x * x - 1))")),
+    ("arctanh(a)", "0.5 * log((1 + a) / (1 - a))", later("{subject} is computed from a logarithm")),
+    ("erfc(a)", "1 - erf(a)", later("{subject} is computed as 1 - erf(x)")),
+    ("hypot(a, b)", "sqrt(a * a + b * b)", later("{subject} squares its operands")),
+    ("logaddexp(a, b)", "log(exp(a) + exp(b))", later("{subject} is not shifted by the maximum")),
+    ("maximum(a, 0) + log1p(exp(-abs(a)))", "log(1 + exp(a))", later("{subject} is computed as log(1 + exp(x))")),
+    ("a ** b", "exp(b * log(a))", later("{subject} is computed as exp(b * log(a))")),
+    ("sqrt(a)", "a * rsqrt(a)", later("{subject} is computed as x * rsqrt(x)")),
+    ("a / b", "a * (1 / b)", later("{subject} multiplies by a reciprocal")),
+    ("a // b", "floor(a / b)", later("{subject} is the floor of a rounded quotient")),
+    ("a // b", "floor(a * (1 / b))", later("{subject} is the floor of a product with a reciprocal")),
+    ("a % b", "a - floor(a / b) * b", later("{subject} is computed from a rounded quotient")),
+    ("fmod(a, b)", "a - trunc(a / b) * b", later("{subject} is computed from a rounded quotient")),
+    ("(a + b) + c", "a + (b + c)", later("{subject} is grouped in another way")),
+    ("(a * b) * c", "a * (b * c)", later("{subject} is grouped in another way")),
+    ("(a * b) / c", "a * (b / c)", later("{subject} is grouped in another way")),
+    ("a * (b / c)", "(a * b) / c", later("{subject} is grouped in another way")),
+    ("(a / b) * c", "(a * c) / b", later("{subject} is grouped in another way")),
+    ("(a - b) * c", "a * c - b * c", later("{subject} is multiplied out")),
+    ("(a + b) * c", "a * c + b * c", later("{subject} is multiplied out")),
+    ("a + b * (c - a)", "(1 - b) * a + b * c", later("{subject} is multiplied out")),
+    ("where(a, b, 0)", "a * b", later("{subject} multiplies by its mask")),
+    ("where(a, 0, b)", "(1 - a) * b", later("{subject} multiplies by its mask")),
+    ("where(a, b, c)", "a * b + (1 - a) * c", later("{subject} multiplies by its mask")),
+    ("maximum(a, 0)", "a * (a > 0)", later("{subject} multiplies by a mask")),
+    ("maximum(a, 0)", "(a + abs(a)) / 2", later("{subject} is computed as (x + |x|) / 2")),
 ]
 
 _NAN, _FORMULA, _ROUNDING = "special values", "wrong formula", "rounding mode"
-_SLIPS = [
-    ("maximum(a, b)", "fmax(a, b)", _NAN, "drops NaN"),
-    ("minimum(a, b)", "fmin(a, b)", _NAN, "drops NaN"),
-    ("maximum(a, b)", "where(a > b, a, b)", _NAN, "drops NaN in one operand and keeps it in the other"),
-    ("minimum(a, b)", "where(a < b, a, b)", _NAN, "drops NaN in one operand and keeps it in the other"),
-    ("fmax(a, b)", "maximum(a, b)", _NAN, "passes NaN on"),
-    ("fmin(a, b)", "minimum(a, b)", _NAN, "passes NaN on"),
-    ("clip(a, b, c)", "fmin(fmax(a, b), c)", _NAN, "turns NaN into its lower limit"),
-    ("clip(a, b, c)", "fmax(fmin(a, c), b)", _NAN, "turns NaN into its upper limit"),
-    ("clip(a, b, c)", "clip(a, -c, c)", "saturation", "is clamped symmetrically"),
-    ("clip(a, b, c)", "maximum(minimum(a, c), b)", _FORMULA, "applies its upper limit first"),
-    ("max(a)", "nanmax(a)", _NAN, "drops NaN"),
-    ("min(a)", "nanmin(a)", _NAN, "drops NaN"),
-    ("max(a)", "maximum(max(a), 0)", "padding included", "starts from zero, or sees zero padding"),
-    ("min(a)", "minimum(min(a), 0)", "padding included", "starts from zero, or sees zero padding"),
-    ("max(a)", "maximum(max(a), -65504)", "padding included", "starts from the lowest float16"),
-    ("a > b", "~(a <= b)", _NAN, "is true for NaN"),
-    ("a >= b", "~(a < b)", _NAN, "is true for NaN"),
-    ("a < b", "~(a >= b)", _NAN, "is true for NaN"),
-    ("a <= b", "~(a > b)", _NAN, "is true for NaN"),
-    ("a == b", "a - b == 0", _NAN, "compares a difference with zero"),
-    ("a != b", "(a < b) | (a > b)", _NAN, "is false for NaN"),
-    ("sign(a)", "(a > 0) - (a < 0)", _NAN, "gives 0 for NaN"),
-    ("sign(a)", "where(a < 0, -1, 1)", _NAN, "gives 1 for zero"),
-    ("sign(a)", "a / abs(a)", _NAN, "gives NaN for zero"),
-    ("-a", "0 - a", _NAN, "subtracts from zero, which loses the sign of a zero"),
-    ("abs(a)", "where(a < 0, -a, a)", _NAN, "keeps the sign of a zero"),
-    ("rint(a)", "floor(a + 0.5)", _ROUNDING, "rounds ties up"),
-    ("rint(a)", "ceil(a - 0.5)", _ROUNDING, "rounds ties down"),
-    ("rint(a)", "trunc(a + 0.5)", _ROUNDING, "adds a half and truncates"),
-    ("rint(a)", "copysign(ceil(abs(a) - 0.5), a)", _ROUNDING, "rounds ties toward zero"),
-    ("rint(a)", "sign(a) * floor(abs(a) + 0.5)", _ROUNDING, "rounds ties away from zero"),
-    ("a // b", "rint(a / b)", _ROUNDING, "rounds its quotient to nearest"),
-    ("a >> b", "trunc_divide(a, 1 << b)", _ROUNDING, "rounds toward zero"),
-    ("a >> b", "uint32(a) >> b", _FORMULA, "shifts in zeros"),
-    ("a ** b", "abs(a) ** b", _FORMULA, "ignores the sign of its base"),
-    ("a ** b", "a * b", _FORMULA, "multiplies"),
-    ("a - b", "abs(a - b)", _FORMULA, "loses its sign"),
-    ("arctan2(a, b)", "arctan(a / b)", _FORMULA, "ignores the quadrant"),
-    ("sqrt(a + b)", "sqrt(maximum(a, b))", _FORMULA, "takes a maximum in place of a sum"),
-    ("rsqrt(a + b)", "rsqrt(maximum(a, b))", _FORMULA, "takes a maximum in place of a sum"),
-    ("rsqrt(a + b)", "1 / (sqrt(a) + b)", _FORMULA, "adds after the root, not before"),
-    ("mean(a)", "sum(a) / (size(axis, a) - 1)", "wrong constant", "divides by one less than the count"),
-    ("mean(a)", "sum(a) / size(None, a)", "wrong constant", "divides by the size of the whole tensor"),
-    ("mean(a)", "sum(a) // size(axis, a)", _ROUNDING, "uses integer division"),
-    ("erf(a)", "tanh(2 / sqrt(pi) * (a + 0.08943 * a ** 3))", _FORMULA, "is the tanh approximation of GELU"),
-    ("tanh(b * (a + c * a ** 3))", "erf(a / sqrt(2))", _FORMULA, "is the exact GELU, not its tanh approximation"),
-    ("erf(a)", "2 * sigmoid(1.702 * sqrt(2) * a) - 1", _FORMULA, "is the sigmoid approximation of GELU"),
+_MISTAKES = [
+    ("maximum(a, b)", "fmax(a, b)", _NAN, later("{subject} drops NaN")),
+    ("minimum(a, b)", "fmin(a, b)", _NAN, later("{subject} drops NaN")),
+    ("maximum(a, b)", "where(a > b, a, b)", _NAN, _DROPS_ONE_NAN),
+    ("minimum(a, b)", "where(a < b, a, b)", _NAN, _DROPS_ONE_NAN),
+    ("fmax(a, b)", "maximum(a, b)", _NAN, later("{subject} passes NaN on")),
+    ("fmin(a, b)", "minimum(a, b)", _NAN, later("{subject} passes NaN on")),
+    ("clip(a, b, c)", "fmin(fmax(a, b), c)", _NAN, later("{subject} turns NaN into its lower limit")),
+    ("clip(a, b, c)", "fmax(fmin(a, c), b)", _NAN, later("{subject} turns NaN into its upper limit")),
+    ("clip(a, b, c)", "clip(a, -c, c)", "saturation", later("{subject} is clamped symmetrically")),
+    ("clip(a, b, c)", "maximum(minimum(a, c), b)", _FORMULA, later("{subject} applies its upper limit first")),
+    ("max(a)", "nanmax(a)", _NAN, later("{subject} drops NaN")),
+    ("min(a)", "nanmin(a)", _NAN, later("{subject} drops NaN")),
+    ("max(a)", "maximum(max(a), 0)", "padding included", later("{subject} starts from zero, or sees zero padding")),
+    ("min(a)", "minimum(min(a), 0)", "padding included", later("{subject} starts from zero, or sees zero padding")),
+    ("max(a)", "maximum(max(a), -65504)", "padding included", later("{subject} starts from the lowest float16")),
+    ("a > b", "~(a <= b)", _NAN, later("{subject} is true for NaN")),
+    ("a >= b", "~(a < b)", _NAN, later("{subject} is true for NaN")),
+    ("a < b", "~(a >= b)", _NAN, later("{subject} is true for NaN")),
+    ("a <= b", "~(a > b)", _NAN, later("{subject} is true for NaN")),
+    ("a == b", "a - b == 0", _NAN, later("{subject} compares a difference with zero")),
+    ("a != b", "(a < b) | (a > b)", _NAN, later("{subject} is false for NaN")),
+    ("sign(a)", "(a > 0) - (a < 0)", _NAN, later("{subject} gives 0 for NaN")),
+    ("sign(a)", "where(a < 0, -1, 1)", _NAN, later("{subject} gives 1 for zero")),
+    ("sign(a)", "a / abs(a)", _NAN, later("{subject} gives NaN for zero")),
+    ("-a", "0 - a", _NAN, later("{subject} subtracts from zero, which loses the sign of a zero")),
+    ("abs(a)", "where(a < 0, -a, a)", _NAN, later("{subject} keeps the sign of a zero")),
+    ("rint(a)", "floor(a + 0.5)", _ROUNDING, later("{subject} rounds ties up")),
+    ("rint(a)", "ceil(a - 0.5)", _ROUNDING, later("{subject} rounds ties down")),
+    ("rint(a)", "trunc(a + 0.5)", _ROUNDING, later("{subject} adds a half and truncates")),
+    ("rint(a)", "copysign(ceil(abs(a) - 0.5), a)", _ROUNDING, later("{subject} rounds ties toward zero")),
+    ("rint(a)", "sign(a) * floor(abs(a) + 0.5)", _ROUNDING, later("{subject} rounds ties away from zero")),
+    ("a // b", "rint(a / b)", _ROUNDING, later("{subject} rounds its quotient to nearest")),
+    ("a >> b", "trunc_divide(a, 1 << b)", _ROUNDING, later("{subject} rounds toward zero")),
+    ("a >> b", "uint32(a) >> b", _FORMULA, later("{subject} shifts in zeros")),
+    ("a ** b", "abs(a) ** b", _FORMULA, later("{subject} ignores the sign of its base")),
+    ("a ** b", "a * b", _FORMULA, later("{subject} multiplies in place of raising to a power")),
+    ("a - b", "abs(a - b)", _FORMULA, later("{subject} loses its sign")),
+    ("arctan2(a, b)", "arctan(a / b)", _FORMULA, later("{subject} ignores the quadrant")),
+    ("sqrt(a + b)", "sqrt(maximum(a, b))", _FORMULA, later("{subject} takes a maximum in place of a sum")),
+    ("rsqrt(a + b)", "rsqrt(maximum(a, b))", _FORMULA, later("{subject} takes a maximum in place of a sum")),
+    ("rsqrt(a + b)", "1 / (sqrt(a) + b)", _FORMULA, later("{subject} adds after the root, not before")),
+    ("mean(a)", "sum(a) / (size(axis, a) - 1)", "wrong constant", later("{subject} divides by the count minus 1")),
+    ("mean(a)", "sum(a) / size(None, a)", "wrong constant", later("{subject} divides by the whole tensor's size")),
+    ("mean(a)", "sum(a) // size(axis, a)", _ROUNDING, later("{subject} uses integer division")),
+    ("erf(a)", "tanh(2 / sqrt(pi) * (a + 0.08943 * a ** 3))", _FORMULA, _TANH_GELU),
+    ("tanh(b * (a + c * a ** 3))", "erf(a / sqrt(2))", _FORMULA, _EXACT_GELU),
+    ("erf(a)", "2 * sigmoid(1.702 * sqrt(2) * a) - 1", _FORMULA, _SIGMOID_GELU),
 ]
 
 
@@ -125,23 +130,22 @@ def _rewritten(context: EditContext, old: str, new: str) -> Iterator[tuple[Node,
 
 
 def wrong_rewrites(context: EditContext) -> Iterator[Edit]:
-    for old, new, mechanism, words in _SLIPS:
+    for old, new, mechanism, summary in _MISTAKES:
         for node, replacement in _rewritten(context, old, new):
-            yield context.edit(node, replacement, 5 + min(replacement.depth - node.depth, 3) * 0.7, mechanism, words)
+            cost = 5 + min(replacement.depth - node.depth, 3) * 0.7
+            yield context.edit(node, replacement, cost, mechanism, summary)
 
 
 def identities(context: EditContext) -> Iterator[Edit]:
     wide, narrow = working_dtype(context.evaluator).name, narrow_floats(context)[0]
-    for old, new, words in _IDENTITIES:
+    for old, new, summary in _IDENTITIES:
         for node, replacement in _rewritten(context, old, new):
-            edit = context.edit(node, replacement, 6.5, "unstable formula", words, sound=True)
-            if node.op == "exp":  # its own text shows the shift that is missing
-                edit = dataclasses.replace(edit, summary=f"the exponent {words}")
+            edit = context.edit(node, replacement, 6.5, "unstable formula", summary)
             rewritten = context.of(edit.tree)
             stepped = stepwise(rewritten, wide, inputs=True)
-            yield dataclasses.replace(edit, tree=stepped)
+            yield replace(edit, tree=stepped, sound=True)
             # Where a rewrite cancels, the order of its sums decides the result.
-            for ordered in in_orders(context, stepped, [(order, False, 0, "") for order in ("numpy", "sequential")]):
-                yield dataclasses.replace(edit, tree=ordered.tree, cost=edit.cost + 2)
-            summary = f"{edit.summary}, with every step in {narrow}"
-            yield Edit(stepwise(rewritten, narrow), 9, "unstable formula", summary)
+            for ordered in in_orders(context, stepped, usual_orders()[:2]):
+                yield replace(edit, tree=ordered.tree, cost=edit.cost + 2, sound=True)
+            in_narrow = tr("{cause}, with every step in {dtype}", cause=edit.summary, dtype=narrow)
+            yield Edit(stepwise(rewritten, narrow), 9, "unstable formula", in_narrow)

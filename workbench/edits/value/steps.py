@@ -1,26 +1,39 @@
-"""Evaluation step by step in one float type: what sound kernels do in float32, and unsound ones in less."""
+"""Evaluation step by step in one float type: what correct kernels do in float32, and faulty ones in less."""
 
 from __future__ import annotations
 
 import math
 from collections.abc import Iterable, Iterator
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from workbench.case.dtypes import DTYPES, bit_width, kind_of, widen
 from workbench.edits.context import Edit, EditContext, family
+from workbench.edits.fit.thresholds import block_sizes
 from workbench.formula.evaluation.selection import blocks
 from workbench.formula.language import FUNCTIONS
 from workbench.formula.noise.model import working_dtype
 from workbench.formula.primitives.convert import convert
 from workbench.formula.stepwise import can_round
 from workbench.formula.tree import Node, call, rebuild, walk
+from workbench.messages import Message, later, tr
+from workbench.rules import priors
 
 _LONGEST_FUSED = 1024  # additions that are worth emulating one by one in Python
 _MOST_ORDERED = 1 << 26  # terms; verifying more of them in a fixed order would dwarf the rest of a diagnosis
 _EXAMINED = 1 << 14
-_SOUND_ORDERS = {"numpy": "as NumPy does", "sequential": "in sequence", "pairwise": "pairwise", "reverse": "backwards"}
+
+
+class Summation(NamedTuple):
+    order: object  # the `order` option of a sum
+    cost: float
+    words: Message
+    fused: bool = False  # terms are added before they are rounded
+
+    def options(self, dtype: str) -> dict[str, Any]:
+        order = None if self.order == "sequential" else self.order
+        return {"accumulate": dtype, "order": order, "fused": self.fused or None}
 
 
 def rounds(context: EditContext, node: Node) -> bool:
@@ -29,11 +42,12 @@ def rounds(context: EditContext, node: Node) -> bool:
 
 
 def narrow_floats(context: EditContext) -> list[str]:
-    """The types below a sound kernel's that this one might use, those of its own tensors first."""
+    """The types narrower than a correct kernel's that this one might use, those of its own tensors first."""
     own = [context.dtype, *(tensor.dtype for tensor in context.evaluator.case.tensors.values())]
+    floats = [dtype for dtype in own if kind_of(dtype) == "float"]
+    floats += [DTYPES[name] for name in ("float32", "float16", "bfloat16")]
     width = bit_width(working_dtype(context.evaluator))
-    names = [dtype.name for dtype in own if kind_of(dtype) == "float" and bit_width(dtype) < width]
-    return list(dict.fromkeys([*names, *["float32"] * (width > 32), "float16", "bfloat16"]))
+    return list(dict.fromkeys(dtype.name for dtype in floats if bit_width(dtype) < width))
 
 
 def stepwise(
@@ -52,9 +66,10 @@ def stepwise(
     `fuse` leaves a product unrounded where it is that operand of an addition, or its only product.
     """
     fused = set()
-    for node in context.nodes if fuse is not None else ():
-        if node.op in ("add", "subtract") and (products := [arg for arg in node.args if arg.op == "multiply"]):
-            fused.add(products[fuse or 0])
+    for node in context.nodes:
+        products = [arg for arg in node.args if arg.op == "multiply"]
+        if fuse is not None and products and node.op in ("add", "subtract"):
+            fused.add(products[fuse])
 
     def wanted(node: Node) -> bool:
         users = context.users[node]
@@ -115,20 +130,19 @@ def without_idle_roundings(context: EditContext, *, steps: bool) -> Node:
 
 
 def sound_evaluations(context: EditContext) -> Iterator[Edit]:
-    """The usual ways in which a sound kernel evaluates a formula, the likeliest first."""
+    """The usual ways in which a correct kernel evaluates a formula, the likeliest first."""
     dtype = working_dtype(context.evaluator).name
 
     def edit(tree: Node, cost: float, summary: str) -> Edit:
-        return Edit(tree, cost, "evaluation order", summary, sound=True)
+        return Edit(tree, cost, "evaluation order", tr(summary, dtype=dtype), sound=True)
 
     plain = stepwise(context, dtype, inputs=True)
-    yield edit(plain, 1, f"each step is in {dtype}")
-    yield edit(
-        stepwise(context, dtype, scalars="host"), 1.5, f"each step is in {dtype}, after the host combines scalars"
-    )
-    yield edit(stepwise(context, dtype, steps=False), 2, f"scalars are {dtype}")
+    yield edit(plain, 1, later("each step is in {dtype}"))
+    on_host = stepwise(context, dtype, scalars="host")
+    yield edit(on_host, 1.5, later("each step is in {dtype}, after the host combines scalars"))
+    yield edit(stepwise(context, dtype, steps=False), 2, later("scalars are {dtype}"))
     for side in (0, -1):
-        yield edit(stepwise(context, dtype, fuse=side), 2, f"each step is in {dtype}, with fused multiply-add")
+        yield edit(stepwise(context, dtype, fuse=side), 2, later("each step is in {dtype}, with fused multiply-add"))
 
     def reciprocals(tree: Node, inner: bool) -> Node:
         def change(_: Node, node: Node) -> Node:
@@ -140,10 +154,10 @@ def sound_evaluations(context: EditContext) -> Iterator[Edit]:
         return rebuild(tree, change)
 
     for cost, inner in ((2, True), (2.5, False)):
-        yield edit(reciprocals(plain, inner), cost, f"division multiplies by a {dtype} reciprocal")
+        yield edit(reciprocals(plain, inner), cost, later("division multiplies by a {dtype} reciprocal"))
     means = rebuild(plain, lambda _, node: _mean_by_reciprocal(node, dtype) if node.op == "mean" else node)
-    yield edit(means, 3.5, f"a mean multiplies by a {dtype} reciprocal")
-    yield from in_orders(context, plain, [(order, False, 3, words) for order, words in _SOUND_ORDERS.items()])
+    yield edit(means, 3.5, later("a mean multiplies by a {dtype} reciprocal"))
+    yield from in_orders(context, plain, usual_orders())
 
 
 def _mean_by_reciprocal(mean: Node, dtype: str) -> Node:
@@ -151,51 +165,66 @@ def _mean_by_reciprocal(mean: Node, dtype: str) -> Node:
     return call("multiply", call(dtype, Node("sum", mean.args, mean.options)), call(dtype, call("divide", 1, count)))
 
 
-def in_orders(context: EditContext, tree: Node, orders: Iterable[tuple[object, bool, float, str]]) -> Iterator[Edit]:
+def usual_orders() -> list[Summation]:
+    return [
+        Summation("numpy", 3, tr("as NumPy does")),
+        Summation("sequential", 3, tr("in sequence")),
+        Summation("pairwise", 3, tr("pairwise")),
+        Summation("reverse", 3, tr("backwards")),
+    ]
+
+
+def in_orders(context: EditContext, tree: Node, summations: Iterable[Summation]) -> Iterator[Edit]:
     dtype = working_dtype(context.evaluator).name
     options = {node: FUNCTIONS[node.op].options for node in walk(tree) if rounds(context, node)}
     sums = {node for node in options if "accumulate" in options[node] and not node.get("accumulate")}
-    affordable = all(math.prod(context.shape(node)) * context.evaluator.terms(node) <= _MOST_ORDERED for node in sums)
-    for order, fused, cost, words in orders if sums and affordable else ():
-        how = {"accumulate": dtype, "order": None if order == "sequential" else order, "fused": fused or None}
+    if not sums or any(math.prod(context.shape(node)) * context.evaluator.terms(node) > _MOST_ORDERED for node in sums):
+        return
+    for summation in summations:
+        how = summation.options(dtype)
         settings = {node: {key: value for key, value in how.items() if key in options[node]} for node in sums}
         ordered = rebuild(tree, lambda old, new: new.with_options(**settings.get(old, {})))  # noqa: B023
-        yield Edit(ordered, cost, "evaluation order", f"each step is in {dtype}, and sums run {words}", sound=True)
+        summary = tr("each step is in {dtype}, and sums run {order}", dtype=dtype, order=summation.words)
+        yield Edit(ordered, summation.cost, "evaluation order", summary, sound=True)
 
 
 def sound_orders(context: EditContext) -> Iterator[Edit]:
     """Sums in vector lanes or in blocks, and products that are fused into them."""
     n = context.evaluator.work(context.tree)
-    orders: list[tuple[object, bool, float, str]] = [("halving", False, 4, "by halving")]
-    orders += [("sequential", True, 3.5, "in sequence, with fused multiply-add")] * (n <= _LONGEST_FUSED)
-    for size in (size for size in (2, 4, 8, 16, 32, 64, 128, 256) if size < n):
+    orders = [Summation("halving", 4, tr("by halving"))]
+    if n <= _LONGEST_FUSED:
+        orders.append(Summation("sequential", 3.5, tr("in sequence, with fused multiply-add"), fused=True))
+    for size in block_sizes(largest=min(n - 1, max(priors.VECTOR_WIDTHS))):
         for outer in ("sequential", "pairwise", "halving"):
-            orders.append((("lanes", size, "sequential", outer), False, 4.5, f"in {size} lanes"))
-        for inner in ("sequential", "numpy") if size >= 8 else ():
-            orders.append((("blocks", size, inner, "sequential"), False, 4.5, f"in blocks of {size}"))
+            orders.append(Summation(("lanes", size, "sequential", outer), 4.5, tr("in {size} lanes", size=size)))
+        if size in priors.VECTOR_WIDTHS:
+            words = tr("in blocks of {size}", size=size)
+            orders += [
+                Summation(("blocks", size, inner, "sequential"), 4.5, words) for inner in ("sequential", "numpy")
+            ]
     return in_orders(context, stepwise(context, working_dtype(context.evaluator).name, inputs=True), orders)
 
 
 def narrow_evaluations(context: EditContext) -> Iterator[Edit]:
     """Every step rounded to a narrow type, or none of the roundings that the contract asks for."""
-    wide, precision = working_dtype(context.evaluator).name, "intermediate precision"
-    for rank, dtype in enumerate(narrow_floats(context)):
-        cost, summary = 5 + min(rank, 2), f"every step is rounded to {dtype}"
-        yield Edit(stepwise(context, dtype, scalars=None), cost + 0.5, precision, summary)
-        yield Edit(stepwise(context, dtype), cost + 1, precision, f"scalars and steps are all rounded to {dtype}")
-        yield Edit(
-            stepwise(context, dtype, scalars="host"), cost + 1.5, precision, f"{summary}, and so are the scalars"
-        )
-        yield Edit(stepwise(context, dtype, inputs=True), cost + 2, precision, f"inputs and steps are all in {dtype}")
-        yield Edit(stepwise(context, dtype, steps=False), cost + 1, "narrowed scalar", f"scalars pass through {dtype}")
-        for mode, words in (("zero", "toward zero"), ("away", "with ties away")) if rank == 0 else ():
-            tree = stepwise(context, dtype, scalars=None, round=mode)
-            yield Edit(tree, cost + 4, precision, f"{summary}, {words}")
-    flushed = stepwise(context, wide, scalars=None, flush=True)
-    yield Edit(flushed, 9, "flushed subnormals", "every step flushes subnormal results to zero")
-    yield Edit(
-        stepwise(context, wide, scalars=None, round="zero"), 10, "rounding mode", "every step rounds toward zero"
-    )
-    narrow = set(narrow_floats(context))
+
+    def edit(dtype: str, cost: float, summary: str, mechanism: str = "intermediate precision", **how: Any) -> Edit:
+        return Edit(stepwise(context, dtype, **how), cost, mechanism, tr(summary, dtype=dtype))
+
+    narrow = narrow_floats(context)
+    for rank, dtype in enumerate(narrow):
+        cost = 5 + min(rank, 2)
+        yield edit(dtype, cost + 0.5, later("every step is rounded to {dtype}"), scalars=None)
+        yield edit(dtype, cost + 1, later("scalars and steps are all rounded to {dtype}"))
+        yield edit(dtype, cost + 1.5, later("every step is rounded to {dtype}, and so are the scalars"), scalars="host")
+        yield edit(dtype, cost + 2, later("inputs and steps are all in {dtype}"), inputs=True)
+        yield edit(dtype, cost + 1, later("scalars pass through {dtype}"), "narrowed scalar", steps=False)
+    yield edit(narrow[0], 9, later("every step is rounded to {dtype}, toward zero"), scalars=None, round="zero")
+    yield edit(narrow[0], 9, later("every step is rounded to {dtype}, with ties away"), scalars=None, round="away")
+    wide = working_dtype(context.evaluator).name
+    summary = later("every step flushes subnormal results to zero")
+    yield edit(wide, 9, summary, "flushed subnormals", scalars=None, flush=True)
+    yield edit(wide, 10, later("every step rounds toward zero"), "rounding mode", scalars=None, round="zero")
     widened = rebuild(context.tree, lambda old, new: new.args[0] if old.op in narrow and old in context.users else new)
-    yield Edit(widened, 5, precision, "steps that the contract rounds are kept wide, and the result is rounded once")
+    summary = tr("steps that the contract rounds are kept wide, and the result is rounded once")
+    yield Edit(widened, 5, "intermediate precision", summary)
