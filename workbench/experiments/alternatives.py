@@ -11,18 +11,13 @@ from workbench.case import Case
 from workbench.check.cases import reproduces
 from workbench.compare.distance import same_bits
 from workbench.errors import InputError
+from workbench.experiments.cases import scalars
 from workbench.experiments.cases.describe import describe_sizes
-from workbench.experiments.cases.scalars import (
-    attribute_choices,
-    numeric_scalars,
-    probe_values,
-    scalar_groups,
-    scalar_like,
-)
 from workbench.experiments.cases.spec import CaseSpec
 from workbench.experiments.cases.value_classes import plain_fills, special_classes
 from workbench.experiments.runner import Runner
 from workbench.formula.evaluation.emulate import emulate
+from workbench.messages import later, tr
 from workbench.solve.diagnose import diagnose
 from workbench.solve.diagnosis import Diagnosis, Finding
 
@@ -37,7 +32,7 @@ class AlternativeTester:
 
     def __init__(self, runner: Runner, diagnosis: Diagnosis, should_fail: Callable[[CaseSpec], object]) -> None:
         self.diagnosis = diagnosis
-        self._runner = replace(runner, experiment="alternatives")
+        self._runner = replace(runner, experiment=later("alternatives"))
         self._builder = runner.builder
         self._should_fail = should_fail
         self._searches = 0
@@ -65,7 +60,7 @@ class AlternativeTester:
 
     def _extreme_scalars(self) -> NamedSpecs:
         """The failing scalars furthest from the dump's. A finding that only fits the dump is likely to break there."""
-        for name in list(scalar_groups(self._runner.case))[:2]:
+        for name in list(scalars.scalar_groups(self._runner.case))[:2]:
             failed = [probe for probe in self._runner.log.changing("scalars") if probe.failed]
             swept = sorted((p for p in failed if p.seen.factor == name), key=lambda probe: probe.seen.setting or 0)
             for probe in swept[-1:] + swept[:1]:
@@ -76,14 +71,14 @@ class AlternativeTester:
         baseline = self._runner.baseline
         case = self._runner.case
         base = self._builder.original.but(switches=baseline.switches)
-        yield "fresh values and prefill", base.but(fills=baseline.fills, memory=baseline.memory)
-        for name in numeric_scalars(case)[:4]:
+        yield tr("fresh values and prefill"), base.but(fills=baseline.fills, memory=baseline.memory)
+        for name in scalars.numeric_scalars(case)[:4]:
             own = base.scalars[name]
             near = [own.value * factor for factor in (1.013, 0.771, -1.37, 1.5)]
-            for value in near + sum(probe_values(own), []):
-                if scalar := scalar_like(own, value):
+            for value in near + sum(scalars.probe_values(own), []):
+                if scalar := scalars.scalar_like(own, value):
                     yield f"{name} = {scalar.value}", base.but(scalars={name: scalar})
-        for name, others in attribute_choices(case).items():
+        for name, others in scalars.attribute_choices(case).items():
             yield from ((f"{name} = {other.value}", base.but(scalars={name: other})) for other in others)
         for name, plain in list(plain_fills(self._builder, baseline).items())[:3]:
             for fill in special_classes(self._builder, name, plain):
@@ -110,10 +105,12 @@ class AlternativeTester:
         kept = [each for each in before if _gives_bits(case, each)] or [each for each in before if _fits(case, each)]
         if kept:
             self._adopt(kept)
-            probe.seen.note = f"{len(kept)} of {len(before)} candidates reproduce it"
+            probe.seen.note = tr("{count} of {total} candidates reproduce it", count=len(kept), total=len(before))
         elif spec.sizes == self._builder.original.sizes:
             self._search(case)
-            probe.seen.note = "no candidate reproduces it" if self._candidates == before else "it refines the finding"
+            probe.seen.note = (
+                tr("no candidate reproduces it") if self._candidates == before else tr("it refines the finding")
+            )
 
     def _search(self, case: Case) -> None:
         """Diagnose a probe. Its finding counts only if it reproduces the dump and every run so far."""

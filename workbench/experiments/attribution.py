@@ -4,26 +4,36 @@ from __future__ import annotations
 
 from collections import Counter
 
-from workbench.experiments.chain import Link
+from workbench.experiments.cases.describe import first_few
+from workbench.experiments.chain import Link, LinkStatus
 from workbench.experiments.judge import PASSES
 from workbench.experiments.probes import Probe
 from workbench.experiments.runner import Runner
 from workbench.experiments.trigger.rule import DEFECT_IS_VISIBLE, needs_the_finding, only_reveals
+from workbench.messages import later, listed, tr
 from workbench.rules.condition import Clause, Clauses, conditions_of
 from workbench.solve.diagnosis import Diagnosis
 
-SUSPECTS = ("values", "layout", "scalars", "shape", "memory", "history", "chance")
+SUSPECTS = (
+    later("values"),
+    later("layout"),
+    later("scalars"),
+    later("shape"),
+    later("memory"),
+    later("history"),
+    later("chance"),
+)
 _UNSTEADY = {"history": "history", "chance": "repeat"}  # suspects that identical runs test, and their experiments
 _VARIED = ("values", "layout", "scalars", "shape", "memory", "dtype", "switches")
-_VALUES_BY_PLACE = ("not finite in tail", "not finite in block")  # features that depend on the shape too
+_VALUES_BY_PLACE = ("not_finite_in_tail", "not_finite_in_block")  # features that depend on the shape too
 _UNTRIED = {
-    "layout": "no other layout was run",
-    "route": "no second route was given",
-    "memory": "there is no memory outside the arguments' own values",
+    "layout": later("no other layout was run"),
+    "route": later("no second route was given"),
+    "memory": later("there is no memory outside the arguments' own values"),
 }
 
 
-def _telling_passes(runner: Runner, suspect: str) -> list[Probe]:
+def _informative_passes(runner: Runner, suspect: str) -> list[Probe]:
     """Probes that passed when only this suspect changed. A length of 1 hides most defects, so it does not count."""
     passes = [probe for probe in runner.log.changing(suspect) if probe.failed is False and not probe.weak]
     return [probe for probe in passes if suspect != "shape" or probe.seen.setting != 1]
@@ -32,12 +42,12 @@ def _telling_passes(runner: Runner, suspect: str) -> list[Probe]:
 def implicated(runner: Runner, clauses: Clauses, roughly: Clause = ()) -> set[str]:
     """The suspects behind this failure. `clauses` are those of a confirmed rule that it meets, if there are any."""
     unsteady = {suspect for suspect in runner.conclusions if runner.has_concluded(suspect, "implicated")}
-    by_passes = {suspect for suspect in _VARIED if _telling_passes(runner, suspect)}
+    by_passes = {suspect for suspect in _VARIED if _informative_passes(runner, suspect)}
     if not clauses:
         if not unsteady:
             return by_passes
         # Among unsteady results, a single pass is too little.
-        return unsteady | {suspect for suspect in by_passes if len(_telling_passes(runner, suspect)) > 1}
+        return unsteady | {suspect for suspect in by_passes if len(_informative_passes(runner, suspect)) > 1}
     conditions = conditions_of(clauses)
     named = {c.feature.suspect for c in conditions if not only_reveals(c) and c.feature != DEFECT_IS_VISIBLE}
     if needs_the_finding(clauses):
@@ -70,67 +80,78 @@ def links_of(runner: Runner, diagnosis: Diagnosis | None, guilty: set[str], clau
 
 
 def links_without_a_failure(runner: Runner, diagnosis: Diagnosis | None) -> list[Link]:
-    links = [Link(suspect, "", "there is no failure to attribute", "not tested") for suspect in (*SUSPECTS, "route")]
+    links = [
+        Link(suspect, "", tr("there is no failure to attribute"), "not tested") for suspect in (*SUSPECTS, "route")
+    ]
     return [_golden_link(diagnosis), *links]
 
 
 def _link(runner: Runner, suspect: str, guilty: set[str], clauses: Clauses) -> Link:
     if suspect == "scalars" and not runner.case.scalars:
-        return Link(suspect, "", "the operator takes none", "ruled out")
+        return Link(suspect, "", tr("the operator takes none"), "ruled out")
     probes = runner.log.changing(suspect)
-    experiments = ", ".join(dict.fromkeys(probe.seen.experiment for probe in probes))
+    experiments = listed(map(tr, dict.fromkeys(probe.seen.experiment for probe in probes)))
     if conclusion := runner.conclusions.get(suspect):
-        return Link(suspect, experiments or _UNSTEADY[suspect], conclusion.observation, conclusion.status)
+        return Link(suspect, experiments or tr(_UNSTEADY[suspect]), conclusion.observation, conclusion.status)
+    status, parts = _status(runner, suspect, suspect in guilty, clauses)
+    for outcome, count in Counter(probe.seen.outcome for probe in probes if probe.failed is None).items():
+        template = later("{count} passed by luck") if outcome == PASSES else later("{count} {outcome}")
+        parts.append(tr(template, count=count, outcome=tr(outcome)))
+    untried = tr(_UNTRIED.get(suspect, later("no probe was run")))
+    return Link(suspect, experiments, listed(parts or [untried], later("; ")), status)
+
+
+def _status(runner: Runner, suspect: str, guilty: bool, clauses: Clauses) -> tuple[LinkStatus, list[str]]:
+    """With the observations that support it."""
+    probes = runner.log.changing(suspect)
     failing = sum(probe.failed is True for probe in probes)
     passing = [probe for probe in probes if probe.failed is False]
-    unanswered = Counter(probe.seen.outcome for probe in probes if probe.failed is None)
-    others = [f"{count} {'passed by luck' if outcome == PASSES else outcome}" for outcome, count in unanswered.items()]
     if suspect in _UNSTEADY or not (failing or passing):
-        why = "; ".join(others) or _UNTRIED.get(suspect, "no probe was run")
-        return Link(suspect, experiments, why, "implicated" if suspect in guilty else "not tested")
-    tally = f"{failing} of {failing + len(passing)} variations still fail"
-    if suspect in guilty:
+        return "implicated" if guilty else "not tested", []
+    tally = tr("{failing} of {total} variations still fail", failing=failing, total=failing + len(passing))
+    if guilty:
         evidence = _evidence(runner, suspect, passing, clauses)
-        parts = [tally, evidence] if failing and passing else [evidence]
-        return Link(suspect, experiments, "; ".join(parts + others), "implicated")
+        return "implicated", [tally, evidence] if failing and passing else [evidence]
     if doubt := _doubt(runner, suspect, failing, clauses):
-        return Link(suspect, experiments, "; ".join([tally, doubt, *others]), "not tested")
-    parts = [tally, "the other runs pass for an unrelated reason"] if passing else [tally]
-    return Link(suspect, experiments, "; ".join(parts + others), "ruled out")
+        return "not tested", [tally, doubt]
+    return "ruled out", [tally, tr("the other runs pass for an unrelated reason")] if passing else [tally]
 
 
 def _doubt(runner: Runner, suspect: str, failing: int, clauses: Clauses) -> str:
     """Why a suspect that is not implicated cannot be ruled out either; empty if it can."""
     if not failing:
-        return "the runs that pass may hide the defect"
+        return tr("the runs that pass may hide the defect")
     if clauses:
         return ""
     if suspect in runner.partly_tried:
-        return "the experiment did not finish"
-    return "no confirmed rule explains the runs that pass" if _telling_passes(runner, suspect) else ""
+        return tr("the experiment did not finish")
+    return tr("no confirmed rule explains the runs that pass") if _informative_passes(runner, suspect) else ""
 
 
 def _evidence(runner: Runner, suspect: str, passing: list[Probe], clauses: Clauses) -> str:
     factors = {probe.seen.factor for probe in runner.log.changing(suspect)}
-    boundaries = [(name, *ends) for name, ends in runner.boundaries.items() if name in factors]
+    boundaries = [
+        tr("{name} = {fails:.12g} fails and {passes:.12g} passes", name=name, fails=fails, passes=passes)
+        for name, (passes, fails) in runner.boundaries.items()
+        if name in factors
+    ]
     if boundaries:
-        return "; ".join(
-            f"{name} = {fails:.12g} fails and {passes:.12g} passes" for name, passes, fails in boundaries[:2]
-        )
+        return listed(boundaries[:2], later("; "))
     if passing:
-        more = "; ..." if len(passing) > 3 else ""
-        return f"passes with {'; '.join(probe.seen.change for probe in passing[:3])}{more}"
+        return tr("passes with {changes}", changes=first_few([each.seen.change for each in passing], 3, later("; ")))
     conditions = [str(condition) for condition in conditions_of(clauses) if condition.feature.suspect == suspect]
-    return f"the rule needs {', '.join(conditions) or 'it'}"
+    return tr("the rule needs {conditions}", conditions=listed(conditions)) if conditions else tr("the rule needs it")
 
 
 def _golden_link(diagnosis: Diagnosis | None) -> Link:
     golden = diagnosis.golden if diagnosis else None
     if golden is None or golden.verdict == "undecided":
-        return Link("golden", "", golden.summary if golden else "the case has no golden to check", "not tested")
+        return Link("golden", "", golden.summary if golden else tr("the case has no golden to check"), "not tested")
     if golden.verdict == "correct":
-        return Link("golden", "diagnose the golden", "it agrees with the exact result", "ruled out")
-    return Link("golden", "diagnose the golden", f"it is wrong too: {golden.summary}", "implicated")
+        return Link("golden", tr("diagnose the golden"), tr("it agrees with the exact result"), "ruled out")
+    return Link(
+        "golden", tr("diagnose the golden"), tr("it is wrong too: {summary}", summary=golden.summary), "implicated"
+    )
 
 
 def _comparison_link(runner: Runner, suspect: str, *, implicated_if_failed: bool) -> Link:
@@ -138,14 +159,11 @@ def _comparison_link(runner: Runner, suspect: str, *, implicated_if_failed: bool
     probes = runner.log.changing(suspect)
     if not probes:
         unfinished = suspect in runner.partly_tried
-        return Link(suspect, "", "the experiment did not finish" if unfinished else _UNTRIED[suspect], "not tested")
-    experiment = probes[0].seen.experiment
-    results = []
-    for seen in (probe.seen for probe in probes):
-        results.append(
-            f"{seen.change}: {seen.outcome} ({seen.note})" if seen.note else f"{seen.change}: {seen.outcome}"
+        return Link(
+            suspect, "", tr("the experiment did not finish") if unfinished else tr(_UNTRIED[suspect]), "not tested"
         )
-    observation = "; ".join(results)
+    experiment = tr(probes[0].seen.experiment)
+    observation = listed((probe.seen.in_words() for probe in probes), later("; "))
     if any(probe.failed is implicated_if_failed for probe in probes):
         return Link(suspect, experiment, observation, "implicated")
     all_answered = suspect not in runner.partly_tried and all(probe.failed is not None for probe in probes)

@@ -16,10 +16,11 @@ from workbench.experiments.judge import FAILS, NOT_TESTED
 from workbench.experiments.planner import Planner
 from workbench.experiments.probes import CRASHED, REFUSED, TIMED_OUT, Observation
 from workbench.experiments.runner import RUNS, Runner
-from workbench.experiments.suspects.siblings import Siblings
+from workbench.experiments.suspects.comparisons import Siblings
 from workbench.experiments.trigger.rule import TriggerRule
+from workbench.messages import later, listed, tr, tr_count
 
-_VERBS = {FAILS: "fails", REFUSED: "is refused", CRASHED: "crashes", TIMED_OUT: "hangs"}
+_VERBS = {FAILS: later("fails"), REFUSED: later("is refused"), CRASHED: later("crashes"), TIMED_OUT: later("hangs")}
 
 
 def investigate(
@@ -41,7 +42,9 @@ def investigate(
     Interrupting gives the results so far.
     """
     if not isinstance(case, Case):
-        raise InputError(f"investigate needs a Case, not a {type(case).__name__}; open the dump with `load` first")
+        raise InputError(
+            tr("investigate needs a Case, not a {kind}; open the dump with `load` first", kind=type(case).__name__)
+        )
     on_probe = (lambda probe: progress(probe.seen)) if progress else None
     interrupted = False
     with opened(backend) as device:
@@ -71,7 +74,7 @@ def _record(planner: Planner, interrupted: bool) -> Investigation:
         observations = [replace(seen, suspect="") for seen in observations]
     caveats = list(planner.caveats)
     if interrupted:
-        caveats.insert(0, "it was interrupted; these are the results so far")
+        caveats.insert(0, tr("it was interrupted; these are the results so far"))
     if rule and rule.scope:
         caveats.append(rule.scope)
     return Investigation(
@@ -113,25 +116,31 @@ def _outcome(planner: Planner, interrupted: bool) -> InvestigationOutcome:
 def _other_summary(runner: Runner) -> str:
     log = runner.log
     if log.pending:
-        return f"{log.pending} probes wait to be run"
+        return tr_count("{count} probe waits to be run", "{count} probes wait to be run", log.pending)
     if not log.probes:
-        return "nothing was run"
+        return tr("nothing was run")
     if (first := log.probes[0].seen).outcome in (REFUSED, NOT_TESTED):
-        return f"the backend did not run the case: {first.note}"
-    return f"the case does not fail on {runner.backend.name} in {log.runs} runs"
+        return tr("the backend did not run the case: {note}", note=first.note)
+    return tr_count(
+        "the case does not fail on {backend} in {count} run",
+        "the case does not fail on {backend} in {count} runs",
+        log.runs,
+        backend=runner.backend.name,
+    )
 
 
 def _failure_summary(runner: Runner, rule: TriggerRule | None, guilty: set[str]) -> str:
-    verb = _VERBS[runner.symptom]
-    comma = ""
+    failure = tr(_VERBS[runner.symptom])
+    needs_a_comma = False
     if "chance" in guilty:
-        verb += " by chance"
-        comma = "," if rule and rule.always_holds else ""
+        failure = tr("{failure} by chance", failure=failure)
+        needs_a_comma = bool(rule and rule.always_holds)
     elif "history" in guilty:
-        verb += ", depending on earlier calls"
-        comma = ","
+        failure = tr("{failure}, depending on earlier calls", failure=failure)
+        needs_a_comma = True
     if rule and rule.confirmed:
-        return f"{verb}{comma} {rule.when}"
-    if named := ", ".join(sorted(guilty - {"chance", "history"})):
-        return f"{verb}; no rule was confirmed, but it depends on {named}"
-    return f"{verb}; no rule was confirmed"
+        template = later("{failure}, {when}") if needs_a_comma else later("{failure} {when}")
+        return tr(template, failure=failure, when=rule.when)
+    if named := listed(map(tr, sorted(guilty - {"chance", "history"}))):
+        return tr("{failure}; no rule was confirmed, but it depends on {suspects}", failure=failure, suspects=named)
+    return tr("{failure}; no rule was confirmed", failure=failure)

@@ -17,11 +17,13 @@ from workbench.experiments.chain import Link
 from workbench.experiments.fix.regression import RegressionCase
 from workbench.experiments.fix.reproducer import reproducer
 from workbench.experiments.fix.verify import FIX, check_fix
-from workbench.experiments.judge import Suspected
+from workbench.experiments.judge import KnownDefect
 from workbench.experiments.probes import FailedProbe, Observation, table
 from workbench.experiments.saved import read_record, write_record
+from workbench.experiments.suspects.experiment import refuse_unknown
 from workbench.experiments.trigger.rule import TriggerRule
 from workbench.files import atomic, write_text
+from workbench.messages import later, tr
 from workbench.result import Result
 from workbench.solve.diagnosis import Diagnosis
 
@@ -67,22 +69,22 @@ class Investigation(Result):
         A warning says when the answer is a guess.
         """
         if self.rule is None:
-            raise InputError(f"there is no trigger to apply: {self.summary}")
+            raise InputError(tr("there is no trigger to apply: {summary}", summary=self.summary))
         if doubt := self.rule.doubt(case):
-            warnings.warn(f"this answer is a guess: {doubt}", stacklevel=2)
+            warnings.warn(tr("this answer is a guess: {doubt}", doubt=doubt), stacklevel=2)
         return self.rule.fails(case, **switches)
 
     def probes(self, experiment: str | None = None) -> pd.DataFrame:
         """Every run with its outcome, or those of one experiment."""
         known = dict.fromkeys(seen.experiment for seen in self.observations)
-        if experiment is not None and experiment not in known:
-            raise InputError(f"no experiment {experiment!r} was run; use one of: {', '.join(known)}")
+        if experiment is not None:
+            refuse_unknown([experiment], known, later("no experiment {name!r} was run; use one of: {known}"))
         return table([seen for seen in self.observations if experiment in (None, seen.experiment)])
 
     def link(self, suspect: str) -> Link:
-        if (found := next((link for link in self.chain if link.suspect == suspect), None)) is None:
-            raise InputError(f"{suspect!r} is not in the chain; use one of: {', '.join(k.suspect for k in self.chain)}")
-        return found
+        links = [link.suspect for link in self.chain]
+        refuse_unknown([suspect], links, later("{name!r} is not in the chain; use one of: {known}"))
+        return self.chain[links.index(suspect)]
 
     def with_links(self, *more: Any) -> Investigation:
         """With further links, or the links of another study. They replace untested links of the same suspect."""
@@ -94,7 +96,7 @@ class Investigation(Result):
     def verify_fix(self, backend: Any) -> Investigation:
         """With the failing cases rerun on a second backend, and a new search there; see `fixed` and `verification`."""
         if not self.regression:
-            raise InputError(f"there is no failure to verify a fix for: {self.summary}")
+            raise InputError(tr("there is no failure to verify a fix for: {summary}", summary=self.summary))
         with opened(backend) as device:
             runs, link = check_fix(self, device)
         return dataclasses.replace(self, verification=runs, chain=[*(k for k in self.chain if k.suspect != FIX), link])
@@ -108,9 +110,9 @@ class Investigation(Result):
     def reproducer(self, path: str | Path) -> Path:
         """Write the smallest failing case as one Python file that does not need the workbench."""
         if self.minimal is None:
-            raise InputError(f"there is no failure to reproduce: {self.summary}")
+            raise InputError(tr("there is no failure to reproduce: {summary}", summary=self.summary))
         how = next((each for each in self.regression if each.role == "smallest"), self.regression[0])
-        return write_text(path, reproducer(self.minimal, how, self.summary, Suspected.of(self.diagnosis)))
+        return write_text(path, reproducer(self.minimal, how, self.summary, KnownDefect.of(self.diagnosis)))
 
     def save(self, path: str | Path) -> Path:
         """Write a new folder: the record as JSON, every case as a case folder, and the reproducer."""

@@ -15,10 +15,10 @@ from workbench.errors import InputError
 from workbench.formula.evaluation.emulate import emulate, run_emulated
 from workbench.formula.program import bind, expected
 from workbench.formula.tree import walk
+from workbench.messages import later, listed, tr
 from workbench.solve.diagnosis import Diagnosis
 
-FAILS, PASSES, CANNOT_FAIL, NOT_TESTED = "fails", "passes", "cannot fail", "not tested"
-OVERRUN = "elements outside the view were written"
+FAILS, PASSES, CANNOT_FAIL, NOT_TESTED = later("fails"), later("passes"), later("cannot fail"), later("not tested")
 _ABOUT_PLACES = {
     "view", "store", "remap", "pad", "position", "size", "subscript", "reshape", "transpose", "take", "roll", "flip",
     "unwritten", "before", "garbage",
@@ -26,44 +26,45 @@ _ABOUT_PLACES = {
 Storages = dict[str, np.ma.MaskedArray]
 
 
-class Judgement(NamedTuple):
+class RunJudgement(NamedTuple):
     outcome: str  # one of the four above, or a run's status: "refused", "crashed" or "timed out"
     differing: int = 0  # output elements that are not the correctly rounded result
     note: str = ""
     weak: bool = False  # a pass whose results could hide many defects
 
 
-class Suspected(NamedTuple):
-    """The dump's defect. It tells of failures so small that they look like rounding noise."""
+class KnownDefect(NamedTuple):
+    """The defect that was diagnosed in the dump. With it, a failure as small as rounding error can be recognised."""
 
     formula: str
     subtle: bool  # the dump itself is within rounding noise
     about_values: bool  # it means the same at every shape and layout
 
     @staticmethod
-    def of(diagnosis: Diagnosis | None) -> Suspected | None:
+    def of(diagnosis: Diagnosis | None) -> KnownDefect | None:
         if diagnosis is None or diagnosis.finding is None or diagnosis.verdict != "defect":
             return None
-        case, formula = diagnosis.case, diagnosis.finding.formula
+        case = diagnosis.case
+        formula = diagnosis.finding.formula
         nodes = walk(*bind(case, formula).values())
         own = {node.op for node in walk(*(expected(case) or {}).values())}
         placed = any(node.op in _ABOUT_PLACES - own or node.get("times") or node.get("restart") for node in nodes)
-        return Suspected(formula, is_sound(case), not placed)
+        return KnownDefect(formula, is_sound(case), not placed)
 
 
-def judge(run: Run, suspected: Suspected | None = None) -> Judgement:
+def judge(run: Run, suspected: KnownDefect | None = None) -> RunJudgement:
     if run.status != "ok":
-        return Judgement(NOT_TESTED if run.pending else run.status, note=run.message)
+        return RunJudgement(NOT_TESTED if run.pending else run.status, note=run.message)
     case = run.case
     try:
         right = emulate(case)
         inside, beyond = _differences(case, right)
         wrong = (inside or beyond) and (not is_sound(case) or _follows(case, right, suspected))
     except InputError as error:
-        return Judgement(NOT_TESTED, note=str(error))
-    notes = [f"the input {name} was changed" for name in run.changed_inputs] + list(run.overruns)
+        return RunJudgement(NOT_TESTED, note=str(error))
+    notes = [*(tr("the input {name} was changed", name=name) for name in run.changed_inputs), *run.overruns]
     if wrong or notes:
-        return Judgement(FAILS, inside, "; ".join(notes + _symptoms(case, inside, beyond)))
+        return RunJudgement(FAILS, inside, listed(notes + _symptoms(case, inside, beyond), later("; ")))
     return _pass(case, right, inside)
 
 
@@ -71,7 +72,8 @@ def _differences(case: Case, right: Storages) -> tuple[int, int]:
     inside = every = 0
     for name, output in case.outputs.items():
         differs = ~same_bits(np.asarray(output.storage), right[name].data) & ~np.ma.getmaskarray(right[name])
-        inside, every = inside + int(output.over(differs).sum()), every + int(differs.sum())
+        inside += int(output.over(differs).sum())
+        every += int(differs.sum())
     return inside, every - inside
 
 
@@ -80,21 +82,22 @@ def _symptoms(case: Case, inside: int, beyond: int) -> list[str]:
         output.before is not None and same_bits(np.asarray(output.storage), output.before).all()
         for output in case.outputs.values()
     ]
-    notes = ["nothing was written, and nothing overrun"] if inside and all(untouched) else []
-    return notes + [f"{OVERRUN} ({beyond:,} changed)"] * (beyond > 0)
+    notes: list[str] = [tr("nothing was written, and nothing overrun")] if inside and all(untouched) else []
+    if beyond > 0:
+        notes.append(tr("elements outside the view were written ({beyond:,} changed)", beyond=beyond))
+    return notes
 
 
-def _pass(case: Case, right: Storages, differing: int) -> Judgement:
+def _pass(case: Case, right: Storages, differing: int) -> RunJudgement:
     results = [(output, output.over(right[name].data)) for name, output in case.outputs.items()]
     if all(out.before is not None and same_bits(values, out.over(out.before)).all() for out, values in results):
-        return Judgement(CANNOT_FAIL, note="the right result was already in the output")
+        return RunJudgement(CANNOT_FAIL, note=tr("the right result was already in the output"))
     values = np.concatenate([widen(values).ravel() for _, values in results])
     if not np.isfinite(values).any() and not any(np.isnan(widen(t.array)).any() for t in case.tensors.values()):
-        return Judgement(
-            CANNOT_FAIL, note="no result is finite: the inputs lie outside the operator's domain", weak=True
-        )
-    dull = np.isfinite(values).mean() < 0.5 or values.size > 3 and (values == values[0]).all()
-    return Judgement(PASSES, differing, weak=bool(dull))
+        note = tr("no result is finite: the inputs lie outside the operator's domain")
+        return RunJudgement(CANNOT_FAIL, note=note, weak=True)
+    uninformative = np.isfinite(values).mean() < 0.5 or values.size > 3 and (values == values[0]).all()
+    return RunJudgement(PASSES, differing, weak=bool(uninformative))
 
 
 def _distance(case: Case, storages: Storages) -> np.ndarray:
@@ -106,9 +109,9 @@ def _distance(case: Case, storages: Storages) -> np.ndarray:
     return np.nan_to_num(np.concatenate(gaps), posinf=0)
 
 
-def _follows(case: Case, right: Storages, suspected: Suspected | None) -> bool:
+def _follows(case: Case, right: Storages, suspected: KnownDefect | None) -> bool:
     """Whether the results are far nearer to the defect's than to the right ones, on too many elements for luck."""
-    # Where a gross defect is not triggered, its formula is merely one sound way to round.
+    # Where a gross defect is not triggered, its formula is merely one correct way to round.
     if suspected is None or not suspected.subtle or not (off := _distance(case, right)).any():
         return False
     if np.count_nonzero(off) <= 3 and not any(_past_rounding(o, right[name]) for name, o in case.outputs.items()):
@@ -123,7 +126,7 @@ def _past_rounding(output: Output, right: np.ma.MaskedArray) -> bool:
     return kind_of(output.dtype) != "float" or ulps(output.array.ravel(), output.over(right.data).ravel()).max() > 1024
 
 
-def shows(case: Case, suspected: Suspected) -> bool:
+def shows(case: Case, suspected: KnownDefect) -> bool:
     """Whether a kernel with that defect would fail on this case."""
     try:
         return judge(Run("ok", run_emulated(case, suspected.formula)), suspected).outcome == FAILS

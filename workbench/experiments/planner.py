@@ -7,37 +7,44 @@ from collections.abc import Iterator, Mapping
 from dataclasses import replace
 from typing import Any
 
+from workbench import experiments
 from workbench.case import Case
 from workbench.experiments.alternatives import AlternativeTester
 from workbench.experiments.cases.builder import CaseBuilder
 from workbench.experiments.cases.spec import CaseSpec
 from workbench.experiments.chain import Conclusion
-from workbench.experiments.judge import CANNOT_FAIL, FAILS, NOT_TESTED, PASSES, Suspected, judge
+from workbench.experiments.judge import CANNOT_FAIL, FAILS, NOT_TESTED, PASSES, KnownDefect, judge
 from workbench.experiments.probes import CRASHED, REFUSED, TIMED_OUT, Probe
 from workbench.experiments.runner import ExperimentResult, OutOfRuns, Runner, normalise_message
-from workbench.experiments.suspects.dtypes import vary_dtype
+from workbench.experiments.suspects.comparisons import Siblings
 from workbench.experiments.suspects.experiment import Experiment
-from workbench.experiments.suspects.halving import halve_while_failing
-from workbench.experiments.suspects.history import vary_history
-from workbench.experiments.suspects.layout import vary_layout
-from workbench.experiments.suspects.memory import vary_memory
-from workbench.experiments.suspects.position_inputs import code_inputs
-from workbench.experiments.suspects.repeat import repeat_runs
-from workbench.experiments.suspects.routes import compare_routes
-from workbench.experiments.suspects.scalars import sweep_scalars, vary_attributes
-from workbench.experiments.suspects.siblings import Siblings, try_siblings
-from workbench.experiments.suspects.sizes import sweep_sizes
-from workbench.experiments.suspects.switches import combine_switches
-from workbench.experiments.suspects.values import sweep_values
+from workbench.experiments.suspects.sizes import halve_while_failing
 from workbench.experiments.trigger.search import TriggerSearch
 from workbench.experiments.trigger.shrink import FailedRun, Shrinker
 from workbench.formula.program import bind
 from workbench.formula.tree import walk
+from workbench.messages import later, tr
 from workbench.solve.diagnose import diagnose
 from workbench.solve.diagnosis import Diagnosis
 
 _MOST_REPEATS = 150  # identical runs spent on a failure that does not come back
 _MOST_TRIES = 40  # runs for each probe; a rarer failure cannot be isolated within the limit
+
+
+# Memory and values come early, so that the rest can change the shape freely.
+_ISOLATING = (
+    halve_while_failing,
+    experiments.vary_memory,
+    experiments.sweep_values,
+    experiments.sweep_scalars,
+    experiments.vary_attributes,
+    experiments.sweep_sizes,
+    experiments.vary_dtype,
+    experiments.vary_layout,
+    experiments.combine_switches,
+)
+# These keep the dump's values.
+_ISOLATING_BY_GOLDEN = (experiments.vary_memory, experiments.vary_layout, experiments.combine_switches)
 
 
 class Planner:
@@ -66,28 +73,28 @@ class Planner:
         reserve = min(70, self._budget // 6)  # for shrinking and for the alternatives
         if self.case.has_run:
             self._diagnose(self.case)
-        with self._stage("reproducing the failure"):
+        with self._stage(tr("reproducing the failure")):
             self._reproduce()
         if self._nothing_failed():
             return
         if self.log.first_failure and self.runner.symptom == FAILS and not self._case_is_wrong():
             self._diagnose(self.log.first_failure)
-        with self._stage("trying routes and siblings"):
+        with self._stage(tr("trying routes and siblings")):
             if routes:
-                self._do(compare_routes, routes)
-            self._do(try_siblings, siblings)
+                self._do(experiments.compare_routes, routes)
+            self._do(experiments.try_siblings, siblings)
         if self.runner.tries > _MOST_TRIES:
-            self.caveats.append("it fails too rarely to find what else it depends on")
+            self.caveats.append(tr("it fails too rarely to find what else it depends on"))
             return
         if not self._isolate(reserve) or self.log.pending:
             return
-        with self._stage("testing the rule", reserve):
+        with self._stage(tr("testing the rule"), reserve):
             self.search = TriggerSearch(self.runner)
             self.search.run()
         if self.log.pending or self.search is None:
             return
         self._shrink(self.search, reserve // 4)
-        with self._stage("separating the alternatives"):
+        with self._stage(tr("separating the alternatives")):
             self._test_alternatives(self.search)
 
     @contextlib.contextmanager
@@ -97,8 +104,10 @@ class Planner:
         try:
             yield
         except OutOfRuns:
-            cause = "the run limit was reached" if self.runner.runs_left <= 0 else "the backend hung too often"
-            self.caveats.append(f"{cause} while {name}")
+            if self.runner.runs_left <= 0:
+                self.caveats.append(tr("the run limit was reached while {stage}", stage=name))
+            else:
+                self.caveats.append(tr("the backend hung too often while {stage}", stage=name))
 
     def _do(self, experiment: Experiment, *arguments: Any, **options: Any) -> list[Case]:
         """Run an experiment and accept its results. Returns its examples."""
@@ -121,10 +130,10 @@ class Planner:
     def _diagnose(self, case: Case, diagnosis: Diagnosis | None = None) -> None:
         """Make this the case that the investigation is about."""
         if self._diagnosis:
-            self.caveats.append("the dump itself is correct; this is about the backend's failure on it")
+            self.caveats.append(tr("the dump itself is correct; this is about the backend's failure on it"))
         self.case = case
         self._diagnosis = diagnosis or diagnose(case)
-        defect = Suspected.of(self._diagnosis)
+        defect = KnownDefect.of(self._diagnosis)
         self.runner = replace(self.runner, known_defect=defect)
         if defect and any(node.get("accumulate") for node in walk(*bind(case, defect.formula).values())):
             old = self.runner.builder
@@ -139,11 +148,11 @@ class Planner:
             return  # the dump's own backend ran it, so this says nothing about the dump
         self._take_as_symptom([first], (REFUSED, CRASHED, TIMED_OUT))
         self._check_steadiness()
-        for experiment in (combine_switches, vary_memory):
+        for experiment in (experiments.combine_switches, experiments.vary_memory):
             if self._nothing_failed():
                 self._look_for_a_failure(experiment)
         if self._nothing_failed() and self._case_is_wrong():
-            self._do(repeat_runs, _MOST_REPEATS)
+            self._do(experiments.repeat_runs, _MOST_REPEATS)
 
     def _run_the_case(self) -> Probe:
         run = self.runner.run(self.runner.case, self.runner.baseline.switches)
@@ -154,7 +163,7 @@ class Planner:
             if diagnosis.verdict != "correct":
                 self._diagnose(run.case, diagnosis)
                 judgement = judge(run, self.runner.known_defect)
-        return replace(self.runner, experiment="reproduce").record(run, judgement, "the case itself")
+        return replace(self.runner, experiment=later("reproduce")).record(run, judgement, tr("the case itself"))
 
     def _take_as_symptom(self, probes: list[Probe], outcomes: tuple[str, ...]) -> Probe | None:
         """If nothing has given wrong values, the first of these probes to have such an outcome is the failure."""
@@ -173,16 +182,16 @@ class Planner:
         done = len(self.log.probes)
         try:
             if self.runner.symptom != TIMED_OUT:
-                self._do(repeat_runs)
+                self._do(experiments.repeat_runs)
             if self.runner.has_concluded("chance", "ruled out") and self.runner.tries == 1:
-                self._do(vary_history)
+                self._do(experiments.vary_history)
         finally:
             # The same case has run to its end before, so even a refusal is a failure.
             stopped = self._take_as_symptom(self.log.probes[done:], (REFUSED, CRASHED, TIMED_OUT))
         if stopped:
             self._check_steadiness()
         elif self.runner.has_concluded("chance", "implicated"):
-            unknown = Conclusion("not tested", "an earlier call's effect cannot be told from chance")
+            unknown = Conclusion("not tested", tr("an earlier call's effect cannot be told from chance"))
             self.runner = self.runner.knowing(ExperimentResult(conclusions={"history": unknown}))
 
     def _look_for_a_failure(self, experiment: Experiment) -> None:
@@ -196,7 +205,7 @@ class Planner:
         self.runner = replace(self.runner, baseline=baseline)
         found = next((probe for probe in self.log.probes[done:] if probe.failed), None)
         if found and found.spec:
-            self.caveats.append(f"the case passes as it is given, and fails with {found.seen.change}")
+            self.caveats.append(tr("the case passes as it is given, and fails with {change}", change=found.seen.change))
             self.runner = replace(self.runner, baseline=found.spec, case=self.runner.builder.build(found.spec))
             self._check_steadiness()
 
@@ -204,16 +213,23 @@ class Planner:
         """Vary one suspect at a time. Returns whether there is enough to learn a rule from."""
         has_reference = self.runner.builder.has_reference
         if not has_reference:
-            self.caveats.append("only the golden says what is right, so values, scalars and shapes were not varied")
-        with self._stage("isolating the suspects", reserve + (self._budget - self.log.runs) // 4):
+            self.caveats.append(tr("only the golden says what is right, so values, scalars and shapes were not varied"))
+        with self._stage(tr("isolating the suspects"), reserve + (self._budget - self.log.runs) // 4):
             start = self.runner.baseline
-            rebuilt_fails = replace(self.runner, experiment="reproduce").fails(start, "the case, rebuilt")
+            rebuilt_fails = replace(self.runner, experiment="reproduce").fails(start, tr("the case, rebuilt"))
             if not rebuilt_fails and not self.log.pending:
-                self.caveats.append("a copy of the case passes, so its failure may need overlapping views or addresses")
+                self.caveats.append(
+                    tr("a copy of the case passes, so its failure may need overlapping views or addresses")
+                )
                 return False
             changes: dict[str, Any] = {}
-            for experiment, options in self._isolating_experiments():
-                self._do(experiment, **options)
+            options = {
+                experiments.sweep_scalars: {"always": False},
+                experiments.vary_layout: {"brief": self.runner.tries > 1},
+            }
+            chosen = _ISOLATING if has_reference else _ISOLATING_BY_GOLDEN
+            for experiment in chosen:
+                self._do(experiment, **options.get(experiment, {}))
                 if self.runner.in_batches:
                     # All the experiments share one trip to the board, so each starts from the dump.
                     changes |= _changed_parts(start, self.runner.baseline)
@@ -221,26 +237,10 @@ class Planner:
             self.runner = replace(self.runner, baseline=replace(self.runner.baseline, **changes))
         return has_reference and any(probe.failed for probe in self.log.evidence)
 
-    def _isolating_experiments(self) -> list[tuple[Experiment, dict[str, Any]]]:
-        """Memory and values come early, so that the rest can change the shape freely."""
-        last: list[tuple[Experiment, dict]] = [(vary_layout, {"brief": self.runner.tries > 1}), (combine_switches, {})]
-        if not self.runner.builder.has_reference:
-            return [(vary_memory, {}), *last]
-        return [
-            (halve_while_failing, {}),
-            (vary_memory, {}),
-            (sweep_values, {}),
-            (sweep_scalars, {"always": False}),
-            (vary_attributes, {}),
-            (sweep_sizes, {}),
-            (vary_dtype, {}),
-            *last,
-        ]
-
     def _shrink(self, search: TriggerSearch, reserve: int) -> None:
         own = search.clauses_met_by(self.runner.baseline)
         others = tuple(clause for clause in search.clauses if clause not in own) if own else ()
-        with self._stage("shrinking", reserve):
+        with self._stage(tr("shrinking"), reserve):
             self._shrinker = Shrinker(self.runner, own, others)
             self._shrinker.run()
         if self._shrinker:
@@ -249,7 +249,7 @@ class Planner:
     def _test_alternatives(self, search: TriggerSearch) -> None:
         if self._diagnosis is None or self.runner.symptom != FAILS or not search.steady:
             return
-        examples = self._do(code_inputs)[:2] if self._diagnosis.finding is None else []
+        examples = self._do(experiments.code_inputs)[:2] if self._diagnosis.finding is None else []
         if self.smallest:
             examples.append(self.smallest.case)
         self._alternatives = AlternativeTester(self.runner, self._diagnosis, search.clauses_met_by)

@@ -11,12 +11,13 @@ from workbench.backends import Run
 from workbench.case import Case
 from workbench.experiments.cases.spec import CaseSpec
 from workbench.experiments.judge import NOT_TESTED
+from workbench.messages import later, listed, tr
 from workbench.rules.condition import Features
 
 if TYPE_CHECKING:
     import pandas as pd
 
-REFUSED, CRASHED, TIMED_OUT = "refused", "crashed", "timed out"  # the outcomes besides those of `judge`
+REFUSED, CRASHED, TIMED_OUT = later("refused"), later("crashed"), later("timed out")  # further outcomes
 
 
 @dataclass
@@ -33,8 +34,12 @@ class Observation:
     factor: str = ""  # the size, stride or scalar that a sweep moved
     setting: float | None = None
 
+    def in_words(self) -> str:
+        outcome = tr(self.outcome)
+        return f"{self.change}: {outcome} ({self.note})" if self.note else f"{self.change}: {outcome}"
+
     def add_note(self, note: str) -> None:
-        self.note = "; ".join(filter(None, (note, self.note)))
+        self.note = listed(filter(None, (note, self.note)), later("; "))
 
 
 @dataclass(eq=False)

@@ -14,16 +14,17 @@ from workbench.backends import Backend, Run
 from workbench.backends.base import Switches
 from workbench.case import Case
 from workbench.compare.gaps import gaps_of
-from workbench.errors import InputError
+from workbench.errors import InputError, blaming
 from workbench.experiments.cases.builder import CaseBuilder
 from workbench.experiments.cases.earlier_calls import EarlierCalls
 from workbench.experiments.cases.factors import Factor
 from workbench.experiments.cases.random_cases import RandomCases
 from workbench.experiments.cases.spec import CaseSpec
 from workbench.experiments.chain import Conclusion
-from workbench.experiments.judge import CANNOT_FAIL, FAILS, PASSES, Judgement, Suspected, judge
+from workbench.experiments.judge import CANNOT_FAIL, FAILS, PASSES, KnownDefect, RunJudgement, judge
 from workbench.experiments.probes import REFUSED, TIMED_OUT, FailedProbe, Observation, Probe, ProbeLog
 from workbench.formula.program import expected
+from workbench.messages import tr
 from workbench.rules.sweep import Boundary
 
 RUNS = 500
@@ -65,7 +66,7 @@ class Runner:
     experiment: str = ""  # the name that probes are recorded under
     symptom: str = FAILS  # the outcome that counts as the failure
     refusal: str = ""  # if the symptom is a refusal, its normalised message
-    known_defect: Suspected | None = None
+    known_defect: KnownDefect | None = None
     tries: int = 1  # runs before a probe counts as a pass, where failure is a matter of chance
     earlier_calls: EarlierCalls | None = None  # those that the failure needs
     garbage: bool = False  # the wrong values vary from run to run, but their places do not
@@ -84,11 +85,14 @@ class Runner:
         on_probe: Callable[[Probe], object] | None = None,
     ) -> Runner:
         if runs < 1 or seed < 0:
-            raise InputError(f"runs={runs} must be at least 1, and seed={seed} at least 0")
-        if expected(case) is None:
-            raise InputError(f"{case.name}: nothing says what is right; give a formula, a reference or a golden")
-        if unrecorded := [name for name, scalar in case.scalars.items() if scalar.value is None and case.lost]:
-            raise InputError(f"{case.name}: the dump lacks the scalar {unrecorded[0]}; give it a value to run the case")
+            raise InputError(tr("runs={runs} must be at least 1, and seed={seed} at least 0", runs=runs, seed=seed))
+        program = expected(case)
+        with blaming(case.name):
+            if program is None:
+                raise InputError(tr("nothing says what is right; give a formula, a reference or a golden"))
+            for name, scalar in case.scalars.items():
+                if scalar.value is None and case.lost:
+                    raise InputError(tr("the dump lacks the scalar {name}; give it a value to run the case", name=name))
         offered = dict(backend.switches_for(case))
         chosen = {name: values[0] for name, values in offered.items()} | dict(switches or {})
         backend.settings(chosen)  # refuses a switch that the backend lacks
@@ -143,9 +147,12 @@ class Runner:
         """The calls that the failure needs before this one."""
         return self.earlier_calls.before(self.builder, spec) if self.earlier_calls else []
 
+    def earlier_cases(self, spec: CaseSpec) -> tuple[Case, ...]:
+        return tuple(map(self.builder.build, self.earlier(spec)))
+
     def run_until_failure(
         self, case: Case, switches: Mapping[str, Any], earlier: Sequence[Case] = (), tries: int = 1
-    ) -> tuple[Run, Judgement]:
+    ) -> tuple[Run, RunJudgement]:
         """Stops at the first try that does not pass."""
         for _ in range(max(tries, 1)):
             for call in earlier:
@@ -156,7 +163,9 @@ class Runner:
                 break
         return run, judgement
 
-    def record(self, run: Run, judgement: Judgement, change: str, spec: CaseSpec | None = None, **labels: Any) -> Probe:
+    def record(
+        self, run: Run, judgement: RunJudgement, change: str, spec: CaseSpec | None = None, **labels: Any
+    ) -> Probe:
         """`labels` are further fields of the observation."""
         outputs = run.case.outputs.values()
         elements = sum(output.size for output in outputs)
@@ -192,14 +201,13 @@ class Runner:
         if spec is None or self.builder.outline(spec) is None:
             return None
         case = self.builder.build(spec)
-        earlier = [self.builder.build(call) for call in self.earlier(spec)]
         tries = self.tries if labels.get("suspect") in (None, "shape") else self.tries_to_implicate
         too_late = self.earlier_calls and self.earlier_calls.must_be_first and _shapes(case) in self.log.shapes
-        run, judgement = self.run_until_failure(case, spec.switches, earlier, tries)
+        run, judgement = self.run_until_failure(case, spec.switches, self.earlier_cases(spec), tries)
         if too_late and judgement.outcome == PASSES:
-            judgement = Judgement(CANNOT_FAIL, note="an earlier probe had the same shape")
+            judgement = RunJudgement(CANNOT_FAIL, note=tr("an earlier probe had the same shape"))
         if labels.get("suspect") == "memory" and run.status == "ok" and not same_start(case, run.case):
-            judgement = Judgement(REFUSED, note="this backend cannot set what the output holds beforehand")
+            judgement = RunJudgement(REFUSED, note=tr("this backend cannot set what the output holds beforehand"))
         return self.record(run, judgement, change, spec, **labels)
 
     @property

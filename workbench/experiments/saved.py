@@ -19,6 +19,7 @@ from workbench.experiments.fix.regression import rebuilt
 from workbench.experiments.saved_version_1 import upgrade
 from workbench.formula.evaluation.emulate import emulate
 from workbench.formula.program import formula_of
+from workbench.messages import later, tr
 
 if TYPE_CHECKING:
     from cattrs import Converter
@@ -98,9 +99,7 @@ def _with_built_failures(found: Investigation) -> Investigation:
     for failure in found.failures:
         if size < _MOST_BUILT_BYTES and (each := rebuilt(builder, failure)):
             built.append(each)
-            size += sum(
-                tensor.storage.nbytes for case in (each.case, *each.earlier) for tensor in case.tensors.values()
-            )
+            size += sum(t.storage.nbytes for case in (each.case, *each.earlier) for t in case.tensors.values())
         else:
             left.append(failure)
     return dataclasses.replace(found, built_failures=built, failures=left)
@@ -112,23 +111,26 @@ def read_record(path: str | Path, kind: type[T], reference: Callable[..., Any] |
     manifest = Path(path) / MANIFEST if Path(path).is_dir() else Path(path)
 
     def read_case(name: str) -> Case:
-        case = read_folder(inside(manifest.parent, name, "the investigation's folder"))
+        case = read_folder(inside(manifest.parent, name, tr("the investigation's folder")))
         return case.replace(reference=reference) if reference else case
 
     converter = _converter()
     converter.register_structure_hook(Case, lambda name, _: read_case(name))
     with blaming(manifest):
         if manifest.stat().st_size > MAX_HEADER_BYTES:
-            raise InputError(f"is larger than {MAX_HEADER_BYTES >> 20} MiB; it is not a saved investigation")
+            raise InputError(
+                tr("is larger than {size} MiB; it is not a saved investigation", size=MAX_HEADER_BYTES >> 20)
+            )
         try:
             entries = json.loads(manifest.read_bytes())
             version = entries.pop("version")
             if version == 1:
                 upgrade(entries, read_case)
             elif version != VERSION:
-                raise InputError(f"has version {version} and this workbench reads version {VERSION}; upgrade it")
+                template = later("has version {version} and this workbench reads version {own}; upgrade it")
+                raise InputError(tr(template, version=version, own=VERSION))
             return converter.structure(entries, kind)
         except InputError:
             raise
         except (CattrsError, ValueError, TypeError, LookupError, AttributeError, RecursionError) as error:
-            raise InputError(f"is not a saved investigation ({error!r}); save it again") from error
+            raise InputError(tr("is not a saved investigation ({error}); save it again", error=repr(error))) from error

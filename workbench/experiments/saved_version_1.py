@@ -21,7 +21,7 @@ from workbench.rules.features.scalars import features_of_value
 from workbench.rules.features.values import class_features
 from workbench.rules.priors import CARRIERS
 
-_ROLES = {"the case itself": "original", "the smallest case": "smallest"}
+_ROLES = {"the case itself": "original", "the smallest case": "smallest"}  # not a message
 
 
 def upgrade(entries: dict[str, Any], read_case: Callable[[str], Case]) -> None:
@@ -30,13 +30,14 @@ def upgrade(entries: dict[str, Any], read_case: Callable[[str], Case]) -> None:
         each["role"] = _ROLES.get(each["name"], "probe")
     if not (rule := entries["rule"]):
         return
+    # not a message
     if unexplained := re.match(r"the rule does not account for (\d+)", rule["scope"]):
         rule["unexplained"] = int(unexplained[1])
     known = _features_of(read_case(entries["case"]), rule)
     for clause in (rule["roughly"], *rule["clauses"]):
         for condition in clause:
             text, suspect, scale, _, argument, _ = condition[0]
-            matching = [each for each in (*known, *_named_in(text, argument)) if each.words() == text]
+            matching = [each for each in (*known, *_named_in(text, argument)) if each.words(fill_in=str.format) == text]
             matching = [each for each in matching if each.suspect == suspect]
             condition[0] = list(min(matching, key=lambda each: each.scale != scale))
 
@@ -49,12 +50,12 @@ def _features_of(case: Case, rule: dict[str, Any]) -> list[Feature]:
         DEFECT_IS_VISIBLE,
         # The rest are not measured in another dtype, or without a reference function.
         *(feature for feature, _ in class_features(np.zeros(1), "", "result")),
-        Feature("smallest result"),
+        Feature("smallest_result"),
         *(Feature("overflow", details=(dtype,)) for dtype in DTYPES),
     ]
     for name in arguments_of(case):
         found += [Feature("dtype", name, (dtype,)) for dtype in DTYPES]
-        found += [Feature("values fit", name, (carrier,)) for carrier in CARRIERS]
+        found += [Feature("values_fit", name, (carrier,)) for carrier in CARRIERS]
     return found
 
 

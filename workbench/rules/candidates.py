@@ -53,11 +53,11 @@ def candidates(scale: Scale, x: np.ndarray, wanted: np.ndarray, *, thresholds_on
     share = np.bincount(group, wanted) / np.bincount(group)
     changes = (share[:-1] != share[1:]) | (share[:-1] % 1 != 0)  # between each value and the next
     whole = scale != "number" and np.abs(values).max() < _LARGEST_EXACT and not (values % 1).any()
-    numbers, costs = _round_numbers().T
+    numbers = _round_numbers()[:, 0]
     usable = (numbers >= values[0]) & (numbers <= values[-1])
     if whole:
         usable &= numbers % 1 == 0
-    numbers, costs = numbers[usable], costs[usable]
+    numbers, costs = _round_numbers()[usable].T
     if thresholds_only:
         edges = values[1:][changes & np.isfinite(values[1:])]
         parts = [_thresholds(AT_LEAST, numbers, costs), _thresholds(AT_LEAST, edges, priors.UNLIKELY_NUMBER_COST)]

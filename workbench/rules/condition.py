@@ -3,9 +3,11 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Mapping
+from collections.abc import Callable, Iterable, Mapping
 from typing import Literal, NamedTuple
 
+from workbench.messages import later, listed, tr
+from workbench.rules.priors import BLOCK_BYTES
 from workbench.rules.properties import PROPERTIES, SUBJECTS, Scale
 
 Test = Literal[">", ">=", "=="]
@@ -33,12 +35,14 @@ class Feature(NamedTuple):
         own = PROPERTIES[self.key]
         return own.cost + own.cost_per_detail * len(self.details) + SUBJECTS[self.subject].cost
 
-    def words(self, negated: bool = False) -> str:
-        own, subject = PROPERTIES[self.key], SUBJECTS[self.subject]
-        it = subject.opposite if negated and subject.opposite else subject.words
+    def words(self, negated: bool = False, fill_in: Callable[..., str] = tr) -> str:
+        """With `fill_in=str.format`, the words are English in any language."""
+        own = PROPERTIES[self.key]
+        subject = SUBJECTS[self.subject]
+        it = fill_in(subject.opposite if negated and subject.opposite else subject.words, name=self.argument)
         template = own.opposite if negated and not subject.negative else own.words
-        product = " * ".join(map(str, self.details))
-        return template.format(*self.details, it=it.format(self.argument), product=product)
+        details = dict(zip(("first", "second"), self.details))
+        return fill_in(template, it=it, product=" * ".join(map(str, self.details)), block=BLOCK_BYTES, **details)
 
 
 Features = dict[Feature, float]  # a feature that is absent counts as 0
@@ -68,11 +72,14 @@ class Condition(NamedTuple):
         return x is None or self.holds({self.feature: x})
 
     def __str__(self) -> str:
+        return self.words()
+
+    def words(self, fill_in: Callable[..., str] = tr) -> str:
         if self.feature.scale == "flag":
-            return self.feature.words(self.negated)
-        left = self.feature.words()
+            return self.feature.words(self.negated, fill_in)
+        left = self.feature.words(fill_in=fill_in)
         if self.modulus:
-            left = f"({left})" if " " in left else left
+            left = left if " " not in self.feature.words(fill_in=str.format) else f"({left})"
             left = left if self.tile == 1 else f"ceil({left} / {self.tile})"
             left = f"{left} % {self.modulus}"
         whole = float(self.value).is_integer() and abs(self.value) < 1e19
@@ -87,6 +94,11 @@ Clauses = tuple[Clause, ...]
 def conditions_of(clauses: Clauses) -> list[Condition]:
     """Each condition once."""
     return list(dict.fromkeys(condition for clause in clauses for condition in clause))
+
+
+def all_of(conditions: Iterable[Condition]) -> str:
+    """In words; empty if there are none."""
+    return listed(map(str, conditions), later(" and "))
 
 
 def satisfied(clauses: Clauses, features: Mapping[Feature, float]) -> bool:

@@ -15,7 +15,7 @@ from workbench.rules.condition import Clause, Clauses, Condition, Feature
 
 PRICE = 6.0  # of getting an observation of weight 1 wrong, in the units of a condition's cost
 _BEAM = 5
-_NEGATED, _FEATURE = COST + 1, COST + 2  # further columns of the table
+_FEATURE = COST + 2  # the table has two further columns: whether the condition is negated, and its feature
 Rows = list[list[int]]  # a rule's clauses, with each condition given as its row in the table
 
 
@@ -191,7 +191,8 @@ class RuleLearner:
                 cost = self._cost + self._cost[clause].sum()
                 saving = PRICE * (hits - 2 * misses) - cost
                 if saving.max() > best_saving:
-                    best_saving, best = float(saving.max()), [*clause, int(saving.argmax())]
+                    best_saving = float(saving.max())
+                    best = [*clause, int(saving.argmax())]
                 precision = (hits + 1e-9) / (hits + misses + 1)
                 gain = hits * np.log2(precision * (wanted + unwanted) / wanted) - cost / 2
                 gain[(misses == 0) | (misses >= misses.max()) | (PRICE * hits - cost <= best_saving)] = -np.inf

@@ -32,11 +32,11 @@ def _aim_values(cases: RandomCases, spec: CaseSpec, feature: Feature, target: fl
     plain = cases.fills[name][0]
     fill = plain if spec.fills[name].style == "dump" else spec.fills[name]
     planted = None if name in cases.builder.indexes else target
-    peak = 8 * target if feature.key == "smallest magnitude" else target / cases.builder.pitch(spec, feature)
-    if planted and feature.key in ("maximum", "minimum", "largest magnitude") and cases.chance(0.5):
+    peak = 8 * target if feature.key == "smallest_magnitude" else target / cases.builder.pitch(spec, feature)
+    if planted and feature.key in ("maximum", "minimum", "largest_magnitude") and cases.chance(0.5):
         # An outlier among ordinary values tells a limit on one side from a limit on the magnitude.
         peak = min(abs(peak), plain.peak or 4)
-        if feature.key == "largest magnitude":
+        if feature.key == "largest_magnitude":
             planted *= cases.pick([1, -1])
     return cases.finished(spec.but(fills={name: replace(fill, peak=abs(peak), planted=planted)}))
 

@@ -74,7 +74,7 @@ class CaseBuilder:
         """What an index is multiplied by in a feature that is an address; 1 for any other feature."""
         inferred = self._infer(spec)[1]
         pitches = inferred.pitches.get(feature.argument, ()) if inferred else ()
-        return dict(zip(("address", "address bytes"), pitches)).get(feature.key) or 1
+        return dict(zip(("address", "address_bytes"), pitches)).get(feature.key) or 1
 
     def expandable_axes(self) -> dict[Axis, str]:
         """Each axis of length 1 that could be as long as a dimension without changing the result's shape."""
@@ -179,9 +179,8 @@ class CaseBuilder:
             layout = layouts[name]
             if layout.size:
                 # A broadcast axis is filled once.
-                distinct = replace(
-                    layout, shape=tuple(n if step else 1 for n, step in zip(layout.shape, layout.strides))
-                )
+                shape = tuple(n if step else 1 for n, step in zip(layout.shape, layout.strides))
+                distinct = replace(layout, shape=shape)
                 distinct.over(storages[name])[...] = self._values(name, spec, distinct)
             tensors[name] = Tensor(**vars(layout), storage=storages[name])
         outputs = {

@@ -13,13 +13,14 @@ from workbench.experiments.cases.fills import Fill
 from workbench.experiments.cases.scalars import numeric_scalars
 from workbench.experiments.cases.spec import CaseSpec
 from workbench.experiments.cases.views import ViewSpec
+from workbench.messages import later
 
 Change = Callable[[CaseBuilder, CaseSpec], CaseSpec]
 
 
 @dataclass(frozen=True)
 class EarlierCalls:
-    words: str
+    words: str  # a template
     calls: list[list[Change]]  # each call is the case with these changes
     must_be_first: bool = False  # they have an effect only at a shape that no call has had before
 
@@ -79,17 +80,17 @@ _WHOLE_BLOCKS = resized(lambda n: (n | 255) + 1)
 _MUCH_LONGER = resized(lambda n: 2 * n | 255)
 _SHORTER = resized(lambda n: max(n // 2, 1))
 
-OTHER_VALUES = EarlierCalls("a call with other values", [[_LARGE, _other_scalars]])
+OTHER_VALUES = EarlierCalls(later("a call with other values"), [[_LARGE, _other_scalars]])
 # NaN comes last, since no later call may clear it.
 EARLIER_CALLS = (
     OTHER_VALUES,
-    EarlierCalls("a longer call", [[_LARGE, _LONGER]]),
-    EarlierCalls("a longer call of zeros", [[_ZEROS, _LONGER]]),
-    EarlierCalls("a call of whole blocks", [[_LARGE, _WHOLE_BLOCKS]]),
-    EarlierCalls("a much longer call", [[_LARGE, _MUCH_LONGER]]),
-    EarlierCalls("a shorter call", [[_LARGE, _SHORTER]]),
-    EarlierCalls("a shorter call, then one with other values", [[_SHORTER], [_LARGE, _other_scalars]]),
-    EarlierCalls("a shorter call, then one with other layouts", [[_SHORTER], [_other_layouts]]),
-    EarlierCalls("a call of zeros", [[_ZEROS]]),
-    EarlierCalls("a longer call of NaN", [[_NANS, _LONGER]]),
+    EarlierCalls(later("a longer call"), [[_LARGE, _LONGER]]),
+    EarlierCalls(later("a longer call of zeros"), [[_ZEROS, _LONGER]]),
+    EarlierCalls(later("a call of whole blocks"), [[_LARGE, _WHOLE_BLOCKS]]),
+    EarlierCalls(later("a much longer call"), [[_LARGE, _MUCH_LONGER]]),
+    EarlierCalls(later("a shorter call"), [[_LARGE, _SHORTER]]),
+    EarlierCalls(later("a shorter call, then one with other values"), [[_SHORTER], [_LARGE, _other_scalars]]),
+    EarlierCalls(later("a shorter call, then one with other layouts"), [[_SHORTER], [_other_layouts]]),
+    EarlierCalls(later("a call of zeros"), [[_ZEROS]]),
+    EarlierCalls(later("a longer call of NaN"), [[_NANS, _LONGER]]),
 )

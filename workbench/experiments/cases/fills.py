@@ -11,6 +11,7 @@ import numpy as np
 from workbench.case import Shape
 from workbench.case.dtypes import float_format, integer_range, kind_of
 from workbench.formula.primitives.convert import convert
+from workbench.messages import later, listed, tr
 
 SENTINEL = -777
 PREFILLS = ("sentinel", "zero", "nan", "inf", "huge", "lowest")
@@ -18,15 +19,16 @@ Style = Literal[
     "dump", "random", "exact", "coarse", "halves", "ties", "position", "one-hot", "distinct", "sorted", "constant"
 ]
 _STYLES = {
-    "random": "random values",
-    "exact": "values that sum exactly",
-    "coarse": "values that sum exactly, however many",
-    "halves": "values halfway between integers",
-    "ties": "a few values, repeated",
-    "position": "each element's position",
-    "one-hot": "zeros but for the last term",
-    "distinct": "distinct values",
-    "sorted": "sorted values",
+    "dump": later("the dump's values"),
+    "random": later("random values"),
+    "exact": later("values that sum exactly"),
+    "coarse": later("values that sum exactly, however many"),
+    "halves": later("values halfway between integers"),
+    "ties": later("a few values, repeated"),
+    "position": later("each element's position"),
+    "one-hot": later("zeros but for the last term"),
+    "distinct": later("distinct values"),
+    "sorted": later("sorted values"),
 }
 
 
@@ -41,16 +43,20 @@ class Fill:
     back: int | None = None  # it is put in one place only, this far before the last element
 
     def __str__(self) -> str:
-        if self.style == "dump":
-            return "the dump's values"
-        if self.style in ("position", "one-hot"):
-            return _STYLES[self.style]
         if self.style == "constant":
-            return f"all {self.planted:g}"
-        text = _STYLES[self.style] + ("" if self.sign == "mixed" else f", {self.sign}")
-        text += "" if self.peak is None else f", up to {self.peak:.9g}"
-        place = "among them" if self.back is None else f"{self.back} before the last"
-        return text + ("" if self.planted is None else f", with {self.planted:.10g} {place}")
+            return tr("all {value:g}", value=self.planted)
+        parts = [tr(_STYLES[self.style])]
+        if self.style in ("dump", "position", "one-hot"):
+            return parts[0]
+        if self.sign != "mixed":
+            parts.append(tr("positive") if self.sign == "positive" else tr("negative"))
+        if self.peak is not None:
+            parts.append(tr("up to {peak:.9g}", peak=self.peak))
+        if self.planted is not None and self.back is None:
+            parts.append(tr("with {value:.10g} among them", value=self.planted))
+        elif self.planted is not None:
+            parts.append(tr("with {value:.10g} {places} before the last", value=self.planted, places=self.back))
+        return listed(parts)
 
     def draw(self, dtype: np.dtype, shape: Shape, random: np.random.Generator, bound: int | None = None) -> np.ndarray:
         """`bound` makes them indexes into that many rows."""

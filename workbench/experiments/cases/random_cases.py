@@ -12,15 +12,9 @@ import numpy as np
 from workbench.backends.base import Switches
 from workbench.case import Scalar
 from workbench.case.dtypes import DTYPES, kind_of
+from workbench.experiments.cases import scalars
 from workbench.experiments.cases.builder import CaseBuilder
 from workbench.experiments.cases.fills import Fill, prefills_for
-from workbench.experiments.cases.scalars import (
-    attribute_choices,
-    numeric_scalars,
-    probe_values,
-    scalar_groups,
-    scalar_like,
-)
 from workbench.experiments.cases.spec import CaseSpec
 from workbench.experiments.cases.value_classes import ordinary_classes, plain_fills, special_classes
 from workbench.formula.primitives.convert import convert
@@ -49,8 +43,8 @@ class RandomCases:
         self.builder = builder
         self.baseline = baseline
         self.random = random
-        self.numbers = numeric_scalars(builder.case)
-        self.attributes = attribute_choices(builder.case)
+        self.numbers = scalars.numeric_scalars(builder.case)
+        self.attributes = scalars.attribute_choices(builder.case)
         self.usual_elements = max(1 << 12, min(2 * builder.elements(baseline), builder.most_elements))
         self.fills: dict[str, list[Fill]] = {}  # the plain fill comes first
         if "values" in matter:
@@ -59,7 +53,7 @@ class RandomCases:
                 self.fills[name] = [plain, *classes]
         self._switches = switches
         self._ranks = ranks
-        self._scalar_groups = scalar_groups(builder.case)
+        self._scalar_groups = scalars.scalar_groups(builder.case)
         self._scalars_matter = "scalars" in matter
         self._expandable = list(builder.expandable_axes().items())
 
@@ -158,7 +152,7 @@ class RandomCases:
         if name in self.attributes:
             return spec.but(scalars={name: self.pick([own, *self.attributes[name]])})
         value = self._number(own)
-        scalar = scalar_like(own, value) if math.isfinite(value) else None
+        scalar = scalars.scalar_like(own, value) if math.isfinite(value) else None
         if scalar is None or not (scalar.value or self._scalars_matter):
             scalar = own
         lists = [members for members in self._scalar_groups.values() if name in members[1:] and self.chance(0.7)]
@@ -175,7 +169,7 @@ class RandomCases:
         else:
             wide = self.log_uniform(1e-3, 1e3)
             edge = round(near)
-        value: Any = self.pick([near, near, wide, wide, edge, self.pick(sum(probe_values(own), []))])
+        value: Any = self.pick([near, near, wide, wide, edge, self.pick(sum(scalars.probe_values(own), []))])
         if self.chance(0.3):
             value = float(convert(np.array(float(value)), DTYPES[self.pick(["float32", "float16", "bfloat16"])]))
         return value * self.pick([1, 1, 1, -1])

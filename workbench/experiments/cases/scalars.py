@@ -13,6 +13,7 @@ from workbench.errors import InputError
 from workbench.formula.primitives.convert import convert
 from workbench.formula.program import expected, formula_of
 from workbench.formula.tree import Node, walk
+from workbench.rules.features.outline import members_by_group
 from workbench.rules.priors import EXACT_BITS
 
 
@@ -73,8 +74,7 @@ def rounded_by_floats(value: float) -> list[float]:
 
 def scalar_groups(case: Case) -> dict[str, list[str]]:
     """The numbers as a caller sees them: the members of a list change together, or one would hide the other."""
-    grouped = case.grouped({name: name for name in case.scalars})
-    groups = {name: members if isinstance(members, list) else [members] for name, members in grouped.items()}
+    groups = members_by_group(case, case.scalars)
     return {name: members for name, members in groups.items() if set(members) <= set(numeric_scalars(case))}
 
 
@@ -91,12 +91,8 @@ def probe_values(scalar: Scalar) -> tuple[list[float], list[float]]:
     own = scalar.value if math.isfinite(scalar.value) else 1.5
     if kind_of(scalar.dtype) == "float":
         edges = [0, 0.1, 0.5, 1 + 2.0**-8, 1 + 2.0**-11, 1 + 2.0**-24, 2.0**-30, 1e-8, 1e-4, 257, 2049, 65504, 65536]
-        return [1, 2, 1.5, -own, *rounded_by_floats(own)[:2], own / 16, own * 16], [
-            *edges,
-            *rounded_by_floats(own),
-            -2,
-            -0.1,
-        ]
+        rounded = rounded_by_floats(own)
+        return [1, 2, 1.5, -own, *rounded[:2], own / 16, own * 16], [*edges, *rounded, -2, -0.1]
     # The last value of a range is left out: saturation lands on it, so it can pass through a narrow type unchanged.
     edges = [0, 1000, -3, own + 1, *(2**bits + 1 for bits in EXACT_BITS), 2**30, 2**31, -(2**31), 2**40]
     return [1, 3, 16, -own, *map(int, rounded_by_floats(own)[-1:])], edges

@@ -19,8 +19,8 @@ from workbench.rules.priors import MAGNITUDES
 
 # Features by which a class of values differs from ordinary data.
 _SPECIAL = {
-    "nan", "infinity", "not finite", "negative infinity", "positive infinity", "subnormal", "zero", "negative zero",
-    "lowest integer",
+    "nan", "infinity", "not_finite", "negative_infinity", "positive_infinity", "subnormal", "zero", "negative_zero",
+    "lowest_integer",
 }  # fmt: skip
 
 

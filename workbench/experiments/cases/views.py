@@ -9,25 +9,26 @@ from enum import Enum
 import numpy as np
 
 from workbench.case import Layout, Shape
+from workbench.messages import later
 
 GUARD = 256  # elements in a guard band: a whole vector or block of any usual width
 
 
 class ViewKind(Enum):
-    """Each value is how the kind reads after a tensor's name."""
+    """Each value is the template that describes a tensor with this kind of view."""
 
-    CONTIGUOUS = "contiguous"
-    NO_OFFSET = "without its offset"
-    SMALL_OFFSET = "at offset 3"
-    ALIGNED_OFFSET = f"at offset {GUARD}"
-    STEPPED = "stepped"
-    TRANSPOSED = "transposed"
-    PADDED_ROWS = "with padded rows"
-    FIRST_AXES_SWAPPED = "with its first axes swapped"
-    PADDED_FIRST_AXIS = "with a padded first axis"
-    CHANNELS_LAST = "channels last"
-    BROADCAST_FIRST = "broadcast along axis 0"
-    BROADCAST_LAST = "broadcast along its last axis"
+    CONTIGUOUS = later("{name} contiguous")
+    NO_OFFSET = later("{name} without its offset")
+    SMALL_OFFSET = later("{name} at offset 3")
+    ALIGNED_OFFSET = later("{name} at offset {guard}")
+    STEPPED = later("{name} stepped")
+    TRANSPOSED = later("{name} transposed")
+    PADDED_ROWS = later("{name} with padded rows")
+    FIRST_AXES_SWAPPED = later("{name} with its first axes swapped")
+    PADDED_FIRST_AXIS = later("{name} with a padded first axis")
+    CHANNELS_LAST = later("{name} channels last")
+    BROADCAST_FIRST = later("{name} broadcast along axis 0")
+    BROADCAST_LAST = later("{name} broadcast along its last axis")
 
 
 OFFSET_KINDS = (ViewKind.NO_OFFSET, ViewKind.SMALL_OFFSET, ViewKind.ALIGNED_OFFSET)

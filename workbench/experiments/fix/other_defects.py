@@ -15,6 +15,7 @@ from workbench.check.cases import reproduces, wrong_elements
 from workbench.formula.language import FUNCTIONS
 from workbench.formula.program import expected, format_program
 from workbench.formula.tree import Node, rebuild
+from workbench.messages import tr
 from workbench.rules.features.inference import infer_own
 from workbench.rules.features.outline import arguments_of
 from workbench.solve.diagnose import diagnose
@@ -26,13 +27,13 @@ _EARLY_ROUNDING = {"narrowed scalar", "narrow accumulator", "intermediate precis
 def other_defect(run: Case, investigated: Case, finding: Finding | None) -> str:
     """What is wrong with this run, if that is all and it is such a defect. Otherwise empty."""
     if _sums_may_overflow(run) and not _sums_may_overflow(investigated) and _only_wrong_where_not_finite(run):
-        return "its sums overflow on values near the largest float32"
+        return tr("its sums overflow on values near the largest float32")
     own = arguments_of(investigated)
     dtypes = {each.dtype for name, each in arguments_of(run).items() if each.dtype != own[name].dtype}
     allowed = _EARLY_ROUNDING - {cause.mechanism for cause in finding.causes} if finding else _EARLY_ROUNDING
     for dtype in dtypes:
         if kind_of(dtype) == "float" and _only_rounds_early(run, dtype.name, allowed):
-            return f"in {dtype.name} it rounds too early"
+            return tr("in {dtype} it rounds too early", dtype=dtype.name)
     return ""
 
 

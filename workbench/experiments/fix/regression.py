@@ -10,6 +10,7 @@ from workbench.experiments.cases.builder import CaseBuilder
 from workbench.experiments.probes import FailedProbe, Probe
 from workbench.experiments.runner import Runner
 from workbench.experiments.trigger.shrink import FailedRun
+from workbench.messages import tr
 from workbench.rules.condition import Clauses, Condition, conditions_of, decisive
 
 RegressionRole = Literal["original", "smallest", "probe"]
@@ -34,15 +35,15 @@ def regression_set(runner: Runner, smallest: FailedRun | None, clauses: Clauses)
 
     def entry(name: str, case: Case, probe: Probe | None, role: RegressionRole) -> RegressionCase:
         spec = probe.spec if probe and probe.spec else runner.baseline
-        earlier = tuple(map(runner.builder.build, runner.earlier(spec)))
+        earlier = runner.earlier_cases(spec)
         unrun = case.with_inputs() if runner.builder.has_reference else case
         failed = bool(probe.failed) if probe else True
         outcome = probe.seen.outcome if probe else runner.symptom
         return RegressionCase(name, unrun, failed, dict(spec.switches), earlier, runner.tries, outcome, role)
 
-    found = [entry("the case itself", runner.case, None, "original")]
+    found = [entry(tr("the case itself"), runner.case, None, "original")]
     if smallest:
-        found.append(entry("the smallest case", smallest.case, smallest.probe, "smallest"))
+        found.append(entry(tr("the smallest case"), smallest.case, smallest.probe, "smallest"))
     for probe, name in _boundary_probes(runner, clauses).items():
         assert probe.spec
         found.append(entry(name, runner.builder.build(probe.spec), probe, "probe"))

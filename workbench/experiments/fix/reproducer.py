@@ -22,14 +22,14 @@ from workbench.check.cases import is_sound
 from workbench.compare.distance import same_bits
 from workbench.experiments.fix.regression import RegressionCase
 from workbench.experiments.fix.tolerance import accepted_ranges
-from workbench.experiments.judge import FAILS, Suspected, judge
+from workbench.experiments.judge import FAILS, KnownDefect, judge
 from workbench.formula.evaluation.emulate import emulate
 from workbench.formula.program import formula_of
 
 _FEWEST_TRIES = 3  # a kernel that keeps state may be right on its first call
 
 
-def reproducer(case: Case, how: RegressionCase, summary: str, suspected: Suspected | None) -> str:
+def reproducer(case: Case, how: RegressionCase, summary: str, suspected: KnownDefect | None) -> str:
     """The script's text. `how` gives the switches, the earlier calls and the number of tries.
 
     Everything that came from the user is inside one string literal.
@@ -76,7 +76,7 @@ def _call(case: Case, switches: Mapping[str, Any]) -> dict:
     }
 
 
-def _answers(case: Case, suspected: Suspected | None) -> dict:
+def _answers(case: Case, suspected: KnownDefect | None) -> dict:
     right = emulate(case)
     ranges = accepted_ranges(case, {name: storage.data for name, storage in right.items()})
     within_range = case.has_run and is_sound(case) and judge(Run("ok", case), suspected).outcome == FAILS

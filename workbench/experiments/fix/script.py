@@ -45,6 +45,7 @@ class GuardedStorage:
         self.memory = bytearray(band + self.before.tobytes() + band)
         self.values = np.frombuffer(self.memory, self.before.dtype, self.before.size, GUARD_BYTES)
 
+    # not a message: this script cannot import the translations
     def damage(self, name: str, written: list[dict]) -> Iterator[str]:
         """`written` holds the views that the kernel may write."""
         if set(self.memory[:GUARD_BYTES] + self.memory[-GUARD_BYTES:]) != {GUARD_VALUE}:
@@ -83,6 +84,7 @@ def store(call: dict, results: Any, outputs: dict) -> None:
     fresh = [name for name, entry in call["outputs"].items() if entry["storage"] not in call["tensors"]]
     for name, result in zip(fresh if len(results) == len(fresh) else outputs, results, strict=True):
         if np.squeeze(result).shape != np.squeeze(outputs[name]).shape:
+            # not a message
             raise ValueError(f"{name} has shape {outputs[name].shape}, but the result has shape {np.shape(result)}")
         outputs[name][...] = np.reshape(result, outputs[name].shape)
 

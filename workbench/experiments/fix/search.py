@@ -9,22 +9,16 @@ import contextlib
 from collections.abc import Collection
 from dataclasses import replace
 
+from workbench import experiments
 from workbench.experiments.cases.describe import describe_change
 from workbench.experiments.cases.spec import CaseSpec
 from workbench.experiments.cases.value_classes import plain_fills
 from workbench.experiments.probes import Probe
 from workbench.experiments.runner import OutOfRuns, Runner
-from workbench.experiments.suspects.dtypes import vary_dtype
-from workbench.experiments.suspects.history import vary_history
-from workbench.experiments.suspects.layout import vary_layout
-from workbench.experiments.suspects.memory import vary_memory
-from workbench.experiments.suspects.repeat import repeat_runs
-from workbench.experiments.suspects.scalars import sweep_scalars, vary_attributes
-from workbench.experiments.suspects.sizes import sweep_sizes
-from workbench.experiments.suspects.switches import combine_switches
 from workbench.experiments.suspects.values import try_ordinary_classes, try_special_classes
 from workbench.experiments.trigger.measure import measure
 from workbench.experiments.trigger.rule import DEFECT_IS_VISIBLE, TriggerRule
+from workbench.messages import later
 from workbench.rules.condition import conditions_of, satisfied
 
 _EXPERIMENT_RUNS = 300
@@ -41,7 +35,7 @@ def search_for_a_failure(
     with contextlib.suppress(OutOfRuns):
         _run_the_experiments(replace(runner, limit=runner.log.runs + _EXPERIMENT_RUNS), depends_on)
     if runner.builder.has_reference:
-        _run_random_cases(replace(runner, experiment="random cases"), failed, depends_on, rule)
+        _run_random_cases(replace(runner, experiment=later("random cases")), failed, depends_on, rule)
 
 
 def is_triggered(runner: Runner, rule: TriggerRule | None, spec: CaseSpec) -> bool:
@@ -55,11 +49,12 @@ def is_triggered(runner: Runner, rule: TriggerRule | None, spec: CaseSpec) -> bo
 
 def _run_the_experiments(runner: Runner, depends_on: Collection[str]) -> None:
     repeats = {"times": _REPEATS_UNDER_CHANCE} if "chance" in depends_on else {}
-    list(repeat_runs.results(runner, **repeats))
-    experiments = [vary_history, vary_memory, vary_layout, combine_switches]
+    list(experiments.repeat_runs.results(runner, **repeats))
+    chosen = [experiments.vary_history, experiments.vary_memory, experiments.vary_layout, experiments.combine_switches]
     if runner.builder.has_reference:
-        experiments += [sweep_scalars, vary_attributes, sweep_sizes, vary_dtype]
-    for experiment in experiments:
+        chosen += [experiments.sweep_scalars, experiments.vary_attributes]
+        chosen += [experiments.sweep_sizes, experiments.vary_dtype]
+    for experiment in chosen:
         list(experiment.results(runner))
     if runner.builder.has_reference:
         runner = replace(runner, experiment="value sweep")

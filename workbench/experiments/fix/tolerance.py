@@ -35,7 +35,8 @@ def accepted_ranges(case: Case, right: Mapping[str, np.ndarray]) -> dict[str, Ac
     signed = _rejected(case, right, flipped)
     ranges = {}
     for name in case.outputs:
-        a, b = one_side[name], other_side[name]
+        a = one_side[name]
+        b = other_side[name]
         with np.errstate(invalid="ignore"):
             in_order = widen(a) <= widen(b)
         ranges[name] = AcceptedRange(np.where(in_order, a, b), np.where(in_order, b, a), signed[name] & zeros[name])

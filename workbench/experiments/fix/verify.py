@@ -16,14 +16,15 @@ from workbench.experiments.chain import Conclusion, Link
 from workbench.experiments.fix.other_defects import other_defect
 from workbench.experiments.fix.regression import RegressionCase, rebuilt
 from workbench.experiments.fix.search import is_triggered, search_for_a_failure
-from workbench.experiments.judge import CANNOT_FAIL, FAILS, NOT_TESTED, PASSES, Judgement, Suspected
+from workbench.experiments.judge import CANNOT_FAIL, FAILS, NOT_TESTED, PASSES, KnownDefect, RunJudgement
 from workbench.experiments.probes import REFUSED, Observation, Probe
 from workbench.experiments.runner import OutOfRuns, Runner, normalise_message, same_start
+from workbench.messages import later, listed, tr
 
 if TYPE_CHECKING:
     from workbench.experiments.investigation import Investigation
 
-FIX = "after the fix"  # the suspect's name in the chain
+FIX = later("after the fix")  # the suspect's name in the chain
 
 
 class _NotFixed(Exception):
@@ -38,13 +39,14 @@ def check_fix(found: Investigation, backend: Backend) -> tuple[list[Observation]
     except _NotFixed as failure:
         conclusion = Conclusion("implicated", str(failure))
     except OutOfRuns:
-        conclusion = Conclusion("implicated", "the backend hung too often")
+        conclusion = Conclusion("implicated", tr("the backend hung too often"))
     except KeyboardInterrupt:
-        conclusion = Conclusion("not tested", "it was interrupted")
+        conclusion = Conclusion("not tested", tr("it was interrupted"))
     seen = [probe.seen for probe in check.log.probes]
-    seen += [Observation("fix", each.name, NOT_TESTED) for each in found.regression[len(seen) :]]
-    name = f"{backend.name} (emulated)" if backend.emulated else backend.name
-    return seen, Link(FIX, f"regression set and a new search on {name}", conclusion.observation, conclusion.status)
+    seen += [Observation(later("fix"), each.name, NOT_TESTED) for each in found.regression[len(seen) :]]
+    name = tr("{name} (emulated)", name=backend.name) if backend.emulated else backend.name
+    experiment = tr("regression set and a new search on {name}", name=name)
+    return seen, Link(FIX, experiment, conclusion.observation, conclusion.status)
 
 
 class _FixCheck:
@@ -54,7 +56,7 @@ class _FixCheck:
         runner = Runner.start(
             found.case, backend, runs=sys.maxsize, seed=found.seed, switches=self._offered(found.switches)
         )
-        self._runner = replace(runner, known_defect=Suspected.of(found.diagnosis))
+        self._runner = replace(runner, known_defect=KnownDefect.of(found.diagnosis))
         self.log = runner.log
         varied_the_inputs = any(seen.suspect in ("values", "shape") for seen in found.observations)
         self._reference_is_missing = varied_the_inputs and not runner.builder.has_reference
@@ -70,13 +72,16 @@ class _FixCheck:
             return Conclusion("not tested", reason)
         failing = reruns - sum(not each.failed for each in self._found.regression)
         searched = len(self.log.probes) - reruns
-        parts = [f"all {failing} failing cases pass now", f"a new search of {searched} cases finds no failure"]
+        parts = [
+            tr("all {failing} failing cases pass now", failing=failing),
+            tr("a new search of {searched} cases finds no failure", searched=searched),
+        ]
         if not self._runner.builder.has_reference:
-            parts.append("the search had only the golden, so it kept the values, scalars and shapes")
-        parts += [f"{other}, which is another defect" for other in sorted(self._other_defects)]
+            parts.append(tr("the search had only the golden, so it kept the values, scalars and shapes"))
+        parts += [tr("{other}, which is another defect", other=other) for other in sorted(self._other_defects)]
         if missing := sorted(self._found.switches.keys() - self._offered(self._found.switches).keys()):
-            parts.append(f"this backend lacks the setting of {', '.join(missing)}")
-        return Conclusion("ruled out", "; ".join(parts))
+            parts.append(tr("this backend lacks the setting of {names}", names=listed(missing)))
+        return Conclusion("ruled out", listed(parts, later("; ")))
 
     def _offered(self, switches: Mapping[str, Any]) -> dict[str, Any]:
         """A switch that the new backend lacks is left out, since a fix may remove it."""
@@ -85,22 +90,24 @@ class _FixCheck:
     def _why_untested(self) -> str:
         found = self._found
         if not self._backend.keeps_layout and {"layout", "memory"}.intersection(found.depends_on):
-            return "this backend sees only dense copies, which cannot show the failure"
+            return tr("this backend sees only dense copies, which cannot show the failure")
         if self._runner.in_batches and "history" in found.depends_on:
-            return "this backend runs each case by itself, which cannot show the failure"
+            return tr("this backend runs each case by itself, which cannot show the failure")
         if self._reference_is_missing and (found.failures or not found.built_failures):
-            return "the reference function was not saved; give it again, as `reference=` or --reference"
+            return tr("the reference function was not saved; give it again, as `reference=` or --reference")
         if self._unanswered:
-            return f"{self._unanswered} of {len(self.log.probes)} cases gave no answer"
+            return tr(
+                "{unanswered} of {count} cases gave no answer", unanswered=self._unanswered, count=len(self.log.probes)
+            )
         return ""
 
     def _rerun(self, each: RegressionCase, experiment: str) -> Probe:
         runner = replace(self._runner, experiment=experiment)
         run, judgement = runner.run_until_failure(each.case, self._offered(each.switches), each.earlier, each.tries)
         if judgement.outcome == CANNOT_FAIL and each.failed and not judgement.differing:
-            judgement = Judgement(PASSES)  # it has failed before, so it can
+            judgement = RunJudgement(PASSES)  # it has failed before, so it can
         if judgement.outcome == PASSES and "memory" in self._found.depends_on and not same_start(each.case, run.case):
-            judgement = Judgement(NOT_TESTED, note="this backend cannot set what the output holds beforehand")
+            judgement = RunJudgement(NOT_TESTED, note=tr("this backend cannot set what the output holds beforehand"))
         if judgement.outcome == NOT_TESTED or judgement.outcome == CANNOT_FAIL and each.failed:
             self._unanswered += 1
         return runner.record(run, judgement, each.name)
@@ -123,8 +130,10 @@ class _FixCheck:
         if bad:
             failing = sum(each.failed for each in self._found.regression)
             still = sum(each.failed for each in bad)
-            broken = f"; {len(bad) - still} that passed no longer do" if len(bad) > still else ""
-            raise _NotFixed(f"{still} of {failing} failing cases still do not pass{broken}")
+            parts = [tr("{still} of {failing} failing cases still do not pass", still=still, failing=failing)]
+            if broken := len(bad) - still:
+                parts.append(tr("{broken} that passed no longer do", broken=broken))
+            raise _NotFixed(listed(parts, later("; ")))
 
     def _other_failures(self) -> Iterator[RegressionCase | None]:
         yield from self._found.built_failures
@@ -135,8 +144,9 @@ class _FixCheck:
         for each in self._other_failures():
             if each is None:
                 self._unanswered += 1
-            elif self._is_bad(probe := self._rerun(each, "fix: other failures")):
-                raise _NotFixed(f"a case that failed in the investigation still does not pass: {_in_words(probe.seen)}")
+            elif self._is_bad(probe := self._rerun(each, later("fix: other failures"))):
+                template = later("a case that failed in the investigation still does not pass: {probe}")
+                raise _NotFixed(tr(template, probe=_in_words(probe.seen)))
 
     def _search(self) -> None:
         found = self._found
@@ -156,7 +166,7 @@ class _FixCheck:
         """Called after each probe of the search."""
         self._unanswered += latest.pending
         if self._is_bad(latest) and self._counts_against_the_fix(latest):
-            raise _NotFixed(f"a new search finds a case that does not pass: {_in_words(latest.seen)}")
+            raise _NotFixed(tr("a new search finds a case that does not pass: {probe}", probe=_in_words(latest.seen)))
 
     def _counts_against_the_fix(self, probe: Probe) -> bool:
         """False for trouble of another kind than the investigated one, which the first backend may have had too."""
@@ -173,4 +183,4 @@ class _FixCheck:
 
 def _in_words(seen: Observation) -> str:
     note = f": {seen.note}" if seen.note else ""
-    return f"{seen.change} ({seen.outcome}{note})"
+    return f"{seen.change} ({tr(seen.outcome)}{note})"

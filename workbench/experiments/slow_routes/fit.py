@@ -15,8 +15,8 @@ _WEIGHT = 2.2  # of the logarithm of a speedup; a plain condition then needs a g
 _HARM = 2  # a slowdown counts this many times as much as a speedup
 _NEEDLESS = 0.02  # a rerouted call that takes the same time counts as a slowdown of about this much
 _OWN_CASE = 4  # one of the user's cases counts as this many swept layouts
-_HAS_GAPS = Condition(Feature("operand number", "gather"), ">=", 1)
-_ALWAYS = Condition(Feature("operand number", "numel"), ">=", 1)
+_HAS_GAPS = Condition(Feature("operand_number", "gather"), ">=", 1)
+_ALWAYS = Condition(Feature("operand_number", "numel"), ">=", 1)
 
 
 def fit(timings: Sequence[Timing]) -> RoutingRule | None:
@@ -44,10 +44,10 @@ def fit(timings: Sequence[Timing]) -> RoutingRule | None:
 
 
 def _features(operand: Operand) -> Features:
-    found: Features = {Feature("operand number", name): getattr(operand, name) for name in FEATURES}
+    found: Features = {Feature("operand_number", name): getattr(operand, name) for name in FEATURES}
     reads = operand.factor * operand.numel
-    found[Feature("operand product", "factor * numel")] = reads
-    found[Feature("operand product", "factor * numel / run")] = reads // max(operand.run, 1)
+    found[Feature("operand_product", "factor * numel")] = reads
+    found[Feature("operand_product", "factor * numel / run")] = reads // max(operand.run, 1)
     return found
 
 
@@ -60,4 +60,4 @@ def _weight(timing: Timing) -> float:
 def _text(clause: Clause, needs_gaps: bool) -> str:
     if needs_gaps and not any(each.feature == _HAS_GAPS.feature and not each.negated for each in clause):
         clause = (*clause, _HAS_GAPS)
-    return " and ".join(map(str, clause or [_ALWAYS]))
+    return " and ".join(each.words(str.format) for each in clause or [_ALWAYS])  # it is parsed, so it is not translated

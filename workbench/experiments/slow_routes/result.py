@@ -9,10 +9,22 @@ from workbench.errors import InputError
 from workbench.experiments.chain import Link, LinkStatus
 from workbench.experiments.slow_routes.rules import RoutingRule, RuleScore
 from workbench.experiments.slow_routes.timing import MARGIN, Timing, TimingRole
+from workbench.messages import later, tr
 from workbench.result import Result
 
 RouteVerdict = Literal["values differ", "wrong values", "slow route", "no gain", "no difference", "inconclusive"]
 FITTED = "fitted"  # the name of the study's own rule
+_SUMMARIES = {
+    "values differ": later(
+        "{first} and {second} give different results in {differing:,} of {layouts:,} layouts, "
+        "so one cannot replace the other"
+    ),
+    "wrong values": later("a route gives wrong values or writes outside its outputs; use `investigate` first"),
+    "slow route": later("{second} is up to {ratio:.1f}x faster than {first}, in {faster:,} of {cases:,} cases"),
+    "no gain": later("{second} is slower than {first}, or no different, in every case"),
+    "no difference": later("{first} and {second} take the same time, to within {noise:.0%}"),
+    "inconclusive": later("the times of {first} and {second} are too few or too noisy to compare; add rounds"),
+}
 _STATUS: dict[RouteVerdict, LinkStatus] = {
     "slow route": "implicated",
     "values differ": "implicated",
@@ -40,7 +52,7 @@ class RouteStudy(Result):
     def score(self, rule: RoutingRule | str) -> RuleScore:
         """What a rule, such as "factor >= 8 and run < 32", would do to these timings."""
         if not all(timing.operands for timing in self.timings):
-            raise InputError("a rule needs every case's layout; add the columns shape, strides and other_shape")
+            raise InputError(tr("a rule needs every case's layout; add the columns shape, strides and other_shape"))
         return RuleScore.of(rule if isinstance(rule, RoutingRule) else RoutingRule(rule), self.timings)
 
     @property
@@ -63,29 +75,27 @@ class RouteStudy(Result):
         differing = sum(timing.values == "differ" for timing in self.timings)
         ratios = [timing.speedup.ratio for timing in cases if timing.outcome == "faster"]
         noise = max(max(each.speedup.high or 1, 1 / (each.speedup.low or 1), MARGIN) for each in cases)
-        noun = "case" if len(cases) == 1 else "cases"
-        text = {
-            "values differ": f"{first} and {second} give different results in {differing:,} of "
-            f"{len(self.timings):,} layouts, so one cannot replace the other",
-            "wrong values": "a route gives wrong values or writes outside its outputs; use `investigate` first",
-            "slow route": f"{second} is up to {max(ratios, default=1):.1f}x faster than {first}, "
-            f"in {len(ratios):,} of {len(cases):,} {noun}",
-            "no gain": f"{second} is slower than {first}, or no different, in every case",
-            "no difference": f"{first} and {second} take the same time, to within {noise - 1:.0%}",
-            "inconclusive": f"the times of {first} and {second} are too few or too noisy to compare; add rounds",
-        }[self.verdict]
-        return f"{text} (a cost model, not a measurement)" if self.source == "cost model" else text
+        template = _SUMMARIES[self.verdict]
+        if self.verdict == "slow route" and len(cases) == 1:
+            template = later("{second} is up to {ratio:.1f}x faster than {first}, in 1 of 1 case")
+        counts = {"differing": differing, "layouts": len(self.timings), "faster": len(ratios), "cases": len(cases)}
+        text = tr(template, first=first, second=second, ratio=max(ratios, default=1), noise=noise - 1, **counts)
+        return tr("{text} (a cost model, not a measurement)", text=text) if self.source == "cost model" else text
 
     @property
     def links(self) -> list[Link]:
-        experiment = f"timed {' against '.join(self.routes)} on {len(self.timings):,} layouts"
-        links = [Link("slow route", experiment, self.summary, _STATUS.get(self.verdict, "not tested"))]
+        first, second = self.routes
+        experiment = tr(
+            "timed {first} against {second} on {count:,} layouts", first=first, second=second, count=len(self.timings)
+        )
+        links = [Link(later("slow route"), experiment, self.summary, _STATUS.get(self.verdict, "not tested"))]
         if self.rule:
             rerouted = len(self.scores[FITTED].controls_rerouted)
             controls = len(self.having("control"))
-            observation = f"{self.routes[1]} wins when {self.rule}; {rerouted} of {controls} controls rerouted"
+            template = later("{route} wins when {rule}; {rerouted} of {controls} controls rerouted")
+            observation = tr(template, route=second, rule=self.rule.text, rerouted=rerouted, controls=controls)
             status: LinkStatus = "not tested" if rerouted else "implicated"
-            links.append(Link("operand layout", "fitted a rule to the times", observation, status))
+            links.append(Link(later("operand layout"), tr("fitted a rule to the times"), observation, status))
         return links
 
     def __repr__(self) -> str:

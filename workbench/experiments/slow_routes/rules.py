@@ -20,6 +20,7 @@ from workbench.experiments.slow_routes.timing import Timing
 from workbench.formula.evaluation.evaluator import Evaluator
 from workbench.formula.parse import expression
 from workbench.formula.tree import Node, walk
+from workbench.messages import listed, tr
 
 FEATURES = Operand._fields[1:]
 _COMPARISONS = {"less", "less_equal", "greater", "greater_equal", "equal", "not_equal"}
@@ -45,44 +46,33 @@ class RoutingRule:
         text = self.text.lower()
         for typed, meant in _AS_TYPED:
             text = re.sub(typed, meant, text)
-        remedy = f"compare {', '.join(FEATURES)} with plain numbers, as in `factor >= 8 and run < 32`"
+        remedy = tr("compare {names} with plain numbers, as in `factor >= 8 and run < 32`", names=listed(FEATURES))
         try:
             tree = expression(text)
         except (InputError, KeyError) as error:
-            raise InputError(f"cannot be read; {remedy}") from error
+            raise InputError(tr("cannot be read; {remedy}", remedy=remedy)) from error
         nodes = walk(tree)
         conditions = [tree, *(arg for node in nodes if node.op in _LOGIC for arg in node.args)]
         if any(node.op not in _COMPARISONS | _LOGIC for node in conditions):
-            raise InputError(f"has a part that is not a comparison; {remedy}")
+            raise InputError(tr("has a part that is not a comparison; {remedy}", remedy=remedy))
         for node in nodes:
             name = node.get("name") if node.op == "variable" else node.op
             if name not in {*FEATURES, *_COMPARISONS, *_LOGIC, *_ARITHMETIC}:
-                raise InputError(f"uses {name!r}; {remedy}")
+                raise InputError(tr("uses {name!r}; {remedy}", name=name, remedy=remedy))
         return tree
 
     def fires(self, operands: Sequence[Operand]) -> np.ndarray:
-        with blaming(f"the rule {self.text[:80]!r}"):
-            return _evaluated(self._tree, operands) != 0
+        # As floats, so that no power in a rule can build a huge integer.
+        columns = {name: np.array([getattr(each, name) for each in operands], np.float64) for name in FEATURES}
+        with blaming(tr("the rule {text!r}", text=self.text[:80])), np.errstate(all="ignore"):
+            values = Evaluator(Case(None, columns, Output.blank("float32", (len(operands),))), "y").full(self._tree)
+        return np.broadcast_to(values, len(operands)) != 0
 
     def reroutes(self, case: Case | Timing) -> bool:
         return bool(self.fires(case.operands if isinstance(case, Timing) else describe_operands(case)).any())
 
     def __str__(self) -> str:
         return self.text
-
-
-def _evaluated(tree: Node, operands: Sequence[Operand]) -> np.ndarray:
-    # As floats, so that no power in a rule can build a huge integer.
-    columns = {name: np.array([getattr(each, name) for each in operands], np.float64) for name in FEATURES}
-    with np.errstate(all="ignore"):
-        values = Evaluator(Case(None, columns, Output.blank("float32", (len(operands),))), "y").full(tree)
-    return np.broadcast_to(values, len(operands))
-
-
-def _owners(timings: Sequence[Timing]) -> tuple[list[Operand], np.ndarray]:
-    """All the operands, and the number of the timing that each belongs to."""
-    counts = [len(timing.operands) for timing in timings]
-    return [operand for timing in timings for operand in timing.operands], np.repeat(np.arange(len(timings)), counts)
 
 
 @dataclass(frozen=True, repr=False)
@@ -95,7 +85,8 @@ class RuleScore:
 
     @staticmethod
     def of(rule: RoutingRule, timings: Sequence[Timing]) -> RuleScore:
-        operands, owners = _owners(timings)
+        operands = [operand for timing in timings for operand in timing.operands]
+        owners = np.repeat(np.arange(len(timings)), [len(timing.operands) for timing in timings])
         fired = set(owners[rule.fires(operands)].tolist())
         sides = ([timing for at, timing in enumerate(timings) if (at in fired) == side] for side in (True, False))
         return RuleScore(rule, *map(tuple, sides))

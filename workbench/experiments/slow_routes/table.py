@@ -17,8 +17,10 @@ import numpy as np
 from workbench.case import Shape, dense_strides
 from workbench.errors import MAX_ELEMENTS, MAX_RANK, InputError, blaming
 from workbench.experiments.slow_routes.layouts import Operand
+from workbench.experiments.slow_routes.result import RouteStudy
 from workbench.experiments.slow_routes.rules import FEATURES
 from workbench.experiments.slow_routes.timing import Speedup, Timing, TimingRole, marks_in
+from workbench.messages import later, listed, tr
 from workbench.readers.table import Row, Table, column_name, read_table
 
 _UNITS = {"ns": 1e-9, "us": 1e-6, "µs": 1e-6, "μs": 1e-6, "ms": 1e-3, "s": 1.0, "sec": 1.0, "seconds": 1.0}
@@ -43,66 +45,68 @@ class _CaseTimes:
     logs: dict[str, str] = field(default_factory=dict)
 
 
-@dataclass(frozen=True)
-class TimingTable:
-    routes: tuple[str, str]
-    timings: list[Timing]
-    in_seconds: bool  # otherwise the table names no unit
-    skipped: list[str]
-    untimed: int  # cases that lack the time of one route
-
-
-def read_timings(path: str | Path, routes: Sequence[str] | None, evidence: Sequence[str]) -> TimingTable:
-    wanted = [column_name(route) for route in routes or ()]
+def read_study(path: Path, routes: Sequence[str], evidence: Sequence[str]) -> RouteStudy:
+    """The timings, with no rule yet."""
+    wanted = [column_name(route) for route in routes]
     table = read_table(path, (*_KNOWN, *wanted))
     with blaming(path):
         if table.repeated:
-            raise InputError(f"has two columns named {table.repeated[0]!r}; rename one")
+            raise InputError(tr("has two columns named {name!r}; rename one", name=table.repeated[0]))
         if not table.rows:
-            raise InputError("has no timings; add a row under the header")
+            raise InputError(tr("has no timings; add a row under the header"))
         table = _with_units_in_header(table)
         columns = _time_columns(table, wanted)
         rows = [row for row in table.rows if not _is_total(row)]
-        skipped = [f"row {row.number}, which is a total" for row in table.rows if _is_total(row)]
+        notes = [
+            tr("Left out: row {number}, which is a total.", number=row.number) for row in table.rows if _is_total(row)
+        ]
         cells = [row.cells[column] for row in rows for column in columns]
         decimal = _decimal_mark(cells)
         entries: dict[str, _CaseTimes] = {}
         units = set()
         for row in rows:
-            with blaming(f"row {row.number}"):
+            with blaming(tr("row {number}", number=row.number)):
                 if row.extra:
-                    raise InputError("has more cells than the header; put quotes around a cell that holds commas")
+                    raise InputError(tr("has more cells than the header; put quotes around a cell that holds commas"))
                 operands = _operands(row)
                 name = _name(row, operands)
                 entry = entries.setdefault(_plain(name).rstrip("."), _CaseTimes(name))
                 if entry.operands and operands and entry.operands != operands:
-                    raise InputError("repeats a case's name with another layout; give each case its own name")
+                    raise InputError(tr("repeats a case's name with another layout; give each case its own name"))
                 entry.operands = entry.operands or operands
                 entry.control |= _is_control(row)
                 for column, (route, unit) in columns.items():
                     if text := row.cells[column]:
                         if not (route := route or column_name(row.cells["route"])):
-                            raise InputError("has a time but no route; name it")
+                            raise InputError(tr("has a time but no route; name it"))
                         value, unit = _time(text, decimal, unit)
                         units.add(bool(unit))
                         entry.times.setdefault(route, []).append(value * _UNITS.get(unit, 1))
                         log = row.cells.get("log" if "route" in row.cells else f"{route}_log", "")
                         entry.logs[route] = f"{entry.logs.get(route, '')}\n{log}" if log else entry.logs.get(route, "")
         if len(units) > 1:
-            raise InputError("gives a unit for only some times; put it in the header, as in time_us")
+            raise InputError(tr("gives a unit for only some times; put it in the header, as in time_us"))
         pair = _two_routes(list(dict.fromkeys(route for entry in entries.values() for route in entry.times)), wanted)
         timings = []
         for entry in entries.values():
             if absent := [route for route in pair if route not in entry.times]:
-                skipped.append(f"{entry.name}: has no time for the route {absent[0]!r}")
+                notes.append(
+                    tr("Left out: {case}: has no time for the route {name!r}.", case=entry.name, name=absent[0])
+                )
                 continue
             a, b = (tuple(entry.times[route]) for route in pair)
             marks = marks_in(entry.logs[pair[0]], evidence), marks_in(entry.logs[pair[1]], evidence)
             role: TimingRole = "control" if entry.control else "case"
             timings.append(Timing(entry.name, role, entry.operands, (a, b), Speedup.of(a, b), evidence=marks))
         if not timings:
-            raise InputError("has no case with a time for both routes; give the two rows of a case the same name")
-    return TimingTable(pair, timings, units == {True}, skipped, len(entries) - len(timings))
+            raise InputError(tr("has no case with a time for both routes; give the two rows of a case the same name"))
+    if any(timing.speedup.low is None for timing in timings):
+        notes.append(
+            tr("A case with a single time has no interval, and counts only if its routes differ by a quarter.")
+        )
+    provenance: dict[str, str] = {"timings": tr("read from {path}", path=str(path))}
+    study = RouteStudy(path.name, pair, tuple(timings), "table", notes=tuple(notes), provenance=provenance)
+    return replace(study, in_seconds=units == {True}, untimed=len(entries) - len(timings))
 
 
 def _plain(text: str) -> str:
@@ -121,7 +125,8 @@ def _with_units_in_header(table: Table) -> Table:
         if unit in _UNITS and not stated:
             names[column] = f"{column}_{unit}"
         elif unit in _UNITS and _UNITS[unit] != _UNITS[stated]:
-            raise InputError(f"gives `{column}` the unit {unit} under its header; keep one of the two units")
+            template = later("gives `{column}` the unit {unit} under its header; keep one of the two units")
+            raise InputError(tr(template, column=column, unit=unit))
     rows = [replace(row, cells={names[column]: cell for column, cell in row.cells.items()}) for row in table.rows[1:]]
     return Table(tuple(names.values()), rows)
 
@@ -143,7 +148,9 @@ def _time_columns(table: Table, wanted: Sequence[str]) -> dict[str, tuple[str, s
         found = {column: ("", unit) for column, (stem, unit) in split.items() if stem in _TIME_WORDS}
         found = found or {column: ("", unit) for column, (_, unit) in split.items() if unit}
         if len(found) != 1:
-            raise InputError(f"has {len(found)} columns of times beside `route`; keep one, named as in time_us")
+            raise InputError(
+                tr("has {count} columns of times beside `route`; keep one, named as in time_us", count=len(found))
+            )
         return found
     found = {}
     for column, (stem, unit) in split.items():
@@ -151,15 +158,18 @@ def _time_columns(table: Table, wanted: Sequence[str]) -> dict[str, tuple[str, s
         if route and (unit or route != stem or route in wanted):
             found[column] = route, unit
     if len({route for route, _ in found.values()}) < 2:
-        raise InputError("needs the columns `route` and `time_us`, or one for each route, such as `strided_us`")
+        raise InputError(tr("needs the columns `route` and `time_us`, or one for each route, such as `strided_us`"))
     return found
 
 
 def _two_routes(found: list[str], wanted: Sequence[str]) -> tuple[str, str]:
-    if wanted and (absent := [route for route in wanted if route not in found]):
-        raise InputError(f"has no times for the route {absent[0]!r}; its routes are {', '.join(found[:8]) or 'none'}")
+    routes = listed(found[:8]) or tr("none")
+    if absent := [route for route in wanted if route not in found]:
+        template = later("has no times for the route {name!r}; its routes are {routes}")
+        raise InputError(tr(template, name=absent[0], routes=routes))
     if not wanted and len(found) != 2:
-        raise InputError(f"has times for {len(found)} routes ({', '.join(found[:8])}); name the two to compare")
+        template = later("has times for {count} routes ({routes}); name the two to compare")
+        raise InputError(tr(template, count=len(found), routes=listed(found[:8])))
     first, second = wanted or sorted(found, key=lambda route: bool(_REROUTED.search(route)))
     return first, second
 
@@ -175,7 +185,7 @@ def _decimal_mark(cells: Sequence[str]) -> str:
             elif len(fraction) != 3 or not 0 < len(whole) <= 3 or whole == "0" or "," in cell and "." in cell:
                 marks.add(mark)
     if len(marks) > 1 or not marks and any("," in cell for cell in cells):
-        raise InputError("does not show whether a comma in its times is a decimal mark; write them as in 1234.5")
+        raise InputError(tr("does not show whether a comma in its times is a decimal mark; write them as in 1234.5"))
     return marks.pop() if marks else "."
 
 
@@ -186,24 +196,24 @@ def _time(text: str, decimal: str, unit: str) -> tuple[float, str]:
     except ValueError:
         value = math.nan
     if not 1e-30 < value < 1e30:
-        raise InputError(f"{text[:40]!r} is not a time; give a positive number, or leave the cell empty")
+        raise InputError(tr("{text!r} is not a time; give a positive number, or leave the cell empty", text=text[:40]))
     return value, own or unit
 
 
 def _name(row: Row, operands: tuple[Operand, ...]) -> str:
     if column := next((name for name in _NAMES if name in row.cells), None):
         if not row.cells[column]:
-            raise InputError(f"has no {column}; fill it in on every row")
+            raise InputError(tr("has no {column}; fill it in on every row", column=column))
         return row.cells[column]
     if not operands:
-        raise InputError("has neither a `case` nor a layout; add a column that names each case")
+        raise InputError(tr("has neither a `case` nor a layout; add a column that names each case"))
     layout = [cell for name, cell in row.cells.items() if name in FEATURES or name.endswith(("shape", "strides"))]
     return " / ".join(re.sub(r"\s", "", cell) for cell in [*layout, row.cells.get("dtype", "")] if cell)
 
 
 def _is_control(row: Row) -> bool:
     if (text := row.cells.get("control", "").lower()) not in _YES + _NO:
-        raise InputError(f"`control` is {text[:40]!r}; write yes or no")
+        raise InputError(tr("`control` is {text!r}; write yes or no", text=text[:40]))
     return text in _YES
 
 
@@ -216,24 +226,25 @@ def _operands(row: Row) -> tuple[Operand, ...]:
             shape = _whole_numbers(cell)
             given = row.cells.get(f"{prefix}strides") or row.cells.get(f"{prefix}stride")
             if len(strides := _whole_numbers(given) if given else dense_strides(shape)) != len(shape):
-                raise InputError(f"`{column}` has {len(shape)} axes and {len(strides)} strides; give one for each")
+                template = later("`{column}` has {axes} axes and {strides} strides; give one for each")
+                raise InputError(tr(template, column=column, axes=len(shape), strides=len(strides)))
             layouts[prefix.strip("_") or "self"] = shape, strides
     if layouts:
         try:
             result = np.broadcast_shapes(*(shape for shape, _ in layouts.values()))
         except ValueError as error:
-            raise InputError("its shapes do not broadcast together; correct them") from error
+            raise InputError(tr("its shapes do not broadcast together; correct them")) from error
         return tuple(Operand.of(name, *layout, result) for name, layout in layouts.items())
     if not any(row.cells.get(name) for name in FEATURES):
         return ()
     numbers = [_whole_numbers(re.sub(r"[,. ](?=\d{3}\b)|[.,]0$", "", row.cells.get(name, ""))) for name in FEATURES]
     if any(len(each) != 1 for each in numbers):
-        raise InputError(f"needs one whole number in each of {', '.join(FEATURES)}; fill them in")
+        raise InputError(tr("needs one whole number in each of {names}; fill them in", names=listed(FEATURES)))
     return (Operand("self", *(each[0] for each in numbers)),)
 
 
 def _whole_numbers(text: str) -> Shape:
     words = re.findall(r"[^\s,;x×*()\[\]]+", _plain(text).removeprefix("torch.size"))
     if len(words) > MAX_RANK or not all(re.fullmatch("[0-9]{1,12}", w) and int(w) <= MAX_ELEMENTS for w in words):
-        raise InputError(f"cannot read {text[:40]!r}; write whole numbers, as in [381, 688, 1]")
+        raise InputError(tr("cannot read {text!r}; write whole numbers, as in [381, 688, 1]", text=text[:40]))
     return tuple(map(int, words))

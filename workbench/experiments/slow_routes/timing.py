@@ -19,10 +19,9 @@ from workbench.compare.gaps import gaps_of
 from workbench.errors import InputError
 from workbench.experiments.slow_routes.layouts import Operand, describe_operands
 from workbench.formula.program import expected
+from workbench.messages import later, listed, tr
 
-TimingRole = Literal[
-    "case", "control", "sweep", "fresh"
-]  # a rule is fitted to cases and the sweep, and checked on the rest
+TimingRole = Literal["case", "control", "sweep", "fresh"]  # a rule is fitted to cases and the sweep only
 SpeedOutcome = Literal["faster", "slower", "no difference", "inconclusive"]
 Agreement = Literal["identical", "within rounding", "differ", "wrong", "not checked"]
 BAD_VALUES = ("differ", "wrong")
@@ -31,7 +30,8 @@ MARGIN = 1.05  # a smaller ratio is not worth a route, and is what code or memor
 _TOO_WIDE = 1.5  # an interval that reaches this far could hide a real difference
 _SINGLE_TIME_MARGIN = 1.25  # for a single time, whose noise is unknown
 _WARM_UP = 2
-_BATCHES, _SWEPT_BATCHES = 5, 2  # of rounds, for a close call; four times as many are tried before "inconclusive"
+_BATCHES = 5  # of rounds, where the times are close; four times as many are tried before "inconclusive"
+_SWEPT_BATCHES = 2
 
 
 @dataclass(frozen=True)
@@ -44,7 +44,7 @@ class Speedup:
 
     @staticmethod
     def of(first: Sequence[float], second: Sequence[float]) -> Speedup:
-        a, b = np.log(first), np.log(second)
+        a, b = map(np.log, (first, second))
         if min(len(a), len(b)) < 2:
             return Speedup(math.exp(np.median(a) - np.median(b)))
         paired = len(a) == len(b) and 2.0 ** -len(a) <= (1 - CONFIDENCE) / 2
@@ -67,7 +67,8 @@ class Speedup:
         return not any((self.low or 0) < edge < (self.high or math.inf) for edge in (1 / MARGIN, MARGIN))
 
     def __str__(self) -> str:
-        return f"{self.ratio:.2f}x" + ("" if self.low is None else f" ({self.low:.2f} to {self.high:.2f})")
+        template = later("{ratio:.2f}x") if self.low is None else later("{ratio:.2f}x ({low:.2f} to {high:.2f})")
+        return tr(template, **vars(self))
 
 
 def _by_rank(differences: np.ndarray) -> tuple[float, float, float]:
@@ -169,17 +170,21 @@ class Stopwatch:
         run = backend.run(case, **route.switches)
         whole = time.perf_counter() - start
         if run.status != "ok":
-            raise NotTimed(f"{case.name}: the route {name!r} {run.status} ({run.message})")
+            template = later("{case}: the route {name!r} {status} ({message})")
+            raise NotTimed(tr(template, case=case.name, name=name, status=tr(run.status), message=run.message))
         if backend.emulated and run.seconds is None:
-            raise InputError(f"{backend.name} is emulated, so its time means nothing; give it a cost model")
+            raise InputError(
+                tr("{backend} is emulated, so its time means nothing; give it a cost model", backend=backend.name)
+            )
         return run, whole
 
 
 def _damage(run: Run) -> str:
     """What the run wrote outside its outputs."""
-    notes = [f"changed the input {name}" for name in run.changed_inputs] + list(run.overruns)
-    notes += [f"wrote outside the view of {name}" for name, out in run.case.outputs.items() if gaps_of(out).changed]
-    return "; ".join(notes)
+    overwritten = [name for name, output in run.case.outputs.items() if gaps_of(output).changed]
+    inputs = [tr("changed the input {name}", name=name) for name in run.changed_inputs]
+    gaps = [tr("wrote outside the view of {name}", name=name) for name in overwritten]
+    return listed([*inputs, *run.overruns, *gaps], later("; "))
 
 
 def _same_results(first: Run, second: Run) -> bool:
@@ -188,15 +193,16 @@ def _same_results(first: Run, second: Run) -> bool:
 
 def _agreement(first: Run, second: Run) -> tuple[Agreement, str]:
     if damage := _damage(first) or _damage(second):
-        return "wrong", f"a route {damage}"
+        return "wrong", tr("a route {damage}", damage=damage)
     judged = expected(first.case) is not None
     if _same_results(first, second):
         if judged and not is_sound(first.case):
-            return "wrong", "both routes give the same wrong values"
+            return "wrong", tr("both routes give the same wrong values")
         return "identical", ""
     pairs = [(output.array, second.case.outputs[name].array) for name, output in first.case.outputs.items()]
     different = sum(a.size - np.count_nonzero(same_bits(a, b)) for a, b in pairs)
     furthest = max(ulps(a, b).max(initial=0) for a, b in pairs)
-    detail = f"{different:,} of {sum(a.size for a, _ in pairs):,} elements, by up to {furthest:,.0f} ULP"
+    template = later("{different:,} of {total:,} elements, by up to {furthest:,.0f} ULP")
+    detail = tr(template, different=different, total=sum(a.size for a, _ in pairs), furthest=furthest)
     sound = judged and is_sound(first.case) and is_sound(second.case)
     return "within rounding" if sound else "differ", detail

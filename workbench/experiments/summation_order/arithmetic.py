@@ -12,15 +12,18 @@ from workbench.experiments.summation_order.trees import Order, SumTree, forms, i
 from workbench.formula.parse import expression
 from workbench.formula.primitives import postfix
 from workbench.formula.tree import Node, call, rebuild, substitute, walk
+from workbench.messages import later, listed, tr
 
 _ACCUMULATORS = ("float32", "float16", "bfloat16", "float64")
 _16_BITS = ("float16", "bfloat16")
 _FLUSHED = "float16(x, flush=True)"
 _NARROWED = {
-    _FLUSHED: "float16, with subnormals flushed to zero",
+    _FLUSHED: later("float16, with subnormals flushed to zero"),
     "float16(x)": "float16",
     "bfloat16(x)": "bfloat16",
-    **{f'float32(x, round="{mode}", mantissa=10)': f"TF32 ({mode})" for mode in ("even", "away", "zero")},
+    'float32(x, round="even", mantissa=10)': later("TF32 (even)"),
+    'float32(x, round="away", mantissa=10)': later("TF32 (away)"),
+    'float32(x, round="zero", mantissa=10)': later("TF32 (zero)"),
 }
 # How what follows the sum, such as a mean's division or a bias, may be rounded.
 ENDINGS = ("once", "each step", "by reciprocal", "stored first")
@@ -41,12 +44,16 @@ class SumArithmetic:
         return bool(self.operands) or self.narrow_nodes or _names_16_bits((self.accumulate, self.order))
 
     def words(self, products: bool) -> str:
-        fused = " with fused multiply-add" if self.fused and products else ""
-        how = self.precision or self.accumulate + fused
-        narrowed = f"; operands rounded to {_NARROWED[self.operands]}" if self.operands else ""
         if self.order == "exact" and self.accumulate == "float64":
-            return f"exactly: no addition is seen to round, so no order shows{narrowed}"
-        return f"{in_words(self.order)}; accumulated in {how}{narrowed}"
+            template = later("exactly: no addition is seen to round, so no order shows")
+        elif self.fused and products and not self.precision:
+            template = later("{order}; accumulated in {dtype} with fused multiply-add")
+        else:
+            template = later("{order}; accumulated in {dtype}")
+        words = tr(template, order=in_words(self.order), dtype=self.precision or self.accumulate)
+        if self.operands:
+            return tr("{sum}; operands rounded to {dtype}", sum=words, dtype=tr(_NARROWED[self.operands]))
+        return words
 
 
 def _names_16_bits(order: Order) -> bool:
@@ -87,29 +94,28 @@ def mixed(tree: SumTree, letters: Mapping[int, str]) -> Iterator[SumArithmetic]:
     outers = sorted(seen | {"float32"})
     rounding = [node for node in range(n, 2 * n - 2) if letters[node] in ("b", "h", "s")]
     if len(seen) == 1 and tree == tree_of("sequential", n):
-        yield from (
-            SumArithmetic(("steps", 1, ("in", "float32", "sequential")), min(seen), fused) for fused in (False, True)
-        )
+        yield from _fused_or_not(("steps", 1, ("in", "float32", "sequential")), min(seen))
     if rounding and "float64" in seen:
+        size = tree.spans[rounding[0]][2]
         for inner in ("exact", ("in", "float64", "sequential"), ("in", "float64", "numpy")):
-            yield SumArithmetic(
-                ("steps", tree.spans[rounding[0]][2], inner), postfix.DTYPES[letters[rounding[0]]], True
-            )
+            yield SumArithmetic(("steps", size, inner), postfix.DTYPES[letters[rounding[0]]], True)
     for form in forms(tree):
         if form[0] in ("blocks", "lanes"):
             for inner, outer in ((inner, outer) for inner in sorted(seen) for outer in outers if inner != outer):
-                order = (*form[:2], ("in", inner, form[2]), form[3])
-                yield from (SumArithmetic(order, outer, fused) for fused in (False, True))
-                yield from (
-                    SumArithmetic((*form[:3], ("terms", inner, form[3])), outer, fused) for fused in (False, True)
-                )
-    precision = f"{' and '.join(sorted(seen)) or 'one step'}, rounded as the tree marks"
+                yield from _fused_or_not((*form[:2], ("in", inner, form[2]), form[3]), outer)
+                yield from _fused_or_not((*form[:3], ("terms", inner, form[3])), outer)
+    dtypes = listed(sorted(seen), later(" and ")) or tr("one step")
+    precision = tr("{dtypes}, rounded as the tree marks", dtypes=dtypes)
     narrow_nodes = any(letters[node] in ("b", "h") for node in rounding)
     wider_letters = [("s",), ("s", "d", "")] if seen.intersection(_16_BITS) else [("s",)]
     for wider in wider_letters:
         for root in "dshb":
             marks = _marks(tree, {**letters, 2 * n - 2: root}, wider)
             yield SumArithmetic(tree.spelled(marks), "float64", True, precision=precision, narrow_nodes=narrow_nodes)
+
+
+def _fused_or_not(order: Order, accumulate: str) -> list[SumArithmetic]:
+    return [SumArithmetic(order, accumulate, fused) for fused in (False, True)]
 
 
 def _marks(tree: SumTree, letters: Mapping[int, str], wider: Sequence[str]) -> dict[int, str]:
@@ -149,11 +155,8 @@ def _summed(harness: SumHarness, arithmetic: SumArithmetic) -> Node:
         node = substitute(node, {each: expression(arithmetic.operands, x=each) for each in read})
     options = {"accumulate": arithmetic.accumulate, "order": arithmetic.order, "fused": arithmetic.fused or None}
     terms = node.args[0]
-    if (
-        node.op == "sum"
-        and terms.op == "multiply"
-        and "float64" in (arithmetic.accumulate, harness.probed_operand.dtype.name)
-    ):
+    in_float64 = "float64" in (arithmetic.accumulate, harness.probed_operand.dtype.name)
+    if node.op == "sum" and terms.op == "multiply" and in_float64:
         if not arithmetic.fused:
             return node.with_args(call("float64", terms)).with_options(**options)
         if all(harness.evaluator.type(each).shape == (harness.terms,) for each in terms.args):
@@ -163,6 +166,7 @@ def _summed(harness: SumHarness, arithmetic: SumArithmetic) -> Node:
         axes = harness.evaluator.call(harness.node, ()).axes()
         last = (*(axis for axis in range(len(shape)) if axis not in axes), *axes)
         a, b = (call("transpose", call("broadcast_to", each, shape=shape), axes=last) for each in terms.args)
-        a, b = call("reshape", a, shape=(-1, 1, harness.terms)), call("reshape", b, shape=(-1, harness.terms, 1))
+        a = call("reshape", a, shape=(-1, 1, harness.terms))
+        b = call("reshape", b, shape=(-1, harness.terms, 1))
         return call("reshape", call("matmul", a, b, **options), shape=harness.evaluator.type(harness.node).shape)
     return node.with_options(**options)

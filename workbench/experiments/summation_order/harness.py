@@ -18,13 +18,12 @@ from workbench.formula.evaluation.evaluator import Evaluator
 from workbench.formula.language import FUNCTIONS
 from workbench.formula.primitives.convert import convert
 from workbench.formula.primitives.elementwise import CONVERSIONS
-from workbench.formula.primitives.function import Function
 from workbench.formula.program import expected, shaped_for_output
 from workbench.formula.tree import Node, call, rebuild, walk
+from workbench.messages import later, listed, tr
 
 MAX_TERMS = 1 << 20
 _RESHAPES = ("reshape", "squeeze", "expand_dims")
-_WANTED = "give a case whose formula is one sum, mean, dot product or matmul of its inputs, such as `sum(x, axis=-1)`"
 
 
 class OrderNotFound(Exception):
@@ -51,7 +50,7 @@ class SumHarness:
         self.runs = 0
         program = expected(case) or {}
         if len(program) != 1:
-            raise InputError(f"{case.name}: has no formula, or more than one output; {_WANTED}")
+            raise self._unsuitable(tr("has no formula, or more than one output"))
         ((self.name, root),) = program.items()
         self.output = case.outputs[self.name]
         self.evaluator = Evaluator(case, self.name)
@@ -62,6 +61,12 @@ class SumHarness:
         self.probed_operand = max(self.factors, key=lambda factor: len(factor.places))
         self.terms = self.probed_operand.places.shape[1]
         self.others = [name for name in case.tensors if name not in {factor.name for factor in self.factors}]
+
+    def _unsuitable(self, reason: str, remedy: str = "") -> InputError:
+        usual = tr(
+            "give a case whose formula is one sum, mean, dot product or matmul of its inputs, such as `sum(x, axis=-1)`"
+        )
+        return InputError(f"{self.case.name}: {listed([reason, remedy or usual], later('; '))}")
 
     def _mean_as_sum(self, original: Node, node: Node) -> Node:
         if node.op != "mean":
@@ -75,15 +80,15 @@ class SumHarness:
     def _reduction(self) -> Node:
         found = [node for node in walk(self.root) if node.op in ("sum", "matmul")]
         if len(found) != 1:
-            raise InputError(f"{self.case.name}: has {len(found)} sums in its formula; {_WANTED}")
+            raise self._unsuitable(tr("has {count} sums in its formula", count=len(found)))
         after = [node for node in walk(self.root) if node is not found[0] and found[0] in walk(node)]
-        if self._size(found[0]) != self.output.size or any(
-            family(node) != "map" and node.op not in _RESHAPES for node in after
-        ):
-            raise InputError(f"{self.case.name}: does not store each sum in its own place; {_WANTED}")
+        keep_places = all(family(node) == "map" or node.op in _RESHAPES for node in after)
+        if self._size(found[0]) != self.output.size or not keep_places:
+            raise self._unsuitable(tr("does not store each sum in its own place"))
         terms = FUNCTIONS[found[0].op].terms(self.evaluator.call(found[0], ()))  # type: ignore[misc]
         if not self.output.size or not 2 <= terms <= MAX_TERMS:
-            raise InputError(f"{self.case.name}: needs outputs that sum 2 to {MAX_TERMS:,} terms; use another shape")
+            reason = tr("needs outputs that sum 2 to {most:,} terms", most=MAX_TERMS)
+            raise self._unsuitable(reason, tr("use another shape"))
         return found[0]
 
     def _factors(self) -> list[SumOperand]:
@@ -92,7 +97,7 @@ class SumHarness:
             operands = list(operands[0].args)
         names, places = zip(*map(self._places, operands))
         if len(set(names)) < len(names):
-            raise InputError(f"{self.case.name}: multiplies {names[0]} by itself, so no term can cancel; {_WANTED}")
+            raise self._unsuitable(tr("multiplies {name} by itself, so no term can cancel", name=names[0]))
         if self.node.op == "matmul":
             a, b = places
             b = b.swapaxes(-1, -2) if b.ndim > 1 else b[None]
@@ -107,7 +112,8 @@ class SumHarness:
             _, firsts, line = np.unique(each[..., 0].ravel(), return_index=True, return_inverse=True)
             distinct = each.reshape(-1, each.shape[-1])[firsts]
             if np.bincount(distinct.ravel()).max() > 1:
-                raise InputError(f"{self.case.name}: several terms share an element of {name}; make it contiguous")
+                reason = tr("several terms share an element of {name}", name=name)
+                raise self._unsuitable(reason, tr("make it contiguous"))
             lines = np.broadcast_to(line.reshape(each.shape[:-1]), shape).ravel()
             factors.append(SumOperand(name, self.case.tensors[name].dtype, distinct, lines))
         return factors
@@ -117,10 +123,10 @@ class SumHarness:
         operand = _unconverted(operand)
         read = [node for node in walk(operand) if self.evaluator.tensor(node)]
         if len(read) != 1 or any(family(node) not in (None, "move") for node in walk(operand)):
-            raise InputError(f"{self.case.name}: computes its terms before it adds them; {_WANTED}")
+            raise self._unsuitable(tr("computes its terms before it adds them"))
         tensor = self.case.tensors[name := read[0].get("name")]
         if kind_of(tensor.dtype) != "float" or kind_of(self.output.dtype) != "float":
-            raise InputError(f"{self.case.name}: works on integers, whose order cannot show; use a float dtype")
+            raise self._unsuitable(tr("works on integers, whose order cannot show"), tr("use a float dtype"))
         addresses = dataclasses.replace(tensor, dtype=np.dtype(np.int64), storage=np.arange(tensor.storage.size))
         return name, Evaluator(self.case.with_inputs(**{name: addresses}), self.name).full(operand)
 
@@ -144,20 +150,22 @@ class SumHarness:
     def run(self, case: Case) -> np.ndarray:
         """The outputs in row-major order."""
         if self.runs >= self.max_runs:
-            raise OrderNotFound(f"{self.max_runs:,} runs were not enough; allow more, or give the case more rows")
+            raise OrderNotFound(
+                tr("{max_runs:,} runs were not enough; allow more, or give the case more rows", max_runs=self.max_runs)
+            )
         self.runs += 1
         with np.errstate(all="ignore"):
             run = self.backend.run(case)
         if run.status != "ok":
-            raise OrderNotFound(f"run {self.runs:,} ended as {run.status}: {run.message}")
+            template = later("run {number:,} ended as {status}: {message}")
+            raise OrderNotFound(tr(template, number=self.runs, status=tr(run.status), message=run.message))
         if run.changed_inputs or run.overruns or gaps_of(run.case.outputs[self.name]).changed:
-            raise OrderNotFound(f"run {self.runs:,} wrote outside its output; use `investigate` first")
+            raise OrderNotFound(tr("run {runs:,} wrote outside its output; use `investigate` first", runs=self.runs))
         return run.case.outputs[self.name].array.flatten()
 
 
 def family(node: Node) -> str | None:
-    function: Function | None = FUNCTIONS.get(node.op)
-    return function.family if function else None
+    return FUNCTIONS[node.op].family if node.op in FUNCTIONS else None
 
 
 def _unconverted(tree: Node) -> Node:

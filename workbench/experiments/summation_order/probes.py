@@ -73,7 +73,8 @@ class ProbeScale:
 
 def calibrate(prober: Prober, random: np.random.Generator) -> ProbeScale | None:
     """The widest range of values that survives the kernel: a float16 anywhere in it leaves little room."""
-    harness, n = prober.harness, prober.harness.terms
+    harness = prober.harness
+    n = harness.terms
     largest = float_format(harness.probed_operand.dtype).largest
     pairs = [[0, n - 1], *(random.choice(n, 2, replace=False).tolist() for _ in range(max(len(prober.lines) - 1, 5)))]
     for huge, one, bits in _SCALES:

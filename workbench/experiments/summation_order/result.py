@@ -7,16 +7,15 @@ from typing import Literal
 
 from workbench.case import Case
 from workbench.compare.distance import same_bits
-from workbench.experiments.chain import Link
+from workbench.experiments.chain import Link, LinkStatus
 from workbench.experiments.summation_order.arithmetic import SumArithmetic
-from workbench.experiments.summation_order.trees import (
-    SumTree,
-)
+from workbench.experiments.summation_order.trees import SumTree
 from workbench.formula.evaluation.emulate import emulate
+from workbench.messages import later, tr
 from workbench.result import Result
 from workbench.solve.diagnosis import Finding
 
-OrderVerdict = Literal["recovered", "no fixed order", "unexplained"]
+OrderVerdict = Literal["recovered", "no fixed order", "unexplained"]  # not a message
 
 
 @dataclass(frozen=True)
@@ -47,16 +46,19 @@ class SummationOrder(Finding, Result):
 
     @property
     def links(self) -> list[Link]:
-        experiment = f"planted probes in {self.runs:,} runs, then fresh data"
-        if self.verdict == "no fixed order":
-            return [Link("summation order", experiment, self.summary, "implicated")]
+        experiment = tr("planted probes in {runs:,} runs, then fresh data", runs=self.runs)
+        return [Link(later("summation order"), experiment, *self._observation_and_status())]
+
+    def _observation_and_status(self) -> tuple[str, LinkStatus]:
+        if self.verdict == "no fixed order":  # not a message
+            return self.summary, "implicated"
         if self.formula is None or self.explains_dump is None:
-            return [Link("summation order", experiment, self.summary, "not tested")]
+            return self.summary, "not tested"
         if not self.explains_dump:
-            return [Link("summation order", experiment, f"{self.summary}: this does not give the dump", "not tested")]
+            return tr("{summary}: this does not give the dump", summary=self.summary), "not tested"
         if gives_the_dump(self.case, None):
-            return [Link("summation order", experiment, f"{self.summary}: the dump is correctly rounded", "ruled out")]
-        return [Link("summation order", experiment, f"{self.summary}: this gives the dump bit for bit", "implicated")]
+            return tr("{summary}: the dump is correctly rounded", summary=self.summary), "ruled out"
+        return tr("{summary}: this gives the dump bit for bit", summary=self.summary), "implicated"
 
     def __repr__(self) -> str:
         return f"<SummationOrder of {self.case!r}: {self.verdict}: {self.summary}>"

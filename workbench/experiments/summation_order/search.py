@@ -14,22 +14,16 @@ from workbench.case import Case
 from workbench.case.dtypes import bits_of
 from workbench.compare.distance import same_bits
 from workbench.errors import MAX_FORMULA_LENGTH, InputError
-from workbench.experiments.summation_order import trials
+from workbench.experiments.summation_order import trees, trials
 from workbench.experiments.summation_order.arithmetic import ENDINGS, SumArithmetic, computed, mixed, narrowed, uniform
 from workbench.experiments.summation_order.harness import OrderNotFound, SumHarness
 from workbench.experiments.summation_order.positions import piecewise, region
 from workbench.experiments.summation_order.probes import Prober, calibrate, find_precisions, find_tree
 from workbench.experiments.summation_order.result import OrderRegion, OrderVerdict, SummationOrder, gives_the_dump
-from workbench.experiments.summation_order.trees import (
-    Order,
-    SumTree,
-    common_orders,
-    shortest,
-    tree_of,
-    uncommon_orders,
-)
+from workbench.experiments.summation_order.trees import Order, SumTree, shortest, tree_of
 from workbench.formula.evaluation.emulate import emulate
 from workbench.formula.program import format_program
+from workbench.messages import later, tr
 from workbench.solve.diagnosis import Cause
 
 MAX_RUNS = 100_000
@@ -45,7 +39,9 @@ def summation_order(case: Case, backend: Any, *, max_runs: int = MAX_RUNS, seed:
     Only the case's formula, dtypes and layouts matter. Every row of it holds a probe, so more rows mean fewer runs.
     """
     if max_runs < 1 or seed < 0:
-        raise InputError(f"max_runs={max_runs} must be at least 1, and seed={seed} at least 0")
+        raise InputError(
+            tr("max_runs={max_runs} must be at least 1, and seed={seed} at least 0", max_runs=max_runs, seed=seed)
+        )
     with backends.opened(backend) as device:
         harness = SumHarness(case, device, max_runs)
         search = _OrderSearch(harness, np.random.default_rng(seed))
@@ -54,10 +50,12 @@ def summation_order(case: Case, backend: Any, *, max_runs: int = MAX_RUNS, seed:
         verdict: OrderVerdict = "recovered"
         try:
             formula, regions = search.recover()
-            summary = regions[0].words + (f"; {len(regions)} orders in all, by position" if regions[1:] else "")
+            summary = regions[0].words
+            if regions[1:]:
+                summary = tr("{first}; {count} orders in all, by position", first=summary, count=len(regions))
         except OrderNotFound as stop:
-            verdict = "no fixed order" if isinstance(stop, _Varies) else "unexplained"
-            summary = str(stop)
+            verdict = "no fixed order" if isinstance(stop, _Varies) else "unexplained"  # not a message
+            (summary,) = stop.args
     proved = search.proved if formula else 0
     narrow = any(each.arithmetic.loses_precision for each in regions)
     return SummationOrder(
@@ -113,9 +111,8 @@ class _OrderSearch:
         return self._proved_formula(regions, endings), regions
 
     def _cancelling(self, *, alike: bool = False) -> trials.TermValues:
-        pairs = trials.pairs_within(
-            self.default_tree, self.harness.terms if self.random.random() < 0.7 else 16, self.random
-        )
+        size = self.harness.terms if self.random.random() < 0.7 else 16
+        pairs = trials.pairs_within(self.default_tree, size, self.random)
         return trials.cancelling(self.harness, pairs, self.random, alike=alike)
 
     def _check_repeats(self, inputs: int) -> None:
@@ -123,10 +120,10 @@ class _OrderSearch:
         for number in range(inputs):
             case = harness.holding(self._cancelling() if number % 4 else trials.ordinary(harness, self.random))
             first = harness.run(case)
-            if changed := np.count_nonzero(
-                ~(same_bits(first, harness.run(case)) & same_bits(first, harness.run(case)))
-            ):
-                raise _Varies(f"the same input gave other bits in {changed:,} of {first.size:,} outputs when run again")
+            same = same_bits(first, harness.run(case)) & same_bits(first, harness.run(case))
+            if changed := np.count_nonzero(~same):
+                template = later("the same input gave other bits in {changed:,} of {size:,} outputs when run again")
+                raise _Varies(tr(template, changed=changed, size=first.size))
 
     def _alike_outputs(self) -> list[np.ndarray]:
         """Groups of outputs that give the same bits for the same terms. Edge tiles often differ from the rest."""
@@ -138,9 +135,11 @@ class _OrderSearch:
             probe = self.scale and number % 4 == 0 and trials.swamping(harness, self.scale, self.random)
             results.append(bits_of(harness.run(harness.holding(probe or self._cancelling(alike=True)))))
         kinds = np.unique(np.stack(results, axis=1), axis=0, return_inverse=True)[1].ravel()
-        if kinds.max() >= _MOST_REGIONS:
-            raise self._stuck(f"equal terms give {kinds.max() + 1:,} different results, by position in the output")
-        return [np.flatnonzero(kinds == kind) for kind in range(kinds.max() + 1)]
+        count = int(kinds.max()) + 1
+        if count > _MOST_REGIONS:
+            why = tr("equal terms give {count:,} different results, by position in the output", count=count)
+            raise self._stuck(why)
+        return [np.flatnonzero(kinds == kind) for kind in range(count)]
 
     def _stuck(self, why: str) -> OrderNotFound:
         """A kernel that changes its order only now and then looks like one that nothing explains."""
@@ -160,8 +159,10 @@ class _OrderSearch:
                     self.trees[arithmetic] = tree
                     return arithmetic, endings
         raise self._stuck(
-            "the kernel repeats itself, but no fixed tree of rounded additions predicts fresh data; its order may "
-            "follow the values, it may not round to nearest, or it may not compute this sum (try `diagnose`)"
+            tr(
+                "the kernel repeats itself, but no fixed tree of rounded additions predicts fresh data; its order may "
+                "follow the values, it may not round to nearest, or it may not compute this sum (try `diagnose`)"
+            )
         )
 
     def _probed(self, prober: Prober) -> Iterator[tuple[Order, SumTree]]:
@@ -179,10 +180,10 @@ class _OrderSearch:
         else:
             probes = self._kept((self._cancelling() for _ in range(48)), outputs, 1)
             dtypes = ["float32", "float16", "bfloat16"]
-        for order in common_orders(harness.terms):
+        for order in trees.common_orders(harness.terms):
             if any(probes.endings(SumArithmetic(order, dtype)) for dtype in dtypes):
                 tree = tree_of(order, harness.terms)
-                as_it_is = order in uncommon_orders(harness.terms) or harness.terms > _RESPELLED
+                as_it_is = order in trees.uncommon_orders(harness.terms) or harness.terms > _RESPELLED
                 if (known := (order if as_it_is else shortest(tree), tree)) not in seen:
                     seen.add(known)
                     yield known
@@ -203,27 +204,24 @@ class _OrderSearch:
             yield SumArithmetic("exact", "float64", len(self.harness.factors) > 1)
         yield from uniform(self.harness, order)
         yield from narrowed(self.harness, order)
-        if self.scale and order not in uncommon_orders(tree.terms):
+        if self.scale and order not in trees.uncommon_orders(tree.terms):
             yield from mixed(tree, find_precisions(prober, tree, self.scale))
 
     def _proved_formula(self, regions: tuple[OrderRegion, ...], endings: list[str]) -> str:
         """The text itself, as `emulate` runs it, must predict every output of runs that the search never saw."""
         harness = self.harness
-        cases = [
-            harness.holding(trials.ordinary(harness, self.random), self.random),
-            harness.holding(self._cancelling()),
-        ]
+        cases = [harness.holding(trials.ordinary(harness, self.random), self.random)]
+        cases.append(harness.holding(self._cancelling()))
         runs = [(case, harness.run(case)) for case in cases]
         for ending in endings:
-            trees = [computed(harness, each.arithmetic, ending) for each in regions]
+            parts = [computed(harness, each.arithmetic, ending) for each in regions]
             try:
-                text = format_program(harness.case, {harness.name: piecewise(trees, [each.where for each in regions])})
+                text = format_program(harness.case, {harness.name: piecewise(parts, [each.where for each in regions])})
                 predicted = [harness.output.over(emulate(case, text)[harness.name].data).ravel() for case, _ in runs]
             except InputError as error:
-                raise OrderNotFound(
-                    f"the order is too irregular for {MAX_FORMULA_LENGTH:,} characters ({error})"
-                ) from error
+                template = later("the order is too irregular for {limit:,} characters ({error})")
+                raise OrderNotFound(tr(template, limit=MAX_FORMULA_LENGTH, error=str(error))) from error
             if all(same_bits(values, results).all() for values, (_, results) in zip(predicted, runs)):
                 self.proved += len(runs) * harness.output.size
                 return text
-        raise self._stuck("an order fits the sums that were sampled, but not the whole output on fresh data")
+        raise self._stuck(tr("an order fits the sums that were sampled, but not the whole output on fresh data"))

@@ -11,10 +11,20 @@ import numpy as np
 
 from workbench.formula.primitives import postfix
 from workbench.formula.primitives.order import Accumulator, ordered_sum
+from workbench.messages import later, tr
 from workbench.rules.priors import CORE_COUNTS
 
 Order = Any  # as `formula.order` reads it
 _NAMED = ("sequential", "pairwise", "halving", "reverse")
+_IN_WORDS = {
+    "sequential": later("in sequence"),
+    "pairwise": later("pairwise"),
+    "reverse": later("in sequence from the end"),
+    "halving": later("by folding in half"),
+    "exact": later("exactly"),
+    "numpy": later("NumPy's pairwise order"),
+    "kahan": later("in sequence with Kahan's correction"),
+}
 _DEEPEST = 6  # an order nested further reads no better than the tree itself
 
 
@@ -208,39 +218,44 @@ def in_words(order: Order) -> str:
     """Such as "8 lanes, blocks of 128, then pairwise"."""
     match order:
         case "lanes", count, inner, outer:
-            each = "" if inner == "sequential" else f" (in each, {in_words(inner)})"
-            join = f"as ({in_words(outer)})" if isinstance(outer, tuple) else in_words(outer)
-            return f"{count:,} lanes{each}" if outer == "pairwise" else f"{count:,} lanes{each} joined {join}"
+            lanes = tr("{count:,} lanes", count=count)
+            if inner != "sequential":
+                lanes = tr("{count:,} lanes (in each, {inner})", count=count, inner=in_words(inner))
+            template = (
+                later("{lanes} joined as ({outer})") if isinstance(outer, tuple) else later("{lanes} joined {outer}")
+            )
+            return lanes if outer == "pairwise" else tr(template, lanes=lanes, outer=in_words(outer))
         case "steps", 1, ("in", dtype, _):
-            return f"in sequence, each addition made in {dtype} and then stored"
+            return tr("in sequence, each addition made in {dtype} and then stored", dtype=dtype)
         case "steps", size, inner:
-            return f"{size:,} terms at a time, added to the total {_nested(inner)}"
+            return tr("{size:,} terms at a time, added to the total {inner}", size=size, inner=_nested(inner))
         case "blocks", size, inner, outer:
-            return f"{_nested(inner)}, blocks of {size:,}, then {_nested(outer)}"
+            return tr(
+                "{inner}, blocks of {size:,}, then {outer}", inner=_nested(inner), size=size, outer=_nested(outer)
+            )
         case "first", count, head, rest:
-            return f"the first {count:,} terms: {_nested(head)}; then the rest {_nested(rest)}"
-        case "split", count, head, tail:
-            return f"the first {count:,} terms: {_nested(head)}; plus the sum of the rest: {_nested(tail)}"
+            template = later("the first {count:,} terms: {head}; then the rest {rest}")
+            return tr(template, count=count, head=_nested(head), rest=_nested(rest))
+        case "split", count, head, rest:
+            template = later("the first {count:,} terms: {head}; plus the sum of the rest: {rest}")
+            return tr(template, count=count, head=_nested(head), rest=_nested(rest))
+        case "bisect", 1, *_:
+            return tr("cut in two again and again")
         case "bisect", size, inner, *_:
-            down_to = f", down to {size:,} terms added {_nested(inner)}" if size > 1 else ""
-            return f"cut in two again and again{down_to}"
-        case "aligned", bits, rounding:
-            truncated = ", truncated" if rounding == "zero" else ""
-            return f"after cutting each to {bits} bits below the largest{truncated}"
+            return tr(
+                "cut in two again and again, down to {size:,} terms added {inner}", size=size, inner=_nested(inner)
+            )
+        case "aligned", bits, "zero":
+            return tr("after cutting each to {bits} bits below the largest, truncated", bits=bits)
+        case "aligned", bits, _:
+            return tr("after cutting each to {bits} bits below the largest", bits=bits)
         case "in", dtype, inner:
-            return f"{_nested(inner)} in {dtype}"
+            return tr("{inner} in {dtype}", inner=_nested(inner), dtype=dtype)
         case "terms", dtype, inner:
-            return f"terms rounded to {dtype}, {in_words(inner)}"
+            return tr("terms rounded to {dtype}, {inner}", dtype=dtype, inner=in_words(inner))
         case "tree", _:
-            return "an irregular tree"
-    return {
-        "sequential": "in sequence",
-        "reverse": "in sequence from the end",
-        "halving": "by folding in half",
-        "exact": "exactly",
-        "numpy": "NumPy's pairwise order",
-        "kahan": "in sequence with Kahan's correction",
-    }.get(order, str(order))
+            return tr("an irregular tree")
+    return tr(_IN_WORDS[order]) if order in _IN_WORDS else str(order)
 
 
 def _nested(order: Order) -> str:

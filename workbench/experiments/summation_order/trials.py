@@ -101,10 +101,8 @@ def trials_for(
     versions = 3 if tree.terms < 1 << 15 else 1  # pairing off is slow for a long sum
     for number in range(runs):
         if number == 9 and harness.probed_operand.dtype == np.float16:  # whose subnormals are common enough to matter
-            yield [
-                values * 2.0**-12 if f is harness.probed_operand else values
-                for f, values in zip(harness.factors, ordinary(harness, random))
-            ]
+            scales = harness.arranged(np.array(2.0**-12), np.array(1.0))
+            yield [values * scale for values, scale in zip(ordinary(harness, random), scales)]
         elif number in (17, 25):
             yield near_tie(harness, tree, 11 if number == 17 else 8, random)
         elif number % 8 == 1:

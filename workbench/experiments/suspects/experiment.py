@@ -3,15 +3,17 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
 from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
 from workbench.backends import opened
 from workbench.case import Case
+from workbench.errors import InputError
 from workbench.experiments.judge import NOT_TESTED
 from workbench.experiments.probes import table
 from workbench.experiments.runner import RUNS, ExperimentResult, OutOfRuns, Runner
+from workbench.messages import listed, tr
 from workbench.rules.sweep import Boundary
 
 if TYPE_CHECKING:
@@ -51,22 +53,25 @@ class Experiment:
                 for result in self.results(runner, *arguments, **options):
                     runner = runner.knowing(result)
             except OutOfRuns:
-                runner.skip("the remaining probes", "out of runs", NOT_TESTED)
+                runner.skip(tr("the remaining probes"), tr("out of runs"), NOT_TESTED)
             except KeyboardInterrupt:
-                runner.skip("the remaining probes", "interrupted", NOT_TESTED)
+                runner.skip(tr("the remaining probes"), tr("interrupted"), NOT_TESTED)
         probes = table([probe.seen for probe in runner.log.probes]).drop(columns=["experiment", "suspect"])
         if probes.setting.isna().all():
             probes = probes.drop(columns=["factor", "setting"])
-        probes.attrs |= {
-            "boundaries": runner.boundaries,
-            "conclusions": runner.conclusions,
-            "emulated": device.emulated,
-        }
+        probes.attrs.update(boundaries=runner.boundaries, conclusions=runner.conclusions, emulated=device.emulated)
         return probes
 
 
 def experiment(name: str, suspect: str = "") -> Callable[[Steps], Experiment]:
     return functools.partial(Experiment, name, suspect)
+
+
+def refuse_unknown(names: Iterable[str] | None, known: Collection[str], template: str) -> None:
+    """The template is given the first unknown `name`, and the `known` ones."""
+    for name in names or []:
+        if name not in known:
+            raise InputError(tr(template, name=name, known=listed(known)))
 
 
 def boundary_result(factor: str, boundary: Boundary | None) -> ExperimentResult:

@@ -8,8 +8,8 @@ from workbench.experiments.cases.earlier_calls import EARLIER_CALLS, OTHER_VALUE
 from workbench.experiments.chain import Conclusion, LinkStatus
 from workbench.experiments.runner import ExperimentResult, Runner
 from workbench.experiments.suspects.experiment import Results, experiment
-from workbench.experiments.suspects.repeat import due_to_chance
-from workbench.experiments.suspects.reruns import Reruns, ResultKey
+from workbench.experiments.suspects.repeat import Reruns, ResultKey, due_to_chance
+from workbench.messages import later, tr
 
 _CONFIRMATIONS = 6
 _NEW_SHAPES = 4
@@ -19,22 +19,22 @@ def _concluding(status: LinkStatus, observation: str, needed: EarlierCalls | Non
     return ExperimentResult(conclusions={"history": Conclusion(status, observation)}, earlier_calls=needed)
 
 
-@experiment("history", "history")
+@experiment(later("history"), "history")
 def vary_history(runner: Runner) -> Results:
     """Run the case after other calls: longer and shorter ones, zeros, NaN, other scalars and other layouts."""
     implicated = runner.has_concluded("history", "implicated")
     if runner.in_batches:
         if not implicated:
-            yield _concluding("not tested", "this backend runs each case by itself")
+            yield _concluding("not tested", tr("this backend runs each case by itself"))
         return
     reruns = Reruns(runner, "history", by_place=runner.garbage)
-    usual = reruns.run("after itself")
+    usual = reruns.run(tr("after itself"))
     usually_fails = reruns.probes[-1].failed
 
     def after(calls: EarlierCalls) -> ResultKey:
         for call in calls.before(runner.builder, runner.baseline):
             runner.run(runner.builder.build(call), call.switches)
-        return reruns.run(f"after {calls.words}")
+        return reruns.run(tr("after {calls}", calls=tr(calls.words)))
 
     for calls in EARLIER_CALLS:
         if (key := after(calls)) == usual:
@@ -44,10 +44,13 @@ def vary_history(runner: Runner) -> Results:
             yield _varying_results(runner)
             return
         fails = [bool(probe.failed) for probe in reruns.probes[-_CONFIRMATIONS - 1 :]]
-        effect = "gives other wrong values" if usually_fails else "fails"
-        observation = (
-            f"after {calls.words} the same case {effect if any(fails) else 'passes'}, {len(fails)} times running"
-        )
+        if not any(fails):
+            template = later("after {calls} the same case passes, {count} times running")
+        elif usually_fails:
+            template = later("after {calls} the same case gives other wrong values, {count} times running")
+        else:
+            template = later("after {calls} the same case fails, {count} times running")
+        observation = tr(template, calls=tr(calls.words), count=len(fails))
         yield _concluding("implicated", observation, calls if all(fails) else None)
         if all(fails):
             return
@@ -57,16 +60,20 @@ def vary_history(runner: Runner) -> Results:
     if implicated:
         return
     if usually_fails and _first_call_is_kept(runner):
-        observation = "at a new shape the first call passes and a different second one fails"
+        observation = tr("at a new shape the first call passes and a different second one fails")
         yield _concluding("implicated", observation, replace(OTHER_VALUES, must_be_first=True))
     else:
-        yield _concluding("ruled out", f"the result is the same after {len(EARLIER_CALLS)} kinds of call")
+        yield _concluding(
+            "ruled out", tr("the result is the same after {count} kinds of call", count=len(EARLIER_CALLS))
+        )
 
 
 def _varying_results(runner: Runner) -> ExperimentResult:
     probes = runner.log.changing("chance") + runner.log.changing("history")
     failures = sum(bool(probe.failed) for probe in probes)
-    observation = f"the same calls give different results; {failures} of {len(probes)} runs fail"
+    observation = tr(
+        "the same calls give different results; {failures} of {count} runs fail", failures=failures, count=len(probes)
+    )
     return due_to_chance(failures, len(probes), observation)
 
 
@@ -79,8 +86,9 @@ def _first_call_is_kept(runner: Runner) -> bool:
         pair = [own, *OTHER_VALUES.before(runner.builder, own)]
         if turn % 2:  # each goes first in turn, to show that the values themselves do not fail
             pair.reverse()
-        for spec, which, should_fail in zip(pair, ("first", "second"), (False, True)):
-            if (probe := runner.probe(spec, f"the {which} call at a new shape")) is None:
+        changes = tr("the first call at a new shape"), tr("the second call at a new shape")
+        for spec, change, should_fail in zip(pair, changes, (False, True)):
+            if (probe := runner.probe(spec, change)) is None:
                 return False
             probe.is_evidence = False
             if probe.failed is not should_fail:

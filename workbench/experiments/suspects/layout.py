@@ -7,26 +7,27 @@ import math
 from collections.abc import Sequence
 
 from workbench.case import Layout
-from workbench.errors import InputError
 from workbench.experiments.cases.factors import stride_factor
 from workbench.experiments.cases.spec import CaseSpec
-from workbench.experiments.cases.views import ViewKind, ViewSpec
+from workbench.experiments.cases.views import GUARD, ViewKind, ViewSpec
 from workbench.experiments.runner import ExperimentResult, Runner
-from workbench.experiments.suspects.experiment import Results, boundary_result, experiment
+from workbench.experiments.suspects.experiment import Results, boundary_result, experiment, refuse_unknown
+from workbench.messages import later, listed, tr
+from workbench.rules.features.outline import members_by_group
 from workbench.rules.priors import MOST_REPEATS
 from workbench.rules.sweep import Sweep
 
 _MOST_VARIED = 4  # further inputs are only made contiguous
 
 
-@experiment("layout", "layout")
+@experiment(later("layout"), "layout")
 def vary_layout(runner: Runner, arguments: Sequence[str] | None = None, *, brief: bool = False) -> Results:
     """Make everything contiguous, then vary each argument alone. Sweep the strides that are not packed."""
     base = runner.baseline
     layouts = runner.builder.layouts(base)
     groups = list(_groups(runner, arguments).values())
     if runner.backend.keeps_layout and sum(not _is_plain(layout) for layout in layouts.values()) > 1:
-        runner.probe(base.with_packed_views(), "every tensor contiguous", suspect="layout")
+        runner.probe(base.with_packed_views(), tr("every tensor contiguous"), suspect="layout")
     for number, members in enumerate(groups):
         first = members[0]
         written = first in runner.builder.written
@@ -40,7 +41,7 @@ def vary_layout(runner: Runner, arguments: Sequence[str] | None = None, *, brief
             yield from (_sweep_stride(runner, first, axis) for axis, n in base.views[first].strides.items() if n > 2)
 
 
-@experiment("layout matrix")
+@experiment(later("layout matrix"))
 def layout_matrix(runner: Runner) -> None:
     """The scenarios that tell a lost write from a bad read, with sentinels in the gaps."""
     names = list(runner.builder.arguments)
@@ -56,10 +57,9 @@ def layout_matrix(runner: Runner) -> None:
 
 def _groups(runner: Runner, arguments: Sequence[str] | None = None) -> dict[str, list[str]]:
     """The arguments as a caller sees them: the members of a list change together."""
-    groups = runner.case.grouped({name: name for name in runner.builder.arguments})
-    if unknown := [name for name in arguments or () if name not in groups]:
-        raise InputError(f"{unknown[0]!r} is not a tensor of this case; use one of {', '.join(groups)}")
-    return {name: groups[name] if isinstance(groups[name], list) else [name] for name in arguments or groups}
+    groups = members_by_group(runner.case, runner.builder.arguments)
+    refuse_unknown(arguments, groups, later("{name!r} is not a tensor of this case; use one of {known}"))
+    return {name: groups[name] for name in arguments or groups}
 
 
 def _is_plain(layout: Layout) -> bool:
@@ -81,11 +81,12 @@ def _try_view(runner: Runner, base: CaseSpec, names: list[str], kind: ViewKind, 
     if None in views.values() or (outline := runner.builder.outline(spec)) is None:
         return
     new = outline.layouts
-    change = ", ".join(f"{group} {kind.value}" for group, members in _groups(runner).items() if members[0] in names)
+    changed = [group for group, members in _groups(runner).items() if members[0] in names]
+    change = listed(tr(kind.value, name=group, guard=GUARD) for group in changed)
     if not runner.backend.keeps_layout:
-        runner.skip(change, "this backend sees only dense copies", suspect=suspect)
+        runner.skip(change, tr("this backend sees only dense copies"), suspect=suspect)
     elif kind is not ViewKind.CONTIGUOUS and all(_is_plain(new[name]) for name in names):
-        runner.skip(change, "at this shape that view is contiguous", suspect=suspect)
+        runner.skip(change, tr("at this shape that view is contiguous"), suspect=suspect)
     elif not suspect or any(_addressing(new[name]) != _addressing(old[name]) for name in names):
         probe = runner.probe(spec, change, suspect=suspect)
         if probe and kind in (ViewKind.BROADCAST_FIRST, ViewKind.BROADCAST_LAST):

@@ -11,22 +11,23 @@ from workbench.experiments.judge import CANNOT_FAIL
 from workbench.experiments.probes import Probe
 from workbench.experiments.runner import ExperimentResult, Runner
 from workbench.experiments.suspects.experiment import Results, experiment
+from workbench.messages import later, tr
 
 _WORDS = {
-    "sentinel": "a sentinel",
-    "zero": "zeros",
-    "nan": "NaN",
-    "inf": "infinity",
-    "huge": "a huge number",
-    "lowest": "a huge negative number",
+    "sentinel": later("a sentinel"),
+    "zero": later("zeros"),
+    "nan": later("NaN"),
+    "inf": later("infinity"),
+    "huge": later("a huge number"),
+    "lowest": later("a huge negative number"),
 }
 
 
-@experiment("prefill", "memory")
+@experiment(later("prefill"), "memory")
 def vary_memory(runner: Runner) -> Results:
     """Prefill the outputs, and the gaps in the inputs' storage. Then put a guard band on each side of every tensor."""
     if not runner.backend.keeps_layout:
-        runner.skip("any prefill", "this backend sees only dense copies", suspect="memory")
+        runner.skip(tr("any prefill"), tr("this backend sees only dense copies"), suspect="memory")
         return
     base = runner.baseline
     layouts = runner.builder.layouts(base)
@@ -34,15 +35,16 @@ def vary_memory(runner: Runner) -> Results:
     with_gaps = [
         name for name in runner.case.tensors if base.views[name].storage_size(layouts[name]) > layouts[name].size
     ]
-    for subject, names in (("the output", outputs), ("the storage around the inputs", with_gaps)):
+    for subject, names in ((tr("the output"), outputs), (tr("the storage around the inputs"), with_gaps)):
         if names and (failing := _try_prefills(runner, base, subject, names)):
             # A uniform prefill carries over to any shape, which the dump's own contents may not.
             base = failing
             yield ExperimentResult(baseline=base)
     sentinels = {name: "sentinel" for name, held in base.memory.items() if held == "dump" and name not in outputs}
-    for side, before in (("after", 0), ("on both sides of", GUARD)):
+    bands = {0: tr("a guard band after every tensor"), GUARD: tr("a guard band on both sides of every tensor")}
+    for before, change in bands.items():
         views = {name: replace(v, room=v.room + GUARD, offset=v.offset + before) for name, v in base.views.items()}
-        runner.probe(base.but(views=views, memory=sentinels), f"a guard band {side} every tensor")
+        runner.probe(base.but(views=views, memory=sentinels), change)
 
 
 def _try_prefills(runner: Runner, base: CaseSpec, subject: str, names: list[str]) -> CaseSpec | None:
@@ -50,7 +52,8 @@ def _try_prefills(runner: Runner, base: CaseSpec, subject: str, names: list[str]
     probes = []
     for fill in prefills_for(base.dtypes[names[0]]):
         spec = base.but(memory=dict.fromkeys(names, fill))
-        if probe := runner.probe(spec, f"{subject} holds {_WORDS[fill]}", suspect="memory"):
+        change = tr("{memory} holds {values}", memory=subject, values=tr(_WORDS[fill]))
+        if probe := runner.probe(spec, change, suspect="memory"):
             probes.append(probe)
     failing = [probe for probe in probes if probe.failed]
     if failing and all(probe.wrote_in_gaps for probe in failing):
@@ -64,4 +67,4 @@ def _discount_passes(probes: list[Probe]) -> None:
         if probe.failed is False:
             probe.failed = None
             probe.seen.outcome = CANNOT_FAIL
-            probe.seen.note = "it hides the stray write"
+            probe.seen.note = tr("it hides the stray write")

@@ -12,11 +12,12 @@ from workbench.experiments.judge import FAILS
 from workbench.experiments.runner import ExperimentResult, Runner
 from workbench.experiments.suspects.experiment import Results, experiment
 from workbench.formula.evaluation.emulate import emulate
+from workbench.messages import later, tr
 
 _MOST_INPUTS = 3
 
 
-@experiment("coded inputs")
+@experiment(later("coded inputs"))
 def code_inputs(runner: Runner) -> Results:
     """Give one input at a time such values, with ones in the others."""
     if not runner.builder.has_reference:
@@ -39,5 +40,6 @@ def _first_wrong_element(case: Case) -> str:
             output = case.outputs[name]
             place = np.unravel_index(mask.argmax(), mask.shape)
             got, wanted = (widen(np.atleast_1d(v[place]))[0] for v in (output.array, output.over(right[name].data)))
-            return f"{name}[{', '.join(map(str, place))}] is {got:.9g}, expected {wanted:.9g}"
+            element = f"{name}[{', '.join(map(str, place))}]"
+            return tr("{element} is {got:.9g}, expected {wanted:.9g}", element=element, got=got, wanted=wanted)
     return ""

@@ -4,27 +4,28 @@ from __future__ import annotations
 
 import functools
 
-from workbench.experiments.cases.describe import listed
+from workbench.experiments.cases.describe import first_few
 from workbench.experiments.cases.factors import magnitude_factor
 from workbench.experiments.cases.fills import Fill
 from workbench.experiments.cases.spec import CaseSpec
 from workbench.experiments.cases.value_classes import in_domain, ordinary_classes, plain_fills, special_classes
 from workbench.experiments.runner import ExperimentResult, Runner
 from workbench.experiments.suspects.experiment import Results, boundary_result, experiment
+from workbench.messages import later, tr
 from workbench.rules.sweep import Sweep
 
 _MOST_REPLACED = 12  # inputs that are tried alone
 _MOST_SEARCHED = 3  # inputs whose classes of values are tried
 
 
-@experiment("value sweep", "values")
+@experiment(later("value sweep"), "values")
 def sweep_values(runner: Runner) -> Results:
     """Replace the data with ordinary values. If the failure goes, find the tensors and the class that bring it back."""
     if not runner.builder.has_reference:
         return
     base = runner.baseline
     plain = plain_fills(runner.builder, base)
-    fails = runner.fails(base.but(fills=plain), "ordinary random values", suspect="values")
+    fails = runner.fails(base.but(fills=plain), tr("ordinary random values"), suspect="values")
     if fails is False:
         yield from _find_the_class(runner, plain)
         return
@@ -43,11 +44,11 @@ def try_ordinary_classes(runner: Runner, base: CaseSpec, plain: dict[str, Fill])
         classes = {name: ordinary_classes(builder, name, plain[name]) for name in group}
         for number, fill in enumerate(classes[group[0]]):
             spec = base.but(fills={name: own[min(number, len(own) - 1)] for name, own in classes.items()})
-            change = f"{listed(group, 3)}: {fill}"
+            change = f"{first_few(group, 3)}: {fill}"
             if not in_domain(builder, spec) or (probe := runner.probe(spec, change, suspect="values")) is None:
                 continue
             # One draw can hide a defect by luck, as when a lost term happens to be small.
-            if probe.failed is False and runner.fails(spec.redrawn(), f"{change}, redrawn"):
+            if probe.failed is False and runner.fails(spec.redrawn(), tr("{change}, redrawn", change=change)):
                 probe.failed = None
             if probe.failed and fill.style == "exact" and prefer_exact:
                 yield ExperimentResult(baseline=spec)
@@ -60,7 +61,7 @@ def _find_the_class(runner: Runner, plain: dict[str, Fill]) -> Results:
     if len(names) > 1:
         for name in names[:_MOST_REPLACED]:
             spec = base.but(fills={name: plain[name]})
-            if runner.fails(spec, f"only {name}: ordinary random values", suspect="values"):
+            if runner.fails(spec, tr("only {name}: ordinary random values", name=name), suspect="values"):
                 base = spec
                 yield ExperimentResult(baseline=base)
             else:

@@ -7,13 +7,14 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from workbench.case import Case
-from workbench.experiments.judge import Suspected, shows
-from workbench.rules.condition import Clause, Clauses, Condition, Feature, conditions_of, satisfied
+from workbench.experiments.judge import KnownDefect, shows
+from workbench.messages import later, listed, tr
+from workbench.rules.condition import Clause, Clauses, Condition, Feature, all_of, conditions_of, satisfied
 from workbench.rules.features import measure_data, measure_outline
 from workbench.rules.features.outline import Dimensions, Outline, arguments_of
 
 # Used where no plainer feature says which inputs a defect shows on, as with ties after a division.
-DEFECT_IS_VISIBLE = Feature("defect is visible")
+DEFECT_IS_VISIBLE = Feature("defect_is_visible")
 
 
 def needs_the_finding(clauses: Clauses) -> bool:
@@ -24,7 +25,7 @@ def only_reveals(condition: Condition) -> bool:
     """True of a condition that most defects need only in order to be seen, such as having more than one row."""
     feature = condition.feature
     if feature.scale == "flag":
-        is_zero = feature.key == "small value" and feature.details == (0,)
+        is_zero = feature.key == "small_value" and feature.details == (0,)
         return condition.negated and (feature.key == "broadcast" or is_zero)
     if condition.modulus:
         return False
@@ -33,7 +34,7 @@ def only_reveals(condition: Condition) -> bool:
     least = condition.value + 1 if condition.test == ">" else condition.value
     if condition.negated or least > 2:
         return False
-    return feature.suspect == "shape" or feature.key in ("stride", "stride bytes") and condition.value == 0
+    return feature.suspect == "shape" or feature.key in ("stride", "stride_bytes") and condition.value == 0
 
 
 @dataclass(frozen=True)
@@ -41,7 +42,7 @@ class TriggerRule:
     clauses: Clauses
     dimensions: Dimensions = field(default_factory=dict)
     switches: Mapping[str, Any] = field(default_factory=dict)  # the settings that hold unless others are given
-    suspected: Suspected | None = None  # what the kernel computes, if a condition needs it
+    suspected: KnownDefect | None = None  # what the kernel computes, if a condition needs it
     roughly: Clause = ()  # in plainer features, about when that differs from the expected
     fresh: int = 0  # cases in a row that it predicted before they were run
     exceptions: int = 0  # observations that contradict it
@@ -64,13 +65,15 @@ class TriggerRule:
         arguments = arguments_of(case)
         dtypes = {name: argument.dtype.name for name, argument in arguments.items()}
         if not self.confirmed:
-            return "the rule was not confirmed"
+            return tr("the rule was not confirmed")
         if self.unexplained:
-            return f"the rule does not account for {self.unexplained} failures that were seen"
+            return tr(
+                "the rule does not account for {unexplained} failures that were seen", unexplained=self.unexplained
+            )
         if self.dtypes and dtypes not in self.dtypes:
-            return "the rule was not confirmed for these dtypes"
+            return tr("the rule was not confirmed for these dtypes")
         if 0 < self.most_elements < max(argument.size for argument in arguments.values()):
-            return f"no probe had more than {self.most_elements:,} elements in a tensor"
+            return tr("no probe had more than {most_elements:,} elements in a tensor", most_elements=self.most_elements)
         return ""
 
     @property
@@ -81,18 +84,19 @@ class TriggerRule:
     def when(self) -> str:
         """The rule in words, without its verb."""
         if self.always_holds:
-            return "whatever the case"
-        return "when " + ", or when ".join(sorted(map(self._words, self.clauses)))
+            return tr("whatever the case")
+        each = (tr("when {conditions}", conditions=words) for words in sorted(map(self._words, self.clauses)))
+        return listed(each, later(", or "))
 
     def __str__(self) -> str:
-        return f"fails {self.when}" if self.clauses else "no rule fits the failures"
+        return tr("fails {when}", when=self.when) if self.clauses else tr("no rule fits the failures")
 
     def _words(self, clause: Clause) -> str:
         visible = Condition(DEFECT_IS_VISIBLE)
         plain = [condition for condition in clause if condition != visible]
-        plain.sort(key=lambda condition: (condition.modulus, condition.feature.words(), condition.negated))
-        if visible not in clause:
-            return " and ".join(map(str, plain))
-        if self.roughly:
-            return " and ".join(map(str, [*plain, *self.roughly])) + ", roughly"
-        return " and ".join(map(str, [*plain, visible]))
+        plain.sort(
+            key=lambda condition: (condition.modulus, condition.feature.words(fill_in=str.format), condition.negated)
+        )
+        if visible in clause and self.roughly:
+            return tr("{conditions}, roughly", conditions=all_of([*plain, *self.roughly]))
+        return all_of([*plain, visible] if visible in clause else plain)

@@ -13,10 +13,11 @@ from workbench.experiments.cases.describe import describe_change
 from workbench.experiments.cases.spec import CaseSpec
 from workbench.experiments.probes import Probe
 from workbench.experiments.runner import OutOfRuns, Runner
-from workbench.experiments.suspects.dtypes import dtype_changes
+from workbench.experiments.suspects.settings import dtype_changes
 from workbench.experiments.trigger.counterexamples import CounterexampleGenerator
 from workbench.experiments.trigger.measure import FINDING, measure
 from workbench.experiments.trigger.rule import DEFECT_IS_VISIBLE, TriggerRule, needs_the_finding
+from workbench.messages import later, listed, tr
 from workbench.rules.condition import Clause, Clauses, Feature, Features, satisfied
 from workbench.rules.learn import RuleLearner
 
@@ -37,7 +38,7 @@ class TriggerSearch:
         self.clauses: Clauses = ()
         unsteady = any(conclusion.status == "implicated" for conclusion in runner.conclusions.values())
         self.steady = runner.tries == 1 and not unsteady
-        self._runner = replace(runner, experiment="rule test")
+        self._runner = replace(runner, experiment=later("rule test"))
         self._log = runner.log
         self._streak = 0
         self._scope = ""
@@ -71,7 +72,7 @@ class TriggerSearch:
                     self._add_value_features()
             if not self.confirmed:
                 self._test(_STREAK)
-            for change, dtypes in changes.items():
+            for change, dtypes in changes:
                 self._extend_to(change, dtypes)
 
     @property
@@ -186,7 +187,11 @@ class TriggerSearch:
             for probe in left:
                 probe.is_evidence = False
             self._unexplained = len(left)
-            self._scope = f"the rule does not account for {len(left)} further failures, such as: {left[0].seen.change}"
+            self._scope = tr(
+                "the rule does not account for {count} further failures, such as: {change}",
+                count=len(left),
+                change=left[0].seen.change,
+            )
         # A further failure may have another cause, but a pass that the rule did not expect refutes it.
         if not self.confirmed:
             self._learn()
@@ -217,7 +222,9 @@ class TriggerSearch:
                 self._run(self._generator.planned(p.spec.but(dtypes=dtypes) for p in chosen[:10] if p.spec))
             holds = _size(self.clauses) <= _size(clauses) and len(self._exceptions()) <= exceptions
             if not holds:
-                self._scope = "; ".join(filter(None, (self._scope, f"the rule does not hold with {change}")))
+                self._scope = listed(
+                    filter(None, (self._scope, tr("the rule does not hold with {change}", change=change))), later("; ")
+                )
         finally:
             self._streak = max(streak, self._streak) if holds else streak
             if not holds:
@@ -279,7 +286,9 @@ class TriggerSearch:
         if probe.failed or probe.retested or probe.spec is None or self._runner.in_batches:
             return True
         probe.retested = True
-        if (again := self._runner.probe(probe.spec.redrawn(), f"{probe.seen.change}, redrawn")) is None:
+        if (
+            again := self._runner.probe(probe.spec.redrawn(), tr("{change}, redrawn", change=probe.seen.change))
+        ) is None:
             return True
         again.retested = True
         again.weak |= probe.weak

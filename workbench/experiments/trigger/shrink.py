@@ -16,6 +16,7 @@ from workbench.experiments.probes import Probe
 from workbench.experiments.runner import Runner
 from workbench.experiments.trigger.measure import DATA_SUSPECTS, measure
 from workbench.experiments.trigger.smaller import SmallerCases
+from workbench.messages import later, tr
 from workbench.rules.condition import Clauses
 from workbench.solve.diagnose import diagnose
 
@@ -36,7 +37,7 @@ class Shrinker:
 
     def __init__(self, runner: Runner, own: Clauses = (), others: Clauses = ()) -> None:
         self.found: list[FailedRun] = []
-        self._runner = replace(runner, experiment="shrink")
+        self._runner = replace(runner, experiment=later("shrink"))
         self._own = own
         self._others = others
         self._best = runner.baseline
@@ -47,7 +48,7 @@ class Shrinker:
 
     def run(self) -> None:
         runner = self._runner
-        start = runner.probe(self._best, "the starting point")
+        start = runner.probe(self._best, tr("the starting point"))
         if not (start and start.failed):
             return
         case = runner.log.last_case
@@ -101,7 +102,7 @@ class Shrinker:
             attempts += single_term
         while attempts:
             attempt = attempts.pop(0)
-            probe = self._runner.probe(attempt, describe_sizes(spec) or "plainer views")
+            probe = self._runner.probe(attempt, describe_sizes(spec) or tr("plainer views"))
             if not (probe and probe.failed):
                 continue
             case = self._runner.log.last_case

@@ -26,7 +26,7 @@ def measure_outline(outline: Outline, dimensions: Dimensions) -> Features:
         found[Feature("itemsize", name)] = layout.dtype.itemsize
     for name, setting in outline.switches.items():
         if isinstance(setting, bool):
-            found[Feature("switch on", name)] = setting
+            found[Feature("switch_on", name)] = setting
         else:
             found[Feature("switch", name, (repr(setting),))] = True
     return found

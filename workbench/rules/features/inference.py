@@ -15,6 +15,7 @@ from workbench.formula.evaluation.evaluator import Evaluator
 from workbench.formula.language import FUNCTIONS
 from workbench.formula.program import expected
 from workbench.formula.tree import Node, walk
+from workbench.messages import tr
 
 _MAX_EXPONENT = 1100
 
@@ -61,7 +62,7 @@ def _reference_shape(case: Case, name: str) -> Shape:
     try:
         result = case.reference(**case.grouped(given))  # type: ignore[misc]
     except Exception as error:
-        raise InputError(f"the reference function raised {error!r}") from error
+        raise InputError(tr("the reference function raised {error}", error=repr(error))) from error
     if isinstance(result, list | tuple):
         result = dict(zip(case.outputs, result))
     return tuple(np.shape(result[name] if isinstance(result, dict) else result))
@@ -74,7 +75,7 @@ def _inspect(evaluator: Evaluator, node: Node, found: Inferred) -> None:
     if node.op in ("power", "left_shift", "right_shift") and node.args[1].op == "variable":
         amount = evaluator.case.scalars.get(node.args[1].get("name"))
         if amount and amount.value is not None and abs(amount.value) > _MAX_EXPONENT:
-            raise InputError("the exact result would be too long to work out")
+            raise InputError(tr("the exact result would be too long to work out"))
     if "index" in function.operands:
         length = np.prod(call.shapes[0]) if call.options["axis"] is None else call.shapes[0][call.axis()]
         for leaf in walk(node.args[1]):

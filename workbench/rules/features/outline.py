@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from typing import Any
 
@@ -36,6 +36,12 @@ class Outline:
 def arguments_of(case: Case) -> dict[str, Tensor | Output]:
     """Every tensor once: an input that is overwritten stands for its output too."""
     return {**case.tensors, **{name: output for name, output in case.outputs.items() if not output.inplace}}
+
+
+def members_by_group(case: Case, names: Iterable[str]) -> dict[str, list[str]]:
+    """The arguments as a caller sees them: a list with its members, and any other argument with itself."""
+    groups = case.grouped({name: name for name in names})
+    return {name: members if isinstance(members, list) else [name] for name, members in groups.items()}
 
 
 def written_by(case: Case) -> frozenset[str]:

@@ -22,8 +22,8 @@ def scalar_features(scalars: Mapping[str, Scalar]) -> Measured:
     yield from found
     if len(scalars) > 1:
         for carrier in CARRIERS:
-            fits = (value for feature, value in found if feature.key == "scalar fits" and feature.details == (carrier,))
-            yield Feature("scalar fits", details=(carrier,), subject="every scalar"), all(fits)
+            fits = (value for feature, value in found if feature.key == "scalar_fits" and feature.details == (carrier,))
+            yield Feature("scalar_fits", details=(carrier,), subject="every_scalar"), all(fits)
 
 
 def features_of_value(name: str, value: Any) -> Measured:
@@ -34,13 +34,13 @@ def features_of_value(name: str, value: Any) -> Measured:
         yield Feature("choice", name, (repr(value),)), True
         return
     if abs(value) <= _SMALL and value == int(value):
-        yield Feature("small value", name, (int(value),)), True
+        yield Feature("small_value", name, (int(value),)), True
     yield Feature("value", name), float(value)
     yield Feature("magnitude", name), abs(float(value))
     yield Feature("negative", name), value < 0
     yield Feature("whole", name), float(value).is_integer()
     yield Feature("finite", name), math.isfinite(value)
-    yield Feature("power of two", name), abs(math.frexp(value)[0]) == 0.5
+    yield Feature("power_of_two", name), abs(math.frexp(value)[0]) == 0.5
     if isinstance(value, float) or -(1 << 63) <= value < 1 << 64:
         for carrier, fits in carriers_of(np.array([value])).items():
-            yield Feature("scalar fits", name, (carrier,)), fits
+            yield Feature("scalar_fits", name, (carrier,)), fits

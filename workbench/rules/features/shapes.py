@@ -23,16 +23,16 @@ def shape_features(outline: Outline, dimensions: Dimensions) -> Measured:
         if tensor in layouts:
             lengths[name] = _length(layouts[tensor].shape, axis, rank)
             yield Feature("dimension", name), lengths[name]
-            yield Feature("dimension bytes", name), lengths[name] * layouts[tensor].dtype.itemsize
+            yield Feature("dimension_bytes", name), lengths[name] * layouts[tensor].dtype.itemsize
     yield from _combinations(lengths, next(iter(layouts.values())).dtype.itemsize)
     yield Feature("rank"), max(len(layout.shape) for layout in layouts.values())
     yield Feature("terms"), outline.terms
     for number, (name, layout) in enumerate(layouts.items()):
         if number < _MOST_INPUTS or name in outline.written:
-            yield Feature("size" if number == 0 or name in outline.written else "other size", name), layout.size
+            yield Feature("size" if number == 0 or name in outline.written else "other_size", name), layout.size
             yield from _of_one_tensor(name, layout)
     for first, second in itertools.combinations(list(layouts)[:MOST_PAIRED_ARGUMENTS], 2):
-        yield Feature("equal shapes", details=(first, second)), layouts[first].shape == layouts[second].shape
+        yield Feature("equal_shapes", details=(first, second)), layouts[first].shape == layouts[second].shape
 
 
 def _length(shape: Shape, axis: int, rank: int) -> int:
@@ -47,7 +47,7 @@ def _combinations(lengths: dict[str, int], itemsize: int) -> Measured:
     names = list(lengths)[:_MOST_PAIRED_DIMENSIONS]
     for pair in itertools.combinations(names, 2):
         first, second = (lengths[name] for name in pair)
-        yield Feature("equal dimensions", details=pair), first == second
+        yield Feature("equal_dimensions", details=pair), first == second
         yield Feature("longer", details=pair), first > second
         yield Feature("shorter", details=pair), first < second
     counts = {2, 3, max(len(names), 2)} if len(names) <= _MOST_MULTIPLIED_DIMENSIONS else {2}
@@ -55,13 +55,13 @@ def _combinations(lengths: dict[str, int], itemsize: int) -> Measured:
         for chosen in itertools.combinations(names, count):
             product = math.prod(lengths[name] for name in chosen)
             yield Feature("product", details=chosen), product
-            yield Feature("product bytes", details=chosen), product * itemsize
+            yield Feature("product_bytes", details=chosen), product * itemsize
 
 
 def _of_one_tensor(name: str, layout: Layout) -> Measured:
     yield Feature("bytes", name), layout.size * layout.dtype.itemsize
     for count in range(2, len(layout.shape)):
-        yield Feature("leading axes", name, (count,)), math.prod(layout.shape[:count])
-        yield Feature("trailing axes", name, (count,)), math.prod(layout.shape[-count:])
+        yield Feature("leading_axes", name, (count,)), math.prod(layout.shape[:count])
+        yield Feature("trailing_axes", name, (count,)), math.prod(layout.shape[-count:])
     for axis, length in enumerate(layout.shape):
         yield Feature("axis", name, (axis,)), length

@@ -34,12 +34,12 @@ def class_features(values: np.ndarray, argument: str, subject: str) -> Measured:
     found = {
         "nan": np.isnan(values).any(),
         "infinity": np.isinf(values).any(),
-        "not finite": not finite.all(),
-        "negative value": (values < 0).any(),
+        "not_finite": not finite.all(),
+        "negative_value": (values < 0).any(),
         "nonzero": (values != 0).any(),
         "zero": (values == 0).any(),
-        "positive value": (values > 0).any(),
-        "largest magnitude": np.abs(numbers).max(initial=0),
+        "positive_value": (values > 0).any(),
+        "largest_magnitude": np.abs(numbers).max(initial=0),
         "maximum": numbers.max(initial=-np.inf),
         "minimum": numbers.min(initial=np.inf),
     }
@@ -59,35 +59,30 @@ def value_features(name: str, stored: np.ndarray) -> Measured:
     flat = values.ravel()
     finite = flat[np.isfinite(flat)].astype(np.float64)
     found = {
-        "smallest magnitude": np.abs(finite[finite != 0]).min(initial=np.inf),
+        "smallest_magnitude": np.abs(finite[finite != 0]).min(initial=np.inf),
         "repeats": np.unique(flat).size < flat.size,
-        "equal neighbours": (flat[1:] == flat[:-1]).any(),
+        "equal_neighbours": (flat[1:] == flat[:-1]).any(),
         "sorted": (flat[1:] >= flat[:-1]).all(),
-        **dict(zip(("negative row", "positive row", "tied row maximum", "tied row minimum"), _lines(values, -1))),
-        **dict(
-            zip(("negative column", "positive column", "tied column maximum", "tied column minimum"), _lines(values, 0))
-        ),
     }
+    for line, axis in (("row", -1), ("column", 0)):
+        top = values.max(axis, keepdims=True)
+        bottom = values.min(axis, keepdims=True)
+        found[f"negative_{line}"] = (top < 0).any()
+        found[f"positive_{line}"] = (bottom > 0).any()
+        found[f"tied_{line}_maximum"] = ((values == top).sum(axis) > 1).any()
+        found[f"tied_{line}_minimum"] = ((values == bottom).sum(axis) > 1).any()
     if kind_of(stored.dtype) == "float":
         found["subnormal"] = has_subnormal(np.atleast_1d(stored))
-        found["negative zero"] = (np.signbit(flat) & (flat == 0)).any()
-        found["negative infinity"] = (flat == -np.inf).any()
-        found["positive infinity"] = (flat == np.inf).any()
+        found["negative_zero"] = (np.signbit(flat) & (flat == 0)).any()
+        found["negative_infinity"] = (flat == -np.inf).any()
+        found["positive_infinity"] = (flat == np.inf).any()
         found["fraction"] = (finite % 1 != 0).any()
         found["half"] = (finite % 1 == 0.5).any()
         yield from _places_of_special_values(name, values)
     elif kind_of(stored.dtype) == "int":
-        found["lowest integer"] = (flat == integer_range(stored.dtype)[0]).any()
+        found["lowest_integer"] = (flat == integer_range(stored.dtype)[0]).any()
     yield from ((Feature(key, name), float(value)) for key, value in found.items())
-    yield from ((Feature("values fit", name, (carrier,)), fits) for carrier, fits in carriers_of(values).items())
-
-
-def _lines(values: np.ndarray, axis: int) -> tuple:
-    """Whether some line along the axis is all negative, is all positive, has a tied maximum, has a tied minimum."""
-    top = values.max(axis, keepdims=True)
-    bottom = values.min(axis, keepdims=True)
-    tied_top, tied_bottom = (((values == extreme).sum(axis) > 1).any() for extreme in (top, bottom))
-    return (top < 0).any(), (bottom > 0).any(), tied_top, tied_bottom
+    yield from ((Feature("values_fit", name, (carrier,)), fits) for carrier, fits in carriers_of(values).items())
 
 
 def _places_of_special_values(name: str, values: np.ndarray) -> Measured:
@@ -95,8 +90,8 @@ def _places_of_special_values(name: str, values: np.ndarray) -> Measured:
     columns = np.flatnonzero(~np.isfinite(values).all(tuple(range(values.ndim - 1))))
     for block in VECTOR_WIDTHS:
         tail = values.shape[-1] // block * block
-        yield Feature("not finite in tail", name, (block,)), bool((columns >= tail).any())
-        yield Feature("not finite in block", name, (block,)), bool((columns < tail).any())
+        yield Feature("not_finite_in_tail", name, (block,)), bool((columns >= tail).any())
+        yield Feature("not_finite_in_block", name, (block,)), bool((columns < tail).any())
 
 
 def address_features(case: Case) -> Measured:
@@ -105,7 +100,7 @@ def address_features(case: Case) -> Measured:
         for name, (elements, size_in_bytes) in inferred.pitches.items():
             last = int(case.tensors[name].array.max(initial=0))
             yield Feature("address", name), last * elements
-            yield Feature("address bytes", name), last * size_in_bytes
+            yield Feature("address_bytes", name), last * size_in_bytes
 
 
 def result_features(case: Case) -> Measured:
@@ -118,7 +113,7 @@ def result_features(case: Case) -> Measured:
     except InputError:
         return
     yield from class_features(values, "", "result")
-    yield Feature("smallest result"), float(np.nanmin(np.abs(values[values != 0]), initial=np.inf))
+    yield Feature("smallest_result"), float(np.nanmin(np.abs(values[values != 0]), initial=np.inf))
     if whole:
         low, high = integer_range(output.dtype)
         yield Feature("overflow", details=(output.dtype.name,)), bool(((values < low) | (values > high)).any())

@@ -1,27 +1,45 @@
-"""Siblings: do related operators fail under the same conditions?"""
+"""The same case by other routes to the operator, and on related operators."""
 
 from __future__ import annotations
 
 from collections.abc import Iterable, Mapping
 from dataclasses import replace
+from typing import Any
 
 import numpy as np
 
-from workbench.backends import Run
+from workbench.backends import Run, opened
 from workbench.case import Case
 from workbench.experiments.cases.builder import CaseBuilder
 from workbench.experiments.cases.scalars import scalar_like
 from workbench.experiments.cases.spec import CaseSpec
 from workbench.experiments.cases.value_classes import plain_fills
-from workbench.experiments.judge import CANNOT_FAIL, Judgement
+from workbench.experiments.judge import CANNOT_FAIL, RunJudgement
 from workbench.experiments.runner import Runner
 from workbench.experiments.suspects.experiment import experiment
 from workbench.formula.program import formula_of
+from workbench.messages import later, listed
 
 Siblings = Iterable[str | Case] | Mapping[str, str | Case]
 
 
-@experiment("siblings", "siblings")
+@experiment(later("routes"), "route")
+def compare_routes(runner: Runner, routes: Mapping[str, Any]) -> None:
+    """Run the case on this backend and on each named other one. The log shows whether a route reaches the kernel."""
+    _try_route(runner, runner.backend.name, runner.baseline.switches, "")
+    for name, route in routes.items():
+        with opened(route) as backend:
+            _try_route(replace(runner, backend=backend), name, {}, "route")
+
+
+def _try_route(runner: Runner, name: str, switches: Mapping[str, Any], suspect: str) -> None:
+    earlier = runner.earlier_cases(runner.baseline)
+    run, judgement = runner.run_until_failure(runner.case, switches, earlier, runner.tries_to_implicate)
+    note = listed(filter(None, [judgement.note, *run.log.splitlines()[-2:]]), later("; "))
+    runner.record(run, judgement, name, suspect=suspect).seen.note = note
+
+
+@experiment(later("siblings"), "siblings")
 def try_siblings(runner: Runner, siblings: Siblings) -> None:
     """Give each sibling this case's scalars, sizes and layouts. A sibling is a catalogue name, a formula or a case."""
     if not isinstance(siblings, Mapping):
@@ -37,8 +55,8 @@ def try_siblings(runner: Runner, siblings: Siblings) -> None:
         runner.record(run, judgement, name, suspect="siblings")
 
 
-def _run(runner: Runner, builder: CaseBuilder, spec: CaseSpec) -> tuple[Run, Judgement]:
-    earlier = [builder.build(call) for call in replace(runner, builder=builder).earlier(spec)]
+def _run(runner: Runner, builder: CaseBuilder, spec: CaseSpec) -> tuple[Run, RunJudgement]:
+    earlier = replace(runner, builder=builder).earlier_cases(spec)
     return runner.run_until_failure(builder.build(spec), spec.switches, earlier, runner.tries)
 
 
