@@ -14,7 +14,7 @@ import workbench as wb
 from workbench import campaign
 from workbench.campaign.emulated import write_campaign
 from workbench.campaign.separate import separate
-from workbench.campaign.traits import traits_of
+from workbench.rules.features.summary import summary_features
 from workbench.cli import main
 
 X = np.linspace(-3, 3, 64, dtype=np.float32)
@@ -84,7 +84,7 @@ def test_a_wrong_golden_and_a_strict_standard_are_not_the_kernels_fault(tmp_path
 
 def negation_traits(dtype, length, step=1):
     x = np.ones(length * step, dtype)[::step]
-    return traits_of(wb.Case("-x", {"x": x}, -x))
+    return summary_features(wb.Case("-x", {"x": x}, -x))
 
 
 def test_a_trigger_of_two_conditions():
@@ -99,7 +99,7 @@ def test_a_trigger_of_two_conditions():
 def test_a_feature_that_a_passing_case_does_not_record_separates_nothing():
     x = np.array([1, np.nan], np.float32)
     case = wb.Case("-x", {"x": x}, -x)
-    found = separate([traits_of(case)], [traits_of(case, values=False), negation_traits("float32", 2)])
+    found = separate([summary_features(case)], [summary_features(case, values=False), negation_traits("float32", 2)])
     assert (found.rule, found.exceptions) == ("some input has a NaN", 1)
 
 

@@ -17,6 +17,7 @@ from workbench.campaign.outcome import Outcome, examine
 from workbench.campaign.result import Triage
 from workbench.edits.mechanisms import mechanisms_named
 from workbench.errors import InputError
+from workbench.messages import tr
 from workbench.readers import Options, cases
 
 __all__ = ["Group", "Outcome", "Triage", "triage"]
@@ -43,14 +44,15 @@ def triage(
     from tqdm import tqdm
 
     if jobs is not None and jobs < 1 or not budget > 0:
-        raise InputError("jobs and budget must be positive; give such as --jobs 4 --budget 10")
+        raise InputError(tr("jobs and budget must be positive; give such as --jobs 4 --budget 10"))
     if sum(choice is not None for choice in (executor, scheduler, backend)) > 1:
-        raise InputError("choose one of an executor, a scheduler and a backend")
+        raise InputError(tr("choose one of an executor, a scheduler and a backend"))
     entries = cases(Path(path).expanduser().absolute() if scheduler else path, **options)
     if not entries:
-        raise InputError(f"{path}: holds no cases; add a row under the header")
+        raise InputError(tr("{path}: holds no cases; add a row under the header", path=path))
     if all(entry.error for entry in entries):
-        raise InputError(f"{path}: no case can be read; {entries[0].name}: {entries[0].error}")
+        reason = f"{entries[0].name}: {entries[0].error}"
+        raise InputError(tr("{path}: no case can be read; {reason}", path=path, reason=reason))
     allow = sorted(mechanisms_named(allow))
     work = partial(examine, allow=allow, budget=budget)
     journal = Journal(path, entries, (allow, budget, options), Options(**options).files)
@@ -68,12 +70,15 @@ def triage(
         else:
             executor = stack.enter_context(workers.cluster(scheduler)) if scheduler else executor
             finished = stack.enter_context(workers.running(work, pending, executor, jobs))
-        bar = tqdm(finished, "triage", len(entries), leave=False, initial=resumed, unit="case", disable=not shown)
+        bar = tqdm(
+            finished, tr("triage"), len(entries), leave=False, initial=resumed, unit=tr("case"), disable=not shown
+        )
         for number, outcome in stack.enter_context(bar):
             outcomes[number] = outcome
             journal.add(number, outcome)
     journal.remove()
     if backend is None and all(outcome.verdict == "error" for outcome in outcomes.values()):
-        raise InputError(f"{path}: no case can be used; {outcomes[0].name}: {outcomes[0].summary}")
+        reason = f"{outcomes[0].name}: {outcomes[0].summary}"
+        raise InputError(tr("{path}: no case can be used; {reason}", path=path, reason=reason))
     marked = with_inheritance([outcomes[number] for number in range(len(entries))], [e.chain for e in entries])
     return Triage(str(path), marked, entries, grouped(marked), options, allow, budget, resumed)

@@ -9,6 +9,7 @@ from typing import Literal, get_args
 
 from workbench.campaign.outcome import Explanation, Outcome
 from workbench.campaign.separate import Separation, separate
+from workbench.messages import tr
 
 GroupKind = Literal["defect", "unexplained", "golden", "standard", "reported"]
 _KINDS = get_args(GroupKind)
@@ -26,8 +27,6 @@ _POINTS_TO = {
     "special values": "values",
     "unstable formula": "values",
 }
-_TOO_STRICT = Explanation("a sound result fails the test's standard", fix="Check the standard's tolerances.")
-_REPORTED = Explanation("the test failed, and the workbench could not judge it")
 
 
 @dataclass(frozen=True)
@@ -51,12 +50,16 @@ def _failures(outcome: Outcome) -> Iterator[tuple[GroupKind, Explanation]]:
     if outcome.kernel is not None:
         yield "defect" if outcome.verdict == "defect" else "unexplained", outcome.kernel
     if outcome.golden is not None:
-        yield "golden", replace(outcome.golden, summary=f"the golden is wrong: {outcome.golden.summary}")
+        yield (
+            "golden",
+            replace(outcome.golden, summary=tr("the golden is wrong: {summary}", summary=outcome.golden.summary)),
+        )
     if outcome.passed is False and outcome.kernel is None and outcome.golden is None:
         if outcome.verdict == "correct" and not outcome.solved:
-            yield "standard", _TOO_STRICT
+            fix = tr("Check the standard's tolerances.")
+            yield "standard", Explanation(tr("a correct result fails the test's standard"), fix=fix)
         else:
-            yield "reported", _REPORTED
+            yield "reported", Explanation(tr("the test failed, and the workbench could not judge it"))
 
 
 def _has_passed(outcome: Outcome) -> bool:
@@ -80,17 +83,16 @@ def grouped(outcomes: Sequence[Outcome]) -> list[Group]:
 
 
 def _group(kind: GroupKind, found: list[tuple[Outcome, Explanation]], outcomes: Sequence[Outcome]) -> Group:
-    summary = Counter(explanation.summary for _, explanation in found).most_common(1)[0][0]
-    found = sorted(found, key=lambda pair: pair[1].summary != summary)
+    commonest = Counter(explanation.computed for _, explanation in found).most_common(1)[0][0]
+    found = sorted(found, key=lambda pair: pair[1].computed != commonest)
+    first = found[0][1]
     failing = tuple(outcome for outcome, _ in found)
     names = {outcome.name for outcome in failing}
     operators = {outcome.op for outcome in failing}
     # Other operators' cases say nothing about what triggers this one's fault.
     passing = [o.traits for o in outcomes if _has_passed(o) and o.op in operators and o.name not in names and o.traits]
-    likely = next((_POINTS_TO[mechanism] for mechanism in found[0][1].mechanisms if mechanism in _POINTS_TO), "")
-    return Group(
-        kind, summary, found[0][1], failing, separate([outcome.traits for outcome in failing], passing, likely)
-    )
+    likely = next((_POINTS_TO[mechanism] for mechanism in first.mechanisms if mechanism in _POINTS_TO), "")
+    return Group(kind, first.summary, first, failing, separate([each.traits for each in failing], passing, likely))
 
 
 def with_inheritance(outcomes: Sequence[Outcome], chains: Sequence[str]) -> list[Outcome]:

@@ -15,6 +15,7 @@ from platformdirs import user_cache_path
 import workbench
 from workbench.campaign.outcome import Explanation, Outcome
 from workbench.readers import Entry
+from workbench.rules.condition import Feature
 
 
 def _digest(value: object) -> str:
@@ -53,22 +54,26 @@ class Journal:
         }
 
     def read(self) -> dict[int, Outcome]:
-        numbers, found = {key: number for number, key in self.keys.items()}, {}
+        numbers = {key: number for number, key in self.keys.items()}
+        found = {}
         with suppress(OSError):
             for line in self.file.read_bytes().splitlines():
                 with suppress(ValueError, KeyError, TypeError):  # stale, or cut short by the interruption
-                    key, fields = json.loads(line)
+                    key, fields, traits = json.loads(line)
                     parts = {role: fields[role] and Explanation(**fields[role]) for role in ("kernel", "golden")}
+                    parts["traits"] = {Feature(k, name, tuple(more), of): x for (k, name, more, of), x in traits}
                     found[numbers[key]] = Outcome(**fields | parts)
         return found
 
     def add(self, number: int, outcome: Outcome) -> None:
         """A case that hit an error is tried again. A cache that cannot be written costs only the ability to resume."""
         if outcome.verdict != "error" and number in self.keys:
+            fields = dataclasses.asdict(outcome)
+            traits = list(fields.pop("traits").items())  # a feature cannot be a key in JSON
             with suppress(OSError):
                 self.file.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
                 with self.file.open("a", encoding="ascii") as file:
-                    file.write("\n" + json.dumps([self.keys[number], dataclasses.asdict(outcome)]))
+                    file.write("\n" + json.dumps([self.keys[number], fields, traits]))
 
     def remove(self) -> None:
         with suppress(OSError):

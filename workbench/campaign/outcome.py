@@ -12,19 +12,19 @@ import numpy as np
 
 from workbench.backends.base import Run
 from workbench.campaign.signature import edit_signature
-from workbench.campaign.traits import Traits, traits_of
 from workbench.case import Case
 from workbench.case.dtypes import bytes_of
 from workbench.compare.standards import judge
 from workbench.edits.mechanisms import FIXES
 from workbench.errors import InputError
+from workbench.messages import later, listed, tr
 from workbench.readers import Entry
+from workbench.rules.condition import Features
+from workbench.rules.features.summary import summary_features
 from workbench.solve.diagnose import diagnose
 from workbench.solve.diagnosis import Diagnosis
 
 TriageVerdict = Literal["correct", "defect", "unexplained", "undecided", "not run", "disabled", "error"]
-_NO_DUMP = "has no dumped output; name its folder with --dumps, or run it with --backend"
-_NOT_REPRODUCED = "the table reports FAIL, and this run did not show the fault; dump the run that failed"
 
 
 @dataclass(frozen=True)
@@ -43,12 +43,6 @@ class Explanation:
     signature: str = ""  # what the finding changes in the formula; cases are grouped by it
 
 
-_OVERRUN = Explanation("the kernel writes outside its tensors", ["overrun"], fix=FIXES["overrun"])
-_CHANGED_INPUT = Explanation(
-    "the kernel changes an input that it should only read", ["changed input"], fix="Compute in a buffer of its own."
-)
-
-
 @dataclass(frozen=True)
 class Outcome:
     name: str
@@ -60,7 +54,7 @@ class Outcome:
     passed: bool | None = None  # by the user's standard, or by the report of the tool that ran it
     standard: str = ""
     caveats: list[str] = field(default_factory=list)
-    traits: Traits = field(default_factory=dict)
+    traits: Features = field(default_factory=dict)
     reads: list[str] = field(default_factory=list)  # in a model dump, digests of the tensors
     writes: list[str] = field(default_factory=list)
     inherits: str = ""  # the faulty operator whose error reaches its inputs
@@ -86,49 +80,57 @@ def examine(entry: Entry, *, allow: Sequence[str], budget: float, backend: Any =
     except InputError as error:
         return failure(entry, str(error))
     except MemoryError:
-        return failure(entry, "out of memory; run it alone, or use fewer jobs")
+        return failure(entry, tr("out of memory; run it alone, or use fewer jobs"))
     except Exception as error:
-        return failure(entry, f"a fault in the workbench itself: {error!r}")
+        return failure(entry, tr("a fault in the workbench itself: {error}", error=repr(error)))
 
 
 def _examine(entry: Entry, allow: Sequence[str], budget: float, backend: Any) -> Outcome:
     known = Outcome(entry.name, entry.op or "", "not run", passed={"PASS": True, "FAIL": False}.get(entry.status))
     if entry.status:
-        known = replace(known, standard=f"reported {entry.status}")
+        known = replace(known, standard=tr("reported {status}", status=entry.status))
     if not entry.enabled and not entry.dumped:
-        return replace(known, verdict="disabled", summary="is_enabled is false")
+        return replace(known, verdict="disabled", summary=tr("is_enabled is false"))
     if entry.error is None and not entry.dumped and backend is None:
-        return replace(known, summary=_NO_DUMP, traits=_outline(entry) if entry.status else {})
+        summary = tr("has no dumped output; name its folder with --dumps, or run it with --backend")
+        return replace(known, summary=summary, traits=_outline(entry) if entry.status else {})
     case = entry.load()
     if case.has_run:
         return _diagnosed(case, entry, known, allow, budget)
     run = backend.run(case)
     if run.status != "ok":
         verdict: TriageVerdict = "not run" if run.status == "refused" else "error"
-        return replace(known, verdict=verdict, summary=f"{run.status}: {run.message}")
+        return replace(known, verdict=verdict, summary=f"{tr(run.status)}: {run.message}")
     outcome = _with_damage(_diagnosed(run.case, entry, replace(known, passed=None, standard=""), allow, budget), run)
     if known.passed is False and not outcome.faulty:
-        return replace(outcome, verdict="undecided", summary=_NOT_REPRODUCED, passed=False, standard=known.standard)
+        summary = tr("the table reports FAIL, and this run did not show the fault; dump the run that failed")
+        return replace(outcome, verdict="undecided", summary=summary, passed=False, standard=known.standard)
     return outcome
 
 
 def _with_damage(outcome: Outcome, run: Run) -> Outcome:
     """Writes outside the outputs' storages are seen only by the backend, and fail a case whatever its values are."""
-    damage = dict.fromkeys(run.overruns, _OVERRUN)
-    damage |= {f"changed its input {name}": _CHANGED_INPUT for name in run.changed_inputs}
+    damage = [*run.overruns, *(tr("changed its input {name}", name=name) for name in run.changed_inputs)]
     if not damage:
         return outcome
-    found = [*damage.values(), Explanation("", detail="; ".join(damage))]
-    if outcome.kernel is not None:
-        found.insert(0, outcome.kernel)
+    found = [outcome.kernel] if outcome.kernel else []
+    if run.overruns:
+        found.append(Explanation(tr("the kernel writes outside its tensors"), ["overrun"], fix=tr(FIXES["overrun"])))
+    if run.changed_inputs:
+        summary = tr("the kernel changes an input that it should only read")
+        found.append(Explanation(summary, ["changed input"], fix=tr("Compute in a buffer of its own.")))
     kernel = replace(
         found[0],
-        summary="; ".join(dict.fromkeys(one.summary for one in found if one.summary)),
+        summary=_each_once(one.summary for one in found),
         mechanisms=sorted({mechanism for one in found for mechanism in one.mechanisms}),
-        detail="; ".join(one.detail for one in found if one.detail),
-        fix=" ".join(dict.fromkeys(one.fix for one in found if one.fix)),
+        detail=_each_once([found[0].detail, *damage]),
+        fix=_each_once((one.fix for one in found), later(" ")),
     )
-    return replace(outcome, verdict="defect", summary=f"{kernel.summary} ({'; '.join(damage)})", kernel=kernel)
+    return replace(outcome, verdict="defect", summary=f"{kernel.summary} ({_each_once(damage)})", kernel=kernel)
+
+
+def _each_once(texts: Iterable[str], separator: str = later("; ")) -> str:
+    return listed(dict.fromkeys(filter(None, texts)), separator)
 
 
 def _diagnosed(case: Case, entry: Entry, known: Outcome, allow: Sequence[str], budget: float) -> Outcome:
@@ -143,7 +145,7 @@ def _diagnosed(case: Case, entry: Entry, known: Outcome, allow: Sequence[str], b
         kernel=_explanation(diagnosis),
         golden=_explanation(diagnosis.golden) if diagnosis.golden else None,
         caveats=list(diagnosis.caveats),
-        traits=traits_of(_with_solved_scalars(case, diagnosis)),
+        traits=summary_features(_with_solved_scalars(case, diagnosis)),
         reads=_digests(tensor.array for tensor in case.tensors.values()) if entry.chain else [],
         writes=_digests(output.array for output in case.outputs.values()) if entry.chain else [],
         solved=bool(diagnosis.scalars),
@@ -151,10 +153,10 @@ def _diagnosed(case: Case, entry: Entry, known: Outcome, allow: Sequence[str], b
     )
 
 
-def _outline(entry: Entry) -> Traits:
+def _outline(entry: Entry) -> Features:
     """A case that passed is often not dumped, but its row still says what passing cases are like."""
     try:
-        return traits_of(entry.outline(), values=False) if entry.outline else {}
+        return summary_features(entry.outline(), values=False) if entry.outline else {}
     except InputError:
         return {}
 
@@ -170,15 +172,15 @@ def _with_solved_scalars(case: Case, diagnosis: Diagnosis) -> Case:
 
 def _explanation(diagnosis: Diagnosis) -> Explanation | None:
     if diagnosis.verdict == "unexplained":
-        return Explanation(diagnosis.summary, detail="; ".join(diagnosis.clues), expected=diagnosis.expected or "")
+        return Explanation(diagnosis.summary, detail=_each_once(diagnosis.clues), expected=diagnosis.expected or "")
     if diagnosis.verdict != "defect" or (finding := diagnosis.finding) is None:
         return None
     causes = [cause for cause in finding.causes if not cause.sound] or finding.causes
     return Explanation(
-        "; ".join(dict.fromkeys(cause.summary for cause in causes)),
+        _each_once(cause.summary for cause in causes),
         sorted({cause.mechanism for cause in causes}),
-        "; ".join(dict.fromkeys(cause.detail for cause in causes if cause.detail)),
-        " ".join(dict.fromkeys(cause.fix for cause in causes if cause.fix)),
+        _each_once(cause.detail for cause in causes),
+        _each_once((cause.fix for cause in causes), later(" ")),
         diagnosis.expected or "",
         finding.formula,
         finding.fit,

@@ -14,6 +14,7 @@ from workbench.campaign.outcome import Outcome
 from workbench.case import Case
 from workbench.errors import InputError
 from workbench.files import atomic, refuse_if_input
+from workbench.messages import later, tr
 from workbench.readers import Entry
 from workbench.readers.table import as_text
 from workbench.result import Result
@@ -44,7 +45,8 @@ class Triage(Result):
     def case(self, name: str) -> Case:
         """One of the cases, to diagnose or investigate."""
         if (entry := next((entry for entry in self.entries if entry.name == name), None)) is None:
-            raise InputError(f"{self.path}: has no case {name!r}; the names are in the `name` column of `.table`")
+            template = later("{path}: has no case {name!r}; the names are in the `name` column of `.table`")
+            raise InputError(tr(template, path=self.path, name=name))
         return entry.load()
 
     def diagnose(self, name: str) -> Diagnosis:

@@ -6,8 +6,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Literal
 
-from workbench.campaign.traits import Traits, features_of
-from workbench.rules.condition import Clause, Feature, Features
+from workbench.rules.condition import Clause, Feature, Features, all_of
 from workbench.rules.learn import RuleLearner
 
 _LONGEST_RULE = 3
@@ -41,11 +40,11 @@ class Separation:
         return [suspect.family for suspect in self.suspects if suspect.standing == "cleared"]
 
 
-def separate(failing: Sequence[Traits], passing: Sequence[Traits], likely: str = "") -> Separation | None:
+def separate(failing: Sequence[Features], passing: Sequence[Features], likely: str = "") -> Separation | None:
     """None if there is nothing to compare with. Between families that do equally well, the `likely` one is blamed."""
     if not failing or not passing or not all(failing):
         return None
-    cases = _Cases(list(map(features_of, failing)), list(map(features_of, passing)))
+    cases = _Cases(failing, passing)
     # Enough conditions can single out any few cases, so each further condition needs further failing cases.
     best = cases.learn(cases.families, min(_LONGEST_RULE, 1 + len(failing) // 2))
     alone = {family: cases.learn([family], 1) for family in cases.families}
@@ -57,15 +56,15 @@ def separate(failing: Sequence[Traits], passing: Sequence[Traits], likely: str =
         used = tuple(condition for condition in best if condition.feature.suspect == family)
         count = cases.exceptions(used or alone[family])
         if used:
-            return SuspectFamily(family, _words(used), count, "contributes" if exceptions else "blamed")
-        return SuspectFamily(family, _words(alone[family]), count, "cleared" if count else "separates too")
+            return SuspectFamily(family, all_of(used), count, "contributes" if exceptions else "blamed")
+        return SuspectFamily(family, all_of(alone[family]), count, "cleared" if count else "separates too")
 
     suspects = sorted(map(suspect, cases.families), key=lambda one: (one.standing == "cleared", one.passing))
-    return Separation(_words(best), exceptions, len(passing), tuple(suspects))
+    return Separation(all_of(best), exceptions, len(passing), tuple(suspects))
 
 
 class _Cases:
-    def __init__(self, failing: list[Features], passing: list[Features]) -> None:
+    def __init__(self, failing: Sequence[Features], passing: Sequence[Features]) -> None:
         candidates = list(failing[0])
         self._failing = [_recorded(case, candidates) for case in failing]
         self._passing = [_recorded(case, candidates) for case in passing]
@@ -95,7 +94,3 @@ def _recorded(case: Features, features: list[Feature]) -> Recorded:
     """A case that records another value of a setting, such as another dtype, does not have this one."""
     settings = {feature._replace(details=()) for feature in case}
     return {each: case.get(each, 0 if each._replace(details=()) in settings else None) for each in features}
-
-
-def _words(clause: Clause) -> str:
-    return " and ".join(map(str, clause))

@@ -14,6 +14,7 @@ from typing import Any
 
 from workbench.campaign.outcome import Outcome, failure
 from workbench.errors import InputError
+from workbench.messages import tr
 from workbench.readers import Entry
 
 Work = Callable[[Entry], Outcome]
@@ -30,7 +31,9 @@ def running(work: Work, pending: Pending, executor: Executor | None, jobs: int |
 def _outcome(future: Future[Outcome], entry: Entry) -> Outcome:
     if (error := future.exception()) is None:
         return future.result()
-    return failure(entry, f"its worker was lost ({type(error).__name__}), perhaps for lack of memory; run it alone")
+    return failure(
+        entry, tr("its worker was lost ({cause}), perhaps for lack of memory; run it alone", cause=type(error).__name__)
+    )
 
 
 def _on_executor(work: Work, pending: Pending, executor: Executor) -> Finished:
@@ -62,7 +65,8 @@ def _in_processes(work: Work, pending: Pending, jobs: int | None) -> Finished:
     """
     import loky
 
-    queue, pools = deque(pending), []
+    queue = deque(pending)
+    pools = []
     busy: dict[Future[Outcome], tuple[Any, int, Entry]] = {}
 
     def start(pool: Any) -> None:
@@ -95,12 +99,16 @@ def cluster(address: str) -> Iterator[Executor]:
     try:
         from distributed import Client
     except ImportError as error:
-        raise InputError('--scheduler needs Dask; pip install "dask[distributed]"') from error
+        raise InputError(tr('--scheduler needs Dask; pip install "dask[distributed]"')) from error
     try:
         client = Client(address, timeout=10, set_as_default=False)
     except (OSError, ValueError) as error:
-        raise InputError(f"{address}: no Dask scheduler answers there; start one, or correct the address") from error
+        raise InputError(
+            tr("{address}: no Dask scheduler answers there; start one, or correct the address", address=address)
+        ) from error
     with client:
         if not client.nthreads():
-            raise InputError(f"{address}: the cluster has no workers; start some with `dask worker {address}`")
+            raise InputError(
+                tr("{address}: the cluster has no workers; start some with `dask worker {address}`", address=address)
+            )
         yield client.get_executor(pure=False)
