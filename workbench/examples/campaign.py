@@ -22,14 +22,16 @@ _FAULTY = "x * int32(float32(s), saturate=True)"
 _FULL_RANGE = 1605116159
 _SHAPES = ((64, 257), (8, 16, 31), (4099,), (33, 96), (3, 5, 7, 11), (128, 160), (7, 9))
 _LAYOUTS = ("dense", "stepped", "transposed", "broadcast", "dense")
-_WHOLE, _FRACTIONS = (0, 1, 16, 1000, -3, 7), np.array([0.5, -1.25, 3.0, 0.1, 100.0], np.float32)
+_WHOLE = (0, 1, 16, 1000, -3, 7)
+_FRACTIONS = np.array([0.5, -1.25, 3.0, 0.1, 100.0], np.float32)
 # The only two calls with a full-range scalar. That neither is contiguous is a coincidence.
 _UNLUCKY = {17: ("stepped", (64, 257)), 62: ("broadcast", (8, 16, 31))}
 
 
 def _view(layout: str, shape: Shape) -> tuple[Shape, int]:
     """Strides, and the size of the storage."""
-    strides, size = dense_strides(shape), math.prod(shape)
+    strides = dense_strides(shape)
+    size = math.prod(shape)
     return {
         "dense": (strides, size),
         "stepped": (tuple(3 * step for step in strides), 3 * size),
@@ -44,7 +46,9 @@ def _cases(seed: int) -> Iterator[Case]:
     usual = zip(random.permutation(names), itertools.cycle(_LAYOUTS), itertools.cycle(_SHAPES))
     for number in range(100):
         name, layout, shape = ("int32", *_UNLUCKY[number]) if number in _UNLUCKY else next(usual)
-        dtype, whole, (strides, size) = dtype_named(name), name == "int32", _view(layout, shape)
+        dtype = dtype_named(name)
+        whole = name == "int32"
+        strides, size = _view(layout, shape)
         value = _FULL_RANGE if number in _UNLUCKY else random.choice(_WHOLE if whole else _FRACTIONS).item()
         bounds = (-(2**31), 2**31 - 1) if whole else (-4, 4)
         tensors = [Tensor(dtype, shape, strides, 0, draw(dtype, size, bounds, random)) for _ in range(2)]
@@ -55,16 +59,16 @@ def _cases(seed: int) -> Iterator[Case]:
 
 def write_campaign(path: str | Path, *, seed: int = 0) -> Path:
     """Write a new folder as TTK leaves one: cases.csv, result.csv and dump/CASE/ with inputs, outputs and goldens."""
-    rows, results = [], []
+    rows = []
+    results = []
     with atomic(path) as folder:
         folder.mkdir()
         for case in _cases(seed):
             whole = case.inputs["x_0"].dtype == np.int32
-            ran, right = run_emulated(case, _FAULTY if whole else None), run_emulated(case)
-            goldens = [output.array for output in right.outputs.values()]
-            ran = Case(
-                None, ran.grouped(ran.inputs), ran.grouped(ran.outputs), golden=goldens, standard={"name": "binary"}
-            )
+            ran = run_emulated(case, _FAULTY if whole else None)
+            goldens = [output.array for output in run_emulated(case).outputs.values()]
+            binary = {"name": "binary"}
+            ran = Case(None, ran.grouped(ran.inputs), ran.grouped(ran.outputs), golden=goldens, standard=binary)
             write.write_dump(folder / write.DUMP / case.name, ran)
             rows.append(write.row_of(case.name, case) | {"remark": "emulated"})
             judgement = judge(ran)

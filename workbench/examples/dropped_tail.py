@@ -6,6 +6,7 @@ import numpy as np
 
 from workbench.backends import Emulator
 from workbench.case import Case, Output
+from workbench.messages import tr
 
 
 def _unrun(name: str, shape: tuple[int, ...]) -> Case:
@@ -16,11 +17,11 @@ def _unrun(name: str, shape: tuple[int, ...]) -> Case:
 
 def device() -> Emulator:
     """The loop over a row's blocks of 32 has no last, partial block."""
-    return Emulator("where(position(-1) < size(-1) // 32 * 32, right, unwritten)", name="bias add")
+    return Emulator("where(position(-1) < size(-1) // 32 * 32, right, unwritten)", name=tr("bias add"))
 
 
 def fixed_device() -> Emulator:
-    return Emulator(name="bias add with the fix")
+    return Emulator(name=tr("bias add with the fix"))
 
 
 def case() -> Case:
@@ -29,4 +30,5 @@ def case() -> Case:
 
 def large_case() -> Case:
     """From another kernel, which keeps the offset into `x` in a uint16."""
-    return Emulator("remap(x, index() % 65536) + bias", name="bias add").run(_unrun("large_bias_add", (320, 250))).case
+    wrapping = Emulator("remap(x, index() % 65536) + bias", name=tr("bias add"))
+    return wrapping.run(_unrun("large_bias_add", (320, 250))).case

@@ -10,6 +10,7 @@ import numpy as np
 from workbench.backends import Emulator, Fault
 from workbench.case import Case, Output
 from workbench.formula.program import formula_of
+from workbench.messages import tr
 
 PRODUCT, SUM, MAX = range(3)
 _BUILDS = {"dynamic": (False, True)}  # constant-shape and dynamic-shape
@@ -36,20 +37,21 @@ _WIDENED = Fault(_rounded_once, when=lambda case, switches: case.scalars["mode"]
 
 def device() -> Emulator:
     """The tiling reads attribute 0 as the mode, and N sits there."""
-    return Emulator(*_SHIFTED, switches=_BUILDS, name="Eltwise as released")
+    return Emulator(*_SHIFTED, switches=_BUILDS, name=tr("Eltwise as released"))
 
 
 def widening_device() -> Emulator:
     """With the attributes corrected. It still accumulates in float32."""
-    return Emulator(_WIDENED, switches=_BUILDS, name="Eltwise with its attributes fixed")
+    return Emulator(_WIDENED, switches=_BUILDS, name=tr("Eltwise with its attributes fixed"))
 
 
 def fixed_device() -> Emulator:
-    return Emulator(switches=_BUILDS, name="Eltwise with both fixes")
+    return Emulator(switches=_BUILDS, name=tr("Eltwise with both fixes"))
 
 
 def unrun(count: int, mode: int = SUM, dtype: str = "float16") -> Case:
-    output, random = Output.blank(dtype, (16, 96)), np.random.default_rng(count)
+    output = Output.blank(dtype, (16, 96))
+    random = np.random.default_rng(count)
     members = [random.standard_normal(output.shape).astype(output.dtype) for _ in range(count)]
     inputs = {"x": members, "N": count, "mode": mode}
     return Case(None, inputs, output, op="cann.Eltwise", name=f"eltwise_of_{count}", emulated=True)

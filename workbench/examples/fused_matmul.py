@@ -9,6 +9,7 @@ import numpy as np
 
 from workbench.backends import Emulator, Fault
 from workbench.case import Case, Output
+from workbench.messages import tr
 
 SWITCHES = {"fusion": (True, False), "dynamic": (False, True)}
 DYNAMIC = {"dynamic": True}
@@ -29,7 +30,7 @@ def _kernel(case: Case, switches: Mapping[str, Any]) -> str:
 
 
 _UNFUSED = Fault(_separate_kernels, when=lambda case, switches: not switches["fusion"])
-_AT_ENTRY = Fault(
+_AT_ENTRY = Fault(  # not a message: the device's own words
     when=lambda case, switches: switches["fusion"] and switches["dynamic"] and _transposed(case),
     refuse="the fused kernel failed at entry",
 )
@@ -37,18 +38,19 @@ _AT_ENTRY = Fault(
 
 def device() -> Emulator:
     """Fused, the epilogue is widened to float32. Unfused, each kernel stores its result in the operands' dtype."""
-    return Emulator(_AT_ENTRY, _UNFUSED, switches=SWITCHES, log=_kernel, name="graph compiler")
+    return Emulator(_AT_ENTRY, _UNFUSED, switches=SWITCHES, log=_kernel, name=tr("graph compiler"))
 
 
 def fixed_device() -> Emulator:
-    return Emulator(_UNFUSED, switches=SWITCHES, log=_kernel, name="graph compiler with the fix")
+    return Emulator(_UNFUSED, switches=SWITCHES, log=_kernel, name=tr("graph compiler with the fix"))
 
 
 def unrun(rows: int = 50, *, transposed: bool = False) -> Case:
     """The formula is the compiler's rule: float16 operands, and no rounding before the float32 result."""
     random = np.random.default_rng(rows)
     a, b = ((random.integers(-64, 65, shape) / 8).astype(np.float16) for shape in ((12, rows, 64), (12, 32, 64)))
-    b, bias = b.transpose(0, 2, 1), random.standard_normal(32).astype(np.float16)
+    b = b.transpose(0, 2, 1)
+    bias = random.standard_normal(32).astype(np.float16)
     inputs = {"a": a, "b": b if transposed else b.copy(), "bias": bias}
     output = Output.blank("float32", (12, rows, 32))
     return Case("a @ b + bias", inputs, output, name="batch_matmul_add_cast", emulated=True)

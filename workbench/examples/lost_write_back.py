@@ -12,6 +12,7 @@ from workbench.backends import Emulator, Fault
 from workbench.case import Case, Output
 from workbench.case.dtypes import DTYPES
 from workbench.experiments import layout_matrix
+from workbench.messages import tr
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -42,14 +43,15 @@ def device() -> Emulator:
 
 
 def fixed_device() -> Emulator:
-    return Emulator(name="aclnn with the fix")
+    return Emulator(name=tr("aclnn with the fix"))
 
 
 def cases() -> Iterator[Case]:
     """Every operator in every dtype, on lists of two tensors whose values lie in its domain."""
     random = np.random.default_rng(0)
     for op, (formula, takes_integers) in OPERATORS.items():
-        for dtype in (*_FLOATS, "int32") if takes_integers else _FLOATS:
+        dtypes = (*_FLOATS, "int32") if takes_integers else _FLOATS
+        for dtype in dtypes:
             low, high = (2, 50) if dtype == "int32" else (0.1, 0.6)
             lists = {name: list(random.uniform(low, high, (2, 3, 4)).astype(DTYPES[dtype])) for name in ("x", "other")}
             used = {name: value for name, value in (lists | {"alpha": 2, "scalar": 3}).items() if name in formula}

@@ -10,6 +10,7 @@ import numpy as np
 from workbench import demo
 from workbench.backends import Emulator, Fault
 from workbench.case import Case, Output
+from workbench.messages import tr
 
 MUL, ADD, DIV = "ForeachMulScalarList", "ForeachAddScalarList", "ForeachDivScalarList"
 
@@ -18,7 +19,7 @@ def _integers(case: Case, switches: Mapping[str, Any]) -> bool:
     return all(tensor.dtype.kind == "i" for tensor in case.tensors.values())
 
 
-_DTYPES = Fault(
+_DTYPES = Fault(  # not a message: the device's own words
     when=lambda case, switches: _integers(case, switches) and (case.op == DIV or case.tensors["x"].dtype != np.int32),
     refuse="161002: the dtype is not supported",
 )
@@ -37,13 +38,14 @@ def device() -> Emulator:
 def fixed_device() -> Emulator:
     """The scalar is carried as int32: only its low 32 bits matter."""
     carried = Fault(replace={"s": "int32(s)"}, when=_integers, op=(MUL, ADD))
-    return Emulator(_DTYPES, carried, name="aclnn with the fix")
+    return Emulator(_DTYPES, carried, name=tr("aclnn with the fix"))
 
 
 def routes() -> dict[str, Emulator]:
     """PyTorch on the same device sends integer tensors down a fallback, so it never meets the fault."""
 
     def log(case: Case, switches: Mapping[str, Any]) -> str:
+        # not a message: the device's own words
         return f"per-tensor fallback; {case.op} is not called" if _integers(case, switches) else f"kernel {case.op}"
 
     return {"PyTorch": Emulator(log=log, name="PyTorch")}

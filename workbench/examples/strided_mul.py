@@ -16,13 +16,17 @@ from workbench.backends import Backend, Emulator, Run
 from workbench.case import Case, Output, Shape, Tensor
 from workbench.experiments.slow_routes.layouts import describe_operands, filled
 from workbench.experiments.slow_routes.rules import RoutingRule
+from workbench.messages import tr
 
 RULES = {
     "proposed": "factor >= 8 and numel >= 256 and run < 32",
     "merged": "factor >= 320 and numel >= 512 and run < 32 and gather >= 24",
 }
-_LAUNCH, _COPY_LAUNCH = 4e-6, 3e-6  # seconds
-_PER_ELEMENT, _PER_COPIED, _PER_FETCH = 6e-12, 8e-12, 35e-12
+_LAUNCH = 4e-6  # seconds, as are the next four
+_COPY_LAUNCH = 3e-6
+_PER_ELEMENT = 6e-12
+_PER_COPIED = 8e-12
+_PER_FETCH = 35e-12
 _FETCHED_BYTES = 128  # runs that lie closer than this share a fetch
 _NOISE = 0.02
 _FLOAT32 = np.dtype(np.float32)
@@ -36,7 +40,7 @@ class ModelledMul(Backend):
 
     def __init__(self, rule: RoutingRule | str | None = None, *, seed: int = 0) -> None:
         self.rule = None if rule is None else RoutingRule(str(rule))
-        self.name = "cost model" + ", rebuilt" * (rule is not None)
+        self.name = tr("cost model") if rule is None else tr("cost model, rebuilt")
         self._random = np.random.default_rng(seed)
         self._last: tuple[Case | None, dict[bool, Run]] = (None, {})
 
@@ -84,7 +88,8 @@ def slow_cases() -> list[Case]:
 def controls(transposed: Shape = (80, 381, 640)) -> list[Case]:
     """Calls that must stay on the strided route."""
     planes, rows, columns = transposed
-    dense, box = filled(_FLOAT32, transposed), (64, 381, 96)
+    dense = filled(_FLOAT32, transposed)
+    box = (64, 381, 96)
     return [
         _mul("table of 32", filled(_FLOAT32, (381, 32, 1), (4128, 129, 1), 128), _table(32, 33)),
         _mul("outer transpose", dense, filled(_FLOAT32, transposed, (columns, planes * columns, 1))),

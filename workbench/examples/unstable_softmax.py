@@ -6,6 +6,7 @@ import numpy as np
 
 from workbench.backends import Emulator
 from workbench.case import Case, Output
+from workbench.messages import tr
 
 
 def device() -> Emulator:
@@ -13,7 +14,7 @@ def device() -> Emulator:
 
 
 def fixed_device() -> Emulator:
-    return Emulator(name="softmax with the fix")
+    return Emulator(name=tr("softmax with the fix"))
 
 
 def case() -> Case:

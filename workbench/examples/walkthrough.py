@@ -9,6 +9,7 @@ from workbench.backends import Backend, Emulator, Fault, Run
 from workbench.case import Case
 from workbench.examples import strided_mul
 from workbench.examples.campaign import write_campaign
+from workbench.messages import tr
 from workbench.readers import load
 
 _SMALL = (16, 96, 160)  # a transposed control that is quick to run
@@ -20,7 +21,7 @@ class NoBackend(Backend):
     name = "no backend"
 
     def run(self, case: Case, **switches: Any) -> Run:
-        return Run("refused", case, "BACKEND is not set in the first cell")
+        return Run("refused", case, tr("BACKEND is not set in the first cell"))
 
 
 def set_up(example: Any, dump: str | Path | Case | None, backend: Any, fixed: Any) -> tuple[Case, Any, Any]:
@@ -57,5 +58,5 @@ def set_up_campaign(dump: str | Path | None, backend: Any, fixed: Any) -> tuple[
             replace={"s0": "int32(float32(s0), saturate=True)"},
             when=lambda case, switches: all(tensor.dtype.kind == "i" for tensor in case.tensors.values()),
         )
-        return Emulator(narrowing, name="aclnn"), fixed or Emulator(name="aclnn with the fix")
+        return Emulator(narrowing, name="aclnn"), fixed or Emulator(name=tr("aclnn with the fix"))
     return backend or NoBackend(), fixed
