@@ -21,7 +21,8 @@ def narrowed_scalar(seed: int = 0) -> Case:
     x = storage[:, ::4]
     x[...] = np.random.default_rng(seed).integers(-(2**31), 2**31, x.shape)
     x[0, : len(_MEASURED)] = list(_MEASURED)
-    inputs, output = {"x": x, "s": SCALAR}, Output.blank("int32", x.shape)
+    inputs = {"x": x, "s": SCALAR}
+    output = Output.blank("int32", x.shape)
     golden = np.ma.getdata(emulate(Case(FLOAT64_GOLDEN, inputs, output))["y"]).reshape(x.shape)
     provenance = {"modelled on": "aclnnForeachMulScalarList on Ascend 950", "seed": str(seed)}
     case = Case("x * s", inputs, output, golden=golden, name="foreach_mul_scalar_list", provenance=provenance)
@@ -31,7 +32,7 @@ def narrowed_scalar(seed: int = 0) -> Case:
 def narrowed_scalar_measured() -> Case:
     """The four values of the same defect that were measured on the device."""
     x, y = np.array(list(_MEASURED), np.int32), np.array(list(_MEASURED.values()), np.int32)
-    provenance = {
+    provenance = {  # not a message: it is saved with the case
         "operator": "aclnnForeachMulScalarList",
         "device": "Ascend 950",
         "source": "values published in a CANN operator library's tracker",

@@ -24,7 +24,8 @@ class Gaps:
 
 
 def gaps_of(output: Output) -> Gaps:
-    total, changed, firsts = 0, 0, []
+    total = changed = 0
+    firsts = []
     for layout, inside in _outside(output):
         total += layout.size if inside is None else int(np.count_nonzero(~inside))
         if output.before is None or output.storage is None or not layout.size:
@@ -44,7 +45,8 @@ def in_view(output: Output, places: np.ndarray) -> np.ndarray:
     """Whether each of these places in the storage belongs to the view."""
     if (axes := _nested(output)) is None:
         return _view_mask(output)[places]
-    rest, inside = places - output.offset, places >= output.offset
+    rest = places - output.offset
+    inside = rest >= 0
     for length, step in axes:
         index, rest = np.divmod(rest, step)
         inside &= index < length

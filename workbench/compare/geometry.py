@@ -11,6 +11,7 @@ import numpy as np
 
 from workbench.case import Shape
 from workbench.formula.evaluation.selection import Selection, blocks, pick
+from workbench.messages import later, listed, tr
 
 BLOCK = 1 << 18  # smaller blocks leave threads waiting for the interpreter; larger ones leave the cache
 _MAP_ROWS, _MAP_COLUMNS, _LINE_CELLS = 96, 256, 4096
@@ -45,7 +46,8 @@ class ErrorMap:
 
     def add(self, start: int, mask: np.ndarray, full: bool) -> None:
         """Count a block, which is whole rows or a part of one row."""
-        (height, width), (row, column) = self.cell, divmod(start, self.columns)
+        height, width = self.cell
+        row, column = divmod(start, self.columns)
         grid = mask.reshape(-1, min(mask.size, self.columns))
         cuts = np.maximum(np.arange(-(column % width), grid.shape[1], width), 0)
         cells = slice(column // width, column // width + len(cuts))
@@ -98,7 +100,8 @@ class _Axis:
     """Which indexes along one axis have a marked element."""
 
     def __init__(self, length: int) -> None:
-        self.length, self.first, self.last = length, length, -1
+        self.length = length
+        self.first, self.last = length, -1
         self.seen = np.zeros(min(length, _FOLD), bool)
 
     def add(self, start: int, marked: np.ndarray) -> None:
@@ -107,35 +110,43 @@ class _Axis:
         while marked.size:
             room = self.seen[start % _FOLD :][: marked.size]
             room |= marked[: room.size]
-            start, marked = 0, marked[room.size :]
+            start = 0
+            marked = marked[room.size :]
 
     def patterns(self, axis: int | None, count: int) -> list[Pattern]:
-        name, first, last = "position" if axis is None else f"index on axis {axis}", self.first, self.last
-        span, found = last + 1 - first, []
+        name = tr("position") if axis is None else tr("index on axis {axis}", axis=axis)
+        first, last = self.first, self.last
+        span = last + 1 - first
+        words = {"index": name, "first": first, "last": last, "end": self.length - 1}
+        found = []
         if first == last:
-            found.append(Pattern("indexes", axis, f"{name} is {first:,} of 0 to {self.length - 1:,}"))
+            found.append(Pattern("indexes", axis, tr("{index} is {first:,} of 0 to {end:,}", **words)))
         elif span < self.length and (span / self.length) ** (count - 2) < _CHANCE:
-            found.append(Pattern("range", axis, f"{name} is from {first:,} to {last:,} of 0 to {self.length - 1:,}"))
+            found.append(Pattern("range", axis, tr("{index} is from {first:,} to {last:,} of 0 to {end:,}", **words)))
         tile = first & -first
         if last == self.length - 1 and max(span, 3) < tile and (span / self.length) ** count < _CHANCE_OF_TAIL:
             # Every power of two above the tail's length, up to this one, leaves the same tail.
             least = max(1 << span.bit_length(), 4)
-            tiles = f"{tile:,}" if least == tile else f"{least:,} (or of any power of two up to {tile:,})"
-            text = f"{name} is {first:,} or more: the last {span:,} of {self.length:,}, after whole tiles of {tiles}"
-            return [Pattern("tail", axis, text, least)]
+            tiles = tr("{least:,} (or of any power of two up to {most:,})", least=least, most=tile)
+            words |= {"span": span, "length": self.length, "tile": f"{tile:,}" if least == tile else tiles}
+            tail = later("{index} is {first:,} or more: the last {span:,} of {length:,}, after whole tiles of {tile}")
+            return [Pattern("tail", axis, tr(tail, **words), least)]
         if first == last:
             return found if count > 1 and self.length ** (1 - count) < _CHANCE else []
         if period := self._period(span):
             size, residues = period
-            return [*found, Pattern("period", axis, f"{name}, modulo {size:,}, is {_runs(residues)}", size)]
+            text = tr("{index}, modulo {size:,}, is {values}", index=name, size=size, values=_runs(residues))
+            return [*found, Pattern("period", axis, text, size)]
         marked = int(np.count_nonzero(self.seen))
         if self.length <= _FOLD and marked < min(span, 7) and (marked / self.length) ** (count - marked) < _CHANCE:
-            return [Pattern("indexes", axis, f"{name} is {_runs(np.flatnonzero(self.seen))}")]
+            text = tr("{index} is {values}", index=name, values=_runs(np.flatnonzero(self.seen)))
+            return [Pattern("indexes", axis, text)]
         return found
 
     def _period(self, span: int) -> tuple[int, np.ndarray] | None:
         """The shortest of the periods that confine the indexes most tightly."""
-        marked, best, share = int(np.count_nonzero(self.seen)), None, 1.0
+        marked = int(np.count_nonzero(self.seen))
+        best, share = None, 1.0
         if marked == min(span, self.seen.size):
             return None
         for size in _PERIODS:
@@ -167,22 +178,27 @@ def _residues(marked: np.ndarray, size: int) -> np.ndarray:
 
 def _runs(indexes: np.ndarray) -> str:
     runs = np.split(indexes, np.flatnonzero(np.diff(indexes) > 1) + 1)
-    return " or ".join(f"{run[0]:,}" if len(run) == 1 else f"{run[0]:,} to {run[-1]:,}" for run in runs)
+    texts = (f"{run[0]:,}" if len(run) == 1 else tr("{low:,} to {high:,}", low=run[0], high=run[-1]) for run in runs)
+    return listed(texts, later(" or "))
 
 
 class Survey:
     """Gathers a `Geometry` from the blocks of a mask, in any order and from any thread, in bounded memory."""
 
     def __init__(self, shape: Shape) -> None:
-        self._shape, self._count, self._map = shape, 0, ErrorMap.blank(shape)
-        self._flat, self._lock = _Axis(math.prod(shape)), threading.Lock()
+        self._shape = shape
+        self._count = 0
+        self._map = ErrorMap.blank(shape)
+        self._flat = _Axis(math.prod(shape))
+        self._lock = threading.Lock()
         axes = [axis for axis, length in enumerate(shape) if length > 1]
         self._axes = {axis: _Axis(shape[axis]) for axis in axes if len(axes) > 1}
 
     def add(self, start: int, block: Selection, mask: np.ndarray, count: int) -> None:
         if not count:
             return
-        spans, full = [part for part in block if isinstance(part, range)], count == mask.size
+        spans = [part for part in block if isinstance(part, range)]
+        full = count == mask.size
         with self._lock:
             self._count += count
             self._map.add(start, mask, full)

@@ -16,13 +16,14 @@ from workbench.case.dtypes import DTYPES, kind_of
 from workbench.compare.gaps import Gaps, gaps_of
 from workbench.compare.geometry import BLOCK, Geometry, Survey
 from workbench.compare.parallel import in_parallel
-from workbench.compare.tally import ULP_EDGES, Tally, tally
+from workbench.compare.tally import ULP_EDGES, BlockMetrics, measure_block
 from workbench.errors import InputError
 from workbench.formula import program
 from workbench.formula.evaluation.evaluator import Evaluator
 from workbench.formula.evaluation.selection import Selection, blocks, pick
 from workbench.formula.primitives.convert import convert
 from workbench.formula.tree import GOLDEN, Node
+from workbench.messages import later, tr
 from workbench.result import Result
 
 Against = Literal["reference", "golden"]
@@ -38,7 +39,7 @@ class Extreme:
 
 
 @dataclass(frozen=True, eq=False)
-class Sample:
+class SampledPairs:
     """Elements by ascending row-major position: a random few thousand, the first that differ, and the worst."""
 
     positions: np.ndarray
@@ -66,7 +67,7 @@ class Metrics:
     classes: dict[str, int]
     geometry: Geometry
     gaps: Gaps
-    sample: Sample
+    sample: SampledPairs
 
     @property
     def total(self) -> int:
@@ -97,7 +98,7 @@ class Comparison(Result):
     def __getitem__(self, output: str) -> Metrics:
         return self.outputs[output]
 
-    def __repr__(self) -> str:
+    def __repr__(self) -> str:  # not a message
         return f"<Comparison of {self.case!r}: {self.differing:,} of {self.total:,} differ from the {self.against}>"
 
 
@@ -117,15 +118,15 @@ def comparison(
     differ those whose geometry is wanted.
     """
     if isinstance(actual, Case) == (expected is not None):
-        raise InputError('comparison takes a case, or two arrays; for a case\'s golden, pass against="golden"')
+        raise InputError(tr('comparison takes a case, or two arrays; for a case\'s golden, pass against="golden"'))
     if against not in (None, "reference", "golden"):
-        raise InputError(f'against={against!r} is unknown; use "reference" or "golden"')
+        raise InputError(tr('against={against!r} is unknown; use "reference" or "golden"', against=against))
     if not all(number is None or isinstance(number, int | np.integer) and number > 0 for number in (tile, cores)):
-        raise InputError(f"tile={tile!r} and cores={cores!r} must be positive whole numbers")
-    case = actual if expected is None else Case(None, {}, Tensor.of(actual), golden=expected, name="two arrays")
+        raise InputError(tr("tile={tile!r} and cores={cores!r} must be positive whole numbers", tile=tile, cores=cores))
+    case = actual if expected is None else Case(None, {}, Tensor.of(actual), golden=expected, name=tr("two arrays"))
     trees = dict.fromkeys(case.outputs, GOLDEN) if against == "golden" else program.expected(case)
     if trees is None or against == "reference" and GOLDEN in trees.values():
-        raise InputError(f"{case.name}: there is no reference to compare with; give a formula")
+        raise InputError(tr("{name}: there is no reference to compare with; give a formula", name=case.name))
     with np.errstate(all="ignore"):
         outputs = {name: _measure(case, name, tree, (marked or {}).get(name)) for name, tree in trees.items()}
     return Comparison(case, "golden" if GOLDEN in trees.values() else "reference", outputs, tile, cores)
@@ -140,7 +141,8 @@ def _source(case: Case, name: str, tree: Node) -> tuple[Callable[[Selection], np
         size = evaluator.block_size(root)
         return lambda block: evaluator.fork().stored(root, block), dtype, max(size, min(4 * size, BLOCK))
     if golden is None:
-        raise InputError(f"{case.name}: the output {name} has no golden; compare with the reference instead")
+        problem = later("{case}: the output {name} has no golden; compare with the reference instead")
+        raise InputError(tr(problem, case=case.name, name=name))
     if kind_of(dtype) != "float" and golden.dtype != dtype:
         # Truncating or wrapping the golden would hide a difference.
         dtype = DTYPES["float64" if kind_of(golden.dtype) == "float" else "int64"]
@@ -148,20 +150,22 @@ def _source(case: Case, name: str, tree: Node) -> tuple[Callable[[Selection], np
 
 
 def _measure(case: Case, name: str, tree: Node, marked: Marker | None) -> Metrics:
-    output, (expected, dtype, size) = case.outputs[name], _source(case, name, tree)
-    actual, survey = output.array, Survey(output.shape)
+    output = case.outputs[name]
+    expected, dtype, size = _source(case, name, tree)
+    survey = Survey(output.shape)
+    actual = output.array
     chosen = np.sort(np.random.default_rng(0).choice(output.size, min(output.size, _SAMPLED), replace=False))
 
-    def measure(start: int, block: Selection) -> tuple[int, Tally, Sample]:
+    def measure(start: int, block: Selection) -> tuple[int, BlockMetrics, SampledPairs]:
         got, wanted = _flat(pick(actual, block), dtype), _flat(expected(block), dtype)
-        found, mask = tally(got, wanted)
+        found, mask = measure_block(got, wanted)
         mask = mask if marked is None else marked((start, block), mask)
         count = found.differing if marked is None else int(np.count_nonzero(mask))
         survey.add(start, block, mask, count)
         low, high = chosen.searchsorted((start, start + got.size))
         places = np.array([*(place for _, place in found.worst.values()), *_first(mask, count)], int)
         places = np.concatenate([chosen[low:high] - start, places])
-        return start, found, Sample(start + places, got[places], wanted[places], mask[places])
+        return start, found, SampledPairs(start + places, got[places], wanted[places], mask[places])
 
     parts = list(in_parallel(measure, blocks(output.shape, size))) if output.size else []
     tallies = [found for _, found, _ in parts]
@@ -200,7 +204,7 @@ def _first(mask: np.ndarray, count: int) -> list[int]:
     return places[1:]
 
 
-def _worst(parts: list[tuple[int, Tally, Sample]], metric: str) -> Extreme | None:
+def _worst(parts: list[tuple[int, BlockMetrics, SampledPairs]], metric: str) -> Extreme | None:
     found = [(*part.worst[metric], start) for start, part, _ in parts if metric in part.worst]
     value, place, start = max(found, key=lambda entry: entry[0], default=(0, 0, 0))
     return Extreme(value if isinstance(value, int) else float(value), start + place) if value else None
@@ -216,8 +220,8 @@ def _cosine(actual: Any, expected: Any, product: Any, error: Any) -> float | Non
     return float(np.clip(product / first / second, -1, 1))
 
 
-def _joined(samples: list[Sample], dtype: np.dtype) -> Sample:
-    samples = samples or [Sample(np.empty(0, int), np.empty(0, dtype), np.empty(0, dtype), np.empty(0, bool))]
+def _joined(samples: list[SampledPairs], dtype: np.dtype) -> SampledPairs:
+    samples = samples or [SampledPairs(np.empty(0, int), np.empty(0, dtype), np.empty(0, dtype), np.empty(0, bool))]
     columns = [np.concatenate(column) for column in zip(*(vars(sample).values() for sample in samples))]
     kept = np.unique(columns[0], return_index=True)[1]
-    return Sample(*(column[kept] for column in columns))
+    return SampledPairs(*(column[kept] for column in columns))

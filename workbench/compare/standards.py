@@ -9,12 +9,13 @@ from typing import Any
 
 import numpy as np
 
-from workbench.case import Case, Output
+from workbench.case import Case
 from workbench.case.dtypes import DTYPES, bit_width, bits_of, float_format, kind_of, widen
 from workbench.compare.distance import same_bits
 from workbench.errors import InputError
 from workbench.formula.evaluation.emulate import emulate
 from workbench.formula.program import expected
+from workbench.messages import later, listed, tr
 
 _BLOCK = 1 << 18
 _ALIASES = {"binary": "binary_equal", "exact": "binary_equal", "close": "isclose", "mixed": "mix_tolerance"}
@@ -26,11 +27,14 @@ _THRESHOLDS = {
     "float8_e4m3fn": (2**-3, 2**-2, 2**-4, 1),
     "float8_e5m2": (2**-2, 2**-1, 2**-3, 0.1),
 }
-Result = tuple[bool, str]
+_Decision = tuple[bool, str]  # whether it passes, and the figures
+_DIFFER = later("{elements} differ")
+_SPECIALS_DIFFER = later("{elements} differ in NaN or infinity")
+_EXCEED = later("{elements} exceed rtol {rtol:.3g}, atol {atol:.3g}")
 
 
 @dataclass(frozen=True)
-class Judgement:
+class StandardResult:
     name: str
     passed: bool
     detail: str
@@ -58,51 +62,58 @@ class _Pair:
     def thresholds(self) -> tuple[float, ...]:
         return _THRESHOLDS.get(self.actual.dtype.name, _THRESHOLDS["float32"])
 
-    def share(self, bad: int, allowed: float, what: str) -> Result:
-        limit = f" ({allowed * 100:g}% may)" if allowed else ""
-        return bad <= allowed * self.actual.size, f"{bad:,} of {self.actual.size:,} elements {what}{limit}"
+    def share(self, bad: int, allowed: float, template: str, **figures: float) -> _Decision:
+        elements = tr("{part:,} of {total:,} elements", part=bad, total=self.actual.size)
+        detail = tr(template, elements=elements, **figures)
+        if allowed:
+            detail = tr("{detail} ({percent:g}% may)", detail=detail, percent=allowed * 100)
+        return bad <= allowed * self.actual.size, detail
 
 
 def _specials_differ(a: np.ndarray, g: np.ndarray) -> int:
     return int(np.sum(~(np.isfinite(a) & np.isfinite(g) | (a == g) | np.isnan(a) & np.isnan(g))))
 
 
-def binary_equal(pair: _Pair) -> Result:
+def binary_equal(pair: _Pair) -> _Decision:
     dtypes = pair.actual.dtype, pair.golden.dtype
     if dtypes[0] == dtypes[1]:
-        return pair.share(sum(int(np.sum(~same_bits(a, g))) for a, g in pair.blocks()), 0, "differ")
+        return pair.share(sum(int(np.sum(~same_bits(a, g))) for a, g in pair.blocks()), 0, _DIFFER)
     if "float" in map(kind_of, dtypes):
-        return False, f"the output is {dtypes[0].name} and the golden {dtypes[1].name}"
-    return pair.share(sum(int(np.sum(widen(a) != widen(g))) for a, g in pair.blocks()), 0, "differ")
+        return False, tr("the output is {actual} and the golden {golden}", actual=dtypes[0].name, golden=dtypes[1].name)
+    return pair.share(sum(int(np.sum(widen(a) != widen(g))) for a, g in pair.blocks()), 0, _DIFFER)
 
 
-def isclose(pair: _Pair, rtol: float | None = None, atol: float = 1e-8, ptol: float | None = None) -> Result:
+def isclose(pair: _Pair, rtol: float | None = None, atol: float = 1e-8, ptol: float | None = None) -> _Decision:
     usual = 1e-3 if pair.actual.dtype.name in ("float16", "bfloat16") else 1e-4
     return allclose(pair, usual if rtol is None else rtol, atol, usual if ptol is None else ptol)
 
 
-def allclose(pair: _Pair, rtol: float = 1e-5, atol: float = 1e-8, ptol: float = 0) -> Result:
+def allclose(pair: _Pair, rtol: float = 1e-5, atol: float = 1e-8, ptol: float = 0) -> _Decision:
     bad = sum(int(np.sum(~np.isclose(a, g, rtol, atol, equal_nan=True))) for a, g in pair.numbers())
-    return pair.share(bad, ptol, f"exceed rtol {rtol:g}, atol {atol:g}")
+    return pair.share(bad, ptol, later("{elements} exceed rtol {rtol:g}, atol {atol:g}"), rtol=rtol, atol=atol)
 
 
-def polygraphy(pair: _Pair, rtol: float = 1e-5, atol: float = 1e-5) -> Result:
+def polygraphy(pair: _Pair, rtol: float = 1e-5, atol: float = 1e-5) -> _Decision:
     """Either tolerance is enough, and NaN fails even against NaN."""
     bad = sum(int(np.sum(~((abs(a - g) <= atol) | (abs(a - g) <= rtol * abs(g))))) for a, g in pair.numbers())
-    return pair.share(bad, 0, f"exceed both rtol {rtol:g} and atol {atol:g}")
+    return pair.share(bad, 0, later("{elements} exceed both rtol {rtol:g} and atol {atol:g}"), rtol=rtol, atol=atol)
 
 
-def stat_rel_err(pair: _Pair, threshold: float | None = None) -> Result:
+def stat_rel_err(pair: _Pair, threshold: float | None = None) -> _Decision:
     limit = pair.thresholds[0] if threshold is None else threshold
-    total, largest, count, specials = 0.0, 0.0, 0, 0
+    total = largest = 0.0
+    count = specials = 0
     for a, g in pair.numbers():
         errors = (abs(a - g) / (abs(g) + 1e-7))[np.isfinite(a) & np.isfinite(g)]
-        total, largest = total + float(errors.sum(dtype=np.float64)), max(largest, float(errors.max(initial=0)))
-        count, specials = count + errors.size, specials + _specials_differ(a, g)
+        total += float(errors.sum(dtype=np.float64))
+        largest = max(largest, float(errors.max(initial=0)))
+        count += errors.size
+        specials += _specials_differ(a, g)
     if specials:
-        return pair.share(specials, 0, "differ in NaN or infinity")
+        return pair.share(specials, 0, _SPECIALS_DIFFER)
     mean = total / max(count, 1)
-    detail = f"mean relative error {mean:.3g} (limit {limit:.3g}), largest {largest:.3g} (limit {10 * limit:.3g})"
+    template = later("mean relative error {mean:.3g} (limit {limit:.3g}), largest {largest:.3g} (limit {most:.3g})")
+    detail = tr(template, mean=mean, limit=limit, largest=largest, most=10 * limit)
     return mean < limit and largest < 10 * limit, detail
 
 
@@ -112,52 +123,59 @@ def mix_tolerance(
     atol: float | None = None,
     required_matched_ratio: float = 0.99,
     max_abs_error_limit: float | None = None,
-) -> Result:
+) -> _Decision:
     _, usual_rtol, usual_atol, floor = pair.thresholds
-    rtol, atol, dtype = usual_rtol if rtol is None else rtol, usual_atol if atol is None else atol, pair.actual.dtype
-    bad, specials, worst = 0, 0, (0.0, 0.0)
+    rtol = usual_rtol if rtol is None else rtol
+    atol = usual_atol if atol is None else atol
+    dtype = pair.actual.dtype
+    bad = specials = 0
+    worst = (0.0, 0.0)
     for a, g in pair.numbers():
         if np.isinf(a).any():  # an overflow is right where the golden overflows the output's dtype too
             g = np.where(np.isinf(a), widen(g.astype(dtype)), g)
         errors = np.where(np.isfinite(a) & np.isfinite(g), abs(a - g), 0)
-        bad, specials = bad + int(np.sum(errors > atol + rtol * abs(g))), specials + _specials_differ(a, g)
+        bad += int(np.sum(errors > atol + rtol * abs(g)))
+        specials += _specials_differ(a, g)
         worst = max(worst, (float(errors.max()), float(g[errors.argmax()]) if errors.any() else 0.0))
     if specials:
-        return pair.share(specials, 0, "differ in NaN or infinity")
+        return pair.share(specials, 0, _SPECIALS_DIFFER)
     form = float_format(dtype)
     rounded = min(abs(float(np.array(worst[1]).astype(dtype))), form.largest)
     exponent = max(math.frexp(rounded)[1] - 1, form.min_exponent) if rounded else form.min_exponent
     limit = max(floor, 32 * 2.0 ** (exponent - form.mantissa)) if max_abs_error_limit is None else max_abs_error_limit
     allowed = round(1 - required_matched_ratio, 12)
-    passed, detail = pair.share(bad, allowed, f"exceed rtol {rtol:.3g}, atol {atol:.3g}")
-    return passed and worst[0] <= limit, f"{detail}; largest error {worst[0]:.3g} (limit {limit:.3g})"
+    passed, detail = pair.share(bad, allowed, _EXCEED, rtol=rtol, atol=atol)
+    detail = tr("{detail}; largest error {error:.3g} (limit {limit:.3g})", detail=detail, error=worst[0], limit=limit)
+    return passed and worst[0] <= limit, detail
 
 
-def cosine(pair: _Pair, rtol: float = 0.01) -> Result:
+def cosine(pair: _Pair, rtol: float = 0.01) -> _Decision:
     sums = np.zeros(3)
     for a, g in pair.numbers():
         a, g = a.astype(np.float64), g.astype(np.float64)
         sums += a @ g, a @ a, g @ g
     similarity = float(sums[0] / np.sqrt(sums[1]) / np.sqrt(sums[2]))
-    return 1 - similarity <= rtol, f"cosine similarity {similarity:.6f} (at least {1 - rtol:g})"
+    detail = tr("cosine similarity {similarity:.6f} (at least {least:g})", similarity=similarity, least=1 - rtol)
+    return 1 - similarity <= rtol, detail
 
 
-def requant(pair: _Pair) -> Result:
+def requant(pair: _Pair) -> _Decision:
     """Codes are subtracted as int8 and wrap, as in TTK, so a flipped sign goes unnoticed."""
-    dtype, bad = pair.actual.dtype, 0
+    dtype = pair.actual.dtype
+    bad = 0
     for a, g in pair.blocks():
         steps = abs(a.copy().view(np.int8) - g.astype(dtype).view(np.int8)).reshape(a.size, -1)
         bad += int(np.sum((steps > 1).any(axis=1) & ~same_bits(a, g.astype(dtype))))
-    return pair.share(
-        bad, 1e-3 if bit_width(dtype) == 8 and kind_of(dtype) == "float" else 0, "are 2 or more codes off"
-    )
+    allowed = 1e-3 if bit_width(dtype) == 8 and kind_of(dtype) == "float" else 0
+    return pair.share(bad, allowed, later("{elements} are 2 or more codes off"))
 
 
-def quant(pair: _Pair, ptol: float = 0) -> Result:
-    return pair.share(sum(int(np.sum(abs(a - g) > 1)) for a, g in pair.numbers()), ptol, "are more than 1 off")
+def quant(pair: _Pair, ptol: float = 0) -> _Decision:
+    bad = sum(int(np.sum(abs(a - g) > 1)) for a, g in pair.numbers())
+    return pair.share(bad, ptol, later("{elements} are more than 1 off"))
 
 
-STANDARDS: dict[str, Callable[..., Result]] = {
+STANDARDS: dict[str, Callable[..., _Decision]] = {
     check.__name__: check
     for check in (binary_equal, isclose, stat_rel_err, mix_tolerance, cosine, requant, quant, allclose, polygraphy)
 }
@@ -171,7 +189,8 @@ def _parameters(name: str) -> tuple[str, ...]:
 def standard_named(name: object) -> str:
     text = str(name).strip().lower().replace("-", "_")
     if (text := _ALIASES.get(text, text)) not in STANDARDS:
-        raise InputError(f"unknown standard {str(name)[:40]!r}; use one of {', '.join(STANDARDS)}")
+        known = listed(STANDARDS)
+        raise InputError(tr("unknown standard {name!r}; use one of {known}", name=str(name)[:40], known=known))
     return text
 
 
@@ -182,7 +201,8 @@ def parse_standard(text: str) -> dict[str, Any]:
     for setting in settings:
         key, _, value = setting.partition("=")
         if key not in (known := _parameters(standard["name"])):
-            raise InputError(f"{standard['name']} has no setting {key!r}; it takes {', '.join(known) or 'none'}")
+            problem = later("{standard} has no setting {key!r}; it takes {known}")
+            raise InputError(tr(problem, standard=standard["name"], key=key, known=listed(known) or tr("none")))
         standard[key] = _threshold(key, value)
     return standard
 
@@ -193,10 +213,11 @@ def _threshold(key: str, value: Any) -> float:
             return float(value)
     except (TypeError, ValueError):
         pass
-    raise InputError(f"the standard's {key} is {str(value)[:40]!r}; give a number that is not negative")
+    problem = later("the standard's {key} is {value!r}; give a number that is not negative")
+    raise InputError(tr(problem, key=key, value=str(value)[:40]))
 
 
-def compare(actual: np.ndarray, golden: np.ndarray, standard: Mapping[str, Any]) -> Judgement:
+def compare(actual: np.ndarray, golden: np.ndarray, standard: Mapping[str, Any]) -> StandardResult:
     """One array against another of its shape. TTK's standards compare integers and tiny floats bit for bit."""
     name = standard_named(standard.get("name", "allclose"))
     exact = kind_of(actual.dtype) != "float" or bit_width(actual.dtype) == 4 or actual.dtype == DTYPES["float8_e8m0fnu"]
@@ -204,12 +225,12 @@ def compare(actual: np.ndarray, golden: np.ndarray, standard: Mapping[str, Any])
         name = "binary_equal"
     settings = {key: _threshold(key, standard[key]) for key in _parameters(name) if standard.get(key) is not None}
     if not actual.size:
-        return Judgement(name, True, "the output is empty")
+        return StandardResult(name, True, tr("the output is empty"))
     with np.errstate(all="ignore"):
-        return Judgement(name, *STANDARDS[name](_Pair(actual, golden), **settings))
+        return StandardResult(name, *STANDARDS[name](_Pair(actual, golden), **settings))
 
 
-def judge(case: Case) -> Judgement | None:
+def judge(case: Case) -> StandardResult | None:
     """The outputs against their goldens, or against the formula where there are none.
 
     None if the case has no standard, has not run or has nothing to be compared with. `standard["outputs"]` may
@@ -228,11 +249,12 @@ def judge(case: Case) -> Judgement | None:
     if not results:
         return None
     name, shown = min(results.items(), key=lambda item: item[1].passed)
-    return Judgement(shown.name, shown.passed, f"{name}: " * (len(case.outputs) > 1) + shown.detail)
+    if len(case.outputs) == 1:
+        return shown
+    return StandardResult(shown.name, shown.passed, tr("{label}: {text}", label=name, text=shown.detail))
 
 
 def _from_formula(case: Case) -> dict[str, np.ndarray]:
     if expected(case) is None or any(scalar.value is None for scalar in case.scalars.values()):
         return {}
-    outputs: dict[str, Output] = case.outputs
-    return {name: outputs[name].over(np.ma.getdata(storage)) for name, storage in emulate(case).items()}
+    return {name: case.outputs[name].over(np.ma.getdata(storage)) for name, storage in emulate(case).items()}

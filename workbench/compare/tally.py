@@ -11,15 +11,18 @@ import numpy as np
 
 from workbench.case.dtypes import DTYPES, bit_width, bits_of, kind_of, widen
 from workbench.compare.distance import ulps
+from workbench.messages import later
 
 ULP_EDGES = (0, 1, 2, 4, 16, 256, 65536)
 _FLOAT16 = DTYPES["float16"]
+# The names of classes are identifiers, which only a report translates.
+_BOTH_NAN, _BOTH_INFINITE = later("NaN in both"), later("infinity in both")
 _PIECE = 8192
 _FEW = 24  # at most one element in this many
 
 
 @dataclass
-class Tally:
+class BlockMetrics:
     """Distances and sums cover the pairs in which both values are finite; `classes` counts the others."""
 
     differing: int = 0
@@ -30,25 +33,26 @@ class Tally:
     classes: dict[str, int] = field(default_factory=dict)
 
 
-def tally(actual: np.ndarray, expected: np.ndarray) -> tuple[Tally, np.ndarray]:
+def measure_block(actual: np.ndarray, expected: np.ndarray) -> tuple[BlockMetrics, np.ndarray]:
     """The metrics of two flat, contiguous arrays of one dtype, and the mask of the elements that differ."""
     differs = bits_of(actual) != bits_of(expected)
     differing = int(np.count_nonzero(differs))
-    if (result := _finite_tally(actual, expected, differing)) is not None:
+    if (result := _measure_finite(actual, expected, differing)) is not None:
         return result, differs
     finite = _finite(actual) & _finite(expected)
     count = int(np.count_nonzero(finite))
     # The other pairs become zeros, which add to no sum and no distance. A few are cheaper to visit one by one.
     others: Any = np.flatnonzero(~finite) if finite.size - count < finite.size // _FEW else slice(None)
     classes, both_nan = _classes(actual[others], expected[others])
-    if classes["NaN in both"]:
+    if classes[_BOTH_NAN]:
         differs[others] &= ~both_nan
         differing = int(np.count_nonzero(differs))
-    alike = classes["NaN in both"] + classes["infinity in both"]
+    alike = classes[_BOTH_NAN] + classes[_BOTH_INFINITE]
     actual, expected = (_zeroed(values, finite, others) for values in (actual, expected))
-    result = _finite_tally(actual, expected, differing - (finite.size - count - alike), checked=True)
+    result = _measure_finite(actual, expected, differing - (finite.size - count - alike), checked=True)
     assert result is not None
-    result.differing, result.finite = differing, count
+    result.differing = differing
+    result.finite = count
     result.classes |= classes
     return result, differs
 
@@ -73,14 +77,14 @@ def _classes(actual: np.ndarray, expected: np.ndarray) -> tuple[dict[str, int], 
     (size, infinity), (wanted_size, _) = _magnitudes(actual), _magnitudes(expected)
     nan, wanted_nan = size > infinity, wanted_size > infinity
     both = nan & wanted_nan
-    masks = {"unexpected NaN": nan ^ both, "missing NaN": wanted_nan ^ both, "NaN in both": both}
+    masks = {later("unexpected NaN"): nan ^ both, later("missing NaN"): wanted_nan ^ both, _BOTH_NAN: both}
     infinite, wanted_infinite = size == infinity, wanted_size == infinity
     if infinite.any() or wanted_infinite.any():
         same = bits_of(actual) == bits_of(expected)
-        masks["unexpected infinity"] = infinite & (wanted_size < infinity)
-        masks["missing infinity"] = wanted_infinite & (size < infinity)
-        masks["infinity of the other sign"] = infinite & wanted_infinite & ~same
-        masks["infinity in both"] = infinite & same
+        masks[later("unexpected infinity")] = infinite & (wanted_size < infinity)
+        masks[later("missing infinity")] = wanted_infinite & (size < infinity)
+        masks[later("infinity of the other sign")] = infinite & wanted_infinite & ~same
+        masks[_BOTH_INFINITE] = infinite & same
     return Counter({name: int(np.count_nonzero(mask)) for name, mask in masks.items()}), both
 
 
@@ -91,7 +95,9 @@ def _magnitudes(values: np.ndarray) -> tuple[np.ndarray, int]:
     return bits_of(values) & (1 << 8 * values.itemsize - 1) - 1, infinity
 
 
-def _finite_tally(actual: np.ndarray, expected: np.ndarray, differing: int, checked: bool = False) -> Tally | None:
+def _measure_finite(
+    actual: np.ndarray, expected: np.ndarray, differing: int, checked: bool = False
+) -> BlockMetrics | None:
     """None if a value is not finite; `checked` says that all are."""
     if (got := _reals(actual)) is None or (wanted := _reals(expected)) is None:
         return None
@@ -111,13 +117,13 @@ def _finite_tally(actual: np.ndarray, expected: np.ndarray, differing: int, chec
         sums = (_dot(wide, wide), _dot(wanted, wanted), _dot(wide, wanted))
         error = np.subtract(wide, wanted, out=wide) if floats else _as_real(steps, wider)
         sums += (_dot(error, error),)
-    result = Tally(differing, actual.size, sums=sums)
+    result = BlockMetrics(differing, actual.size, sums=sums)
     if differing:
         result.worst["ulp"] = _largest(steps)
         result.beyond = _beyond(steps, result.worst["ulp"][0])
         result.worst["absolute"] = _largest(np.abs(error, out=error)) if floats else result.worst["ulp"]
         result.worst["relative"] = _largest_ratio(error, wanted)
-        result.classes["zero of the other sign"] = differing - result.beyond[0]
+        result.classes[later("zero of the other sign")] = differing - result.beyond[0]
     return result
 
 
