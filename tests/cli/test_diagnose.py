@@ -162,7 +162,7 @@ def test_a_wrong_golden_is_something_wrong_though_the_kernel_is_correct(run):
     x, s = np.arange(1, 40, dtype=np.int32), 2**24 + 1
     wb.save(wb.Case("x * s", {"x": x, "s": s}, x * s, golden=x * (s - 1)), "case")
     status, out, _ = run("diagnose", "case")
-    assert status == 1 and out.startswith("correct: the kernel is sound, but the test's golden is wrong")
+    assert status == 1 and out.startswith("correct: the kernel is correct, but the test's golden is wrong")
     assert run("diagnose", "case", "--allow", "narrowed scalar")[0] == 0
 
 

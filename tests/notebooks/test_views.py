@@ -86,7 +86,7 @@ def test_explorer_counts_agree_with_numpy_on_random_windows():
 def test_explorer_tells_rounding_from_wrong_and_survives_a_bad_index():
     x = np.random.default_rng(0).standard_normal((50, 300), np.float32)
     view = wb.MismatchExplorer(wb.Case("sum(x, axis=1)", {"x": x}, x.sum(axis=1)))
-    assert "0 of 50 elements wrong" in said(view) and "within a sound kernel's error" in said(view)
+    assert "0 of 50 elements wrong" in said(view) and "within rounding error" in said(view)
     for typed in ("50", "1, 2", "one", "", HOSTILE):
         view.element.value = typed
         assert "there is no element" in said(view) and "<script" not in view.panel.value

@@ -1,4 +1,6 @@
 import base64
+import dataclasses
+import gettext
 import hashlib
 import io
 import re
@@ -13,11 +15,14 @@ import workbench as wb
 from workbench import demo
 from workbench.case.dtypes import DTYPES
 from workbench.compare.geometry import geometry_of
+from workbench.messages import translated_by
 from workbench.present.describe.evidence import actual_against_expected
 from workbench.present.document import Table
 from workbench.present.plots.errors import error_map
 from workbench.present.plots.style import as_svg
-from workbench.present.report import render
+from workbench.present.report import DESCRIBERS, render
+from workbench.result import Result
+from workbench.solve.diagnosis import Cause
 
 NAME = "<script>alert(1)</script> 加法 $x$"
 
@@ -29,9 +34,9 @@ def narrowed():
 
 def test_print_gives_the_conclusion(narrowed):
     first, expected, computed, proof, *rest = str(narrowed).splitlines()
-    assert first == f"defect: {narrowed.summary}" and expected == "  expected  y = x * s"
-    assert computed.startswith(f"  computed  {narrowed.finding.formula}") and "1605116160" in computed
-    assert proof.startswith("  proof     reproduces 65,344 of 65,344 elements bit for bit")
+    assert first == f"defect: {narrowed.summary}" and expected == "  expected   y = x * s"
+    assert computed.startswith(f"  computed   {narrowed.finding.formula}") and "1605116160" in computed
+    assert proof.startswith("  proof      reproduces 65,344 of 65,344 elements bit for bit")
     assert all(
         words in "\n".join(rest) for words in (narrowed.golden.finding.formula, "fails binary_equal", "emulated")
     )
@@ -148,3 +153,50 @@ def test_sample_rows_show_what_the_finding_predicts(formula):
     for row in (dict(zip(table.columns, row)) for row in table.rows):
         hidden = "garbage" in formula and row["index"].startswith("[2")
         assert row["by the finding"] == ("unknown" if hidden else row["actual"])
+
+
+def planted(verdict, **fields):
+    x = np.arange(1, 13, dtype=np.float32)
+    return wb.Diagnosis(wb.Case("x", {"x": x}, -x), verdict, "planted", "x", **fields)
+
+
+NEGATED = wb.Finding("-x", "exact", 12, 12, (Cause("wrong operator", "the sign is flipped"),))
+
+
+def test_a_defect_shows_its_practices():
+    assert "allowing for  long sums" in str(planted("defect", finding=NEGATED, practices=["long sums"]))
+
+
+@pytest.mark.parametrize("fit", ["exact", "close"])
+def test_a_whole_fit_under_an_undecided_verdict_reads_as_a_lead(fit):
+    text = render(planted("undecided", partial=dataclasses.replace(NEGATED, fit=fit)), "markdown")
+    assert "**lead:** `-x`" in text and "a lead and not a finding" in text and "the sign is flipped" in text
+    assert "**proof:**" not in text and "**computed:**" not in text
+
+
+def test_an_allowed_behaviour_is_known_by_its_causes_and_not_by_its_summary():
+    golden = planted("defect", finding=NEGATED)
+    assert str(planted("correct", finding=NEGATED, golden=golden)).startswith("correct: planted, but")
+    assert str(planted("correct", golden=golden)).startswith("correct: the kernel is correct, but")
+
+
+def test_no_element_of_a_correct_output_is_marked_wrong():
+    x = np.random.default_rng(0).standard_normal((50, 300), np.float32)
+    text = render(wb.diagnose(wb.Case("sum(x, axis=1)", {"x": x}, x.cumsum(axis=1)[:, -1].copy())), "markdown")
+    assert "**correct" in text and "≠" in text and "✗" not in text
+
+
+class Shouted(gettext.NullTranslations):
+    def gettext(self, message):
+        return f"¡{message}"
+
+
+def test_an_excerpt_is_found_by_its_english_title_in_any_language(narrowed):
+    with translated_by(Shouted()):
+        assert "¡Usual fix" in repr(wb.excerpt(narrowed, "usual fix"))
+
+
+def test_every_class_of_result_has_a_describer():
+    for name in wb.__all__:
+        getattr(wb, name)
+    assert {kind.__name__ for kind in Result.__subclasses__()} == DESCRIBERS.keys()

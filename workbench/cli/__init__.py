@@ -13,27 +13,28 @@ from typing import NoReturn
 
 from workbench.cli.targets import check_targets
 from workbench.errors import InputError
+from workbench.messages import later, tr
 from workbench.present.render.text import printable
 
 _COMMANDS = {
-    "diagnose": "find what a kernel computed, from a dump",
-    "investigate": "run experiments on a backend to find when a kernel fails",
-    "list": "list the cases in a file or folder",
-    "triage": "group a campaign's failures by cause",
-    "check-source": "check operator source trees",
-    "routes": "time two routes through an operator and find where each wins",
-    "order": "find the order in which a kernel sums",
-    "notebook": "write a notebook for a dump",
-    "export": "turn a notebook into a page that needs no network",
-    "doctor": "show which backends work on this machine",
-    "demo": "diagnose two published defects and write their reports",
+    "diagnose": later("find what a kernel computed, from a dump"),
+    "investigate": later("run experiments on a backend to find when a kernel fails"),
+    "list": later("list the cases in a file or folder"),
+    "triage": later("group a campaign's failures by cause"),
+    "check-source": later("check operator source trees"),
+    "routes": later("time two routes through an operator and find where each wins"),
+    "order": later("find the order in which a kernel sums"),
+    "notebook": later("write a notebook for a dump"),
+    "export": later("turn a notebook into a page that needs no network"),
+    "doctor": later("show which backends work on this machine"),
+    "demo": later("diagnose two published defects and write their reports"),
 }
-_STATUSES = "exit status: 0 nothing wrong, 1 something wrong was found, 2 unusable input, 3 undecided"
+_STATUSES = later("exit status: 0 nothing wrong, 1 something wrong was found, 2 unusable input, 3 undecided")
 
 
 class _Parser(argparse.ArgumentParser):
     def error(self, message: str) -> NoReturn:
-        raise InputError(f"{message}; see `{self.prog} --help`")
+        raise InputError(tr("{problem}; see `{command} --help`", problem=message, command=self.prog))
 
 
 def main(arguments: Sequence[str] | None = None) -> int:
@@ -44,26 +45,26 @@ def main(arguments: Sequence[str] | None = None) -> int:
         sys.stdout.flush()
         return status
     except InputError as error:
-        print(f"workbench: {printable(' '.join(str(error).splitlines()))}", file=sys.stderr)
-        return 2
+        return _stop(2, " ".join(str(error).splitlines()))
     except MemoryError:
-        print("workbench: out of memory; use a smaller case or a larger machine", file=sys.stderr)
-        return 3
+        return _stop(3, tr("out of memory; use a smaller case or a larger machine"))
     except KeyboardInterrupt:
-        print("workbench: interrupted", file=sys.stderr)
-        return 130
+        return _stop(130, tr("interrupted"))
     except BrokenPipeError:
         _discard_output()
         return 141
     except Exception as error:
         if isinstance(error, OSError) and error.errno in (errno.ENOSPC, errno.EDQUOT):
             _discard_output()
-            print(f"workbench: cannot write the result ({error.strerror}); free some space", file=sys.stderr)
-            return 2
+            return _stop(2, tr("cannot write the result ({cause}); free some space", cause=error.strerror))
         # Python's own status for a crash is 1, which a script would take for a defect in the kernel.
         sys.excepthook(*sys.exc_info())
-        print("workbench: undecided, because of the fault above in the workbench itself", file=sys.stderr)
-        return 3
+        return _stop(3, tr("undecided, because of the fault above in the workbench itself"))
+
+
+def _stop(status: int, reason: str) -> int:
+    print(f"workbench: {printable(reason)}", file=sys.stderr)
+    return status
 
 
 def _discard_output() -> None:
@@ -76,7 +77,7 @@ def _run(arguments: Sequence[str]) -> int:
     if name not in _COMMANDS:
         return _overview(arguments)
     command = importlib.import_module(f"workbench.cli.{name.replace('-', '_')}")
-    parser = _Parser(prog=f"workbench {name}", description=_COMMANDS[name], epilog=_STATUSES)
+    parser = _Parser(prog=f"workbench {name}", description=tr(_COMMANDS[name]), epilog=tr(_STATUSES))
     parser.set_defaults(command_line=["workbench", *arguments])  # for reports, which say how to get them again
     command.add_arguments(parser)
     args = parser.parse_intermixed_args(_with_formula_joined(arguments[1:]))
@@ -98,11 +99,11 @@ def _with_formula_joined(words: Sequence[str]) -> list[str]:
 def _overview(arguments: Sequence[str]) -> int:
     from workbench.present.describe.provenance import version
 
-    parser = _Parser(prog="workbench", description="Find what a kernel really computed.", epilog=_STATUSES)
+    parser = _Parser(prog="workbench", description=tr("Find what a kernel really computed."), epilog=tr(_STATUSES))
     parser.add_argument("--version", action="version", version=f"workbench {version()}")
-    commands = parser.add_subparsers(title="commands", metavar="COMMAND")
+    commands = parser.add_subparsers(title=tr("commands"), metavar="COMMAND")
     for name, summary in _COMMANDS.items():
-        commands.add_parser(name, help=summary)
+        commands.add_parser(name, help=tr(summary))
     parser.parse_args(arguments)
     parser.print_help()
     return 2

@@ -7,30 +7,35 @@ from pathlib import Path
 
 from workbench import demo
 from workbench.cli.output import EXIT_STATUS, add_output_arguments, print_json
+from workbench.messages import later, listed, tr
 from workbench.present.describe.diagnosis import data, describe
 from workbench.present.document import Document, Section
+from workbench.present.phrases import labelled
 from workbench.present.render.text import printable
 from workbench.present.report import render, report
 from workbench.solve.diagnose import diagnose
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("--out", metavar="DIR", type=Path, default=Path("reports"), help="default: reports")
+    parser.add_argument("--out", metavar="DIR", type=Path, default=Path("reports"), help=tr("default: reports"))
     add_output_arguments(parser)
 
 
 def run(args: argparse.Namespace) -> int:
     """The defects are planted, so finding them is success."""
-    diagnoses, sections, entries = [diagnose(case) for case in demo.cases()], [], []
+    diagnoses = [diagnose(case) for case in demo.cases()]
+    sections, entries = [], []
     for diagnosis in diagnoses:
         document = describe(diagnosis, command=["workbench", "demo"])
         paths = [str(report(document, args.out / f"{diagnosis.case.name}{suffix}")) for suffix in (".html", ".md")]
-        sections.append(Section(f"{document.title}: {document.headline}", document.blocks))
+        sections.append(Section(labelled(document.title, document.headline), document.blocks))
         entries.append(data(diagnosis) | {"reports": paths})
         if not args.json:
-            print(document.title, render(document), printable(f"\n  wrote {' and '.join(paths)}\n"), sep="\n")
+            wrote = tr("wrote {path}", path=listed(paths, later(" and ")))
+            print(document.title, render(document), printable(f"\n  {wrote}\n"), sep="\n")
     if args.json:
         print_json(entries)
     if args.report:
-        report(Document("Demonstration", "", "Two published defects, diagnosed", "neutral", sections), args.report)
+        headline = tr("Two published defects, diagnosed")
+        report(Document(tr("Demonstration"), "", headline, "neutral", sections), args.report)
     return EXIT_STATUS["good" if all(diagnosis.verdict == "defect" for diagnosis in diagnoses) else "undecided"]

@@ -13,24 +13,32 @@ from workbench.backends.process.worker import TIMEOUT
 from workbench.backends.self_test import self_test
 from workbench.cli.output import add_output_arguments, deliver
 from workbench.errors import InputError
+from workbench.messages import later, listed, tr
 from workbench.present.document import Block, Document, Facts, Marked, Section, Status, Table, Text
+from workbench.present.phrases import term
 
 _USUAL = ("emulator", "torch:cpu", "torch:cuda", "torch:mps", "torch:npu", "onnx", "aclnn")
 _STATUS: dict[str, Status] = {"works": "good", "fails": "bad", "refuses": "undecided"}
-_VERDICTS = {"fails": "self-test failed", "refuses": "some checks refused", "works": "usable"}  # the worst first
+_VERDICTS = {  # the worst first
+    "fails": later("self-test failed"),
+    "refuses": later("some checks refused"),
+    "works": later("usable"),
+}
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("backends", nargs="*", metavar="BACKEND", help=f"test only these: {USAGE}")
-    parser.add_argument("--timeout", type=float, default=TIMEOUT, metavar="SECONDS", help="the limit for one call")
+    parser.add_argument("backends", nargs="*", metavar="BACKEND", help=tr("test only these: {kinds}", kinds=USAGE))
+    parser.add_argument("--timeout", type=float, default=TIMEOUT, metavar="SECONDS", help=tr("the limit for one call"))
     add_output_arguments(parser)
 
 
 def run(args: argparse.Namespace) -> int:
     if not args.timeout > 0:
-        raise InputError(f"--timeout {args.timeout}: give the time limit in seconds, above 0")
+        raise InputError(tr("--timeout {seconds}: give the time limit in seconds, above 0", seconds=args.timeout))
     if any(spec.lower().startswith("ttk:") for spec in args.backends):
-        raise InputError("a ttk folder runs nothing here, so it has no self-test; run doctor on the board's machine")
+        raise InputError(
+            tr("a ttk folder runs nothing here, so it has no self-test; run doctor on the board's machine")
+        )
     with ThreadPoolExecutor(4) as pool:  # most of the time goes in waiting for workers to import their libraries
         rows = list(pool.map(lambda spec: _examine(spec, args.timeout, bool(args.backends)), args.backends or _USUAL))
     return deliver(rows, args, document=_describe(rows), values=rows)
@@ -47,28 +55,27 @@ def _examine(spec: str, timeout: float, asked_for: bool) -> dict[str, Any]:
         checks, origin = self_test(opened)
     outcomes = {check.outcome for check in checks}
     state = "fails" if "failed" in outcomes else "refuses" if "refused" in outcomes else "works"
-    detail = "emulated" if opened.emulated else ", ".join(origin.values())
+    detail = tr("emulated") if opened.emulated else ", ".join(origin.values())
     return {"backend": spec, "state": state, "detail": detail, "checks": list(map(dataclasses.asdict, checks))}
 
 
 def _describe(rows: list[dict[str, Any]]) -> Document:
     tested = [row for row in rows if row["checks"]]
-    table = [
-        (
-            row["backend"],
-            Marked(row["state"], _STATUS[row["state"]]),
-            f"{sum(check['outcome'] == 'passed' for check in row['checks'])} of {len(row['checks'])}",
-            row["detail"],
-        )
-        for row in tested
-    ]
-    blocks: list[Block] = [Table(("backend", "self-test", "checks passed", "runs on"), table)]
+    table = []
+    sections: list[Block] = []
     for row in tested:
-        problems = [(check["name"], check["detail"]) for check in row["checks"]]
-        blocks.append(Section(f"What {row['backend']} {row['state']}", [Facts(problems)]))
-    blocks.append(Section("Not available", [Facts([(r["backend"], r["detail"]) for r in rows if not r["checks"]])]))
+        name, checks = row["backend"], row["checks"]
+        passed = sum(check["outcome"] == "passed" for check in checks)
+        share = tr("{part:,} of {total:,}", part=passed, total=len(checks))
+        table.append((name, Marked(term(row["state"]), _STATUS[row["state"]]), share, row["detail"]))
+        title = later("What {name} fails") if row["state"] == "fails" else later("What {name} refuses")
+        problems = [(term(check["name"]), check["detail"]) for check in checks]
+        sections.append(Section(tr(title, name=name), [Facts(problems)]))
+    missing = [(row["backend"], row["detail"]) for row in rows if not row["checks"]]
+    columns = tr("backend"), tr("self-test"), tr("checks passed"), tr("runs on")
+    blocks: list[Block] = [Table(columns, table), *sections, Section(tr("Not available"), [Facts(missing)])]
     if len(rows) > 1:
-        blocks.append(Text("To test your own program, name it: `workbench doctor command:PROGRAM`.", quiet=True))
+        blocks.append(Text(tr("To test your own program, name it: `workbench doctor command:PROGRAM`."), quiet=True))
     state = next(state for state in _VERDICTS if any(row["state"] == state for row in tested))
-    named = ", ".join(row["backend"] for row in tested if row["state"] == state)
-    return Document("Backends", _VERDICTS[state], named, _STATUS[state], blocks)
+    named = listed(row["backend"] for row in tested if row["state"] == state)
+    return Document(tr("Backends"), tr(_VERDICTS[state]), named, _STATUS[state], blocks)

@@ -17,6 +17,7 @@ import nbformat
 from workbench.cli.output import add_output_arguments, print_json
 from workbench.errors import InputError, blaming
 from workbench.files import write_text
+from workbench.messages import tr
 from workbench.present.document import Cell, Code
 from workbench.present.notebook import only_reads
 from workbench.present.render.notebook_page import as_page
@@ -26,11 +27,11 @@ _MAX_BYTES = 256 << 20
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("notebook", metavar="NOTEBOOK", type=Path, help="an .ipynb file, which is not changed")
-    parser.add_argument(
-        "-o", "--out", "--report", metavar="FILE.html", type=Path, help="default: beside the notebook, with its name"
-    )
-    parser.add_argument("--run", action="store_true", help="run the notebook's code, instead of using saved outputs")
+    add = parser.add_argument
+    add("notebook", metavar="NOTEBOOK", type=Path, help=tr("an .ipynb file, which is not changed"))
+    meaning = tr("default: beside the notebook, with its name")
+    add("-o", "--out", "--report", metavar="FILE.html", type=Path, help=meaning)
+    add("--run", action="store_true", help=tr("run the notebook's code, instead of using saved outputs"))
     add_output_arguments(parser, with_report=False)
 
 
@@ -38,7 +39,7 @@ def _read(path: Path) -> tuple[Any, str]:
     """The notebook, and the file's SHA-256."""
     with blaming(path):
         if path.exists() and not path.is_file() or path.stat().st_size > _MAX_BYTES:
-            raise InputError(f"is not a file of at most {_MAX_BYTES >> 20} MiB; name an .ipynb file")
+            raise InputError(tr("is not a file of at most {size} MiB; name an .ipynb file", size=_MAX_BYTES >> 20))
         contents = path.read_bytes()
         try:
             with warnings.catch_warnings(action="ignore"):
@@ -46,7 +47,7 @@ def _read(path: Path) -> tuple[Any, str]:
                 nbformat.validate(notebook, relax_add_props=True)
         except (ValueError, TypeError, AttributeError, KeyError, RecursionError, nbformat.ValidationError) as error:
             cause = (str(error).splitlines() or [""])[0][:120]
-            raise InputError(f"is not a notebook ({cause}); save it again from JupyterLab") from error
+            raise InputError(tr("is not a notebook ({cause}); save it again from JupyterLab", cause=cause)) from error
     return notebook, hashlib.sha256(contents).hexdigest()
 
 
@@ -67,35 +68,36 @@ def execute(notebook: Any, folder: str | Path) -> None:
             # The exception itself lacks the cause when it was displaying a result that failed.
             outputs = (output for cell in notebook.cells for output in cell.get("outputs", ()))
             cause = next((output for output in outputs if output.output_type == "error"), error)
-            raise InputError(f"a cell raised {cause.ename}: {cause.evalue}; mend it in JupyterLab") from error
+            problem = tr("a cell raised {error}: {cause}; fix it in JupyterLab", error=cause.ename, cause=cause.evalue)
+            raise InputError(problem) from error
         except DeadKernelError as error:
-            raise InputError("its kernel died; run it in JupyterLab to see where") from error
+            raise InputError(tr("its kernel died; run it in JupyterLab to see where")) from error
 
 
 def run(args: argparse.Namespace) -> int:
     notebook, digest = _read(path := args.notebook)
     target = args.out or path.with_suffix(".html")
     if target.suffix.lower() not in (".html", ".htm"):
-        raise InputError(f"{target}: cannot be the page; give --out another name, ending with .html")
+        raise InputError(tr("{path}: cannot be the page; give --out another name, ending with .html", path=target))
     code = [cell for cell in notebook.cells if cell.cell_type == "code" and cell.source.strip()]
     unrun = sum(cell.execution_count is None and not cell.outputs for cell in code)
     runs = args.run or 0 < unrun == len(code)
     with blaming(path), tempfile.TemporaryDirectory() as empty:
         if runs and not args.run and not only_reads(notebook):
-            raise InputError("has no outputs; run and save it in JupyterLab, or add --run if you trust its code")
+            raise InputError(tr("has no outputs; run and save it in JupyterLab, or add --run if you trust its code"))
         if runs:
             # Without --run, a module that lies beside the notebook must not be imported either.
             execute(notebook, path.parent if args.run else empty)
-    saved = f"as saved; {unrun} of its cells had not run" if unrun else "as saved"
+    saved = tr("as saved; {count} of its cells had not run", count=unrun) if unrun else tr("as saved")
     facts: dict[str, Cell] = {
-        "notebook": Code(str(path)),
-        "its SHA-256": Code(digest),
-        "outputs": "from a fresh run" if runs else saved,
-        "to reproduce": Code(shlex.join(args.command_line)),
+        tr("notebook"): Code(str(path)),
+        tr("its SHA-256"): Code(digest),
+        tr("outputs"): tr("from a fresh run") if runs else saved,
+        tr("to reproduce"): Code(shlex.join(args.command_line)),
     }
     write_text(target, as_page(notebook, path.stem, facts))
     if args.json:
         print_json({"page": str(target), "ran": runs})
     else:
-        print(printable(f"wrote {target}"))
+        print(printable(tr("wrote {path}", path=target)))
     return 0

@@ -10,6 +10,7 @@ from typing import Any
 
 from workbench.case import Case
 from workbench.errors import InputError
+from workbench.messages import later, tr
 from workbench.readers import Entry, cases, load
 from workbench.readers.entry import TENSOR_SUFFIXES, argument_name
 
@@ -19,25 +20,28 @@ _OPTIONS = ("formula", "op", "standard", "reference", "plugin", "dumps", "sheet"
 def add_case_arguments(parser: argparse.ArgumentParser, *, many: bool = False) -> None:
     """With `many`, the command takes all the cases of a path."""
     loose = "x=a.npy s=3 y=out.bin:float16:64x1021 golden=g.npy"
-    words = "a table, a model dump or a folder" if many else f"a dump in any format, or loose files: {loose}"
-    parser.add_argument("inputs", nargs="+", metavar="PATH", help=f"{words}; NAME=VALUE adds what a dump lacks")
-    group = parser.add_argument_group("reading the dump")
+    meaning = tr("a dump in any format, or loose files: {example}; NAME=VALUE adds what a dump lacks", example=loose)
+    if many:
+        meaning = tr("a table, a model dump or a folder; NAME=VALUE adds what a dump lacks")
+    parser.add_argument("inputs", nargs="+", metavar="PATH", help=meaning)
+    add = parser.add_argument_group(tr("reading the dump")).add_argument
     if not many:
-        group.add_argument("--case", metavar="NAME", help="one case of many: its name, part of it, or its number")
-    group.add_argument("--formula", metavar="TEXT", help='what the operator should compute, such as "x * s"')
-    group.add_argument("--op", metavar="NAME", help="the operator, such as aclnnMuls or torch.add")
-    group.add_argument("--standard", metavar="NAME", help="your pass criterion, such as mixed or isclose,rtol=1e-3")
-    group.add_argument("--reference", metavar="FILE.py:FUNCTION", help="a reference function; the file is run")
-    group.add_argument("--plugin", metavar="FILE.py", help="a TTK golden plugin; the file is run")
-    group.add_argument("--dumps", metavar="DIR", action="append", help="a table's dumps (default: beside the table)")
-    group.add_argument("--sheet", metavar="NAME", help="the sheet of a workbook")
-    group.add_argument("--dtype", help="the dtype of raw .bin files")
-    group.add_argument("--shape", help="the shape of raw .bin files, such as 64x1021")
+        add("--case", metavar="NAME", help=tr("one case of many: its name, part of it, or its number"))
+    add("--formula", metavar="TEXT", help=tr('what the operator should compute, such as "x * s"'))
+    add("--op", metavar="NAME", help=tr("the operator, such as aclnnMuls or torch.add"))
+    add("--standard", metavar="NAME", help=tr("your pass criterion, such as mixed or isclose,rtol=1e-3"))
+    add("--reference", metavar="FILE.py:FUNCTION", help=tr("a reference function; the file is run"))
+    add("--plugin", metavar="FILE.py", help=tr("a TTK golden plugin; the file is run"))
+    add("--dumps", metavar="DIR", action="append", help=tr("a table's dumps (default: beside the table)"))
+    add("--sheet", metavar="NAME", help=tr("the sheet of a workbook"))
+    add("--dtype", help=tr("the dtype of raw .bin files"))
+    add("--shape", help=tr("the shape of raw .bin files, such as 64x1021"))
 
 
 def path_and_options(args: argparse.Namespace) -> tuple[str | None, dict[str, Any]]:
     """The path, if one was named, and the keywords for `load` or `cases`. A repeated NAME=VALUE makes a list."""
-    paths, gathered = [], dict[str, list[str]]()
+    paths = []
+    gathered: dict[str, list[str]] = {}
     for word in args.inputs:
         if (match := re.fullmatch(r"([A-Za-z_][\w.]*)=(.+)", word)) and not os.path.exists(word):
             gathered.setdefault(match[1], []).append(match[2])
@@ -46,11 +50,12 @@ def path_and_options(args: argparse.Namespace) -> tuple[str | None, dict[str, An
     if len(paths) > 1 and all(Path(path).suffix.lower() in TENSOR_SUFFIXES for path in paths):
         for path in paths:
             if (name := argument_name(Path(path).stem)) in gathered:
-                raise InputError(f"{path}: {name} is given twice; name the files, as x=a.npy y=b.npy")
+                problem = later("{path}: {name} is given twice; name the files, as x=a.npy y=b.npy")
+                raise InputError(tr(problem, path=path, name=name))
             gathered[name] = [path]
         paths = []
     if len(paths) > 1:
-        raise InputError(f"{paths[1]}: only one path can be given; name loose files as x=a.npy y=b.npy")
+        raise InputError(tr("{path}: only one path can be given; name loose files as x=a.npy y=b.npy", path=paths[1]))
     options = {key: getattr(args, key) for key in _OPTIONS if getattr(args, key) is not None}
     if gathered:
         options["arguments"] = {name: values if len(values) > 1 else values[0] for name, values in gathered.items()}
@@ -70,5 +75,5 @@ def entries_from(args: argparse.Namespace) -> list[Entry]:
 def required_path(args: argparse.Namespace) -> tuple[str, dict[str, Any]]:
     path, options = path_and_options(args)
     if path is None:
-        raise InputError("name a table, a model dump or a folder; `workbench diagnose` takes loose files")
+        raise InputError(tr("name a table, a model dump or a folder; `workbench diagnose` takes loose files"))
     return path, options

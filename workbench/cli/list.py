@@ -6,7 +6,9 @@ import argparse
 
 from workbench.cli.inputs import add_case_arguments, entries_from
 from workbench.cli.output import add_output_arguments, deliver
-from workbench.present.document import Document, Marked, Table, counted
+from workbench.messages import listed, tr
+from workbench.present.document import Document, Marked, Table
+from workbench.present.phrases import case_count
 from workbench.readers import Entry
 
 _FIELDS = ("name", "op", "format", "path", "inputs", "dumped", "enabled")
@@ -26,15 +28,15 @@ def run(args: argparse.Namespace) -> int:
     ]
     rows = [(number, entry.name, entry.op, entry.inputs, _state(entry)) for number, entry in enumerate(entries, 1)]
     unreadable = sum(entry.error is not None for entry in entries)
-    headline = counted(len(entries), "case")
+    headline = case_count(len(entries))
     if unreadable:
-        headline += f", of which {unreadable:,} cannot be read"
-    table = Table(("#", "name", "operator", "inputs", "state"), rows)
+        headline = tr("{cases}, of which {count:,} cannot be read", cases=headline, count=unreadable)
+    table = Table(("#", tr("name"), tr("operator"), tr("inputs"), tr("state")), rows)
     return deliver(entries, args, document=Document(args.inputs[0], "", headline, "neutral", [table]), values=values)
 
 
 def _state(entry: Entry) -> str | Marked:
     if entry.error is not None:
         return Marked(entry.error, "bad")
-    words = "dumped" if entry.dumped else "no dump", entry.status, "" if entry.enabled else "disabled", entry.note
-    return ", ".join(filter(None, words))
+    dumped = tr("dumped") if entry.dumped else tr("no dump")
+    return listed(filter(None, (dumped, entry.status, "" if entry.enabled else tr("disabled"), entry.note)))

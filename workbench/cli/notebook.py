@@ -16,6 +16,7 @@ from workbench.cli.inputs import add_case_arguments, path_and_options
 from workbench.cli.output import add_output_arguments, print_json
 from workbench.errors import InputError
 from workbench.files import leading_file, write_text
+from workbench.messages import tr
 from workbench.present.notebook import notebook_for
 from workbench.present.render.text import printable
 from workbench.readers import cases, load
@@ -23,17 +24,16 @@ from workbench.readers import cases, load
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     add_case_arguments(parser)
-    parser.add_argument("--backend", metavar="BACKEND", help=f"what runs the kernel, for experiments: {USAGE}")
-    parser.add_argument(
-        "-o", "--out", metavar="FILE.ipynb", type=_notebook_path, help="default: the dump's name, in this folder"
-    )
-    parser.add_argument("--force", action="store_true", help="replace a notebook that is already there")
+    add = parser.add_argument
+    add("--backend", metavar="BACKEND", help=tr("what runs the kernel, for experiments: {kinds}", kinds=USAGE))
+    add("-o", "--out", metavar="FILE.ipynb", type=_notebook_path, help=tr("default: the dump's name, in this folder"))
+    add("--force", action="store_true", help=tr("replace a notebook that is already there"))
     add_output_arguments(parser, with_report=False)
 
 
 def _notebook_path(text: str) -> Path:
     if Path(text).suffix != ".ipynb":
-        raise argparse.ArgumentTypeError(f"{text}: is not a notebook's name; end it with .ipynb")
+        raise argparse.ArgumentTypeError(tr("{path}: is not a notebook's name; end it with .ipynb", path=text))
     return Path(text)
 
 
@@ -53,7 +53,7 @@ def _backend(spec: str | None) -> str | None:
         return None
     kind, *arguments = spec.strip().split(":")
     if kind.lower() not in KINDS:
-        raise InputError(f"unknown backend {spec[:60]!r}; use one of {USAGE}")
+        raise InputError(tr("unknown backend {name!r}; use one of {kinds}", name=spec[:60], kinds=USAGE))
     return ":".join([kind, *(_anchored(word) if "." in word or "/" in word else word for word in arguments)])
 
 
@@ -67,12 +67,13 @@ def run(args: argparse.Namespace) -> int:
         title = Path(path).resolve().name
     target = args.out or Path((re.sub(r"[^\w.-]+", "_", title).strip("._-")[:60] or "dump") + ".ipynb")
     if os.path.lexists(target) and not args.force:
-        raise InputError(f"{target}: already exists; name another with --out, or replace it with --force")
+        raise InputError(tr("{path}: already exists; name another with --out, or replace it with --force", path=target))
     options |= {key: _anchored(options[key]) for key in options.keys() & {"arguments", "dumps", "reference", "plugin"}}
     notebook = notebook_for(title, _anchored(path) if path else "", args.case, _backend(args.backend), options)
     write_text(target, nbformat.writes(notebook) + "\n")
     if args.json:
         print_json({"notebook": str(target)})
     else:
-        print(printable(f"wrote {target}; open it with: {shlex.join(['jupyter', 'lab', os.path.join('.', target)])}"))
+        command = shlex.join(["jupyter", "lab", os.path.join(".", target)])
+        print(printable(tr("wrote {path}; open it with: {command}", path=target, command=command)))
     return 0

@@ -10,6 +10,7 @@ from pathlib import Path
 from typing import Any
 
 from workbench.errors import InputError
+from workbench.messages import tr
 from workbench.present.document import Document, Status
 from workbench.present.render.text import printable
 from workbench.present.report import data, describe, medium_for, render, report
@@ -18,9 +19,9 @@ EXIT_STATUS: dict[Status, int] = {"good": 0, "neutral": 0, "bad": 1, "undecided"
 
 
 def add_output_arguments(parser: argparse.ArgumentParser, *, with_report: bool = True) -> None:
-    parser.add_argument("--json", action="store_true", help="print JSON instead of text")
+    parser.add_argument("--json", action="store_true", help=tr("print JSON instead of text"))
     if with_report:
-        parser.add_argument("--report", metavar="FILE", type=_report_path, help="also write FILE.html or FILE.md")
+        parser.add_argument("--report", metavar="FILE", type=_report_path, help=tr("also write FILE.html or FILE.md"))
 
 
 def _report_path(text: str) -> Path:
@@ -43,10 +44,14 @@ def deliver(result: Any, args: argparse.Namespace, *, document: Document | None 
     else:
         print(render(document))
     if path := getattr(args, "report", None):
-        report(document, path)
-        sys.stdout.flush()
-        print(printable(f"wrote {path}"), file=sys.stderr)
+        say_written(report(document, path))
     return EXIT_STATUS[document.status]
+
+
+def say_written(path: Path) -> None:
+    """On standard error, so that it is no part of the result, and after that result."""
+    sys.stdout.flush()
+    print(printable(tr("wrote {path}", path=path)), file=sys.stderr)
 
 
 def print_json(values: Any) -> None:

@@ -12,24 +12,27 @@ from workbench.case import Case
 from workbench.cli.output import add_output_arguments, deliver
 from workbench.errors import InputError
 from workbench.experiments.slow_routes import EVIDENCE, ROUNDS, SWEEP, study_routes
+from workbench.messages import listed, tr
 from workbench.readers import cases
 from workbench.readers.table import SUFFIXES
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
-    add("paths", nargs="*", metavar="PATH", help="dumps to time, or with no backend a table of timings")
-    add(
-        "--example", action="store_true", help="time the strided Mul's cases; on its cost model, if no backend is named"
-    )
-    add("--backend", metavar="SPEC", help=f"time its switch `contiguous` off against on: {USAGE}")
-    add("--route", action="append", metavar="NAME[=SPEC]", help="twice, the present route first: its name and backend")
-    add("--control", action="append", default=[], metavar="PATH", help="a dump that must not be rerouted")
-    add("--rule", action="append", default=[], metavar="[NAME:]TEXT", help='score a rule: "factor >= 8 and run < 32"')
-    add("--evidence", action="append", metavar="TEXT", help=f"how marks in the log start ({', '.join(EVIDENCE)})")
-    add("--sweep", type=int, default=SWEEP, metavar="N", help="how many more layouts to time (default: %(default)s)")
-    add("--rounds", type=int, default=ROUNDS, metavar="N", help="at least this many (default: %(default)s)")
-    add("--seed", type=int, default=0, metavar="N", help="of the sweep and the order of each round")
+    add("paths", nargs="*", metavar="PATH", help=tr("dumps to time, or with no backend a table of timings"))
+    meaning = tr("time the strided Mul's cases; on its cost model, if no backend is named")
+    add("--example", action="store_true", help=meaning)
+    add("--backend", metavar="SPEC", help=tr("time its switch `contiguous` off against on: {kinds}", kinds=USAGE))
+    meaning = tr("twice, the present route first: its name and backend")
+    add("--route", action="append", metavar="NAME[=SPEC]", help=meaning)
+    add("--control", action="append", default=[], metavar="PATH", help=tr("a dump that must not be rerouted"))
+    meaning = tr('score a rule: "factor >= 8 and run < 32"')
+    add("--rule", action="append", default=[], metavar="[NAME:]TEXT", help=meaning)
+    meaning = tr("how marks in the log start ({usual})", usual=listed(EVIDENCE))
+    add("--evidence", action="append", metavar="TEXT", help=meaning)
+    add("--sweep", type=int, default=SWEEP, metavar="N", help=tr("more layouts to time (default: %(default)s)"))
+    add("--rounds", type=int, default=ROUNDS, metavar="N", help=tr("at least this many (default: %(default)s)"))
+    add("--seed", type=int, default=0, metavar="N", help=tr("of the sweep and the order of each round"))
     add_output_arguments(parser)
 
 
@@ -37,26 +40,30 @@ def run(args: argparse.Namespace) -> int:
     from tqdm import tqdm
 
     if bool(args.paths) == args.example:
-        raise InputError("name a table of timings, or dumps to time, or else give --example")
+        raise InputError(tr("name a table of timings, or dumps to time, or give --example"))
     named = [route.partition("=") for route in args.route or ()]
     if named and (len({name for name, _, _ in named}) != 2 or len(named) != 2):
-        raise InputError("give --route twice, with different names")
+        raise InputError(tr("give --route twice, with different names"))
     runs = args.backend or any(spec for _, _, spec in named)
     if runs and named and (args.backend or not all(spec for _, _, spec in named)):
-        raise InputError("give either --backend, or --route NAME=SPEC twice")
+        raise InputError(tr("give either --backend, or --route NAME=SPEC twice"))
     routes: Any = {name: spec for name, _, spec in named} if runs else [name for name, _, _ in named]
     given: Any = _loaded(args.paths) if runs else None
-    backend, controls, rules = args.backend, _loaded(args.control), _rules(args.rule)
+    backend = args.backend
+    controls = _loaded(args.control)
+    rules = _rules(args.rule)
     if args.example:
         from workbench.examples import strided_mul
 
-        given, controls, rules = strided_mul.slow_cases(), strided_mul.controls() + controls, strided_mul.RULES | rules
+        given = strided_mul.slow_cases()
+        controls = strided_mul.controls() + controls
+        rules = strided_mul.RULES | rules
         backend = backend if runs else strided_mul.ModelledMul(seed=abs(args.seed))
     elif not runs:
         given = Path(args.paths[0]).expanduser()
         if len(args.paths) > 1 or given.suffix.lower() not in SUFFIXES:
-            raise InputError("give one table of timings (.csv, .tsv, .xlsx), or --backend to time dumps")
-    with tqdm(unit="layout", leave=False, disable=None, delay=1) as bar:
+            raise InputError(tr("give one table of timings (.csv, .tsv, .xlsx), or --backend to time dumps"))
+    with tqdm(unit=tr("layout"), leave=False, disable=None, delay=1) as bar:
 
         def progress(done: int, total: int) -> None:
             bar.total = total
@@ -78,6 +85,6 @@ def _rules(texts: list[str]) -> dict[str, str]:
         named = re.fullmatch(r"([^:]+):(.*)", text, re.DOTALL)
         name, rule = (named[1].strip(), named[2].strip()) if named else (f"rule {number}", text)
         if name in rules:
-            raise InputError(f"two rules are named {name!r}; rename one")
+            raise InputError(tr("two rules are named {name!r}; rename one", name=name))
         rules[name] = rule
     return rules

@@ -5,18 +5,22 @@ from __future__ import annotations
 import argparse
 import math
 
+from workbench.messages import tr
+
 
 def add_search_arguments(parser: argparse.ArgumentParser) -> argparse._ArgumentGroup:
-    group = parser.add_argument_group("the search")
+    group = parser.add_argument_group(tr("the search"))
     group.add_argument(
         "--allow",
         metavar="MECHANISM",
         type=_names,
         action="extend",
         default=[],
-        help="accept this behaviour; may be repeated",
+        help=tr("accept this behaviour; may be repeated"),
     )
-    group.add_argument("--budget", metavar="SECONDS", type=_seconds, default=10.0, help="for each case (default: 10)")
+    group.add_argument(
+        "--budget", metavar="SECONDS", type=_seconds, default=10.0, help=tr("for each case (default: 10)")
+    )
     return group
 
 
@@ -30,4 +34,4 @@ def _seconds(text: str) -> float:
             return float(text)
     except ValueError:
         pass
-    raise argparse.ArgumentTypeError(f"{text!r} is not a positive number of seconds")
+    raise argparse.ArgumentTypeError(tr("{text!r} is not a positive number of seconds", text=text))

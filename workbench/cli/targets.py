@@ -8,6 +8,7 @@ from contextlib import suppress
 
 from workbench.errors import InputError
 from workbench.files import files_named, protect, refuse_if_input
+from workbench.messages import tr
 
 _TARGETS = ("report", "csv", "out", "save")
 _DUMPS = ("paths", "control")  # besides `inputs`
@@ -18,7 +19,7 @@ def check_targets(args: argparse.Namespace) -> None:
     options = vars(args)
     targets = [options[key] for key in _TARGETS if options.get(key)]
     if len(set(map(os.path.realpath, targets))) < len(targets):
-        raise InputError(f"{targets[0]}: is named for two results; give each its own name")
+        raise InputError(tr("{path}: is named for two results; give each its own name", path=targets[0]))
     protect(*files_named([value for key, value in options.items() if key not in (*_TARGETS, *_NOT_FILES)]))
     existing = [target for target in targets if os.path.isfile(target)]
     if existing:

@@ -4,37 +4,36 @@ from __future__ import annotations
 
 import argparse
 import os
-import sys
 
 from workbench.campaign import triage
 from workbench.cli.inputs import add_case_arguments, required_path
-from workbench.cli.output import add_output_arguments, deliver
+from workbench.cli.output import add_output_arguments, deliver, say_written
 from workbench.cli.search import add_search_arguments
 from workbench.errors import InputError
-from workbench.present.render.text import printable
+from workbench.messages import later, tr
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     add_case_arguments(parser, many=True)
     add_output_arguments(parser)
-    parser.add_argument("--csv", metavar="FILE", help="also write one row for each case")
+    parser.add_argument("--csv", metavar="FILE", help=tr("also write one row for each case"))
     add_search_arguments(parser)
     where = parser.add_mutually_exclusive_group()
-    where.add_argument("--jobs", metavar="N", type=int, help="worker processes (default: one for each core)")
-    where.add_argument("--scheduler", metavar="ADDRESS", help="run on this Dask cluster")
-    where.add_argument("--backend", help="run the rows that have no dump on this backend, such as torch or aclnn")
+    where.add_argument("--jobs", metavar="N", type=int, help=tr("worker processes (default: one for each core)"))
+    where.add_argument("--scheduler", metavar="ADDRESS", help=tr("run on this Dask cluster"))
+    where.add_argument("--backend", help=tr("run the rows that have no dump on this backend, such as torch or aclnn"))
 
 
 def run(args: argparse.Namespace) -> int:
     path, options = required_path(args)
     if args.csv and _is_table_of_cases(args.csv):
-        raise InputError(f"{args.csv}: is a table of cases, which is never overwritten; choose another name")
+        problem = later("{path}: is a table of cases, which is never overwritten; choose another name")
+        raise InputError(tr(problem, path=args.csv))
     settings = {key: getattr(args, key) for key in ("allow", "budget", "jobs", "scheduler", "backend")}
     result = triage(path, **settings, **options)
     status = deliver(result, args)
     if args.csv:
-        sys.stdout.flush()
-        print(printable(f"wrote {result.to_csv(args.csv)}"), file=sys.stderr)
+        say_written(result.to_csv(args.csv))
     return status
 
 

@@ -9,6 +9,8 @@ from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from typing import Any, Literal
 
+from workbench.messages import tr
+
 Status = Literal["good", "bad", "undecided", "neutral"]
 Part = Literal["environment", "steps", "expected", "evidence"]
 
@@ -28,7 +30,7 @@ class Code:
 
 
 class Numeral(str):
-    """A number that is already spelled, such as an element's value. It is aligned as a number."""
+    """A number that is already text, such as an element's value. It is aligned as a number."""
 
 
 @dataclass(frozen=True)
@@ -131,7 +133,7 @@ def cell_text(cell: Cell) -> str:
         case Code(text) | Marked(text):
             return text
         case bool():
-            return "yes" if cell else "no"
+            return tr("yes") if cell else tr("no")
         case int():
             return f"{cell:,}"
         case float():
@@ -145,7 +147,3 @@ def spans(text: str) -> list[tuple[str, bool]]:
     if len(pieces) % 2 == 0:
         return [(text, False)]
     return [(piece, number % 2 == 1) for number, piece in enumerate(pieces) if piece]
-
-
-def counted(number: int, noun: str) -> str:
-    return f"{number:,} {noun}{'s' * (number != 1)}"

@@ -9,8 +9,10 @@ from typing import Any
 
 from workbench.experiments.investigation import Investigation
 from workbench.experiments.probes import Observation
+from workbench.messages import Message, tr
 from workbench.present.describe.investigation import sweep_figures
 from workbench.present.document import Block, Document, Marked, Section, Status, Table, Text, filled
+from workbench.present.phrases import labelled, marked_if_emulated, sentences, term
 from workbench.present.render.html import as_cell, as_fragment
 from workbench.present.render.text import as_text
 from workbench.present.report import describe
@@ -37,13 +39,20 @@ def conclusion(*results: Any) -> Excerpt:
 
 
 def excerpt(result: Any, *titles: str) -> Excerpt:
-    """The sections of a result's report whose titles start with these words, opened."""
-    sections, blocks = [block for block in describe(result).blocks if isinstance(block, Section)], list[Block]()
+    """The sections of a result's report whose titles start with these words, as shown or in English, opened."""
+    sections = [block for block in describe(result).blocks if isinstance(block, Section)]
+    blocks: list[Block] = []
     for title in titles:
-        found = [(s.title, s.contents()) for s in sections if s.title.lower().startswith(title.lower())]
+        found = [(section.title, section.contents()) for section in sections if _is_titled(section, title)]
         shown = [Section(name, contents) for name, contents in found if contents]
-        blocks += shown or [Text(f"This result has nothing under “{title}”.", quiet=True)]
+        blocks += shown or [Text(tr("This result has nothing under “{title}”.", title=title), quiet=True)]
     return Excerpt([Document("", "", "", "neutral", blocks)])
+
+
+def _is_titled(section: Section, start: str) -> bool:
+    title = section.title
+    english = title.template.format_map(title.arguments) if isinstance(title, Message) else title
+    return any(text.lower().startswith(start.lower()) for text in (title, english))
 
 
 def evidence(found: Investigation, *suspects: str) -> Excerpt:
@@ -54,15 +63,17 @@ def evidence(found: Investigation, *suspects: str) -> Excerpt:
 def _about(found: Investigation, suspect: str) -> Document:
     link = next((link for link in found.chain if link.suspect == suspect), None)
     if link is None:
-        return Document("", "not tested", f"{suspect}: not a suspect in this investigation", "neutral", [])
+        headline = tr("{suspect}: not a suspect in this investigation", suspect=suspect)
+        return Document("", tr("not tested"), headline, "neutral", [])
     own = [seen for seen in found.observations if seen.suspect == suspect]
     blocks = filled([*sweep_figures(dataclasses.replace(found, observations=own)), *_probes(own)])
+    title = tr("experiment: {name}", name=term(link.experiment) if link.experiment else tr("none"))
     return Document(
-        f"experiment: {link.experiment or 'none'}" + " (emulated)" * found.emulated,
-        link.status,
-        f"{suspect}: {link.observation}",
+        marked_if_emulated(title, found.emulated),
+        term(link.status),
+        labelled(term(suspect), link.observation),
         _STATUS.get(link.status, "neutral"),
-        [Section("The runs", blocks, folded=link.status != "implicated")],
+        [Section(tr("The runs"), blocks, folded=link.status != "implicated")],
     )
 
 
@@ -71,16 +82,22 @@ def _probes(observations: list[Observation]) -> Iterator[Block]:
     for seen in observations:
         groups.setdefault(seen.outcome, {}).setdefault(seen.change, seen)
     rows = [
-        (seen.change, Marked(outcome, _STATUS.get(outcome, "neutral")), _differing(seen), seen.note)
+        (seen.change, Marked(term(outcome), _STATUS.get(outcome, "neutral")), _differing(seen), seen.note)
         for outcome, group in groups.items()
         for seen in list(group.values())[:_MOST_PROBES]
     ]
-    caption = f"{len(rows)} of {len(observations)} probes; `probes()` lists all." * (len(rows) < len(observations))
+    remarks = []
     if any(seen.outcome == "passes" and seen.differing for seen in observations):
-        caption = f"A run passes if its differences are within a sound kernel's error. {caption}".strip()
-    columns = ("change", "outcome", "elements that differ", "note")[: 3 + any(row[3] for row in rows)]
-    yield Table(columns, [row[: len(columns)] for row in rows], caption)
+        remarks.append(tr("A run passes if its differences are within rounding error."))
+    if len(rows) < len(observations):
+        remarks.append(tr("{shown} of {total} probes; `probes()` lists all.", shown=len(rows), total=len(observations)))
+    columns = [tr("change"), tr("outcome"), tr("elements that differ")]
+    if any(note for *_, note in rows):
+        columns.append(tr("note"))
+    yield Table(columns, [row[: len(columns)] for row in rows], sentences(*remarks))
 
 
 def _differing(seen: Observation) -> str:
-    return f"{seen.differing:,} of {seen.elements:,}" if seen.outcome in ("fails", "passes") else ""
+    if seen.outcome not in ("fails", "passes"):
+        return ""
+    return tr("{part:,} of {total:,}", part=seen.differing, total=seen.elements)

@@ -12,44 +12,43 @@ from typing import Any
 import nbformat
 from nbformat.v4 import new_code_cell, new_markdown_cell, new_notebook
 
+from workbench.messages import later, tr
 from workbench.present.render.text import printable
 
 _PARAMETERS = {
-    "PATH": "a dump in any format, a table or a folder",
-    "CASE": "one case of many: its name, part of it, or its number",
-    "BACKEND": 'what can rerun the kernel, such as "torch:cuda", "aclnn" or "python:kernel.py:run"',
-    "OPTIONS": 'what the dump lacks, as keywords of wb.load: {"formula": "x * s", "arguments": {"s": 3}}',
+    "PATH": later("a dump in any format, a table or a folder"),
+    "CASE": later("one case of many: its name, part of it, or its number"),
+    "BACKEND": later('what can rerun the kernel, such as "torch:cuda", "aclnn" or "python:kernel.py:run"'),
+    "OPTIONS": later('what the dump lacks, as keywords of wb.load: {{"formula": "x * s", "arguments": {{"s": 3}}}}'),
 }
-_INTRODUCTION = """Choose **Run > Run All Cells**. The workbench finds what the kernel computed, and checks that on \
-every element. After you pick another dump or case, run the cells below the picker again."""
-# Each step's prose, and its code.
-_STEPS = [
-    (
-        """## What the kernel computed
-
-Type a path and press Enter. With a backend, **Investigate** reruns the kernel to find when it fails. \
-**Write the report** saves what is shown as one HTML file in `reports/`, to attach to a bug.""",
-        "import workbench as wb\n\npicker = wb.DumpPicker(PATH, CASE, BACKEND, **OPTIONS)\npicker",
+_INTRODUCTION = later(
+    "Choose **Run > Run All Cells**. The workbench finds what the kernel computed, and checks that on every element. "
+    "After you pick another dump or case, run the cells below the picker again."
+)
+_PROSE = (
+    later(
+        "## What the kernel computed\n\n"
+        "Type a path and press Enter. With a backend, **Investigate** reruns the kernel to find when it fails. "
+        "**Write the report** saves what is shown as one HTML file in `reports/`, to attach to a bug."
     ),
-    (
-        """## Where it is wrong
-
-Drag the sliders to slice the output. One wrong element is enough to colour a cell.""",
-        "wb.MismatchExplorer(picker.diagnosis) if picker.comparable else None",
+    later(
+        "## Where it is wrong\n\nDrag the sliders to slice the output. One wrong element is enough to colour a cell."
     ),
-    (
-        """## Try your own hypothesis
-
-Tick edits, or type a formula and press Enter. A hypothesis is right when it reproduces every element.""",
-        "wb.HypothesisBench(picker.diagnosis) if picker.comparable else None",
+    later(
+        "## Try your own hypothesis\n\n"
+        "Tick edits, or type a formula and press Enter. A hypothesis is right when it reproduces every element."
     ),
-    (
-        """## Conclusion
-
-With a backend, this includes when the kernel fails. `result.report("bug.md")` writes it for a bug tracker.""",
-        "result = picker.result()\nwb.conclusion(result)",
+    later(
+        "## Conclusion\n\n"
+        'With a backend, this includes when the kernel fails. `result.report("bug.md")` writes it for a bug tracker.'
     ),
-]
+)
+_CODE = (  # not a message: the cell that follows each piece of prose
+    "import workbench as wb\n\npicker = wb.DumpPicker(PATH, CASE, BACKEND, **OPTIONS)\npicker",
+    "wb.MismatchExplorer(picker.diagnosis) if picker.comparable else None",
+    "wb.HypothesisBench(picker.diagnosis) if picker.comparable else None",
+    "result = picker.result()\nwb.conclusion(result)",
+)
 _READ_ONLY = {"formula", "op", "standard", "dumps", "sheet", "dtype", "shape", "arguments"}  # options that run nothing
 
 
@@ -57,13 +56,13 @@ def notebook_for(
     title: str, path: str, case: str | None = None, backend: str | None = None, options: Mapping[str, Any] | None = None
 ) -> nbformat.NotebookNode:
     values = zip(_PARAMETERS.items(), (path, case, backend, dict(options or {})))
-    lines = [f"# {meaning}\n{name} = {pprint.pformat(value, width=10**6)}" for (name, meaning), value in values]
+    lines = [f"# {tr(about)}\n{name} = {pprint.pformat(value, width=10**6)}" for (name, about), value in values]
     cells = [
         new_code_cell("\n".join(lines), metadata={"tags": ["parameters"]}),
-        new_markdown_cell(f"# {_as_markdown(title)}\n\n{_INTRODUCTION}"),
+        new_markdown_cell(f"# {_as_markdown(title)}\n\n{tr(_INTRODUCTION)}"),
     ]
-    for prose, code in _STEPS:
-        cells += [new_markdown_cell(prose), new_code_cell(code)]
+    for prose, code in zip(_PROSE, _CODE):
+        cells += [new_markdown_cell(tr(prose)), new_code_cell(code)]
     cells[-1].metadata["tags"] = ["conclusion"]
     kernel = {"name": "python3", "display_name": "Python 3", "language": "python"}
     return new_notebook(cells=cells, metadata={"kernelspec": kernel, "language_info": {"name": "python"}})
@@ -81,12 +80,17 @@ def _as_markdown(text: str) -> str:
 def only_reads(notebook: nbformat.NotebookNode) -> bool:
     """Whether its code is exactly that of `notebook_for`, with parameters that name nothing to run."""
     try:
-        statements: list[Any] = ast.parse(_code(notebook)[0]).body
+        statements: list[Any] = ast.parse(_sources(notebook)[0]).body
         path, case, _, options = (ast.literal_eval(statement.value) for statement in statements)
         return options.keys() <= _READ_ONLY and _code(notebook) == _code(notebook_for("", path, case, None, options))
     except (SyntaxError, ValueError, TypeError, AttributeError, IndexError, RecursionError, MemoryError):
         return False
 
 
-def _code(notebook: nbformat.NotebookNode) -> list[str]:
+def _code(notebook: nbformat.NotebookNode) -> list[list[str]]:
+    """Each cell's lines, without the comments, which are in the language that the notebook was written in."""
+    return [[line for line in source.splitlines() if not line.startswith("#")] for source in _sources(notebook)]
+
+
+def _sources(notebook: nbformat.NotebookNode) -> list[str]:
     return [cell.source for cell in notebook.cells if cell.cell_type == "code"]

@@ -5,23 +5,26 @@ from __future__ import annotations
 from typing import Any
 
 from workbench.case import Case, Layout, Output, Scalar
+from workbench.messages import listed, tr, tr_count
 from workbench.present.describe.provenance import title_of
-from workbench.present.document import Cell, Code, Document, Facts, Table, counted
+from workbench.present.document import Cell, Code, Document, Facts, Table
+from workbench.present.phrases import clauses, labelled, term
 
 _MOST_ARGUMENTS = 24
 
 
 def describe(case: Case) -> Document:
-    sizes = f"{counted(len(case.inputs), 'input')}, {counted(len(case.outputs), 'output')}"
-    headline = f"{title_of(case)}: {sizes}{'' if case.has_run else '; not run'}"
+    inputs = tr_count("{count:,} input", "{count:,} inputs", len(case.inputs))
+    outputs = tr_count("{count:,} output", "{count:,} outputs", len(case.outputs))
+    headline = labelled(title_of(case), clauses(listed([inputs, outputs]), None if case.has_run else tr("not run")))
     facts = Facts(
         [
-            ("operator", case.op),
-            ("formula", Code(case.formula) if case.formula else None),
-            ("not kept", ", ".join(map(str, case.lost))),
+            (tr("operator"), case.op),
+            (tr("formula"), Code(case.formula) if case.formula else None),
+            (tr("not kept"), listed(term(str(part)) for part in case.lost)),
         ]
     )
-    return Document("Case", "", headline, "neutral", [facts, arguments(case)])
+    return Document(tr("Case"), "", headline, "neutral", [facts, arguments(case)])
 
 
 def data(case: Case) -> dict[str, Any]:
@@ -39,18 +42,22 @@ def arguments(case: Case) -> Table:
     inputs, outputs = ([_row(*argument) for argument in group.items()] for group in (case.inputs, case.outputs))
     rows = inputs[:_MOST_ARGUMENTS] + outputs[:_MOST_ARGUMENTS]
     left_out = len(inputs) + len(outputs) - len(rows)
-    caption = f"and {left_out:,} more" if left_out else ""
-    return Table(("argument", "role", "dtype", "shape or value", "view"), rows, caption)
+    caption = tr("and {count:,} more", count=left_out) if left_out else ""
+    return Table((tr("argument"), tr("role"), tr("dtype"), tr("shape or value"), tr("view")), rows, caption)
 
 
 def _row(name: str, value: Layout | Scalar) -> tuple[Cell, ...]:
     if isinstance(value, Scalar):
         dtype = "" if isinstance(value.value, str) else value.dtype.name
-        return Code(name), "scalar", dtype, "not recorded" if value.value is None else repr(value.value), ""
-    role = "input"
-    if isinstance(value, Output):
-        role = "output" + f", in place of {value.inplace}" * bool(value.inplace)
-        role += ", with a golden" * (value.golden is not None)
-    view = "contiguous" if value.contiguous else f"strides {list(value.strides)}"
-    view += f", offset {value.offset}" * bool(value.offset)
-    return Code(name), role, value.dtype.name, str(list(value.shape)), view
+        return Code(name), tr("scalar"), dtype, tr("not recorded") if value.value is None else repr(value.value), ""
+    role = [tr("output") if isinstance(value, Output) else tr("input")]
+    if isinstance(value, Output) and value.inplace:
+        role.append(tr("in place of {name}", name=value.inplace))
+    if isinstance(value, Output) and value.golden is not None:
+        role.append(tr("with a golden"))
+    return Code(name), listed(role), value.dtype.name, str(list(value.shape)), _view(value)
+
+
+def _view(layout: Layout) -> str:
+    view = tr("contiguous") if layout.contiguous else tr("strides {strides}", strides=list(layout.strides))
+    return listed([view, tr("offset {offset}", offset=layout.offset)]) if layout.offset else view

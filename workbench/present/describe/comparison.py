@@ -17,8 +17,10 @@ from workbench.compare.standards import judge
 from workbench.formula.language import FUNCTIONS
 from workbench.formula.program import expected
 from workbench.formula.tree import walk
-from workbench.present.describe.provenance import EMULATED, provenance, title_of
+from workbench.messages import later, listed, tr
+from workbench.present.describe.provenance import provenance, title_of
 from workbench.present.document import Block, Cell, Code, Document, Facts, Marked, Numeral, Section, Table
+from workbench.present.phrases import clauses, data_row, labelled, part_of_elements, term
 from workbench.present.plots.errors import ULP_LABELS, error_against_input, error_map, ulp_histogram
 from workbench.present.plots.memory import bit_fields, storage_strip
 
@@ -28,21 +30,30 @@ _MOST_INPUTS = 3
 
 
 def describe(comparison: Comparison) -> Document:
-    case, names = comparison.case, _worst_outputs(comparison)
-    headline = f"{comparison.differing:,} of {comparison.total:,} elements differ from the {comparison.against}"
-    if outside := sum(metrics.gaps.changed or 0 for metrics in comparison.outputs.values()):
-        headline += f"; {outside:,} outside the view changed"
+    case = comparison.case
+    names = _worst_outputs(comparison)
     single = len(comparison.outputs) == 1
-    rows = _facts(comparison, names[0], "differing")[1:] if single else []
-    blocks: list[Block] = [Facts([*rows, ("standard", standard(case)), ("data", EMULATED * case.emulated)])]
-    blocks += [] if single else [_overview(comparison)]
+    rows = _facts(comparison, names[0])[1:] if single else []
+    blocks: list[Block] = [Facts([*rows, (tr("standard"), standard(case)), data_row(case.emulated)])]
+    if not single:
+        blocks.append(_overview(comparison))
     for name in names:
-        facts = Facts([] if single else _facts(comparison, name, "differing"))
-        blocks.append(Section(f"Elements of {name}", [facts, sample_rows(comparison, name)]))
-        blocks.append(Section(f"Plots of {name}", list(_plots(comparison, name, "differing")), detail=True))
-    verdict = "equal" if comparison.equal else "different"
-    return Document(
-        title_of(case), verdict, headline, "good" if comparison.equal else "bad", [*blocks, provenance(case)]
+        facts = Facts([] if single else _facts(comparison, name))
+        blocks.append(Section(tr("Elements of {name}", name=name), [facts, _sample_rows(comparison, name)]))
+        blocks.append(Section(tr("Plots of {name}", name=name), list(_plots(comparison, name)), detail=True))
+    blocks.append(provenance(case))
+    verdict = tr("equal") if comparison.equal else tr("different")
+    return Document(title_of(case), verdict, _headline(comparison), "good" if comparison.equal else "bad", blocks)
+
+
+def _headline(comparison: Comparison) -> str:
+    template = later("{differing:,} of {total:,} elements differ from the reference")
+    if comparison.against == "golden":
+        template = later("{differing:,} of {total:,} elements differ from the golden")
+    outside = sum(metrics.gaps.changed or 0 for metrics in comparison.outputs.values())
+    return clauses(
+        tr(template, differing=comparison.differing, total=comparison.total),
+        tr("{count:,} outside the view changed", count=outside) if outside else None,
     )
 
 
@@ -65,21 +76,26 @@ def standard(case: Case) -> Marked | None:
     """Whether the output passes the user's own criterion."""
     if (judgement := judge(case)) is None:
         return None
-    text = f"{'passes' if judgement.passed else 'fails'} {judgement.name}: {judgement.detail}"
-    return Marked(text, "good" if judgement.passed else "bad")
+    if judgement.passed:
+        return Marked(tr("passes {standard}: {detail}", standard=judgement.name, detail=judgement.detail), "good")
+    return Marked(tr("fails {standard}: {detail}", standard=judgement.name, detail=judgement.detail), "bad")
 
 
-def evidence(comparison: Comparison, word: str, predictors: Mapping[str, Predictor]) -> Iterator[Block]:
-    """`word` names the marked elements. `predictors` give each output as a finding would have it."""
-    if len(comparison.outputs) > 1:
+def evidence(comparison: Comparison, wrong: bool, predictors: Mapping[str, Predictor]) -> Iterator[Block]:
+    """`wrong` says that the check chose the marked elements; otherwise all that differ are marked.
+
+    `predictors` give each output as a finding would have it.
+    """
+    single = len(comparison.outputs) == 1
+    if not single:
         yield _overview(comparison)
     for name in _worst_outputs(comparison):
         blocks: list[Block] = [
-            Facts(_facts(comparison, name, word)),
-            sample_rows(comparison, name, predictors.get(name)),
+            Facts(_facts(comparison, name, wrong)),
+            _sample_rows(comparison, name, wrong, predictors.get(name)),
+            *_plots(comparison, name, wrong),
         ]
-        blocks += _plots(comparison, name, word)
-        yield from blocks if len(comparison.outputs) == 1 else [Section(f"Output {name}", blocks)]
+        yield from blocks if single else [Section(tr("Output {name}", name=name), blocks)]
 
 
 def _worst_outputs(comparison: Comparison) -> list[str]:
@@ -99,43 +115,49 @@ def _overview(comparison: Comparison) -> Table:
         )
         for name, m in comparison.outputs.items()
     ]
-    caption = f"Details follow for the worst {_MOST_OUTPUTS} at most." * (len(rows) > _MOST_OUTPUTS)
-    return Table(("output", "elements", "differ", "largest ULP", "changed outside the view"), rows, caption)
+    caption = tr("Details follow for the worst {count} at most.", count=_MOST_OUTPUTS)
+    columns = tr("output"), tr("elements"), tr("differ"), tr("largest ULP"), tr("changed outside the view")
+    return Table(columns, rows, caption if len(rows) > _MOST_OUTPUTS else "")
 
 
-def _facts(comparison: Comparison, name: str, word: str) -> list[tuple[str, Cell]]:
-    metrics, golden = comparison[name], comparison.case.outputs[name].golden
-    geometry, floats = metrics.geometry, kind_of(metrics.dtype) == "float"
+def _facts(comparison: Comparison, name: str, wrong: bool = False) -> list[tuple[str, Cell]]:
+    metrics = comparison[name]
+    geometry = metrics.geometry
+    golden = comparison.case.outputs[name].golden
 
     def share(count: int) -> str:
         percent = f"{100 * count / max(metrics.total, 1):.3g}"
+        part = part_of_elements(count, metrics.total)
         misleading = percent == "100" or "e" in percent or not count
-        return f"{count:,} of {metrics.total:,} elements" + f" ({percent}%)" * (not misleading)
+        return part if misleading else f"{part} ({percent}%)"
 
     def worst(extreme: Extreme | None) -> str:
         if extreme is None:
             return ""
         value = f"{extreme.value:,}" if isinstance(extreme.value, int) else f"{extreme.value:.3g}"
-        left_out = sum(metrics.ulp_histogram) < metrics.total
-        return f"{value} at {_index(extreme.position, metrics.shape)}" + ", among finite values" * left_out
+        index = _index(extreme.position, metrics.shape)
+        if sum(metrics.ulp_histogram) < metrics.total:
+            return tr("{value} at {index}, among finite values", value=value, index=index)
+        return tr("{value} at {index}", value=value, index=index)
 
     places = [pattern.text for pattern in geometry.patterns]
     if geometry.first is not None and geometry.last is not None and geometry.count < metrics.total:
-        first, last = _index(geometry.first, metrics.shape), _index(geometry.last, metrics.shape)
-        places.append(f"only at {first}" if first == last else f"first at {first}, last at {last}")
+        first, last = (_index(position, metrics.shape) for position in (geometry.first, geometry.last))
+        template = later("only at {first}") if first == last else later("first at {first}, last at {last}")
+        places.append(tr(template, first=first, last=last))
     converted = comparison.against == "golden" and golden is not None and golden.dtype != metrics.dtype
     return [
-        (word, share(geometry.count)),
-        ("differing", share(metrics.differing) if metrics.differing != geometry.count else None),
-        ("where", "; ".join(places)),
-        ("largest ULP", worst(metrics.max_ulp) if floats else None),
-        ("largest absolute", worst(metrics.max_absolute)),
-        ("largest relative", worst(metrics.max_relative)),
-        ("RMS error", metrics.rms or None),
-        ("cosine", _cosine(metrics.cosine) if metrics.differing else None),
-        ("special values", ", ".join(f"{kind}: {count:,}" for kind, count in metrics.classes.items())),
-        ("outside the view", _gaps(metrics.gaps)),
-        ("golden", f"converted to {metrics.dtype.name} first" if converted else None),
+        (tr("wrong") if wrong else tr("differing"), share(geometry.count)),
+        (tr("differing"), share(metrics.differing) if metrics.differing != geometry.count else None),
+        (tr("where"), clauses(*places)),
+        (tr("largest ULP"), worst(metrics.max_ulp) if kind_of(metrics.dtype) == "float" else None),
+        (tr("largest absolute"), worst(metrics.max_absolute)),
+        (tr("largest relative"), worst(metrics.max_relative)),
+        (tr("RMS error"), metrics.rms or None),
+        (tr("cosine"), _cosine(metrics.cosine) if metrics.differing else None),
+        (tr("special values"), listed(labelled(term(kind), f"{count:,}") for kind, count in metrics.classes.items())),
+        (tr("outside the view"), _gaps(metrics.gaps)),
+        (tr("golden"), tr("converted to {dtype} first", dtype=metrics.dtype.name) if converted else None),
     ]
 
 
@@ -147,35 +169,33 @@ def _gaps(gaps: Gaps) -> Cell:
     if not gaps.total:
         return None
     if gaps.changed is None:
-        return f"{gaps.total:,} elements, not checked: the storage before the run is unknown"
+        return tr("{total:,} elements, not checked: the storage before the run is unknown", total=gaps.total)
     if not gaps.changed:
-        return f"none of {gaps.total:,} elements changed"
-    return Marked(f"{gaps.changed:,} of {gaps.total:,} elements changed, first at place {gaps.first:,}", "bad")
+        return tr("none of {total:,} elements changed", total=gaps.total)
+    return Marked(tr("{changed:,} of {total:,} elements changed, first at place {first:,}", **vars(gaps)), "bad")
 
 
-def sample_rows(comparison: Comparison, name: str, predict: Predictor | None = None) -> Table:
+def _sample_rows(comparison: Comparison, name: str, wrong: bool = False, predict: Predictor | None = None) -> Table:
     """The first marked elements, the worst, some from further on, and a few unmarked ones for contrast."""
     metrics = comparison[name]
-    sample, floats = metrics.sample, kind_of(metrics.dtype) == "float"
-    marked, others, worst = np.flatnonzero(sample.marked), np.flatnonzero(~sample.marked), _worst_row(metrics)
+    sample = metrics.sample
+    marked, others = np.flatnonzero(sample.marked), np.flatnonzero(~sample.marked)
     spread = marked[np.linspace(0, len(marked) - 1, min(len(marked), 4)).astype(int)]
-    chosen = np.unique([*marked[:4], *spread, *worst, *others[: 2 if len(marked) else 4]]).astype(int)
+    chosen = np.unique([*marked[:4], *spread, *_worst_row(metrics), *others[: 2 if len(marked) else 4]]).astype(int)
     positions, actual, wanted = sample.positions[chosen], sample.actual[chosen], sample.expected[chosen]
-    inputs = inputs_at(comparison.case, name, positions)
-    columns: list[tuple[str, list[Cell]]] = [("index", [_index(place, metrics.shape) for place in positions])]
-    columns += [
-        (label, _spelled(values)) for label, values in (*inputs.items(), ("expected", wanted), ("actual", actual))
-    ]
+    values = [*inputs_at(comparison.case, name, positions).items(), (tr("expected"), wanted), (tr("actual"), actual)]
     if predict is not None and len(positions):
-        columns.append(("by the finding", _spelled(predict(positions))))
-    distances = (
-        [int(n) if np.isfinite(a) and np.isfinite(b) else None for n, a, b in zip(ulps(actual, wanted), actual, wanted)]
-        if floats
-        else [abs(int(a) - int(b)) for a, b in zip(actual, wanted)]
-    )
-    columns.append(("ULP off" if floats else "off by", [*distances]))
+        values.append((tr("by the finding"), predict(positions)))
+    columns: list[tuple[str, list[Cell]]] = [(tr("index"), [_index(place, metrics.shape) for place in positions])]
+    columns += [(label, _numerals(column)) for label, column in values]
+    if kind_of(metrics.dtype) == "float":
+        finite = np.isfinite(actual) & np.isfinite(wanted)
+        columns.append((tr("ULP off"), [int(n) if both else None for n, both in zip(ulps(actual, wanted), finite)]))
+    else:
+        columns.append((tr("off by"), [abs(int(a) - int(b)) for a, b in zip(actual, wanted)]))
+    mark = Marked("✗", "bad") if wrong else Marked("≠", "neutral")
     states = zip(sample.marked[chosen], same_bits(actual, wanted))
-    columns.append(("", [Marked("✗", "bad") if bad else Marked("=" if same else "≈", "good") for bad, same in states]))
+    columns.append(("", [mark if is_marked else Marked("=" if same else "≈", "good") for is_marked, same in states]))
     return Table([label for label, _ in columns], list(zip(*(cells for _, cells in columns))))
 
 
@@ -186,27 +206,30 @@ def _worst_row(metrics: Metrics) -> list[int]:
     return [int(np.where(sample.marked | ~sample.marked.any(), distances, 0).argmax())] if len(distances) else []
 
 
-def _plots(comparison: Comparison, name: str, word: str) -> Iterator[Block]:
-    metrics, output = comparison[name], comparison.case.outputs[name]
+def _plots(comparison: Comparison, name: str, wrong: bool = False) -> Iterator[Block]:
+    metrics = comparison[name]
+    output = comparison.case.outputs[name]
     sample, geometry, gaps = metrics.sample, metrics.geometry, metrics.gaps
     if geometry.count and metrics.total > 1 and (geometry.count < metrics.total or metrics.total > 64):
-        yield error_map(geometry, word, comparison.tile, comparison.cores)
+        yield error_map(geometry, wrong, comparison.tile, comparison.cores)
     if gaps.total and (output.before is not None or geometry.count):
         index = np.unravel_index(geometry.first or 0, metrics.shape) if metrics.total else ()
         first = output.offset + sum(int(i) * step for i, step in zip(index, output.strides))
         yield storage_strip(output, first if gaps.first is None else gaps.first)
     if metrics.differing and metrics.total > 16:
         yield ulp_histogram(metrics)
-        yield error_against_input(metrics, inputs_at(comparison.case, name, sample.positions), word)
+        yield error_against_input(metrics, inputs_at(comparison.case, name, sample.positions), wrong)
     if metrics.differing and metrics.dtype != bool:
         (row,) = _worst_row(metrics)
-        values = {"expected": sample.expected[row : row + 1], "actual": sample.actual[row : row + 1]}
+        pair = sample.expected[row : row + 1], sample.actual[row : row + 1]
+        values: dict[str, np.ndarray] = dict(zip((tr("expected"), tr("actual")), pair))
         yield bit_fields(values, f"`{name}{_index(sample.positions[row], metrics.shape)}`")
 
 
 def inputs_at(case: Case, name: str, positions: np.ndarray) -> dict[str, np.ndarray]:
     """The inputs that go into these elements, if the output is elementwise in them."""
-    nodes, shape = walk(program[name]) if (program := expected(case)) else [], case.outputs[name].shape
+    nodes = walk(program[name]) if (program := expected(case)) else []
+    shape = case.outputs[name].shape
     if any(
         node.op == "reference" or node.op in FUNCTIONS and FUNCTIONS[node.op].family not in ("map", "source")
         for node in nodes
@@ -230,8 +253,8 @@ def _index(position: int, shape: Shape) -> str:
     return str([int(index) for index in np.unravel_index(position, shape)])
 
 
-def _spelled(values: np.ndarray) -> list[Cell]:
+def _numerals(values: np.ndarray) -> list[Cell]:
     return [
-        Numeral("unknown" if hidden else value)
+        Numeral(tr("unknown") if hidden else value)
         for value, hidden in zip(np.ma.getdata(values), np.ma.getmaskarray(values))
     ]

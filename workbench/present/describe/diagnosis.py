@@ -12,44 +12,65 @@ from workbench.case import Case, Scalar
 from workbench.case.folder import MANIFEST
 from workbench.compare.standards import judge
 from workbench.errors import InputError
+from workbench.messages import later, listed, tr, tr_count
 from workbench.present.describe import case as shown_case
 from workbench.present.describe.comparison import standard
 from workbench.present.describe.evidence import actual_against_expected
-from workbench.present.describe.provenance import EMULATED, hashes, provenance, title_of
+from workbench.present.describe.provenance import hashes, provenance, title_of
 from workbench.present.document import Block, Cell, Code, Document, Facts, Items, Marked, Section, Status, Table, Text
+from workbench.present.phrases import clauses, data_row, labelled, part_of_elements, term
 from workbench.readers import load
 from workbench.solve.diagnosis import Diagnosis, Finding
 
 STATUS: dict[str, Status] = {"correct": "good", "defect": "bad", "unexplained": "bad", "undecided": "undecided"}
 _JUDGED_BY = {
-    "reference function": "your reference function; there is no formula",
-    "golden": "the golden alone; there is no formula, so the golden itself is not checked",
+    "reference function": later("your reference function; there is no formula"),
+    "golden": later("the golden alone; there is no formula, so the golden itself is not checked"),
+}
+_CLAIMS = {
+    "exact": later("reproduces {elements} bit for bit"),
+    "close": later("reproduces {elements} within rounding error, not bit for bit"),
+    "region": later("reproduces {elements}, and gives the rule for where the other {rest:,} hold garbage"),
+    "partial": later("reproduces only {elements}, so it is a lead and not a finding"),
 }
 _SHORT_LIST = 3  # alternatives in the terminal
 
 
 def describe(diagnosis: Diagnosis, *, command: Sequence[str] = (), leads: Sequence[Block] = ()) -> Document:
     """`command` is the command line that gave the diagnosis. `leads` go ahead of the evidence."""
-    case, open_ended = diagnosis.case, diagnosis.verdict in ("unexplained", "undecided")
+    case = diagnosis.case
+    settled = diagnosis.verdict in ("correct", "defect")
     blocks: list[Block] = [
         conclusion(diagnosis),
-        Section("Usual fix", [Text(fix) for fix in _fixes(diagnosis)]),
-        Section("The golden, as a second suspect", _golden(diagnosis)),
-        Section("Clues", [Items(diagnosis.clues)]),
-        Section("What to run next", [] if diagnosis.finding else [Items(diagnosis.next_steps, numbered=True)]),
-        Section("Caveats", [Items(diagnosis.caveats)]),
+        Section(tr("Usual fix"), [Text(fix) for fix in _fixes(diagnosis)]),
+        Section(tr("The golden, as a second suspect"), _golden(diagnosis)),
+        Section(tr("Clues"), [Items(diagnosis.clues)]),
+        Section(tr("What to run next"), [] if diagnosis.finding else [Items(diagnosis.next_steps, numbered=True)]),
+        Section(tr("Caveats"), [Items(diagnosis.caveats)]),
         *leads,
-        Section("The call", lambda: _call(diagnosis), detail=True, folded=True, part="expected"),
-        Section("Actual against expected", lambda: _evidence(diagnosis), detail=True, folded=not open_ended),
-        Section("Also consistent with this dump", _alternatives(diagnosis), detail=True, folded=True),
-        Section("Ruled out", _ruled_out(diagnosis), detail=diagnosis.verdict != "unexplained", folded=True),
-        Section("To reproduce", lambda: _steps(diagnosis, command), detail=True, folded=True, part="steps"),
-        provenance(case, {"time to diagnose": f"{diagnosis.seconds:.2f} s"}),
+        Section(tr("The call"), lambda: _call(diagnosis), detail=True, folded=True, part="expected"),
+        Section(tr("Actual against expected"), lambda: _evidence(diagnosis), detail=True, folded=settled),
+        Section(tr("Also consistent with this dump"), _alternatives(diagnosis), detail=True, folded=True),
+        Section(tr("Ruled out"), _ruled_out(diagnosis), detail=diagnosis.verdict != "unexplained", folded=True),
+        Section(tr("To reproduce"), lambda: _steps(diagnosis, command), detail=True, folded=True, part="steps"),
+        provenance(case, {tr("time to diagnose"): f"{diagnosis.seconds:.2f} s"}),
     ]
-    blames_golden = diagnosis.verdict == "correct" and golden_is_wrong(diagnosis)
-    kernel = diagnosis.summary if diagnosis.summary.startswith("allowed") else "the kernel is sound"
-    headline = f"{kernel}, but the test's golden is wrong" if blames_golden else diagnosis.summary
-    return Document(title_of(case), diagnosis.verdict, headline, STATUS[diagnosis.verdict], blocks)
+    return Document(title_of(case), term(diagnosis.verdict), _headline(diagnosis), STATUS[diagnosis.verdict], blocks)
+
+
+def _headline(diagnosis: Diagnosis) -> str:
+    if diagnosis.verdict != "correct" or not golden_is_wrong(diagnosis):
+        return diagnosis.summary
+    if _allowed(diagnosis):
+        return tr("{summary}, but the test's golden is wrong", summary=diagnosis.summary)
+    return tr("the kernel is correct, but the test's golden is wrong")
+
+
+def _allowed(diagnosis: Diagnosis) -> list[str]:
+    """The mechanisms that would be defects, had the user not allowed them."""
+    if diagnosis.verdict != "correct" or diagnosis.finding is None:
+        return []
+    return [cause.mechanism for cause in diagnosis.finding.causes if not cause.sound]
 
 
 def golden_is_wrong(diagnosis: Diagnosis) -> bool:
@@ -59,7 +80,7 @@ def golden_is_wrong(diagnosis: Diagnosis) -> bool:
 def data(diagnosis: Diagnosis) -> dict[str, Any]:
     return {
         **_verdict_data(diagnosis),
-        "standard": (judgement := judge(_solved(diagnosis))) and dataclasses.asdict(judgement),
+        "standard": (judgement := judge(with_solved_scalars(diagnosis))) and dataclasses.asdict(judgement),
         "case": shown_case.data(diagnosis.case),
     }
 
@@ -80,46 +101,63 @@ def _verdict_data(diagnosis: Diagnosis) -> dict[str, Any]:
 
 
 def conclusion(diagnosis: Diagnosis) -> Facts:
-    finding, golden, others = diagnosis.finding, diagnosis.golden, diagnosis.alternatives
-    solved = ", ".join(f"{name} = {value!r}" for name, value in diagnosis.scalars.items())
+    golden = diagnosis.golden
+    others = [Code(other.formula) for other in diagnosis.alternatives]
+    left_out = len(others[_SHORT_LIST:])
+    # The summary of a plainly correct output already names its practices.
+    in_headline = diagnosis.verdict == "correct" and not _allowed(diagnosis) and not golden_is_wrong(diagnosis)
     rows: list[tuple[str, Cell]] = [
-        ("expected", Code(diagnosis.expected) if diagnosis.expected else None),
+        (tr("expected"), Code(diagnosis.expected) if diagnosis.expected else None),
         *_computed(diagnosis),
-        ("solved", solved and f"{solved}; the dump did not record {'them' if len(diagnosis.scalars) > 1 else 'it'}"),
-        ("judged by", _JUDGED_BY.get(diagnosis.evidence)),
-        *_listed("or else", [Code(other.formula) for other in others[:_SHORT_LIST]]),
-        ("", f"and {len(others) - _SHORT_LIST} more that this dump cannot rule out" * (len(others) > _SHORT_LIST)),
-        *_listed("next", diagnosis.next_steps if finding else []),
-        ("golden", Marked(f"{golden.verdict}: {golden.summary}", STATUS[golden.verdict]) if golden else None),
-        ("standard", standard(_solved(diagnosis))),
-        ("data", EMULATED * diagnosis.case.emulated),
+        *_rows(tr("allowing for"), [] if in_headline else diagnosis.practices),
+        (tr("solved"), _solved_scalars(diagnosis)),
+        (tr("judged by"), tr(_JUDGED_BY[diagnosis.evidence]) if diagnosis.evidence in _JUDGED_BY else None),
+        *_rows(tr("also fits"), others[:_SHORT_LIST]),
+        ("", tr("and {count} more that this dump cannot rule out", count=left_out) if left_out else None),
+        *_rows(tr("next"), diagnosis.next_steps if diagnosis.finding else []),
+        (tr("golden"), Marked(verdict_line(golden), STATUS[golden.verdict]) if golden else None),
+        (tr("standard"), standard(with_solved_scalars(diagnosis))),
+        data_row(diagnosis.case.emulated),
     ]
     return Facts(rows)
 
 
-def proof(finding: Finding) -> str:
-    count = f"{finding.matched:,} of {finding.total:,} element{'s' * (finding.total != 1)}"
-    rest = f"the other {finding.total - finding.matched:,}"
-    claims = {
-        "exact": f"reproduces {count} bit for bit",
-        "close": f"reproduces {count} within the noise of order and library functions, not bit for bit",
-        "region": f"reproduces {count}, and gives the rule for where {rest} hold garbage",
-        "partial": f"reproduces only {count}, so it is a lead and not a finding",
-    }
-    return "; ".join(filter(None, (claims[finding.fit], finding.gaps)))
+def verdict_line(diagnosis: Diagnosis) -> str:
+    return labelled(term(diagnosis.verdict), diagnosis.summary)
 
 
-def _listed(label: str, values: Sequence[Cell]) -> list[tuple[str, Cell]]:
+def _solved_scalars(diagnosis: Diagnosis) -> str | None:
+    values = [f"{name} = {value!r}" for name, value in diagnosis.scalars.items()]
+    if not values:
+        return None
+    return tr_count(
+        "{values}; the dump did not record it",
+        "{values}; the dump did not record them",
+        len(values),
+        values=listed(values),
+    )
+
+
+def claim(fit: str, matched: int, total: int) -> str:
+    """How much of an output a formula reproduces."""
+    return tr(_CLAIMS[fit], elements=part_of_elements(matched, total), rest=total - matched)
+
+
+def _rows(label: str, values: Sequence[Cell]) -> list[tuple[str, Cell]]:
     return [("" if number else label, value) for number, value in enumerate(values)]
 
 
 def _computed(diagnosis: Diagnosis) -> list[tuple[str, Cell]]:
     if (finding := diagnosis.finding or diagnosis.partial) is None:
         return []
-    details = "; ".join(dict.fromkeys(cause.detail for cause in finding.causes if cause.detail))
-    if diagnosis.finding is None:
-        return [("nearest", Code(finding.formula, details)), ("", proof(finding))]
-    return [("computed", Code(finding.formula, details)), ("proof", proof(finding))]
+    formula = Code(finding.formula, clauses(*dict.fromkeys(cause.detail for cause in finding.causes)))
+    reproduced = clauses(claim(finding.fit, finding.matched, finding.total), finding.gaps)
+    if diagnosis.finding is not None:
+        return [(tr("computed"), formula), (tr("proof"), reproduced)]
+    if finding.fit == "partial":
+        return [(tr("nearest"), formula), ("", reproduced)]
+    doubt = tr("it is a lead and not a finding, because this dump cannot show that it is a defect")
+    return [(tr("lead"), formula), ("", finding.summary), ("", clauses(reproduced, doubt))]
 
 
 def _fixes(diagnosis: Diagnosis) -> list[str]:
@@ -130,15 +168,15 @@ def _fixes(diagnosis: Diagnosis) -> list[str]:
 def _golden(diagnosis: Diagnosis) -> list[Block]:
     if (golden := diagnosis.golden) is None or not golden_is_wrong(diagnosis):
         return []
-    text = "The test's own expected values do not follow the formula, so the test can fail a sound kernel."
+    text = tr("The test's own expected values do not follow the formula, so the test can fail a correct kernel.")
     if golden.finding and diagnosis.finding and golden.finding.formula == diagnosis.finding.formula:
-        text = "The golden computes the same as the kernel. Check that the expected formula is the real contract."
+        text = tr("The golden computes the same as the kernel. Check that the expected formula is the real contract.")
     return [Text(text), Facts(_computed(golden)), Items(golden.clues)]
 
 
-def _solved(diagnosis: Diagnosis) -> Case:
-    """The case, with the scalars that the diagnosis solved for."""
-    case, solved = diagnosis.case, {name: Scalar.of(value) for name, value in diagnosis.scalars.items()}
+def with_solved_scalars(diagnosis: Diagnosis) -> Case:
+    case = diagnosis.case
+    solved = {name: Scalar.of(value) for name, value in diagnosis.scalars.items()}
     return case.replace(inputs=case.inputs | solved) if solved else case
 
 
@@ -148,32 +186,34 @@ def _call(diagnosis: Diagnosis) -> Iterator[Block]:
 
 
 def _evidence(diagnosis: Diagnosis) -> Iterator[Block]:
-    return actual_against_expected(diagnosis, _solved(diagnosis))
+    return actual_against_expected(diagnosis, with_solved_scalars(diagnosis))
 
 
 def _alternatives(diagnosis: Diagnosis) -> list[Block]:
-    rows = [(Code(other.formula), other.summary, other.fit) for other in diagnosis.alternatives]
-    caption = "Likeliest first. `workbench investigate` runs inputs on which these disagree, to tell them apart."
-    return [Table(("formula", "meaning", "fit"), rows, caption)]
+    rows = [(Code(other.formula), other.summary, term(other.fit)) for other in diagnosis.alternatives]
+    caption = tr("Likeliest first. `workbench investigate` runs inputs on which these disagree, to tell them apart.")
+    return [Table((tr("formula"), tr("meaning"), tr("fit")), rows, caption)]
 
 
 def _ruled_out(diagnosis: Diagnosis) -> list[Block]:
     if not diagnosis.ruled_out:
         return []
-    return [Text(f"Tried, and not found to reproduce the output: {'; '.join(diagnosis.ruled_out)}.")]
+    names = clauses(*map(term, diagnosis.ruled_out))
+    return [Text(tr("Searched to the end, and not found to reproduce the output: {mechanisms}.", mechanisms=names))]
 
 
 def _steps(diagnosis: Diagnosis, command: Sequence[str]) -> Iterator[Block]:
     if not command:
         if (where := _loading_words(diagnosis.case)) is None:
-            yield Text('The case was made or changed in memory. Save it with `wb.save(case, "case")`, then run:')
-        causes = diagnosis.finding.causes if diagnosis.finding and diagnosis.verdict == "correct" else ()
+            yield Text(tr('The case was made or changed in memory. Save it with `wb.save(case, "case")`, then run:'))
         command = ["workbench", "diagnose", *(where or ["case"])]
-        command += [f"--allow={cause.mechanism}" for cause in causes if not cause.sound]
-        command += ["--reference=FILE.py:FUNCTION"] * (diagnosis.evidence == "reference function")
+        command += [f"--allow={mechanism}" for mechanism in _allowed(diagnosis)]
+        if diagnosis.evidence == "reference function":
+            command.append("--reference=FILE.py:FUNCTION")
     yield Code(shlex.join(command))
     if diagnosis.finding:
-        yield Text("The formula is the whole finding. To check it against the dump yourself, in Python:", quiet=True)
+        advice = tr("The formula is the whole finding. To check it against the dump yourself, in Python:")
+        yield Text(advice, quiet=True)
         yield Code(f"wb.emulate(case, {diagnosis.finding.formula!r})")
 
 
@@ -189,6 +229,8 @@ def _loading_words(case: Case) -> list[str] | None:
         return None
     if shown_case.arguments(again) != shown_case.arguments(case) or [*hashes(again)] != [*hashes(case)]:
         return None
-    words = [f"./{path}" if path.startswith("-") else path, *[f"--case={case.name}"] * (not alone)]
+    words = [f"./{path}" if path.startswith("-") else path]
+    if not alone:
+        words.append(f"--case={case.name}")
     changed = [key for key in ("formula", "op") if getattr(case, key) not in (None, getattr(again, key))]
     return words + [f"--{key}={getattr(case, key)}" for key in changed]

@@ -19,6 +19,7 @@ from workbench.formula.evaluation.selection import Selection, pick, scattered
 from workbench.formula.evaluation.unknown import unknown
 from workbench.formula.program import bind, shaped_for_output
 from workbench.formula.tree import Node
+from workbench.messages import tr
 from workbench.present.describe.comparison import Predictor, evidence
 from workbench.present.document import Block, Text
 from workbench.solve.diagnosis import Diagnosis
@@ -35,18 +36,18 @@ def actual_against_expected(diagnosis: Diagnosis, case: Case) -> Iterator[Block]
         markers = {name: partial(_wrong, checker_of(case, name, tree)) for name, tree in (program or {}).items()}
         compared = comparison(case, marked=markers)
         if markers and not any(metrics.geometry.count for metrics in compared.outputs.values()):
-            markers, compared = {}, comparison(case)
+            markers = {}
+            compared = comparison(case)
         predictors = _predictors(case, diagnosis.finding.formula) if diagnosis.finding else {}
     except InputError as error:
-        yield Text(f"There is no comparison: {error}.")
+        yield Text(tr("There is no comparison: {error}.", error=error))
         return
     if any(metrics.differing != metrics.geometry.count for metrics in compared.outputs.values()):
-        yield Text(
-            "An element is wrong (✗) if no sound kernel gives it; others may differ by rounding (≈).", quiet=True
-        )
+        key = tr("An element is wrong (✗) if its error is too large to be rounding error; others may differ (≈).")
+        yield Text(key, quiet=True)
     elif diagnosis.verdict == "correct" and compared.differing:
-        yield Text("These differences from the exact result are not held against the kernel.", quiet=True)
-    yield from evidence(compared, "wrong" if markers else "differing", predictors)
+        yield Text(tr("These differences from the exact result (≠) are not defects."), quiet=True)
+    yield from evidence(compared, bool(markers), predictors)
 
 
 @np.errstate(all="ignore")
@@ -64,12 +65,14 @@ def _predictors(case: Case, formula: str) -> dict[str, Predictor]:
 
 @np.errstate(all="ignore")
 def _predicted(evaluator: Evaluator, tree: Node, positions: np.ndarray) -> np.ndarray:
-    output, root = evaluator.output, shaped_for_output(evaluator, tree)
+    output = evaluator.output
+    root = shaped_for_output(evaluator, tree)
     selection = scattered(output.shape, positions)
     hidden: np.ndarray | None
     if root.op == "store":
         storage = run_tree(evaluator, root)
         values, hidden = (pick(output.over(part), selection) for part in (storage.data, np.ma.getmaskarray(storage)))
     else:
-        values, hidden = evaluator.stored(root, selection), unknown(evaluator, root, selection)
+        values = evaluator.stored(root, selection)
+        hidden = unknown(evaluator, root, selection)
     return np.ma.MaskedArray(values.ravel(), False if hidden is None else hidden.ravel())

@@ -19,6 +19,7 @@ from workbench.experiments.fix.verify import FIX
 from workbench.experiments.investigation import Investigation
 from workbench.experiments.probes import Observation
 from workbench.formula.evaluation.emulate import emulate
+from workbench.messages import later, listed, tr, tr_count
 from workbench.present.describe import case as shown_case
 from workbench.present.describe import diagnosis as shown_diagnosis
 from workbench.present.describe.provenance import provenance, title_of
@@ -35,8 +36,8 @@ from workbench.present.document import (
     Status,
     Table,
     Text,
-    counted,
 )
+from workbench.present.phrases import clauses, labelled, marked_if_emulated, run_count, sentences, term
 from workbench.present.plots.style import GREY, INK, PALE, RIGHT, WRONG, literal
 
 _LINKS: dict[str, tuple[Status, str, str]] = {
@@ -50,23 +51,23 @@ _MOST_SWEEPS, _MOST_VALUES, _MOST_PROBES = 4, 8, 60
 
 
 def describe(found: Investigation, *, command: Sequence[str] = (), leads: Sequence[Block] = ()) -> Document:
-    diagnosis = found.diagnosis
+    diagnosis = [shown_diagnosis.conclusion(found.diagnosis)] if found.diagnosis else []
     blocks: list[Block] = [
         conclusion(found),
-        Section("Attribution chain", chain_blocks(found.chain)),
-        Section("Caveats", [Items(found.caveats)]),
+        Section(tr("Attribution chain"), chain_blocks(found.chain)),
+        Section(tr("Caveats"), [Items(found.caveats)]),
         *leads,
-        Section("Where it starts to fail", sweep_figures(found), detail=True),
-        Section("The smallest failing case", lambda: _minimal(found.minimal), detail=True, folded=True),
-        Section("Regression set", [_regression(found)], detail=True, folded=not found.verification),
-        Section("The call", [shown_case.arguments(found.case)], detail=True, folded=True, part="expected"),
-        Section("The diagnosis", [shown_diagnosis.conclusion(diagnosis)] if diagnosis else [], True, folded=True),
-        Section("Experiments", lambda: _experiments(found), detail=True, folded=True),
-        Section("To reproduce", _steps(found, command), detail=True, folded=True, part="steps"),
-        provenance(found.case, {"backend": _backend(found), "seed": str(found.seed)}),
+        Section(tr("Where it starts to fail"), sweep_figures(found), detail=True),
+        Section(tr("The smallest failing case"), lambda: _minimal(found.minimal), detail=True, folded=True),
+        Section(tr("Regression set"), [_regression(found)], detail=True, folded=not found.verification),
+        Section(tr("The call"), [shown_case.arguments(found.case)], detail=True, folded=True, part="expected"),
+        Section(tr("The diagnosis"), diagnosis, detail=True, folded=True),
+        Section(tr("Experiments"), lambda: _experiments(found), detail=True, folded=True),
+        Section(tr("To reproduce"), _steps(found, command), detail=True, folded=True, part="steps"),
+        provenance(found.case, {tr("backend"): _backend(found), tr("seed"): str(found.seed)}),
     ]
-    title = title_of(found.case.replace(emulated=found.case.emulated or found.emulated))
-    return Document(title, found.outcome, found.summary, _STATUS.get(found.outcome, "undecided"), blocks)
+    status = _STATUS.get(found.outcome, "undecided")
+    return Document(title_of(found.case, found.emulated), term(found.outcome), found.summary, status, blocks)
 
 
 def data(found: Investigation) -> dict[str, Any]:
@@ -85,9 +86,9 @@ def data(found: Investigation) -> dict[str, Any]:
 
 
 def _backend(found: Investigation) -> str:
-    settings = ", ".join(f"{name}={value}" for name, value in found.switches.items())
-    name = f"{found.backend} (emulated)" if found.emulated else found.backend
-    return f"{name}, with {settings}" if settings else name
+    settings = listed(f"{name}={value}" for name, value in found.switches.items())
+    name = marked_if_emulated(found.backend, found.emulated)
+    return tr("{backend}, with {settings}", backend=name, settings=settings) if settings else name
 
 
 def conclusion(found: Investigation) -> Facts:
@@ -96,25 +97,28 @@ def conclusion(found: Investigation) -> Facts:
     finding = diagnosis.finding if diagnosis and diagnosis.verdict == "defect" else None
     refusal = next((seen.note for seen in found.observations if seen.outcome == found.symptom), "")
     rows: list[tuple[str, Cell]] = [
-        ("diagnosis", f"{diagnosis.verdict}: {diagnosis.summary}" if diagnosis else None),
-        ("expected", Code(diagnosis.expected) if diagnosis and diagnosis.expected else None),
-        ("computed", Code(finding.formula) if finding else None),
-        ("message", refusal if found.symptom != "fails" else None),
-        ("depends on", ", ".join(found.depends_on)),
+        (tr("diagnosis"), shown_diagnosis.verdict_line(diagnosis) if diagnosis else None),
+        (tr("expected"), Code(diagnosis.expected) if diagnosis and diagnosis.expected else None),
+        (tr("computed"), Code(finding.formula) if finding else None),
+        (tr("message"), refusal if found.symptom != "fails" else None),
+        (tr("depends on"), listed(map(term, found.depends_on))),
     ]
     if rule and rule.confirmed:
-        against = f"; {counted(rule.exceptions, 'run')} contradict it" if rule.exceptions else ""
-        rows.append(("tested", f"the rule predicted {rule.fresh} fresh cases in a row before they ran{against}"))
-        exactly = f"{' and '.join(map(str, rule.roughly))} stands for: the computed formula differs from the expected"
-        rows.append(("exactly", exactly if rule.roughly else None))
+        predicted = tr("the rule predicted {count} fresh cases in a row before they ran", count=rule.fresh)
+        against = tr_count("{count:,} run contradicts it", "{count:,} runs contradict it", rule.exceptions)
+        rows.append((tr("tested"), clauses(predicted, against if rule.exceptions else None)))
+        if rule.roughly:
+            rough = listed(map(str, rule.roughly), later(" and "))
+            meaning = tr("{conditions} stands for: the computed formula differs from the expected", conditions=rough)
+            rows.append((tr("exactly"), meaning))
     elif rule:
-        rows.append(("best guess", f"{rule} (not confirmed)"))
-    rows.append(("smallest", _in_brief(found.minimal) if found.minimal else None))
+        rows.append((tr("best guess"), tr("{rule} (not confirmed)", rule=rule)))
+    rows.append((tr("smallest"), _in_brief(found.minimal) if found.minimal else None))
     if found.verification:
         fix = found.link(FIX)
-        verdict = "verified" if found.fixed else "not verified"
-        rows.append(("fix", Marked(f"{verdict}: {fix.observation}", _LINKS[fix.status][0])))
-    rows.append(("backend", f"{_backend(found)}; {counted(found.runs, 'run')}"))
+        verdict = tr("verified") if found.fixed else tr("not verified")
+        rows.append((tr("fix"), Marked(labelled(verdict, fix.observation), _LINKS[fix.status][0])))
+    rows.append((tr("backend"), clauses(_backend(found), run_count(found.runs))))
     return Facts(rows)
 
 
@@ -122,24 +126,26 @@ def _in_brief(case: Case) -> str:
     tensors = {**case.tensors, **{name: output for name, output in case.outputs.items() if not output.inplace}}
     parts = []
     for name, tensor in list(tensors.items())[:4]:
-        strides = "" if tensor.contiguous else f" with strides {list(tensor.strides)}"
-        offset = f" at offset {tensor.offset}" if tensor.offset else ""
-        parts.append(f"{name} {list(tensor.shape)}{strides}{offset}")
+        part = f"{name} {list(tensor.shape)}"
+        if not tensor.contiguous:
+            part = tr("{tensor} with strides {strides}", tensor=part, strides=list(tensor.strides))
+        if tensor.offset:
+            part = tr("{tensor} at offset {offset}", tensor=part, offset=tensor.offset)
+        parts.append(part)
     if len(tensors) > 4:
         parts.append("...")
-    return "; ".join(parts + [f"{name} = {scalar.value}" for name, scalar in list(case.scalars.items())[:4]])
+    return clauses(*parts, *(f"{name} = {scalar.value}" for name, scalar in list(case.scalars.items())[:4]))
 
 
 def chain_blocks(links: Sequence[Link]) -> list[Block]:
-    rows = [(k.suspect, _status(k), k.experiment, k.observation) for k in links]
-    figure = Figure(
-        functools.partial(_draw_chain, links=links), "Each suspect, and where the experiments leave it.", 1.1
-    )
-    return [figure, Table(("suspect", "status", "experiment", "observation"), rows)] if links else []
+    rows = [(term(link.suspect), _status(link), term(link.experiment), link.observation) for link in links]
+    caption = tr("Each suspect, and what the experiments show about it.")
+    figure = Figure(functools.partial(_draw_chain, links=links), caption, 1.1)
+    return [figure, Table((tr("suspect"), tr("status"), tr("experiment"), tr("observation")), rows)] if links else []
 
 
 def _status(link: Link) -> Cell:
-    return link.status if link.status == "not tested" else Marked(link.status, _LINKS[link.status][0])
+    return term(link.status) if link.status == "not tested" else Marked(term(link.status), _LINKS[link.status][0])
 
 
 def _draw_chain(figure: Any, links: Sequence[Link]) -> None:
@@ -151,8 +157,10 @@ def _draw_chain(figure: Any, links: Sequence[Link]) -> None:
         face = "white" if link.status == "not tested" else colour
         weight = "bold" if marker == "X" else "normal"
         axes.scatter(place, 0, 330 if marker == "X" else 150, marker=marker, facecolor=face, edgecolor=colour)
-        axes.text(place, 0.5, literal(link.suspect), ha="center", va="bottom", color=INK, weight=weight, size=size)
-        axes.text(place, -0.5, link.status, ha="center", va="top", color=colour, size=size - 1)
+        axes.text(
+            place, 0.5, literal(term(link.suspect)), ha="center", va="bottom", color=INK, weight=weight, size=size
+        )
+        axes.text(place, -0.5, term(link.status), ha="center", va="top", color=colour, size=size - 1)
     axes.set(xlim=(-0.6, len(links) - 0.4), ylim=(-1.2, 1.2))
     axes.set_axis_off()
 
@@ -167,8 +175,10 @@ def sweep_figures(found: Investigation) -> list[Block]:
     for factor, sweep in sweeps.items():
         edge = found.boundaries.get(factor)
         if len({seen.outcome for seen in sweep}) > 1 and found.link(sweep[0].suspect).status == "implicated":
-            caption = f"`{factor}` swept with everything else fixed."
-            caption += f" It passes at {edge[0]:,.12g} and fails at {edge[1]:,.12g}." if edge else ""
+            caption = tr("`{factor}` swept with everything else fixed.", factor=factor)
+            if edge:
+                boundary = tr("It passes at {good:,.12g} and fails at {bad:,.12g}.", good=edge[0], bad=edge[1])
+                caption = sentences(caption, boundary)
             figures.append(Figure(functools.partial(_draw_sweep, sweep=sweep, edge=edge), caption, 1.7))
     return figures[:_MOST_SWEEPS]
 
@@ -186,11 +196,11 @@ def _draw_sweep(figure: Any, sweep: Sequence[Observation], edge: tuple[float, fl
             panel.axvline(sum(edge) / 2, color=INK, linewidth=1, linestyle="--")
     if all((seen.setting or 0) > 0 for seen in shown):
         axes.set_xscale("log", base=2)
-    axes.set(xlabel=literal(sweep[0].factor), ylim=(-0.6, 1.6), yticks=[0, 1], yticklabels=["passes", "fails"])
+    axes.set(xlabel=literal(sweep[0].factor), ylim=(-0.6, 1.6), yticks=[0, 1], yticklabels=[tr("passes"), tr("fails")])
     if edge:
         (panel,) = detail
         reach = 2.5 * abs(edge[1] - edge[0])
-        panel.set(xlim=(min(edge) - reach, max(edge) + reach), xlabel="at the boundary")
+        panel.set(xlim=(min(edge) - reach, max(edge) + reach), xlabel=tr("at the boundary"))
         panel.set_xticks(sorted(edge), [f"{value:,.12g}" for value in sorted(edge)])
         for label, side in zip(panel.get_xticklabels(), ("right", "left")):
             label.set_horizontalalignment(side)
@@ -204,41 +214,42 @@ def _minimal(case: Case | None) -> Iterator[Block]:
     right = emulate(case) if case.has_run and (case.formula or case.op) else {}
     for name, storage in list(right.items())[:2]:
         output = case.outputs[name]
-        values |= {f"{name}, expected": output.over(storage.data), f"{name}, actual": output.array}
+        values[tr("{name}, expected", name=name)] = output.over(storage.data)
+        values[tr("{name}, actual", name=name)] = output.array
     few = {name: widen(np.atleast_1d(array)).tolist() for name, array in values.items() if array.size <= _MOST_VALUES}
     yield Facts([(name, Code(str(numbers))) for name, numbers in few.items()])
 
 
 def _outcome(outcome: str) -> Marked:
-    return Marked(outcome, _OUTCOMES.get(outcome, "neutral"))
+    return Marked(term(outcome), _OUTCOMES.get(outcome, "neutral"))
 
 
 def _regression(found: Investigation) -> Table:
-    columns = ["case", "arguments", "as investigated"]
+    columns = [tr("case"), tr("arguments"), tr("as investigated")]
     rows: list[list[Cell]] = [[each.name, _in_brief(each.case), _outcome(each.outcome)] for each in found.regression]
     if found.verification:
-        columns.append("with the fix")
+        columns.append(tr("with the fix"))
         for row, seen in zip(rows, found.verification):
             row.append(_outcome(seen.outcome))
-    return Table(columns, rows, "Cases on each side of the boundary, to keep as tests.")
+    return Table(columns, rows, tr("Cases on each side of the boundary, to keep as tests."))
 
 
 def _experiments(found: Investigation) -> Iterator[Block]:
     groups: dict[str, list[Observation]] = {}
     for seen in found.observations:
         groups.setdefault(seen.experiment, []).append(seen)
-    rows = [
-        (name, len(group), ", ".join(f"{outcome}: {n}" for outcome, n in Counter(s.outcome for s in group).items()))
-        for name, group in groups.items()
-    ]
-    yield Table(("experiment", "probes", "outcomes"), rows)
+    rows = []
+    for name, group in groups.items():
+        outcomes = Counter(seen.outcome for seen in group)
+        rows.append((term(name), len(group), listed(labelled(term(kind), count) for kind, count in outcomes.items())))
+    yield Table((tr("experiment"), tr("probes"), tr("outcomes")), rows)
     alone = [seen for seen in found.observations if seen.suspect not in ("", "chance") and not seen.factor]
-    probes = [(seen.experiment, seen.change, _outcome(seen.outcome), seen.note) for seen in alone[:_MOST_PROBES]]
-    caption = "Probes that change one thing. `probes()`, `--json` and a saved investigation list every run."
-    yield Table(("experiment", "change", "outcome", "note"), probes, caption)
+    probes = [(term(seen.experiment), seen.change, _outcome(seen.outcome), seen.note) for seen in alone[:_MOST_PROBES]]
+    caption = tr("Probes that change one thing. `probes()`, `--json` and a saved investigation list every run.")
+    yield Table((tr("experiment"), tr("change"), tr("outcome"), tr("note")), probes, caption)
 
 
 def _steps(found: Investigation, command: Sequence[str]) -> list[Block]:
     call = shlex.join(command) if command else f"wb.investigate(case, backend, seed={found.seed})"
-    saved = "A saved investigation holds the smallest case as `reproduce.py`, which runs without the workbench."
+    saved = tr("A saved investigation holds the smallest case as `reproduce.py`, which runs without the workbench.")
     return [Code(call), Text(saved, quiet=True)] if found.minimal else [Code(call)]

@@ -11,9 +11,9 @@ import numpy as np
 
 from workbench.case import Case
 from workbench.case.dtypes import bytes_of
+from workbench.messages import listed, tr
 from workbench.present.document import Block, Cell, Code, Facts, Section, Table
-
-EMULATED = "emulated, not from a device"
+from workbench.present.phrases import data_row, marked_if_emulated, term
 
 
 def version() -> str:
@@ -22,11 +22,11 @@ def version() -> str:
     try:
         return metadata.version("kernel-forensics-workbench")
     except metadata.PackageNotFoundError:
-        return "(not installed)"
+        return tr("(not installed)")
 
 
-def title_of(case: Case) -> str:
-    return case.name + " (emulated)" * (case.emulated and "emulated" not in case.name)
+def title_of(case: Case, emulated_backend: bool = False) -> str:
+    return marked_if_emulated(case.name, (case.emulated or emulated_backend) and "emulated" not in case.name)
 
 
 def provenance(case: Case | None, facts: Mapping[str, Cell] | None = None) -> Section:
@@ -35,30 +35,30 @@ def provenance(case: Case | None, facts: Mapping[str, Cell] | None = None) -> Se
     def blocks() -> Iterator[Block]:
         libraries = f"Python {platform.python_version()}, NumPy {np.__version__}, ml_dtypes {ml_dtypes.__version__}"
         tool = f"workbench {version()}; {libraries}; {platform.system()} {platform.machine()}"
-        yield Facts([*(_origin(case) if case else ()), *(facts or {}).items(), ("examined with", tool)])
+        yield Facts([*(_origin(case) if case else ()), *(facts or {}).items(), (tr("examined with"), tool)])
         if case:
-            yield Table(("data", "bytes", "SHA-256"), list(hashes(case)))
+            yield Table((tr("data"), tr("bytes"), "SHA-256"), list(hashes(case)))
 
-    return Section("Provenance", blocks, detail=True, folded=True, part="environment")
+    return Section(tr("Provenance"), blocks, detail=True, folded=True, part="environment")
 
 
 def _origin(case: Case) -> Iterator[tuple[str, Cell]]:
-    yield (
-        "data",
-        EMULATED if case.emulated else "taken as real: not marked as emulated",
-    )
-    yield "loaded from", case.path and Code(str(case.path))
-    yield "operator", case.op
-    yield from ((str(key), str(value)) for key, value in case.provenance.items())
-    yield "not in the dump", ", ".join(map(str, case.lost))
+    yield data_row(True) if case.emulated else (tr("data"), tr("taken as real: not marked as emulated"))
+    yield tr("loaded from"), case.path and Code(str(case.path))
+    yield tr("operator"), case.op
+    yield from ((term(str(key)), str(value)) for key, value in case.provenance.items())
+    yield tr("not in the dump"), listed(term(str(part)) for part in case.lost)
 
 
 def hashes(case: Case) -> Iterator[tuple[Cell, ...]]:
     """Each storage's name, size in bytes and SHA-256: for a case folder, those of its files."""
     storages: list[tuple[str, np.ndarray | None]] = [(name, tensor.storage) for name, tensor in case.tensors.items()]
     for name, output in case.outputs.items():
-        storages.append((f"{name}, before", None if output.inplace else output.before))
-        storages += [(f"{name}, after", output.storage), (f"{name}, golden", output.golden)]
+        storages += [
+            (tr("{name}, before", name=name), None if output.inplace else output.before),
+            (tr("{name}, after", name=name), output.storage),
+            (tr("{name}, golden", name=name), output.golden),
+        ]
     for label, storage in storages:
         if storage is not None:
             digest = hashlib.sha256(bytes_of(storage).data)

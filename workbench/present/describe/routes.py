@@ -11,6 +11,7 @@ from workbench.experiments.slow_routes import FITTED, RouteStudy
 from workbench.experiments.slow_routes.layouts import most_strided
 from workbench.experiments.slow_routes.rules import FEATURES, RuleScore
 from workbench.experiments.slow_routes.timing import CONFIDENCE, MARGIN, Timing
+from workbench.messages import later, listed, tr, tr_count
 from workbench.present.describe.provenance import provenance
 from workbench.present.document import (
     Block,
@@ -25,8 +26,8 @@ from workbench.present.document import (
     Status,
     Table,
     Text,
-    counted,
 )
+from workbench.present.phrases import labelled, sentences, term
 from workbench.present.plots import style
 
 _STATUS: dict[str, Status] = {
@@ -36,10 +37,11 @@ _STATUS: dict[str, Status] = {
     "inconclusive": "undecided",
 }
 _SOURCES = {
-    "measured": "measured in alternating rounds, after a warm-up",
-    "cost model": "from an emulated cost model: nothing was measured on a device",
-    "table": "read from a table",
+    "measured": later("measured in alternating rounds, after a warm-up"),
+    "cost model": later("from an emulated cost model: nothing was measured on a device"),
+    "table": later("read from a table"),
 }
+_SPEEDS: dict[str, Status] = {"faster": "good", "slower": "bad", "inconclusive": "undecided"}
 _COLOURS = {"faster": style.GREEN, "slower": style.VERMILION}
 _MOST_ROWS = 24  # in the first tables and the plot; the rest follow in the report
 
@@ -48,94 +50,112 @@ def describe(study: RouteStudy) -> Document:
     named = study.having("case", "control")
     shown = named[:_MOST_ROWS]
     rest = named[_MOST_ROWS:] + study.having("sweep", "fresh")
-    speedups = Figure(
-        lambda figure: _draw_speedups(figure, study, shown),
-        f"Each round's ratio, and the {CONFIDENCE:.0%} interval. Within the band, a difference is too small to count.",
-        1.1 + 0.3 * len(shown),
+    caption = tr(
+        "Each round's ratio, and the {level:.0%} interval. Within the band, a difference is too small to count.",
+        level=CONFIDENCE,
     )
+    speedups = Figure(lambda figure: _draw_speedups(figure, study, shown), caption, 1.1 + 0.3 * len(shown))
+    origin = {term(key): value for key, value in study.provenance.items()}
     blocks: list[Block] = [
-        Facts(list(_conclusion(study))),
+        Facts([*_about_the_rule(study), *_about_the_runs(study)]),
         Items(study.notes[:_MOST_ROWS]),
-        Section("Times", [_times(study, shown), speedups]),
-        Section("Layouts", list(_layouts(study, shown))),
-        Section("Rules", list(_rules(study))),
-        Section("What ran, by the logs", [_logs(study, shown)]),
-        Section("Other layouts", [_times(study, rest)], detail=True, folded=True),
-        provenance(None, {"times": _SOURCES[study.source], **study.provenance}),
+        Section(tr("Times"), [_times(study, shown), speedups]),
+        Section(tr("Layouts"), list(_layouts(study, shown))),
+        Section(tr("Rules"), list(_rules(study))),
+        Section(tr("What ran, by the logs"), [_logs(study, shown)]),
+        Section(tr("Other layouts"), [_times(study, rest)], detail=True, folded=True),
+        provenance(None, {tr("times"): tr(_SOURCES[study.source]), **origin}),
     ]
-    title = f"{study.title} (emulated cost model)" if study.source == "cost model" else study.title
-    return Document(title, study.verdict, study.summary, _STATUS.get(study.verdict, "good"), blocks)
+    title = tr("{title} (emulated cost model)", title=study.title) if study.source == "cost model" else study.title
+    return Document(title, term(study.verdict), study.summary, _STATUS.get(study.verdict, "good"), blocks)
 
 
-def _conclusion(study: RouteStudy) -> Iterator[tuple[str, Cell]]:
-    if study.rule:
-        score = study.scores[FITTED]
-        controls = study.having("control")
-        fresh = study.having("fresh")
-        yield "reroute when", Code(study.rule.text)
-        if wrong := score.controls_rerouted:
-            yield "controls", Marked(f"the rule fails: it reroutes {', '.join(each.name for each in wrong[:5])}", "bad")
-        else:
-            yield "controls", f"all {len(controls):,} left alone" if controls else "none were given"
-        if fresh:
-            harmed, missed = (sum(each.role == "fresh" for each in group) for group in (score.harmed, score.missed))
-            yield "fresh layouts", f"of {len(fresh)} kept from the fit, it slows {harmed} and misses a gain in {missed}"
-    values = Counter(timing.values for timing in study.timings)
-    worst = next(
-        (each for kind in ("differ", "wrong", "within rounding") for each in study.timings if each.values == kind), None
-    )
-    counts = ", ".join(f"{kind} in {counted(number, 'layout')}" for kind, number in values.items())
-    yield "values", "not checked" if "not checked" in values else counts
-    yield "for example", f"{worst.name}: {worst.values_detail}" if worst else None
-    yield "times", _SOURCES[study.source]
-    logged = [timing.evidence for timing in study.timings if any(timing.evidence)]
-    if not logged:
-        yield "logs", "no evidence of which route or build ran"
-    elif all(first == second for first, second in logged):
-        yield "logs", Marked("the same on both sides: check that the second route or build really ran", "undecided")
+def _about_the_rule(study: RouteStudy) -> Iterator[tuple[str, Cell]]:
+    if not study.rule:
+        return
+    score = study.scores[FITTED]
+    yield tr("reroute when"), Code(study.rule.text)
+    if names := [each.name for each in score.controls_rerouted[:5]]:
+        yield tr("controls"), Marked(tr("the rule fails: it reroutes {names}", names=listed(names)), "bad")
+    elif controls := study.having("control"):
+        yield tr("controls"), tr("all {count:,} left alone", count=len(controls))
     else:
-        apart = sum(first != second for first, second in logged)
-        yield "logs", f"tell the two apart in {apart:,} of {counted(len(study.timings), 'layout')}"
+        yield tr("controls"), tr("none were given")
+    if fresh := study.having("fresh"):
+        harmed, missed = (sum(each.role == "fresh" for each in group) for group in (score.harmed, score.missed))
+        template = later("of {count} kept from the fit, it slows {harmed} and misses a gain in {missed}")
+        yield tr("fresh layouts"), tr(template, count=len(fresh), harmed=harmed, missed=missed)
+
+
+def _about_the_runs(study: RouteStudy) -> Iterator[tuple[str, Cell]]:
+    values = Counter(timing.values for timing in study.timings)
+    counts = [
+        tr_count("{agreement} in {count:,} layout", "{agreement} in {count:,} layouts", count, agreement=term(kind))
+        for kind, count in values.items()
+    ]
+    yield tr("values"), tr("not checked") if "not checked" in values else listed(counts)
+    unequal = [each for kind in ("differ", "wrong", "within rounding") for each in study.timings if each.values == kind]
+    if unequal:
+        yield tr("for example"), labelled(unequal[0].name, unequal[0].values_detail)
+    yield tr("times"), tr(_SOURCES[study.source])
+    yield tr("logs"), _what_the_logs_show(study.timings)
+
+
+def _what_the_logs_show(timings: Sequence[Timing]) -> Cell:
+    logged = [timing.evidence for timing in timings if any(timing.evidence)]
+    if not logged:
+        return tr("no evidence of which route or build ran")
+    if not (apart := sum(first != second for first, second in logged)):
+        return Marked(tr("the same on both sides: check that the second route or build really ran"), "undecided")
+    return tr_count(
+        "tell the two apart in {apart:,} of {count:,} layout",
+        "tell the two apart in {apart:,} of {count:,} layouts",
+        len(timings),
+        apart=apart,
+    )
 
 
 def _times(study: RouteStudy, timings: Sequence[Timing]) -> Table:
     unit, scale = (" (µs)", 1e6) if study.in_seconds else ("", 1)
-    columns = ["case", *(route + unit for route in study.routes), "rounds", "speedup", f"{study.routes[1]} is"]
+    columns = [tr("case"), *(route + unit for route in study.routes), tr("rounds"), tr("speedup")]
     rows: list[list[Cell]] = []
     for timing in timings:
         medians = [statistics.median(times) * scale for times in timing.times]
-        status: Any = {"faster": "good", "slower": "bad", "inconclusive": "undecided"}.get(timing.outcome, "neutral")
-        outcome = Marked(timing.outcome.replace("no difference", "no different"), status)
+        word = tr("no different") if timing.outcome == "no difference" else term(timing.outcome)
+        outcome = Marked(word, _SPEEDS.get(timing.outcome, "neutral"))
         shown = [round(median) if median >= 1000 else median for median in medians]
         rows.append([_label(timing), *shown, min(map(len, timing.times)), str(timing.speedup), outcome])
-    return Table(columns, rows)
+    return Table([*columns, tr("{route} is", route=study.routes[1])], rows)
 
 
 def _label(timing: Timing) -> str:
-    return f"{timing.name} (control)" if timing.role == "control" else timing.name
+    return tr("{name} (control)", name=timing.name) if timing.role == "control" else timing.name
 
 
 def _layouts(study: RouteStudy, timings: Sequence[Timing]) -> Iterator[Block]:
     rows: list[list[Cell]] = []
     for timing in (timing for timing in timings if timing.operands):
-        choices = ["reroutes" if timing in score.rerouted else "leaves" for score in study.scores.values()]
+        choices = [tr("reroutes") if timing in score.rerouted else tr("leaves") for score in study.scores.values()]
         rows.append([_label(timing), *most_strided(timing.operands), *choices])
-    yield Table(["case", "operand", *FEATURES, *study.scores], rows, "The most re-read strided operand of each case.")
+    columns = [tr("case"), tr("operand"), *FEATURES, *study.scores]
+    yield Table(columns, rows, tr("The most re-read strided operand of each case."))
     if len(study.timings) >= 12 and all(timing.operands for timing in study.timings):
-        caption = "The speedup against each property of that operand. Filled points are rerouted by the fitted rule."
+        caption = tr(
+            "The speedup against each property of that operand. Filled points are rerouted by the fitted rule."
+        )
         yield Figure(lambda figure: _draw_sweep(figure, study), caption)
 
 
 def _rules(study: RouteStudy) -> Iterator[Block]:
+    if not study.scores:
+        return
     yield Facts([(name, Code(score.rule.text)) for name, score in study.scores.items()])
-    columns = ("rule", "gains taken", "gains missed", "calls slowed", "worst", "controls rerouted", "mean speedup")
+    columns = [tr("rule"), tr("gains taken"), tr("gains missed"), tr("calls slowed"), tr("worst")]
+    columns += [tr("controls rerouted"), tr("mean speedup")]
     yield Table(columns, [_score_row(name, score) for name, score in study.scores.items()])
-    if study.scores:
-        total = counted(len(study.timings), "timed layout")
-        bias = (
-            " The sweep favours layouts that the fitted rule reroutes." if study.rule and study.having("sweep") else ""
-        )
-        yield Text(f"Over {total}, each counted once.{bias}", quiet=True)
+    total = tr_count("Over one timed layout.", "Over {count:,} timed layouts, each counted once.", len(study.timings))
+    bias = tr("The sweep favours layouts that the fitted rule reroutes.")
+    yield Text(sentences(total, bias if study.rule and study.having("sweep") else None), quiet=True)
 
 
 def _score_row(name: str, score: RuleScore) -> list[Cell]:
@@ -147,11 +167,11 @@ def _score_row(name: str, score: RuleScore) -> list[Cell]:
 def _logs(study: RouteStudy, timings: Sequence[Timing]) -> Table:
     logged = (timing for timing in timings if any(timing.evidence))
     rows = [[_label(each), *(Code(" ".join(marks[:6])) if marks else "" for marks in each.evidence)] for each in logged]
-    return Table(["case", *study.routes], rows)
+    return Table([tr("case"), *study.routes], rows)
 
 
 def _axis_label(study: RouteStudy, text: str) -> str:
-    return f"{text} (modelled)" if study.source == "cost model" else text
+    return tr("{label} (modelled)", label=text) if study.source == "cost model" else text
 
 
 def _ratio_axis(axis: Any) -> None:
@@ -177,7 +197,7 @@ def _draw_speedups(figure: Any, study: RouteStudy, timings: Sequence[Timing]) ->
         axes.plot(speedup.ratio, row, "o", color=colour, markersize=4)
     axes.set_yticks(range(len(timings)), [style.literal(_label(timing)[:48]) for timing in timings])
     first, second = map(style.literal, study.routes)
-    label = _axis_label(study, f"time of {first} / time of {second}")
+    label = _axis_label(study, tr("time of {first} / time of {second}", first=first, second=second))
     axes.set(xscale="log", xlabel=label, ylim=(len(timings) - 0.4, -0.6))
     axes.grid(axis="x")
     _ratio_axis(axes.xaxis)
@@ -196,7 +216,7 @@ def _draw_sweep(figure: Any, study: RouteStudy) -> None:
         axes.set_xscale("log" if min(values) else "symlog")
         axes.set(xlabel=feature, yscale="log")
         axes.set_xlim(left=None if min(values) else -0.5)
-    panels[0].set_ylabel(_axis_label(study, "speedup"))
+    panels[0].set_ylabel(_axis_label(study, tr("speedup")))
     _ratio_axis(panels[0].yaxis)
 
 

@@ -6,7 +6,9 @@ import dataclasses
 from collections.abc import Iterator
 from typing import Any
 
-from workbench.present.document import Block, Code, Document, Facts, Section, Table, Text, counted
+from workbench.messages import listed, tr, tr_count
+from workbench.present.document import Block, Code, Document, Facts, Section, Table, Text
+from workbench.present.phrases import labelled, term
 from workbench.source import Hit, Leads, SourceReport
 from workbench.source.checks import CHECKS
 
@@ -16,8 +18,14 @@ _FEW_NOTES = 12  # more than this would bury the errors in a terminal
 def describe(result: SourceReport | Leads) -> Document:
     if isinstance(result, SourceReport):
         return describe_report(result)
-    headline = f"{counted(len(result.hits), 'hit')} in this operator, {len(result.siblings):,} in others"
-    return Document(f"Source leads in {result.root}", "leads", headline, "neutral", list(_leads(result)))
+    headline = tr_count(
+        "{count:,} hit in this operator, {others:,} in others",
+        "{count:,} hits in this operator, {others:,} in others",
+        len(result.hits),
+        others=len(result.siblings),
+    )
+    title = tr("Source leads in {root}", root=result.root)
+    return Document(title, tr("leads"), headline, "neutral", list(_leads(result)))
 
 
 def data(result: SourceReport | Leads) -> Any:
@@ -28,59 +36,76 @@ def data(result: SourceReport | Leads) -> Any:
 
 def describe_report(report: SourceReport, all_notes: bool = False) -> Document:
     errors, notes = report.errors, report.notes
-    undecided = sum(not hit.decided for hit in notes)
-    headline = f"{counted(len(report.operators), 'operator')} checked, {counted(len(notes), 'note')}"
-    headline += f" ({undecided:,} where a check cannot tell)" * bool(undecided)
-    blocks: list[Block] = [Section(title, _in_full(hits)) for title, hits in _by_check(errors, "error")]
-    groups = _by_check(notes, "note")
+    checked = tr_count("{count:,} operator checked", "{count:,} operators checked", len(report.operators))
+    noted = tr_count("{count:,} note", "{count:,} notes", len(notes))
+    if undecided := sum(not hit.decided for hit in notes):
+        noted = tr("{notes} ({count:,} where a check cannot tell)", notes=noted, count=undecided)
+    blocks: list[Block] = [Section(_title(hits), _in_full(hits)) for hits in _by_check(errors)]
+    groups = _by_check(notes)
     if all_notes or len(notes) <= _FEW_NOTES:
-        blocks += [Section(title, _in_full(hits), folded=len(notes) > _FEW_NOTES) for title, hits in groups]
+        blocks += [Section(_title(hits), _in_full(hits), folded=len(notes) > _FEW_NOTES) for hits in groups]
     else:
-        rows = [(title.removeprefix("note: "), len(hits)) for title, hits in groups]
-        blocks.append(Section("Notes", [Table(("check", "notes"), rows, "`--notes`, `--json` and reports list them.")]))
-        blocks += [Section(title, [_table(hits)], detail=True, folded=True) for title, hits in groups]
-    verdict = counted(len(errors), "error") if errors else "no errors"
-    return Document(f"Source checks of {report.root}", verdict, headline, "bad" if errors else "good", blocks)
+        rows = [(_subject(hits[0]), len(hits)) for hits in groups]
+        table = Table((tr("check"), tr("notes")), rows, tr("`--notes`, `--json` and reports list them."))
+        blocks.append(Section(tr("Notes"), [table]))
+        blocks += [Section(_title(hits), [_table(hits)], detail=True, folded=True) for hits in groups]
+    verdict = tr_count("{count:,} error", "{count:,} errors", len(errors)) if errors else tr("no errors")
+    title = tr("Source checks of {root}", root=report.root)
+    return Document(title, verdict, listed([checked, noted]), "bad" if errors else "good", blocks)
 
 
 def describe_leads(leads: Leads) -> list[Block]:
     """To follow the blocks of a diagnosis or an investigation."""
-    return [Section("Leads in the source", list(_leads(leads)))]
+    return [Section(tr("Leads in the source"), list(_leads(leads)))]
 
 
 def _leads(leads: Leads) -> Iterator[Block]:
-    if leads.operator is None:
-        yield Text(f"The case's `op` names no operator in {leads.root}, so no hit can be tied to it.")
+    root, name = leads.root, leads.operator
+    if name is None:
+        yield Text(tr("The case's `op` names no operator in {root}, so no hit can be tied to it.", root=root))
     elif not leads.mechanisms:
-        yield Text(f"The diagnosis names no defect to look for in {leads.operator}.")
+        yield Text(tr("The diagnosis names no defect to look for in {name}.", name=name))
     elif not leads.hits:
-        yield Text(f"No check finds a cause for this in {leads.operator}. That does not clear its source.")
+        yield Text(tr("No check finds a cause for this in {name}. That does not clear its source.", name=name))
     if leads.hits or leads.others or leads.siblings:
-        yield Text(f"Leads, not proof: {leads.root} may not be what was built, and none of its code was run.")
+        yield Text(tr("Leads, not proof: {root} may not be what was built, and none of its code was run.", root=root))
     yield from _in_full(leads.hits)
-    yield Section(f"Other errors in {leads.operator}", _in_full(leads.others))
+    yield Section(tr("Other errors in {name}", name=name), _in_full(leads.others))
     rows = [(hit.operator, Code(hit.place)) for hit in leads.siblings]
-    title = "Siblings with the same pattern" if leads.operator else "Operators with a pattern that could do this"
-    yield Section(title, [Table(("operator", "where"), rows)] if rows else [])
+    title = tr("Siblings with the same pattern") if name else tr("Operators with a pattern that could do this")
+    yield Section(title, [Table((tr("operator"), tr("where")), rows)])
 
 
-def _by_check(hits: list[Hit], severity: str) -> list[tuple[str, list[Hit]]]:
+def _by_check(hits: list[Hit]) -> list[list[Hit]]:
     return [
-        (f"{severity + ':' if decided else 'cannot tell whether'} {check.title} [{check.name}]", found)
+        found
         for decided in (True, False)
         for check in CHECKS
         if (found := [hit for hit in hits if hit.check == check.name and hit.decided == decided])
     ]
 
 
+def _subject(hit: Hit) -> str:
+    fault = next(term(check.title) for check in CHECKS if check.name == hit.check)
+    return f"{fault if hit.decided else tr('cannot tell whether {fault}', fault=fault)} [{hit.check}]"
+
+
+def _title(hits: list[Hit]) -> str:
+    first = hits[0]
+    if not first.decided:
+        return _subject(first)
+    return labelled(tr("error") if first.severity == "error" else tr("note"), _subject(first))
+
+
 def _in_full(hits: list[Hit]) -> list[Block]:
-    return [Section(hit.operator, [_facts(hit)]) for hit in hits]
+    labels = tr("where"), tr("code"), tr("found"), tr("remedy")
+    return [Section(hit.operator, [Facts(list(zip(labels, _details(hit))))]) for hit in hits]
 
 
-def _facts(hit: Hit) -> Facts:
-    return Facts([("where", Code(hit.place)), ("code", Code(hit.code)), ("found", hit.message), ("remedy", hit.remedy)])
+def _details(hit: Hit) -> tuple[Code | str, ...]:
+    return Code(hit.place), Code(hit.code), hit.message, hit.remedy
 
 
 def _table(hits: list[Hit]) -> Table:
     rows = [(hit.operator, Code(hit.place), hit.message, hit.remedy) for hit in hits]
-    return Table(("operator", "where", "found", "remedy"), rows)
+    return Table((tr("operator"), tr("where"), tr("found"), tr("remedy")), rows)

@@ -10,22 +10,13 @@ import numpy as np
 
 from workbench.experiments.summation_order import OrderRegion, SummationOrder
 from workbench.experiments.summation_order.trees import SumTree, uncommon_orders
+from workbench.messages import later, tr
 from workbench.present.describe.provenance import provenance, title_of
-from workbench.present.document import (
-    Block,
-    Cell,
-    Code,
-    Document,
-    Facts,
-    Figure,
-    Marked,
-    Section,
-    Status,
-    Table,
-    counted,
-)
+from workbench.present.document import Block, Cell, Code, Document, Facts, Figure, Marked, Section, Status, Table
+from workbench.present.phrases import marked_if_emulated, run_count, sentences, term
 from workbench.present.plots import style
 
+# not a message: these are verdicts
 _STATUS: dict[str, Status] = {"recovered": "good", "no fixed order": "bad", "unexplained": "undecided"}
 _LONGEST_SHOWN = 400  # characters of a formula ahead of the first section
 _MOST_DRAWN, _MOST_LABELLED, _MOST_TREES = 2048, 40, 4
@@ -33,46 +24,53 @@ _MOST_DRAWN, _MOST_LABELLED, _MOST_TREES = 2048, 40, 4
 
 def describe(found: SummationOrder) -> Document:
     long = len(found.formula or "") > _LONGEST_SHOWN
-    regions = [[Code(each.where), each.outputs, each.words] for each in found.regions if each.where]
+    regions = [(Code(each.where), each.outputs, each.words) for each in found.regions if each.where]
+    backend = marked_if_emulated(found.backend, found.emulated)
+    cost = tr("{runs} on {backend}", runs=run_count(found.runs), backend=backend)
     blocks: list[Block] = [
-        Facts(list(_conclusion(found))),
-        Section("Orders by position", [Table(("where", "outputs", "order"), regions)]),  # type: ignore[arg-type]
-        Section("Tree", [each for region in found.regions[:_MOST_TREES] for each in _figures(region)], detail=True),
-        Section("The whole formula", [Code(str(found.formula))] if long else [], detail=True, folded=True),
-        provenance(found.case, {"backend": _backend(found), "seed": str(found.seed)}),
+        Facts([*_conclusion(found), (tr("cost"), cost)]),
+        Section(tr("Orders by position"), [Table((tr("where"), tr("outputs"), tr("order")), regions)]),
+        Section(tr("Tree"), [each for region in found.regions[:_MOST_TREES] for each in _figures(region)], detail=True),
+        Section(tr("The whole formula"), [Code(str(found.formula))] if long else [], detail=True, folded=True),
+        provenance(found.case, {tr("backend"): backend, tr("seed"): str(found.seed)}),
     ]
-    title = title_of(found.case.replace(emulated=found.case.emulated or found.emulated))
     status: Status = _STATUS[found.verdict] if found.causes[0].sound else "bad"
-    return Document(title, found.verdict, found.summary, status, blocks)
-
-
-def _backend(found: SummationOrder) -> str:
-    return f"{found.backend} (emulated)" if found.emulated else found.backend
+    return Document(title_of(found.case, found.emulated), term(found.verdict), found.summary, status, blocks)
 
 
 def _conclusion(found: SummationOrder) -> Iterator[tuple[str, Cell]]:
-    if formula := found.formula:
-        cut = f"{formula[:120]} ... ({len(formula):,} characters; whole in the report and the JSON)"
-        yield "computed", Code(formula if len(formula) <= _LONGEST_SHOWN else cut)
-        yield "proof", f"predicts {found.matched:,} of {found.total:,} sums of fresh data bit for bit"
-        if not found.causes[0].sound:
-            yield "defect", Marked("operands or partial sums are kept in fewer bits than float32 has", "bad")
-        if found.explains_dump is not None:
-            yield "this dump", "is reproduced bit for bit" if found.explains_dump else "is not what this order gives"
-        yield "holds for", f"sums of {counted(found.terms, 'term')}, with this case's shapes, strides and dtypes"
-    yield "cost", f"{counted(found.runs, 'run')} on {_backend(found)}"
+    if not (formula := found.formula):
+        return
+    if len(formula) > _LONGEST_SHOWN:
+        template = later("{start} ... ({length:,} characters; whole in the report and the JSON)")
+        formula = tr(template, start=formula[:120], length=len(formula))
+    yield tr("computed"), Code(formula)
+    yield (
+        tr("proof"),
+        tr(
+            "predicts {matched:,} of {total:,} sums of fresh data bit for bit", matched=found.matched, total=found.total
+        ),
+    )
+    if not found.causes[0].sound:
+        yield tr("defect"), Marked(tr("operands or partial sums are kept in fewer bits than float32 has"), "bad")
+    if found.explains_dump is not None:
+        fit = tr("is reproduced bit for bit") if found.explains_dump else tr("is not what this order gives")
+        yield tr("this dump"), fit
+    yield tr("holds for"), tr("sums of {count:,} terms, with this case's shapes, strides and dtypes", count=found.terms)
 
 
 def _figures(region: OrderRegion) -> Iterator[Figure]:
     if region.arithmetic.order in uncommon_orders(region.tree.terms) or region.arithmetic.order[0] == "steps":
         return  # a drawing of two-term additions would misstate it
     tree = region.tree
-    where = f" where {region.where[:120]}" if region.where else ""
-    cut = f", as far as its first {_MOST_DRAWN:,} terms go" if tree.terms > _MOST_DRAWN else ""
-    caption = f"The additions{where}{cut}. Terms stand in the order in which they meet, coloured by their index."
+    caption = sentences(
+        tr("The additions where {region}.", region=region.where[:120]) if region.where else tr("The additions."),
+        tr("Only the first {count:,} terms are drawn.", count=_MOST_DRAWN) if tree.terms > _MOST_DRAWN else None,
+        tr("Terms stand in the order in which they meet, coloured by their index."),
+    )
     yield Figure(functools.partial(_draw, tree=tree, most=_MOST_DRAWN), caption, 3.0)
     if tree.terms > _MOST_LABELLED:
-        yield Figure(functools.partial(_draw, tree=tree, most=32), "How its first 32 terms meet.", 2.2)
+        yield Figure(functools.partial(_draw, tree=tree, most=32), tr("How its first 32 terms meet."), 2.2)
 
 
 def _draw(figure: Any, tree: SumTree, most: int) -> None:
@@ -93,11 +91,11 @@ def _draw(figure: Any, tree: SumTree, most: int) -> None:
     strip = axes.imshow(
         [terms], extent=(-0.5, tree.terms - 0.5, -0.07 * y[-1], 0), aspect="auto", interpolation="nearest"
     )
-    axes.set(ylim=(-0.07 * y[-1], 1.04 * y[-1]), ylabel="additions deep")
+    axes.set(ylim=(-0.07 * y[-1], 1.04 * y[-1]), ylabel=tr("additions deep"))
     axes.set_xticks(*((range(tree.terms), map(str, terms)) if labelled else ([],)))
     axes.yaxis.get_major_locator().set_params(integer=True)
     if not labelled:
-        figure.colorbar(strip, label="term", pad=0.01)
+        figure.colorbar(strip, label=tr("term"), pad=0.01)
 
 
 def data(found: SummationOrder) -> dict[str, Any]:

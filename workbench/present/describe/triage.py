@@ -11,7 +11,8 @@ from typing import Any
 
 from workbench.campaign import Group, Outcome, Triage
 from workbench.campaign.separate import Separation
-from workbench.present.describe.diagnosis import STATUS
+from workbench.messages import later, listed, tr, tr_count
+from workbench.present.describe.diagnosis import STATUS, claim
 from workbench.present.describe.provenance import provenance
 from workbench.present.document import (
     Block,
@@ -26,13 +27,11 @@ from workbench.present.document import (
     Status,
     Table,
     Text,
-    counted,
 )
+from workbench.present.phrases import case_count, clauses, data_row, labelled, marked_if_emulated, sentences, term
 from workbench.present.plots import style
 
 _STATUS: dict[str, Status] = {**STATUS, "disabled": "neutral"}
-_FITS = {"exact": "bit for bit", "close": "within rounding noise", "region": "outside a region of garbage"}
-_MEANING = "What is cleared is not enough to cause the failure; `workbench investigate` tests whether it is needed."
 _LISTED, _GROUPS_SHOWN, _FIGURES, _ROWS = 8, 12, 6, 5000
 
 
@@ -52,57 +51,64 @@ def _status(triage: Triage) -> tuple[str, Status]:
 
 
 def _headline(triage: Triage) -> str:
-    total, failing = counted(len(triage.outcomes), "case"), {name for group in triage.groups for name in group.names}
-    if failing:
-        groups = counted(
-            len(triage.groups), "cause" if all(g.explanation.mechanisms for g in triage.groups) else "group"
+    total = len(triage.outcomes)
+    if failing := len({name for group in triage.groups for name in group.names}):
+        groups = tr_count("{count:,} group", "{count:,} groups", len(triage.groups))
+        if all(group.explanation.mechanisms for group in triage.groups):
+            groups = tr_count("{count:,} cause", "{count:,} causes", len(triage.groups))
+        return tr_count(
+            "{count:,} of {cases} fails, in {groups}",
+            "{count:,} of {cases} fail, in {groups}",
+            failing,
+            cases=case_count(total),
+            groups=groups,
         )
-        return f"{len(failing):,} of {total} {'fails' if len(failing) == 1 else 'fail'}, in {groups}"
-    judged = triage.counts.get("correct", 0)
-    if not judged:
-        return f"none of {total} could be judged"
-    if unjudged := sum(map(_is_unjudged, triage.outcomes)):
-        return f"no fault in {counted(judged, 'case')}; {unjudged:,} could not be judged"
-    return f"no fault in {counted(judged, 'case')}"
+    if not (judged := triage.counts.get("correct", 0)):
+        return tr("none of {cases} could be judged", cases=case_count(total))
+    unjudged = sum(map(_is_unjudged, triage.outcomes))
+    rest = tr("{count:,} could not be judged", count=unjudged) if unjudged else None
+    return clauses(tr("no fault in {cases}", cases=case_count(judged)), rest)
 
 
 def describe(triage: Triage) -> Document:
     verdict, status = _status(triage)
     emulated = any(outcome.emulated for outcome in triage.outcomes)
-    mark = " (emulated)" if emulated else ""
-    first = triage.first_faulty
-    cleared = [outcome.name for outcome in triage.outcomes if outcome.inherits and outcome.verdict == "correct"]
-    overview = [
-        ("cases", ", ".join(f"{count:,} {name}" for name, count in triage.counts.items()) + mark),
-        ("first faulty", f"{first.name}: {first.summary}" if first else ""),
-        ("cleared", _some(cleared) and f"{_some(cleared)}: right on their own inputs, and only inherit the error"),
-        ("resumed", f"{triage.resumed:,} outcomes were kept from an interrupted run" if triage.resumed else ""),
-    ]
     causes = [
         (n, textwrap.shorten(group.summary, 72, placeholder=" ..."), len(group.cases), _some(group.operators, 3))
         for n, group in enumerate(triage.groups, 1)
     ]
-    blocks: list[Block] = [Facts(overview)]
+    blocks: list[Block] = [Facts(list(_overview(triage, emulated)))]
     if len(causes) > 1:
-        blocks.append(Table(("#", "cause", "cases", "operators"), causes))
+        blocks.append(Table(("#", tr("cause"), tr("cases"), tr("operators")), causes))
     for number, group in enumerate(triage.groups, 1):
         title = f"{number}. {group.summary[:1].upper()}{group.summary[1:]}"
         contents = list(_group(triage, group, number <= _FIGURES))
         blocks.append(Section(title, contents, detail=number > _GROUPS_SHOWN, folded=number > _GROUPS_SHOWN))
-    unjudged = [outcome for outcome in triage.outcomes if _is_unjudged(outcome)]
-    facts: dict[str, Cell] = {"read from": Code(triage.path)}
-    if emulated:
-        facts["data"] = "emulated: no device produced it"
+    facts: list[tuple[str, Cell]] = [(tr("read from"), Code(triage.path)), data_row(emulated)]
     blocks += [
-        Section("Not judged", _not_judged(unjudged)),
-        Section("Every case", partial(_every_case, triage), detail=True, folded=True),
-        provenance(None, facts),
+        Section(tr("Not judged"), _not_judged(list(filter(_is_unjudged, triage.outcomes)))),
+        Section(tr("Every case"), partial(_every_case, triage), detail=True, folded=True),
+        provenance(None, dict(facts)),
     ]
-    return Document(f"Triage of {triage.path}{mark}", verdict, _headline(triage), status, blocks)
+    title = marked_if_emulated(tr("Triage of {path}", path=triage.path), emulated)
+    return Document(title, term(verdict), _headline(triage), status, blocks)
+
+
+def _overview(triage: Triage, emulated: bool) -> Iterator[tuple[str, Cell]]:
+    counts = (tr("{count:,} {verdict}", count=count, verdict=term(name)) for name, count in triage.counts.items())
+    yield tr("cases"), marked_if_emulated(listed(counts), emulated)
+    if first := triage.first_faulty:
+        yield tr("first faulty"), labelled(first.name, first.summary)
+    if cleared := [outcome.name for outcome in triage.outcomes if outcome.inherits and outcome.verdict == "correct"]:
+        yield tr("cleared"), tr("{names}: right on their own inputs, and only inherit the error", names=_some(cleared))
+    if triage.resumed:
+        yield tr("resumed"), tr("{count:,} outcomes were kept from an interrupted run", count=triage.resumed)
 
 
 def _some(names: Sequence[str], most: int = _LISTED) -> str:
-    return ", ".join(names[:most]) + (f" and {len(names) - most:,} more" if len(names) > most else "")
+    if len(names) <= most:
+        return listed(names)
+    return tr("{names} and {count:,} more", names=listed(names[:most]), count=len(names) - most)
 
 
 def _command(triage: Triage, name: str) -> str:
@@ -116,68 +122,84 @@ def _command(triage: Triage, name: str) -> str:
 
 
 def _group(triage: Triage, group: Group, with_figure: bool) -> Iterator[Block]:
-    found, example, separation = group.explanation, group.cases[0], group.separation
-    proof = f"reproduces {found.matched:,} of {found.total:,} elements {_FITS.get(found.fit)} in {example.name}"
+    found = group.explanation
+    example = group.cases[0]
+    proof = found.fit and tr("{claim} in {case}", claim=claim(found.fit, found.matched, found.total), case=example.name)
     unnoticed = sum(outcome.passed is True for outcome in group.cases)
-    remedy = "Run these again with --dump in,out,golden." if example.verdict == "not run" else ""
+    remedy = tr("Run these again with --dump in,out,golden.") if example.verdict == "not run" else ""
     reason = {"reported": example.summary, "standard": example.standard}.get(group.kind, "")
     yield Facts(
         [
-            ("cases", _some(group.names)),
-            ("operator", _some(group.operators)),
-            ("expected", found.expected and Code(found.expected)),
-            ("computed", found.computed and Code(found.computed)),
-            ("detail", found.detail or reason),
-            ("proof", proof if found.fit else ""),
-            ("standard", f"{unnoticed:,} of these pass the test's own standard" if unnoticed else ""),
-            ("fails when", _rule(separation) if separation else ""),
-            ("fix", found.fix or remedy),
-            ("next", Code(_command(triage, example.name)) if example.verdict != "not run" else None),
+            (tr("cases"), _some(group.names)),
+            (tr("operator"), _some(group.operators)),
+            (tr("expected"), found.expected and Code(found.expected)),
+            (tr("computed"), found.computed and Code(found.computed)),
+            (tr("detail"), found.detail or reason),
+            (tr("proof"), proof),
+            (
+                tr("standard"),
+                tr("{count:,} of these pass the test's own standard", count=unnoticed) if unnoticed else "",
+            ),
+            (tr("fails when"), _rule(group.separation) if group.separation else ""),
+            (tr("fix"), found.fix or remedy),
+            (tr("next"), Code(_command(triage, example.name)) if example.verdict != "not run" else None),
         ]
     )
-    if separation is not None and separation.suspects:
-        rows = [
-            (
-                one.family,
-                Marked(one.standing, "good" if one.standing == "cleared" else "bad"),
-                one.shared or "nothing that sets them apart",
-                one.passing if one.shared else None,
-            )
-            for one in separation.suspects
-        ]
-        yield Table(("suspect", "standing", "the failing cases share", "passing cases that do too"), rows)
-        if with_figure and separation.rule:
-            caption = "What the failing cases share, and how many passing cases share it too."
-            yield Figure(
-                partial(_draw, separation), caption, 0.9 + 0.32 * sum(bool(s.shared) for s in separation.suspects)
-            )
-        note = f"This compares {counted(len(group.cases), 'failing case')} with {separation.passing:,} that passed"
-        yield Text(f"{note}. {_MEANING}", quiet=True)
+    if group.separation is not None and group.separation.suspects:
+        yield from _suspects(group.separation, len(group.cases), with_figure)
     yield Items(example.caveats)
+
+
+def _suspects(separation: Separation, failing: int, with_figure: bool) -> Iterator[Block]:
+    rows = [
+        (
+            term(one.family),
+            Marked(term(one.standing), "good" if one.standing == "cleared" else "bad"),
+            one.shared or tr("nothing that sets them apart"),
+            one.passing if one.shared else None,
+        )
+        for one in separation.suspects
+    ]
+    yield Table((tr("suspect"), tr("standing"), tr("the failing cases share"), tr("passing cases that do too")), rows)
+    if with_figure and separation.rule:
+        caption = tr("What the failing cases share, and how many passing cases share it too.")
+        yield Figure(partial(_draw, separation), caption, 0.9 + 0.32 * sum(bool(s.shared) for s in separation.suspects))
+    compared = tr_count(
+        "This compares {count:,} failing case with {passing:,} that passed.",
+        "This compares {count:,} failing cases with {passing:,} that passed.",
+        failing,
+        passing=separation.passing,
+    )
+    meaning = tr(
+        "What is cleared is not enough to cause the failure; `workbench investigate` tests whether it is needed."
+    )
+    yield Text(sentences(compared, meaning), quiet=True)
 
 
 def _rule(separation: Separation) -> str:
     if not separation.rule:
-        return "no recorded trait sets these cases apart from those that pass"
+        return tr("no recorded trait sets these cases apart from those that pass")
     if separation.exceptions:
-        return f"{separation.rule}, though {separation.exceptions:,} of {separation.passing:,} passing cases are so too"
-    rivals = " or the ".join(one.family for one in separation.suspects if one.standing == "separates too")
-    if rivals:
-        return f"{separation.rule}; true of no passing case, but the {rivals} would fit as well"
-    return f"{separation.rule}; true of no passing case"
+        return tr("{rule}, though {exceptions:,} of {passing:,} passing cases are so too", **vars(separation))
+    if rivals := [term(one.family) for one in separation.suspects if one.standing == "separates too"]:
+        names = listed(rivals, later(" or the "))
+        return tr(
+            "{rule}; true of no passing case, but the {names} would fit as well", rule=separation.rule, names=names
+        )
+    return tr("{rule}; true of no passing case", rule=separation.rule)
 
 
 def _draw(separation: Separation, figure: Any) -> None:
     shown = [suspect for suspect in separation.suspects if suspect.shared]
     axes = figure.subplots()
     bars = axes.barh(range(len(shown)), [suspect.passing for suspect in shown], 0.6, color=style.RIGHT)
-    labels = axes.bar_label(bars, [f"{suspect.passing or 'none'}: {suspect.standing}" for suspect in shown], padding=4)
+    texts = [labelled(str(suspect.passing or tr("none")), term(suspect.standing)) for suspect in shown]
+    labels = axes.bar_label(bars, texts, padding=4)
     for label, suspect in zip(labels, shown):
         label.set_color(style.INK if suspect.standing == "cleared" else style.WRONG)
     axes.set_yticks(range(len(shown)), [style.literal(suspect.shared[:70]) for suspect in shown])
-    axes.set(
-        xlim=(0, separation.passing * 1.2), xlabel=f"passing cases that share the trait, of {separation.passing:,}"
-    )
+    axes.set_xlim(0, separation.passing * 1.2)
+    axes.set_xlabel(tr("passing cases that share the trait, of {total:,}", total=separation.passing))
     axes.invert_yaxis()
 
 
@@ -186,26 +208,29 @@ def _not_judged(outcomes: Sequence[Outcome]) -> list[Block]:
     for outcome in outcomes:
         reasons.setdefault((outcome.verdict, outcome.summary), []).append(outcome.name)
     ordered = sorted(reasons.items(), key=lambda item: item[0][0] != "error")
-    lines = [f"{_some(names, 3)}: {reason}" for (_, reason), names in ordered]
+    lines = [labelled(_some(names, 3), reason) for (_, reason), names in ordered]
     blocks: list[Block] = [Items(lines[: 2 * _GROUPS_SHOWN])]
     if rest := lines[2 * _GROUPS_SHOWN :]:
-        blocks.append(Text(f"{len(rest):,} more reasons are in the CSV and under Every case.", quiet=True))
+        blocks.append(
+            Text(tr("{count:,} more reasons are in the CSV and under Every case.", count=len(rest)), quiet=True)
+        )
     return blocks
 
 
 def _every_case(triage: Triage) -> Iterator[Block]:
     records = sorted(triage.records(), key=lambda record: (record["cause"] is None, record["verdict"] == "correct"))
-    rows = [
-        (r["name"], r["inputs"], Marked(r["verdict"], _STATUS.get(r["verdict"], "undecided")), r["cause"], _remark(r))
-        for r in records[:_ROWS]
-    ]
-    caption = f"The first {_ROWS:,}; the CSV has them all." if len(records) > _ROWS else ""
-    yield Table(("case", "inputs", "verdict", "cause", "summary"), rows, caption)
+    rows = [(r["name"], r["inputs"], _verdict(r["verdict"]), r["cause"], _remark(r)) for r in records[:_ROWS]]
+    caption = tr("The first {count:,}; the CSV has them all.", count=_ROWS) if len(records) > _ROWS else ""
+    yield Table((tr("case"), tr("inputs"), tr("verdict"), tr("cause"), tr("summary")), rows, caption)
+
+
+def _verdict(verdict: str) -> Marked:
+    return Marked(term(verdict), _STATUS.get(verdict, "undecided"))
 
 
 def _remark(record: dict[str, Any]) -> str:
     if record["verdict"] == "correct":
-        return f"inherits the error of {record['inherits_from']}" if record["inherits_from"] else ""
+        return tr("inherits the error of {name}", name=record["inherits_from"]) if record["inherits_from"] else ""
     return record["summary"]
 
 

@@ -10,19 +10,23 @@ import numpy as np
 from workbench.case import Output
 from workbench.case.dtypes import bit_width, bits_of, float_format, kind_of
 from workbench.compare.gaps import in_view
+from workbench.messages import later, tr
 from workbench.present.document import Figure
+from workbench.present.phrases import sentences
 from workbench.present.plots.style import GREY, INK, ORANGE, PALE, SKY, WRONG, literal
 
 _WINDOW = 64
-_SPELLED = 16  # up to this many elements, the strip shows their values
-_KINDS = {  # colour and hatching, by where an element lies and whether it changed
-    "view, changed": (SKY, ""),
-    "view, as before": (ORANGE, ""),
-    "view": (SKY, ""),
-    "gap": (PALE, ""),
-    "guard": ("white", ""),
-    "gap, overwritten": (WRONG, "////"),
-    "guard, overwritten": (WRONG, "xxxx"),
+_MOST_VALUES = 16  # up to this many elements, the strip shows their values
+_KINDS = {  # label, colour and hatching, by where an element lies and whether it changed (None if that is unknown)
+    ("view", True): (later("view, changed"), SKY, ""),
+    ("view", False): (later("view, as before"), ORANGE, ""),
+    ("view", None): (later("view"), SKY, ""),
+    ("gap", False): (later("gap"), PALE, ""),
+    ("gap", None): (later("gap"), PALE, ""),
+    ("guard", False): (later("guard"), "white", ""),
+    ("guard", None): (later("guard"), "white", ""),
+    ("gap", True): (later("gap, overwritten"), WRONG, "////"),
+    ("guard", True): (later("guard, overwritten"), WRONG, "xxxx"),
 }
 
 
@@ -42,46 +46,53 @@ def storage_strip(output: Output, around: int | None = None) -> Figure:
         for axes, start in zip(figure.subplots(len(starts), squeeze=False)[:, 0], starts):
             places = np.arange(start, start + length)
             kinds = _kinds(output, places)
-            for kind, (colour, hatch) in _KINDS.items():
-                if (chosen := kinds == kind).any():
+            for kind, (label, colour, hatch) in _KINDS.items():
+                if chosen := [place for place, found in zip(places, kinds) if found == kind]:
                     style = {"color": colour, "hatch": hatch, "edgecolor": GREY, "linewidth": 0.5}
-                    legend[kind] = axes.bar(places[chosen], 1, 1, **style)
-            for place in places if size <= _SPELLED else ():
-                backing = {"facecolor": "white", "edgecolor": "none", "pad": 1} if "over" in kinds[place] else None
-                axes.text(place, 0.5, f"{float(after[place]):.5g}", ha="center", va="center", size=8, bbox=backing)
-            ticks = places[:: 1 if size <= _SPELLED else 8]
+                    legend[tr(label)] = axes.bar(chosen, 1, 1, **style)
+            if size <= _MOST_VALUES:
+                for place, kind in zip(places, kinds):
+                    hatched = _KINDS[kind][2]
+                    box = {"facecolor": "white", "edgecolor": "none", "pad": 1} if hatched else None
+                    axes.text(place, 0.5, f"{float(after[place]):.5g}", ha="center", va="center", size=8, bbox=box)
+            ticks = places[:: 1 if size <= _MOST_VALUES else 8]
             axes.set_xticks(ticks, [f"{tick:,}" for tick in ticks])
             axes.set(xlim=(start - 0.5, start + length - 0.5), ylim=(0, 1), yticks=[])
             axes.spines[:].set_visible(False)
-        axes.set_xlabel("place in the storage (elements)")
-        figure.legend(legend.values(), legend, loc="outside upper left", ncols=len(legend))
+        axes.set_xlabel(tr("place in the storage (elements)"))
+        figure.legend(legend.values(), legend, loc="outside upper left", ncols=len(legend))  # not a message
 
-    caption = "The output's storage after the run" + f", {length} of its {size:,} elements at a time" * (size > length)
-    caption += ". Gaps lie between the view's elements, and guards before and after them."
+    caption = sentences(
+        tr("The output's storage after the run."),
+        tr("Each strip shows {length} of its {size:,} elements.", length=length, size=size) if size > length else None,
+        tr("Gaps lie between the view's elements, and guards before and after them."),
+    )
     return Figure(draw, caption, 0.65 + 0.55 * len(starts))
 
 
-def _kinds(output: Output, places: np.ndarray) -> np.ndarray:
-    inside = in_view(output, places)
-    kinds = np.where(inside, "view", np.where((places < output.offset) | (places >= output.extent), "guard", "gap"))
+def _kinds(output: Output, places: np.ndarray) -> list[tuple[str, bool | None]]:
+    outside = np.where((places < output.offset) | (places >= output.extent), "guard", "gap")
+    parts = np.where(in_view(output, places), "view", outside).tolist()
     if output.before is None or output.storage is None:
-        return kinds
+        return [(part, None) for part in parts]
     changed = bits_of(output.storage)[places] != bits_of(output.before)[places]
-    states = np.where(inside, np.where(changed, ", changed", ", as before"), np.where(changed, ", overwritten", ""))
-    return np.char.add(kinds, states)
+    return list(zip(parts, changed.tolist()))
 
 
 def bit_fields(values: Mapping[str, np.ndarray], subject: str) -> Figure:
     """Single values of one dtype, by label. Bits that differ from the first value's are coloured."""
     dtype = next(iter(values.values())).dtype
-    width, patterns = bit_width(dtype), [int(bits_of(np.asarray(value)).item()) for value in values.values()]
-    fields = {"": (0, width)}
+    width = bit_width(dtype)
+    patterns = [int(bits_of(np.asarray(value)).item()) for value in values.values()]
+    fields = {}
     if kind_of(dtype) == "float":
-        mantissa, signed = float_format(dtype).mantissa, "e8m0" not in dtype.name
-        fields = {"mantissa": (0, mantissa), "exponent": (mantissa, width - signed), "sign": (width - signed, width)}
+        mantissa = float_format(dtype).mantissa
+        sign = width if "e8m0" in dtype.name else width - 1
+        fields = {tr("mantissa"): (0, mantissa), tr("exponent"): (mantissa, sign), tr("sign"): (sign, width)}
 
     def draw(figure: Any) -> None:
-        axes, bits = figure.subplots(), range(width)
+        axes = figure.subplots()
+        bits = range(width)
         for row, pattern in enumerate(patterns):
             differs = [(pattern ^ patterns[0]) >> bit & 1 for bit in bits]
             axes.bar(bits, 0.86, 1, row - 0.43, color=[WRONG if d else PALE for d in differs], edgecolor="white")
@@ -89,14 +100,19 @@ def bit_fields(values: Mapping[str, np.ndarray], subject: str) -> Figure:
                 style = {"color": "white", "weight": "bold"} if differs[bit] else {"color": INK}
                 axes.text(bit, row, str(pattern >> bit & 1), ha="center", va="center", **style)
         for name, (low, high) in fields.items():
-            if name and high > low:
+            if high > low:
                 axes.text((low + high - 1) / 2, -0.55, name, ha="center", va="bottom", color=INK)
-                axes.vlines([low - 0.5] * bool(low), -0.5, len(patterns) - 0.5, INK, linewidths=1)
+            if high > low > 0:
+                axes.vlines(low - 0.5, -0.5, len(patterns) - 0.5, INK, linewidths=1)
         axes.set_yticks(range(len(values)), [literal(label) for label in values])
-        axes.set(xlim=(width - 0.5, -0.5), ylim=(len(values) - 0.5, -0.5), xlabel="bit")
+        axes.set(xlim=(width - 0.5, -0.5), ylim=(len(values) - 0.5, -0.5), xlabel=tr("bit"))
         axes.set_xticks([*range(0, width - 1, 4), width - 1])
         axes.tick_params(length=0)
         axes.spines[:].set_visible(False)
 
-    caption = f"The bits of {subject}, as {dtype.name}. Those that differ from the first row are coloured."
-    return Figure(draw, caption, 0.5 + 0.2 * (len(fields) > 1) + 0.3 * len(values))
+    caption = tr(
+        "The bits of {subject}, as {dtype}. Those that differ from the first row are coloured.",
+        subject=subject,
+        dtype=dtype.name,
+    )
+    return Figure(draw, caption, (0.7 if fields else 0.5) + 0.3 * len(values))

@@ -35,8 +35,9 @@ def as_svg(figure: Figure) -> bytes:
 
     colours = {"axes.prop_cycle": cycler(color=[BLUE, VERMILION, GREEN, ORANGE, SKY, PURPLE])}
     with matplotlib.style.context(["default", _STYLE | colours]), warnings.catch_warnings():
-        warnings.filterwarnings("ignore", "Glyph .* missing from")
-        canvas, image = matplotlib.figure.Figure((_WIDTH, figure.height), layout="constrained"), io.BytesIO()
+        warnings.filterwarnings("ignore", "Glyph .* missing from")  # not a message
+        canvas = matplotlib.figure.Figure((_WIDTH, figure.height), layout="constrained")
+        image = io.BytesIO()
         figure.draw(canvas)
         canvas.savefig(image, format="svg", dpi=160, metadata={"Date": None, "Creator": None})
     return image.getvalue()

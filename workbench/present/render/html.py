@@ -25,6 +25,7 @@ from workbench.present.document import (
 )
 from workbench.present.render.text import printable
 
+# not a message
 _PAGE = """<!doctype html>
 <html lang="en">
 <head>
@@ -107,13 +108,13 @@ def _block(block: Block, cell: bool, level: int) -> str:
         case Section() if inner := _blocks(block.contents(), cell, level + 1):
             title = _prose(block.title)
             if cell:
-                return f"<details{' open' * (not block.folded)}><summary>{title}</summary>{inner}</details>"
+                return f"<details{'' if block.folded else ' open'}><summary>{title}</summary>{inner}</details>"
             return f"<section><h{level}>{title}</h{level}>{inner}</section>"
     return ""
 
 
 def _table(table: Table) -> str:
-    classes = [' class="wb-number"' * numeric for numeric in table.numeric()]
+    classes = [' class="wb-number"' if numeric else "" for numeric in table.numeric()]
     head, *rows = (
         f"<tr>{''.join(f'<{tag}{kind}>{_cell(value)}</{tag}>' for value, kind in zip(row, classes))}</tr>"
         for tag, row in (("th", table.columns), *(("td", row) for row in table.rows))
@@ -125,7 +126,8 @@ def _table(table: Table) -> str:
 def _cell(cell: Cell) -> str:
     match cell:
         case Code(text, note):
-            return f"<code>{escape(text)}</code>" + f'<div class="wb-quiet">{_prose(note)}</div>' * bool(note)
+            remark = f'<div class="wb-quiet">{_prose(note)}</div>' if note else ""
+            return f"<code>{escape(text)}</code>{remark}"
         case Marked(text, status):
             return f'<span class="wb-marked wb-{status}">{_prose(text)}</span>'
     return _prose(cell_text(cell))

@@ -5,6 +5,7 @@ from __future__ import annotations
 import re
 from collections.abc import Iterable, Iterator
 
+from workbench.messages import later, tr
 from workbench.present.document import (
     Block,
     Cell,
@@ -19,32 +20,33 @@ from workbench.present.document import (
     filled,
     spans,
 )
+from workbench.present.phrases import labelled
 from workbench.present.render.text import printable
 
 # Brackets act only as part of a link, and underscores only at the edge of a word.
 _SPECIAL = re.compile(r"[\\`*<>|&#~$@]|(?<=\])[(\[:]|(?<![^\W_])_|_(?![^\W_])")
 _FORM = {
-    "environment": "Environment",
-    "steps": "Steps to reproduce",
-    "expected": "Expected behaviour",
-    "evidence": "Evidence",
+    "environment": later("Environment"),
+    "steps": later("Steps to reproduce"),
+    "expected": later("Expected behaviour"),
+    "evidence": later("Evidence"),
 }
 
 
 def as_markdown(document: Document) -> str:
     blocks = filled(document.blocks)
     sections = [block for block in blocks if isinstance(block, Section)]
-    verdict = ": ".join(part for part in (document.verdict, document.headline) if part)
+    verdict = labelled(document.verdict, document.headline)
     conclusion = [f"**{_prose(verdict)}**", *_paragraphs((b for b in blocks if not isinstance(b, Section)), 3)]
     paragraphs = [f"# {_prose(document.title)}"]
     if all(section.part == "evidence" for section in sections):
         paragraphs += [*conclusion, *_paragraphs(sections, 2)]
     else:
-        paragraphs += ["## Current behaviour", *conclusion]
+        paragraphs += [f"## {tr('Current behaviour')}", *conclusion]
         for part, title in _FORM.items():
             chosen = [section for section in sections if section.part == part]
             alone = len(chosen) == 1 and part != "evidence"
-            paragraphs += _paragraphs([Section(title, chosen[0].blocks if alone else chosen)], 2)
+            paragraphs += _paragraphs([Section(tr(title), chosen[0].blocks if alone else chosen)], 2)
     return printable("\n\n".join(paragraphs)) + "\n"
 
 
@@ -74,7 +76,7 @@ def _paragraphs(blocks: Iterable[Block], level: int) -> Iterator[str]:
 
 def _cell(cell: Cell) -> str:
     if isinstance(cell, Code):
-        return _code(cell.text) + f" ({_prose(cell.note)})" * bool(cell.note)
+        return f"{_code(cell.text)} ({_prose(cell.note)})" if cell.note else _code(cell.text)
     return _prose(cell_text(cell))
 
 
@@ -86,7 +88,8 @@ def _prose(text: str) -> str:
 
 
 def _code(text: str) -> str:
-    fence, space = _fence(text, 1), " " * ("`" in text)
+    fence = _fence(text, 1)
+    space = " " if "`" in text else ""
     return f"{fence}{space}{'; '.join(text.splitlines())}{space}{fence}" if text else ""
 
 

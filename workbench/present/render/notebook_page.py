@@ -16,6 +16,7 @@ from pygments import highlight
 from pygments.formatters import HtmlFormatter
 from pygments.lexers import PythonLexer
 
+from workbench.messages import tr
 from workbench.present.describe.provenance import provenance
 from workbench.present.document import Cell
 from workbench.present.render.html import as_fragment, page
@@ -61,7 +62,8 @@ def as_page(notebook: Any, name: str, facts: Mapping[str, Cell]) -> str:
     heading = f"<h1>{escape(name)}</h1>"
     if place is not None and parts[place].startswith("<h1>"):
         start, end, rest = parts.pop(place).partition("</h1>")
-        heading, parts = start + end, [rest, *parts]
+        heading = start + end
+        parts.insert(0, rest)
     tagged = [cell for cell in cells if "conclusion" in cell.metadata.get("tags", ())]
     first = "".join(shown for cell in tagged for shown in _outputs(cell))
     body = _CLEANER.clean(heading + first) + "\n".join(map(_CLEANER.clean, parts))
@@ -109,8 +111,8 @@ def _output(output: Any) -> str:
     if _WIDGET not in data:
         return _plain(text)
     # The workbench's own views came with a picture, as HTML. A progress bar has nothing to show afterwards.
-    note = '<p class="wb-quiet">A widget, as it was first shown. Run the notebook to use it.</p>'
-    return "" if "%|" in text else f'<div class="wb-still">{note}{_plain(text)}</div>'
+    note = escape(tr("A widget, as it was first shown. Run the notebook to use it."))
+    return "" if "%|" in text else f'<div class="wb-still"><p class="wb-quiet">{note}</p>{_plain(text)}</div>'
 
 
 def _image(bundle: Mapping[str, str]) -> str:

@@ -8,13 +8,14 @@ import unicodedata
 from collections.abc import Iterable, Iterator
 
 from workbench.present.document import Block, Code, Document, Facts, Items, Section, Table, Text, cell_text, filled
+from workbench.present.phrases import labelled
 
 _WIDTH = 116
 _CONTROLS = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
 
 
 def as_text(document: Document) -> str:
-    first = ": ".join(part for part in (document.verdict, document.headline) if part)
+    first = labelled(document.verdict, document.headline)
     return printable("\n".join([first, *(f"  {line}".rstrip() for line in _lines(filled(document.blocks)))]))
 
 
@@ -64,7 +65,8 @@ def _wrapped(start: str, text: str, fold: bool = True) -> Iterator[str]:
 
 def _table(table: Table) -> Iterator[str]:
     rows = [[" ".join(cell_text(cell).splitlines()) for cell in row] for row in (table.columns, *table.rows)]
-    widths, numeric = [max(map(_width, column)) for column in zip(*rows)], table.numeric()
+    widths = [max(map(_width, column)) for column in zip(*rows)]
+    numeric = table.numeric()
     for row in rows:
         yield "  ".join(_padded(*cell) for cell in zip(row, widths, numeric))
     yield from _wrapped("", table.caption)

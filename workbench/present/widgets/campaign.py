@@ -10,8 +10,10 @@ import ipywidgets as ui
 from workbench.campaign import Outcome, Triage
 from workbench.case import Case
 from workbench.errors import InputError
-from workbench.present.describe.diagnosis import STATUS
-from workbench.present.document import Cell, Code, Document, Facts, Text, counted
+from workbench.messages import later, tr
+from workbench.present.describe.diagnosis import STATUS, claim
+from workbench.present.document import Cell, Code, Document, Facts, Text
+from workbench.present.phrases import case_count, marked_if_emulated, term
 from workbench.present.report import describe
 from workbench.present.widgets.view import Markup, Piece, View, html_of, show_if
 
@@ -21,35 +23,40 @@ _PAGE = 8
 class CampaignTable(View):
     """Opening a case shows what the triage recorded. "Diagnose in full" adds the evidence; `case` is the open case."""
 
-    title = "Campaign table"
+    title = later("Campaign table")
 
     def __init__(self, triage: Triage) -> None:
         super().__init__()
         if not isinstance(triage, Triage):
-            raise InputError(f"the table needs the result of `triage`, not {type(triage).__name__}")
-        self.triage, outcomes = triage, triage.outcomes
+            raise InputError(tr("the table needs the result of `triage`, not {type}", type=type(triage).__name__))
+        self.triage = triage
+        outcomes = triage.outcomes
         failing = {name for group in triage.groups for name in group.names}
         everything = sorted(range(len(outcomes)), key=lambda number: outcomes[number].name not in failing)
-        self._sets = {"all cases, failures first": everything}
+        self._sets: dict[str, list[int]] = {tr("all cases, failures first"): everything}
         for number, group in enumerate(triage.groups, 1):
             names = set(group.names)
-            self._sets[f"cause {number}: {group.summary}"] = [n for n in everything if outcomes[n].name in names]
-        self._sets |= {verdict: [n for n in everything if outcomes[n].verdict == verdict] for verdict in triage.counts}
+            label = tr("cause {number}: {summary}", number=number, summary=group.summary)
+            self._sets[label] = [n for n in everything if outcomes[n].name in names]
+        for verdict in triage.counts:
+            self._sets[term(verdict)] = [n for n in everything if outcomes[n].verdict == verdict]
         self._words = [f"{o.name} {o.op} {e.inputs} {o.summary}".lower() for o, e in zip(outcomes, triage.entries)]
-        self._listed, self._first, self._opened = everything, 0, everything[0]
+        self._listed = everything
+        self._first = 0
+        self._opened = everything[0]
         self._full: Document | None = None
-        self.show = self._watch(
-            ui.Dropdown(options=list(self._sets), description="show", layout={"flex": "1"}), self._filter
-        )
-        self.search = self._watch(ui.Text(description="search", placeholder="name, operator or dtype"), self._filter)
+        self.show = ui.Dropdown(options=list(self._sets), description=tr("show"), layout={"flex": "1"})
+        self.search = ui.Text(description=tr("search"), placeholder=tr("name, operator or dtype"))
+        for control in (self.show, self.search):
+            self._watch(control, self._filter)
         self.rows = [self._row(place) for place in range(_PAGE)]
         self._count = ui.HTML()
-        turning = [
-            self._button("Previous", lambda: self._turn(-_PAGE)),
-            self._button("Next", lambda: self._turn(_PAGE)),
+        buttons = [
+            self._button(tr("Previous"), lambda: self._turn(-_PAGE)),
+            self._button(tr("Next"), lambda: self._turn(_PAGE)),
+            self._button(tr("Diagnose in full"), self._diagnose),
         ]
-        footer = ui.HBox([*turning, self._button("Diagnose in full", self._diagnose), self._count])
-        self._start(ui.HBox([self.show, self.search]), *self.rows, footer)
+        self._start(ui.HBox([self.show, self.search]), *self.rows, ui.HBox([*buttons, self._count]))
 
     @property
     def case(self) -> Case:
@@ -57,9 +64,10 @@ class CampaignTable(View):
 
     def _row(self, place: int) -> ui.HBox:
         def open_case() -> None:
-            self._opened, self._full = self._listed[self._first + place], None
+            self._opened = self._listed[self._first + place]
+            self._full = None
 
-        return ui.HBox([self._button("Open", open_case), ui.HTML()]).add_class("wb-row")
+        return ui.HBox([self._button(tr("Open"), open_case), ui.HTML()]).add_class("wb-row")
 
     def _filter(self) -> None:
         wanted = self.search.value.lower().split()
@@ -71,13 +79,14 @@ class CampaignTable(View):
             self._first += rows
 
     def _diagnose(self) -> None:
-        self._say(f"Diagnosing {self.triage.outcomes[self._opened].name}")
+        self._say(tr("Diagnosing {name}", name=self.triage.outcomes[self._opened].name))
         self._full = describe(self.triage.diagnose(self.triage.entries[self._opened].name))
 
     def _line(self, number: int) -> str:
         outcome, inputs = self.triage.outcomes[number], self.triage.entries[number].inputs
         name = f"<b>{escape(outcome.name)}</b>" if number == self._opened else f"<span>{escape(outcome.name)}</span>"
-        verdict = f'<span class="wb-marked wb-{STATUS.get(outcome.verdict, "undecided")}">{outcome.verdict}</span>'
+        status = STATUS.get(outcome.verdict, "undecided")
+        verdict = f'<span class="wb-marked wb-{status}">{escape(term(outcome.verdict))}</span>'
         cells = f"{name}<span>{escape(inputs)}</span>{verdict}<span>{escape(outcome.summary)}</span>"
         whole = escape(f"{outcome.name}\n{inputs}\n{outcome.summary}")
         return html_of([Markup(f'<div class="wb-line" title="{whole}">{cells}</div>')])
@@ -87,21 +96,23 @@ class CampaignTable(View):
         for place, row in enumerate(self.rows):
             show_if(row, place < len(page))
             row.children[1].value = self._line(page[place]) if place < len(page) else ""
-        where = f"{self._first + 1:,} to {self._first + len(page):,} of {counted(len(self._listed), 'case')}"
-        self._count.value = html_of([Text(where if page else "No case matches.", quiet=True)])
+        span = {"first": self._first + 1, "last": self._first + len(page), "cases": case_count(len(self._listed))}
+        where = tr("{first:,} to {last:,} of {cases}", **span) if page else tr("No case matches.")
+        self._count.value = html_of([Text(where, quiet=True)])
         yield self._full or _recorded(self.triage.outcomes[self._opened], self.triage.entries[self._opened].inputs)
 
 
 def _recorded(outcome: Outcome, inputs: str) -> Document:
     found = outcome.kernel
     facts: list[tuple[str, Cell]] = [
-        ("operator", outcome.op),
-        ("inputs", inputs),
-        ("expected", Code(found.expected) if found and found.expected else None),
-        ("computed", Code(found.computed, found.detail) if found and found.computed else None),
-        ("fit", f"{found.fit}, on {found.matched:,} of {found.total:,} elements" if found and found.fit else None),
-        ("golden", outcome.golden.summary if outcome.golden else None),
-        ("standard", outcome.standard),
+        (tr("operator"), outcome.op),
+        (tr("inputs"), inputs),
+        (tr("expected"), Code(found.expected) if found and found.expected else None),
+        (tr("computed"), Code(found.computed, found.detail) if found and found.computed else None),
+        (tr("proof"), claim(found.fit, found.matched, found.total) if found and found.fit else None),
+        (tr("golden"), outcome.golden.summary if outcome.golden else None),
+        (tr("standard"), outcome.standard),
     ]
-    title, status = outcome.name + " (emulated)" * outcome.emulated, STATUS.get(outcome.verdict, "undecided")
-    return Document(title, outcome.verdict, outcome.summary, status, [Facts(facts)])
+    title = marked_if_emulated(outcome.name, outcome.emulated)
+    status = STATUS.get(outcome.verdict, "undecided")
+    return Document(title, term(outcome.verdict), outcome.summary, status, [Facts(facts)])

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import base64
 import io
-import math
 from collections.abc import Sequence
 from html import escape
 
@@ -13,18 +12,25 @@ from PIL import Image, ImageColor
 
 from workbench.compare.geometry import BLOCK, ErrorMap
 from workbench.formula.evaluation.selection import blocks, pick
-from workbench.present.plots.style import GREY, INK, PALE, SKY, WRONG
+from workbench.messages import later, listed, tr, tr_count
+from workbench.present.phrases import sentences
+from workbench.present.plots.style import GREY, INK, ORANGE, PALE, SKY, WRONG
 from workbench.present.widgets.view import Markup
 
-EQUAL, ROUNDED, MISTAKEN = range(3)
-_KEY = ((PALE, "equal"), (SKY, "differs by rounding"), (WRONG, "wrong"))
+EQUAL, ROUNDED, OPEN, MISTAKEN = range(4)  # from the best to the worst
+_KEY = (  # each state's colour, its label, and that label's distance from the right edge
+    (PALE, later("equal"), 420),
+    (SKY, later("differs by rounding"), 345),
+    (ORANGE, later("not judged"), 180),
+    (WRONG, later("wrong"), 62),
+)
 _LEFT, _TOP, _WIDTH, _TALLEST = 120, 26, 770, 192
 
 
 def _pooled(states: np.ndarray) -> tuple[np.ndarray, ErrorMap]:
     """The worst state in each cell."""
     worst = np.zeros((), np.uint8)
-    for state in (ROUNDED, MISTAKEN):
+    for state in (ROUNDED, OPEN, MISTAKEN):
         grid = ErrorMap.blank(states.shape)
         for start, block in blocks(states.shape, BLOCK):
             if (mask := (pick(states, block) == state).ravel()).any():
@@ -34,9 +40,11 @@ def _pooled(states: np.ndarray) -> tuple[np.ndarray, ErrorMap]:
 
 
 def _as_png(cells: np.ndarray, width: int, height: int) -> str:
-    colours = np.array([ImageColor.getrgb(colour) for colour, _ in _KEY], np.uint8)
-    image, encoded = Image.fromarray(colours[cells]), io.BytesIO()
-    image.resize((width, height), Image.Resampling.NEAREST).save(encoded, "PNG", compress_level=1)
+    colours = np.array([ImageColor.getrgb(colour) for colour, *_ in _KEY], np.uint8)
+    encoded = io.BytesIO()
+    Image.fromarray(colours[cells]).resize((width, height), Image.Resampling.NEAREST).save(
+        encoded, "PNG", compress_level=1
+    )
     return base64.b64encode(encoded.getvalue()).decode()
 
 
@@ -61,18 +69,21 @@ def error_picture(states: np.ndarray, origin: Sequence[int], chosen: Sequence[in
         f'<image x="{_LEFT}" y="{_TOP}" width="{_WIDTH}" height="{height}" preserveAspectRatio="none" '
         f'href="data:image/png;base64,{_as_png(cells, 2 * _WIDTH, 2 * height)}"/>'
     ]
-    for number, (colour, meaning) in enumerate(_KEY):
-        x = _LEFT + _WIDTH - (310, 235, 62)[number]
-        parts += [f'<rect x="{x}" y="5" width="12" height="12" fill="{colour}"/>', _label(x + 17, 15, meaning)]
+    for colour, meaning, distance in _KEY:
+        x = _LEFT + _WIDTH - distance
+        parts += [f'<rect x="{x}" y="5" width="12" height="12" fill="{colour}"/>', _label(x + 17, 15, tr(meaning))]
     if long:
         for column in _ticks(cells.shape[1], 8):
             x = _LEFT + (column + 0.5 * (cell_columns == 1)) * across
             parts.append(f'<path d="M{x:.1f} {_TOP + height}v4" stroke="{GREY}"/>')
             anchor = "end" if x > _LEFT + _WIDTH - 25 else "middle"
             parts.append(_label(x, _TOP + height + 17, f"{origin[long[-1]] + column * cell_columns:,}", anchor))
-        parts.append(_label(_LEFT + _WIDTH / 2, _TOP + height + 35, f"index on axis {long[-1]}", "middle"))
+        parts.append(
+            _label(_LEFT + _WIDTH / 2, _TOP + height + 35, tr("index on axis {axis}", axis=long[-1]), "middle")
+        )
     if leading := long[:-1]:
-        parts.append(_label(_LEFT - 8, 15, f"ax{'ie'[len(leading) > 1]}s {', '.join(map(str, leading))}", "end"))
+        axes = tr_count("axis {axes}", "axes {axes}", len(leading), axes=listed(map(str, leading)))
+        parts.append(_label(_LEFT - 8, 15, axes, "end"))
         for row in _ticks(len(cells), 7):
             index = np.unravel_index(row * cell_rows, [states.shape[axis] for axis in leading])
             text = ", ".join(str(origin[axis] + i) for axis, i in zip(leading, index))
@@ -86,8 +97,10 @@ def error_picture(states: np.ndarray, origin: Sequence[int], chosen: Sequence[in
         f'<svg xmlns="http://www.w3.org/2000/svg" viewBox="0 0 900 {_TOP + height + 42}" font-size="12.5" '
         f'font-family="sans-serif" fill="{INK}"><rect width="100%" height="100%" fill="#fff"/>{"".join(parts)}</svg>'
     )
-    caption = "The ring marks the chosen element."
-    if (covered := math.prod((cell_rows, cell_columns))) > 1:
-        caption += f" A cell covers up to {covered:,} elements, and shows the worst of them."
+    caption = tr("The ring marks the chosen element.")
+    if (covered := cell_rows * cell_columns) > 1:
+        pooling = tr("A cell covers up to {count:,} elements, and shows the worst of them.", count=covered)
+        caption = sentences(caption, pooling)
     source = f"data:image/svg+xml;base64,{base64.b64encode(picture.encode()).decode()}"
-    return Markup(f'<figure><img src="{source}" alt="Error map"><figcaption>{caption}</figcaption></figure>')
+    image = f'<img src="{source}" alt="{escape(tr("Error map"))}">'
+    return Markup(f"<figure>{image}<figcaption>{escape(caption)}</figcaption></figure>")

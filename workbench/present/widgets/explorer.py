@@ -12,49 +12,55 @@ import numpy as np
 
 from workbench.case import Case
 from workbench.case.dtypes import bit_width, bits_of, float_format, kind_of
-from workbench.check.cases import wrong_elements
-from workbench.compare.distance import same_bits, ulps
+from workbench.check.cases import check, likeliest
+from workbench.check.elements import Element
+from workbench.compare.distance import ulps
 from workbench.errors import InputError
 from workbench.formula.evaluation.emulate import emulate
+from workbench.formula.program import format_program
+from workbench.messages import later, tr
 from workbench.present.describe.comparison import inputs_at
 from workbench.present.describe.provenance import title_of
-from workbench.present.document import Code, Document, Facts, Marked, Text, counted
-from workbench.present.widgets.error_picture import EQUAL, MISTAKEN, ROUNDED, error_picture
+from workbench.present.document import Code, Document, Facts, Marked, Status, Text
+from workbench.present.phrases import clauses, part_of_elements
+from workbench.present.widgets.error_picture import EQUAL, MISTAKEN, OPEN, ROUNDED, error_picture
 from workbench.present.widgets.view import Markup, Piece, View, judgeable, show_if
 from workbench.solve.diagnosis import Diagnosis
 
 _Row = tuple[str, np.ndarray, np.ndarray | None]  # a label, one value, and the value that it should equal
-_MEANINGS = {
-    EQUAL: Marked("equal, bit for bit", "good"),
-    ROUNDED: Marked("differs, by no more than a sound kernel can", "neutral"),
-    MISTAKEN: Marked("wrong: no sound kernel gives this", "bad"),
+_STATES = {Element.EXACT: EQUAL, Element.NOISE: ROUNDED, Element.UNKNOWN: OPEN, Element.WRONG: MISTAKEN}
+_MEANINGS: dict[int, tuple[str, Status]] = {
+    EQUAL: (later("equal, bit for bit"), "good"),
+    ROUNDED: (later("differs, within rounding error"), "neutral"),
+    OPEN: (later("not judged: the formula leaves it open to any value"), "undecided"),
+    MISTAKEN: (later("wrong: the error is too large to be rounding error"), "bad"),
 }
 
 
 class MismatchExplorer(View):
     """Every element is judged once, when the view is made. So its counts are exact, and no mismatch is hidden."""
 
-    title = "Mismatch explorer"
+    title = later("Mismatch explorer")
 
     def __init__(self, subject: Case | Diagnosis) -> None:
         super().__init__()
-        self.case = case = judgeable(subject, "the explorer")
-        self._expected = {name: case.outputs[name].over(storage.data) for name, storage in emulate(case).items()}
-        self._states = {
-            name: np.add(~same_bits(case.outputs[name].array, self._expected[name]), wrong, dtype=np.uint8, order="C")
-            for name, wrong in wrong_elements(case).items()
-        }
+        self.case = case = judgeable(subject, tr("the explorer"))
+        program = likeliest(case)[0].program
+        storages = emulate(case, format_program(case, program))
+        self._expected = {name: case.outputs[name].over(storage.data) for name, storage in storages.items()}
+        state_of = np.array([_STATES[element] for element in Element], np.uint8)
+        self._states = {name: np.asarray(state_of[classes]) for name, classes in check(case, program).items()}
         worst_first = sorted(self._states, key=lambda name: -int(self._states[name].max(initial=0)))
-        self.output = self._watch(ui.Dropdown(options=worst_first, description="output"), self._open)
-        self.element = self._watch(ui.Text(description="element", continuous_update=False))
+        self.output = self._watch(ui.Dropdown(options=worst_first, description=tr("output")), self._open)
+        self.element = self._watch(ui.Text(description=tr("element"), continuous_update=False))
         self.axes: list[ui.IntRangeSlider] = []
         self._sliders = ui.VBox()
         self._open()
         buttons = [
-            self._button("Previous mismatch", lambda: self._step(-1)),
-            self._button("Next mismatch", lambda: self._step(1)),
-            self._button("Zoom in", lambda: self._zoom(1 / 4)),
-            self._button("Zoom out", lambda: self._zoom(4)),
+            self._button(tr("Previous mismatch"), lambda: self._step(-1)),
+            self._button(tr("Next mismatch"), lambda: self._step(1)),
+            self._button(tr("Zoom in"), lambda: self._zoom(1 / 4)),
+            self._button(tr("Zoom out"), lambda: self._zoom(4)),
         ]
         self._start(show_if(self.output, len(worst_first) > 1), self._sliders, ui.HBox([self.element, *buttons]))
 
@@ -70,8 +76,8 @@ class MismatchExplorer(View):
     def _open(self) -> None:
         lasts = [max(length - 1, 0) for length in self._all.shape]
         self.axes = [
-            ui.IntRangeSlider(value=(0, last), max=last, description=f"axis {axis}", layout={"width": "98%"})
-            for axis, last in enumerate(lasts)
+            ui.IntRangeSlider(value=(0, last), max=last, description=tr("axis {n}", n=n), layout={"width": "98%"})
+            for n, last in enumerate(lasts)
         ]
         self._sliders.children = [show_if(self._watch(axis), axis.max) for axis in self.axes]
         if self._all.size:
@@ -81,71 +87,83 @@ class MismatchExplorer(View):
         self.element.value = ", ".join(map(str, index))
 
     def _chosen(self) -> tuple[int, ...]:
-        words, shape = re.findall(r"[^\s,，()\[\]]+", self.element.value), self._all.shape
+        words = re.findall(r"[^\s,，()\[\]]+", self.element.value)
+        shape = self._all.shape
         index = [int(word) for word in words if re.fullmatch(r"-?\d{1,18}", word)]
         if not len(words) == len(index) == len(shape) or not all(-n <= i < n for i, n in zip(index, shape)):
-            raise InputError(f"there is no element [{self.element.value}]; give one index for each axis of {shape}")
+            problem = later("there is no element [{index}]; give one index for each axis of {shape}")
+            raise InputError(tr(problem, index=self.element.value, shape=shape))
         return tuple(i % n for i, n in zip(index, shape))
 
     def _step(self, direction: int) -> None:
         """To the next element in the window that is as bad as its worst, going round at the end."""
-        window, origin = self._window, [axis.lower for axis in self.axes]
+        window = self._window
+        origin = [axis.lower for axis in self.axes]
         if not window.any():
             return
         inner = [i - start for i, start in zip(self._chosen(), origin)]
-        here, marks = int(np.ravel_multi_index(inner, window.shape, "clip")), (window == window.max()).tobytes()
+        here = int(np.ravel_multi_index(inner, window.shape, "clip"))
+        marks = (window == window.max()).tobytes()
         near = marks.find(1, here + 1) if direction > 0 else marks.rfind(1, 0, here)
         place = near if near >= 0 else marks.find(1) if direction > 0 else marks.rfind(1)
         self._choose(tuple(start + i for start, i in zip(origin, np.unravel_index(place, window.shape))))
 
     def _zoom(self, factor: float) -> None:
-        for axis, centre in zip(self.axes, self._chosen()) if self._all.size else ():
+        if not self._all.size:
+            return
+        for axis, centre in zip(self.axes, self._chosen()):
             length = min(max(round((axis.upper + 1 - axis.lower) * factor), 1), axis.max + 1)
             start = min(max(centre - length // 2, 0), axis.max + 1 - length)
             axis.value = start, start + length - 1
 
     def _draw(self) -> Iterator[Piece]:
-        name, window = self.output.value, self._window
+        name = self.output.value
+        window = self._window
         if not window.size:
-            yield Document(title_of(self.case), "", f"`{name}` has no elements", "neutral", [])
+            yield Document(title_of(self.case), "", tr("`{name}` has no elements", name=name), "neutral", [])
             return
-        chosen, wrong = self._chosen(), int(np.count_nonzero(window == MISTAKEN))
-        rounded = int(np.count_nonzero(window)) - wrong
-        spans = ", ".join(f"{axis.lower}:{axis.upper + 1}" for axis in self.axes)
-        headline = f"{wrong:,} of {counted(window.size, 'element')} wrong in `{name}[{spans}]`"
-        headline += f"; {rounded:,} {'more ' * bool(wrong)}within a sound kernel's error" * bool(rounded)
-        yield Document(title_of(self.case), "", headline, "bad" if wrong else "neutral" if rounded else "good", [])
+        chosen = self._chosen()
+        wrong, rounded, unknown = (int(np.count_nonzero(window == state)) for state in (MISTAKEN, ROUNDED, OPEN))
+        part = f"{name}[{', '.join(f'{axis.lower}:{axis.upper + 1}' for axis in self.axes)}]"
+        headline = clauses(
+            tr("{elements} wrong in `{part}`", elements=part_of_elements(wrong, window.size), part=part),
+            tr("{count:,} within rounding error", count=rounded) if rounded else None,
+            tr("{count:,} not judged", count=unknown) if unknown else None,
+        )
+        yield Document(title_of(self.case), "", headline, _MEANINGS[window.max()][1], [])
         yield error_picture(window, [axis.lower for axis in self.axes], chosen)
         yield from self._details(name, chosen)
 
     def _details(self, name: str, index: tuple[int, ...]) -> Iterator[Piece]:
-        output, position = self.case.outputs[name], np.array([np.ravel_multi_index(index, self._all.shape)])
+        output = self.case.outputs[name]
+        position = np.array([np.ravel_multi_index(index, self._all.shape)])
         wanted, actual = (np.array([array[index]]) for array in (self._expected[name], output.array))
         inputs = inputs_at(self.case, name, position)
         scalars = ", ".join(f"{label} = {scalar.value}" for label, scalar in list(self.case.scalars.items())[:6])
-        floats, steps = kind_of(output.dtype) == "float", ulps(actual, wanted)[0]
+        steps = ulps(actual, wanted)[0]
+        floats = kind_of(output.dtype) == "float"
         distance = f"{steps:,.0f} ULP" if floats else f"{abs(int(actual[0]) - int(wanted[0])):,}"
+        meaning, status = _MEANINGS[self._all[index]]
         yield Facts(
             [
-                (f"`{name}{list(index)}`", _MEANINGS[self._all[index]]),
-                ("off by", distance if 0 < steps < np.inf else None),
-                ("place in storage", output.offset + sum(i * step for i, step in zip(index, output.strides))),
-                ("scalars", Code(scalars) if scalars else None),
+                (f"`{name}{list(index)}`", Marked(tr(meaning), status)),
+                (tr("off by"), distance if 0 < steps < np.inf else None),
+                (tr("place in storage"), output.offset + sum(i * step for i, step in zip(index, output.strides))),
+                (tr("scalars"), Code(scalars) if scalars else None),
             ]
         )
         alike = {label: t.array for label, t in self.case.tensors.items() if t.shape == output.shape}
         beside = {f"{label}{list(index)}": np.array([array[index]]) for label, array in list(alike.items())[:3]}
         rows: list[_Row] = [(label, values, None) for label, values in (inputs or beside).items()]
         if output.before is not None and not output.inplace:
-            rows.append(("before the run", np.array([output.over(output.before)[index]]), None))
-        rows += [("expected", wanted, None), ("actual", actual, wanted)]
+            rows.append((tr("before the run"), np.array([output.over(output.before)[index]]), None))
+        rows += [(tr("expected"), wanted, None), (tr("actual"), actual, wanted)]
         if output.golden is not None:
-            rows.append(("golden", np.array([output.golden[index]]), wanted))
+            rows.append((tr("golden"), np.array([output.golden[index]]), wanted))
         yield _bit_table(rows)
         if self.case.tensors and not inputs:
-            yield Text(
-                "This output is not elementwise, so the inputs that went into it are not all listed.", quiet=True
-            )
+            note = tr("This output is not elementwise, so the inputs that went into it are not all listed.")
+            yield Text(note, quiet=True)
 
 
 def _bit_table(rows: list[_Row]) -> Markup:
@@ -154,13 +172,15 @@ def _bit_table(rows: list[_Row]) -> Markup:
         f'<td class="wb-bits">{_bits(value, other)}</td></tr>'
         for label, value, other in rows
     )
-    head = '<th></th><th>dtype</th><th class="wb-number">value</th><th>bits; those not as expected are coloured</th>'
+    dtype, number, bits = map(escape, (tr("dtype"), tr("value"), tr("bits; those not as expected are coloured")))
+    head = f'<th></th><th>{dtype}</th><th class="wb-number">{number}</th><th>{bits}</th>'
     return Markup(f'<div class="wb-table"><table><thead><tr>{head}</tr></thead><tbody>{body}</tbody></table></div>')
 
 
 def _bits(value: np.ndarray, wanted: np.ndarray | None) -> str:
     """Floats are split into sign, exponent and mantissa, and integers into bytes."""
-    width, pattern = bit_width(value.dtype), int(bits_of(value)[0])
+    width = bit_width(value.dtype)
+    pattern = int(bits_of(value)[0])
     differing = pattern ^ int(bits_of(wanted)[0]) if wanted is not None and wanted.dtype == value.dtype else 0
     digits = [f"<b>{pattern >> n & 1}</b>" if differing >> n & 1 else str(pattern >> n & 1) for n in range(width)][::-1]
     cuts = [0, *range(8, width, 8), width]

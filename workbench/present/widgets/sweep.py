@@ -21,8 +21,18 @@ from workbench.experiments.cases.scalars import attribute_choices, probe_values,
 from workbench.experiments.judge import FAILS, PASSES
 from workbench.experiments.probes import Observation
 from workbench.experiments.runner import OutOfRuns, Runner
+from workbench.messages import later, tr
 from workbench.present.describe.provenance import title_of
-from workbench.present.document import Document, Facts, Status, Text, counted
+from workbench.present.document import Document, Facts, Status, Text
+from workbench.present.phrases import (
+    clauses,
+    labelled,
+    marked_if_emulated,
+    part_of_elements,
+    run_count,
+    sentences,
+    term,
+)
 from workbench.present.widgets.view import WIDE_LABEL, Markup, Piece, View, show_if
 from workbench.rules.priors import LENGTH_LIMITS, MAGNITUDES
 from workbench.rules.sweep import Boundary, between, first_failure
@@ -55,7 +65,7 @@ def _factors(runner: Runner) -> Iterator[tuple[Factor, Iterable[float]]]:
 class SweepSlider(View):
     """Each setting is one run. A large case is cut down first, unless "at full size" is ticked."""
 
-    title = "Sweep slider"
+    title = later("Sweep slider")
 
     def __init__(
         self, case: Case, backend: Any, factor: str | None = None, *, switches: Mapping[str, Any] | None = None
@@ -67,22 +77,22 @@ class SweepSlider(View):
         self._factors = {each.name: each for each, _ in factors}
         self._stops = {each.name: list(filter(each.at, stops)) for each, stops in factors}
         if not self._factors:
-            raise InputError(f"{case.name}: has nothing to sweep; it needs a formula or a reference function")
+            problem = later("{name}: has nothing to sweep; it needs a formula or a reference function")
+            raise InputError(tr(problem, name=case.name))
         self.seen: dict[float, list[Observation]] = {}  # every run of each setting
         self._cut: dict[float, bool] = {}
         chosen = factor if factor in self._factors else next(iter(self._factors))
-        self._unknown = "" if factor in (None, chosen) else f"This case has no factor {factor!r}."
-        self.factor = self._watch(
-            ui.Dropdown(options=list(self._factors), value=chosen, description="sweep"), self._open
-        )
-        self.slider = ui.SelectionSlider(options=[0], description="setting", layout={"width": "98%"})
-        self.setting = self._watch(ui.Text(description="or exactly", continuous_update=False), self._typed)
-        self.full_size = ui.Checkbox(description="at full size", indent=False, style=WIDE_LABEL)
+        self._unknown = "" if factor in (None, chosen) else tr("This case has no factor {name!r}.", name=factor)
+        self.factor = ui.Dropdown(options=list(self._factors), value=chosen, description=tr("sweep"))
+        self.slider = ui.SelectionSlider(options=[0], description=tr("setting"), layout={"width": "98%"})
+        self.setting = self._watch(ui.Text(description=tr("or exactly"), continuous_update=False), self._typed)
+        self.full_size = ui.Checkbox(description=tr("at full size"), indent=False, style=WIDE_LABEL)
+        self._watch(self.factor, self._open)
         self._watch(self.slider, self._run)
         self._watch(self.full_size, self._open)
         self._open()
         large = runner.builder.elements(runner.baseline) > _QUICK
-        buttons = [self._button("Run again", self._run), self._button("Find the boundary", self._search)]
+        buttons = [self._button(tr("Run again"), self._run), self._button(tr("Find the boundary"), self._search)]
         self._start(
             ui.HBox([self.factor, show_if(self.full_size, large)]), self.slider, ui.HBox([self.setting, *buttons])
         )
@@ -122,7 +132,9 @@ class SweepSlider(View):
         except ValueError:
             value = math.nan
         if value != value:
-            raise InputError(f"{self.setting.value!r} is not a {'whole number' if whole else 'number'}; type one")
+            if whole:
+                raise InputError(tr("{text!r} is not a whole number; type one", text=self.setting.value))
+            raise InputError(tr("{text!r} is not a number; type one", text=self.setting.value))
         self._move(value)
 
     def _run(self) -> None:
@@ -138,12 +150,13 @@ class SweepSlider(View):
         try:
             probe = self._runner.probe(spec, name)
         except OutOfRuns:
-            raise InputError("the backend has hung too often; run this cell again to go on") from None
-        unusable = Observation("", name, "not run", note="the type, the formula or the size limit does not allow it")
+            raise InputError(tr("the backend has hung too often; run this cell again to go on")) from None
+        why = tr("the type, the formula or the size limit does not allow it")
+        unusable = Observation("", name, "not run", note=why)
         self.seen.setdefault(value, []).append(probe.seen if probe else unusable)
 
     def _search(self) -> None:
-        self._say(f"Sweeping `{self.factor.value}`")
+        self._say(tr("Sweeping `{name}`", name=self.factor.value))
         for _, stop in self.slider.options:
             self._probe(stop)
         while (ends := self.boundary) and (middle := between(*ends)) is not None and middle not in self.seen:
@@ -152,28 +165,30 @@ class SweepSlider(View):
 
     def _draw(self) -> Iterator[Piece]:
         backend = self._runner.backend
-        case = self._runner.case
         value = self.slider.value
         runs = self.seen[value]
         seen = runs[-1]
-        ends = self.boundary
-        failures = sum(run.outcome == FAILS for run in runs)
         headline = f"`{self.factor.value}` = {_as_text(value)}"
         if seen.outcome in (PASSES, FAILS):
-            headline += f": {seen.differing:,} of {counted(seen.elements, 'element')} differ from the exact result"
-        cut = "this run was on a cut-down case, which can hide a failure that needs the full size"
-        emulated = " (emulated)" if backend.emulated else ""
-        facts = [
-            ("note", seen.note),
-            ("this setting", f"failed {failures} of {len(runs)} runs" if len(runs) > 1 else ""),
-            ("size", cut if self._cut[value] else ""),
-            ("boundary so far", f"passes at {_as_text(ends[0])}, fails at {_as_text(ends[1])}" if ends else ""),
-            ("backend", f"{backend.name}{emulated}; {counted(self._runner.log.runs, 'run')}"),
-        ]
-        title = title_of(case.replace(emulated=case.emulated or backend.emulated))
-        yield Document(title, seen.outcome, headline, _STATUS.get(seen.outcome, "undecided"), [Facts(facts)])
+            part = part_of_elements(seen.differing, seen.elements)
+            headline = labelled(headline, tr("{elements} differ from the exact result", elements=part))
+        facts = [(tr("note"), seen.note)]
+        if len(runs) > 1:
+            failures = sum(run.outcome == FAILS for run in runs)
+            facts.append((tr("this setting"), tr("failed {count} of {total} runs", count=failures, total=len(runs))))
+        if self._cut[value]:
+            cut = tr("this run was on a cut-down case, which can hide a failure that needs the full size")
+            facts.append((tr("size"), cut))
+        if ends := self.boundary:
+            good, bad = map(_as_text, ends)
+            facts.append((tr("boundary so far"), tr("passes at {good}, fails at {bad}", good=good, bad=bad)))
+        name = marked_if_emulated(backend.name, backend.emulated)
+        facts.append((tr("backend"), clauses(name, run_count(self._runner.log.runs))))
+        title = title_of(self._runner.case, backend.emulated)
+        yield Document(title, term(seen.outcome), headline, _STATUS.get(seen.outcome, "undecided"), [Facts(facts)])
         yield Markup(f"<p>{''.join(self._chip(tried) for tried in sorted(self.seen))}</p>")
-        yield Text(f"The settings tried: ✓ passes, ✗ fails, ? says nothing either way. {self._unknown}", quiet=True)
+        key = tr("The settings tried: ✓ passes, ✗ fails, ? says nothing either way.")
+        yield Text(sentences(key, self._unknown), quiet=True)
 
     def _chip(self, value: float) -> str:
         status = _STATUS.get(self._outcome(value), "undecided")

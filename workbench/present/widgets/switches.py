@@ -14,6 +14,7 @@ from workbench.formula.language import FUNCTIONS
 from workbench.formula.parse import expression
 from workbench.formula.primitives.elementwise import CONVERSIONS
 from workbench.formula.tree import Node, Program, call, rebuild, walk
+from workbench.messages import tr
 
 _MOST_INPUTS, _MOST_STEPS = 3, 4
 # Steps that make no new value, so that rounding them would only repeat another switch.
@@ -61,17 +62,20 @@ def _on_inputs(case: Case, program: Program) -> Iterator[Switch]:
             return call("view", node, strides=dense_strides(case.tensors[node.get("name")].shape))
 
         if any(not case.tensors[member].contiguous for member in members & case.tensors.keys()):
-            yield Switch(f"{name} is read as if contiguous", dense, is_member)
-        dtype, scalar = case.inputs[min(members)].dtype, min(members) in case.scalars
+            yield Switch(tr("{name} is read as if contiguous", name=name), dense, is_member)
+        dtype = case.inputs[min(members)].dtype
+        scalar = min(members) in case.scalars
         if kind_of(dtype) == "int":
-            yield Switch(f"{name} passes through float32", _wrap(f"{dtype.name}(float32(it))"), is_member)
+            label = tr("{name} passes through float32", name=name)
+            yield Switch(label, _wrap(f"{dtype.name}(float32(it))"), is_member)
             if bit_width(dtype) > 32:
-                yield Switch(f"{name} saturates to int32", _wrap("int32(it, saturate=True)"), is_member)
+                yield Switch(tr("{name} saturates to int32", name=name), _wrap("int32(it, saturate=True)"), is_member)
         elif kind_of(dtype) == "float" and bit_width(dtype) > 16:
-            for narrow in ("float32", "float16", "bfloat16") if scalar else ("float16",):
-                yield Switch(f"{name} is rounded to {narrow}", _wrap(f"{narrow}(it)"), is_member)
-            if not scalar:
-                yield Switch(f"{name} is rounded to TF32", _wrap("float32(it, mantissa=10)"), is_member)
+            roundings = {"float16": "float16(it)", "TF32": "float32(it, mantissa=10)"}
+            if scalar:
+                roundings = {narrow: f"{narrow}(it)" for narrow in ("float32", "float16", "bfloat16")}
+            for narrow, text in roundings.items():
+                yield Switch(tr("{name} is rounded to {dtype}", name=name, dtype=narrow), _wrap(text), is_member)
 
 
 def _on_steps(case: Case, program: Program) -> Iterator[Switch]:
@@ -88,8 +92,9 @@ def _on_steps(case: Case, program: Program) -> Iterator[Switch]:
             return node.op == op
 
         if "accumulate" in FUNCTIONS[op].options:
-            yield Switch(f"{op} accumulates in {narrow}", lambda node: node.with_options(accumulate=narrow), is_step)
-        yield Switch(f"each {op} is rounded to {narrow}", _wrap(f"{narrow}(it)"), is_step)
+            label = tr("{op} accumulates in {dtype}", op=op, dtype=narrow)
+            yield Switch(label, lambda node: node.with_options(accumulate=narrow), is_step)
+        yield Switch(tr("each {op} is rounded to {dtype}", op=op, dtype=narrow), _wrap(f"{narrow}(it)"), is_step)
 
 
 def _on_result(case: Case) -> Iterator[Switch]:
@@ -97,18 +102,19 @@ def _on_result(case: Case) -> Iterator[Switch]:
     if len({output.dtype for output in outputs}) == 1:
         dtype = outputs[0].dtype
         if kind_of(dtype) == "float":
-            yield Switch("the result is rounded toward zero", _wrap(f"{dtype.name}(it, round='zero')"))
-            yield Switch("subnormal results are flushed", _wrap(f"{dtype.name}(it, flush=True)"))
-            yield Switch("NaN results become 0", _wrap("where(isnan(it), 0, it)"))
+            yield Switch(tr("the result is rounded toward zero"), _wrap(f"{dtype.name}(it, round='zero')"))
+            yield Switch(tr("subnormal results are flushed"), _wrap(f"{dtype.name}(it, flush=True)"))
+            yield Switch(tr("NaN results become 0"), _wrap("where(isnan(it), 0, it)"))
         elif kind_of(dtype) == "int":
-            yield Switch("the result passes through float64", _wrap(f"{dtype.name}(float64(it))"))
-            yield Switch("the result saturates", _wrap(f"{dtype.name}(it, saturate=True)"))
+            yield Switch(tr("the result passes through float64"), _wrap(f"{dtype.name}(float64(it))"))
+            yield Switch(tr("the result saturates"), _wrap(f"{dtype.name}(it, saturate=True)"))
     if all(output.before is not None for output in outputs):
-        yield Switch("nothing is written", _wrap("unwritten"))
+        yield Switch(tr("nothing is written"), _wrap("unwritten"))
         for block in (8, 32):
             if all(output.shape for output in outputs) and any(o.shape[-1] % block < o.shape[-1] for o in outputs):
                 whole = f"position(-1) < size(-1) // {block} * {block}"
-                yield Switch(f"only whole blocks of {block} are written", _wrap(f"where({whole}, it, unwritten)"))
+                label = tr("only whole blocks of {size} are written", size=block)
+                yield Switch(label, _wrap(f"where({whole}, it, unwritten)"))
     if len(outputs) == 1 and not outputs[0].contiguous:
         strides = dense_strides(outputs[0].shape)
-        yield Switch("the result is written as if contiguous", _wrap(f"store(it, strides={strides})"))
+        yield Switch(tr("the result is written as if contiguous"), _wrap(f"store(it, strides={strides})"))

@@ -11,9 +11,11 @@ import ipywidgets as ui
 import numpy as np
 from IPython.display import display
 
-from workbench.case import Case, Scalar
+from workbench.case import Case
 from workbench.errors import InputError
 from workbench.formula.program import expected
+from workbench.messages import later, tr
+from workbench.present.describe.diagnosis import with_solved_scalars
 from workbench.present.document import Block, Document
 from workbench.present.render.html import as_cell, as_fragment
 from workbench.present.render.text import printable
@@ -44,30 +46,32 @@ def notice(verdict: str, text: str) -> Document:
 
 
 def judgeable(case: Any, view: str) -> Case:
-    """The case, if it has outputs and something to hold them against.
+    """The case, if it has outputs and something to compare them with.
 
     A diagnosis stands for its case, with the formula and the scalars that it settled on.
     """
     if isinstance(found := case, Diagnosis):
-        solved = {name: Scalar.of(value) for name, value in found.scalars.items()}
-        formula = found.expected if found.evidence == "formula" else None
-        case = found.case.replace(formula=formula, inputs=found.case.inputs | solved)
+        case = with_solved_scalars(found).replace(formula=found.expected if found.evidence == "formula" else None)
     if not isinstance(case, Case):
-        raise InputError(f"{view} needs a Case, not {type(case).__name__}; open a dump with `load` first")
+        given = type(case).__name__
+        raise InputError(tr("{view} needs a Case, not {type}; open a dump with `load` first", view=view, type=given))
     if not case.has_run:
-        raise InputError(f"{case.name}: has not run, so there is no output to look at; run it on a backend first")
-    if expected(case) is None:
-        raise InputError(f"{case.name}: nothing says what is right; give a formula, a reference or a golden")
-    return case
+        problem = later("{name}: has not run, so there is no output to look at; run it on a backend first")
+    elif expected(case) is None:
+        problem = later("{name}: nothing says what is right; give a formula, a reference or a golden")
+    else:
+        return case
+    raise InputError(tr(problem, name=case.name))
 
 
 class View:
     """A subclass builds its controls, passes them to `_start`, and says in `_draw` what they select."""
 
-    title: str
+    title: str  # a template
 
     def __init__(self) -> None:
-        self.panel, self._busy = ui.HTML(), True  # until `_start`, setting a control does nothing
+        self.panel = ui.HTML()
+        self._busy = True  # until `_start`, setting a control does nothing
         self._saved: list[Any] = []
         self.problem = ""  # why the last action gave no result
 
@@ -92,10 +96,10 @@ class View:
                 self.panel.value = html_of(self._draw())
         except InputError as error:
             self.problem = str(error)
-            self.panel.value = html_of([notice("cannot be used", self.problem)])
+            self.panel.value = html_of([notice(tr("cannot be used"), self.problem)])
         except Exception as error:
             # Jupyter hides a callback's traceback in its log, and the old result would pass for the new one.
-            self.panel.value = html_of([notice("fault in the workbench", repr(error))])
+            self.panel.value = html_of([notice(tr("fault in the workbench"), repr(error))])
             raise
         finally:
             for output in self._saved:
@@ -111,7 +115,7 @@ class View:
 
     def _say(self, doing: str) -> None:
         """Shown while a slow action runs."""
-        self.panel.value = html_of([Document("", "working", doing, "neutral", [])])
+        self.panel.value = html_of([Document("", tr("working"), doing, "neutral", [])])
 
     def _watch(self, control: Any, action: Callable[[], object] = lambda: None) -> Any:
         control.observe(lambda _: self._act(action), "value")
@@ -124,7 +128,8 @@ class View:
 
     def picture(self) -> str:
         """The view as it stands, as HTML without script."""
-        note = f'<p class="wb-quiet">{self.title}: a static picture. Run the notebook to use it.</p>'
+        text = tr("{view}: a static picture. Run the notebook to use it.", view=tr(self.title))
+        note = f'<p class="wb-quiet">{escape(text)}</p>'
         frame = f'<div class="wb-still">{note}{printable(_still(self._controls))}{self.panel.value}</div>'
         return f'<div class="wb tex2jax_ignore"><style>{widget_style()}</style>{frame}</div>'
 
@@ -140,7 +145,12 @@ class View:
         self._saved.append(display(self._unseen_picture(), raw=True, display_id=True))
 
     def __repr__(self) -> str:
-        return f"<{self.title}: display it in JupyterLab>"
+        return tr("<{view}: display it in JupyterLab>", view=tr(self.title))
+
+
+def text_box(label: str, value: str, hint: str = "") -> ui.Text:
+    """A box across the view, whose value changes when Enter is pressed."""
+    return ui.Text(value, description=label, placeholder=hint, continuous_update=False, layout={"width": "98%"})
 
 
 def show_if(control: ui.Widget, shown: object) -> ui.Widget:
@@ -163,7 +173,7 @@ def _still(control: Any) -> str:
         case ui.Checkbox():
             text = f"{'☑' if control.value else '☐'} {control.description}"
         case ui.IntRangeSlider():
-            text = f"{control.description}: {control.lower:,} to {control.upper:,}"
+            text = tr("{label}: {low:,} to {high:,}", label=control.description, low=control.lower, high=control.upper)
         case _:
             text = f"{control.description}: {getattr(control, 'label', control.value) or '–'}"
     return f'<span class="wb-control">{escape(text)}</span>'
