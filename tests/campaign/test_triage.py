@@ -14,8 +14,8 @@ import workbench as wb
 from workbench import campaign
 from workbench.campaign.emulated import write_campaign
 from workbench.campaign.separate import separate
-from workbench.rules.features.summary import summary_features
 from workbench.cli import main
+from workbench.rules.features.summary import summary_features
 
 X = np.linspace(-3, 3, 64, dtype=np.float32)
 
