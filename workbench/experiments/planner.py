@@ -11,13 +11,11 @@ from workbench import experiments
 from workbench.case import Case
 from workbench.experiments.alternatives import AlternativeTester
 from workbench.experiments.cases.builder import CaseBuilder
-from workbench.experiments.cases.spec import CaseSpec
-from workbench.experiments.chain import Conclusion
 from workbench.experiments.judge import CANNOT_FAIL, FAILS, NOT_TESTED, PASSES, KnownDefect, judge
 from workbench.experiments.probes import CRASHED, REFUSED, TIMED_OUT, Probe
 from workbench.experiments.runner import ExperimentResult, OutOfRuns, Runner, normalise_message
 from workbench.experiments.suspects.comparisons import Siblings
-from workbench.experiments.suspects.experiment import Experiment
+from workbench.experiments.suspects.experiment import Experiment, concluding
 from workbench.experiments.suspects.sizes import halve_while_failing
 from workbench.experiments.trigger.search import TriggerSearch
 from workbench.experiments.trigger.shrink import FailedRun, Shrinker
@@ -191,8 +189,8 @@ class Planner:
         if stopped:
             self._check_steadiness()
         elif self.runner.has_concluded("chance", "implicated"):
-            unknown = Conclusion("not tested", tr("an earlier call's effect cannot be told from chance"))
-            self.runner = self.runner.knowing(ExperimentResult(conclusions={"history": unknown}))
+            unknown = tr("an earlier call's effect cannot be told from chance")
+            self.runner = self.runner.knowing(concluding("history", "not tested", unknown))
 
     def _look_for_a_failure(self, experiment: Experiment) -> None:
         """The case passes as it is given. If this experiment makes it fail, start again from there."""
@@ -232,7 +230,7 @@ class Planner:
                 self._do(experiment, **options.get(experiment, {}))
                 if self.runner.in_batches:
                     # All the experiments share one trip to the board, so each starts from the dump.
-                    changes |= _changed_parts(start, self.runner.baseline)
+                    changes |= {k: v for k, v in vars(self.runner.baseline).items() if v != getattr(start, k)}
                     self.runner = replace(self.runner, baseline=start)
             self.runner = replace(self.runner, baseline=replace(self.runner.baseline, **changes))
         return has_reference and any(probe.failed for probe in self.log.evidence)
@@ -254,7 +252,3 @@ class Planner:
             examples.append(self.smallest.case)
         self._alternatives = AlternativeTester(self.runner, self._diagnosis, search.clauses_met_by)
         self._alternatives.run(examples)
-
-
-def _changed_parts(old: CaseSpec, new: CaseSpec) -> dict[str, Any]:
-    return {part: value for part, value in vars(new).items() if value != getattr(old, part)}

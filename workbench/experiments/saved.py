@@ -6,7 +6,7 @@ import dataclasses
 import json
 from collections.abc import Callable, Iterator
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, TypeVar, get_type_hints
+from typing import TYPE_CHECKING, Any, get_type_hints
 
 import numpy as np
 
@@ -26,7 +26,7 @@ if TYPE_CHECKING:
 
     from workbench.experiments.investigation import Investigation
 
-T = TypeVar("T")
+
 VERSION = 2
 MANIFEST = "investigation.json"
 _MOST_BUILT_BYTES = 256 << 20
@@ -105,7 +105,7 @@ def _with_built_failures(found: Investigation) -> Investigation:
     return dataclasses.replace(found, built_failures=built, failures=left)
 
 
-def read_record(path: str | Path, kind: type[T], reference: Callable[..., Any] | None) -> T:
+def read_record(path: str | Path, kind: type[Investigation], reference: Callable[..., Any] | None) -> Investigation:
     from cattrs.errors import CattrsError
 
     manifest = Path(path) / MANIFEST if Path(path).is_dir() else Path(path)

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 from dataclasses import replace
 from typing import Any
 
@@ -79,16 +79,14 @@ class CaseBuilder:
     def expandable_axes(self) -> dict[Axis, str]:
         """Each axis of length 1 that could be as long as a dimension without changing the result's shape."""
         found: dict[Axis, str] = {}
-        for axis in self._axes_of_length_1():
+        ones = [(name, axis) for name, shape in self._shapes.items() for axis, n in enumerate(shape) if n == 1]
+        for axis in ones:
             for other, dimension in self._dimension_of.items():
                 if self._from_the_end(other) == self._from_the_end(axis) and self.original.sizes[dimension] > 1:
                     wider = self._infer(self.original.but(expanded=((axis, dimension),)))[1]
                     if wider and self._own and wider.outputs == self._own.outputs:
                         found[axis] = dimension
         return found
-
-    def _axes_of_length_1(self) -> Iterator[Axis]:
-        return ((name, axis) for name, shape in self._shapes.items() for axis, n in enumerate(shape) if n == 1)
 
     def _from_the_end(self, axis: Axis) -> int:
         return axis[1] - len(self._shapes[axis[0]])

@@ -5,18 +5,13 @@ from __future__ import annotations
 from dataclasses import replace
 
 from workbench.experiments.cases.earlier_calls import EARLIER_CALLS, OTHER_VALUES, EarlierCalls, resized
-from workbench.experiments.chain import Conclusion, LinkStatus
 from workbench.experiments.runner import ExperimentResult, Runner
-from workbench.experiments.suspects.experiment import Results, experiment
+from workbench.experiments.suspects.experiment import Results, concluding, experiment
 from workbench.experiments.suspects.repeat import Reruns, ResultKey, due_to_chance
 from workbench.messages import later, tr
 
 _CONFIRMATIONS = 6
 _NEW_SHAPES = 4
-
-
-def _concluding(status: LinkStatus, observation: str, needed: EarlierCalls | None = None) -> ExperimentResult:
-    return ExperimentResult(conclusions={"history": Conclusion(status, observation)}, earlier_calls=needed)
 
 
 @experiment(later("history"), "history")
@@ -25,7 +20,7 @@ def vary_history(runner: Runner) -> Results:
     implicated = runner.has_concluded("history", "implicated")
     if runner.in_batches:
         if not implicated:
-            yield _concluding("not tested", tr("this backend runs each case by itself"))
+            yield concluding("history", "not tested", tr("this backend runs each case by itself"))
         return
     reruns = Reruns(runner, "history", by_place=runner.garbage)
     usual = reruns.run(tr("after itself"))
@@ -51,7 +46,7 @@ def vary_history(runner: Runner) -> Results:
         else:
             template = later("after {calls} the same case fails, {count} times running")
         observation = tr(template, calls=tr(calls.words), count=len(fails))
-        yield _concluding("implicated", observation, calls if all(fails) else None)
+        yield concluding("history", "implicated", observation, earlier_calls=calls if all(fails) else None)
         if all(fails):
             return
         implicated = True
@@ -61,11 +56,10 @@ def vary_history(runner: Runner) -> Results:
         return
     if usually_fails and _first_call_is_kept(runner):
         observation = tr("at a new shape the first call passes and a different second one fails")
-        yield _concluding("implicated", observation, replace(OTHER_VALUES, must_be_first=True))
+        yield concluding("history", "implicated", observation, earlier_calls=replace(OTHER_VALUES, must_be_first=True))
     else:
-        yield _concluding(
-            "ruled out", tr("the result is the same after {count} kinds of call", count=len(EARLIER_CALLS))
-        )
+        observation = tr("the result is the same after {count} kinds of call", count=len(EARLIER_CALLS))
+        yield concluding("history", "ruled out", observation)
 
 
 def _varying_results(runner: Runner) -> ExperimentResult:

@@ -9,12 +9,11 @@ import numpy as np
 
 from workbench.case.dtypes import float_format, kind_of, widen
 from workbench.check.cases import wrong_elements
-from workbench.experiments.chain import Conclusion
 from workbench.experiments.judge import FAILS, NOT_TESTED
 from workbench.experiments.probes import TIMED_OUT, Probe
 from workbench.experiments.runner import ExperimentResult, Runner
-from workbench.experiments.suspects.experiment import Results, experiment
-from workbench.messages import later, tr
+from workbench.experiments.suspects.experiment import Results, concluding, experiment
+from workbench.messages import later, listed, tr
 
 KEPT = 6  # different wrong results that are remembered
 _RUNS_IF_VARYING = 32  # enough to tell a cycle from luck
@@ -89,33 +88,27 @@ def repeat_runs(runner: Runner, times: int = 12) -> Results:
     while keys[0].outcome != TIMED_OUT and (len(keys) < times or len(set(keys)) > 1 and len(keys) < _RUNS_IF_VARYING):
         keys.append(reruns.run(tr("run {number}", number=len(keys) + 1)))
     if len(keys) > 1 and ResultKey(NOT_TESTED) not in keys:
-        yield _interpret(runner, reruns, keys)
+        yield from _interpret(runner, reruns, keys)
 
 
-def _interpret(runner: Runner, reruns: Reruns, keys: list[ResultKey]) -> ExperimentResult:
+def _interpret(runner: Runner, reruns: Reruns, keys: list[ResultKey]) -> Results:
     runs = len(keys)
-    if len(set(keys)) == 1:
-        same = Conclusion("ruled out", tr("{runs} identical runs give the same result", runs=runs))
-        return ExperimentResult(conclusions={"chance": same})
     tally = tr("{failures} of {runs} identical runs fail", failures=reruns.failures, runs=runs)
     settled = keys[2:]
     period = next((n for n in range(1, len(settled) // 3 + 1) if settled[n:] == settled[:-n]), None)
-    if period or reruns.drifting:
+    if len(set(keys)) == 1:
+        yield concluding("chance", "ruled out", tr("{runs} identical runs give the same result", runs=runs))
+    elif period or reruns.drifting:
         patterns = {None: tr("each call adds the same amount"), 1: tr("the first call differs from the rest")}
         pattern = patterns.get(period, tr("results recur every {period} calls", period=period))
-        conclusions = {
-            "history": Conclusion("implicated", tr("{tally}; {pattern}", tally=tally, pattern=pattern)),
-            "chance": Conclusion("ruled out", tr("{runs} identical runs vary, but in a fixed pattern", runs=runs)),
-        }
-        return ExperimentResult(conclusions=conclusions, tries=period or 1)
-    if reruns.failures == runs and runner.symptom == FAILS and _always_in_one_place(runner):
-        in_place = Conclusion(
-            "ruled out", tr("{tally}, at the same elements; only the garbage there varies", tally=tally)
-        )
-        return ExperimentResult(conclusions={"chance": in_place}, garbage=True)
-    return due_to_chance(
-        reruns.failures, runs, tr("{tally}, with {count} different results", tally=tally, count=len(set(keys)))
-    )
+        yield concluding("history", "implicated", listed([tally, pattern], later("; ")), tries=period or 1)
+        yield concluding("chance", "ruled out", tr("{runs} identical runs vary, but in a fixed pattern", runs=runs))
+    elif reruns.failures == runs and runner.symptom == FAILS and _always_in_one_place(runner):
+        in_place = tr("{tally}, at the same elements; only the garbage there varies", tally=tally)
+        yield concluding("chance", "ruled out", in_place, garbage=True)
+    else:
+        varying = tr("{tally}, with {count} different results", tally=tally, count=len(set(keys)))
+        yield due_to_chance(reruns.failures, runs, varying)
 
 
 def _always_in_one_place(runner: Runner) -> bool:
@@ -128,4 +121,4 @@ def _always_in_one_place(runner: Runner) -> bool:
 def due_to_chance(failures: int, runs: int, observation: str) -> ExperimentResult:
     rate = max(failures / (runs + 2), 0.01)
     tries = 1 if failures == runs else math.ceil(math.log(_MISSED) / math.log(1 - rate))
-    return ExperimentResult(conclusions={"chance": Conclusion("implicated", observation)}, tries=tries)
+    return concluding("chance", "implicated", observation, tries=tries)
