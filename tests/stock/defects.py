@@ -80,7 +80,7 @@ def _reduced(r, losses, reduction):
 
 
 def _of_difference(loss):
-    return lambda r, x, target, reduction: _reduced(r, [loss(r(x - target))], reduction)
+    return lambda r, x, target, reduction: _reduced(r, [loss(r(x - target)), loss(x - target)], reduction)
 
 
 def _binary_cross_entropy(r, x, target, reduction):
@@ -147,7 +147,8 @@ def _normalised(r, x, axes, weight, bias):
     mean = r(x.mean(axes, np.float64, keepdims=True))
     squares, count = np.square(x - mean).sum(axes, np.float64, keepdims=True), x.size // mean.size
     weight, bias = np.reshape(weight, (-1, 1, 1)), np.reshape(bias, (-1, 1, 1))
-    variances = (squares / count, r(r(squares) / r(count)))
+    around_real_mean = x.var(axes, np.float64, keepdims=True) * count
+    variances = [squares / count, *(r(r(total) / r(count)) for total in (squares, around_real_mean))]
     scales = [r(1 / np.sqrt(variance + 1e-5)) * weight for variance in variances]
     return [x * scale + (bias - mean * scale) for scale in scales]
 
