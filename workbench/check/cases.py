@@ -53,8 +53,8 @@ def likeliest(case: Case) -> list[Permitted]:
         misses.append((count, option))
         if not count:
             unverified.append(option)
-    for option in unverified if len(unverified) > 1 else ():
-        if _passes(case, option.program):
+    for option in unverified:
+        if len(unverified) == 1 or _passes(case, option.program):
             return [option]
     return [option for _, option in sorted(misses, key=lambda entry: entry[0])] or [first]
 

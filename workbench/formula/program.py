@@ -13,6 +13,7 @@ from workbench.formula.parse import RESULT, parse
 from workbench.formula.stepwise import abbreviated
 from workbench.formula.text import program_text
 from workbench.formula.tree import GOLDEN, Node, Program, call, substitute, variable, walk
+from workbench.messages import tr
 
 
 def formula_of(case: Case) -> str | None:
@@ -50,7 +51,9 @@ def bind(case: Case, text: str) -> Program:
     for name in case.outputs:
         group, members = _membership(case, name)
         if name not in assigned and group not in assigned:
-            raise InputError(f"the formula does not give the output {group!r}; assign it, as in `{group} = ...`")
+            raise InputError(
+                tr("the formula does not give the output {group!r}; assign it, as in `{group} = ...`", group=group)
+            )
         program[name] = assigned.get(name) or substitute(assigned[group], members)
     return program
 
@@ -88,7 +91,14 @@ def shaped_for_output(evaluator: Evaluator, tree: Node, *, broadcast: bool = Tru
     fits = len(shape) <= len(wanted) and all(n in (1, m) for n, m in zip(shape[::-1], wanted[::-1]))
     if fits and (broadcast or not any(evaluator.tensor(node) for node in walk(tree))):
         return tree
-    raise InputError(f"the formula gives shape {shape} but {evaluator.name} has shape {wanted}; correct one of them")
+    raise InputError(
+        tr(
+            "the formula gives shape {shape} but {output} has shape {wanted}; correct one of them",
+            shape=shape,
+            output=evaluator.name,
+            wanted=wanted,
+        )
+    )
 
 
 def _check_expansion(evaluator: Evaluator, tree: Node) -> None:
@@ -99,6 +109,10 @@ def _check_expansion(evaluator: Evaluator, tree: Node) -> None:
     largest = max(*sizes, evaluator.output.size, *(tensor.size for tensor in case.tensors.values()), 0)
     if largest > max(MAX_HELD_ELEMENTS, MAX_EXPANSION * stored):
         raise InputError(
-            f"{stored:,} stored elements expand to {largest:,}, past {MAX_EXPANSION:,} times as many; "
-            "check the shapes and strides, or use a smaller case"
+            tr(
+                "{stored:,} stored elements expand to {largest:,}, past {most_expansion:,} times as many; check the shapes and strides, or use a smaller case",
+                stored=stored,
+                largest=largest,
+                most_expansion=MAX_EXPANSION,
+            )
         )

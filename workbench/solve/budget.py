@@ -11,6 +11,7 @@ from collections.abc import Callable
 from typing import Any
 
 from workbench.formula.evaluation.evaluator import Evaluator
+from workbench.messages import tr
 
 WORK_PER_SECOND = 1.2e8  # about what one idle core does
 BACKSTOP = 12  # the search also stops after this many times its budget by the clock
@@ -59,7 +60,7 @@ class Budget:
         return self._left <= 0
 
     def show_search(self) -> None:
-        self._show("searching", 1 - self._left / max(self.seconds * WORK_PER_SECOND, 1))
+        self._show(tr("searching"), 1 - self._left / max(self.seconds * WORK_PER_SECOND, 1))
 
     def verifying(self) -> Callable[[float], None]:
         """A function to call with each share verified. A proof is never cut short, and is not charged."""
@@ -70,7 +71,7 @@ class Budget:
             self._deadline += time.perf_counter() - last
             last = time.perf_counter()
             done += share
-            self._show("verifying", done)
+            self._show(tr("verifying"), done)
 
         return advance
 

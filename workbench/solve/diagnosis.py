@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 from typing import Literal
 
 from workbench.case import Case
+from workbench.messages import later, listed, tr
 from workbench.result import Result
 
 Verdict = Literal["correct", "defect", "unexplained", "undecided"]
@@ -39,7 +40,7 @@ class Finding:
     def summary(self) -> str:
         """The causes in one line; sound ones only if there are no others."""
         causes = [cause for cause in self.causes if not cause.sound] or self.causes
-        return "; ".join(cause.summary for cause in causes) or "the formula, rounded once"
+        return listed([cause.summary for cause in causes] or [tr("the formula, rounded once")], later("; "))
 
 
 @dataclass(frozen=True, repr=False)

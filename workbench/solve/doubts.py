@@ -7,7 +7,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from workbench.case import Case, Output
+from workbench.case import Output
 from workbench.case.dtypes import DTYPES, bits_of, kind_of, widen
 from workbench.compare.distance import same_bits, ulps
 from workbench.compare.gaps import gaps_of
@@ -15,6 +15,7 @@ from workbench.formula.noise.model import Practice
 from workbench.formula.noise.opaque import OPAQUE, term_size
 from workbench.formula.primitives.convert import convert
 from workbench.formula.tree import BEFORE, UNWRITTEN, walk
+from workbench.messages import later, listed, tr
 from workbench.solve.diagnosis import Diagnosis
 from workbench.solve.findings import FindingBuilder
 from workbench.solve.output import Solved
@@ -31,23 +32,22 @@ def weighed(diagnosis: Diagnosis, builder: FindingBuilder, scalar_source: str) -
     for doubt in checks:
         if (reason := doubt(diagnosis, builder)) is not None:
             lead = diagnosis.finding if diagnosis.verdict == "defect" else diagnosis.partial
-            changes: dict = {"finding": None, "alternatives": [], "ruled_out": [], "partial": lead}
-            if doubt in _ABOUT_SCALARS:
-                solved = scalar_caveats(diagnosis.case, diagnosis.scalars, scalar_source)
-                changes |= {"scalars": {}, "caveats": [text for text in diagnosis.caveats if text not in solved]}
-            return replace(diagnosis, verdict="undecided", summary=reason, **changes)
-    return diagnosis
+            diagnosis = replace(diagnosis, verdict="undecided", summary=reason, finding=None, partial=lead)
+            scalars = {} if doubt in _ABOUT_SCALARS else diagnosis.scalars
+            diagnosis = replace(diagnosis, alternatives=[], ruled_out=[], scalars=scalars)
+            break
+    caveats = [_solved_scalar(diagnosis, name, scalar_source) for name in diagnosis.scalars]
+    return replace(diagnosis, caveats=diagnosis.caveats + caveats)
 
 
-def scalar_caveats(case: Case, values: dict[str, int | float], source: str) -> list[str]:
-    caveats = []
-    for name, value in values.items():
-        limits = case.scalars[name].limits
-        if limits is not None and value in limits:
-            caveats.append(f"{name} was not recorded; {value!r} is the nearest value in its range, {list(limits)}.")
-        else:
-            caveats.append(f"{name} was not recorded; the {source} gives {value!r}.")
-    return caveats
+def _solved_scalar(diagnosis: Diagnosis, name: str, source: str) -> str:
+    value, limits = diagnosis.scalars[name], diagnosis.case.scalars[name].limits
+    if limits is not None and value in limits:
+        template = later("{name} was not recorded; {value!r} is the nearest value in its range, {low} to {high}.")
+        return tr(template, name=name, value=value, low=limits[0], high=limits[1])
+    if source == "golden":
+        return tr("{name} was not recorded; the golden gives {value!r}.", name=name, value=value)
+    return tr("{name} was not recorded; the output gives {value!r}.", name=name, value=value)
 
 
 def agrees_with_golden_against_catalogue(diagnosis: Diagnosis) -> bool:
@@ -66,20 +66,20 @@ def _is_its_golden(output: Output) -> bool:
 def _catalogue_is_suspect(diagnosis: Diagnosis, builder: FindingBuilder) -> str | None:
     if not agrees_with_golden_against_catalogue(diagnosis):
         return None
-    return "the kernel and the golden agree bit for bit, so the catalogue's formula may be wrong; give --formula"
+    return tr("the kernel and the golden agree bit for bit, so the catalogue's formula may be wrong; give --formula")
 
 
 def _needs_old_contents(diagnosis: Diagnosis, builder: FindingBuilder) -> str | None:
     for name, tree in builder.program.items():
         if builder.case.outputs[name].before is None and not {BEFORE, UNWRITTEN}.isdisjoint(walk(tree)):
-            return f"the formula uses what {name} held before the run, which the dump did not record"
+            return tr("the formula uses what {name} held before the run, which the dump did not record", name=name)
     return None
 
 
 def _partly_dumped(diagnosis: Diagnosis, builder: FindingBuilder) -> str | None:
-    missing = ", ".join(diagnosis.case.undumped)
-    if diagnosis.verdict == "correct" and missing:
-        return f"what was dumped is correct, but the dump lacks {missing}"
+    missing = listed(diagnosis.case.undumped)
+    if diagnosis.verdict == "correct" and diagnosis.case.undumped:
+        return tr("what was dumped is correct, but the dump lacks {missing}", missing=missing)
     return None
 
 
@@ -89,7 +89,11 @@ def _too_many_unknown(diagnosis: Diagnosis, builder: FindingBuilder) -> str | No
         # Random integers often divide by zero, where any result is right.
         share = 1 / 1000 if kind_of(output.dtype) == "float" else 1 / 2
         if diagnosis.verdict == "correct" and solved.unknown > share * output.size:
-            return f"on these inputs the formula leaves {solved.unknown:,} elements of {name} open to any value"
+            return tr(
+                "on these inputs the formula leaves {unknown:,} elements of {name} open to any value",
+                unknown=solved.unknown,
+                name=name,
+            )
     return None
 
 
@@ -98,7 +102,7 @@ def _truncation_hides_too_much(diagnosis: Diagnosis, builder: FindingBuilder) ->
     wide = all(tensor.dtype.itemsize >= DTYPES["float32"].itemsize for tensor in builder.case.tensors.values())
     needed = any(Practice.TRUNCATING_PRODUCTS in solved.practices for solved in builder.solved_outputs.values())
     if diagnosis.verdict == "correct" and diagnosis.timed_out and wide and needed:
-        return "the errors are large for float32, and the search reached its budget before it could say why"
+        return tr("the errors are large for float32, and the search reached its budget before it could say why")
     return None
 
 
@@ -111,7 +115,7 @@ def _may_be_noise(diagnosis: Diagnosis, builder: FindingBuilder) -> str | None:
     size = _NARROW_NOISE if diagnosis.finding is None else _WIDE_NOISE
     if not all(_differs_little(solved, size) for solved in builder.solved_outputs.values()):
         return None
-    return "the differences are small, and without a formula they may be rounding noise"
+    return tr("the differences are small, and without a formula they may be rounding noise")
 
 
 def _differs_little(solved: Solved, size: float) -> bool:
@@ -130,7 +134,9 @@ def _differs_little(solved: Solved, size: float) -> bool:
 def _no_scalar_fits(diagnosis: Diagnosis, builder: FindingBuilder) -> str | None:
     if diagnosis.verdict != "unexplained":
         return None
-    return f"no value of {', '.join(diagnosis.scalars)}, which the dump did not record, accounts for the output"
+    return tr(
+        "no value of {names}, which the dump did not record, accounts for the output", names=listed(diagnosis.scalars)
+    )
 
 
 def _any_output_fits(diagnosis: Diagnosis, builder: FindingBuilder) -> str | None:
@@ -146,7 +152,10 @@ def _any_output_fits(diagnosis: Diagnosis, builder: FindingBuilder) -> str | Non
     enough = 1 if all(kind_of(output.dtype) == "bool" for output in builder.case.outputs.values()) else 2
     if distinct >= enough * len(diagnosis.scalars):
         return None
-    return f"the dump did not record {', '.join(diagnosis.scalars)}, and some value would fit a wrong output like this"
+    return tr(
+        "the dump did not record {names}, and some value would fit a wrong output like this",
+        names=listed(diagnosis.scalars),
+    )
 
 
 _DOUBTS: list[Doubt] = [

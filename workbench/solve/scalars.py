@@ -17,6 +17,7 @@ from workbench.formula.parse import expression
 from workbench.formula.program import expected, shaped_for_output
 from workbench.formula.text import to_text
 from workbench.formula.tree import Node, Program, constant, substitute, variable, walk
+from workbench.messages import listed, tr
 from workbench.result import Result
 from workbench.solve.candidate import Candidate
 from workbench.solve.scope import context_of
@@ -72,14 +73,20 @@ def acted_as(case: Case, name: str) -> ActedAs:
     program = expected(case)
     if name not in case.scalars or program is None or not (outputs := _using(program, name)):
         raise InputError(
-            f"{case.name}: the formula has no scalar {name!r}; the scalars are {', '.join(case.scalars) or 'none'}"
+            tr(
+                "{case}: the formula has no scalar {name!r}; the scalars are {names}",
+                case=case.name,
+                name=name,
+                names=listed(case.scalars or [tr("none")]),
+            )
         )
     recorded, output = case.scalars[name].value, outputs[0]
     with np.errstate(all="ignore"):
         solved = with_values(case, solve_unrecorded(case, program))
         value, limit, best = _best_value(solved, output, program[output], name)
         root, explanation = _root(solved, output, program[output]), None
-        for text in _EXPLANATIONS if recorded is not None else ():
+        explanations = () if recorded is None else _EXPLANATIONS
+        for text in explanations:
             node = expression(text, s=variable(name))
             acted = root.sample.evaluator.full(node).astype(np.longdouble).item()
             if np.isfinite(acted):

@@ -16,18 +16,20 @@ from workbench.formula.evaluation.selection import blocks
 from workbench.formula.noise.model import working_dtype
 from workbench.formula.text import to_text
 from workbench.formula.tree import Node, call, constant, substitute, walk
+from workbench.messages import later, listed, tr
 
 _MOST_BLOCKS = 64  # of one step that are examined
 _MOST_LEADS = 4
+_BELOW_ZERO = later("{step} is NaN if its operand becomes negative, by rounding or by a wrong read of {inputs}.")
+_AT_ZERO = later(
+    "{step} is not finite if its operand becomes zero or less, by rounding or by a wrong read of {inputs}."
+)
+_PAST_ONE = later("{step} is not finite if its operand passes 1, by rounding or by a wrong read of {inputs}.")
 _EDGES = {
-    "divide": "its divisor becomes zero",
-    "rsqrt": "its operand becomes zero or negative",
-    "sqrt": "its operand becomes negative",
-    "log": "its operand becomes zero or negative",
-    "power": "its base becomes negative",
-    "arccos": "its operand passes 1",
-    "arcsin": "its operand passes 1",
-    "arctanh": "its operand reaches 1",
+    "divide": later("{step} is not finite if its divisor becomes zero, by rounding or by a wrong read of {inputs}."),
+    **dict.fromkeys(("sqrt", "power"), _BELOW_ZERO),
+    **dict.fromkeys(("rsqrt", "log", "log2", "log10"), _AT_ZERO),
+    **dict.fromkeys(("arccos", "arcsin", "arctanh"), _PAST_ONE),
 }
 
 
@@ -48,9 +50,10 @@ def _values(
 
 
 def _example(context: EditContext, node: Node, operands: list[np.ndarray], where: np.ndarray) -> str:
-    pairs = [(arg, values[where][0]) for arg, values in zip(node.args, operands) if arg.op != "constant"]
-    given = " and ".join(dict.fromkeys(f"{context.name(arg)} is {float(value):.6g}" for arg, value in pairs))
-    return f" where {given}" if given else ""
+    """The operands' values at one element, as in `x = 95`."""
+    given = {arg: float(values[where][0]) for arg, values in zip(node.args, operands) if arg.op != "constant"}
+    examples = [f"{_name(context, arg)} = {value:.6g}" for arg, value in given.items()]
+    return listed(examples) if examples else tr("its terms are large")
 
 
 def _name(context: EditContext, node: Node) -> str:
@@ -79,42 +82,45 @@ def _first_special(context: EditContext, node: Node, most_blocks: int) -> tuple[
     return None
 
 
-def _inputs(context: EditContext, node: Node) -> str:
-    return ", ".join(part.get("name") for part in walk(node) if part in context.tensors)
+def _inputs(context: EditContext, node: Node) -> list[str]:
+    return [part.get("name") for part in walk(node) if part in context.tensors]
 
 
 def _leads(context: EditContext) -> Iterator[str]:
     evaluator = context.evaluator
     for node in context.tensors:
         if any(not np.isfinite(values).all() for values, _ in _values(context, node)):
-            yield f"The input {context.name(node)} holds NaN or infinity, and 0 times either is NaN."
+            yield tr("The input {name} holds NaN or infinity, and 0 times either is NaN.", name=context.name(node))
     own = {tensor.dtype for tensor in evaluator.case.tensors.values()} & {DTYPES["float16"]}
     for dtype in (working_dtype(evaluator), *own):
         if (found := first_overflow(context, dtype)) is not None:
-            yield f"{_name(context, found[0])} overflows {dtype.name}{found[1]}."
+            step = _name(context, found[0])
+            yield tr("{step} overflows {dtype} where {example}.", step=step, dtype=dtype.name, example=found[1])
             break
     made = {node: special for node in _steps(context) if (special := _first_special(context, node, _MOST_BLOCKS))}
+    unused = later("{step} is {value} where {example}. The formula does not use that value, but a kernel might.")
     for node, (value, example) in reversed(made.items()):
-        yield f"{_name(context, node)} is {value}{example}. The formula does not use that value, but a kernel might."
+        yield tr(unused, step=_name(context, node), value=value, example=example)
     yield from _from_padding(context)
     for node in _steps(context):
         if node.op in _EDGES and node not in made and (inputs := _inputs(context, node.args[node.op == "divide"])):
-            yield f"{_name(context, node)} is not finite if {_EDGES[node.op]}, by rounding or a bad read of {inputs}."
+            yield tr(_EDGES[node.op], step=_name(context, node), inputs=listed(inputs))
 
 
 def _from_padding(context: EditContext) -> Iterator[str]:
     """Lanes past the end of a tensor usually hold zeros, and a reduction spreads what they compute."""
     zeros = {node: call("broadcast_to", constant(0.0), shape=context.shape(node)) for node in context.tensors}
     reduced = set(walk(*(node for node in context.nodes if context.evaluator.terms(node) > 1)))
-    made = {}
+    results, inputs = [], []
     for node in _steps(context):
-        if node in reduced and _inputs(context, node):
+        if node in reduced and _inputs(context, node) and len(results) < 2:
             padded = substitute(node, zeros)
             if (found := _first_special(context.of(padded), padded, 1)) is not None:
-                made[node] = found[0]
-    if made:
-        steps = ", and ".join(f"{_name(context, node)} is {value}" for node, value in list(made.items())[:2])
-        yield f"If padding lanes hold 0 in place of {_inputs(context, list(made)[:2][-1])}, then {steps} there."
+                results.append(tr("{step} is {value}", step=_name(context, node), value=found[0]))
+                inputs = _inputs(context, node)
+    if results:
+        template = later("If padding lanes hold 0 in place of {inputs}, then in those lanes {results}.")
+        yield tr(template, inputs=listed(inputs), results=listed(results))
 
 
 def leads(context: EditContext) -> list[str]:

@@ -14,6 +14,7 @@ from workbench.formula.evaluation.selection import addresses, blocks
 from workbench.formula.evaluation.unknown import unknown
 from workbench.formula.program import bind, expected, shaped_for_output
 from workbench.formula.tree import Node
+from workbench.messages import tr
 
 
 def emulate(case: Case, formula: str | None = None) -> dict[str, np.ma.MaskedArray]:
@@ -23,7 +24,9 @@ def emulate(case: Case, formula: str | None = None) -> dict[str, np.ma.MaskedArr
     """
     program = expected(case) if formula is None else bind(case, formula)
     if program is None:
-        raise InputError(f"{case.name}: the operator {case.op!r} is not in the catalogue; give a formula")
+        raise InputError(
+            tr("{case}: the operator {op!r} is not in the catalogue; give a formula", case=case.name, op=case.op)
+        )
     with np.errstate(all="ignore"):
         return {name: run_tree(Evaluator(case, name), tree) for name, tree in program.items()}
 
@@ -48,7 +51,9 @@ def written_view(evaluator: Evaluator, root: Node) -> tuple[tuple[int, ...], tup
     strides, offset = own.options["strides"] or output.strides, own.options["offset"]
     shape = own.shape if len(own.shape) == len(strides) else output.shape
     if len(strides) != len(shape):
-        raise InputError(f"store: strides {strides} do not fit shape {shape}; give one per axis")
+        raise InputError(
+            tr("store: strides {strides} do not fit shape {shape}; give one per axis", strides=strides, shape=shape)
+        )
     return shape, tuple(strides), output.offset if offset is None else offset
 
 
@@ -60,7 +65,8 @@ def run_tree(evaluator: Evaluator, root: Node) -> np.ma.MaskedArray:
     shape, strides, offset = written_view(evaluator, root)
     value = root.args[0] if root.op == "store" else root
     in_doubt = may_be_in_doubt(evaluator, root)
-    for start, block in blocks(shape, evaluator.block_size(root)) if math.prod(shape) else ():
+    parts = blocks(shape, evaluator.block_size(root)) if math.prod(shape) else []
+    for start, block in parts:
         worker = evaluator.fork()
         values, hidden = worker.stored(value, block), unknown(worker, value, block)
         values = refine_exactly(worker, root, (start, block), values) if in_doubt else values

@@ -22,6 +22,7 @@ from workbench.formula.primitives.elementwise import CONVERSIONS
 from workbench.formula.primitives.function import DTYPE_OPTIONS, LAZY_OPTIONS, Call, Function, Type
 from workbench.formula.primitives.windows import WINDOWED
 from workbench.formula.tree import Node, call, constant, substitute, walk
+from workbench.messages import tr
 
 _FLOAT32, _FLOAT64 = DTYPES["float32"], DTYPES["float64"]
 _CORRECTLY_ROUNDED = {"add", "subtract", "multiply", "divide", "sqrt", "square"}
@@ -88,7 +89,14 @@ class Evaluator:
                 raise
             except _MISFITS as error:
                 shapes = " and ".join(str(operand.shape) for operand in operands)
-                raise InputError(f"{node.op} does not fit shapes {shapes} ({error}); check the formula") from error
+                raise InputError(
+                    tr(
+                        "{op} does not fit shapes {shapes} ({error}); check the formula",
+                        op=node.op,
+                        shapes=shapes,
+                        error=error,
+                    )
+                ) from error
             if any(operand.per_point for operand in operands):
                 found = dataclasses.replace(found, per_point=True)
             self._types[node] = found
@@ -106,7 +114,14 @@ class Evaluator:
             shapes = {operand.shape for operand in operands if operand.shape}
             shape = shapes.pop() if len(shapes) == 1 else np.broadcast_shapes(*shapes)
         if math.prod(shape) > MAX_ELEMENTS or min(shape, default=0) < 0:
-            raise InputError(f"{node.op} gives shape {shape}; a tensor may have {MAX_ELEMENTS:,} elements")
+            raise InputError(
+                tr(
+                    "{op} gives shape {shape}; a tensor may have {most_elements:,} elements",
+                    op=node.op,
+                    shape=shape,
+                    most_elements=MAX_ELEMENTS,
+                )
+            )
         data = [t for t, name in zip(operands, function.operands * len(operands)) if name not in ("index", "condition")]
         dtype = DTYPES[node.op] if node.op in CONVERSIONS else options.get("dtype")
         if dtype is None and function.kind == "same" and len({operand.dtype for operand in data}) == 1:
@@ -149,11 +164,17 @@ class Evaluator:
             if function is None:
                 found = leaf_values(self, node)
             elif math.prod(shape := self.type(node).shape) > MAX_HELD_ELEMENTS and function.family != "move":
-                raise InputError(f"{node.op} needs over {MAX_HELD_ELEMENTS:,} elements at once; use a smaller case")
+                raise InputError(
+                    tr(
+                        "{op} needs over {most_held_elements:,} elements at once; use a smaller case",
+                        op=node.op,
+                        most_held_elements=MAX_HELD_ELEMENTS,
+                    )
+                )
             else:
                 found = self._run(node, whole(shape)) if function.whole else self.at(node, whole(shape))[0, ...]
             if function is not None and found.shape != shape:
-                raise InputError(f"{node.op}: its operands do not fit together; check their shapes")
+                raise InputError(tr("{op}: its operands do not fit together; check their shapes", op=node.op))
             self._keep_whole(node, found, found.nbytes if function else 0)
         return found
 
@@ -199,7 +220,9 @@ class Evaluator:
         except InputError:
             raise
         except _MISFITS as error:
-            raise InputError(f"{node.op} cannot run on these inputs ({error}); check its arguments") from error
+            raise InputError(
+                tr("{op} cannot run on these inputs ({error}); check its arguments", op=node.op, error=error)
+            ) from error
 
     def call(self, node: Node, selection: Selection) -> Call:
         return Call(self, node, self.type(node).options, self.at, self.full, selection)
@@ -255,7 +278,7 @@ class Evaluator:
             if node.op == "bitcast":
                 stored = self.type(node.args[0]).dtype
                 if stored is None or stored.itemsize != own.options["dtype"].itemsize:
-                    raise ValueError("the operand must be an input or a conversion of the same width")
+                    raise ValueError(tr("the operand must be an input or a conversion of the same width"))
                 return function.run(convert(operands[0], stored), **own.options)
             if node.op in CONVERSIONS:
                 return function.run(*operands, **own.options)
@@ -267,7 +290,9 @@ class Evaluator:
         except InputError:
             raise
         except _MISFITS as error:
-            raise InputError(f"{node.op} cannot run on these inputs ({error}); check its arguments") from error
+            raise InputError(
+                tr("{op} cannot run on these inputs ({error}); check its arguments", op=node.op, error=error)
+            ) from error
 
     def _promote(self, operands: list[np.ndarray], function: Function, kind: Kind) -> list[np.ndarray]:
         if kind == "float" or any(_kind(values) == "float" for values in operands):

@@ -11,6 +11,7 @@ from workbench.case.dtypes import DTYPES, bit_width, kind_of
 from workbench.errors import InputError
 from workbench.formula.primitives.convert import convert
 from workbench.formula.tree import Node
+from workbench.messages import tr
 
 if TYPE_CHECKING:
     from workbench.formula.evaluation.evaluator import Evaluator
@@ -26,10 +27,16 @@ def leaf_values(evaluator: Evaluator, node: Node) -> np.ndarray:
         case "variable" if isinstance(value, Scalar) and value.value is not None:
             return convert(_number(value.value), value.dtype)
         case "variable" if isinstance(value, Scalar):
-            raise InputError(f"the scalar {node.get('name')} was not recorded; give it a value")
+            raise InputError(tr("the scalar {name} was not recorded; give it a value", name=node.get("name")))
         case "variable":
             known = ", ".join(evaluator.case.inputs) or "none"
-            raise InputError(f"the formula uses {node.get('name')!r}, which is not an input; the inputs are {known}")
+            raise InputError(
+                tr(
+                    "the formula uses {name!r}, which is not an input; the inputs are {known}",
+                    name=node.get("name"),
+                    known=known,
+                )
+            )
         case "unwritten" | "before" if output.before is not None:
             return output.over(output.before)
         case "unwritten" | "before":
@@ -40,7 +47,7 @@ def leaf_values(evaluator: Evaluator, node: Node) -> np.ndarray:
             return output.golden
         case "reference" if evaluator.case.reference is not None:
             return _reference(evaluator, node)
-    raise InputError(f"the formula uses {node.op}, which this case does not have or which cannot stand there")
+    raise InputError(tr("the formula uses {op}, which this case does not have or which cannot stand there", op=node.op))
 
 
 def _reference(evaluator: Evaluator, node: Node) -> np.ndarray:
@@ -57,21 +64,36 @@ def _reference(evaluator: Evaluator, node: Node) -> np.ndarray:
             dtype = max(tensor.dtype, DTYPES[arg.op], key=bit_width) if widened else tensor.dtype
             arguments[name] = np.broadcast_to(convert(evaluator.full(arg), dtype), tensor.shape).copy()
         else:
-            raise InputError(f"the reference takes {name} with shape {tensor.shape}, not {evaluator.type(arg).shape}")
+            raise InputError(
+                tr(
+                    "the reference takes {name} with shape {shape}, not {other_shape}",
+                    name=name,
+                    shape=tensor.shape,
+                    other_shape=evaluator.type(arg).shape,
+                )
+            )
     try:
         result = evaluator.case.reference(**evaluator.case.grouped(arguments))  # type: ignore[misc]
     except Exception as error:
-        raise InputError(f"the reference function raised {error!r}; check it on this case's inputs") from error
+        raise InputError(
+            tr("the reference function raised {error!r}; check it on this case's inputs", error=error)
+        ) from error
     if isinstance(result, list | tuple):
         result = dict(zip(evaluator.case.outputs, result))
     result = result[evaluator.name] if isinstance(result, dict) else result
     if (values := Tensor.of(result)).size != evaluator.output.size:
-        raise InputError(f"the reference function gives shape {values.shape}, not {evaluator.output.shape}; correct it")
+        raise InputError(
+            tr(
+                "the reference function gives shape {shape}, not {other_shape}; correct it",
+                shape=values.shape,
+                other_shape=evaluator.output.shape,
+            )
+        )
     return values.array.reshape(evaluator.output.shape)
 
 
 def _number(value: Any) -> np.ndarray:
     values = np.array(value)
     if values.dtype.kind not in "biuf" and not isinstance(value, int):
-        raise InputError(f"{value!r} is used as a number; give a number there")
+        raise InputError(tr("{value!r} is used as a number; give a number there", value=value))
     return values

@@ -9,6 +9,7 @@ import numpy as np
 
 from workbench.case.dtypes import widen
 from workbench.errors import InputError
+from workbench.messages import tr
 
 _MAX_INTEGER = 2.0**1000
 _to_fractions = np.frompyfunc(Fraction, 1, 1)
@@ -35,7 +36,7 @@ def as_integers(operands: Sequence[np.ndarray], growth: Callable[..., float]) ->
     except OverflowError:
         largest = np.inf
     if largest > _MAX_INTEGER:
-        raise InputError("an integer in the formula exceeds 1,000 bits; convert it to a dtype so that it wraps")
+        raise InputError(tr("an integer in the formula exceeds 1,000 bits; convert it to a dtype so that it wraps"))
     return [widen(values).astype(np.int64 if largest < 2.0**63 else object, copy=False) for values in operands]
 
 

@@ -11,6 +11,7 @@ import numpy as np
 
 from workbench.case.dtypes import DTYPES, bit_width, bits_of, float_format, integer_range, kind_of, widen
 from workbench.errors import InputError
+from workbench.messages import listed, tr
 
 _FLOAT16, _BFLOAT16, _FLOAT32, _FLOAT64 = (DTYPES[name] for name in ("float16", "bfloat16", "float32", "float64"))
 
@@ -48,9 +49,9 @@ def convert(
     `saturate=True` clamps them, and `saturate="lowest"` gives the lowest value for them and for NaN, as x86 does.
     """
     if round is not None and round not in ROUNDINGS:
-        raise InputError(f"unknown rounding {round!r}; use one of {', '.join(ROUNDINGS)}")
+        raise InputError(tr("unknown rounding {round!r}; use one of {names}", round=round, names=listed(ROUNDINGS)))
     if saturate not in (False, True, "lowest"):
-        raise InputError(f'saturate={saturate!r} has no meaning; use True, False or "lowest"')
+        raise InputError(tr('saturate={saturate!r} has no meaning; use True, False or "lowest"', saturate=saturate))
     values = np.asarray(values)
     if values.dtype == dtype and not (saturate or flush or mantissa is not None):
         return values
@@ -72,7 +73,14 @@ def _to_float(x: np.ndarray, dtype: np.dtype, mode: str, saturate: bool, mantiss
     form = float_format(dtype)
     bits = form.mantissa if mantissa is None else mantissa
     if not 0 <= bits <= form.mantissa:
-        raise InputError(f"{dtype.name} has {form.mantissa} mantissa bits; mantissa={mantissa} is out of range")
+        raise InputError(
+            tr(
+                "{dtype} has {mantissa} mantissa bits; mantissa={other_mantissa} is out of range",
+                dtype=dtype.name,
+                mantissa=form.mantissa,
+                other_mantissa=mantissa,
+            )
+        )
     if mode == "even" and bits == form.mantissa and not saturate and x.dtype != object:
         if dtype in (_FLOAT32, _FLOAT64) or x.dtype == _FLOAT32 and dtype in (_FLOAT16, _BFLOAT16):
             return x.astype(dtype)

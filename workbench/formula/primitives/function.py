@@ -13,6 +13,7 @@ from workbench.case.dtypes import Kind
 from workbench.errors import InputError
 from workbench.formula.evaluation.selection import Selection
 from workbench.formula.tree import Node
+from workbench.messages import tr
 
 if TYPE_CHECKING:
     from workbench.formula.evaluation.evaluator import Evaluator
@@ -93,7 +94,7 @@ class Call:
     def indexes(self, operand: int) -> np.ndarray:
         """An operand that holds indexes, which `at` and `full` never replace."""
         if self.evaluator.type(self.node.args[operand]).kind != "int":
-            raise InputError(f"{self.node.op}: the index must hold integers")
+            raise InputError(tr("{op}: the index must hold integers", op=self.node.op))
         if self.index is not None:
             return self.index
         return self.evaluator.full(self.node.args[operand]).astype(np.int64, copy=False)

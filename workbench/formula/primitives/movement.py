@@ -17,6 +17,7 @@ from workbench.formula.primitives.convert import convert
 from workbench.formula.primitives.function import REQUIRED, Call, Function
 from workbench.formula.primitives.reductions import numbers
 from workbench.formula.tree import Node
+from workbench.messages import listed, tr
 
 _SMALL = 1 << 16
 
@@ -74,7 +75,13 @@ def _unravelled(flat: np.ndarray, shape: Shape) -> list[np.ndarray]:
 def _view_shape(call: Call) -> Shape:
     shape = call.shapes[0] if call.options["shape"] is None else tuple(call.options["shape"])
     if call.options["strides"] is not None and len(call.options["strides"]) != len(shape):
-        raise InputError(f"view: strides {call.options['strides']} do not fit shape {shape}; give one per axis")
+        raise InputError(
+            tr(
+                "view: strides {strides} do not fit shape {shape}; give one per axis",
+                strides=call.options["strides"],
+                shape=shape,
+            )
+        )
     return shape
 
 
@@ -90,7 +97,7 @@ def _view(call: Call) -> np.ndarray:
     if options["dtype"] is not None:
         stored = call.evaluator.type(source).dtype
         if stored is None:
-            raise InputError("view: only an input or a converted value has bits to read as another dtype")
+            raise InputError(tr("view: only an input or a converted value has bits to read as another dtype"))
         raw = (storage if storage.dtype == stored else convert(storage, stored)).view(np.uint8)
         storage = raw[: raw.size // options["dtype"].itemsize * options["dtype"].itemsize].view(options["dtype"])
     asks_what_is_outside = call.missing is True and (tensor is not None or options["dtype"] is not None)
@@ -133,7 +140,13 @@ def _widths(call: Call) -> list[list[int]]:
 
 def _extended_shape(call: Call) -> Shape:
     if call.options["mode"] not in _EXTENSIONS:
-        raise InputError(f"unknown padding mode {call.options['mode']!r}; use one of {', '.join(_EXTENSIONS)}")
+        raise InputError(
+            tr(
+                "unknown padding mode {mode!r}; use one of {names}",
+                mode=call.options["mode"],
+                names=listed(_EXTENSIONS),
+            )
+        )
     return tuple(left + n + right for n, (left, right) in zip(call.shapes[0], _widths(call)))
 
 
@@ -193,7 +206,7 @@ def _repeat(call: Call) -> np.ndarray:
 def _joined_shape(call: Call) -> Shape:
     axis, first = call.axis(), call.shapes[0]
     if len({(len(shape), shape[:axis], shape[axis + 1 :]) for shape in call.shapes}) > 1:
-        raise InputError(f"concatenate: shapes {call.shapes} differ off axis {axis}")
+        raise InputError(tr("concatenate: shapes {shapes} differ off axis {axis}", shapes=call.shapes, axis=axis))
     return (*first[:axis], sum(shape[axis] for shape in call.shapes), *first[axis + 1 :])
 
 
@@ -272,7 +285,9 @@ def _taken_along_shape(call: Call) -> Shape:
     if _is_flat_take(call):
         return index
     if len(x) != len(index):
-        raise InputError(f"take_along_axis: shapes {x} and {index} differ in rank; give the index every axis")
+        raise InputError(
+            tr("take_along_axis: shapes {x} and {index} differ in rank; give the index every axis", x=x, index=index)
+        )
     return np.broadcast_shapes((*x[: call.axis()], 1, *x[call.axis() + 1 :]), index)
 
 
@@ -281,7 +296,7 @@ def _take_along_axis(call: Call) -> np.ndarray:
     index = pick(np.broadcast_to(call.indexes(1), call.shape), call.selection)
     length = math.prod(call.shapes[0]) if flat else call.shapes[0][call.axis()]
     if ((index < -length) | (index >= length)).any():
-        raise IndexError(f"an index is outside an axis of length {length}")
+        raise IndexError(tr("an index is outside an axis of length {length}", length=length))
     index = np.where(index < 0, index + length, index)
     if flat:
         return read(call, source, _unravelled(index, call.shapes[0]))

@@ -37,6 +37,7 @@ from workbench.case.dtypes import dtype_named, kind_of
 from workbench.errors import InputError
 from workbench.formula.primitives import postfix
 from workbench.formula.primitives.convert import convert
+from workbench.messages import listed, tr
 
 
 @dataclass(frozen=True)
@@ -73,7 +74,7 @@ class Accumulator:
 
     def of(self, dtype: Any) -> Accumulator:
         if kind_of(found := dtype_named(dtype)) != "float":
-            raise InputError(f"an order can round only to a float dtype, not {found.name}")
+            raise InputError(tr("an order can round only to a float dtype, not {found}", found=found.name))
         return replace(self, dtype=found)
 
 
@@ -121,7 +122,7 @@ def _add_wide(a: np.ndarray, b: np.ndarray) -> np.ndarray:
 def _sum(terms: np.ndarray, accumulator: Accumulator, order: Any) -> np.ndarray:
     name, *parameters = order if isinstance(order, tuple) and order else (order,)
     if name not in _ORDERS:
-        raise InputError(f"unknown order {name!r}; use one of {', '.join(_ORDERS)}")
+        raise InputError(tr("unknown order {name!r}; use one of {names}", name=name, names=listed(_ORDERS)))
     return _ORDERS[name](terms, accumulator, *parameters) if terms.shape[-1] else terms.sum(-1)
 
 
@@ -170,7 +171,7 @@ def _kahan(terms: np.ndarray, accumulator: Accumulator) -> np.ndarray:
 def _in_rows(terms: np.ndarray, width: int) -> np.ndarray:
     """Padded with -0.0, which changes no sum, and cut into rows."""
     if width < 1:
-        raise InputError("an order needs at least one term in each block and at least one lane")
+        raise InputError(tr("an order needs at least one term in each block and at least one lane"))
     width = min(width, terms.shape[-1])
     padding = np.full((*terms.shape[:-1], -terms.shape[-1] % width), -0.0)
     return np.concatenate([terms, padding], axis=-1).reshape(*terms.shape[:-1], -1, width)
@@ -208,7 +209,7 @@ def _split(terms: np.ndarray, accumulator: Accumulator, count: int, head: Any, t
 
 def _bisect(terms: np.ndarray, accumulator: Accumulator, size: int, inner: Any, odd: str = "down") -> np.ndarray:
     if odd not in ("down", "up") or size < 1:
-        raise InputError('"bisect" takes a size of at least 1, an order, and "down" or "up"')
+        raise InputError(tr('"bisect" takes a size of at least 1, an order, and "down" or "up"'))
     n, again = terms.shape[-1], ("bisect", size, inner, odd)
     if n <= size:
         return _sum(terms, accumulator, inner)

@@ -16,6 +16,7 @@ import zlib
 from collections.abc import Iterable
 
 from workbench.errors import InputError
+from workbench.messages import tr
 
 Step = int | str
 DTYPES = {"b": "bfloat16", "h": "float16", "s": "float32", "d": "float64"}
@@ -52,9 +53,13 @@ def steps(text: str, terms: int) -> tuple[Step, ...]:
             height -= word in "+&"
             program.append(word)
         else:
-            raise InputError(f'{word!r} is out of place in the tree; write it in postfix, as in "0 2+1 3++"')
+            raise InputError(
+                tr('{word!r} is out of place in the tree; write it in postfix, as in "0 2+1 3++"', word=word)
+            )
     if height != 1 or sorted(step for step in program if isinstance(step, int)) != list(range(terms)):
-        raise InputError(f"the tree must add up each of the terms 0 to {terms - 1} once; recover it for this length")
+        raise InputError(
+            tr("the tree must add up each of the terms 0 to {terms} once; recover it for this length", terms=terms - 1)
+        )
     return tuple(program)
 
 
@@ -62,4 +67,4 @@ def _unpacked(text: str, terms: int) -> str:
     try:
         return zlib.decompressobj().decompress(base64.b64decode(text[1:]), _CHARACTERS_PER_TERM * terms).decode()
     except (ValueError, zlib.error) as error:
-        raise InputError("the packed tree is damaged; copy the whole formula again") from error
+        raise InputError(tr("the packed tree is damaged; copy the whole formula again")) from error

@@ -26,6 +26,7 @@ from workbench.formula.primitives.convert import convert
 from workbench.formula.primitives.function import Call, Function
 from workbench.formula.primitives.order import Accumulator, ordered_dot, ordered_sum
 from workbench.formula.tree import Node
+from workbench.messages import tr
 
 ACCUMULATION = {"times": None, "accumulate": None, "order": "sequential", "fused": False}
 _MAX_PRODUCT_BITS = 20_000
@@ -117,7 +118,12 @@ def _factors(lines: np.ndarray) -> np.ndarray:
     """Integers whose products along the last axis are small enough to work out exactly."""
     sizes = np.log2(np.maximum(np.abs(lines.astype(np.float64)), 1)) * np.logical_and.accumulate(lines != 0, axis=-1)
     if (bits := sizes.sum(-1).max(initial=0)) > _MAX_PRODUCT_BITS:
-        raise InputError(f"an integer product exceeds {_MAX_PRODUCT_BITS:,} bits; use a shorter one")
+        raise InputError(
+            tr(
+                "an integer product exceeds {most_product_bits:,} bits; use a shorter one",
+                most_product_bits=_MAX_PRODUCT_BITS,
+            )
+        )
     return lines.astype(np.int64 if bits < 62 and magnitude(lines) < 2.0**62 else object)
 
 
@@ -205,7 +211,9 @@ def _sort(call: Call, line: np.ndarray) -> np.ndarray:
 def _matmul_shape(call: Call) -> Shape:
     a, b = call.shapes
     if not a or not b or a[-1] != b[-min(2, len(b))]:
-        raise InputError(f"shapes {a} and {b} do not fit a matrix product; check the shapes and transposes")
+        raise InputError(
+            tr("shapes {a} and {b} do not fit a matrix product; check the shapes and transposes", a=a, b=b)
+        )
     return (*np.broadcast_shapes(a[:-2], b[:-2]), *a[-2:-1], *(b[-1:] if len(b) > 1 else ()))
 
 

@@ -17,6 +17,7 @@ from workbench.formula.primitives.function import REQUIRED, Call, Function
 from workbench.formula.primitives.movement import read
 from workbench.formula.primitives.reductions import ACCUMULATION, contract, counted, total
 from workbench.formula.tree import Node, call
+from workbench.messages import tr
 
 PADDING_MODES = {"zeros": "constant", "replicate": "edge", "reflect": "reflect", "circular": "wrap"}
 
@@ -40,7 +41,9 @@ def windows(site: Call) -> Node:
     counts = []
     for n, span, step, (left, right) in zip(site.shapes[0][-rank:], spans, stride, padding, strict=True):
         if min(span, step, n + left + right - span + 1) < 1 or min(left, right) < 0:
-            raise InputError(f"{site.node.op}: the window does not fit an input of shape {site.shapes[0]}")
+            raise InputError(
+                tr("{op}: the window does not fit an input of shape {shapes}", op=site.node.op, shapes=site.shapes[0])
+            )
         count = (n + left + right - span + (step - 1) * bool(options.get("ceil_mode"))) // step + 1
         counts.append(count - bool(options.get("ceil_mode") and (count - 1) * step >= n + left))
     geometry = {"kernel": kernel, "stride": stride, "dilation": dilation, "padding": tuple(padding)}
@@ -59,7 +62,12 @@ def _cut_windows(site: Call) -> np.ndarray:
     needed = [(count - 1) * step + span for count, step, span in zip(options["counts"], options["stride"], spans)]
     sides = [(left, max(need - left - n, 0)) for (left, _), need, n in zip(options["padding"], needed, x.shape[-rank:])]
     if math.prod([*x.shape[:-rank], *needed]) > MAX_HELD_ELEMENTS:
-        raise InputError(f"a padded input may have {MAX_HELD_ELEMENTS:,} elements; use a smaller case")
+        raise InputError(
+            tr(
+                "a padded input may have {most_held_elements:,} elements; use a smaller case",
+                most_held_elements=MAX_HELD_ELEMENTS,
+            )
+        )
     fill = options["fill"]
     if x.dtype.kind != "f" and not math.isfinite(fill):
         fill = False if x.dtype == bool else np.iinfo(x.dtype).min
@@ -85,7 +93,15 @@ def _windows_at(site: Call, selection: Selection) -> np.ndarray:
 def _conv_shape(site: Call) -> Shape:
     (x, weight), groups = site.shapes, site.options["groups"]
     if not len(x) == len(weight) == int(site.node.op[-2]) + 2 or x[1] != weight[1] * groups or weight[0] % groups:
-        raise InputError(f"{site.node.op}: input {x} and weight {weight} do not fit with groups={groups}")
+        raise InputError(
+            tr(
+                "{op}: input {x} and weight {weight} do not fit with groups={groups}",
+                op=site.node.op,
+                x=x,
+                weight=weight,
+                groups=groups,
+            )
+        )
     return (x[0], weight[0], *windows(site).get("counts"))
 
 
