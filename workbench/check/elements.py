@@ -24,6 +24,7 @@ from workbench.formula.primitives.elementwise import CONVERSIONS
 from workbench.formula.tree import GARBAGE, Node, walk
 
 _FIRST_BATCH = 8  # elements in doubt that are settled first; if all are wrong, the others are not tried
+_LIBRARY_STEPS = 2
 _KEEP_THE_SIGN = {"variable", "negative", "abs", "copysign", *CONVERSIONS}
 
 
@@ -67,21 +68,15 @@ class Checker:
             suspects &= ~hidden
         if not suspects.any():
             return classes
-        if (steps := self._steps_of_last_function(actual.dtype)) > 0:
-            suspects &= (bits_of(predicted) - bits_of(actual) + steps > 2 * steps) | ~np.isfinite(predicted + actual)
+        if _ends_in_library_error(self.tree) and actual.dtype == self.noise.dtype and self.noise.model.gain >= 1:
+            far = bits_of(predicted) - bits_of(actual) + _LIBRARY_STEPS > 2 * _LIBRARY_STEPS
+            suspects &= far | ~np.isfinite(predicted + actual)
         if 3 * np.count_nonzero(suspects) * self.evaluator.work(self.tree) > suspects.size:
             np.copyto(classes, self._of_inexact(selection, actual, suspects), where=suspects)
         elif suspects.any():
             points, few = _picked(selection, actual, suspects)
             classes[suspects] = self._of_inexact(points, few, np.ones(few.shape, bool)).ravel()
         return classes
-
-    def _steps_of_last_function(self, stored: np.dtype) -> int:
-        """Most results of a library function are a step or two out, and need no estimate of their error."""
-        function = FUNCTIONS.get(self.tree.op)
-        if function is None or function.ulps <= 2 or stored != self.noise.dtype or self.noise.model.gain < 1:
-            return 0
-        return 2
 
     def _of_inexact(self, selection: Selection, actual: np.ndarray, suspects: np.ndarray) -> np.ndarray:
         if ranking(self.tree) and kind_of(actual.dtype) == "int":
@@ -132,6 +127,15 @@ class Checker:
             if not (noisy & (classes == Element.WRONG)).any():
                 model = without
         return list(model.practices)
+
+
+def _ends_in_library_error(node: Node) -> bool:
+    """Then most results are a step or two out, which is within any estimate. A product keeps a relative error."""
+    factors = [node]
+    for factor in walk(node)[::-1]:
+        if factor in factors and factor.op in ("multiply", "divide", "negative"):
+            factors += factor.args
+    return any(factor.op in FUNCTIONS and FUNCTIONS[factor.op].ulps > 2 for factor in factors)
 
 
 def _is_move(node: Node) -> bool:

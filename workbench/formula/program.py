@@ -110,7 +110,8 @@ def _check_expansion(evaluator: Evaluator, tree: Node) -> None:
     if largest > max(MAX_HELD_ELEMENTS, MAX_EXPANSION * stored):
         raise InputError(
             tr(
-                "{stored:,} stored elements expand to {largest:,}, past {most_expansion:,} times as many; check the shapes and strides, or use a smaller case",
+                "{stored:,} stored elements expand to {largest:,}, past {most_expansion:,} times as many; "
+                "check the shapes and strides, or use a smaller case",
                 stored=stored,
                 largest=largest,
                 most_expansion=MAX_EXPANSION,

@@ -13,7 +13,7 @@ from workbench.case import Case, Scalar, Shape, Tensor
 from workbench.case.dtypes import DTYPES, Kind, float_format, kind_of, widen
 from workbench.errors import MAX_ELEMENTS, MAX_HELD_ELEMENTS, InputError
 from workbench.formula.evaluation.leaves import leaf_values
-from workbench.formula.evaluation.pieces import Recent, halves, is_cheaper_whole
+from workbench.formula.evaluation.pieces import BLAS_SPEED, Recent, halves, is_cheaper_whole
 from workbench.formula.evaluation.selection import Selection, lengths, narrow, pick, whole, with_rank
 from workbench.formula.language import FUNCTIONS
 from workbench.formula.primitives.arithmetic import as_integers, as_real, held_exactly
@@ -29,7 +29,6 @@ _CORRECTLY_ROUNDED = {"add", "subtract", "multiply", "divide", "sqrt", "square"}
 _LOGICAL = {"logical_and", "logical_or", "logical_xor", "logical_not"}
 _CACHE_BYTES = 48 << 20
 _BLOCK = 1 << 16
-_BLAS_SPEED = 32  # terms of a matrix product that take as long as one value
 _CALL_WORK = 4000  # one call from Python takes as long as this many values
 _MISFITS = (ValueError, TypeError, IndexError, KeyError, OverflowError, ZeroDivisionError)
 _serial = itertools.count()
@@ -66,7 +65,7 @@ class Evaluator:
         """Count the terms of a function that has been run. Its results are counted where they are kept."""
         terms = math.prod(lengths(selection)) * (1 if FUNCTIONS[node.op].scans else self.terms(node))
         by_blas = len(node.args) == 2 and not node.get("accumulate") and lengths(selection)[0] == 1
-        self.spend(terms // _BLAS_SPEED if by_blas else terms)
+        self.spend(terms // BLAS_SPEED if by_blas else terms)
 
     def tensor(self, node: Node) -> Tensor | None:
         """The input that a node names, if it is a tensor."""

@@ -13,6 +13,7 @@ from workbench.formula.tree import Node
 if TYPE_CHECKING:
     from workbench.formula.evaluation.evaluator import Evaluator
 
+BLAS_SPEED = 32  # terms of a matrix product that take as long as one value
 Value = TypeVar("Value")
 
 
@@ -46,10 +47,15 @@ def lines_of(evaluator: Evaluator, node: Node) -> int:
 
 
 def is_cheaper_whole(evaluator: Evaluator, node: Node, selection: Selection) -> bool:
-    """Whether scattered points would work out the same rows again and again."""
-    points = lengths(selection)[0]
-    repeats = points > 1 and evaluator.terms(node) > 1 and points >= lines_of(evaluator, node)
-    return repeats and not evaluator.type(node).per_point
+    """Whether scattered points would work out, or gather, the same rows again and again."""
+    points, *spans = lengths(selection)
+    own, terms = evaluator.type(node), evaluator.terms(node)
+    if points == 1 or terms == 1 or own.per_point:
+        return False
+    size = math.prod(own.shape)
+    if node.op == "matmul" and not node.get("accumulate") and size <= 2 * MOST_VALUES:
+        return size + size * terms // BLAS_SPEED < _values_needed(evaluator, node, points, spans)
+    return points >= lines_of(evaluator, node)
 
 
 def halves(evaluator: Evaluator, node: Node, selection: Selection) -> tuple[int, list[Selection]] | None:
