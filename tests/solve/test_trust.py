@@ -219,3 +219,9 @@ def test_a_loss_over_a_large_vocabulary_is_checked_in_bounded_memory():
     loss = np.mean([np.log(np.exp(row).sum()) - row[k] for k, row in enumerate(x)], dtype=f32)
     found, megabytes = peak_megabytes(wb.Case(None, {"x0": x, "x1": t}, np.array(loss), op="torch.cross_entropy"))
     assert found == "correct" and megabytes < 500
+
+
+def test_a_near_tie_that_went_the_other_way_is_no_evidence():
+    a, b = f32([1, 9]), f32([0.1, 2])  # 1 / 0.1f is just below 10, and rounds to it
+    assert verdict("trunc_divide(a, b)", {"a": a, "b": b}, np.trunc(a / b)) == "correct"
+    assert verdict("floor(a / b) * 1000", {"a": a, "b": b}, np.floor(a / b) * 1000) == "correct"

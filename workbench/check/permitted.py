@@ -12,6 +12,7 @@ from workbench.formula import catalogue
 from workbench.formula.noise.sums import is_matrix_product
 from workbench.formula.program import bind, expected, formula_of, reference_program
 from workbench.formula.tree import Node, Program, call, constant, rebuild, substitute, variable, walk
+from workbench.messages import tr
 
 _NORMALISATIONS = (("multiply", "subtract", "rsqrt"), ("divide", "subtract", "sqrt"))
 
@@ -23,24 +24,26 @@ class Permitted(NamedTuple):
 
 def permitted(case: Case) -> Iterator[Permitted]:
     if (program := expected(case)) is None:
-        raise InputError(f"{case.name}: there is nothing to judge it by; give a formula, a reference or a golden")
+        raise InputError(
+            tr("{case}: there is nothing to judge it by; give a formula, a reference or a golden", case=case.name)
+        )
     yield Permitted(program)
     if any(scalar.value is None for scalar in case.scalars.values()) and formula_of(case):
         return
     forms = catalogue.permitted_forms(case) if case.formula is None and case.op else {}
     for text, practice in list(forms.items())[1:]:
-        yield Permitted(bind(case, text), practice or "another form that the operator permits")
+        yield Permitted(bind(case, text), practice or tr("another form that the operator permits"))
     folded = {name: rebuild(tree, _with_norm_folded) for name, tree in program.items()}
     if folded != program:
-        yield Permitted(folded, "a normalisation folded into x * scale + shift")
+        yield Permitted(folded, tr("a normalisation folded into x * scale + shift"))
     guarded = {name: _with_empty_rows_as_zero(tree) for name, tree in program.items()}
     if guarded != program:
-        yield Permitted(guarded, "zeros for a row of attention that is wholly masked")
+        yield Permitted(guarded, tr("zeros for a row of attention that is wholly masked"))
     if case.reference is None:
         return
     own = reference_program(case)
     if own != program:
-        yield Permitted(own, "what the reference function computes")
+        yield Permitted(own, tr("what the reference function computes"))
         return
     for dtype in ("float64", "float32"):
         narrower = [
@@ -50,7 +53,10 @@ def permitted(case: Case) -> Iterator[Permitted]:
         ]
         if narrower:
             wide = {node: call(dtype, node) for node in narrower}
-            yield Permitted({name: substitute(tree, wide) for name, tree in own.items()}, f"the reference in {dtype}")
+            yield Permitted(
+                {name: substitute(tree, wide) for name, tree in own.items()},
+                tr("the reference in {dtype}", dtype=dtype),
+            )
 
 
 def _with_norm_folded(old: Node, new: Node) -> Node:

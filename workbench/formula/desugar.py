@@ -7,6 +7,7 @@ from collections.abc import Sequence
 
 from workbench.errors import InputError
 from workbench.formula.tree import Node, call, constant, substitute, walk
+from workbench.messages import tr
 
 _NOTHING, _ELLIPSIS = constant(None), constant(...)  # type: ignore[arg-type]
 _EVERYTHING = Node("span", (_NOTHING,) * 3)
@@ -19,7 +20,7 @@ def as_tensor(node: Node) -> Node:
 
 def members_of(name: str, node: Node) -> list[Node]:
     if node.op != "tuple" or not node.args:
-        raise InputError(f"{name} takes a list that is written out, such as [a, b]")
+        raise InputError(tr("{name} takes a list that is written out, such as [a, b]", name=name))
     return [as_tensor(member) for member in node.args]
 
 
@@ -52,7 +53,7 @@ def einsum(subscripts: object, operands: Sequence[Node]) -> Node:
     repeats = any(len(set(letters)) < len(letters) for letters in (*terms, wanted))
     if not terms or len(terms) != len(operands) or repeats or not set(wanted) <= set("".join(terms)):
         raise InputError(
-            "einsum takes subscripts such as 'bik,bkj->bij', without '...' or diagonals, then its operands"
+            tr("einsum takes subscripts such as 'bik,bkj->bij', without '...' or diagonals, then its operands")
         )
     result, letters = operands[0], terms[0]
     for place in range(1, len(terms)):

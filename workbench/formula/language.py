@@ -13,6 +13,7 @@ from workbench.formula.primitives.function import Call, Function
 from workbench.formula.primitives.movement import MOVEMENT
 from workbench.formula.primitives.reductions import REDUCTIONS
 from workbench.formula.primitives.windows import CUT_WINDOWS, WINDOWED
+from workbench.messages import tr
 
 
 def _subject(call: Call) -> tuple[Shape, tuple[int, ...]]:
@@ -41,7 +42,7 @@ def _size(call: Call) -> np.ndarray:
 
 
 def _only_in_rules(call: Call) -> Shape:
-    raise ValueError("it has a meaning only inside `times=` and the rule of `remap`")
+    raise ValueError(tr("it has a meaning only inside `times=` and the rule of `remap`"))
 
 
 _ABOUT = {"axis": None, "of": None}

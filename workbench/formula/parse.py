@@ -18,6 +18,7 @@ from workbench.formula.primitives.elementwise import CONVERSIONS
 from workbench.formula.primitives.function import DTYPE_OPTIONS, LAZY_OPTIONS, REQUIRED
 from workbench.formula.stepwise import written_out
 from workbench.formula.tree import BEFORE, GARBAGE, GOLDEN, UNWRITTEN, Node, call, constant, variable
+from workbench.messages import listed, tr
 
 RESULT = ""  # the name under which a final bare expression is returned
 _WORDS = {word.op: word for word in (UNWRITTEN, BEFORE, GARBAGE, GOLDEN)} | {
@@ -50,12 +51,19 @@ def _as_node(value: Any) -> Node:
 @functools.lru_cache(maxsize=512)
 def _syntax(text: str) -> list[ast.stmt]:
     if len(text) > MAX_FORMULA_LENGTH:
-        raise InputError(f"a formula may have {MAX_FORMULA_LENGTH:,} characters; shorten it with assignments")
+        raise InputError(
+            tr(
+                "a formula may have {most_formula_length:,} characters; shorten it with assignments",
+                most_formula_length=MAX_FORMULA_LENGTH,
+            )
+        )
     try:
         return ast.parse(inspect.cleandoc(text.removeprefix("\ufeff")).strip()).body
     except (SyntaxError, ValueError, RecursionError, MemoryError) as error:
-        cause = getattr(error, "msg", "it is nested too deeply")
-        raise InputError(f"cannot read the formula {text[:60]!r} ({cause}); use Python expression syntax") from error
+        cause = getattr(error, "msg", tr("it is nested too deeply"))
+        raise InputError(
+            tr("cannot read the formula {text!r} ({cause}); use Python expression syntax", text=text[:60], cause=cause)
+        ) from error
 
 
 def _statements(text: str, known: Mapping[str, Node]) -> dict[str, Node]:
@@ -67,9 +75,9 @@ def _statements(text: str, known: Mapping[str, Node]) -> dict[str, Node]:
             case ast.Expr(value=value) if statement is statements[-1]:
                 assigned[RESULT] = reader.read(value)
             case _:
-                raise InputError("a formula is assignments such as `t = a * b`, then at most one expression")
+                raise InputError(tr("a formula is assignments such as `t = a * b`, then at most one expression"))
     if not assigned:
-        raise InputError("the formula is empty; give an expression such as `a + b`")
+        raise InputError(tr("the formula is empty; give an expression such as `a + b`"))
     return assigned
 
 
@@ -81,7 +89,12 @@ class _Reader:
         self.nesting += 1
         node = self._read(syntax) if self.nesting <= MAX_FORMULA_DEPTH else None
         if node is None or node.depth > MAX_FORMULA_DEPTH:
-            raise InputError(f"a formula may nest {MAX_FORMULA_DEPTH} deep; diagnose its parts separately")
+            raise InputError(
+                tr(
+                    "a formula may nest {most_formula_depth} deep; diagnose its parts separately",
+                    most_formula_depth=MAX_FORMULA_DEPTH,
+                )
+            )
         self.nesting -= 1
         return node
 
@@ -125,7 +138,12 @@ class _Reader:
                     args = [callee.value, *args]
                 named = {str(keyword.arg): self.read(keyword.value) for keyword in keywords}
                 return _apply(name, [self.read(arg) for arg in args], named)
-        raise InputError(f"{ast.unparse(syntax)[:60]!r} is not allowed in a formula; use operators and function calls")
+        raise InputError(
+            tr(
+                "{text!r} is not allowed in a formula; use operators and function calls",
+                text=ast.unparse(syntax)[:60],
+            )
+        )
 
 
 def _unary(operator: ast.unaryop, operand: Node) -> Node:
@@ -150,7 +168,7 @@ def _bind(name: str, parameters: dict[str, Any], args: list[Node], named: dict[s
     given = dict(zip(parameters, args)) | {k if k in parameters else SYNONYMS.get(k, k): v for k, v in named.items()}
     needed = {key for key, default in parameters.items() if default is REQUIRED}
     if len(given) < len(args) + len(named) or not needed <= given.keys() <= parameters.keys():
-        raise InputError(f"wrong arguments to {name}; it takes ({', '.join(parameters)})")
+        raise InputError(tr("wrong arguments to {name}; it takes ({names})", name=name, names=listed(parameters)))
     return given
 
 
@@ -193,13 +211,15 @@ def _apply(name: str, args: list[Node], named: dict[str, Node]) -> Node:
     if name == "reference":
         names = (*(arg.get("name") for arg in args), *named)
         if None in names or len(set(names)) < len(names):
-            raise InputError("reference takes each input once, by name, as in reference(x=float16(x), s=s)")
+            raise InputError(tr("reference takes each input once, by name, as in reference(x=float16(x), s=s)"))
         return call(name, *args, *named.values(), names=names)
     if name in _MACROS:
         return _expand(name, args, named)
     if name not in FUNCTIONS or name in ("windows", "subscript"):
         near = difflib.get_close_matches(name, [*FUNCTIONS, *_MACROS], 1)
-        raise InputError(f"unknown function {name!r}; {f'did you mean {near[0]}?' if near else 'see docs/formulas.md'}")
+        if near:
+            raise InputError(tr("unknown function {name!r}; did you mean {near}?", name=name, near=near[0]))
+        raise InputError(tr("unknown function {name!r}; see docs/formulas.md", name=name))
     function = FUNCTIONS[name]
     optional = {"bias": None} if name.startswith("conv") else {"min": None, "max": None} if name == "clip" else {}
     given = _bind(name, dict.fromkeys(function.operands, REQUIRED) | optional | function.options, args, named)
@@ -213,7 +233,7 @@ def _apply(name: str, args: list[Node], named: dict[str, Node]) -> Node:
         for key, value in given.items()
     }
     if blank := [key for key, value in options.items() if value is None and function.options[key] is REQUIRED]:
-        raise InputError(f"{name} needs a value for {blank[0]}")
+        raise InputError(tr("{name} needs a value for {blank}", name=name, blank=blank[0]))
     stated = {key: value for key, value in options.items() if key == "axis" or value != function.options[key]}
     listed = function.operands == ("*",)
     tensors = desugar.members_of(name, operands[0]) if listed else [desugar.as_tensor(x) for x in operands]

@@ -88,5 +88,15 @@ class Candidate:
         return self.checker().needed_practices(self.sample, self.classes == Element.NOISE)
 
     @cached_property
+    def near_ties(self) -> np.ndarray:
+        """The elements that a rounding or a comparison may send either way."""
+        noise = self.checker().noise
+
+        def jumps(selection: Selection, _: np.ndarray) -> np.ndarray:
+            return np.add(*noise.operand(self.tree, selection).jumps or (0, 0)) > 0
+
+        return self.sample.each(self.tree, jumps)
+
+    @cached_property
     def predicted_values(self) -> np.ndarray:
         return np.unique(bits_of(self.predicted))

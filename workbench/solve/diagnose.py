@@ -106,15 +106,15 @@ def _unrecorded(case: Case, golden: Case | None, program: Program) -> tuple[dict
 
 
 def _solved(case: Case, program: Program, scalars: dict[str, int | float], settings: Settings) -> FindingBuilder:
-    neighbours = catalogue.neighbours(case) if case.formula is None and case.op else ()
-    others = {
-        tr("the operator runs with {key}={value}", key=key, value=value): bind(case, text)
+    neighbours = catalogue.neighbours(case) if case.formula is None and case.op else []
+    others = [
+        (tr("the operator runs with {key}={value}", key=key, value=value), bind(case, text))
         for key, value, text in neighbours
-    }
+    ]
     solved = {}
     for name in program:
         evaluator = Evaluator(case, name)
         program = program | {name: shaped_for_output(evaluator, program[name], broadcast=False)}
-        attributes = [Edit(other[name], 5.5, "wrong attribute", summary) for summary, other in others.items()]
+        attributes = [Edit(other[name], 5.5, "wrong attribute", summary) for summary, other in others]
         solved[name] = solve_output(evaluator, program[name], settings._replace(extra=attributes))
     return FindingBuilder(case, program, scalars, solved)

@@ -14,6 +14,7 @@ from workbench.edits.mechanisms import FIXES
 from workbench.formula.evaluation.evaluator import Evaluator
 from workbench.formula.program import format_program
 from workbench.formula.tree import Program, constant, substitute, variable
+from workbench.messages import tr
 from workbench.solve.diagnosis import Cause, Finding
 from workbench.solve.output import MOST_ALTERNATIVES, Answer, Solved
 
@@ -56,16 +57,17 @@ class FindingBuilder:
             harmful = self.solved_outputs[name].verdict == "defect" and all(edit.sound for edit in answer.edits)
             culprits = [edit for edit in answer.edits if edit.mechanism != "evaluation order"] or answer.edits
             for edit in answer.edits:
-                summary, sound = self._general(edit.summary, name), edit.sound and not (harmful and edit in culprits)
-                cause = Cause(edit.mechanism, summary, FIXES[edit.mechanism], self._detail(name, edit), sound)
-                causes.setdefault(summary, cause)
+                sound = edit.sound and not (harmful and edit in culprits)
+                fix = tr(FIXES[edit.mechanism]) if FIXES[edit.mechanism] else ""
+                cause = Cause(edit.mechanism, self._summary(name, edit), fix, self._detail(name, edit), sound)
+                causes.setdefault(self._identity(name, edit), cause)
         return Finding(
             self.text({name: answer.tree for name, answer in answers.items()}),
             max((answer.fit for answer in answers.values()), key=_FITS.index),
             sum(answer.matched for answer in answers.values()),
             sum(answer.total for answer in answers.values()),
             tuple(causes.values()),
-            "gaps intact" if self._gaps_intact else "",
+            tr("gaps intact") if self._gaps_intact else "",
         )
 
     @cached_property
@@ -73,16 +75,23 @@ class FindingBuilder:
         changes = [gaps.changed for gaps in map(gaps_of, self.case.outputs.values()) if gaps.total]
         return set(changes) == {0} and "gaps" not in self.case.lost
 
-    def _general(self, summary: str, output: str) -> str:
-        """A cause names the list, so that its members' causes merge; other outputs are told apart."""
-        if any(output in members for members in self.case.lists.values()):
-            owners = {member: group for group, members in self.case.lists.items() for member in members}
-            summary = re.sub(r"\w+", lambda word: owners.get(word[0], word[0]), summary)
-        return f"{output}: {summary}" if len(self.case.grouped(self.case.outputs)) > 1 else summary
+    def _for_whole_lists(self, output: str, text: str) -> str:
+        """With each member of a list named as the list, so that the members' causes merge."""
+        owners = {member: group for group, members in self.case.lists.items() for member in members}
+        return re.sub(r"\w+", lambda word: owners.get(word[0], word[0]), text) if output in owners else text
+
+    def _identity(self, output: str, edit: Edit) -> str:
+        return self._for_whole_lists(output, repr((output, edit.summary.key)))
+
+    def _summary(self, output: str, edit: Edit) -> str:
+        summary = self._for_whole_lists(output, edit.summary)
+        if len(self.case.grouped(self.case.outputs)) == 1:
+            return summary
+        return tr("{output}: {text}", output=output, text=summary)
 
     def _detail(self, output: str, edit: Edit) -> str:
         evaluator = Evaluator(self.case, output)
         if edit.scalar is None or any(evaluator.type(node).shape for node in edit.scalar):
             return ""
         before, after = (widen(evaluator.full(node)).astype(object).item() for node in edit.scalar)
-        return f"{edit.scalar[0].get('name')} = {before} acts as {after}"
+        return tr("{name} = {before} acts as {after}", name=edit.scalar[0].get("name"), before=before, after=after)

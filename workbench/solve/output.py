@@ -162,11 +162,11 @@ def _answer(candidate: Candidate, counts: Tally, total: int) -> Answer:
 
 def _alternatives(best: Candidate, others: list[Candidate]) -> list[Answer]:
     """Other explanations, each checked on the survey. One that only adds to a cheaper one is not listed."""
-    listed, answers = [{edit.summary for edit in best.faults}], []
+    shown, answers = [{edit.summary.key for edit in best.faults}], []
     for other in others:
-        causes = {edit.summary for edit in other.faults}
-        if other.cost <= best.cost + _RIVAL_COST and not any(known <= causes for known in listed):
-            listed.append(causes)
+        causes = {edit.summary.key for edit in other.faults}
+        if other.cost <= best.cost + _RIVAL_COST and not any(known <= causes for known in shown):
+            shown.append(causes)
             other = _in_float32_steps(other)
             counts = Tally(noise=int((~other.exact).sum()), unknown=int(other.garbage.sum()))
             answers.append(_answer(other, counts, len(other.exact)))

@@ -68,12 +68,16 @@ def _saved_on_places(candidate: Candidate, rival: Candidate) -> float:
         # A large error is the usual kind, so only a small one says much by its size.
         reach = 0 if candidate.bad.any() else math.log2(width) if rival.loss.max() < width / 4 else 1
         return reach + place_bits(rival.bad) - place_bits(candidate.bad)
-    return place_bits(~rival.exact) if candidate.exact.all() else 0
+    if not candidate.exact.all():
+        return 0
+    return min(place_bits(~rival.exact), place_bits(~rival.exact & ~rival.near_ties) + int(rival.near_ties.sum()))
 
 
 def _correction_bits(rival: Candidate, examined: np.ndarray) -> np.ndarray:
     """What the rival pays for each actual value, by the cheapest way to state it without a cause."""
     actual, bits = rival.sample.actual[examined], rival.loss[examined]
+    if not rival.bad.any():  # at a near tie the other value may be far away, but there is only one
+        return np.where(rival.near_ties[examined], np.minimum(bits, _INEXACT), bits)
     elsewhere = np.isin(bits_of(actual), rival.predicted_values) & (widen(actual) != 0) & rival.bad[examined]
     return np.where(elsewhere, np.minimum(bits, math.log2(rival.sample.observed.size) + _INEXACT), bits)
 

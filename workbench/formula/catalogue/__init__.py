@@ -15,6 +15,7 @@ from workbench.formula.catalogue.arguments import Declined, match_inputs, with_l
 from workbench.formula.catalogue.entry import FRAMEWORKS, Entry, Parameter
 from workbench.formula.catalogue.names import OPERATORS, entries
 from workbench.formula.catalogue.writing import write
+from workbench.messages import tr
 
 __all__ = [
     "FRAMEWORKS", "OPERATORS", "Entry", "Parameter",
@@ -89,7 +90,7 @@ def resolve(case: Case) -> tuple[Entry, dict[str, str]] | None:
 
 def _understood(case: Case) -> tuple[Entry, dict[str, str]]:
     if not case.op:
-        raise Declined("the case names no operator")
+        raise Declined(tr("the case names no operator"))
     readings: dict[str, tuple[Entry, dict[str, str]]] = {}
     reasons = []
     for entry in entries(case.op, str(case.provenance.get("framework"))):
@@ -100,7 +101,9 @@ def _understood(case: Case) -> tuple[Entry, dict[str, str]]:
             reasons.append(f"{case.op}: {reason}")
     if len({next(iter(formulas)) for _, formulas in readings.values()}) > 1:
         spellings = " or ".join(f"{framework}.{case.op}" for framework in readings)
-        raise Declined(f"frameworks differ on what {case.op} means here; name it as {spellings}")
+        raise Declined(
+            tr("frameworks differ on what {op} means here; name it as {spellings}", op=case.op, spellings=spellings)
+        )
     if not readings:
-        raise Declined(reasons[0] if reasons else f"the operator {case.op!r} is not in the catalogue")
+        raise Declined(reasons[0] if reasons else tr("the operator {op!r} is not in the catalogue", op=case.op))
     return next(iter(readings.values()))

@@ -11,6 +11,7 @@ import numpy as np
 from workbench.case import Case, Output, Scalar, Shape, Tensor
 from workbench.case.dtypes import kind_of, widen
 from workbench.formula.catalogue.entry import Entry, Parameter, folded, role_of
+from workbench.messages import tr
 
 T = TypeVar("T")
 # Names that give a place in the call and no meaning.
@@ -51,7 +52,7 @@ def match_inputs(entry: Entry, case: Case) -> dict[str, str]:
     slots = [p for p in entry.parameters if entry.framework in ("cann", "onnx") or p.name not in matched]
     slots = [p for p in slots if not (p.scalar and isinstance(given["x0"], Tensor | list))] if numbered else []
     for name, number in numbered.items():
-        require(number < len(slots), f"the argument {name!r} is not understood")
+        require(number < len(slots), tr("the argument {name!r} is not understood", name=name))
         matched.setdefault(slots[number].name, name)
     for name in [name for name in given if name not in numbered and name not in matched.values()]:
         free = next((p for p in entry.parameters if p.name not in matched), None)
@@ -59,9 +60,12 @@ def match_inputs(entry: Entry, case: Case) -> dict[str, str]:
             matched[free.name] = name
         else:
             absent = isinstance(given[name], Scalar) and given[name].value is None and "scalars" not in case.lost
-            require(absent or name in _HARMLESS, f"the argument {name!r} is not understood")
+            require(absent or name in _HARMLESS, tr("the argument {name!r} is not understood", name=name))
     for parameter in entry.parameters:
-        require(parameter.name in matched or not parameter.required, f"the argument {parameter.name!r} is missing")
+        require(
+            parameter.name in matched or not parameter.required,
+            tr("the argument {name!r} is missing", name=parameter.name),
+        )
     return matched
 
 
@@ -73,7 +77,7 @@ def _by_name(entry: Entry, given: dict[str, Any]) -> dict[str, str]:
         # In (y, x), x is the second operand even where the signature calls its first one x.
         found = {name: None if re.fullmatch(r"[a-zA-Z]\d*", name) else parameter for name, parameter in found.items()}
     matched = {parameter.name: name for name, parameter in found.items() if parameter}
-    require(len(matched) == sum(map(bool, found.values())), "two arguments name the same parameter")
+    require(len(matched) == sum(map(bool, found.values())), tr("two arguments name the same parameter"))
     return matched
 
 
@@ -82,10 +86,13 @@ def match_outputs(entry: Entry, case: Case) -> dict[str, int]:
     given, known = list(case.grouped(case.outputs)), dict(zip(map(folded, entry.outputs), entry.results))
     if all(folded(name) in known for name in given):
         return {name: known[folded(name)] for name in given}
-    require(len(given) <= len(entry.outputs), f"it has {len(given)} outputs and the catalogue knows {entry.outputs}")
+    require(
+        len(given) <= len(entry.outputs),
+        tr("it has {count} outputs and the catalogue knows {outputs}", count=len(given), outputs=entry.outputs),
+    )
     for name, result in zip(given, entry.results):
         elsewhere = known.get(folded(name), result) != result and not _OUTPUT_PLACE.fullmatch(folded(name))
-        require(not elsewhere, f"its outputs are not named or ordered as {entry.outputs}")
+        require(not elsewhere, tr("its outputs are not named or ordered as {outputs}", outputs=entry.outputs))
     return dict(zip(given, entry.results))
 
 
@@ -141,7 +148,9 @@ class Arguments:
         parameter = self.parameter(role)
         if parameter is None:
             return _NEUTRAL.get(role)
-        lacking = f"the dump does not record {parameter.name!r}, which can be added as {parameter.name}=VALUE"
+        lacking = tr(
+            "the dump does not record {parameter!r}, which can be added as {parameter}=VALUE", parameter=parameter.name
+        )
         require(parameter.default is None or not self.lacks_scalars, lacking)
         return parameter.default
 
@@ -153,19 +162,26 @@ class Arguments:
         if name in self.case.lists and isinstance(given, Scalar):
             return tuple(self.case.scalars[member].value for member in self.case.lists[name])
         if isinstance(given, Scalar):
-            require(given.value is not None, f"the dump does not record {name!r}")
+            require(given.value is not None, tr("the dump does not record {name!r}", name=name))
             return given.value
-        require(given.size <= _LONGEST_ATTRIBUTE and self.framework != "torch", f"{name!r} cannot be a tensor")
+        require(
+            given.size <= _LONGEST_ATTRIBUTE and self.framework != "torch", tr("{name!r} cannot be a tensor", name=name)
+        )
         return tuple(widen(given.array.ravel()).tolist()) if given.shape else widen(given.array.ravel()).item()
 
     def ints(self, role: str) -> tuple[int, ...]:
         value = self.value(role)
         values = value if isinstance(value, tuple) else () if value is None else (value,)
-        require(all(isinstance(n, int) for n in values), f"{self.names.get(role)!r} must hold whole numbers")
+        require(
+            all(isinstance(n, int) for n in values), tr("{name!r} must hold whole numbers", name=self.names.get(role))
+        )
         return values
 
     def integer(self, role: str) -> int:
-        require(len(values := self.ints(role)) == 1, f"{self.names.get(role, role)!r} must be one whole number")
+        require(
+            len(values := self.ints(role)) == 1,
+            tr("{name!r} must be one whole number", name=self.names.get(role, role)),
+        )
         return int(values[0])
 
     def flag(self, role: str) -> bool:
@@ -175,7 +191,7 @@ class Arguments:
         """The option for an attribute's value; strings match in any letter case."""
         value = self.value(role)
         key = value.lower() if isinstance(value, str) else value
-        require(key in options, f"{self.names.get(role, role)}={value!r} is not understood")
+        require(key in options, tr("{name}={value!r} is not understood", name=self.names.get(role, role), value=value))
         return options[key]
 
     def either(self, *permitted: T) -> T:
@@ -190,7 +206,7 @@ class Arguments:
 
     def tensor(self, role: str) -> Tensor:
         if not isinstance(given := self.given(role), Tensor):
-            raise Declined(f"{self.names.get(role, role)!r} must be a tensor")
+            raise Declined(tr("{name!r} must be a tensor", name=self.names.get(role, role)))
         return given
 
     def shape(self, role: str = "x") -> Shape:
@@ -209,7 +225,7 @@ class Arguments:
     def axis(self, role: str = "axis", rank: int | None = None) -> int:
         """An axis, counted from the front."""
         axis, rank = self.integer(role), max(self.rank(), 1) if rank is None else rank
-        require(-rank <= axis < rank, f"axis {axis} is outside a tensor of rank {rank}")
+        require(-rank <= axis < rank, tr("axis {axis} is outside a tensor of rank {rank}", axis=axis, rank=rank))
         return axis % rank
 
     def members(self, role: str = "x") -> list[str]:

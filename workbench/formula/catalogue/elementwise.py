@@ -8,6 +8,7 @@ from workbench.case import Tensor
 from workbench.case.dtypes import float_format, kind_of
 from workbench.formula.catalogue.arguments import Arguments, require
 from workbench.formula.catalogue.entry import Operator
+from workbench.messages import tr
 
 _GELU = "0.5 * x * (1 + erf(x / sqrt(2)))"
 _TANH_GELU = "0.5 * x * (1 + tanh(sqrt(2 / pi) * (x + 0.044715 * x ** 3)))"
@@ -34,13 +35,15 @@ def _by_divisor(text: str) -> Callable[[Arguments], str]:
 def _divide(a: Arguments) -> str:
     if a.whole("x", "other") and a.framework in ("onnx", "cann"):
         # ONNX truncates. CANN's documents and its reference functions disagree with each other.
-        return a.either("trunc_divide(x, other)", *["x // other"] * (a.framework == "cann"))
+        truncated = "trunc_divide(x, other)"
+        return a.either(truncated, "x // other") if a.framework == "cann" else truncated
     modes = {None: "x / other", 0: "x / other", "trunc": _TRUNCATE, 1: _TRUNCATE, "floor": _FLOOR, 2: _FLOOR}
     return a.select("mode", modes).format(_divisor(a))
 
 
 def _affine(a: Arguments) -> str:
-    return ("x" if a.value("scale") in (None, 1) else "(scale * x)") + " + shift" * bool(a.value("shift"))
+    scaled = "x" if a.value("scale") in (None, 1) else "(scale * x)"
+    return f"{scaled} + shift" if a.value("shift") else scaled
 
 
 def _exp(a: Arguments) -> str:
@@ -48,7 +51,7 @@ def _exp(a: Arguments) -> str:
 
 
 def _log(a: Arguments) -> str:
-    return f"log({_affine(a)})" + " / log(base)" * (a.value("base") not in (None, -1))
+    return f"log({_affine(a)})" if a.value("base") in (None, -1) else f"log({_affine(a)}) / log(base)"
 
 
 def _gelu(a: Arguments) -> str:
@@ -58,7 +61,7 @@ def _gelu(a: Arguments) -> str:
 
 
 def _exponential_unit(text: str, exponent: str) -> Callable[[Arguments], str]:
-    practice = "an activation whose error near zero is absolute, from exp(x) - 1"
+    practice = tr("an activation whose error near zero is absolute, from exp(x) - 1")
     return lambda a: text.format(a.or_practice(f"expm1({exponent})", f"(exp({exponent}) - 1)", practice))
 
 
@@ -95,11 +98,11 @@ def _chain(a: Arguments, step: str, terms: list[str] | None = None) -> str:
 def _eltwise(a: Arguments) -> str:
     """Its contract rounds to the input's dtype after every step, from left to right."""
     members = terms = a.members()
-    require(not a.has("n") or a.integer("n") == len(members), "N is not the number of inputs")
+    require(not a.has("n") or a.integer("n") == len(members), tr("N is not the number of inputs"))
     rounded = a.dtype().name if a.dtype().itemsize < 4 else ""
     step = a.select("mode", {0: rounded + "({} * {})", 1: rounded + "({} + {})", 2: "maximum({}, {})"})
     if (coefficients := a.value("coeff")) and a.value("mode") == 1:
-        require(len(coefficients) == len(members), "coeff does not have one number for each input")
+        require(len(coefficients) == len(members), tr("coeff does not have one number for each input"))
         weight = "coeff__{}" if a.names["coeff"] in a.case.lists else "coeff[{}]"
         weight = a.either(f"{rounded}({weight})", weight)
         terms = [f"{rounded}({member} * {weight.format(k)})" for k, member in enumerate(members)]
@@ -107,7 +110,7 @@ def _eltwise(a: Arguments) -> str:
 
 
 def _where(a: Arguments) -> str:
-    require(a.dtype("condition").name in ("bool", "uint8", "int8"), "the condition must be boolean")
+    require(a.dtype("condition").name in ("bool", "uint8", "int8"), tr("the condition must be boolean"))
     return "where(condition, x, other)"
 
 
@@ -131,7 +134,7 @@ def _copying(role: str) -> Callable[[Arguments], str]:
 
 def _isclose(a: Arguments) -> str:
     near = "(x == other) | isfinite(x - other) & (abs(x - other) <= atol + rtol * abs(other))"
-    return near + " | isnan(x) & isnan(other)" * a.flag("equalnan")
+    return f"{near} | isnan(x) & isnan(other)" if a.flag("equalnan") else near
 
 
 def _prelu(a: Arguments) -> str:
@@ -145,9 +148,9 @@ def _halves(a: Arguments, text: str) -> str:
     return text.format(f"x[{before}:{half}]", f"x[{before}{half}:]")
 
 
-def _plain(name: str, formula: str, frameworks: str = "aclnn cann torch onnx", torch: str = "") -> Operator:
+def _plain(name: str, formula: str, frameworks: str = "aclnn,cann,torch,onnx", torch: str = "") -> Operator:
     """A function of one operand that every one of `frameworks` calls by this name."""
-    names = {framework: name if framework == "torch" else name.title() for framework in frameworks.split()}
+    names = {framework: name if framework == "torch" else name.title() for framework in frameworks.split(",")}
     return Operator(name, formula, **names | ({"torch": f"{name}|{torch}"} if torch else {}))
 
 
@@ -278,11 +281,11 @@ OPERATORS = (
     *(_plain(name, f"{name}(x)") for name in ("floor", "ceil")),
     *(_plain(name, f"{name}(x)", torch=f"arc{name[1:]}") for name in ("asin", "acos", "atan", "asinh", "acosh",
                                                                       "atanh")),
-    *(_plain(name, f"{name}(x)", "aclnn cann torch") for name in ("rsqrt", "square", "expm1", "erfc", "erfinv")),
-    *(_plain(name, f"{name}(x)", "aclnn cann torch") for name in ("trunc", "signbit", "lgamma", "digamma")),
-    *(_plain(name, f"{name}(x)", "aclnn torch") for name in ("exp2", "log2", "log10")),
+    *(_plain(name, f"{name}(x)", "aclnn,cann,torch") for name in ("rsqrt", "square", "expm1", "erfc", "erfinv")),
+    *(_plain(name, f"{name}(x)", "aclnn,cann,torch") for name in ("trunc", "signbit", "lgamma", "digamma")),
+    *(_plain(name, f"{name}(x)", "aclnn,torch") for name in ("exp2", "log2", "log10")),
     Operator("log1p", "log1p(x)", "Log1p", "Log1p", "log1p"),
-    _plain("frac", "x - trunc(x)", "aclnn torch"),
+    _plain("frac", "x - trunc(x)", "aclnn,torch"),
     Operator("relu", "relu(x)", "Relu", "Relu", "relu(x, inplace:_=False)", "Relu"),
     Operator("relu6", "clip(x, 0, 6)", "", "Relu6", "relu6(x, inplace:_=False)"),
     Operator("leaky_relu", "where(x > 0, x, slope * x)", "LeakyRelu(x, negativeSlope:slope=0.01)",

@@ -11,6 +11,7 @@ import numpy as np
 from workbench.case import Tensor
 from workbench.formula.catalogue.arguments import Arguments, require
 from workbench.formula.catalogue.entry import Operator
+from workbench.messages import tr
 
 _PAD_MODES = {"constant": "constant", "reflect": "reflect", "replicate": "edge", "edge": "edge"} | {
     "circular": "wrap", "wrap": "wrap", "symmetric": "symmetric",
@@ -21,7 +22,7 @@ _OVERWRITES = (None, "none", 0)
 def _distinct(a: Arguments, axis: int | None) -> None:
     index = a.tensor("index").array
     ordered = np.moveaxis(np.sort(index, axis), axis or 0, 0)
-    require((ordered[1:] != ordered[:-1]).all(), "repeated indices leave open which update is kept")
+    require((ordered[1:] != ordered[:-1]).all(), tr("repeated indices leave open which update is kept"))
 
 
 def _scatter(a: Arguments) -> str:
@@ -41,7 +42,7 @@ def _index_add(a: Arguments) -> str:
 
 
 def _embedding(a: Arguments) -> str:
-    require(a.whole("index"), "the indices must be integers")
+    require(a.whole("index"), tr("the indices must be integers"))
     return "take(weight, index, axis=0)"
 
 
@@ -65,7 +66,7 @@ def _split(a: Arguments) -> str:
         step = sizes[0] if sizes else -(-length // (a.integer("count") if a.has("count") else len(a.case.outputs)))
         sizes = (step,) * -(-length // step)
     a.given("count")
-    require(sizes, "it gives no parts")
+    require(sizes, tr("it gives no parts"))
     ends = [0, *itertools.accumulate(length - sum(sizes) - 1 if size == -1 else size for size in sizes)]
     parts = [f"x[{':, ' * axis}{start}:{stop}]" for start, stop in itertools.pairwise(ends)]
     return f"({', '.join(parts)},),"
@@ -95,20 +96,22 @@ def _slice(a: Arguments) -> str:
 
 def _subscript(a: Arguments) -> str:
     if isinstance(a.given("index"), Tensor):
-        require(a.dtype("index").kind == "i", "only a tensor of integers is understood as an index")
+        require(a.dtype("index").kind == "i", tr("only a tensor of integers is understood as an index"))
         return "take(x, index, axis=0)"
     key = a.value("index")
-    require(type(key) in (int, str) and re.fullmatch(r"([-0-9:, .]|None)+", str(key)), "the index is not understood")
+    require(
+        type(key) in (int, str) and re.fullmatch(r"([-0-9:, .]|None)+", str(key)), tr("the index is not understood")
+    )
     return f"x[{key},]"
 
 
 def _view(a: Arguments) -> str:
-    require(a.dtype() == a.out.dtype, "a view as another dtype is not understood")
+    require(a.dtype() == a.out.dtype, tr("a view as another dtype is not understood"))
     return f"reshape(x, {a.out.shape})"
 
 
 def _dropout(a: Arguments) -> str:
-    require(not a.flag("training") or a.value("rate") == 0, "in training, its result is random")
+    require(not a.flag("training") or a.value("rate") == 0, tr("in training, its result is random"))
     a.given("rate")
     return "x"
 
@@ -132,7 +135,7 @@ def _trans_data(a: Arguments) -> str:
     tiled = a.has("dstformat") and a.value("dstformat") == "FRACTAL_NZ" and len(a.out.shape) == a.rank() + 2
     if a.shape() == a.out.shape:
         return "x"
-    require(tiled, "only the conversion to FRACTAL_NZ is understood")
+    require(tiled, tr("only the conversion to FRACTAL_NZ is understood"))
     *batch, across, down, height, width = a.out.shape
     padded = f"pad(pad(x, 0, multiple={width}, axis=-1), 0, multiple={height}, axis=-2)"
     return f"moveaxis(reshape({padded}, {(*batch, down, height, across, width)}), -2, -4)"
@@ -144,10 +147,12 @@ def _along(text: str) -> Callable[[Arguments], str]:
 
 def _gather(a: Arguments) -> str:
     """Where the index is shorter than `x`, gather reads the start of `x`. NumPy would broadcast the index."""
-    require(a.rank() == a.rank("index") > 0, "the index and the input must have the same rank, above 0")
+    require(a.rank() == a.rank("index") > 0, tr("the index and the input must have the same rank, above 0"))
     spans = []
     for axis, (length, used) in enumerate(zip(a.shape(), a.shape("index"))):
-        require(axis == a.axis() or used <= length, f"the index is longer than the input along axis {axis}")
+        require(
+            axis == a.axis() or used <= length, tr("the index is longer than the input along axis {axis}", axis=axis)
+        )
         spans.append(":" if axis == a.axis() or used == length else f":{used}")
     read = "x" if set(spans) == {":"} else f"x[{', '.join(spans)}]"
     return f"take_along_axis({read}, index, axis={a.axis()})"

@@ -8,6 +8,7 @@ from workbench.case import Tensor
 from workbench.case.dtypes import float_format, integer_range, kind_of
 from workbench.formula.catalogue.arguments import Arguments, require
 from workbench.formula.catalogue.entry import Operator
+from workbench.messages import tr
 
 _ROUNDINGS = {"round": "rint", "rint": "rint", "floor": "floor", "ceil": "ceil", "trunc": "trunc"}
 
@@ -48,11 +49,11 @@ def _channel_affine(a: Arguments, normalised: str, axis: int = 1) -> str:
 
 
 def _group_norm(a: Arguments) -> str:
-    require(a.opset >= 21 or a.framework != "onnx", "before opset 21 the weights are per group")
+    require(a.opset >= 21 or a.framework != "onnx", tr("before opset 21 the weights are per group"))
     moments = _moments("g", -1)
     if a.framework == "onnx":
         in_one_pass = "m = mean(g, -1, True); r = rsqrt(mean(square(g), -1, True) - square(m) + eps); "
-        moments = a.or_practice(moments, in_one_pass, "a variance from the mean of the squares, as ONNX defines it")
+        moments = a.or_practice(moments, in_one_pass, tr("a variance from the mean of the squares, as ONNX defines it"))
     steps = f"g = reshape(x, (size(0, x), {a.integer('groups')}, -1)); {moments}"
     return steps + _channel_affine(a, f"reshape((g - m) * r, {a.shape()})") + ", m, r"
 
@@ -110,7 +111,7 @@ def _ascend_quant(a: Arguments) -> str:
 
 
 def _dynamic_quant(a: Arguments) -> str:
-    require(a.out.dtype == np.int8, "only int8 results are understood")
+    require(a.out.dtype == np.int8, tr("only int8 results are understood"))
     return "s = x * smooth; c = max(abs(s), -1, True) / 127; clip(rint(s / c), -128, 127), c"
 
 

@@ -51,8 +51,10 @@ def _torch(name: str) -> list[Entry]:
         inplace = [replace(e, name=name, inplace=True) for e in _listed("torch", special[1][1:]) if name[2] == "i"]
         return _listed("torch", special[1]) or inplace or _reflected(name)
     foreach, inplace_name = name.lstrip("_").startswith("foreach_"), name.endswith("_")
+    start = "_foreach_" if foreach else ""
+    end = "_" if inplace_name else ""
     return [
-        replace(e, name="_foreach_" * foreach + e.name + "_" * inplace_name, foreach=foreach, inplace=inplace_name)
+        replace(e, name=f"{start}{e.name}{end}", foreach=foreach, inplace=inplace_name)
         for e in _listed("torch", name.lstrip("_").removeprefix("foreach_"))
     ]
 
@@ -67,7 +69,7 @@ def _reflected(name: str) -> list[Entry]:
 
 
 def _ascend(framework: str, name: str) -> list[Entry]:
-    key, prefix = _key(name).removesuffix("getworkspacesize"), "aclnn" * (framework == "aclnn")
+    key, prefix = _key(name).removesuffix("getworkspacesize"), "aclnn" if framework == "aclnn" else ""
     if foreach := _FOREACH.fullmatch(key):
         bases = _listed("torch", "clone" if foreach[1] == "copy" else foreach[1])
         return [_foreach(base, framework, prefix + name, foreach) for base in bases[:1]]

@@ -10,6 +10,7 @@ import numpy as np
 from workbench.case import Scalar
 from workbench.formula.catalogue.arguments import Arguments, require
 from workbench.formula.catalogue.entry import Operator
+from workbench.messages import tr
 
 _HF32 = ("float32({}, mantissa=10)", "float32({}, mantissa=11)", 'float32({}, mantissa=10, round="away")')
 # HF32 keeps 10 or 11 bits, by chip. Every mode that allows less precision also allows full precision.
@@ -40,7 +41,7 @@ def _transposes(a: Arguments) -> tuple[bool, ...]:
         for first, second in itertools.product((False, True), repeat=2)
         if (x[first], x[not first], other[not second]) == (out[0], other[second], out[1])
     ]
-    require(len(fitting) == 1, "the dump does not record the transposes, and the shapes do not settle them")
+    require(len(fitting) == 1, tr("the dump does not record the transposes, and the shapes do not settle them"))
     return fitting[0]
 
 
@@ -59,7 +60,8 @@ def _scaled_sum(product: str) -> Callable[[Arguments], str]:
         beta = a.given("beta")
         # With beta = 0 the addend is not read, so a NaN in it does not spread.
         ignored = not a.has("bias") or isinstance(beta, Scalar) and beta.value == 0
-        return f"alpha * ({product.format(_product(a))})" + " + beta * bias" * (not ignored)
+        scaled = f"alpha * ({product.format(_product(a))})"
+        return scaled if ignored else f"{scaled} + beta * bias"
 
     return formula
 
@@ -76,7 +78,9 @@ def _weight_quant(a: Arguments) -> str:
     if group := a.integer("groupsize"):
         length = a.shape("other")[flip_weight]
         scale, offset = (f"repeat({part}, {group}, axis=0)[:{length}]" for part in (scale, offset))
-    weight = ("transpose(other)" if flip_weight else "other") + f" + {offset}" * a.has("offset")
+    weight = "transpose(other)" if flip_weight else "other"
+    if a.has("offset"):
+        weight += f" + {offset}"
     narrow = a.dtype().name
     restored = a.either(
         f"{narrow}({narrow}({weight}) * {scale})", f"{narrow}(({weight}) * {scale})", f"({weight}) * {scale}"
@@ -85,12 +89,14 @@ def _weight_quant(a: Arguments) -> str:
 
 
 def _quant_matmul(a: Arguments) -> str:
-    require(not a.whole("scale") and a.out.dtype.itemsize > 1, "packed scales and quantised outputs are not understood")
+    require(
+        not a.whole("scale") and a.out.dtype.itemsize > 1, tr("packed scales and quantised outputs are not understood")
+    )
     vectors = all(a.rank(role) == 1 for role in ("scale", "tokenscale") if a.has(role))
-    require(vectors, "scales are understood per tensor, per channel and per token")
+    require(vectors, tr("scales are understood per tensor, per channel and per token"))
     early = a.has("bias") and a.whole("bias")
-    scaled = f"({_product(a)}{' + bias' * early}) * scale" + " * expand_dims(tokenscale, -1)" * a.has("tokenscale")
-    return scaled + " + bias" * (not early)
+    scales = "scale * expand_dims(tokenscale, -1)" if a.has("tokenscale") else "scale"
+    return f"({_product(a)} + bias) * {scales}" if early else f"({_product(a)}) * {scales} + bias"
 
 
 def _per_axis(a: Arguments, role: str, rank: int) -> tuple[int, ...]:
@@ -98,7 +104,10 @@ def _per_axis(a: Arguments, role: str, rank: int) -> tuple[int, ...]:
     values = a.ints(role)
     if a.framework == "cann" and len(values) == rank + 2:
         values = values[1:-1] if _channels_last(a) else values[2:]
-    require(len(values) in (0, 1, rank), f"{role} {values} does not fit {rank} spatial axes")
+    require(
+        len(values) in (0, 1, rank),
+        tr("{role} {values} does not fit {rank} spatial axes", role=role, values=values, rank=rank),
+    )
     return values * rank if len(values) == 1 else values
 
 
@@ -131,7 +140,7 @@ def _options(**values: tuple) -> str:
 
 def _convolution(transposed: bool) -> Callable[[Arguments], str]:
     def formula(a: Arguments) -> str:
-        require(not _channels_last(a), "only channels-first convolutions are understood")
+        require(not _channels_last(a), tr("only channels-first convolutions are understood"))
         kernel, groups = a.shape("weight")[2:], a.integer("groups")
         rank, x, weight = len(kernel), _factor(a, "x"), _factor(a, "weight")
         batched = a.rank() == rank + 2
@@ -139,7 +148,9 @@ def _convolution(transposed: bool) -> Callable[[Arguments], str]:
         stride, dilation = (_per_axis(a, role, rank) or (1,) * rank for role in ("stride", "dilation"))
         padding, extra = _padding(a, a.shape()[-rank:], kernel, stride, dilation), _per_axis(a, "outputpadding", rank)
         if a.flag("transposed") or transposed:
-            require(a.value("autopad") in (None, "NOTSET"), "auto_pad is not understood in a transposed convolution")
+            require(
+                a.value("autopad") in (None, "NOTSET"), tr("auto_pad is not understood in a transposed convolution")
+            )
             x = f"dilate({x}, {stride})" if max(stride) > 1 else x
             spans = zip(kernel, dilation, padding, extra or (0,) * rank)
             padding = tuple(((k - 1) * d - left, (k - 1) * d - right + more) for k, d, (left, right), more in spans)
@@ -153,7 +164,8 @@ def _convolution(transposed: bool) -> Callable[[Arguments], str]:
             )
             weight, stride = f"flip({weight}, {tuple(range(2, rank + 2))})", (1,) * rank
         options = _options(stride=stride, padding=padding, dilation=dilation)
-        return f"conv{rank}d({x}, {weight}, bias, {options}, groups={groups})" + "[0]" * (not batched)
+        result = f"conv{rank}d({x}, {weight}, bias, {options}, groups={groups})"
+        return result if batched else f"{result}[0]"
 
     return formula
 
@@ -170,7 +182,7 @@ def _pool(kind: str) -> Callable[[Arguments], str]:
         if kind == "max":
             options += f", {_options(dilation=dilation)}"
         else:
-            require(max(dilation) == 1, "a dilated average is not understood")
+            require(max(dilation) == 1, tr("a dilated average is not understood"))
             included = not a.flag("exclusive") if a.parameter("exclusive") else a.flag("countincludepad")
             options += f", count_include_pad={included}, divisor_override={a.value('divisoroverride') or None}"
         pooled = f"{kind}_pool{axes}d({'moveaxis(x, -1, 1)' if last else 'x'}, {options})"
@@ -186,7 +198,11 @@ def _adaptive(kind: str) -> Callable[[Arguments], str]:
         if not any(n % count for n, count in zip(sizes, counts)):
             return f"{kind}_pool{rank}d(x, {tuple(n // count for n, count in zip(sizes, counts))})"
         require(
-            max(counts) <= _MOST_ADAPTIVE_CELLS, f"uneven windows are understood up to {_MOST_ADAPTIVE_CELLS} an axis"
+            max(counts) <= _MOST_ADAPTIVE_CELLS,
+            tr(
+                "uneven windows are understood up to {most_adaptive_cells} an axis",
+                most_adaptive_cells=_MOST_ADAPTIVE_CELLS,
+            ),
         )
         steps, reduce = "p = x; ", "mean" if kind == "avg" else "max"
         for axis, n, count in zip(range(-rank, 0), sizes, counts):

@@ -9,6 +9,7 @@ import numpy as np
 
 from workbench.formula.catalogue.arguments import Arguments, require
 from workbench.formula.catalogue.entry import Operator
+from workbench.messages import tr
 
 _ACLNN = "(x, dim=None, keepDim=None)"
 _TYPED = "(x, dim=None, keepDim=None, dtype=None)"
@@ -23,9 +24,12 @@ def _axes(a: Arguments) -> tuple[int, ...]:
     axes, noop = a.ints("axis"), a.parameter("noop") and a.value("axis") in (None, ()) and a.flag("noop")
     a.given("noop")
     require(
-        axes or a.has("axis") or not a.lacks_scalars or not a.parameter("axis"), "the dump does not record the axes"
+        axes or a.has("axis") or not a.lacks_scalars or not a.parameter("axis"), tr("the dump does not record the axes")
     )
-    require(all(-max(a.rank(), 1) <= axis < max(a.rank(), 1) for axis in axes), f"the axes {axes} are out of range")
+    require(
+        all(-max(a.rank(), 1) <= axis < max(a.rank(), 1) for axis in axes),
+        tr("the axes {axes} are out of range", axes=axes),
+    )
     return axes if axes or noop else tuple(range(a.rank()))
 
 
@@ -34,7 +38,8 @@ def _over(a: Arguments, keep: bool = False) -> str:
     axes = _axes(a)
     keep = (a.flag("keepdims") if a.has("keepdims") else len(a.out.shape) == a.rank() > 1) or keep
     every = axes and not a.ints("axis") or not a.rank()
-    return f"axis={None if every else axes[0] if len(axes) == 1 else axes}" + ", keepdims=True" * keep
+    axis = None if every else axes[0] if len(axes) == 1 else axes
+    return f"axis={axis}, keepdims=True" if keep else f"axis={axis}"
 
 
 def operand(a: Arguments) -> str:
@@ -48,7 +53,7 @@ def _reducing(text: str) -> Callable[[Arguments], str]:
 
 
 def _index_of(name: str) -> Callable[[Arguments], str]:
-    return lambda a: f"{name}(x, {_over(a)}" + ", ties='last'" * a.flag("selectlastindex") + ")"
+    return lambda a: f"{name}(x, {_over(a)}, ties={'last' if a.flag('selectlastindex') else 'first'!r})"
 
 
 def _extreme(name: str) -> Callable[[Arguments], str]:
@@ -65,7 +70,7 @@ def _spread(text: str) -> Callable[[Arguments], str]:
     def formula(a: Arguments) -> str:
         correction = a.value("correction")
         ddof = "correction" if a.has("correction") and not isinstance(correction, bool) else int(correction != 0)
-        require(not isinstance(a.value("axis"), bool), "a flag stands where the axes are expected")
+        require(not isinstance(a.value("axis"), bool), tr("a flag stands where the axes are expected"))
         squares = f"sum(square(x - mean(x, {_over(a, keep=True)})), {_over(a)})"
         count = _over(a).partition(", keepdims")[0]
         return f"v = {squares} / maximum(size({count}, of=x) - {ddof}, 0); {text}, mean(x, {_over(a)})"
@@ -83,7 +88,7 @@ def _norm(a: Arguments) -> str:
     forms |= {math.inf: "max(abs(x), {})", -math.inf: "min(abs(x), {})"}
     order = a.value("p")
     order = order[0] if isinstance(order, tuple) and len(order) == 1 else order
-    require(order in forms or isinstance(order, int | float), f"the order {order!r} is not understood")
+    require(order in forms or isinstance(order, int | float), tr("the order {order!r} is not understood", order=order))
     return forms.get(order, "sum(abs(x) ** p, {}) ** (1 / p)").format(_over(a))
 
 
@@ -103,7 +108,7 @@ def _sorted(a: Arguments, descending: bool, stable: bool, count: int | None = No
 
 
 def _topk(a: Arguments) -> str:
-    require(a.flag("sorted"), "sorted=False leaves the order open")
+    require(a.flag("sorted"), tr("sorted=False leaves the order open"))
     return _sorted(a, a.flag("largest"), a.framework == "onnx", a.integer("k"))
 
 
@@ -112,7 +117,7 @@ def _softmax(name: str) -> Callable[[Arguments], str]:
         axes = a.ints("axis")
         if a.framework == "onnx" and a.opset < 13:  # the axes from `axis` onward are flattened
             axes = tuple(range(a.axis() if a.has("axis") else 1, a.rank()))
-        require(axes, "the axis is not given")
+        require(axes, tr("the axis is not given"))
         return f"{name}({operand(a)}, {axes[0] if len(axes) == 1 else axes})"
 
     return formula
@@ -137,17 +142,21 @@ def _kl_div(a: Arguments) -> str:
 
 
 def _with_logits(a: Arguments) -> str:
-    softplus = a.or_practice("logaddexp(x, 0)", "(x + logaddexp(-x, 0))", "softplus(x) computed as x + softplus(-x)")
+    softplus = a.or_practice(
+        "logaddexp(x, 0)", "(x + logaddexp(-x, 0))", tr("softplus(x) computed as x + softplus(-x)")
+    )
     return _reduced(a, f"(target * logaddexp(-x, 0) * posweight + (1 - target) * {softplus}) * weight")
 
 
 def _likelihood(scores: str) -> Callable[[Arguments], str]:
     def formula(a: Arguments) -> str:
-        require(a.whole("target") and a.rank() > 1, "only a batch of class indices is understood")
+        require(a.whole("target") and a.rank() > 1, tr("only a batch of class indices is understood"))
         kept = "target != ignoreindex" if a.has("ignoreindex") or a.value("ignoreindex") is not None else "target >= 0"
         weight = "where(kept, take(weight, label), 0)" if a.has("weight") else "kept"
         steps = f"kept = {kept}; label = where(kept, target, 0); w = {weight}; s = {scores}; "
-        picked = "-squeeze(take_along_axis(s, expand_dims(label, 1), axis=1), 1)" + " * w" * a.has("weight")
+        picked = "-squeeze(take_along_axis(s, expand_dims(label, 1), axis=1), 1)"
+        if a.has("weight"):
+            picked += " * w"
         return steps + _reduced(a, f"where(kept, {picked}, 0)", "sum({}) / sum(w)") + ", sum(w), s"
 
     return formula

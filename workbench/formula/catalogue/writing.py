@@ -14,6 +14,7 @@ from workbench.formula.catalogue.entry import Entry
 from workbench.formula.parse import expression
 from workbench.formula.text import program_text
 from workbench.formula.tree import Node, Program, call, constant, rebuild, substitute, variable
+from workbench.messages import tr
 
 _ABSENT, _ONE = constant(None), constant(1)  # type: ignore[arg-type]
 _WORDS = {"inf", "nan", "pi"}
@@ -25,16 +26,18 @@ def write(entry: Entry, case: Case) -> dict[str, str]:
     matched = match_inputs(entry, case)
     names = {p.role: matched[p.name] for p in entry.parameters if p.name in matched and p.role != "_"}
     for name in (*names.values(), *case.outputs):
-        require(name.isidentifier() and not keyword.iskeyword(name), f"a formula cannot use the name {name!r}")
+        require(
+            name.isidentifier() and not keyword.iskeyword(name), tr("a formula cannot use the name {name!r}", name=name)
+        )
     flag = case.inputs.get(matched.get("inplace", ""))  # the same place holds a scale in ATen's form of elu
-    require(flag is None or flag.dtype == bool, "a number stands where `inplace` is expected")
+    require(flag is None or flag.dtype == bool, tr("a number stands where `inplace` is expected"))
     formulas: dict[str, str] = {}
     choice, choices = 0, 1
     while choice < choices:
         try:
             program, arguments = (_each if entry.foreach else _once)(entry, case, names, choice)
         except (InputError, IndexError, ValueError, TypeError, ZeroDivisionError) as error:
-            raise Declined(f"the arguments do not fit the operator ({error})") from error
+            raise Declined(tr("the arguments do not fit the operator ({error})", error=error)) from error
         formulas.setdefault(program_text(program), arguments.practice)
         choice, choices = choice + 1, arguments.choices
     return formulas
@@ -45,12 +48,12 @@ def _once(entry: Entry, case: Case, names: dict[str, str], choice: int) -> tuple
     outputs = {result: case.outputs[case.lists.get(name, (name,))[0]] for name, result in wanted.items()}
     arguments = Arguments(case, entry, names, outputs, choice)
     results = _results(arguments, {})
-    require(max(wanted.values()) < len(results), "the catalogue does not give all of its outputs")
+    require(max(wanted.values()) < len(results), tr("the catalogue does not give all of its outputs"))
     program: Program = {}
     for name, result in wanted.items():
         members, tree = case.lists.get(name, (name,)), results[result]
         trees = tree.args if tree.op == "tuple" else (tree,)
-        require(len(members) == len(trees), f"{name!r} should have {len(trees)} members")
+        require(len(members) == len(trees), tr("{name!r} should have {count} members", name=name, count=len(trees)))
         program |= dict(zip(members, trees))
     return program, arguments
 
@@ -63,10 +66,16 @@ def _each(entry: Entry, case: Case, names: dict[str, str], choice: int) -> tuple
         own, picked = dict(names), {}
         for role, name in names.items():
             if name in case.lists:
-                require(len(case.lists[name]) == len(members), f"{name!r} and {group!r} differ in length")
+                require(
+                    len(case.lists[name]) == len(members),
+                    tr("{name!r} and {group!r} differ in length", name=name, group=group),
+                )
                 own[role] = case.lists[name][k]
             elif (count := _scalars_in(entry, role, case.inputs[name], group in case.lists)) is not None:
-                require(count in (1, len(members)), f"{name!r} holds {count} scalars for {len(members)} tensors")
+                reason = tr(
+                    "{name!r} holds {count} scalars for {size} tensors", name=name, count=count, size=len(members)
+                )
+                require(count in (1, len(members)), reason)
                 picked[role] = call("subscript", variable(name), key=constant(k % count))
         arguments = Arguments(case, entry, own, {0: case.outputs[member]}, choice)
         program[member] = _results(arguments, picked)[0]
@@ -90,7 +99,7 @@ def _results(arguments: Arguments, picked: dict[str, Node]) -> tuple[Node, ...]:
     for parameter in arguments.entry.parameters:
         if parameter.role not in arguments.consulted and arguments.has(parameter.role):
             unchanged = not parameter.required and arguments.value(parameter.role) == parameter.default
-            require(unchanged, f"{arguments.names[parameter.role]!r} is understood only at its default")
+            require(unchanged, tr("{names!r} is understood only at its default", names=arguments.names[parameter.role]))
     root = rebuild(expression(text, **known), _without_absent)
     return root.args if root.op == "tuple" else (root,)
 
@@ -115,7 +124,7 @@ def _operand(arguments: Arguments, word: str) -> Node:
     if not arguments.has(role):
         return constant(arguments.default(role))
     name = arguments.names[role]
-    require(member or name not in arguments.case.lists, f"{name!r} is a list where one value is expected")
+    require(member or name not in arguments.case.lists, tr("{name!r} is a list where one value is expected", name=name))
     return variable(arguments.case.lists.get(name, (name,))[int(member or 0)])
 
 
