@@ -74,7 +74,7 @@ def test_a_named_activation_may_err_absolutely_but_log1p_may_not():
     x = normal(4000) * 8
     by_tanh = f32(0.5) + f32(0.5) * np.tanh(x / 2)
     diagnosis = wb.diagnose(wb.Case("sigmoid(x)", {"x": x}, by_tanh))
-    assert diagnosis.verdict == "correct" and any("activation" in practice for practice in diagnosis.practices)
+    assert diagnosis.verdict == "correct" and any("absolute" in practice for practice in diagnosis.practices)
     small = abs(x) / 1e4
     assert wb.diagnose(wb.Case("log1p(x)", {"x": small}, np.log(1 + small))).verdict == "defect"
 

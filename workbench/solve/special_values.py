@@ -111,7 +111,8 @@ def _from_padding(context: EditContext) -> Iterator[str]:
     """Lanes past the end of a tensor usually hold zeros, and a reduction spreads what they compute."""
     zeros = {node: call("broadcast_to", constant(0.0), shape=context.shape(node)) for node in context.tensors}
     reduced = set(walk(*(node for node in context.nodes if context.evaluator.terms(node) > 1)))
-    results, inputs = [], []
+    results: list[str] = []
+    inputs: list[str] = []
     for node in _steps(context):
         if node in reduced and _inputs(context, node) and len(results) < 2:
             padded = substitute(node, zeros)

@@ -38,7 +38,7 @@ _CAVEATS = {
 _PRACTICES = {
     Practice.LONG_CHAINS: later("long sums that add one term after another"),
     Practice.FAST_EXP: later("exp(x) computed as exp2(x * log2(e))"),
-    Practice.ABSOLUTE_ACTIVATIONS: later("an activation whose error near zero is absolute"),
+    Practice.ABSOLUTE_ACTIVATIONS: later("a function whose error near zero is absolute"),
     Practice.NARROW_OPERANDS: later("the operands of a matrix product rounded to the 16-bit type of the inputs"),
     Practice.TRUNCATING_PRODUCTS: later("a matrix accumulator that truncates"),
     Practice.ROUNDED_GOLDEN: later("the rounding of the expected values themselves"),
