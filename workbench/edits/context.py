@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, field, replace
-from functools import cached_property
+from functools import cached_property, wraps
 from typing import Any
 
 import numpy as np
@@ -230,6 +230,7 @@ Generator = Callable[[EditContext], Iterator[Edit]]
 def before_moves(generator: Generator) -> Generator:
     """For a generator that works back from the output, so that a last transpose or reshape does not stop it."""
 
+    @wraps(generator)
     def edits(context: EditContext) -> Iterator[Edit]:
         inner = context.before_moves
         for edit in generator(inner):

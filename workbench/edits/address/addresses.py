@@ -162,11 +162,11 @@ def _index_maps(n: int, itemsize: int) -> Iterator[IndexMap]:
     yield IndexMap("0", 6, tr("always at index 0"))
     yield IndexMap("length() - 1", 8, tr("always at the last index"))
     yield IndexMap("length() - 1 - index()", 7, tr("backwards"))
-    yield IndexMap("index() ^ 1", 9, tr("with neighbours exchanged"))
     yield IndexMap("maximum(index() - 1, 0)", 8, tr("one place early"))
     yield IndexMap("(index() - 1) % length()", 8.5, tr("one place early, wrapping round"))
     yield IndexMap("minimum(index() + 1, length() - 1)", 8, tr("one place late"))
     yield IndexMap("(index() + 1) % length()", 8.5, tr("one place late, wrapping round"))
+    yield from _digit_maps(n)
     divisors = {d for d in range(3, min(n, 33)) if n % d == 0 or n < 12}
     field_limits = [1 << bits for bits in priors.INDEX_BITS]
     for block in sorted(b for b in {*(1 << bits for bits in range(1, 33)), *divisors} if b < n):
@@ -180,8 +180,6 @@ def _index_maps(n: int, itemsize: int) -> Iterator[IndexMap]:
             words = tr("at the start of each {block}", block=block_name(block, itemsize))
             yield IndexMap(f"index() // {block} * {block}", cost, words)
         if block in priors.TILE_SIZES and 8 <= block <= n // 2:
-            words = tr("from the first of two {size}-element buffers, twice", size=block)
-            yield IndexMap(f"index() // {2 * block} * {2 * block} + index() % {block}", cost + 2, words)
             words = tr("one {size}-element tile behind", size=block)
             yield IndexMap(f"index() - {block} * (index() >= {block})", cost + 2, words)
         if block <= 8 or block in divisors:
@@ -195,17 +193,25 @@ def _index_maps(n: int, itemsize: int) -> Iterator[IndexMap]:
             yield IndexMap(f"minimum({dtype}(index()), length() - 1)", 8, words, _LIMIT)
 
 
-def _shuffles(n: int) -> Iterator[IndexMap]:
-    """Lanes of a vector in another order."""
-    for size in (size for size in block_sizes(4, max(priors.VECTOR_WIDTHS)) if n % size == 0):
-        half = size // 2
-        start = f"index() // {size} * {size}"
-        yield IndexMap(f"index() ^ {size - 1}", 9, tr("backwards within each {size}", size=size))
-        yield IndexMap(f"index() ^ {half}", 9, tr("with the halves of each {size} exchanged", size=size))
-        interleaved = f"{start} + index() % 2 * {half} + index() % {size} // 2"
-        yield IndexMap(interleaved, 9.5, tr("with the halves of each {size} interleaved", size=size))
-        parted = f"{start} + index() % {half} * 2 + index() % {size} // {half}"
-        yield IndexMap(parted, 9.5, tr("with the even elements of each {size} first", size=size))
+def _digit_maps(n: int) -> Iterator[IndexMap]:
+    """An index has three digits: its group, its part of the group, and its place in that part.
+
+    The middle digit is lost, as when buffers are not switched; or it is reversed, or exchanged with the last digit,
+    as when the lanes of a vector are shuffled.
+    """
+    for part, group in itertools.combinations([1, *block_sizes(largest=min(n, 2 * max(priors.TILE_SIZES)))], 2):
+        parts = group // part
+        start = f"index() // {group} * {group}"
+        cost = 9 if part <= 2 or parts == 2 else 10
+        if part >= 8 and parts <= 4:
+            words = tr("always from the first of {parts} buffers of {part} elements", parts=parts, part=part)
+            yield IndexMap(f"{start} + index() % {part}", cost + 0.5, words)
+        if n % group == 0 and group <= max(priors.VECTOR_WIDTHS):
+            words = tr("with the {parts} parts of each {group} elements in reverse order", parts=parts, group=group)
+            yield IndexMap(f"index() ^ {group - part}", cost, words)
+            if part > 1:
+                words = tr("with the {part} parts of each {group} elements interleaved", part=part, group=group)
+                yield IndexMap(f"{start} + index() % {part} * {parts} + index() % {group} // {part}", cost + 0.5, words)
 
 
 def _readable(context: EditContext) -> list[Site]:
@@ -232,13 +238,10 @@ def index_maps(context: EditContext) -> Iterator[Edit]:
     for site in _readable(context):
         shape = context.shape(site.node)
         long = [axis for axis, n in enumerate(shape) if n > 1]
-        maps: dict[int | None, list[IndexMap]] = {axis: [*_index_maps(shape[axis], context.itemsize)] for axis in long}
-        maps[long[-1]] += _shuffles(shape[long[-1]])
-        if len(long) > 1:
-            maps[None] = [*_flat_maps(shape, context.itemsize)]
-        for axis in maps:
+        for axis in [*long, None] if len(long) > 1 else long:
+            maps = _flat_maps(shape, context.itemsize) if axis is None else _index_maps(shape[axis], context.itemsize)
             summary = IS_READ if axis is None or len(long) == 1 else later("{subject} is read {how} along axis {axis}")
-            for source, cost, how, mechanism in maps[axis]:
+            for source, cost, how, mechanism in maps:
                 new = call("remap", site.node, source=expression(source), axis=axis)
                 cost += (site.node is context.tree) / 4
                 yield context.edit(site, new, cost, mechanism, summary, how=how, axis=axis)

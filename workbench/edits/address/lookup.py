@@ -37,7 +37,8 @@ def moved_reads(context: EditContext) -> Iterator[Edit]:
     valid = ((around >= 0) & (around < shape)).all(-1)
     positions = np.ravel_multi_index(tuple(np.moveaxis(around, -1, 0)), shape, mode="clip")
     for node in context.first(5, held[::-1])[::-1]:
-        tensor, own = context.evaluator.tensor(node), context.shape(node)
+        tensor = context.evaluator.tensor(node)
+        own = context.shape(node)
         if math.prod(own) < 2 or not context.can_hold(node) or context.kind(node) == "bool":
             continue
         storage = tensor.storage if tensor else context.evaluator.full(node).ravel()
@@ -83,7 +84,8 @@ def _fit(
     ranked = sources[np.lexsort((abs(sources + first - nominal), -support))]
     if support.max() >= min(2, np.isfinite(low[:, 1:]).sum()):
         yield usual, int(ranked[0]) + first, int(support.max()) + 1
-    sources, chosen = ranked[:_MOST_MATCHES], []
+    sources = ranked[:_MOST_MATCHES]
+    chosen = []
     total = np.zeros(len(sources))
     for axis, step in enumerate(usual):
         side = 1 if np.isfinite(low[axis, 1 + _REACH.index(1)]) else -1
@@ -98,7 +100,8 @@ def _fit(
 
 
 def _edit(context: EditContext, node: Node, usual: Shape, offset: int, steps: Shape, start: int) -> Edit:
-    shape, own = context.observed.shape, context.shape(node)
+    shape = context.observed.shape
+    own = context.shape(node)
     spread = any(step and n == 1 for step, n in zip(steps, (1,) * (len(shape) - len(own)) + own))
     strides = None if steps == usual else steps if spread else steps[len(shape) - len(own) :]
     new = call(

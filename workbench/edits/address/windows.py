@@ -42,30 +42,31 @@ def _misplaced(context: EditContext, node: Node, cut: Node, axes: Shape) -> Iter
             yield context.edit(node, new, 7.5 + partly, "wrong attribute", summary, key=key, axis=along)
 
 
-def _edits(context: EditContext, node: Node) -> Iterator[Edit]:
-    cut = windows(context.evaluator.call(node, ()))
-    padding = cut.get("padding")
-    rank = len(padding)
-    for axes in dict.fromkeys([tuple(range(rank)), *((axis,) for axis in range(rank))]):
-        yield from _misplaced(context, node, cut, axes)
-    if rank == 2 and (side := padding[1][0]) and padding[1][1] == side:
-        # Rows are contiguous, so an unchecked column index lands in the neighbouring row.
-        (height, width), x = context.shape(node.args[0])[-2:], node.args[0]
-        lead, outer = context.shape(x)[:-2], padding[0][0]
-        flat = call("pad", call("reshape", x, shape=(*lead, -1)), 0, multiple=height * width + side, axis=-1)
-        places = f"position(-2, x) * {width} + position(-1, x) - {side}"
-        wide = call("broadcast_to", 0, shape=(height, width + 2 * side))
-        spilled = call("take", flat, expression(places, x=wide), axis=-1, mode="wrap")
-        new = node.with_args(spilled, *node.args[1:]).with_options(padding=(outer, 0))
-        summary = later("{subject} reads the neighbouring row in place of padding")
-        yield context.edit(node, new, 8.5, "padding included", summary)
-    if node.op.startswith("avg_pool"):
-        new = node.with_options(divisor_override=math.prod(cut.get("kernel")))
-        summary = later("{subject} divides overhanging windows by the whole kernel")
-        yield context.edit(node, new, 6.5, "padding included", summary)
+def _without_column_check(context: EditContext, node: Node, padding: tuple) -> Node:
+    """Rows are contiguous, so a column index in the padding lands in the neighbouring row."""
+    x, *rest = node.args
+    shape = context.shape(x)
+    plane = shape[-max(len(padding), 2) :]
+    flat = call("reshape", x, shape=(*shape[: -len(plane)], -1))
+    flat = call("pad", flat, 0, multiple=math.prod(plane) + max(padding[-1]), axis=-1)
+    width = shape[-1] + sum(padding[-1])
+    wide = call("broadcast_to", 0, shape=(*plane[:-1], width))
+    places = expression(f"position(None, x) // {width} * {shape[-1]} + position(-1, x) - {padding[-1][0]}", x=wide)
+    spilled = call("take", flat, places, axis=-1, mode="wrap")
+    return node.with_args(spilled, *rest).with_options(padding=(*padding[:-1], (0, 0)))
 
 
 def misplaced_windows(context: EditContext) -> Iterator[Edit]:
-    for node in context.nodes:
-        if node.op in WINDOWED:
-            yield from _edits(context, node)
+    for node in (node for node in context.nodes if node.op in WINDOWED):
+        cut = windows(context.evaluator.call(node, ()))
+        padding = cut.get("padding")
+        rank = len(padding)
+        for axes in dict.fromkeys([tuple(range(rank)), *((axis,) for axis in range(rank))]):
+            yield from _misplaced(context, node, cut, axes)
+        if max(padding[-1]) > 0:
+            summary = later("{subject} reads the neighbouring row in place of padding")
+            yield context.edit(node, _without_column_check(context, node, padding), 8.5, "padding included", summary)
+        if node.op.startswith("avg_pool"):
+            new = node.with_options(divisor_override=math.prod(cut.get("kernel")))
+            summary = later("{subject} divides overhanging windows by the whole kernel")
+            yield context.edit(node, new, 6.5, "padding included", summary)

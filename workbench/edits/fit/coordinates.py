@@ -70,7 +70,7 @@ def _span_name(axis: int | Shape | None, n: int, rank: int) -> Message:
 
 
 def position_coordinates(shape: Shape, positions: np.ndarray, inside: np.ndarray) -> Iterator[Coordinate]:
-    """Each axis, each run of neighbouring axes taken as one, the periods of those, and the diagonal."""
+    """Each axis, each run of neighbouring axes taken as one, the periods of those, and the diagonals of two axes."""
     rank = len(shape)
     long = [axis for axis, n in enumerate(shape) if n > 1]
     indexes = np.unravel_index(positions, shape) if shape else ()
@@ -104,12 +104,11 @@ def position_coordinates(shape: Shape, positions: np.ndarray, inside: np.ndarray
                 period_of=whole,
                 repeats=repeats,
             )
-    if rank >= 2 and min(shape[-2:]) > 1:
-        yield Coordinate(expression("position(-1) - position(-2)"), indexes[-1] - indexes[-2], 4, tr("column - row"))
-        for tile in block_sizes(priors.MATRIX_TILE, min(128, min(shape[-2:]) - 1)):
-            node = expression(f"position(-1) // {tile} - position(-2) // {tile}")
-            name = tr("column // {tile} - row // {tile}", tile=tile)
-            yield Coordinate(node, indexes[-1] // tile - indexes[-2] // tile, 6, name)
+    for a, b in itertools.combinations(long, 2):
+        for tile in (1, *block_sizes(priors.MATRIX_TILE, min(shape[a], shape[b]) - 1)):
+            text = " - ".join(f"position({axis}) // {tile}" if tile > 1 else f"position({axis})" for axis in (b, a))
+            cost = (4 if tile == 1 else 6) + 2 * ([a, b] != long[-2:])
+            yield Coordinate(expression(text), indexes[b] // tile - indexes[a] // tile, cost, tr("{code}", code=text))
 
 
 def _periods(taken: np.ndarray, others: np.ndarray, n: int) -> Iterator[tuple[int, int]]:

@@ -25,7 +25,8 @@ def _with_values(context: EditContext, node: Node, selection: Selection, values:
 
 def required(context: EditContext, node: Node, positions: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """For each position, the range of the node's values that gives the output there; NaN where none was found."""
-    target, shape = widen(observed_at(context, positions)).astype(np.float64), context.observed.shape
+    target = widen(observed_at(context, positions)).astype(np.float64)
+    shape = context.observed.shape
     if node is context.tree:
         step = (
             np.spacing(abs(observed_at(context, positions))).astype(np.float64) if context.kind(node) == "float" else 0
@@ -47,7 +48,8 @@ def required(context: EditContext, node: Node, positions: np.ndarray) -> tuple[n
     )
     sizes = abs(np.log2(np.maximum(abs(grid[:-1]), abs(grid[1:])))) + 100 * (grid[:-1] * grid[1:] == 0)
     crossing = np.where((signs[:-1] != signs[1:]) & ~np.isnan(signs[:-1] + signs[1:]), sizes[:, None], np.inf)
-    first, columns = crossing.argmin(0), np.arange(len(positions))
+    first = crossing.argmin(0)
+    columns = np.arange(len(positions))
     last = first + 1 + ((signs[first + 1, columns] == 0) & (first + 2 < len(grid)))
     first = first - ((signs[first, columns] == 0) & (first > 0))
     rising = np.where(signs[last, columns] > signs[first, columns], 1, -1)
@@ -66,7 +68,8 @@ def modular(context: EditContext, node: Node, positions: np.ndarray) -> tuple[np
     """Where the output is `wrap(a * node + b)`: the node's value at each position, and how many low bits are known."""
     if kind_of(context.dtype) != "int":
         return None
-    selection, width = scattered(context.observed.shape, positions), bit_width(context.dtype)
+    selection = scattered(context.observed.shape, positions)
+    width = bit_width(context.dtype)
     probe = -0x2545F4914F6CDD1D >> 64 - width
     at_0, at_1, at_probe = (
         np.broadcast_to(_with_values(context, node, selection, np.array([value])), len(positions)).astype(object)

@@ -26,10 +26,12 @@ def fitted_ranges(
         values = context.evaluator.operand(context.replaced({node: change(constant(number))}), selection)
         return np.broadcast_to(values.ravel(), len(positions)).astype(np.float64)
 
-    number, nothing = start, np.full(len(positions), np.nan)
+    number = start
+    nothing = np.full(len(positions), np.nan)
     misfit = np.inf
     for _ in range(_MOST_STEPS):
-        values, nudge = results(number), 1e-6 * (abs(number) or 1)
+        values = results(number)
+        nudge = 1e-6 * (abs(number) or 1)
         slopes = (results(number + nudge) - values) / nudge
         estimates = number + (target - values) / slopes
         usable = np.isfinite(estimates)

@@ -180,10 +180,12 @@ def _value_bounds(coordinate: Coordinate, gaps: tuple) -> Spelled:
             limit = min([*notable, *simplest(low, high)], key=lambda v: 1 if v in notable else literal_cost(v))
             symbol = (">" if limit < high else ">=", "<" if limit > low else "<=")[side]
             shown = int(limit) if limit == int(limit) and abs(limit) < 2**53 else limit
-            parts.append((expression(f"x {symbol} t", x=coordinate.node, t=shown), f"{symbol} {shown}"))
+            parts.append((symbol, shown))
             limits[side] = high if side == 0 else low
             cost += 4 if limit in notable else 4 + literal_cost(limit)
-    node = _all(node for node, _ in parts)
-    bounds = listed((bound for _, bound in parts), later(" and "))
+    if parts == [(">=", shown), ("<=", shown)]:
+        parts = [("==", shown)]
+    node = _all(expression(f"x {symbol} t", x=coordinate.node, t=shown) for symbol, shown in parts)
+    bounds = listed((f"{symbol} {shown}" for symbol, shown in parts), later(" and "))
     words = tr("where {value} {bounds}", value=coordinate.name, bounds=bounds)
     return [(Rule(node, cost, words), (limits[0], limits[1]))]

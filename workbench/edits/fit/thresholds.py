@@ -65,7 +65,8 @@ def _at_blocks(n: int, itemsize: int) -> Iterator[Threshold]:
 
 def _at_field_limits(n: int, itemsize: int) -> Iterator[Threshold]:
     for bits in range(1, 36):
-        limit, is_field = 1 << bits, bits in priors.FIELD_BITS
+        limit = 1 << bits
+        is_field = bits in priors.FIELD_BITS
         yield Threshold(
             limit, str(limit), 5 if is_field else 6.5, later("past 2^{number}") if bits >= 8 else None, bits
         )
@@ -80,7 +81,8 @@ def _at_field_limits(n: int, itemsize: int) -> Iterator[Threshold]:
 
 
 def _at_repeat_limits(n: int, itemsize: int) -> Iterator[Threshold]:
-    most, wrap = priors.MOST_REPEATS, priors.MOST_REPEATS + 1
+    most = priors.MOST_REPEATS
+    wrap = priors.MOST_REPEATS + 1
     for size, past, wraps in (
         (priors.REPEAT_BYTES, later("past {number} repeats"), later("the count of repeats wraps at {number} bits")),
         (priors.BLOCK_BYTES, later("past {number} blocks"), later("the count of blocks wraps at {number} bits")),

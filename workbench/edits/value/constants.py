@@ -13,6 +13,7 @@ from workbench.case.dtypes import bits_of, widen
 from workbench.edits.context import Edit, EditContext, family, literal_cost
 from workbench.edits.fit.invert import modular, most_shared, observed_at, required, simplest
 from workbench.edits.fit.newton import fitted_ranges
+from workbench.edits.fit.thresholds import block_sizes
 from workbench.formula.evaluation.selection import blocks, scattered
 from workbench.formula.parse import expression
 from workbench.formula.primitives.elementwise import CONVERSIONS
@@ -20,6 +21,7 @@ from workbench.formula.primitives.windows import WINDOWED
 from workbench.formula.text import to_text
 from workbench.formula.tree import Node, call, constant, variable, walk
 from workbench.messages import later, tr
+from workbench.rules import priors
 
 _WRONG = "wrong constant"
 _MOST_STEPS = 24
@@ -27,7 +29,7 @@ _OWN_TERMS = 9.5
 _FEWEST_VOTES = 3  # a free constant fits one element whatever happened to it
 _OF_ITSELF = ("-s", "1 / s", "s * s", "sqrt(s)", "2 * s", "s / 2", "s + 1", "s - 1", "1 - s", "abs(s)", "ceil(s)")
 _PAIRS = ("s * t", "s + t", "s / t", "s - t")
-_OF_A_SIZE = ("s - 1", "s + 1", *(f"-(-s // {b}) * {b}" for b in (8, 16, 32, 64, 128)), "s // 16 * 16")
+_OF_A_SIZE = ("s - 1", "s + 1", *(f"-(-s // {b}) * {b}" for b in block_sizes(8, 128)), "s // 16 * 16")
 
 
 def solve_value(context: EditContext, node: Node) -> tuple[list[int | float], str]:
@@ -213,25 +215,32 @@ def _cost(value: float) -> float:
 
 
 def _constant_at(context: EditContext, node: Node, value: float) -> Iterator[Edit]:
+    edit = functools.partial(context.edit, node, value=value)
     cost = _cost_at(context, node, value) - 1
-    size = abs(value)
-    for new, extra, summary in (
-        (call("minimum", node, value), 0, later("{subject} is held at or below {value}")),
-        (call("maximum", node, value), 0, later("{subject} is held at or above {value}")),
-        (call("clip", node, -size, size), 0.5, later("{subject} is held within {size} of zero")),
+    for op, reduction, summary in (
+        ("minimum", "min", later("{subject} is held at or below {value}")),
+        ("maximum", "max", later("{subject} is held at or above {value}")),
     ):
-        yield context.edit(node, new, cost + extra, "saturation", summary, value=value, size=size)
-    if node.args and family(node) != "map":  # a count, say, that is really a length
+        if node.op == reduction:
+            yield edit(call(op, node, value), cost - 1, "padding included", later("{subject} starts from {value}"))
+        else:
+            yield edit(call(op, node, value), cost, "saturation", summary)
+    clipped = call("clip", node, -abs(value), abs(value))
+    yield edit(clipped, cost + 0.5, "saturation", later("{subject} is held within {value} of zero"), value=abs(value))
+    if node.args and family(node) != "map":
         lengths = {n: call("size", axis=axis, of=node.args[0]) for axis, n in enumerate(context.shape(node.args[0]))}
-        new, cost = (lengths[int(value)], 8.0) if value in lengths else (constant(value), cost + 2)
-        yield context.edit(node, new, cost, _WRONG, _ACTS_AS, value=value)
+        if value in lengths:  # a count of some terms, say, that counts them all
+            yield edit(lengths[int(value)], 8, _WRONG, _ACTS_AS)
+        else:
+            yield edit(constant(value), cost + 2, _WRONG, _ACTS_AS)
 
 
 def filled(context: EditContext) -> Iterator[Edit]:
     """The wrong elements hold one value."""
     values = observed_at(context, context.wrong)
     patterns, first, counts = np.unique(bits_of(values), return_index=True, return_counts=True)
-    if 2 * counts.max() >= max(len(values), 4):  # one value, written down, explains nothing
+    # One value, written down, explains nothing. Zero is always proposed, by `old_contents`.
+    if 2 * counts.max() >= max(len(values), 4) and patterns[counts.argmax()]:
         value = widen(values)[first[counts.argmax()]].item()
         cost = 7 + (2 if abs(value) in (1, math.inf) or value != value else literal_cost(value))
         yield Edit(constant(value), cost, "wrong constant", tr("the output is {value}", value=value))

@@ -56,6 +56,16 @@ _OPTIONS: list[tuple[str, tuple, str, str]] = [
     ("mode", ("clip", "wrap"), "wrong address", later("{subject} handles indexes out of range in {value} mode")),
 ]
 
+# How an accumulator joins its start value, that value, the cost and the summary.
+_STARTS = [
+    ("add", BEFORE, 6, later("{subject} is added to the output's old contents")),
+    ("add", call("multiply", BEFORE, 0), 7, later("{subject} starts from the output's old contents times zero")),
+    *(
+        (op, BEFORE, 9, later("{subject} starts from the old contents ({op})"))
+        for op in ("maximum", "minimum", "multiply")
+    ),
+]
+
 
 def neighbours(context: EditContext) -> Iterator[Edit]:
     summary = later("{subject} uses {other} in place of {op}")
@@ -208,14 +218,10 @@ def old_contents(context: EditContext) -> Iterator[Edit]:
     output = context.evaluator.output
     if output.before is not None:
         yield Edit(UNWRITTEN, 3, "unwritten", tr("the output is never written"))
-        summary = later("{subject} is added to the output's old contents")
-        for node in (node for node in context.elementwise_path if node is root or family(node) in ("sum", "product")):
-            yield context.edit(node, call("add", BEFORE, node), 6, "stale state", summary)
-        summary = later("{subject} starts from the old contents ({op})")
-        for op in ("maximum", "minimum", "multiply"):
-            yield context.edit(root, call(op, BEFORE, root), 9, "stale state", summary, op=op)
-        cleared = call("add", call("multiply", BEFORE, 0), root)
-        yield Edit(cleared, 7, "stale state", tr("the output is cleared by multiplying its old contents by zero"))
+        for node in context.elementwise_path:
+            if node is root or family(node) in ("sum", "product", "extreme"):
+                for op, start, cost, summary in _STARTS:
+                    yield context.edit(node, call(op, start, node), cost, "stale state", summary, op=op)
     for node in context.first(4, context.tensors):
         if context.shape(node) == output.shape and root.args:
             again = context.replaced({node: call(context.dtype.name, root)})

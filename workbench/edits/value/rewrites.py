@@ -120,7 +120,8 @@ _MISTAKES = [
 
 def _rewritten(context: EditContext, old: str, new: str) -> Iterator[tuple[Node, Node]]:
     """Each node that has the old form, as it is written or in its normal form, with the new form in its place."""
-    wanted, forms = pattern(old), context.normal_forms
+    wanted = pattern(old)
+    forms = context.normal_forms
     for node in context.nodes:
         for form in dict.fromkeys([node, forms[node]]):
             for found in matches(wanted, form):
