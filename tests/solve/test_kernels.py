@@ -15,21 +15,9 @@ MISNAMED = {
     "write_offset_wraps_and_overwrites_the_start",
     "matmul_last_column_tile_is_zero",
     "matmul_k_tail_moved_back_and_counted_twice",
-    "split_k_adds_the_bias_in_each_part",
     "transpose_moves_its_tiles_without_turning_them",
-    "diagonal_tiles_are_added_twice",
     "padding_of_each_row_lands_on_the_next",
-    "convolution_puts_all_its_padding_at_the_end",
-    "variance_ignores_its_correction",
-    "masked_loss_is_averaged_over_ignored_targets_too",
-    "clamp_applies_its_lower_bound_last",
-    "right_shift_brings_in_zeros",
-    "mask_is_applied_by_multiplying",
     "sine_gives_zero_past_its_range_reduction",
-    "integers_are_divided_as_floats",
-    "foreach_lerp_swaps_its_ends_and_skips_the_last_block",
-    "quantiser_truncates_and_reuses_the_first_rows_scale",
-    "integer_matmul_reads_unsigned_as_signed_and_accumulates_in_int16",
 }
 DAMAGED = [*range(20), 94, 1046, 3074, 3110]
 

@@ -12,8 +12,6 @@ from workbench.formula.primitives.windows import WINDOWED, windows
 from workbench.formula.tree import Node, call
 from workbench.messages import later
 
-_ADDRESS = "wrong address"
-
 
 def _misplaced(context: EditContext, node: Node, cut: Node, axes: Shape) -> Iterator[Edit]:
     """Mistakes along some of the window's axes: all of them, or one."""
@@ -27,12 +25,13 @@ def _misplaced(context: EditContext, node: Node, cut: Node, axes: Shape) -> Iter
         summary = later("{subject} uses a flipped kernel")
         if partly:
             summary = later("{subject} uses a flipped kernel along axis {axis}")
-        yield context.edit(node, flipped, 6.5 + partly, _ADDRESS, summary, axis=along)
+        yield context.edit(node, flipped, 6.5 + partly, "wrong address", summary, axis=along)
     summary = later("{subject} pads by {moved}, not {padding}")
     for shift in (-1, 1, -2, 2, -3):
         moved = tuple((a + shift, b - shift) if axis in axes else (a, b) for axis, (a, b) in enumerate(padding))
         new = node.with_options(padding=moved)
-        yield context.edit(node, new, 7 + abs(shift) / 2 + partly, _ADDRESS, summary, moved=moved, padding=padding)
+        cost = 7 + abs(shift) / 2 + partly
+        yield context.edit(node, new, cost, "wrong attribute", summary, moved=moved, padding=padding)
     crop = "x[..., " + ", ".join(f":{n}" for n in shape[-rank:]) + "]"
     summary = later("{subject} ignores its {key} along axis {axis}") if partly else later("{subject} ignores its {key}")
     for key in ("stride", "dilation"):

@@ -181,7 +181,10 @@ def _offset(context: EditContext, node: Node, value: float) -> Iterator[Edit]:
 
 
 def _scaled(context: EditContext, node: Node, factor: float) -> Iterator[Edit]:
-    options = [("multiply", constant(factor), _cost_at(context, node, factor), _WRONG)]
+    is_added = family(node) in ("sum", "product") or any(user.op == "add" for user in context.users[node])
+    # A whole multiple of what is added is usually that value added once by each part of the work.
+    mechanism = "applied twice" if is_added and factor in priors.CORE_COUNTS else _WRONG
+    options = [("multiply", constant(factor), _cost_at(context, node, factor), mechanism)]
     if 0 < abs(factor) < 1 and math.isclose(1 / factor, divisor := round(min(1 / factor, 1e15)), rel_tol=1e-5):
         options.append(("divide", constant(divisor), _cost_at(context, node, divisor), _WRONG))
     for op, value in (("multiply", factor), ("divide", 1 / factor if factor else math.inf)):
@@ -230,7 +233,7 @@ def _constant_at(context: EditContext, node: Node, value: float) -> Iterator[Edi
     if node.args and family(node) != "map":
         lengths = {n: call("size", axis=axis, of=node.args[0]) for axis, n in enumerate(context.shape(node.args[0]))}
         if value in lengths:  # a count of some terms, say, that counts them all
-            yield edit(lengths[int(value)], 8, _WRONG, _ACTS_AS)
+            yield edit(lengths[int(value)], 8, "terms miscounted", _ACTS_AS)
         else:
             yield edit(constant(value), cost + 2, _WRONG, _ACTS_AS)
 

@@ -122,7 +122,12 @@ def _integer_conversions(context: EditContext, node: Node) -> Iterator[Conversio
     for rank, dtype in enumerate(_INTEGERS):
         if own is None or own.name != dtype:
             cost = 6 + min(rank, 2) / 2 - scalar
-            yield ConversionEdit(_through(dtype), cost, mechanism, later("{subject} wraps to {target}"), dtype)
+            if not scalar and own is not None and own.itemsize == DTYPES[dtype].itemsize:  # no bit is lost
+                yield ConversionEdit(
+                    _through(dtype), cost, "dtype mismatch", later("{subject} is read as {target}"), dtype
+                )
+            else:
+                yield ConversionEdit(_through(dtype), cost, mechanism, later("{subject} wraps to {target}"), dtype)
             summary = later("{subject} saturates to {target}")
             yield ConversionEdit(_through(dtype, saturate=True), cost + 2, mechanism, summary, dtype)
 

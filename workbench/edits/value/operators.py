@@ -13,12 +13,13 @@ from workbench.formula.primitives.elementwise import CONVERSIONS
 from workbench.formula.tree import BEFORE, UNWRITTEN, Node, call, constant, variable, walk
 from workbench.messages import later, tr
 
+_ROUNDINGS = ("rint", "round_away", "floor", "ceil", "trunc")
 _NEIGHBOURS = [
     ("greater", "greater_equal", "less", "less_equal", "equal", "not_equal"),
     ("add", "subtract", "multiply", "divide", "maximum", "minimum"),
     ("floor_divide", "trunc_divide", "divide"),
     ("mod", "fmod"),
-    ("rint", "round_away", "floor", "ceil", "trunc"),
+    _ROUNDINGS,
     ("exp", "exp2", "expm1"),
     ("log", "log2", "log10", "log1p"),
     ("sqrt", "rsqrt", "square"),
@@ -74,15 +75,19 @@ def neighbours(context: EditContext) -> Iterator[Edit]:
             kept = {key: value for key, value in node.options if key in FUNCTIONS[other].options}
             near = other.startswith(node.op) or node.op.startswith(other) or len(node.args) == 1 or "_div" in other
             new = call(other, *node.args, **kept)
-            yield context.edit(node, new, 6 if near else 7.5, "wrong formula", summary, other=other, op=node.op)
+            mechanism = "rounding mode" if other in _ROUNDINGS else "wrong formula"
+            yield context.edit(node, new, 6 if near else 7.5, mechanism, summary, other=other, op=node.op)
 
 
 def _dropped_operands(context: EditContext, node: Node) -> Iterator[Edit]:
     choices = {"where": node.args[1:], "clip": node.args[:1]}.get(node.op, node.args)
     for kept in dict.fromkeys(choices):
         lost = [arg for arg in node.args if arg is not kept]
-        cost = 5.5 if len(node.args) > 1 and all(arg in context.scalars for arg in lost) else 6.5
-        edit = functools.partial(context.edit, node, kept, cost, "wrong formula")
+        ignores_scalars = len(node.args) > 1 and all(arg in context.scalars for arg in lost)
+        # A scalar that is still used elsewhere did reach the kernel.
+        never_used = ignores_scalars and all(context.users[arg] == [node] for arg in lost)
+        mechanism = "wrong attribute" if never_used else "wrong formula"
+        edit = functools.partial(context.edit, node, kept, 5.5 if ignores_scalars else 6.5, mechanism)
         if node.op == "where":
             yield edit(later("{subject} is always {value}"), value=context.name(kept))
         elif len(lost) == 1:
@@ -153,7 +158,7 @@ def replaced_inputs(context: EditContext) -> Iterator[Edit]:
             for value in (0, 1):
                 filler = constant(value) if broadcasts else call("broadcast_to", value, shape=context.shape(node))
                 yield context.edit(site, filler, 8 + value, "wrong formula", summary, value=value)
-    for inputs, cost, mechanism in ((context.scalars, 7, "wrong attribute"), (context.tensors, 8, "wrong address")):
+    for inputs, cost, mechanism in ((context.scalars, 7, "wrong attribute"), (context.tensors, 8, "wrong formula")):
         for a, b in itertools.combinations(context.first(6, inputs), 2):
             summary = tr("{a} and {b} are swapped", a=context.name(a), b=context.name(b))
             yield Edit(context.replaced({a: b, b: a}), cost, mechanism, summary)

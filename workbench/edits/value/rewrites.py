@@ -6,6 +6,7 @@ from collections.abc import Iterator
 from dataclasses import replace
 
 from workbench.edits.context import Edit, EditContext
+from workbench.edits.mechanisms import INTEGER_THROUGH_FLOAT
 from workbench.edits.value.steps import in_orders, narrow_floats, stepwise, usual_orders
 from workbench.formula.match import filled, matches, pattern
 from workbench.formula.noise.model import working_dtype
@@ -59,6 +60,9 @@ _IDENTITIES = [
     ("(a - b) * c", "a * c - b * c", later("{subject} is multiplied out")),
     ("(a + b) * c", "a * c + b * c", later("{subject} is multiplied out")),
     ("a + b * (c - a)", "(1 - b) * a + b * c", later("{subject} is multiplied out")),
+]
+# Equal only for finite values: 0 times NaN or infinity is NaN.
+_MASKINGS = [
     ("where(a, b, 0)", "a * b", later("{subject} multiplies by its mask")),
     ("where(a, 0, b)", "(1 - a) * b", later("{subject} multiplies by its mask")),
     ("where(a, b, c)", "a * b + (1 - a) * c", later("{subject} multiplies by its mask")),
@@ -90,7 +94,7 @@ _MISTAKES = [
     ("a == b", "a - b == 0", _NAN, later("{subject} compares a difference with zero")),
     ("a != b", "(a < b) | (a > b)", _NAN, later("{subject} is false for NaN")),
     ("sign(a)", "(a > 0) - (a < 0)", _NAN, later("{subject} gives 0 for NaN")),
-    ("sign(a)", "where(a < 0, -1, 1)", _NAN, later("{subject} gives 1 for zero")),
+    ("sign(a)", "where(a < 0, -1, 1)", _FORMULA, later("{subject} gives 1 for zero")),
     ("sign(a)", "a / abs(a)", _NAN, later("{subject} gives NaN for zero")),
     ("-a", "0 - a", _NAN, later("{subject} subtracts from zero, which loses the sign of a zero")),
     ("abs(a)", "where(a < 0, -a, a)", _NAN, later("{subject} keeps the sign of a zero")),
@@ -130,18 +134,25 @@ def _rewritten(context: EditContext, old: str, new: str) -> Iterator[tuple[Node,
                 yield node, filled(pattern(new), found._replace(parts=parts))
 
 
+def _has_floats(context: EditContext, node: Node) -> bool:
+    return any(context.kind(part) == "float" for part in (node, *node.args))
+
+
 def wrong_rewrites(context: EditContext) -> Iterator[Edit]:
     for old, new, mechanism, summary in _MISTAKES:
         for node, replacement in _rewritten(context, old, new):
-            cost = 5 + min(replacement.depth - node.depth, 3) * 0.7
-            yield context.edit(node, replacement, cost, mechanism, summary)
+            if mechanism != _NAN or _has_floats(context, node):
+                cost = 5 + min(replacement.depth - node.depth, 3) * 0.7
+                yield context.edit(node, replacement, cost, mechanism, summary)
 
 
 def identities(context: EditContext) -> Iterator[Edit]:
     wide, narrow = working_dtype(context.evaluator).name, narrow_floats(context)[0]
-    for old, new, summary in _IDENTITIES:
+    for old, new, summary in _IDENTITIES + _MASKINGS:
         for node, replacement in _rewritten(context, old, new):
-            edit = context.edit(node, replacement, 6.5, "unstable formula", summary)
+            of_floats = _NAN if (old, new, summary) in _MASKINGS else "unstable formula"
+            mechanism = of_floats if _has_floats(context, node) else INTEGER_THROUGH_FLOAT
+            edit = context.edit(node, replacement, 6.5, mechanism, summary)
             rewritten = context.of(edit.tree)
             stepped = stepwise(rewritten, wide, inputs=True)
             yield replace(edit, tree=stepped, sound=True)
