@@ -2,6 +2,8 @@
 
 import functools
 from collections import Counter
+from dataclasses import dataclass
+from unittest import mock
 
 import loky
 from kernels import FAULTY
@@ -9,7 +11,11 @@ from kernels.prediction import draw, predicts
 from kernels.sound import corrupted_case, is_plainly_damaged, sound_case
 
 import workbench as wb
+from workbench.edits import stages
+from workbench.edits.context import Edit
+from workbench.solve.findings import FindingBuilder
 
+_STAGES = {name: stage for name, stage in vars(stages).items() if isinstance(stage, list)}
 _SEED_STEP = 10_000
 
 
@@ -22,12 +28,54 @@ def _damage_verdict(seed):
     return "missed" if verdict == "correct" and is_plainly_damaged(seed) else verdict
 
 
+@dataclass(frozen=True)
+class _TaggedEdit(Edit):
+    generator: str = ""
+
+
+def _name(generator):
+    return f"{generator.__module__.rpartition('.')[2]}.{generator.__name__}"
+
+
+def _counted_diagnosis(case):
+    """The diagnosis, how many edits each generator proposed, and how many of each are in the finding."""
+    proposed = Counter()
+    answers = {}
+    build = FindingBuilder.finding
+
+    def tagged(generator, context):
+        for edit in generator(context):
+            proposed[_name(generator)] += 1
+            yield _TaggedEdit(**vars(edit), generator=_name(generator))
+
+    def recorded(builder, given):
+        finding = build(builder, given)
+        answers.setdefault(finding.formula, given.values())
+        return finding
+
+    counting = {name: [functools.partial(tagged, generator) for generator in stage] for name, stage in _STAGES.items()}
+    with mock.patch.multiple(stages, **counting), mock.patch.object(FindingBuilder, "finding", recorded):
+        diagnosis = wb.diagnose(case, progress=False)
+    edits = (
+        [edit for answer in answers[diagnosis.finding.formula] for edit in answer.edits] if diagnosis.finding else []
+    )
+    return diagnosis, proposed, Counter(edit.generator for edit in edits if isinstance(edit, _TaggedEdit))
+
+
 def _prediction(seed, number):
     kernel = FAULTY[number]
-    diagnosis = wb.diagnose(draw(kernel, seed, 1).case, progress=False)
-    if diagnosis.verdict != "defect":
-        return diagnosis.verdict
-    return "predicts" if predicts(diagnosis.finding.formula, draw(kernel, seed, 2)) else "mispredicts"
+    diagnosis, proposed, won = _counted_diagnosis(draw(kernel, seed, 1).case)
+    outcome = diagnosis.verdict
+    if outcome == "defect":
+        outcome = "predicts" if predicts(diagnosis.finding.formula, draw(kernel, seed, 2)) else "mispredicts"
+    return outcome, proposed, won
+
+
+def _print_generators(proposed, won):
+    names = dict.fromkeys(_name(generator) for stage in _STAGES.values() for generator in stage)
+    print(f"  {'generator':34}{'proposed':>10}{'won':>6}")
+    for name in sorted(names, key=lambda name: -won[name]):
+        print(f"  {name:34}{proposed[name]:>10,}{won[name]:>6}")
 
 
 def _judge(run, claim, names, outcomes, good):
@@ -50,5 +98,6 @@ def accuracy(run):
         verdicts = pool.map(_damage_verdict, damaged)
         _judge(run, "random damage is given no cause", damaged, verdicts, {"unexplained", "correct"})
         names = [kernel.name for kernel in FAULTY[::share]]
-        outcomes = pool.map(functools.partial(_prediction, first), range(0, len(FAULTY), share))
+        outcomes, proposed, won = zip(*pool.map(functools.partial(_prediction, first), range(0, len(FAULTY), share)))
         _judge(run, "every faulty kernel's finding predicts fresh inputs", names, outcomes, {"predicts"})
+    _print_generators(sum(proposed, Counter()), sum(won, Counter()))
