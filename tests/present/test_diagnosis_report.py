@@ -17,7 +17,7 @@ from workbench.case.dtypes import DTYPES
 from workbench.compare.geometry import geometry_of
 from workbench.messages import translated_by
 from workbench.present.describe.evidence import actual_against_expected
-from workbench.present.document import Table
+from workbench.present.document import Grid
 from workbench.present.plots.errors import error_map
 from workbench.present.plots.style import as_svg
 from workbench.present.report import DESCRIBERS, render
@@ -149,7 +149,7 @@ def test_sample_rows_show_what_the_finding_predicts(formula):
     x = np.arange(1, 13, dtype=np.int32).reshape(3, 4)
     case = wb.run_emulated(wb.Case("-x", {"x": x}, wb.Output.blank("int32", x.shape)), formula)
     diagnosis = wb.Diagnosis(case, "defect", "planted", "-x", finding=wb.Finding(formula, "exact", 12, 12))
-    (table,) = [block for block in actual_against_expected(diagnosis, case) if isinstance(block, Table)]
+    (table,) = [block for block in actual_against_expected(diagnosis, case) if isinstance(block, Grid)]
     for row in (dict(zip(table.columns, row)) for row in table.rows):
         hidden = "garbage" in formula and row["index"].startswith("[2")
         assert row["by the finding"] == ("unknown" if hidden else row["actual"])

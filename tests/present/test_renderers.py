@@ -1,7 +1,7 @@
 import pytest
 
 import workbench as wb
-from workbench.present.document import Code, Document, Facts, Figure, Items, Section, Table, Text
+from workbench.present.document import Code, Document, Facts, Figure, Grid, Items, Section, Text
 from workbench.present.report import render
 
 HOSTILE = "<script>alert(1)</script> | *加法* [a](b) \x1b[2J"
@@ -17,7 +17,7 @@ def document(*blocks):
         (Facts([("proof", "exact"), ("empty", None), ("count", 65344)]), ["proof     exact", "count     65,344"]),
         (Facts([("computed", Code("y = x", "a note"))]), ["computed  y = x       a note"]),
         (Items(["one", "two"], numbered=True), ["1. one", "2. two"]),
-        (Table(["名字", "n"], [["a", 1000], ["b", 7]]), ["名字      n", "a     1,000", "b         7"]),
+        (Grid(["名字", "n"], [["a", 1000], ["b", 7]]), ["名字      n", "a     1,000", "b         7"]),
         (Section("Shown", [Text("text")]), ["", "Shown", "  text"]),
         (Section("Empty", [Items([])]), []),
         (Text("\x1b[2J"), ["\\x1b[2J"]),
@@ -35,10 +35,8 @@ def test_terminal_text_does_no_costly_work():
 
 
 def everywhere(text):
-    blocks = [Text(text), Code(text), Facts([(text, Code(text, text))]), Items([text]), Table([text], [[text]], text)]
-    return Document(
-        text, text, text, "bad", [*blocks, Section(text, [Text(f"`{text}`"), Table(["a"], [[Code(text)]])])]
-    )
+    blocks = [Text(text), Code(text), Facts([(text, Code(text, text))]), Items([text]), Grid([text], [[text]], text)]
+    return Document(text, text, text, "bad", [*blocks, Section(text, [Text(f"`{text}`"), Grid(["a"], [[Code(text)]])])])
 
 
 @pytest.mark.parametrize("medium", ["html", "notebook"])

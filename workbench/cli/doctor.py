@@ -14,11 +14,10 @@ from workbench.backends.self_test import self_test
 from workbench.cli.output import add_output_arguments, deliver
 from workbench.errors import InputError
 from workbench.messages import later, listed, tr
-from workbench.present.document import Block, Document, Facts, Marked, Section, Status, Table, Text
-from workbench.present.phrases import term
+from workbench.present.document import Block, Document, Facts, Grid, Section, Text
+from workbench.present.phrases import marked, status_of, term
 
 _USUAL = ("emulator", "torch:cpu", "torch:cuda", "torch:mps", "torch:npu", "onnx", "aclnn")
-_STATUS: dict[str, Status] = {"works": "good", "fails": "bad", "refuses": "undecided"}
 _VERDICTS = {  # the worst first
     "fails": later("self-test failed"),
     "refuses": later("some checks refused"),
@@ -67,15 +66,15 @@ def _describe(rows: list[dict[str, Any]]) -> Document:
         name, checks = row["backend"], row["checks"]
         passed = sum(check["outcome"] == "passed" for check in checks)
         share = tr("{part:,} of {total:,}", part=passed, total=len(checks))
-        table.append((name, Marked(term(row["state"]), _STATUS[row["state"]]), share, row["detail"]))
+        table.append((name, marked(row["state"]), share, row["detail"]))
         title = later("What {name} fails") if row["state"] == "fails" else later("What {name} refuses")
         problems = [(term(check["name"]), check["detail"]) for check in checks]
         sections.append(Section(tr(title, name=name), [Facts(problems)]))
     missing = [(row["backend"], row["detail"]) for row in rows if not row["checks"]]
     columns = tr("backend"), tr("self-test"), tr("checks passed"), tr("runs on")
-    blocks: list[Block] = [Table(columns, table), *sections, Section(tr("Not available"), [Facts(missing)])]
+    blocks: list[Block] = [Grid(columns, table), *sections, Section(tr("Not available"), [Facts(missing)])]
     if len(rows) > 1:
         blocks.append(Text(tr("To test your own program, name it: `workbench doctor command:PROGRAM`."), quiet=True))
     state = next(state for state in _VERDICTS if any(row["state"] == state for row in tested))
     named = listed(row["backend"] for row in tested if row["state"] == state)
-    return Document(tr("Backends"), tr(_VERDICTS[state]), named, _STATUS[state], blocks)
+    return Document(tr("Backends"), tr(_VERDICTS[state]), named, status_of(state), blocks)

@@ -7,7 +7,7 @@ import argparse
 from workbench.cli.inputs import add_case_arguments, entries_from
 from workbench.cli.output import add_output_arguments, deliver
 from workbench.messages import listed, tr
-from workbench.present.document import Document, Marked, Table
+from workbench.present.document import Document, Grid, Marked
 from workbench.present.phrases import case_count
 from workbench.readers import Entry
 
@@ -31,7 +31,7 @@ def run(args: argparse.Namespace) -> int:
     headline = case_count(len(entries))
     if unreadable:
         headline = tr("{cases}, of which {count:,} cannot be read", cases=headline, count=unreadable)
-    table = Table(("#", tr("name"), tr("operator"), tr("inputs"), tr("state")), rows)
+    table = Grid(("#", tr("name"), tr("operator"), tr("inputs"), tr("state")), rows)
     return deliver(entries, args, document=Document(args.inputs[0], "", headline, "neutral", [table]), values=values)
 
 

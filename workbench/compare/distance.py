@@ -19,7 +19,8 @@ def ordinals(values: np.ndarray) -> np.ndarray:
     """Integers that count the dtype's values in order. Both zeros are 0."""
     if kind_of(values.dtype) != "float":
         return widen(values).astype(np.int64)
-    bits, sign = bits_of(values).astype(np.int64), bit_width(values.dtype) - 1
+    bits = bits_of(values).astype(np.int64)
+    sign = bit_width(values.dtype) - 1
     if values.dtype.name.startswith("float8_e8m0"):  # the one float without a sign
         return bits
     size = bits & (1 << sign) - 1

@@ -52,7 +52,8 @@ class ErrorMap:
         cuts = np.maximum(np.arange(-(column % width), grid.shape[1], width), 0)
         cells = slice(column // width, column // width + len(cuts))
         if not full and width % 8 == 0 and column % 8 == 0:
-            grid, cuts = np.bitwise_count(np.packbits(grid, axis=1)), cuts // 8
+            grid = np.bitwise_count(np.packbits(grid, axis=1))
+            cuts //= 8
         for top in range(-(row % height), len(grid), height):
             band = grid[max(top, 0) : top + height]
             if full:
@@ -171,7 +172,8 @@ def _residues(marked: np.ndarray, size: int) -> np.ndarray:
     """Which indexes are marked, modulo `size`. Long rows come first, since NumPy joins short ones slowly."""
     for width in (size * -(-1024 // size), size):
         whole = len(marked) // width * width
-        rest, marked = marked[whole:], np.logical_or.reduce(marked[:whole].reshape(-1, width))
+        rest = marked[whole:]
+        marked = np.logical_or.reduce(marked[:whole].reshape(-1, width))
         marked[: len(rest)] |= rest
     return marked
 

@@ -61,8 +61,8 @@ class Items:
 
 
 @dataclass(frozen=True)
-class Table:
-    """Columns of numbers are aligned to the right; whole numbers get thousands separators."""
+class Grid:
+    """A table. Columns of numbers are aligned to the right; whole numbers get thousands separators."""
 
     columns: Sequence[str]
     rows: Sequence[Sequence[Cell]]
@@ -96,7 +96,7 @@ class Section:
         return filled(self.blocks() if callable(self.blocks) else self.blocks)
 
 
-Block = Text | Code | Facts | Items | Table | Figure | Section
+Block = Text | Code | Facts | Items | Grid | Figure | Section
 
 
 @dataclass(frozen=True)
@@ -121,7 +121,7 @@ def filled(blocks: Iterable[Block]) -> list[Block]:
                 return bool(block.shown())
             case Items():
                 return bool(block.items)
-            case Table():
+            case Grid():
                 return bool(block.rows)
         return True
 

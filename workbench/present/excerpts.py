@@ -11,13 +11,12 @@ from workbench.experiments.investigation import Investigation
 from workbench.experiments.probes import Observation
 from workbench.messages import Message, tr
 from workbench.present.describe.investigation import sweep_figures
-from workbench.present.document import Block, Document, Marked, Section, Status, Table, Text, filled
-from workbench.present.phrases import labelled, marked_if_emulated, sentences, term
+from workbench.present.document import Block, Document, Grid, Section, Text, filled
+from workbench.present.phrases import labelled, marked, marked_if_emulated, sentences, status_of, term
 from workbench.present.render.html import as_cell, as_fragment
 from workbench.present.render.text import as_text
 from workbench.present.report import describe
 
-_STATUS: dict[str, Status] = {"implicated": "bad", "ruled out": "good", "fails": "bad", "passes": "good"}
 _MOST_PROBES = 6  # of each outcome
 
 
@@ -72,7 +71,7 @@ def _about(found: Investigation, suspect: str) -> Document:
         marked_if_emulated(title, found.emulated),
         term(link.status),
         labelled(term(suspect), link.observation),
-        _STATUS.get(link.status, "neutral"),
+        status_of(link.status),
         [Section(tr("The runs"), blocks, folded=link.status != "implicated")],
     )
 
@@ -82,7 +81,7 @@ def _probes(observations: list[Observation]) -> Iterator[Block]:
     for seen in observations:
         groups.setdefault(seen.outcome, {}).setdefault(seen.change, seen)
     rows = [
-        (seen.change, Marked(term(outcome), _STATUS.get(outcome, "neutral")), _differing(seen), seen.note)
+        (seen.change, marked(outcome), _differing(seen), seen.note)
         for outcome, group in groups.items()
         for seen in list(group.values())[:_MOST_PROBES]
     ]
@@ -94,7 +93,7 @@ def _probes(observations: list[Observation]) -> Iterator[Block]:
     columns = [tr("change"), tr("outcome"), tr("elements that differ")]
     if any(note for *_, note in rows):
         columns.append(tr("note"))
-    yield Table(columns, [row[: len(columns)] for row in rows], sentences(*remarks))
+    yield Grid(columns, [row[: len(columns)] for row in rows], sentences(*remarks))
 
 
 def _differing(seen: Observation) -> str:

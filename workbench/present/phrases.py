@@ -3,22 +3,37 @@
 from __future__ import annotations
 
 from workbench.messages import Message, later, listed, tr, tr_count
+from workbench.present.document import Marked, Status
 
-# Identifiers stay in English in attributes, JSON and CSV. They are marked here so that reports can translate them.
-IDENTIFIERS = {
-    "verdict": (later("correct"), later("defect"), later("unexplained"), later("undecided")),
-    "fit": (later("exact"), later("close"), later("region"), later("partial")),
-    "run": (later("passes"), later("fails"), later("cannot fail"), later("refused"), later("crashed")),
-    "unfinished": (later("timed out"), later("pending"), later("not run"), later("disabled"), later("error")),
-    "investigation": (later("reproduced"), later("not reproduced")),
-    "link": (later("implicated"), later("ruled out"), later("not tested")),
-    "triage": (later("failures"), later("blamed"), later("separates too"), later("contributes"), later("cleared")),
-    "routes": (later("values differ"), later("wrong values"), later("slow route"), later("no gain")),
-    "speed": (later("faster"), later("slower"), later("no difference"), later("inconclusive")),
-    "agreement": (later("identical"), later("within rounding"), later("differ"), later("wrong"), later("not checked")),
-    "order": (later("recovered"), later("no fixed order")),
-    "backend": (later("works"), later("refuses")),
-}
+# Identifiers stay in English in attributes, JSON and CSV. Reports translate them, and colour them as listed here.
+_IDENTIFIERS: dict[Status, tuple[str, ...]] = {
+    "good": (
+        later("correct"), later("passes"), later("ruled out"), later("cleared"), later("recovered"),
+        later("no gain"), later("no difference"), later("faster"), later("works"),
+    ),
+    "bad": (
+        later("defect"), later("unexplained"), later("fails"), later("crashed"), later("timed out"),
+        later("reproduced"), later("implicated"), later("failures"), later("blamed"), later("separates too"),
+        later("contributes"), later("values differ"), later("wrong values"), later("slow route"), later("slower"),
+        later("no fixed order"),
+    ),
+    "undecided": (
+        later("undecided"), later("cannot fail"), later("refused"), later("pending"), later("not run"),
+        later("error"), later("not reproduced"), later("inconclusive"), later("refuses"),
+    ),
+    "neutral": (
+        later("not tested"), later("disabled"), later("exact"), later("close"), later("region"), later("partial"),
+        later("identical"), later("within rounding"), later("differ"), later("wrong"), later("not checked"),
+    ),
+}  # fmt: skip
+
+
+def status_of(identifier: str) -> Status:
+    return next((status for status, names in _IDENTIFIERS.items() if identifier in names), "undecided")
+
+
+def marked(identifier: str) -> Marked:
+    return Marked(term(identifier), status_of(identifier))
 
 
 def term(identifier: str) -> str:

@@ -7,7 +7,7 @@ from typing import Any
 from workbench.case import Case, Layout, Output, Scalar
 from workbench.messages import listed, tr, tr_count
 from workbench.present.describe.provenance import title_of
-from workbench.present.document import Cell, Code, Document, Facts, Table
+from workbench.present.document import Cell, Code, Document, Facts, Grid
 from workbench.present.phrases import clauses, labelled, term
 
 _MOST_ARGUMENTS = 24
@@ -38,12 +38,12 @@ def data(case: Case) -> dict[str, Any]:
     }
 
 
-def arguments(case: Case) -> Table:
+def arguments(case: Case) -> Grid:
     inputs, outputs = ([_row(*argument) for argument in group.items()] for group in (case.inputs, case.outputs))
     rows = inputs[:_MOST_ARGUMENTS] + outputs[:_MOST_ARGUMENTS]
     left_out = len(inputs) + len(outputs) - len(rows)
     caption = tr("and {count:,} more", count=left_out) if left_out else ""
-    return Table((tr("argument"), tr("role"), tr("dtype"), tr("shape or value"), tr("view")), rows, caption)
+    return Grid((tr("argument"), tr("role"), tr("dtype"), tr("shape or value"), tr("view")), rows, caption)
 
 
 def _row(name: str, value: Layout | Scalar) -> tuple[Cell, ...]:

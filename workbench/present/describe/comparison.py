@@ -19,7 +19,7 @@ from workbench.formula.program import expected
 from workbench.formula.tree import walk
 from workbench.messages import later, listed, tr
 from workbench.present.describe.provenance import provenance, title_of
-from workbench.present.document import Block, Cell, Code, Document, Facts, Marked, Numeral, Section, Table
+from workbench.present.document import Block, Cell, Code, Document, Facts, Grid, Marked, Numeral, Section
 from workbench.present.phrases import clauses, data_row, labelled, part_of_elements, term
 from workbench.present.plots.errors import ULP_LABELS, error_against_input, error_map, ulp_histogram
 from workbench.present.plots.memory import bit_fields, storage_strip
@@ -104,7 +104,7 @@ def _worst_outputs(comparison: Comparison) -> list[str]:
     return [name for name in names[:_MOST_OUTPUTS] if counts[name]] or names[:1]
 
 
-def _overview(comparison: Comparison) -> Table:
+def _overview(comparison: Comparison) -> Grid:
     rows = [
         (
             Code(name),
@@ -117,7 +117,7 @@ def _overview(comparison: Comparison) -> Table:
     ]
     caption = tr("Details follow for the worst {count} at most.", count=_MOST_OUTPUTS)
     columns = tr("output"), tr("elements"), tr("differ"), tr("largest ULP"), tr("changed outside the view")
-    return Table(columns, rows, caption if len(rows) > _MOST_OUTPUTS else "")
+    return Grid(columns, rows, caption if len(rows) > _MOST_OUTPUTS else "")
 
 
 def _facts(comparison: Comparison, name: str, wrong: bool = False) -> list[tuple[str, Cell]]:
@@ -175,7 +175,7 @@ def _gaps(gaps: Gaps) -> Cell:
     return Marked(tr("{changed:,} of {total:,} elements changed, first at place {first:,}", **vars(gaps)), "bad")
 
 
-def _sample_rows(comparison: Comparison, name: str, wrong: bool = False, predict: Predictor | None = None) -> Table:
+def _sample_rows(comparison: Comparison, name: str, wrong: bool = False, predict: Predictor | None = None) -> Grid:
     """The first marked elements, the worst, some from further on, and a few unmarked ones for contrast."""
     metrics = comparison[name]
     sample = metrics.sample
@@ -196,7 +196,7 @@ def _sample_rows(comparison: Comparison, name: str, wrong: bool = False, predict
     mark = Marked("✗", "bad") if wrong else Marked("≠", "neutral")
     states = zip(sample.marked[chosen], same_bits(actual, wanted))
     columns.append(("", [mark if is_marked else Marked("=" if same else "≈", "good") for is_marked, same in states]))
-    return Table([label for label, _ in columns], list(zip(*(cells for _, cells in columns))))
+    return Grid([label for label, _ in columns], list(zip(*(cells for _, cells in columns))))
 
 
 def _worst_row(metrics: Metrics) -> list[int]:

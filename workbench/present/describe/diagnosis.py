@@ -17,12 +17,11 @@ from workbench.present.describe import case as shown_case
 from workbench.present.describe.comparison import standard
 from workbench.present.describe.evidence import actual_against_expected
 from workbench.present.describe.provenance import hashes, provenance, title_of
-from workbench.present.document import Block, Cell, Code, Document, Facts, Items, Marked, Section, Status, Table, Text
-from workbench.present.phrases import clauses, data_row, labelled, part_of_elements, term
+from workbench.present.document import Block, Cell, Code, Document, Facts, Grid, Items, Marked, Section, Text
+from workbench.present.phrases import clauses, data_row, labelled, part_of_elements, status_of, term
 from workbench.readers import load
 from workbench.solve.diagnosis import Diagnosis, Finding
 
-STATUS: dict[str, Status] = {"correct": "good", "defect": "bad", "unexplained": "bad", "undecided": "undecided"}
 _JUDGED_BY = {
     "reference function": later("your reference function; there is no formula"),
     "golden": later("the golden alone; there is no formula, so the golden itself is not checked"),
@@ -55,7 +54,7 @@ def describe(diagnosis: Diagnosis, *, command: Sequence[str] = (), leads: Sequen
         Section(tr("To reproduce"), lambda: _steps(diagnosis, command), detail=True, folded=True, part="steps"),
         provenance(case, {tr("time to diagnose"): f"{diagnosis.seconds:.2f} s"}),
     ]
-    return Document(title_of(case), term(diagnosis.verdict), _headline(diagnosis), STATUS[diagnosis.verdict], blocks)
+    return Document(title_of(case), term(diagnosis.verdict), _headline(diagnosis), status_of(diagnosis.verdict), blocks)
 
 
 def _headline(diagnosis: Diagnosis) -> str:
@@ -74,7 +73,7 @@ def _allowed(diagnosis: Diagnosis) -> list[str]:
 
 
 def golden_is_wrong(diagnosis: Diagnosis) -> bool:
-    return diagnosis.golden is not None and STATUS[diagnosis.golden.verdict] == "bad"
+    return diagnosis.golden is not None and status_of(diagnosis.golden.verdict) == "bad"
 
 
 def data(diagnosis: Diagnosis) -> dict[str, Any]:
@@ -115,7 +114,7 @@ def conclusion(diagnosis: Diagnosis) -> Facts:
         *_rows(tr("also fits"), others[:_SHORT_LIST]),
         ("", tr("and {count} more that this dump cannot rule out", count=left_out) if left_out else None),
         *_rows(tr("next"), diagnosis.next_steps if diagnosis.finding else []),
-        (tr("golden"), Marked(verdict_line(golden), STATUS[golden.verdict]) if golden else None),
+        (tr("golden"), Marked(verdict_line(golden), status_of(golden.verdict)) if golden else None),
         (tr("standard"), standard(with_solved_scalars(diagnosis))),
         data_row(diagnosis.case.emulated),
     ]
@@ -192,7 +191,7 @@ def _evidence(diagnosis: Diagnosis) -> Iterator[Block]:
 def _alternatives(diagnosis: Diagnosis) -> list[Block]:
     rows = [(Code(other.formula), other.summary, term(other.fit)) for other in diagnosis.alternatives]
     caption = tr("Likeliest first. `workbench investigate` runs inputs on which these disagree, to tell them apart.")
-    return [Table((tr("formula"), tr("meaning"), tr("fit")), rows, caption)]
+    return [Grid((tr("formula"), tr("meaning"), tr("fit")), rows, caption)]
 
 
 def _ruled_out(diagnosis: Diagnosis) -> list[Block]:

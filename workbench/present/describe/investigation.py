@@ -23,30 +23,20 @@ from workbench.messages import later, listed, tr, tr_count
 from workbench.present.describe import case as shown_case
 from workbench.present.describe import diagnosis as shown_diagnosis
 from workbench.present.describe.provenance import provenance, title_of
-from workbench.present.document import (
-    Block,
-    Cell,
-    Code,
-    Document,
-    Facts,
-    Figure,
-    Items,
-    Marked,
-    Section,
-    Status,
-    Table,
-    Text,
+from workbench.present.document import Block, Cell, Code, Document, Facts, Figure, Grid, Items, Marked, Section, Text
+from workbench.present.phrases import (
+    clauses,
+    labelled,
+    marked,
+    marked_if_emulated,
+    run_count,
+    sentences,
+    status_of,
+    term,
 )
-from workbench.present.phrases import clauses, labelled, marked_if_emulated, run_count, sentences, term
 from workbench.present.plots.style import GREY, INK, PALE, RIGHT, WRONG, literal
 
-_LINKS: dict[str, tuple[Status, str, str]] = {
-    "implicated": ("bad", WRONG, "X"),
-    "ruled out": ("good", RIGHT, "o"),
-    "not tested": ("neutral", GREY, "o"),
-}
-_OUTCOMES: dict[str, Status] = {"passes": "good", "fails": "bad", "crashed": "bad", "timed out": "bad"}
-_STATUS: dict[str, Status] = {"reproduced": "bad", "passes": "good"}
+_MARKERS = {"implicated": (WRONG, "X"), "ruled out": (RIGHT, "o"), "not tested": (GREY, "o")}
 _MOST_SWEEPS, _MOST_VALUES, _MOST_PROBES = 4, 8, 60
 
 
@@ -66,8 +56,8 @@ def describe(found: Investigation, *, command: Sequence[str] = (), leads: Sequen
         Section(tr("To reproduce"), _steps(found, command), detail=True, folded=True, part="steps"),
         provenance(found.case, {tr("backend"): _backend(found), tr("seed"): str(found.seed)}),
     ]
-    status = _STATUS.get(found.outcome, "undecided")
-    return Document(title_of(found.case, found.emulated), term(found.outcome), found.summary, status, blocks)
+    title = title_of(found.case, found.emulated)
+    return Document(title, term(found.outcome), found.summary, status_of(found.outcome), blocks)
 
 
 def data(found: Investigation) -> dict[str, Any]:
@@ -117,7 +107,7 @@ def conclusion(found: Investigation) -> Facts:
     if found.verification:
         fix = found.link(FIX)
         verdict = tr("verified") if found.fixed else tr("not verified")
-        rows.append((tr("fix"), Marked(labelled(verdict, fix.observation), _LINKS[fix.status][0])))
+        rows.append((tr("fix"), Marked(labelled(verdict, fix.observation), status_of(fix.status))))
     rows.append((tr("backend"), clauses(_backend(found), run_count(found.runs))))
     return Facts(rows)
 
@@ -141,11 +131,11 @@ def chain_blocks(links: Sequence[Link]) -> list[Block]:
     rows = [(term(link.suspect), _status(link), term(link.experiment), link.observation) for link in links]
     caption = tr("Each suspect, and what the experiments show about it.")
     figure = Figure(functools.partial(_draw_chain, links=links), caption, 1.1)
-    return [figure, Table((tr("suspect"), tr("status"), tr("experiment"), tr("observation")), rows)] if links else []
+    return [figure, Grid((tr("suspect"), tr("status"), tr("experiment"), tr("observation")), rows)] if links else []
 
 
 def _status(link: Link) -> Cell:
-    return term(link.status) if link.status == "not tested" else Marked(term(link.status), _LINKS[link.status][0])
+    return term(link.status) if link.status == "not tested" else marked(link.status)
 
 
 def _draw_chain(figure: Any, links: Sequence[Link]) -> None:
@@ -153,7 +143,7 @@ def _draw_chain(figure: Any, links: Sequence[Link]) -> None:
     axes.plot([0, len(links) - 1], [0, 0], color=PALE, linewidth=3, zorder=0)
     size = 9.5 if len(links) < 12 else 8.5
     for place, link in enumerate(links):
-        _, colour, marker = _LINKS[link.status]
+        colour, marker = _MARKERS[link.status]
         face = "white" if link.status == "not tested" else colour
         weight = "bold" if marker == "X" else "normal"
         axes.scatter(place, 0, 330 if marker == "X" else 150, marker=marker, facecolor=face, edgecolor=colour)
@@ -220,18 +210,14 @@ def _minimal(case: Case | None) -> Iterator[Block]:
     yield Facts([(name, Code(str(numbers))) for name, numbers in few.items()])
 
 
-def _outcome(outcome: str) -> Marked:
-    return Marked(term(outcome), _OUTCOMES.get(outcome, "neutral"))
-
-
-def _regression(found: Investigation) -> Table:
+def _regression(found: Investigation) -> Grid:
     columns = [tr("case"), tr("arguments"), tr("as investigated")]
-    rows: list[list[Cell]] = [[each.name, _in_brief(each.case), _outcome(each.outcome)] for each in found.regression]
+    rows: list[list[Cell]] = [[each.name, _in_brief(each.case), marked(each.outcome)] for each in found.regression]
     if found.verification:
         columns.append(tr("with the fix"))
         for row, seen in zip(rows, found.verification):
-            row.append(_outcome(seen.outcome))
-    return Table(columns, rows, tr("Cases on each side of the boundary, to keep as tests."))
+            row.append(marked(seen.outcome))
+    return Grid(columns, rows, tr("Cases on each side of the boundary, to keep as tests."))
 
 
 def _experiments(found: Investigation) -> Iterator[Block]:
@@ -242,11 +228,11 @@ def _experiments(found: Investigation) -> Iterator[Block]:
     for name, group in groups.items():
         outcomes = Counter(seen.outcome for seen in group)
         rows.append((term(name), len(group), listed(labelled(term(kind), count) for kind, count in outcomes.items())))
-    yield Table((tr("experiment"), tr("probes"), tr("outcomes")), rows)
+    yield Grid((tr("experiment"), tr("probes"), tr("outcomes")), rows)
     alone = [seen for seen in found.observations if seen.suspect not in ("", "chance") and not seen.factor]
-    probes = [(term(seen.experiment), seen.change, _outcome(seen.outcome), seen.note) for seen in alone[:_MOST_PROBES]]
+    probes = [(term(seen.experiment), seen.change, marked(seen.outcome), seen.note) for seen in alone[:_MOST_PROBES]]
     caption = tr("Probes that change one thing. `probes()`, `--json` and a saved investigation list every run.")
-    yield Table((tr("experiment"), tr("change"), tr("outcome"), tr("note")), probes, caption)
+    yield Grid((tr("experiment"), tr("change"), tr("outcome"), tr("note")), probes, caption)
 
 
 def _steps(found: Investigation, command: Sequence[str]) -> list[Block]:

@@ -12,7 +12,7 @@ import numpy as np
 from workbench.case import Case
 from workbench.case.dtypes import bytes_of
 from workbench.messages import listed, tr
-from workbench.present.document import Block, Cell, Code, Facts, Section, Table
+from workbench.present.document import Block, Cell, Code, Facts, Grid, Section
 from workbench.present.phrases import data_row, marked_if_emulated, term
 
 
@@ -37,7 +37,7 @@ def provenance(case: Case | None, facts: Mapping[str, Cell] | None = None) -> Se
         tool = f"workbench {version()}; {libraries}; {platform.system()} {platform.machine()}"
         yield Facts([*(_origin(case) if case else ()), *(facts or {}).items(), (tr("examined with"), tool)])
         if case:
-            yield Table((tr("data"), tr("bytes"), "SHA-256"), list(hashes(case)))
+            yield Grid((tr("data"), tr("bytes"), "SHA-256"), list(hashes(case)))
 
     return Section(tr("Provenance"), blocks, detail=True, folded=True, part="environment")
 

@@ -13,35 +13,15 @@ from workbench.experiments.slow_routes.rules import FEATURES, RuleScore
 from workbench.experiments.slow_routes.timing import CONFIDENCE, MARGIN, Timing
 from workbench.messages import later, listed, tr, tr_count
 from workbench.present.describe.provenance import provenance
-from workbench.present.document import (
-    Block,
-    Cell,
-    Code,
-    Document,
-    Facts,
-    Figure,
-    Items,
-    Marked,
-    Section,
-    Status,
-    Table,
-    Text,
-)
-from workbench.present.phrases import labelled, sentences, term
+from workbench.present.document import Block, Cell, Code, Document, Facts, Figure, Grid, Items, Marked, Section, Text
+from workbench.present.phrases import labelled, marked, sentences, status_of, term
 from workbench.present.plots import style
 
-_STATUS: dict[str, Status] = {
-    "slow route": "bad",
-    "values differ": "bad",
-    "wrong values": "bad",
-    "inconclusive": "undecided",
-}
 _SOURCES = {
     "measured": later("measured in alternating rounds, after a warm-up"),
     "cost model": later("from an emulated cost model: nothing was measured on a device"),
     "table": later("read from a table"),
 }
-_SPEEDS: dict[str, Status] = {"faster": "good", "slower": "bad", "inconclusive": "undecided"}
 _COLOURS = {"faster": style.GREEN, "slower": style.VERMILION}
 _MOST_ROWS = 24  # in the first tables and the plot; the rest follow in the report
 
@@ -67,7 +47,7 @@ def describe(study: RouteStudy) -> Document:
         provenance(None, {tr("times"): tr(_SOURCES[study.source]), **origin}),
     ]
     title = tr("{title} (emulated cost model)", title=study.title) if study.source == "cost model" else study.title
-    return Document(title, term(study.verdict), study.summary, _STATUS.get(study.verdict, "good"), blocks)
+    return Document(title, term(study.verdict), study.summary, status_of(study.verdict), blocks)
 
 
 def _about_the_rule(study: RouteStudy) -> Iterator[tuple[str, Cell]]:
@@ -115,17 +95,16 @@ def _what_the_logs_show(timings: Sequence[Timing]) -> Cell:
     )
 
 
-def _times(study: RouteStudy, timings: Sequence[Timing]) -> Table:
+def _times(study: RouteStudy, timings: Sequence[Timing]) -> Grid:
     unit, scale = (" (µs)", 1e6) if study.in_seconds else ("", 1)
     columns = [tr("case"), *(route + unit for route in study.routes), tr("rounds"), tr("speedup")]
     rows: list[list[Cell]] = []
     for timing in timings:
         medians = [statistics.median(times) * scale for times in timing.times]
-        word = tr("no different") if timing.outcome == "no difference" else term(timing.outcome)
-        outcome = Marked(word, _SPEEDS.get(timing.outcome, "neutral"))
+        outcome = Marked(tr("no different"), "neutral") if timing.outcome == "no difference" else marked(timing.outcome)
         shown = [round(median) if median >= 1000 else median for median in medians]
         rows.append([_label(timing), *shown, min(map(len, timing.times)), str(timing.speedup), outcome])
-    return Table([*columns, tr("{route} is", route=study.routes[1])], rows)
+    return Grid([*columns, tr("{route} is", route=study.routes[1])], rows)
 
 
 def _label(timing: Timing) -> str:
@@ -138,7 +117,7 @@ def _layouts(study: RouteStudy, timings: Sequence[Timing]) -> Iterator[Block]:
         choices = [tr("reroutes") if timing in score.rerouted else tr("leaves") for score in study.scores.values()]
         rows.append([_label(timing), *most_strided(timing.operands), *choices])
     columns = [tr("case"), tr("operand"), *FEATURES, *study.scores]
-    yield Table(columns, rows, tr("The most re-read strided operand of each case."))
+    yield Grid(columns, rows, tr("The most re-read strided operand of each case."))
     if len(study.timings) >= 12 and all(timing.operands for timing in study.timings):
         caption = tr(
             "The speedup against each property of that operand. Filled points are rerouted by the fitted rule."
@@ -152,7 +131,7 @@ def _rules(study: RouteStudy) -> Iterator[Block]:
     yield Facts([(name, Code(score.rule.text)) for name, score in study.scores.items()])
     columns = [tr("rule"), tr("gains taken"), tr("gains missed"), tr("calls slowed"), tr("worst")]
     columns += [tr("controls rerouted"), tr("mean speedup")]
-    yield Table(columns, [_score_row(name, score) for name, score in study.scores.items()])
+    yield Grid(columns, [_score_row(name, score) for name, score in study.scores.items()])
     total = tr_count("Over one timed layout.", "Over {count:,} timed layouts, each counted once.", len(study.timings))
     bias = tr("The sweep favours layouts that the fitted rule reroutes.")
     yield Text(sentences(total, bias if study.rule and study.having("sweep") else None), quiet=True)
@@ -164,10 +143,10 @@ def _score_row(name: str, score: RuleScore) -> list[Cell]:
     return [name, *counts, worst, len(score.controls_rerouted), f"{score.speedup:.2f}x"]
 
 
-def _logs(study: RouteStudy, timings: Sequence[Timing]) -> Table:
+def _logs(study: RouteStudy, timings: Sequence[Timing]) -> Grid:
     logged = (timing for timing in timings if any(timing.evidence))
     rows = [[_label(each), *(Code(" ".join(marks[:6])) if marks else "" for marks in each.evidence)] for each in logged]
-    return Table([tr("case"), *study.routes], rows)
+    return Grid([tr("case"), *study.routes], rows)
 
 
 def _axis_label(study: RouteStudy, text: str) -> str:

@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from typing import Any
 
 from workbench.messages import listed, tr, tr_count
-from workbench.present.document import Block, Code, Document, Facts, Section, Table, Text
+from workbench.present.document import Block, Code, Document, Facts, Grid, Section, Text
 from workbench.present.phrases import labelled, term
 from workbench.source import Hit, Leads, SourceReport
 from workbench.source.checks import CHECKS
@@ -46,7 +46,7 @@ def describe_report(report: SourceReport, all_notes: bool = False) -> Document:
         blocks += [Section(_title(hits), _in_full(hits), folded=len(notes) > _FEW_NOTES) for hits in groups]
     else:
         rows = [(_subject(hits[0]), len(hits)) for hits in groups]
-        table = Table((tr("check"), tr("notes")), rows, tr("`--notes`, `--json` and reports list them."))
+        table = Grid((tr("check"), tr("notes")), rows, tr("`--notes`, `--json` and reports list them."))
         blocks.append(Section(tr("Notes"), [table]))
         blocks += [Section(_title(hits), [_table(hits)], detail=True, folded=True) for hits in groups]
     verdict = tr_count("{count:,} error", "{count:,} errors", len(errors)) if errors else tr("no errors")
@@ -73,7 +73,7 @@ def _leads(leads: Leads) -> Iterator[Block]:
     yield Section(tr("Other errors in {name}", name=name), _in_full(leads.others))
     rows = [(hit.operator, Code(hit.place)) for hit in leads.siblings]
     title = tr("Siblings with the same pattern") if name else tr("Operators with a pattern that could do this")
-    yield Section(title, [Table((tr("operator"), tr("where")), rows)])
+    yield Section(title, [Grid((tr("operator"), tr("where")), rows)])
 
 
 def _by_check(hits: list[Hit]) -> list[list[Hit]]:
@@ -106,6 +106,6 @@ def _details(hit: Hit) -> tuple[Code | str, ...]:
     return Code(hit.place), Code(hit.code), hit.message, hit.remedy
 
 
-def _table(hits: list[Hit]) -> Table:
+def _table(hits: list[Hit]) -> Grid:
     rows = [(hit.operator, Code(hit.place), hit.message, hit.remedy) for hit in hits]
-    return Table((tr("operator"), tr("where"), tr("found"), tr("remedy")), rows)
+    return Grid((tr("operator"), tr("where"), tr("found"), tr("remedy")), rows)

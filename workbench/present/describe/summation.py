@@ -12,12 +12,10 @@ from workbench.experiments.summation_order import OrderRegion, SummationOrder
 from workbench.experiments.summation_order.trees import SumTree, uncommon_orders
 from workbench.messages import later, tr
 from workbench.present.describe.provenance import provenance, title_of
-from workbench.present.document import Block, Cell, Code, Document, Facts, Figure, Marked, Section, Status, Table
-from workbench.present.phrases import marked_if_emulated, run_count, sentences, term
+from workbench.present.document import Block, Cell, Code, Document, Facts, Figure, Grid, Marked, Section, Status
+from workbench.present.phrases import marked_if_emulated, run_count, sentences, status_of, term
 from workbench.present.plots import style
 
-# not a message: these are verdicts
-_STATUS: dict[str, Status] = {"recovered": "good", "no fixed order": "bad", "unexplained": "undecided"}
 _LONGEST_SHOWN = 400  # characters of a formula ahead of the first section
 _MOST_DRAWN, _MOST_LABELLED, _MOST_TREES = 2048, 40, 4
 
@@ -29,12 +27,14 @@ def describe(found: SummationOrder) -> Document:
     cost = tr("{runs} on {backend}", runs=run_count(found.runs), backend=backend)
     blocks: list[Block] = [
         Facts([*_conclusion(found), (tr("cost"), cost)]),
-        Section(tr("Orders by position"), [Table((tr("where"), tr("outputs"), tr("order")), regions)]),
+        Section(tr("Orders by position"), [Grid((tr("where"), tr("outputs"), tr("order")), regions)]),
         Section(tr("Tree"), [each for region in found.regions[:_MOST_TREES] for each in _figures(region)], detail=True),
         Section(tr("The whole formula"), [Code(str(found.formula))] if long else [], detail=True, folded=True),
         provenance(found.case, {tr("backend"): backend, tr("seed"): str(found.seed)}),
     ]
-    status: Status = _STATUS[found.verdict] if found.causes[0].sound else "bad"
+    status: Status = "undecided" if found.verdict == "unexplained" else status_of(found.verdict)
+    if not found.causes[0].sound:
+        status = "bad"
     return Document(title_of(found.case, found.emulated), term(found.verdict), found.summary, status, blocks)
 
 

@@ -12,26 +12,22 @@ from typing import Any
 from workbench.campaign import Group, Outcome, Triage
 from workbench.campaign.separate import Separation
 from workbench.messages import later, listed, tr, tr_count
-from workbench.present.describe.diagnosis import STATUS, claim
+from workbench.present.describe.diagnosis import claim
 from workbench.present.describe.provenance import provenance
-from workbench.present.document import (
-    Block,
-    Cell,
-    Code,
-    Document,
-    Facts,
-    Figure,
-    Items,
-    Marked,
-    Section,
-    Status,
-    Table,
-    Text,
+from workbench.present.document import Block, Cell, Code, Document, Facts, Figure, Grid, Items, Section, Text
+from workbench.present.phrases import (
+    case_count,
+    clauses,
+    data_row,
+    labelled,
+    marked,
+    marked_if_emulated,
+    sentences,
+    status_of,
+    term,
 )
-from workbench.present.phrases import case_count, clauses, data_row, labelled, marked_if_emulated, sentences, term
 from workbench.present.plots import style
 
-_STATUS: dict[str, Status] = {**STATUS, "disabled": "neutral"}
 _LISTED, _GROUPS_SHOWN, _FIGURES, _ROWS = 8, 12, 6, 5000
 
 
@@ -40,14 +36,14 @@ def _is_unjudged(outcome: Outcome) -> bool:
     return outcome.verdict in ("undecided", "error", "not run")
 
 
-def _status(triage: Triage) -> tuple[str, Status]:
+def _verdict(triage: Triage) -> str:
     if any(group.kind in ("defect", "unexplained") for group in triage.groups):
-        return triage.groups[0].kind, "bad"
+        return triage.groups[0].kind
     if triage.groups:
-        return "failures", "bad"
+        return "failures"
     if any(map(_is_unjudged, triage.outcomes)) or "correct" not in triage.counts:
-        return "undecided", "undecided"
-    return "correct", "good"
+        return "undecided"
+    return "correct"
 
 
 def _headline(triage: Triage) -> str:
@@ -71,7 +67,7 @@ def _headline(triage: Triage) -> str:
 
 
 def describe(triage: Triage) -> Document:
-    verdict, status = _status(triage)
+    verdict = _verdict(triage)
     emulated = any(outcome.emulated for outcome in triage.outcomes)
     causes = [
         (n, textwrap.shorten(group.summary, 72, placeholder=" ..."), len(group.cases), _some(group.operators, 3))
@@ -79,7 +75,7 @@ def describe(triage: Triage) -> Document:
     ]
     blocks: list[Block] = [Facts(list(_overview(triage, emulated)))]
     if len(causes) > 1:
-        blocks.append(Table(("#", tr("cause"), tr("cases"), tr("operators")), causes))
+        blocks.append(Grid(("#", tr("cause"), tr("cases"), tr("operators")), causes))
     for number, group in enumerate(triage.groups, 1):
         title = f"{number}. {group.summary[:1].upper()}{group.summary[1:]}"
         contents = list(_group(triage, group, number <= _FIGURES))
@@ -91,7 +87,7 @@ def describe(triage: Triage) -> Document:
         provenance(None, dict(facts)),
     ]
     title = marked_if_emulated(tr("Triage of {path}", path=triage.path), emulated)
-    return Document(title, term(verdict), _headline(triage), status, blocks)
+    return Document(title, term(verdict), _headline(triage), "bad" if triage.groups else status_of(verdict), blocks)
 
 
 def _overview(triage: Triage, emulated: bool) -> Iterator[tuple[str, Cell]]:
@@ -151,16 +147,12 @@ def _group(triage: Triage, group: Group, with_figure: bool) -> Iterator[Block]:
 
 
 def _suspects(separation: Separation, failing: int, with_figure: bool) -> Iterator[Block]:
+    common = tr("nothing that sets them apart")
     rows = [
-        (
-            term(one.family),
-            Marked(term(one.standing), "good" if one.standing == "cleared" else "bad"),
-            one.shared or tr("nothing that sets them apart"),
-            one.passing if one.shared else None,
-        )
+        (term(one.family), marked(one.standing), one.shared or common, one.passing if one.shared else None)
         for one in separation.suspects
     ]
-    yield Table((tr("suspect"), tr("standing"), tr("the failing cases share"), tr("passing cases that do too")), rows)
+    yield Grid((tr("suspect"), tr("standing"), tr("the failing cases share"), tr("passing cases that do too")), rows)
     if with_figure and separation.rule:
         caption = tr("What the failing cases share, and how many passing cases share it too.")
         yield Figure(partial(_draw, separation), caption, 0.9 + 0.32 * sum(bool(s.shared) for s in separation.suspects))
@@ -219,13 +211,9 @@ def _not_judged(outcomes: Sequence[Outcome]) -> list[Block]:
 
 def _every_case(triage: Triage) -> Iterator[Block]:
     records = sorted(triage.records(), key=lambda record: (record["cause"] is None, record["verdict"] == "correct"))
-    rows = [(r["name"], r["inputs"], _verdict(r["verdict"]), r["cause"], _remark(r)) for r in records[:_ROWS]]
+    rows = [(r["name"], r["inputs"], marked(r["verdict"]), r["cause"], _remark(r)) for r in records[:_ROWS]]
     caption = tr("The first {count:,}; the CSV has them all.", count=_ROWS) if len(records) > _ROWS else ""
-    yield Table((tr("case"), tr("inputs"), tr("verdict"), tr("cause"), tr("summary")), rows, caption)
-
-
-def _verdict(verdict: str) -> Marked:
-    return Marked(term(verdict), _STATUS.get(verdict, "undecided"))
+    yield Grid((tr("case"), tr("inputs"), tr("verdict"), tr("cause"), tr("summary")), rows, caption)
 
 
 def _remark(record: dict[str, Any]) -> str:
@@ -243,7 +231,7 @@ def data(triage: Triage) -> dict[str, Any]:
     ]
     first = triage.first_faulty
     return {
-        "verdict": _status(triage)[0],
+        "verdict": _verdict(triage),
         "summary": _headline(triage),
         "counts": triage.counts,
         "first_faulty": first and first.name,

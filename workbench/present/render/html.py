@@ -14,10 +14,10 @@ from workbench.present.document import (
     Document,
     Facts,
     Figure,
+    Grid,
     Items,
     Marked,
     Section,
-    Table,
     Text,
     cell_text,
     filled,
@@ -97,7 +97,7 @@ def _block(block: Block, cell: bool, level: int) -> str:
         case Items(items, numbered):
             tag = "ol" if numbered else "ul"
             return f"<{tag}>{''.join(f'<li>{_prose(item)}</li>' for item in items)}</{tag}>"
-        case Table():
+        case Grid():
             return _table(block)
         case Figure():
             from workbench.present.plots.style import as_svg
@@ -113,7 +113,7 @@ def _block(block: Block, cell: bool, level: int) -> str:
     return ""
 
 
-def _table(table: Table) -> str:
+def _table(table: Grid) -> str:
     classes = [' class="wb-number"' if numeric else "" for numeric in table.numeric()]
     head, *rows = (
         f"<tr>{''.join(f'<{tag}{kind}>{_cell(value)}</{tag}>' for value, kind in zip(row, classes))}</tr>"

@@ -12,9 +12,9 @@ from workbench.present.document import (
     Code,
     Document,
     Facts,
+    Grid,
     Items,
     Section,
-    Table,
     Text,
     cell_text,
     filled,
@@ -65,7 +65,7 @@ def _paragraphs(blocks: Iterable[Block], level: int) -> Iterator[str]:
                 )
             case Items(items, numbered):
                 yield "\n".join(f"{f'{n}.' if numbered else '-'} {_prose(item)}" for n, item in enumerate(items, 1))
-            case Table(columns, rows, caption):
+            case Grid(columns, rows, caption):
                 head, *body = ([re.sub(r"\\?\|", r"\\|", _cell(cell)) for cell in row] for row in (columns, *rows))
                 rule = ["--:" if numeric else "---" for numeric in block.numeric()]
                 yield "\n".join(f"| {' | '.join(row)} |" for row in (head, rule, *body))

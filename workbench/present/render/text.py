@@ -7,7 +7,7 @@ import textwrap
 import unicodedata
 from collections.abc import Iterable, Iterator
 
-from workbench.present.document import Block, Code, Document, Facts, Items, Section, Table, Text, cell_text, filled
+from workbench.present.document import Block, Code, Document, Facts, Grid, Items, Section, Text, cell_text, filled
 from workbench.present.phrases import labelled
 
 _WIDTH = 116
@@ -39,7 +39,7 @@ def _lines(blocks: Iterable[Block]) -> Iterator[str]:
             case Items(items, numbered):
                 for number, item in enumerate(items, 1):
                     yield from _wrapped(f"{number}. " if numbered else "- ", item)
-            case Table():
+            case Grid():
                 yield from _table(block)
             case Section(detail=False) if inner := list(_lines(block.contents())):
                 yield from ("", block.title, *(f"  {line}" for line in inner))
@@ -63,7 +63,7 @@ def _wrapped(start: str, text: str, fold: bool = True) -> Iterator[str]:
         yield (" " * _width(start) if number else start) + line
 
 
-def _table(table: Table) -> Iterator[str]:
+def _table(table: Grid) -> Iterator[str]:
     rows = [[" ".join(cell_text(cell).splitlines()) for cell in row] for row in (table.columns, *table.rows)]
     widths = [max(map(_width, column)) for column in zip(*rows)]
     numeric = table.numeric()

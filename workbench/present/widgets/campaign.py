@@ -11,9 +11,9 @@ from workbench.campaign import Outcome, Triage
 from workbench.case import Case
 from workbench.errors import InputError
 from workbench.messages import later, tr
-from workbench.present.describe.diagnosis import STATUS, claim
+from workbench.present.describe.diagnosis import claim
 from workbench.present.document import Cell, Code, Document, Facts, Text
-from workbench.present.phrases import case_count, marked_if_emulated, term
+from workbench.present.phrases import case_count, marked_if_emulated, status_of, term
 from workbench.present.report import describe
 from workbench.present.widgets.view import Markup, Piece, View, html_of, show_if
 
@@ -83,10 +83,10 @@ class CampaignTable(View):
         self._full = describe(self.triage.diagnose(self.triage.entries[self._opened].name))
 
     def _line(self, number: int) -> str:
-        outcome, inputs = self.triage.outcomes[number], self.triage.entries[number].inputs
+        outcome = self.triage.outcomes[number]
+        inputs = self.triage.entries[number].inputs
         name = f"<b>{escape(outcome.name)}</b>" if number == self._opened else f"<span>{escape(outcome.name)}</span>"
-        status = STATUS.get(outcome.verdict, "undecided")
-        verdict = f'<span class="wb-marked wb-{status}">{escape(term(outcome.verdict))}</span>'
+        verdict = f'<span class="wb-marked wb-{status_of(outcome.verdict)}">{escape(term(outcome.verdict))}</span>'
         cells = f"{name}<span>{escape(inputs)}</span>{verdict}<span>{escape(outcome.summary)}</span>"
         whole = escape(f"{outcome.name}\n{inputs}\n{outcome.summary}")
         return html_of([Markup(f'<div class="wb-line" title="{whole}">{cells}</div>')])
@@ -114,5 +114,4 @@ def _recorded(outcome: Outcome, inputs: str) -> Document:
         (tr("standard"), outcome.standard),
     ]
     title = marked_if_emulated(outcome.name, outcome.emulated)
-    status = STATUS.get(outcome.verdict, "undecided")
-    return Document(title, term(outcome.verdict), outcome.summary, status, [Facts(facts)])
+    return Document(title, term(outcome.verdict), outcome.summary, status_of(outcome.verdict), [Facts(facts)])

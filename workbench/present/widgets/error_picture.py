@@ -14,14 +14,14 @@ from workbench.compare.geometry import BLOCK, ErrorMap
 from workbench.formula.evaluation.selection import blocks, pick
 from workbench.messages import later, listed, tr, tr_count
 from workbench.present.phrases import sentences
-from workbench.present.plots.style import GREY, INK, ORANGE, PALE, SKY, WRONG
+from workbench.present.plots.style import GREY, INK, PALE, PURPLE, SKY, WRONG
 from workbench.present.widgets.view import Markup
 
 EQUAL, ROUNDED, OPEN, MISTAKEN = range(4)  # from the best to the worst
 _KEY = (  # each state's colour, its label, and that label's distance from the right edge
     (PALE, later("equal"), 420),
     (SKY, later("differs by rounding"), 345),
-    (ORANGE, later("not judged"), 180),
+    (PURPLE, later("not judged"), 180),
     (WRONG, later("wrong"), 62),
 )
 _LEFT, _TOP, _WIDTH, _TALLEST = 120, 26, 770, 192

@@ -23,7 +23,7 @@ from workbench.experiments.probes import Observation
 from workbench.experiments.runner import OutOfRuns, Runner
 from workbench.messages import later, tr
 from workbench.present.describe.provenance import title_of
-from workbench.present.document import Document, Facts, Status, Text
+from workbench.present.document import Document, Facts, Text
 from workbench.present.phrases import (
     clauses,
     labelled,
@@ -31,6 +31,7 @@ from workbench.present.phrases import (
     part_of_elements,
     run_count,
     sentences,
+    status_of,
     term,
 )
 from workbench.present.widgets.view import WIDE_LABEL, Markup, Piece, View, show_if
@@ -40,8 +41,7 @@ from workbench.rules.sweep import Boundary, between, first_failure
 _QUICK = 1 << 16  # elements in a tensor that can be run and judged while the slider moves
 _LENGTHS = (1, *(block + step for block in (8, 32, 64, 128) for step in (-1, 0, 1)), *LENGTH_LIMITS)
 _PEAKS = (0.01, 1, 4, 10, 100, 1000, *MAGNITUDES)
-_STATUS: dict[str, Status] = {PASSES: "good", FAILS: "bad", "crashed": "bad", "timed out": "bad"}
-_SIGNS = {"good": "✓", "bad": "✗", "undecided": "?"}
+_SIGNS = {"good": "✓", "bad": "✗"}
 
 
 def _factors(runner: Runner) -> Iterator[tuple[Factor, Iterable[float]]]:
@@ -185,15 +185,15 @@ class SweepSlider(View):
         name = marked_if_emulated(backend.name, backend.emulated)
         facts.append((tr("backend"), clauses(name, run_count(self._runner.log.runs))))
         title = title_of(self._runner.case, backend.emulated)
-        yield Document(title, term(seen.outcome), headline, _STATUS.get(seen.outcome, "undecided"), [Facts(facts)])
+        yield Document(title, term(seen.outcome), headline, status_of(seen.outcome), [Facts(facts)])
         yield Markup(f"<p>{''.join(self._chip(tried) for tried in sorted(self.seen))}</p>")
         key = tr("The settings tried: ✓ passes, ✗ fails, ? says nothing either way.")
         yield Text(sentences(key, self._unknown), quiet=True)
 
     def _chip(self, value: float) -> str:
-        status = _STATUS.get(self._outcome(value), "undecided")
+        status = status_of(self._outcome(value))
         chosen = " wb-chosen" if value == self.slider.value else ""
-        return f'<span class="wb-chip wb-{status}{chosen}">{_SIGNS[status]} {escape(_as_text(value))}</span>'
+        return f'<span class="wb-chip wb-{status}{chosen}">{_SIGNS.get(status, "?")} {escape(_as_text(value))}</span>'
 
 
 def _as_text(value: float) -> str:
