@@ -8,8 +8,8 @@ from fixtures.dump_files import as_nz, refusal, torch_archive, write_raw
 
 import workbench as wb
 from workbench.cli import main
-from workbench.readers.arrays import read_all, read_tensor
-from workbench.readers.elements import pack
+from workbench.readers.files.arrays import read_all, read_tensor
+from workbench.readers.files.elements import pack
 
 X = np.arange(6, dtype=np.float16).reshape(2, 3)
 

@@ -13,8 +13,8 @@ from fixtures import dump_files as write
 from safetensors.numpy import save_file
 
 import workbench as wb
-from workbench.readers.ttk import build
-from workbench.readers.ttk.write import write_ttk
+from workbench.readers.formats.ttk import build
+from workbench.readers.formats.ttk.write import write_ttk
 
 ROUNDS = int(os.environ.get("FUZZ_ROUNDS", 60))
 X = np.arange(6, dtype=np.float16).reshape(2, 3)

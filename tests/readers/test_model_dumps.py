@@ -17,7 +17,7 @@ from fixtures.dump_files import (
 import workbench as wb
 from workbench.compare.standards import judge
 from workbench.formula.program import formula_of
-from workbench.readers.layouts import to_logical
+from workbench.readers.device_layouts import to_logical
 
 X = np.arange(12, dtype=np.float32).reshape(3, 4)
 STAMP = "1767225600000001"

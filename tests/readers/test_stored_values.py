@@ -12,7 +12,7 @@ from safetensors.numpy import save_file
 
 import workbench as wb
 from workbench.cli import main
-from workbench.readers.arrays import read_all
+from workbench.readers.files.arrays import read_all
 
 A = np.linspace(-2, 2, 24, dtype=np.float32).reshape(4, 6)
 B = A[::-1] ** 2

@@ -4,7 +4,7 @@ import openpyxl
 import pytest
 
 from workbench.errors import InputError
-from workbench.readers import table
+from workbench.readers.files import table
 from workbench.readers.literal import literal
 
 KNOWN = ("name", "input_shapes")

@@ -7,7 +7,7 @@ from fixtures.dump_files import as_nz, refusal, write_raw, write_table
 
 import workbench as wb
 from workbench.cli import main
-from workbench.readers.ttk.dumps import folder_name
+from workbench.readers.formats.ttk.dumps import folder_name
 
 X = np.arange(1, 7, dtype=np.float16).reshape(2, 3)
 KERNEL = {

@@ -5,7 +5,7 @@ from fixtures.dump_files import contents, play_board
 import workbench as wb
 from workbench.case import Output, Scalar, Tensor, dense_strides
 from workbench.case.dtypes import DTYPES, bit_width
-from workbench.readers.ttk.write import write_ttk
+from workbench.readers.formats.ttk.write import write_ttk
 
 
 def random_case(random, op):

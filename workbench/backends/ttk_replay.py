@@ -17,9 +17,9 @@ from workbench.case import Case, Scalar
 from workbench.case.dtypes import bytes_of
 from workbench.errors import InputError
 from workbench.messages import tr
-from workbench.readers import Entry, cases
+from workbench.readers import CaseEntry, cases
+from workbench.readers.formats.ttk import write
 from workbench.readers.guard import reading
-from workbench.readers.ttk import write
 
 _REFUSAL = "refusal"  # a column that keeps TTK's status of a refused case, since each trip overwrites result.csv
 _RAN = ("", "PASS", "FAIL", "NOT COMPARED", "SKIP")
@@ -39,7 +39,7 @@ class TtkReplay(Backend):
         self.op = op
         self.repeats: Counter[str] = Counter()
         self.rows: dict[str, dict[str, str]] = {}
-        self.answers: dict[str, Entry] = {}
+        self.answers: dict[str, CaseEntry] = {}
         if (table := self.folder / write.TABLE).exists():
             self._read_back(table)
 
@@ -84,7 +84,7 @@ class TtkReplay(Backend):
         message = tr("pending: run {script} where the board is, and bring it back", script=self.folder / write.SCRIPT)
         return Run("refused", case, message, pending=True)
 
-    def _answer(self, case: Case, entry: Entry) -> Run:
+    def _answer(self, case: Case, entry: CaseEntry) -> Run:
         try:
             outputs = entry.load().outputs
         except InputError as error:

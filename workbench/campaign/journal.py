@@ -14,7 +14,7 @@ from platformdirs import user_cache_path
 
 import workbench
 from workbench.campaign.outcome import Explanation, Outcome
-from workbench.readers import Entry
+from workbench.readers import CaseEntry
 from workbench.rules.condition import Feature
 
 
@@ -43,7 +43,7 @@ class Journal:
     What a backend ran is never reused, because the kernel may have been rebuilt since.
     """
 
-    def __init__(self, path: str | Path, entries: Sequence[Entry], settings: object, files: Sequence[str]) -> None:
+    def __init__(self, path: str | Path, entries: Sequence[CaseEntry], settings: object, files: Sequence[str]) -> None:
         self.file = user_cache_path("workbench") / f"triage-{_digest((os.path.realpath(path), settings))}.jsonl"
         code = sorted(map(str, Path(workbench.__file__).parent.rglob("*.py")))
         shared = _digest([_stamp(file) for file in (*code, *files)])

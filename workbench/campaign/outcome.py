@@ -18,7 +18,7 @@ from workbench.compare.standards import judge
 from workbench.edits.mechanisms import FIXES
 from workbench.errors import InputError
 from workbench.messages import later, listed, tr
-from workbench.readers import Entry
+from workbench.readers import CaseEntry
 from workbench.rules.condition import Features
 from workbench.rules.features.summary import summary_features
 from workbench.solve.diagnose import diagnose
@@ -67,12 +67,12 @@ class Outcome:
         return self.verdict in ("defect", "unexplained")
 
 
-def failure(entry: Entry, reason: str) -> Outcome:
+def failure(entry: CaseEntry, reason: str) -> Outcome:
     reason = " ".join(reason.removeprefix(f"{entry.place}: ").split())
     return Outcome(entry.name, entry.op or "", "error", reason)
 
 
-def examine(entry: Entry, *, allow: Sequence[str], budget: float, backend: Any = None) -> Outcome:
+def examine(entry: CaseEntry, *, allow: Sequence[str], budget: float, backend: Any = None) -> Outcome:
     """Never raises: whatever goes wrong is this case's outcome."""
     start = time.perf_counter()
     try:
@@ -85,7 +85,7 @@ def examine(entry: Entry, *, allow: Sequence[str], budget: float, backend: Any =
         return failure(entry, tr("a fault in the workbench itself: {error}", error=repr(error)))
 
 
-def _examine(entry: Entry, allow: Sequence[str], budget: float, backend: Any) -> Outcome:
+def _examine(entry: CaseEntry, allow: Sequence[str], budget: float, backend: Any) -> Outcome:
     known = Outcome(entry.name, entry.op or "", "not run", passed={"PASS": True, "FAIL": False}.get(entry.status))
     if entry.status:
         known = replace(known, standard=tr("reported {status}", status=entry.status))
@@ -133,7 +133,7 @@ def _each_once(texts: Iterable[str], separator: str = later("; ")) -> str:
     return listed(dict.fromkeys(filter(None, texts)), separator)
 
 
-def _diagnosed(case: Case, entry: Entry, known: Outcome, allow: Sequence[str], budget: float) -> Outcome:
+def _diagnosed(case: Case, entry: CaseEntry, known: Outcome, allow: Sequence[str], budget: float) -> Outcome:
     diagnosis = diagnose(case, allow=allow, budget=budget, progress=False)
     if (judgement := judge(case)) is not None and known.passed is None:
         known = replace(known, passed=judgement.passed, standard=f"{judgement.name}: {judgement.detail}")
@@ -153,7 +153,7 @@ def _diagnosed(case: Case, entry: Entry, known: Outcome, allow: Sequence[str], b
     )
 
 
-def _outline(entry: Entry) -> Features:
+def _outline(entry: CaseEntry) -> Features:
     """A case that passed is often not dumped, but its row still says what passing cases are like."""
     try:
         return summary_features(entry.outline(), values=False) if entry.outline else {}

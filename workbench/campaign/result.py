@@ -15,8 +15,8 @@ from workbench.case import Case
 from workbench.errors import InputError
 from workbench.files import atomic, refuse_if_input
 from workbench.messages import later, tr
-from workbench.readers import Entry
-from workbench.readers.table import as_text
+from workbench.readers import CaseEntry
+from workbench.readers.files.table import as_text
 from workbench.result import Result
 from workbench.solve.diagnose import diagnose
 from workbench.solve.diagnosis import Diagnosis
@@ -26,7 +26,7 @@ from workbench.solve.diagnosis import Diagnosis
 class Triage(Result):
     path: str
     outcomes: list[Outcome]  # in the order of `entries`
-    entries: list[Entry]
+    entries: list[CaseEntry]
     groups: list[Group]  # the causes, the kernel's proven defects first
     options: Mapping[str, Any]  # with which the cases were read
     allow: Sequence[str]

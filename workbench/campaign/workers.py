@@ -15,10 +15,10 @@ from typing import Any
 from workbench.campaign.outcome import Outcome, failure
 from workbench.errors import InputError
 from workbench.messages import tr
-from workbench.readers import Entry
+from workbench.readers import CaseEntry
 
-Work = Callable[[Entry], Outcome]
-Pending = Sequence[tuple[int, Entry]]
+Work = Callable[[CaseEntry], Outcome]
+Pending = Sequence[tuple[int, CaseEntry]]
 Finished = Generator[tuple[int, Outcome], None, None]
 _ONE_THREAD = dict.fromkeys(("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS"), "1")
 
@@ -28,7 +28,7 @@ def running(work: Work, pending: Pending, executor: Executor | None, jobs: int |
     return closing(_in_processes(work, pending, jobs) if executor is None else _on_executor(work, pending, executor))
 
 
-def _outcome(future: Future[Outcome], entry: Entry) -> Outcome:
+def _outcome(future: Future[Outcome], entry: CaseEntry) -> Outcome:
     if (error := future.exception()) is None:
         return future.result()
     return failure(
@@ -67,7 +67,7 @@ def _in_processes(work: Work, pending: Pending, jobs: int | None) -> Finished:
 
     queue = deque(pending)
     pools = []
-    busy: dict[Future[Outcome], tuple[Any, int, Entry]] = {}
+    busy: dict[Future[Outcome], tuple[Any, int, CaseEntry]] = {}
 
     def start(pool: Any) -> None:
         if pool is None:

@@ -11,7 +11,7 @@ from typing import Any
 from workbench.case import Case
 from workbench.errors import InputError
 from workbench.messages import later, tr
-from workbench.readers import Entry, cases, load
+from workbench.readers import CaseEntry, cases, load
 from workbench.readers.entry import TENSOR_SUFFIXES, argument_name
 
 _OPTIONS = ("formula", "op", "standard", "reference", "plugin", "dumps", "sheet", "dtype", "shape")
@@ -67,7 +67,7 @@ def case_from(args: argparse.Namespace) -> Case:
     return load(options.pop("arguments") if path is None else path, args.case, **options)
 
 
-def entries_from(args: argparse.Namespace) -> list[Entry]:
+def entries_from(args: argparse.Namespace) -> list[CaseEntry]:
     path, options = required_path(args)
     return cases(path, **options)
 

@@ -9,7 +9,7 @@ from workbench.cli.output import add_output_arguments, deliver
 from workbench.messages import listed, tr
 from workbench.present.document import Document, Grid, Marked
 from workbench.present.phrases import case_count
-from workbench.readers import Entry
+from workbench.readers import CaseEntry
 
 _FIELDS = ("name", "op", "format", "path", "inputs", "dumped", "enabled")
 
@@ -35,7 +35,7 @@ def run(args: argparse.Namespace) -> int:
     return deliver(entries, args, document=Document(args.inputs[0], "", headline, "neutral", [table]), values=values)
 
 
-def _state(entry: Entry) -> str | Marked:
+def _state(entry: CaseEntry) -> str | Marked:
     if entry.error is not None:
         return Marked(entry.error, "bad")
     dumped = tr("dumped") if entry.dumped else tr("no dump")

@@ -14,7 +14,7 @@ from workbench.errors import InputError
 from workbench.experiments.slow_routes import EVIDENCE, ROUNDS, SWEEP, study_routes
 from workbench.messages import listed, tr
 from workbench.readers import cases
-from workbench.readers.table import SUFFIXES
+from workbench.readers.files.table import SUFFIXES
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:

@@ -38,7 +38,7 @@ def run(args: argparse.Namespace) -> int:
 
 
 def _is_table_of_cases(path: str) -> bool:
-    from workbench.readers.table import read_tables
+    from workbench.readers.files.table import read_tables
 
     try:
         return os.path.isfile(path) and bool(read_tables(path, ("op_name", "api_name")))

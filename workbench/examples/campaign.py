@@ -14,8 +14,8 @@ from workbench.case.dtypes import dtype_named
 from workbench.compare.standards import judge
 from workbench.files import atomic
 from workbench.formula.evaluation.emulate import run_emulated
-from workbench.readers.ttk import write
-from workbench.readers.ttk.draw import draw
+from workbench.readers.formats.ttk import write
+from workbench.readers.formats.ttk.draw import draw
 
 OPERATOR = "aclnnForeachMulScalarList"
 _FAULTY = "x * int32(float32(s), saturate=True)"

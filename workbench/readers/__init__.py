@@ -17,12 +17,12 @@ from workbench.errors import InputError
 from workbench.files import protect
 from workbench.messages import listed, tr, tr_count
 from workbench.readers import case_folder
-from workbench.readers.entry import Entry, Options
+from workbench.readers.entry import CaseEntry, Options
 
-__all__ = ["Entry", "Options", "cases", "choose", "load"]
+__all__ = ["CaseEntry", "Options", "cases", "choose", "load"]
 
 
-def cases(path: str | Path, **options: Any) -> list[Entry]:
+def cases(path: str | Path, **options: Any) -> list[CaseEntry]:
     """Every case in a file or folder, without reading tensors. One that cannot be read has an `error`.
 
     The keywords are the fields of `Options`.
@@ -41,7 +41,7 @@ def load(path: str | Path | Mapping[str, Any], case: str | int | None = None, **
     Loose files are a mapping: `load({"x": "a.npy", "s": 3, "y": "out.bin:float16:64x1021"}, formula="x * s")`.
     """
     if isinstance(path, Mapping):
-        from workbench.readers.loose import loose_case
+        from workbench.readers.named_files import loose_case
 
         chosen = Options(**options)
         read = partial(loose_case, {**path, **chosen.arguments}, chosen)
@@ -61,7 +61,7 @@ def _adjusted(read: Callable[[], Case], options: Options, format: str = "") -> C
     return adjusted(read(), options, format)
 
 
-def choose(entries: list[Entry], wanted: str | int | None, path: str | Path) -> Entry:
+def choose(entries: list[CaseEntry], wanted: str | int | None, path: str | Path) -> CaseEntry:
     """The entry with this name, number from 1, or part of a name."""
     names = [entry.name for entry in entries]
     if not entries:

@@ -12,7 +12,7 @@ from workbench.messages import tr
 from workbench.python_file import load_function
 from workbench.readers import bundles
 from workbench.readers.entry import Options
-from workbench.readers.loose import read_argument, with_roles
+from workbench.readers.named_files import read_argument, with_roles
 from workbench.readers.stored_values import check_order, sort_values
 
 

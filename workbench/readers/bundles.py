@@ -13,10 +13,10 @@ from workbench.case import Case, Scalar
 from workbench.case.folder import MANIFEST
 from workbench.errors import InputError
 from workbench.messages import tr
-from workbench.readers import arrays
-from workbench.readers.elements import canonical
-from workbench.readers.entry import Entry, Options, argument_name, identifier, of_case, renamed
-from workbench.readers.loose import is_output_name, is_role, loose_case
+from workbench.readers.entry import CaseEntry, Options, argument_name, identifier, of_case, renamed
+from workbench.readers.files import arrays
+from workbench.readers.files.elements import canonical
+from workbench.readers.named_files import is_output_name, is_role, loose_case
 from workbench.readers.stored_values import formula_words, is_remark, is_value
 
 ARCHIVE = "tensor file"
@@ -27,7 +27,7 @@ _UNNAMED = (argument_name(""), "arr_0")
 _ATTRIBUTE_GROUP = re.compile(r"(kwargs|attrs|attributes|params|parameters|options|scalars)\.")
 
 
-def _entry(path: Path, format: str, read: Callable[[], Case], files: list[Path]) -> list[Entry]:
+def _entry(path: Path, format: str, read: Callable[[], Case], files: list[Path]) -> list[CaseEntry]:
     name = os.path.basename(os.path.abspath(path))
     details = {"name": name, "path": str(path), "provenance": {"format": format}}
     return [of_case(name, format, path, partial(_with_details, read, details), files=tuple(map(str, files)))]
@@ -37,7 +37,7 @@ def _with_details(read: Callable[[], Case], details: dict[str, Any]) -> Case:
     return read().replace(**details)
 
 
-def of_file(path: Path, options: Options) -> list[Entry]:
+def of_file(path: Path, options: Options) -> list[CaseEntry]:
     if path.suffix.lower() != ".bin" and not arrays.describes_itself(path):
         return []
     return _entry(path, ARCHIVE, partial(_read_archive, path, options), [path])
@@ -108,7 +108,7 @@ def _readable(named: dict[str, Any], options: Options) -> dict[str, Any]:
     return readable
 
 
-def array_folder(folder: Path, paths: Iterable[Path], options: Options) -> list[Entry]:
+def array_folder(folder: Path, paths: Iterable[Path], options: Options) -> list[CaseEntry]:
     """A folder of files such as x.npy and y.npy, each named after its argument."""
     files = [path for path in paths if path.suffix.lower() in (".bin", *arrays.DESCRIBED_SUFFIXES)]
     return _entry(folder, FOLDER, partial(_read_folder, files, options), files) if files else []
@@ -126,7 +126,7 @@ def _read_folder(files: list[Path], options: Options) -> Case:
     return _read_files(stored, None, options)
 
 
-def ascend_c_sample(folder: Path, files: list[str], options: Options) -> list[Entry]:
+def ascend_c_sample(folder: Path, files: list[str], options: Options) -> list[CaseEntry]:
     """input/input_NAME.bin, output/output[_NAME].bin and output/golden[_NAME].bin."""
     if not os.path.isdir(folder / "input") or not os.path.isdir(folder / "output"):
         return []

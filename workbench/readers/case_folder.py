@@ -10,7 +10,7 @@ from workbench.case.folder import MANIFEST, read_folder
 from workbench.errors import blaming
 from workbench.formula.evaluation.evaluator import Evaluator
 from workbench.formula.program import bind, shaped_for_output
-from workbench.readers.entry import Entry, Options, of_case
+from workbench.readers.entry import CaseEntry, Options, of_case
 
 # Reports on the case, and dumps that are cases of their own.
 _NOT_ITS_DATA = (".html", ".htm", ".md", ".csv", ".txt", ".ipynb", ".py", ".npz", ".pt", ".pth", ".safetensors")
@@ -28,7 +28,7 @@ def read(path: Path, options: Options) -> Case:
     return case
 
 
-def in_folder(folder: Path, files: list[str], options: Options) -> list[Entry]:
+def in_folder(folder: Path, files: list[str], options: Options) -> list[CaseEntry]:
     if MANIFEST not in files:
         return []
     paths = tuple(str(folder / name) for name in files if not name.lower().endswith(_NOT_ITS_DATA))

@@ -12,14 +12,16 @@ from pathlib import Path
 from workbench.case.folder import MANIFEST
 from workbench.errors import InputError, blaming
 from workbench.messages import tr
-from workbench.readers import atb, bundles, cann, case_folder, msprobe, polygraphy, table
-from workbench.readers.entry import Entry, Options
+from workbench.readers import bundles, case_folder
+from workbench.readers.entry import CaseEntry, Options
+from workbench.readers.files import table
+from workbench.readers.formats import atb, cann, msprobe, polygraphy
+from workbench.readers.formats.ttk import campaign
 from workbench.readers.guard import MAX_FOLDERS, dump_folders
 from workbench.readers.leftovers import OTHER_WORKBOOKS, leftovers, unreadable
-from workbench.readers.ttk import campaign
 
 # Each is given a folder and the names of its files, and gives the cases that it recognises there.
-FolderReader = Callable[[Path, list[str], Options], list[Entry]]
+FolderReader = Callable[[Path, list[str], Options], list[CaseEntry]]
 
 
 _FOLDER_READERS: tuple[FolderReader, ...] = (
@@ -33,7 +35,7 @@ _FOLDER_READERS: tuple[FolderReader, ...] = (
 )
 
 
-def discover(path: Path, options: Options) -> list[Entry]:
+def discover(path: Path, options: Options) -> list[CaseEntry]:
     with blaming(path):
         path.stat()
     if not path.is_dir():
@@ -57,7 +59,7 @@ def discover(path: Path, options: Options) -> list[Entry]:
     return _named_apart(campaign.without_repeats(entries), path)
 
 
-def _in_file(path: Path, options: Options) -> list[Entry]:
+def _in_file(path: Path, options: Options) -> list[CaseEntry]:
     suffix = path.suffix.lower()
     if not path.is_file():
         raise InputError(tr("{path}: is not a plain file or a folder; save the dump to disk", path=path))
@@ -72,11 +74,11 @@ def _in_file(path: Path, options: Options) -> list[Entry]:
     return campaign.owning(path, options) or bundles.of_file(path, options) or [cann.of_file(path)]
 
 
-def _named_apart(entries: list[Entry], root: Path) -> list[Entry]:
+def _named_apart(entries: list[CaseEntry], root: Path) -> list[CaseEntry]:
     """Names that occur twice get the place that they came from in front."""
     counts = Counter(entry.name for entry in entries)
 
-    def full_name(entry: Entry) -> str:
+    def full_name(entry: CaseEntry) -> str:
         place = Path(os.path.relpath(entry.path, root))
         place = place.parent if place.name in (entry.name, msprobe.INDEX) else place
         return (place / entry.name).as_posix()

@@ -40,7 +40,7 @@ class Options:
 
 
 @dataclass(frozen=True)
-class Entry:
+class CaseEntry:
     """What `wb.cases` lists. It pickles, so that another process can load the case."""
 
     name: str
@@ -71,16 +71,18 @@ class Entry:
         return self.path if Path(self.path).name == self.name else f"{self.path}: {self.name}"
 
 
-def listed(name: str, format: str, path: Path, describe: Callable[[], Mapping[str, Any]], **known: Any) -> Entry:
+def described_entry(
+    name: str, format: str, path: Path, describe: Callable[[], Mapping[str, Any]], **known: Any
+) -> CaseEntry:
     """The entry with the fields that `describe` gives, or with the reason why it could not."""
     try:
         with reading(path):
-            return Entry(name, format, str(path), **known | dict(describe()))
+            return CaseEntry(name, format, str(path), **known | dict(describe()))
     except InputError as error:
-        return Entry(name, format, str(path), error=str(error).removeprefix(f"{path}: "), **known)
+        return CaseEntry(name, format, str(path), error=str(error).removeprefix(f"{path}: "), **known)
 
 
-def of_case(name: str, format: str, path: Path, read: Callable[[], Case], **known: Any) -> Entry:
+def of_case(name: str, format: str, path: Path, read: Callable[[], Case], **known: Any) -> CaseEntry:
     """The entry of a case that is cheap to open."""
 
     def describe() -> dict[str, Any]:
@@ -88,7 +90,7 @@ def of_case(name: str, format: str, path: Path, read: Callable[[], Case], **know
         inputs = signature([(value.dtype.name, getattr(value, "shape", None)) for value in case.inputs.values()])
         return {"read": read, "op": case.op or case.formula, "inputs": inputs, "dumped": case.has_run}
 
-    return listed(name, format, path, describe, **known)
+    return described_entry(name, format, path, describe, **known)
 
 
 def signature(arguments: Sequence[tuple[str, Sequence[int] | None]], most: int = 4) -> str:

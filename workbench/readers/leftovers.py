@@ -7,21 +7,22 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 from workbench.messages import tr
-from workbench.readers import bundles, msprobe
-from workbench.readers.arrays import ARCHIVE_SUFFIXES
-from workbench.readers.entry import Entry, Options
-from workbench.readers.ttk import dumps
+from workbench.readers import bundles
+from workbench.readers.entry import CaseEntry, Options
+from workbench.readers.files.arrays import ARCHIVE_SUFFIXES
+from workbench.readers.formats import msprobe
+from workbench.readers.formats.ttk import dumps
 
 Listing = Sequence[tuple[Path, list[str]]]  # each folder with its files' names
 _PACKED = (".zip", ".tar", ".tar.gz", ".tgz", ".tar.xz", ".tar.bz2", ".7z", ".rar")
 OTHER_WORKBOOKS = (".xls", ".ods", ".numbers")
 
 
-def unreadable(path: Path, why: str) -> Entry:
-    return Entry(path.name, "unknown", str(path), error=why, dumped=False)
+def unreadable(path: Path, why: str) -> CaseEntry:
+    return CaseEntry(path.name, "unknown", str(path), error=why, dumped=False)
 
 
-def leftovers(listing: Listing, found: Sequence[Entry], options: Options) -> Iterator[Entry]:
+def leftovers(listing: Listing, found: Sequence[CaseEntry], options: Options) -> Iterator[CaseEntry]:
     """An entry for each, with an error if it is not a case, so that a triage cannot pass without it."""
     used = {file for entry in found for file in (entry.path, *entry.files)}
     used = {os.path.abspath(file) for file in (*used, *options.files)}
@@ -58,7 +59,7 @@ def _obstacle(path: Path) -> str | None:
     return None
 
 
-def _outputs_without_a_row(folder: Path, unused: list[Path], used: set[str]) -> Iterator[Entry]:
+def _outputs_without_a_row(folder: Path, unused: list[Path], used: set[str]) -> Iterator[CaseEntry]:
     """One entry for each run. A second copy of an output in another file type is not a run."""
     runs: dict[str, Path] = {}
     for path in unused:

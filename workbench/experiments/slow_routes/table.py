@@ -21,7 +21,7 @@ from workbench.experiments.slow_routes.result import RouteStudy
 from workbench.experiments.slow_routes.rules import FEATURES
 from workbench.experiments.slow_routes.timing import Speedup, Timing, TimingRole, marks_in
 from workbench.messages import later, listed, tr
-from workbench.readers.table import Row, Table, column_name, read_table
+from workbench.readers.files.table import Row, TextTable, column_name, read_table
 
 _UNITS = {"ns": 1e-9, "us": 1e-6, "µs": 1e-6, "μs": 1e-6, "ms": 1e-3, "s": 1.0, "sec": 1.0, "seconds": 1.0}
 _UNIT = "|".join(sorted(_UNITS, key=len, reverse=True))
@@ -113,7 +113,7 @@ def _plain(text: str) -> str:
     return unicodedata.normalize("NFKC", text).lower()
 
 
-def _with_units_in_header(table: Table) -> Table:
+def _with_units_in_header(table: TextTable) -> TextTable:
     """A first row that names no case and holds no number gives the columns' units."""
     first = table.rows[0].cells
     if any(re.search(r"\d", cell) or cell.strip("-") and name in _NAMES for name, cell in first.items()):
@@ -128,7 +128,7 @@ def _with_units_in_header(table: Table) -> Table:
             template = later("gives `{column}` the unit {unit} under its header; keep one of the two units")
             raise InputError(tr(template, column=column, unit=unit))
     rows = [replace(row, cells={names[column]: cell for column, cell in row.cells.items()}) for row in table.rows[1:]]
-    return Table(tuple(names.values()), rows)
+    return TextTable(tuple(names.values()), rows)
 
 
 def _is_total(row: Row) -> bool:
@@ -141,7 +141,7 @@ def _stem_and_unit(column: str) -> tuple[str, ...]:
     return _TIMED.fullmatch(column).groups("")  # type: ignore[union-attr]
 
 
-def _time_columns(table: Table, wanted: Sequence[str]) -> dict[str, tuple[str, str]]:
+def _time_columns(table: TextTable, wanted: Sequence[str]) -> dict[str, tuple[str, str]]:
     """Each column of times, with its route (empty where the row names it) and its unit."""
     split = {column: _stem_and_unit(column) for column in table.columns}
     if "route" in table.columns:

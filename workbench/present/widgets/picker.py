@@ -19,7 +19,7 @@ from workbench.messages import later, listed, tr
 from workbench.present.document import Text
 from workbench.present.report import describe
 from workbench.present.widgets.view import Piece, View, show_if, text_box
-from workbench.readers import Entry, cases, choose, load
+from workbench.readers import CaseEntry, cases, choose, load
 from workbench.solve.diagnose import diagnose
 from workbench.solve.diagnosis import Diagnosis
 
@@ -42,7 +42,7 @@ class DumpPicker(View):
         self._options = options
         self._wanted = case
         self._wrote = ""
-        self._entries: list[Entry] = []
+        self._entries: list[CaseEntry] = []
         self._diagnosis: Diagnosis | None = None
         self.investigation: Investigation | None = None
         self.path_box = text_box(tr("path"), str(path), tr("a dump, a table or a folder"))
@@ -106,7 +106,7 @@ class DumpPicker(View):
         if path:
             entries = cases(path, **options)
         elif loose := options.pop("arguments", None):
-            entries = [Entry(tr("loose files"), "", "", functools.partial(load, loose, **options))]
+            entries = [CaseEntry(tr("loose files"), "", "", functools.partial(load, loose, **options))]
         else:
             return
         self._entries = entries
@@ -154,6 +154,6 @@ class DumpPicker(View):
         yield describe(result) if result else Text(tr("Type a path, and press Enter."), quiet=True)
 
 
-def _label(entry: Entry) -> str:
+def _label(entry: CaseEntry) -> str:
     remark = tr("cannot be read") if entry.error else entry.status or ("" if entry.dumped else tr("not run"))
     return "  ·  ".join(filter(None, (entry.name, entry.op, entry.inputs, remark)))

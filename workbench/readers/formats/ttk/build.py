@@ -14,16 +14,17 @@ from workbench.case.dtypes import kind_of
 from workbench.errors import InputError
 from workbench.formula.evaluation.evaluator import Evaluator
 from workbench.formula.program import bind, formula_of
-from workbench.readers.arrays import read_tensor
-from workbench.readers.elements import element_type
+from workbench.messages import later, tr
+from workbench.readers.device_layouts import axis_order, channels_first
 from workbench.readers.entry import attributes
+from workbench.readers.files.arrays import read_tensor
+from workbench.readers.files.elements import element_type
+from workbench.readers.formats.ttk import tensors
+from workbench.readers.formats.ttk.cells import Cells
+from workbench.readers.formats.ttk.draw import cast, draw, fixed, limits
+from workbench.readers.formats.ttk.dumps import Dump, File, NumberedFiles
+from workbench.readers.formats.ttk.row import SCALAR_NAMES, Slot, Spec, TtkRow, flat_places, standard_of
 from workbench.readers.guard import MAX_DRAWN_BYTES
-from workbench.readers.layouts import axis_order, channels_first
-from workbench.readers.ttk import tensors
-from workbench.readers.ttk.cells import Cells
-from workbench.readers.ttk.draw import cast, draw, fixed, limits
-from workbench.readers.ttk.dumps import Dump, File, NumberedFiles
-from workbench.readers.ttk.row import SCALAR_NAMES, Slot, Spec, TtkRow, flat_places, standard_of
 
 Place = tuple[int, int]  # a slot, and a member of it
 # Kernel attributes that stand for a small integer input, and replace its random data.
@@ -48,8 +49,8 @@ _CONSTANT_INPUTS = [
     "normalized_shape",
 ]
 _TORCH_DEFAULTS = {"bool": "bool", "int": "int64", "float": "float32"}
-_STORAGE_OR_VIEW = (
-    "A raw dump of {} is as large as both its view and its storage. It was read as the storage, which `--dump out` "
+_STORAGE_OR_VIEW = later(
+    "A raw dump of {name} is as large as both its view and its storage. It was read as the storage, which `--dump out` "
     "writes; `--dump-on-fail` alone writes the view. Dump as npy to be sure."
 )
 
@@ -65,7 +66,10 @@ def _places(slots: Sequence[Slot]) -> list[Place]:
 class Builder:
     def __init__(self, row: TtkRow, cells: Cells, dump: Dump, seed: int | None, formula: str | None) -> None:
         """With no seed nothing is drawn: the case is an outline, whose tensors take no memory."""
-        self.row, self.cells, self.dump, self.formula = row, cells, dump, formula
+        self.row = row
+        self.cells = cells
+        self.dump = dump
+        self.formula = formula
         self.outline = seed is None
         self.random = np.random.default_rng([seed or 0, zlib.crc32(row.name.encode(errors="replace"))])
         self.lost: list[str] = []
@@ -77,9 +81,10 @@ class Builder:
         self.allocated = 0
 
     def case(self) -> Case:
-        row, dump = self.row, self.dump
+        row = self.row
+        dump = self.dump
         if dump.outputs and not dump.inputs and _places(row.inputs):
-            raise InputError("its outputs were dumped but not its inputs; run TTK again with --dump in,out,golden")
+            raise InputError(tr("its outputs were dumped but not its inputs; run TTK again with --dump in,out,golden"))
         files = self._input_files() if dump.inputs else {}
         for number, slot in enumerate(row.inputs):
             for member, (name, spec) in enumerate(self._members(f"x{number}", slot)):
@@ -118,7 +123,8 @@ class Builder:
 
     def _input_files(self) -> dict[Place, File]:
         """TTK numbers inputs in several ways, but always in order."""
-        row, files = self.row, [file for _, file in sorted(self.dump.inputs.items())]
+        row = self.row
+        files = [file for _, file in sorted(self.dump.inputs.items())]
         if len(files) == len(places := _places(row.inputs)):
             return dict(zip(places, files))
         slots = [(name[0], int(name[1:])) for name in row.order]
@@ -128,15 +134,24 @@ class Builder:
             for m in range(len((row.inputs if side == "x" else row.outputs)[n].members))
         ]
         if len(files) != len(every):
-            raise InputError(f"the row has {len(places)} inputs and its dump {len(files)}; use the table that made it")
+            message = tr(
+                "the row has {count} inputs and its dump {dumped}; use the table that made it",
+                count=len(places),
+                dumped=len(files),
+            )
+            raise InputError(message)
         self.prior = {(n, m): file for (side, n, m), file in zip(every, files) if side == "y"}  # out= tensors
         return {(n, m): file for (side, n, m), file in zip(every, files) if side == "x"}
 
     def _reserve(self, spec: Spec) -> tuple[np.dtype, int]:
-        dtype, size = element_type(spec.dtype), tensors.storage_size(spec)
+        dtype = element_type(spec.dtype)
+        size = tensors.storage_size(spec)
         self.allocated += size * dtype.itemsize
         if not self.outline and self.allocated > MAX_DRAWN_BYTES:
-            raise InputError(f"needs over {MAX_DRAWN_BYTES >> 30} GiB of data that was not dumped; use smaller shapes")
+            message = tr(
+                "needs over {limit} GiB of data that was not dumped; use smaller shapes", limit=MAX_DRAWN_BYTES >> 30
+            )
+            raise InputError(message)
         return dtype, size
 
     def _drawn(self, spec: Spec) -> np.ndarray:
@@ -176,7 +191,10 @@ class Builder:
     def _add_scalars(self) -> None:
         files = [file for _, file in sorted(self.dump.scalars.items())]
         if files and len(files) != len(_places(list(self.row.scalars.values()))):
-            raise InputError(f"its {len(files)} scalar files do not fit scalar_dtypes; use the table that made them")
+            message = tr(
+                "its {dumped} scalar files do not fit scalar_dtypes; use the table that made them", dumped=len(files)
+            )
+            raise InputError(message)
         for prefix, slot in self.row.scalars.items():
             stated = self.row.attributes.get(prefix)
             for member, (name, spec) in enumerate(self._members(prefix, slot)):
@@ -210,12 +228,17 @@ class Builder:
             return [Slot((tensors.returned_spec(file, first),)) for file in files]
         probe = Case(self.formula, self.inputs, Output.blank(first.dtype, ()), op=self.row.op, lists=self.lists)
         if len(files) > 1 or (formula := formula_of(probe)) is None:
-            raise InputError(f"the row does not describe the result of {self.row.op}; dump it as npy, or add --formula")
+            message = tr(
+                "the row does not describe the result of {op}; dump it as npy, or add --formula", op=self.row.op
+            )
+            raise InputError(message)
         result = Evaluator(probe, "y").type(bind(probe, formula)["y"])
         alike = result.kind == kind_of(element_type(first.dtype))
         spec = Spec(first.dtype if alike else _TORCH_DEFAULTS[result.kind], result.shape, result.shape)
         if not files or files[0].dtype is None:
-            self.lost.append(f"The table does not give the result's dtype; it was taken to be {spec.dtype}.")
+            self.lost.append(
+                tr("The table does not give the result's dtype; it was taken to be {dtype}.", dtype=spec.dtype)
+            )
         return [Slot((tensors.returned_spec(files[0], spec) if files else spec,))]
 
     def _outputs(self, slots: Sequence[Slot], prefixes: Sequence[str]) -> dict[str, Output]:
@@ -226,7 +249,10 @@ class Builder:
         outputs = {}
         for number, (prefix, slot) in enumerate(zip(prefixes, slots)):
             if results and slot.members and (number, 0) not in results:
-                raise InputError(f"output {number} is missing from its dump; run TTK again with --dump in,out,golden")
+                message = tr(
+                    "output {number} is missing from its dump; run TTK again with --dump in,out,golden", number=number
+                )
+                raise InputError(message)
             for member, (name, spec) in enumerate(self._members(prefix, slot)):
                 output = self._blank(slot, spec, (number, member))
                 if self.dump.inputs and (number, member) in goldens:
@@ -265,9 +291,9 @@ class Builder:
             source = self.inputs[output.inplace]
             self.inputs[output.inplace] = replace(source, storage=tensors.scattered(source.array, source, values))
         if not output.contiguous and output.size == values.size and file.path.suffix == ".bin" and file.dtype is None:
-            self.lost.append(_STORAGE_OR_VIEW.format(name))
+            self.lost.append(tr(_STORAGE_OR_VIEW, name=name))
             # Read in the wrong order, the result of a kernel that ignores the strides can look right.
-            self.undumped.append(f"the order of the elements of {name}")
+            self.undumped.append(tr("the order of the elements of {name}", name=name))
         return output.holding(values)
 
 
@@ -313,5 +339,5 @@ def _first_members(case: Case) -> Case:
         outputs={name: value for name, value in case.outputs.items() if name not in dropped},
         lists={name: members[:1] if name in cut else members for name, members in case.lists.items()},
         undumped=(*case.undumped, *missing),
-        lost=(*case.lost, "Only the first member of each output list was dumped, so the others are not judged."),
+        lost=(*case.lost, tr("Only the first member of each output list was dumped, so the others are not judged.")),
     )

@@ -13,8 +13,8 @@ from workbench.case import Shape
 from workbench.compare.standards import STANDARDS
 from workbench.errors import InputError
 from workbench.messages import tr
-from workbench.readers.elements import canonical
-from workbench.readers.ttk.cells import REQUIRED, Cells, Structure, structure_of
+from workbench.readers.files.elements import canonical
+from workbench.readers.formats.ttk.cells import REQUIRED, Cells, Structure, structure_of
 
 # The usual names of aclScalar parameters, in the order that they take in C signatures. A table does not say
 # which of its attributes fix scalars, and the headers that do are not at hand.

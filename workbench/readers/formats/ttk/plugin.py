@@ -17,7 +17,7 @@ from workbench.compare.standards import standard_named
 from workbench.errors import InputError
 from workbench.messages import tr
 from workbench.python_file import run_file
-from workbench.readers.ttk.row import Slot, TtkRow
+from workbench.readers.formats.ttk.row import Slot, TtkRow
 
 _run_once = functools.cache(lambda path, modified: run_file(path))
 

@@ -17,10 +17,10 @@ from workbench.files import atomic, write_text
 from workbench.formula.evaluation.emulate import emulate
 from workbench.formula.program import expected
 from workbench.messages import tr
-from workbench.readers.elements import pack
-from workbench.readers.ttk import notes
-from workbench.readers.ttk.dumps import RECORDED
-from workbench.readers.ttk.row import SCALAR_NAMES
+from workbench.readers.files.elements import pack
+from workbench.readers.formats.ttk import notes
+from workbench.readers.formats.ttk.dumps import RECORDED
+from workbench.readers.formats.ttk.row import SCALAR_NAMES
 
 TABLE, RESULTS, SCRIPT, MANUAL, DUMP = "cases.csv", "result.csv", "run.sh", "manual", "dump"
 _TTK_NAMES = {"float8_e8m0fnu": "float8_e8m0", "float4_e2m1fn": "float4_e2m1"}

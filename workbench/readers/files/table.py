@@ -36,7 +36,7 @@ class Row:
 
 
 @dataclass(frozen=True)
-class Table:
+class TextTable:
     columns: tuple[str, ...]
     rows: list[Row]
     repeated: tuple[str, ...] = ()  # names that head two columns; the first is kept
@@ -48,13 +48,13 @@ def column_name(text: str) -> str:
     return re.sub(r"[\s-]+", "_", text.translate(_INVISIBLE).strip().lower())
 
 
-def read_table(path: str | Path, known: Collection[str], *, sheet: str | None = None) -> Table:
+def read_table(path: str | Path, known: Collection[str], *, sheet: str | None = None) -> TextTable:
     """The header is the row that has most of the `known` column names. A workbook's first such sheet is read."""
     protect(path)
     return read_tables(path, known, sheet=sheet)[0]
 
 
-def read_tables(path: str | Path, known: Collection[str], *, sheet: str | None = None) -> list[Table]:
+def read_tables(path: str | Path, known: Collection[str], *, sheet: str | None = None) -> list[TextTable]:
     """The table of a CSV file, or of each sheet that has any of the `known` columns."""
     path = Path(path)
     with reading(path):
@@ -73,7 +73,7 @@ def read_tables(path: str | Path, known: Collection[str], *, sheet: str | None =
     return found
 
 
-def _csv(path: Path, known: Collection[str]) -> Table | None:
+def _csv(path: Path, known: Collection[str]) -> TextTable | None:
     try:
         text = path.read_bytes().decode("utf-8-sig")
     except UnicodeDecodeError as error:
@@ -92,7 +92,7 @@ def _csv(path: Path, known: Collection[str]) -> Table | None:
     return _table(rows(max(",;\t|", key=score)), known)
 
 
-def _workbook(path: Path, known: Collection[str], sheet: str | None) -> Iterator[Table]:
+def _workbook(path: Path, known: Collection[str], sheet: str | None) -> Iterator[TextTable]:
     import openpyxl
 
     with zipfile.ZipFile(path) as archive:
@@ -117,7 +117,7 @@ def _score(row: list[str], known: Collection[str]) -> int:
     return len({column_name(cell) for cell in row[:MAX_TABLE_COLUMNS]}.intersection(known))
 
 
-def _table(numbered: Iterable[tuple[int, list[str]]], known: Collection[str]) -> Table | None:
+def _table(numbered: Iterable[tuple[int, list[str]]], known: Collection[str]) -> TextTable | None:
     cleaned = ((number, [cell.translate(_INVISIBLE).strip() for cell in row]) for number, row in numbered)
     filled = ((number, row) for number, row in cleaned if any(row))
     top = list(itertools.islice(filled, _HEADER_WITHIN))
@@ -146,7 +146,7 @@ def _table(numbered: Iterable[tuple[int, list[str]]], known: Collection[str]) ->
                 cells=MAX_TABLE_BYTES // 4,
             )
             raise InputError(message)
-    return Table(tuple(places), rows, tuple(name for name in places if header.count(name) > 1))
+    return TextTable(tuple(places), rows, tuple(name for name in places if header.count(name) > 1))
 
 
 def as_text(value: object) -> object:

@@ -8,9 +8,9 @@ from typing import Any
 
 from workbench.case import Case, Scalar
 from workbench.case.dtypes import dtype_named
-from workbench.readers.ttk.cells import Cells
-from workbench.readers.ttk.dumps import Dump
-from workbench.readers.ttk.row import TtkRow
+from workbench.readers.formats.ttk.cells import Cells
+from workbench.readers.formats.ttk.dumps import Dump
+from workbench.readers.formats.ttk.row import TtkRow
 
 COLUMN = "workbench"
 PARAMETERS = "tensor parameters"  # a key of a case's provenance

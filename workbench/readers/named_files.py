@@ -17,11 +17,11 @@ from workbench.files import leading_file
 from workbench.formula.parse import parse
 from workbench.formula.tree import Node, walk
 from workbench.messages import listed, tr
-from workbench.readers.arrays import as_dtype, dense, describes_itself, read_tensor, read_value
-from workbench.readers.elements import element_type
+from workbench.readers.device_layouts import BLOCKED, to_logical
 from workbench.readers.entry import Options
+from workbench.readers.files.arrays import as_dtype, dense, describes_itself, read_tensor, read_value
+from workbench.readers.files.elements import element_type
 from workbench.readers.guard import reading
-from workbench.readers.layouts import BLOCKED, to_logical
 from workbench.readers.literal import literal
 from workbench.readers.stored_values import is_remark, is_value
 

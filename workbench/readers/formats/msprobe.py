@@ -13,8 +13,8 @@ from workbench.case import Case, Scalar, Tensor
 from workbench.case.folder import inside
 from workbench.errors import InputError
 from workbench.messages import tr
-from workbench.readers.arrays import read_tensor
-from workbench.readers.entry import Entry, Options, attribute, identifier, listed, numbered, signature
+from workbench.readers.entry import CaseEntry, Options, attribute, described_entry, identifier, numbered, signature
+from workbench.readers.files.arrays import read_tensor
 from workbench.readers.guard import read_json, reading
 
 INDEX, DATA = "dump.json", "dump_tensor_data"
@@ -24,22 +24,24 @@ _IN_PLACE = re.compile(r".*[^_]_|.*\.__(i(add|sub|mul|truediv|div|floordiv|mod|p
 _SPREAD_SIZES = [f"Tensor.{name}" for name in ("view", "reshape", "permute", "expand", "repeat", "tile", "flip")]
 
 
-def in_folder(folder: Path, files: list[str], options: Options) -> list[Entry]:
+def in_folder(folder: Path, files: list[str], options: Options) -> list[CaseEntry]:
     if INDEX not in files:
         return []
     try:
         return of_file(folder / INDEX)
     except InputError as error:
-        return [Entry(INDEX, "msprobe", str(folder / INDEX), error=str(error))]
+        return [CaseEntry(INDEX, "msprobe", str(folder / INDEX), error=str(error))]
 
 
-def of_file(path: Path) -> list[Entry]:
+def of_file(path: Path) -> list[CaseEntry]:
     with reading(path):
         index = read_json(path)
         if not isinstance(index, dict) or not isinstance(index.get("data"), dict):
             raise InputError(tr("is not a case.json, an msprobe dump.json or a Polygraphy file; see docs/formats.md"))
     return [
-        listed(name, "msprobe", path, partial(_describe, path, name, record), op=_operator(name), chain=str(path))
+        described_entry(
+            name, "msprobe", path, partial(_describe, path, name, record), op=_operator(name), chain=str(path)
+        )
         for name, record in index["data"].items()
         if _operator(name) or isinstance(record, dict) and "output" in record
     ]

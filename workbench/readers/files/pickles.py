@@ -15,7 +15,7 @@ import numpy as np
 from workbench.case import Scalar, Tensor
 from workbench.errors import MAX_HEADER_BYTES, InputError
 from workbench.messages import tr
-from workbench.readers.elements import element_type
+from workbench.readers.files.elements import element_type
 
 Members = dict[str, Callable[[], Tensor | Scalar]]  # how to read each value of a file, by name
 _MAX_VALUES = 100_000

@@ -17,10 +17,10 @@ from workbench.case import Case, Output, Tensor
 from workbench.errors import InputError
 from workbench.formula.parse import RESULT, parse
 from workbench.messages import tr
-from workbench.readers import torch_file
-from workbench.readers.archive import member_bytes
-from workbench.readers.arrays import npy_tensor
-from workbench.readers.entry import Entry, Options, identifier, of_case, renamed
+from workbench.readers.entry import CaseEntry, Options, identifier, of_case, renamed
+from workbench.readers.files import torch_file
+from workbench.readers.files.archive import member_bytes
+from workbench.readers.files.arrays import npy_tensor
 from workbench.readers.guard import read_json, reading
 
 _RUN_TIME = re.compile(r"-\d\d/\d\d/\d\d-\d\d:\d\d:\d\d$")
@@ -41,18 +41,18 @@ def _json_files(folder: Path, kind: str) -> list[Path]:
     return [path for path in sorted(folder.glob("*.json")) if _kind(path) == kind]
 
 
-def in_folder(folder: Path, files: list[str], options: Options) -> list[Entry]:
+def in_folder(folder: Path, files: list[str], options: Options) -> list[CaseEntry]:
     results = [folder / name for name in files if name.endswith(".json") and _kind(folder / name) == "outputs"]
     entries = []
     for path in results:
         try:
             entries += of_file(path, options)
         except InputError as error:
-            entries.append(Entry(path.name, "Polygraphy", str(path), error=str(error)))
+            entries.append(CaseEntry(path.name, "Polygraphy", str(path), error=str(error)))
     return entries
 
 
-def of_file(path: Path, options: Options) -> list[Entry]:
+def of_file(path: Path, options: Options) -> list[CaseEntry]:
     kind = _kind(path)
     if kind == "inputs":
         if not (results := _json_files(path.parent, "outputs")):
@@ -74,7 +74,7 @@ def of_file(path: Path, options: Options) -> list[Entry]:
     return _entries(path, feeds[0], options)
 
 
-def _entries(path: Path, inputs: Path, options: Options) -> list[Entry]:
+def _entries(path: Path, inputs: Path, options: Options) -> list[CaseEntry]:
     with reading(inputs):
         feeds = read_json(inputs)
         feeds = feeds if isinstance(feeds, list) else [feeds]

@@ -11,11 +11,11 @@ from workbench.case import Layout, Output, Tensor, dense_strides
 from workbench.case.dtypes import DTYPES, kind_of
 from workbench.errors import InputError
 from workbench.messages import tr
-from workbench.readers.arrays import as_dtype, dense, describes_itself, read_tensor
-from workbench.readers.elements import byte_count, element_type, file_bytes, is_packed, unpack
-from workbench.readers.layouts import is_plain, to_logical
-from workbench.readers.ttk.dumps import File
-from workbench.readers.ttk.row import Spec
+from workbench.readers.device_layouts import is_plain, to_logical
+from workbench.readers.files.arrays import as_dtype, dense, describes_itself, read_tensor
+from workbench.readers.files.elements import byte_count, element_type, file_bytes, is_packed, unpack
+from workbench.readers.formats.ttk.dumps import File
+from workbench.readers.formats.ttk.row import Spec
 
 
 def is_blocked(spec: Spec) -> bool:

@@ -9,7 +9,7 @@ import numpy as np
 
 from workbench.errors import InputError
 from workbench.messages import tr
-from workbench.readers.elements import file_bytes
+from workbench.readers.files.elements import file_bytes
 from workbench.readers.guard import MAX_INFLATED_BYTES
 
 _LOCAL_HEADER = 30  # bytes; it ends with the lengths of the name and of the extra field that follow it

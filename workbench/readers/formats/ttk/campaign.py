@@ -14,15 +14,15 @@ from workbench.case import Case
 from workbench.case.folder import inside
 from workbench.errors import InputError
 from workbench.messages import later, tr
-from workbench.readers import table
-from workbench.readers.elements import UNSUPPORTED
-from workbench.readers.entry import Entry, Options, listed, signature
+from workbench.readers.entry import CaseEntry, Options, described_entry, signature
+from workbench.readers.files import table
+from workbench.readers.files.elements import UNSUPPORTED
+from workbench.readers.formats.ttk import notes
+from workbench.readers.formats.ttk.build import Builder
+from workbench.readers.formats.ttk.cells import Cells
+from workbench.readers.formats.ttk.dumps import Dump, File, Index, is_dump_file
+from workbench.readers.formats.ttk.row import TtkRow, read_row, status_of
 from workbench.readers.guard import reading
-from workbench.readers.ttk import notes
-from workbench.readers.ttk.build import Builder
-from workbench.readers.ttk.cells import Cells
-from workbench.readers.ttk.dumps import Dump, File, Index, is_dump_file
-from workbench.readers.ttk.row import TtkRow, read_row, status_of
 
 FORMAT = "TTK"
 _KNOWN = [
@@ -47,7 +47,7 @@ _LEVELS_ABOVE = 3
 _INCOMPLETE = later("{path}: is not a TTK table; give it op_name or api_name, and shapes")
 
 
-def of_table(path: Path, options: Options, find: Callable[[], Index] | None = None) -> list[Entry]:
+def of_table(path: Path, options: Options, find: Callable[[], Index] | None = None) -> list[CaseEntry]:
     """The rows of every sheet, unless one is named."""
     tables = table.read_tables(path, _KNOWN, sheet=options.sheet)
     tables = [rows for rows in tables if len(set(rows.columns).intersection(_KNOWN)) > 1]
@@ -63,14 +63,14 @@ def of_table(path: Path, options: Options, find: Callable[[], Index] | None = No
     return [replace(e, name=f"{sheet}/{e.name}") if sheet and counts[e.name] > 1 else e for sheet, e in found]
 
 
-def _is_complete(rows: table.Table) -> bool:
+def _is_complete(rows: table.TextTable) -> bool:
     return not _SHAPES.isdisjoint(rows.columns) and not {"op_name", "api_name"}.isdisjoint(rows.columns)
 
 
-def _of_sheet(rows: table.Table, path: Path, index: Index, options: Options) -> list[Entry]:
+def _of_sheet(rows: table.TextTable, path: Path, index: Index, options: Options) -> list[CaseEntry]:
     if not _is_complete(rows):
         why = tr("is not a TTK table; give it op_name or api_name, and shapes, or choose with --sheet")
-        return [Entry(rows.sheet, FORMAT, str(path), error=why, dumped=False)]
+        return [CaseEntry(rows.sheet, FORMAT, str(path), error=why, dumped=False)]
     if repeated := [name for name in rows.repeated if name in _KNOWN or name.startswith(("tensor_", "scalar_"))]:
         raise InputError(tr("{path}: has two columns named {name}; remove one", path=path, name=repeated[0]))
     api = next(filter(None, (row.cells.get("api_name") for row in rows.rows)), "")
@@ -95,7 +95,7 @@ def _named(rows: list[table.Row]) -> Iterator[tuple[str, table.Row]]:
         seen[name] += 1
 
 
-def _entries(name: str, mode: str, line: table.Row, path: Path, index: Index, options: Options) -> list[Entry]:
+def _entries(name: str, mode: str, line: table.Row, path: Path, index: Index, options: Options) -> list[CaseEntry]:
     cells = Cells(line.cells)
     known: dict[str, Any] = {
         "op": cells.text("api_name") or cells.text("op_name") or None,
@@ -113,7 +113,7 @@ def _entries(name: str, mode: str, line: table.Row, path: Path, index: Index, op
         why = str(error)
         if line.extra:
             why = tr("{why}; the row has more cells than the header, so quote those that hold commas", why=why)
-        return [Entry(name, FORMAT, str(path), error=why, dumped=False, **known)]
+        return [CaseEntry(name, FORMAT, str(path), error=why, dumped=False, **known)]
 
     def describe(dump: Dump) -> dict[str, Any]:
         shown = [(spec.dtype, spec.shape) for slot in row.inputs for spec in slot.members]
@@ -129,7 +129,7 @@ def _entries(name: str, mode: str, line: table.Row, path: Path, index: Index, op
         }
 
     named = {f"{name}:{dump.build}" if len(dumps) > 1 else name: dump for dump in dumps}
-    return [listed(title, FORMAT, path, partial(describe, dump), **known) for title, dump in named.items()]
+    return [described_entry(title, FORMAT, path, partial(describe, dump), **known) for title, dump in named.items()]
 
 
 def _names(cells: Cells, column: str) -> list[Any]:
@@ -164,13 +164,13 @@ def _read(row: TtkRow, cells: Cells, dump: Dump, path: Path, options: Options) -
         emulated=cells.text("remark").lower().startswith("emulated"),
     )
     if options.plugin is not None:
-        from workbench.readers.ttk.plugin import with_plugin
+        from workbench.readers.formats.ttk.plugin import with_plugin
 
         case = with_plugin(case, row, Path(options.plugin))
     return notes.restored(case, cells, dump)
 
 
-def in_folder(folder: Path, files: list[str], options: Options) -> list[Entry]:
+def in_folder(folder: Path, files: list[str], options: Options) -> list[CaseEntry]:
     paths = [folder / name for name in files if name.lower().endswith(table.SUFFIXES)]
     entries = []
     find = cache(partial(_index, folder, options))
@@ -180,14 +180,14 @@ def in_folder(folder: Path, files: list[str], options: Options) -> list[Entry]:
         except table.NoHeader:
             continue
         except InputError as error:
-            entries.append(Entry(path.name, FORMAT, str(path), error=str(error), dumped=False))
+            entries.append(CaseEntry(path.name, FORMAT, str(path), error=str(error), dumped=False))
     return entries
 
 
-def without_repeats(entries: list[Entry]) -> list[Entry]:
+def without_repeats(entries: list[CaseEntry]) -> list[CaseEntry]:
     """A result table repeats the rows of its case table, and adds TTK's verdict."""
 
-    def key(entry: Entry) -> tuple[Any, ...]:
+    def key(entry: CaseEntry) -> tuple[Any, ...]:
         return entry.name, entry.op, entry.inputs, entry.files
 
     judged = {key(entry) for entry in entries if entry.format == FORMAT and entry.status}
@@ -199,7 +199,7 @@ def _real_place(path: Path) -> Path:
     return path.resolve() if path.is_dir() else path.parent.resolve() / path.name
 
 
-def owning(path: Path, options: Options) -> list[Entry]:
+def owning(path: Path, options: Options) -> list[CaseEntry]:
     """The rows, in a table nearby, whose dump is this file or lies in this folder."""
     path = _real_place(path)
     folder = path if path.is_dir() else path.parent

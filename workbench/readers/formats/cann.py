@@ -12,10 +12,11 @@ import numpy as np
 
 from workbench.case import Case, Shape, Tensor
 from workbench.errors import MAX_HEADER_BYTES, MAX_RANK, InputError
-from workbench.readers.arrays import dense
-from workbench.readers.elements import DUMP_DTYPES, byte_count, element_type, file_bytes, unpack
-from workbench.readers.entry import Entry, Options, attributes, listed, numbered, signature
-from workbench.readers.layouts import axis_order, channels_first, format_named, is_plain, to_logical
+from workbench.messages import tr
+from workbench.readers.device_layouts import axis_order, channels_first, format_named, is_plain, to_logical
+from workbench.readers.entry import CaseEntry, Options, attributes, described_entry, numbered, signature
+from workbench.readers.files.arrays import dense
+from workbench.readers.files.elements import DUMP_DTYPES, byte_count, element_type, file_bytes, unpack
 from workbench.readers.literal import literal_or_text
 
 _FILE_NAME = re.compile(r"[A-Za-z][^.]*\.(?:[^.]+\.)?\d+\.(?:\d+\.)?(\d{13,20})(?:\.\w+\.\d+\.\d+\.\d+)?")
@@ -54,46 +55,57 @@ def _split(path: Path) -> tuple[Any, list[Any], np.ndarray]:
     raw = file_bytes(path)
     length = int.from_bytes(raw[:8], "little")
     if not 0 < length <= min(raw.size - 8, MAX_HEADER_BYTES):
-        raise InputError("is not a dump in a known format, or is cut short; see docs/formats.md")
+        raise InputError(tr("is not a dump in a known format, or is cut short; see docs/formats.md"))
     header = _header_class().FromString(bytes(raw[8 : 8 + length]))
     inputs = [tensor for tensor in header.input if tensor.input_type != _UNTYPED]
     needed = sum(tensor.size for tensor in (*inputs, *header.output))
     if needed > raw.size - 8 - length:
-        raise InputError(f"is cut short: its tensors need {needed:,} bytes; copy or dump it again")
-    if not header.output or not header.input:
-        raise InputError(f'has no {"inputs" if header.output else "outputs"}; dump again with "dump_mode": "all"')
+        raise InputError(tr("is cut short: its tensors need {needed:,} bytes; copy or dump it again", needed=needed))
+    if not header.output:
+        raise InputError(tr('has no outputs; dump again with "dump_mode": "all"'))
+    if not header.input:
+        raise InputError(tr('has no inputs; dump again with "dump_mode": "all"'))
     return header, inputs, raw[8 + length :]
 
 
 def _shape(message: Any) -> Shape:
     if len(message.dim) > MAX_RANK or max(message.dim, default=0) >> 63:
-        raise InputError("has a dynamic or oversized shape; dump the operator after it has run")
+        raise InputError(tr("has a dynamic or oversized shape; dump the operator after it has run"))
     return tuple(message.dim)
 
 
 def _logical_shape(tensor: Any) -> Shape:
-    physical, original = _shape(tensor.shape), tuple(tensor.original_shape.dim)
+    physical = _shape(tensor.shape)
+    original = tuple(tensor.original_shape.dim)
     if not is_plain(format_named(tensor.format)) and not original:
-        raise InputError(f"a {format_named(tensor.format)} tensor has no original shape; dump with a newer CANN")
+        message = tr(
+            "a {layout} tensor has no original shape; dump with a newer CANN", layout=format_named(tensor.format)
+        )
+        raise InputError(message)
     return physical if is_plain(format_named(tensor.format)) else _shape(tensor.original_shape)
 
 
 def _dtype(tensor: Any) -> str:
     if tensor.data_type not in DUMP_DTYPES:
-        raise InputError(f"a tensor has no numeric dtype (code {tensor.data_type}); dump with aic_err_norm_dump")
+        message = tr(
+            "a tensor has no numeric dtype (code {data_type}); dump with aic_err_norm_dump", data_type=tensor.data_type
+        )
+        raise InputError(message)
     return DUMP_DTYPES[tensor.data_type]
 
 
 def _tensor(tensor: Any, raw: np.ndarray, stated: str) -> tuple[Tensor, str]:
     """The logical tensor and the order of its axes."""
-    dtype, shape, layout = element_type(_dtype(tensor)), _shape(tensor.shape), format_named(tensor.format)
+    dtype = element_type(_dtype(tensor))
+    shape = _shape(tensor.shape)
+    layout = format_named(tensor.format)
     if not shape and raw.size > 64:  # a scalar's buffer is padded, but not this far
-        raise InputError("a tensor has no shape; dump with aic_err_norm_dump")
+        raise InputError(tr("a tensor has no shape; dump with aic_err_norm_dump"))
     values = dense(unpack(raw[: byte_count(dtype, math.prod(shape))], dtype), shape)
     if is_plain(layout):
         return values, layout
     if max(tensor.sub_format, tensor.format >> 8 & 0xFFFF) > 1:
-        raise InputError(f"grouped {layout} weights are not supported; dump them unblocked")
+        raise InputError(tr("grouped {layout} weights are not supported; dump them unblocked", layout=layout))
     order = axis_order(layout, shape, _logical_shape(tensor), "ND" if layout.startswith("FRACTAL") else stated)
     return Tensor.of(to_logical(values.array, layout, _logical_shape(tensor), order)), order
 
@@ -132,18 +144,18 @@ def _operator(path: Path) -> str | None:
     return name if name[:1].isalpha() and name != "exception_info" else None
 
 
-def of_file(path: Path) -> Entry:
+def of_file(path: Path) -> CaseEntry:
     def describe() -> dict[str, Any]:
         tensors = [tensor for tensor in _split(path)[1] if tensor.input_type != _TILING]
         inputs = signature([(_dtype(tensor), _logical_shape(tensor)) for tensor in tensors])
         return {"read": functools.partial(_read, path), "inputs": inputs}
 
-    return listed(
+    return described_entry(
         path.name, "CANN dump", path, describe, op=_operator(path), chain=str(path.parent), files=(str(path),)
     )
 
 
-def in_folder(folder: Path, files: list[str], options: Options) -> list[Entry]:
+def in_folder(folder: Path, files: list[str], options: Options) -> list[CaseEntry]:
     times = {name: int(match[1]) for name in files if (match := _FILE_NAME.fullmatch(name))}
     renamed = [name for name in files if name.isdigit()] if "mapping.csv" in files else []
     return [of_file(folder / name) for name in (*sorted(times, key=times.__getitem__), *renamed)]

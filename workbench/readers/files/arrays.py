@@ -18,12 +18,13 @@ from workbench.case import Layout, Scalar, Shape, Tensor, dense_strides
 from workbench.case.dtypes import dtype_named
 from workbench.errors import MAX_HEADER_BYTES, InputError
 from workbench.messages import listed, tr
-from workbench.readers import atb, torch_file
-from workbench.readers.archive import member_bytes
-from workbench.readers.elements import byte_count, element_type, file_bytes, is_packed, unpack
+from workbench.readers.files import torch_file
+from workbench.readers.files.archive import member_bytes
+from workbench.readers.files.elements import byte_count, element_type, file_bytes, is_packed, unpack
+from workbench.readers.files.pickles import Members, Unpickler, members_of, text_scalar
+from workbench.readers.formats import atb
 from workbench.readers.guard import natural, reading
 from workbench.readers.literal import literal_or_text
-from workbench.readers.pickles import Members, Unpickler, members_of, text_scalar
 
 TORCH_SUFFIXES = (".pt", ".pth")
 ARCHIVE_SUFFIXES = (".npz", ".safetensors", *TORCH_SUFFIXES)

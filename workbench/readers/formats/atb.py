@@ -11,10 +11,10 @@ from typing import Any
 from workbench.case import Case, Layout, Tensor, dense_strides
 from workbench.errors import InputError
 from workbench.messages import tr
-from workbench.readers.elements import ACL_DTYPES, element_type, file_bytes, unpack
-from workbench.readers.entry import Entry, Options, attributes, numbered, of_case
+from workbench.readers.device_layouts import format_named, is_plain, to_logical
+from workbench.readers.entry import CaseEntry, Options, attributes, numbered, of_case
+from workbench.readers.files.elements import ACL_DTYPES, element_type, file_bytes, unpack
 from workbench.readers.guard import read_json, reading
-from workbench.readers.layouts import format_named, is_plain, to_logical
 
 _MAGIC, _END, _HEADER_BYTES = b"$Version=", b"$End=1\n", 1 << 14
 
@@ -67,7 +67,7 @@ def _tensor_files(folder: Path, kind: str) -> dict[int, Path]:
     return {int(match[1]): folder / match[0] for match in found if match}
 
 
-def in_folder(folder: Path, files: list[str], options: Options) -> list[Entry]:
+def in_folder(folder: Path, files: list[str], options: Options) -> list[CaseEntry]:
     outputs = _tensor_files(folder / "after", "outtensor")
     if not outputs:
         return []

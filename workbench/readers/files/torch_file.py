@@ -14,9 +14,9 @@ import numpy as np
 from workbench.case import Tensor, dense_strides
 from workbench.errors import MAX_HEADER_BYTES, InputError
 from workbench.messages import tr
-from workbench.readers.archive import member_bytes
-from workbench.readers.elements import element_type, is_packed, unpack
-from workbench.readers.pickles import Deferred, Members, Unpickler, members_of
+from workbench.readers.files.archive import member_bytes
+from workbench.readers.files.elements import element_type, is_packed, unpack
+from workbench.readers.files.pickles import Deferred, Members, Unpickler, members_of
 
 _STORAGES = {
     "Float": "float32", "Double": "float64", "Half": "float16", "BFloat16": "bfloat16", "Long": "int64",

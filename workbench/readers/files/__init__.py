@@ -1,0 +1,1 @@
+"""General kinds of file: arrays, archives, pickles and tables."""

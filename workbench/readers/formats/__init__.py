@@ -1,0 +1,1 @@
+"""The dump format of each tool."""
