@@ -8,6 +8,7 @@ from workbench.edits.context import Generator, before_moves
 from workbench.edits.reduction import terms, tiles
 from workbench.edits.reduction.padding import padding
 from workbench.edits.value import constants, conversions, operators, rewrites, steps
+from workbench.edits.value.some_steps import some_steps
 
 Stage = list[Generator]
 
@@ -32,6 +33,7 @@ ANY_NODE: Stage = [
     terms.accumulators,
 ]
 REDUCTIONS: Stage = [
+    some_steps,
     before_moves(terms.solved_miscounts),
     terms.miscounts,
     terms.carried_over,

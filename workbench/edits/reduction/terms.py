@@ -87,7 +87,15 @@ def accumulators(context: EditContext) -> Iterator[Edit]:
 def split_accumulators(context: EditContext) -> Iterator[Edit]:
     for node, n in _having(context, "accumulate"):
         if context.kind(node) == "float" and "order" in FUNCTIONS[node.op].options:
-            yield from _accumulated(context, node, list(_split_orders(n)))
+            yield from _accumulated(context, node, [*_split_orders(n), *_by_window_place(context, node)])
+
+
+def _by_window_place(context: EditContext, node: Node) -> Iterator[Summation]:
+    """A convolution done as one matrix product for each place of its window, whose results are then added."""
+    if node.op.startswith("conv"):
+        places = math.prod(context.shape(node.args[1])[2:])
+        for outer in ("sequential", "reverse"):
+            yield Summation(("lanes", places, "exact", outer), 4, tr("after each place of the window"))
 
 
 def _units(context: EditContext, node: Node, n: int) -> Iterator[tuple[Node, Node, int, Message]]:

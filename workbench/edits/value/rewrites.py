@@ -19,6 +19,8 @@ _TANH_GELU = later("{subject} is the tanh approximation of GELU")
 _EXACT_GELU = later("{subject} is the exact GELU, not its tanh approximation")
 _SIGMOID_GELU = later("{subject} is the sigmoid approximation of GELU")
 
+_PYTHON_FLOOR = "r = fmod(a, b); q = (a - r) / b - ((r != 0) & ((r < 0) != (b < 0))); floor(q) + (q - floor(q) > 0.5)"
+
 # Equal in real arithmetic, so they differ only once each step is rounded.
 _IDENTITIES = [
     ("exp(a - max(a))", "exp(a)", later("the exponent is not shifted by the maximum")),
@@ -47,6 +49,10 @@ _IDENTITIES = [
     ("maximum(a, 0) + log1p(exp(-abs(a)))", "log(1 + exp(a))", later("{subject} is computed as log(1 + exp(x))")),
     ("a ** b", "exp(b * log(a))", later("{subject} is computed as exp(b * log(a))")),
     ("sqrt(a)", "a * rsqrt(a)", later("{subject} is computed as x * rsqrt(x)")),
+    ("rsqrt(a)", "1 / sqrt(a)", later("{subject} is computed as 1 / sqrt(x)")),
+    ("a ** 3", "a * a * a", later("{subject} is computed by multiplying")),
+    ("mean(a)", "sum(a) / size(axis, a)", later("{subject} divides a rounded sum")),
+    ("a // b", _PYTHON_FLOOR, later("{subject} is computed from the remainder")),
     ("a / b", "a * (1 / b)", later("{subject} multiplies by a reciprocal")),
     ("a // b", "floor(a / b)", later("{subject} is the floor of a rounded quotient")),
     ("a // b", "floor(a * (1 / b))", later("{subject} is the floor of a product with a reciprocal")),
@@ -146,18 +152,23 @@ def wrong_rewrites(context: EditContext) -> Iterator[Edit]:
                 yield context.edit(node, replacement, cost, mechanism, summary)
 
 
+def equal_forms(context: EditContext) -> Iterator[Edit]:
+    """Forms that are equal in real arithmetic. They differ only once their steps are rounded."""
+    for table, of_floats in ((_IDENTITIES, "unstable formula"), (_MASKINGS, _NAN)):
+        for old, new, summary in table:
+            for node, replacement in _rewritten(context, old, new):
+                mechanism = of_floats if _has_floats(context, node) else INTEGER_THROUGH_FLOAT
+                yield context.edit(node, replacement, 6.5, mechanism, summary)
+
+
 def identities(context: EditContext) -> Iterator[Edit]:
     wide, narrow = working_dtype(context.evaluator).name, narrow_floats(context)[0]
-    for old, new, summary in _IDENTITIES + _MASKINGS:
-        for node, replacement in _rewritten(context, old, new):
-            of_floats = _NAN if (old, new, summary) in _MASKINGS else "unstable formula"
-            mechanism = of_floats if _has_floats(context, node) else INTEGER_THROUGH_FLOAT
-            edit = context.edit(node, replacement, 6.5, mechanism, summary)
-            rewritten = context.of(edit.tree)
-            stepped = stepwise(rewritten, wide, inputs=True)
-            yield replace(edit, tree=stepped, sound=True)
-            # Where a rewrite cancels, the order of its sums decides the result.
-            for ordered in in_orders(context, stepped, usual_orders()[:2]):
-                yield replace(edit, tree=ordered.tree, cost=edit.cost + 2, sound=True)
-            in_narrow = tr("{cause}, with every step in {dtype}", cause=edit.summary, dtype=narrow)
-            yield Edit(stepwise(rewritten, narrow), 9, "unstable formula", in_narrow)
+    for edit in equal_forms(context):
+        rewritten = context.of(edit.tree)
+        stepped = stepwise(rewritten, wide, inputs=True)
+        yield replace(edit, tree=stepped, sound=True)
+        # Where a rewrite cancels, the order of its sums decides the result.
+        for ordered in in_orders(context, stepped, usual_orders()[:2]):
+            yield replace(edit, tree=ordered.tree, cost=edit.cost + 2, sound=True)
+        in_narrow = tr("{cause}, with every step in {dtype}", cause=edit.summary, dtype=narrow)
+        yield Edit(stepwise(rewritten, narrow), 9, "unstable formula", in_narrow)

@@ -1,0 +1,64 @@
+"""Some of a formula's steps are kept in the 16-bit type of its tensors, as when a kernel is built from smaller ones."""
+
+from __future__ import annotations
+
+import itertools
+from collections.abc import Iterator
+
+from workbench.compare.distance import ulps
+from workbench.edits.context import Edit, EditContext
+from workbench.edits.fit.invert import observed_at
+from workbench.edits.value.rewrites import equal_forms
+from workbench.edits.value.steps import narrow_floats, rounds
+from workbench.formula.evaluation.selection import scattered
+from workbench.formula.tree import Node, call, rebuild
+from workbench.messages import listed, tr
+
+_TRY_ALL = 6  # steps, up to which every subset is tried
+_MOST_STEPS = 16
+
+
+def some_steps(context: EditContext) -> Iterator[Edit]:
+    dtype = narrow_floats(context)[0]
+    if all(tensor.dtype.name != dtype for tensor in context.evaluator.case.tensors.values()):
+        return
+    for form in (Edit(context.tree, 0, "", tr("")), *equal_forms(context)):
+        rewritten = context.of(form.tree)
+        steps = [node for node in rewritten.nodes if rounds(rewritten, node) and node is not form.tree]
+        steps = context.first(_MOST_STEPS, steps)
+        if chosen := _best_subset(rewritten, steps, dtype):
+            names = listed(rewritten.name(step) for step in steps if step in chosen)
+            summary = tr("these are rounded to {dtype}: {steps}", dtype=dtype, steps=names)
+            if form.cost:
+                summary = tr("{cause}, and {other}", cause=form.summary, other=summary)
+            cost = 4 + form.cost / 2 + len(steps)  # one bit says whether each step is rounded
+            yield Edit(_rounded(form.tree, chosen, dtype), cost, "intermediate precision", summary)
+
+
+def _rounded(tree: Node, chosen: frozenset[Node], dtype: str) -> Node:
+    return rebuild(tree, lambda old, new: call(dtype, new) if old in chosen else new)
+
+
+def _best_subset(context: EditContext, steps: list[Node], dtype: str) -> frozenset[Node]:
+    """The steps whose rounding gives the most wrong elements exactly. Empty unless that is most of them."""
+    selection, actual = scattered(context.observed.shape, context.wrong), observed_at(context, context.wrong)
+    misses: dict[frozenset[Node], tuple[float, int]] = {}
+
+    def misfit(chosen: frozenset[Node]) -> tuple[float, int]:
+        if chosen not in misses:
+            predicted = context.evaluator.stored(_rounded(context.tree, chosen, dtype), selection).ravel()
+            misses[chosen] = float((ulps(predicted, actual) > 0).mean()), len(chosen)
+        return misses[chosen]
+
+    if len(steps) <= _TRY_ALL:
+        sizes = range(len(steps) + 1)
+        starts = [min((frozenset(some) for n in sizes for some in itertools.combinations(steps, n)), key=misfit)]
+    else:
+        starts = [frozenset(), frozenset(steps)]
+    for best in starts:
+        previous = None
+        while best != previous:
+            previous = best
+            best = min([best, *(best ^ {step} for step in steps)], key=misfit)
+    best = min(misses, key=misses.__getitem__)
+    return best if misses[best][0] <= 0.25 else frozenset()
