@@ -9,7 +9,7 @@ import math
 
 from workbench.formula.evaluation.evaluator import Evaluator
 from workbench.formula.match import filled, matches, pattern
-from workbench.formula.tree import Node, walk
+from workbench.formula.tree import Node, constant, walk
 
 _SPELLINGS = [
     ("a * a", "square(a)"),
@@ -42,6 +42,10 @@ def normal_forms(evaluator: Evaluator, tree: Node) -> dict[Node, Node]:
 
 
 def _respelled(evaluator: Evaluator, node: Node) -> Node | None:
+    by_scalar = node.op == "power" and node.args[1].op == "variable" and not evaluator.type(node.args[1]).shape
+    if by_scalar and (exponent := evaluator.full(node.args[1]).item()) in (2, 3, 0.5, -0.5):
+        # Libraries have separate code for the common exponents.
+        return node.with_args(node.args[0], constant(exponent))
     for spelling, normal in _SPELLINGS:
         for found in matches(pattern(spelling), node):
             return filled(pattern(normal), found)

@@ -42,10 +42,22 @@ def clues(candidate: Candidate) -> Iterator[Clue]:
 
 def too_little_evidence(search: Search) -> Iterator[Clue]:
     best = max(search.solutions, key=lambda candidate: saved_bits(candidate, search.root), default=None)
-    if best is not None and best.faults and saved_bits(best, search.root) > MARGIN / 2:
+    rounded = [found for found in search.solutions if found.exact.all() and _only_rounds(found)]
+    if best is not None and saved_bits(best, search.root) <= MARGIN / 2:
+        best = min(rounded, key=lambda candidate: candidate.cost, default=None)
+    if best is not None and best.faults:
         causes = listed((edit.summary for edit in best.faults), later("; "))
         text = tr("This would give the output, but so few values could also match by chance: {causes}.", causes=causes)
         yield Clue(text, MORE_DATA)
+
+
+def _only_rounds(candidate: Candidate) -> bool:
+    """Early rounding is by far the commonest cause of an error of a few steps, so it is worth naming as a lead."""
+    finite = np.isfinite(widen(candidate.predicted)).all()
+    return bool(finite) and {edit.mechanism for edit in candidate.faults} <= {
+        "intermediate precision",
+        "narrow accumulator",
+    }
 
 
 def _places(candidate: Candidate) -> Iterator[Clue]:

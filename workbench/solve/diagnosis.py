@@ -40,7 +40,7 @@ class Finding:
     def summary(self) -> str:
         """The causes in one line; sound ones only if there are no others."""
         causes = [cause for cause in self.causes if not cause.sound] or self.causes
-        return listed([cause.summary for cause in causes] or [tr("the formula, rounded once")], later("; "))
+        return listed([cause.summary for cause in causes] or [tr("the formula as it is written")], later("; "))
 
 
 @dataclass(frozen=True, repr=False)

@@ -14,6 +14,8 @@ import math
 from collections.abc import Sequence
 from typing import NamedTuple
 
+import numpy as np
+
 from workbench.edits import stages
 from workbench.edits.context import Edit
 from workbench.formula.language import FUNCTIONS
@@ -29,6 +31,7 @@ _LARGE_TREE = 16
 _LONG_SUM = 8192  # in a shorter sum, one term more or less stands out from the noise
 _MOST_FAULTS = 3  # more, or a longer description, fits one dump and predicts nothing
 _LONGEST = 40
+_A_FEW_STEPS = 3  # the loss of an error of three steps
 _PLAIN_EVALUATION = 2.5
 _MOST_STEPS = 36
 _MOST_POLISHES = 7
@@ -120,7 +123,7 @@ class Search:
         heapq.heappush(self._queue, (priority, next(self._serial), candidate, stage))
 
     def _offer(self, candidate: Candidate) -> None:
-        if candidate.tree in self._seen or _is_patchwork(candidate):
+        if candidate.tree in self._seen or _is_patchwork(candidate, self.root):
             return
         self._seen.add(candidate.tree)
         if not candidate.bad.any():
@@ -198,7 +201,14 @@ def _beats(one: Candidate, other: Candidate) -> bool:
     return saved_bits(one, other) >= (0 if one.exact.all() else MARGIN)
 
 
-def _is_patchwork(candidate: Candidate) -> bool:
-    listed = len(candidate.rules) > 1 and any(edit.arbitrary for edit in candidate.edits)
+def _is_patchwork(candidate: Candidate, root: Candidate) -> bool:
+    """Whether a candidate has so much freedom that it would fit this dump and predict nothing."""
+    by_number = any(edit.arbitrary for edit in candidate.edits)
     length = sum(min(edit.cost, _LONGEST / 2) for edit in candidate.faults)
-    return len(candidate.faults) > _MOST_FAULTS or length > _LONGEST or listed
+    if len(candidate.faults) > _MOST_FAULTS or length > _LONGEST or by_number and len(candidate.rules) > 1:
+        return True
+    # One rounded statistic tips a whole row, so errors of a step or two hold far less evidence than their number.
+    only_rounding = root.bad.any() and np.median(root.loss[root.bad]) <= _A_FEW_STEPS
+    has_statistics = root.sample.evaluator.work(root.tree) > 1
+    several = len(candidate.faults) > 1 and not candidate.bad.any() and not candidate.exact.all()
+    return bool(only_rounding and has_statistics and (by_number or several))

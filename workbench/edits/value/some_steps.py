@@ -5,11 +5,13 @@ from __future__ import annotations
 import itertools
 from collections.abc import Iterator
 
+import numpy as np
+
 from workbench.compare.distance import ulps
 from workbench.edits.context import Edit, EditContext
 from workbench.edits.fit.invert import observed_at
 from workbench.edits.value.rewrites import equal_forms
-from workbench.edits.value.steps import narrow_floats, rounds
+from workbench.edits.value.steps import changes, narrow_floats, rounds
 from workbench.formula.evaluation.selection import scattered
 from workbench.formula.tree import Node, call, rebuild
 from workbench.messages import listed, tr
@@ -24,7 +26,7 @@ def some_steps(context: EditContext) -> Iterator[Edit]:
         return
     for form in (Edit(context.tree, 0, "", tr("")), *equal_forms(context)):
         rewritten = context.of(form.tree)
-        steps = [node for node in rewritten.nodes if rounds(rewritten, node) and node is not form.tree]
+        steps = [node for node in rewritten.nodes if _can_be_narrowed(rewritten, node, dtype)]
         steps = context.first(_MOST_STEPS, steps)
         if chosen := _best_subset(rewritten, steps, dtype):
             names = listed(rewritten.name(step) for step in steps if step in chosen)
@@ -35,13 +37,21 @@ def some_steps(context: EditContext) -> Iterator[Edit]:
             yield Edit(_rounded(form.tree, chosen, dtype), cost, "intermediate precision", summary)
 
 
+def _can_be_narrowed(context: EditContext, node: Node, dtype: str) -> bool:
+    if node.op == "size" or node in context.scalars:
+        return any(rounds(context, user) for user in context.users[node]) and changes(context, node, dtype)
+    return rounds(context, node) and node is not context.tree
+
+
 def _rounded(tree: Node, chosen: frozenset[Node], dtype: str) -> Node:
     return rebuild(tree, lambda old, new: call(dtype, new) if old in chosen else new)
 
 
 def _best_subset(context: EditContext, steps: list[Node], dtype: str) -> frozenset[Node]:
-    """The steps whose rounding gives the most wrong elements exactly. Empty unless that is most of them."""
-    selection, actual = scattered(context.observed.shape, context.wrong), observed_at(context, context.wrong)
+    """The steps whose rounding gives the most elements exactly. Empty unless that is nearly all."""
+    others = np.random.default_rng(0).integers(0, context.observed.size, len(context.wrong) + 32)
+    positions = np.union1d(context.wrong, others)
+    selection, actual = scattered(context.observed.shape, positions), observed_at(context, positions)
     misses: dict[frozenset[Node], tuple[float, int]] = {}
 
     def misfit(chosen: frozenset[Node]) -> tuple[float, int]:
@@ -61,4 +71,4 @@ def _best_subset(context: EditContext, steps: list[Node], dtype: str) -> frozens
             previous = best
             best = min([best, *(best ^ {step} for step in steps)], key=misfit)
     best = min(misses, key=misses.__getitem__)
-    return best if misses[best][0] <= 0.25 else frozenset()
+    return best if misses[best][0] <= 0.1 else frozenset()

@@ -78,16 +78,16 @@ def stepwise(
         in_float = context.kind(node) == "float" or any(rounds(context, user) for user in users)
         if context.is_scalar(node):
             final = not all(context.is_scalar(user) for user in users)
-            return in_float and (scalars == "each" or scalars == "host" and final) and _changes(context, node, dtype)
+            return in_float and (scalars == "each" or scalars == "host" and final) and changes(context, node, dtype)
         if not node.args:
-            return inputs and in_float and _changes(context, node, dtype)
+            return inputs and in_float and changes(context, node, dtype)
         return steps and rounds(context, node) and node not in fused
 
     editable = set(context.nodes)
     return rebuild(context.tree, lambda old, new: call(dtype, new, **how) if old in editable and wanted(old) else new)
 
 
-def _changes(context: EditContext, node: Node, dtype: str) -> bool:
+def changes(context: EditContext, node: Node, dtype: str) -> bool:
     """Whether rounding to the dtype changes a node's values, judging by the first of them."""
     _, first = next(blocks(context.shape(node), max(_EXAMINED // context.evaluator.work(node), 64)))
     values = context.evaluator.at(node, first)
@@ -122,7 +122,7 @@ def without_idle_roundings(context: EditContext, *, steps: bool) -> Node:
             step.get("accumulate")
             and step.op != "mean"
             or context.observed.size > 256
-            and not _changes(context, step, dtype)
+            and not changes(context, step, dtype)
         )
         return bool(following == {dtype} or once or exact)
 

@@ -55,7 +55,9 @@ def permitted_forms(case: Case) -> dict[str, str]:
 def neighbours(case: Case) -> list[tuple[str, Any, str]]:
     """What the operator would compute had it read one switch differently: the argument, that value, the formula."""
     found, own = [], formula_for(case)
-    for name, scalar in case.scalars.items() if own and not case.formula else ():
+    if not own or case.formula:
+        return []
+    for name, scalar in case.scalars.items():
         for value in _other_settings(scalar.value):
             text = formula_for(case.with_inputs(**{name: value}))
             found += [(name, value, text)] if text not in (None, own) else []
