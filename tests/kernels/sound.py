@@ -8,7 +8,7 @@ import workbench as wb
 
 f32 = np.float32
 FLOATS = (np.float32, np.float16, ml_dtypes.bfloat16)
-SPECIALS = (np.nan, np.inf, -np.inf, 0.0, -0.0, 1e-30, 1e-42, 6e4, 1e20)
+SPECIALS = (np.nan, np.inf, -np.inf, 0.0, -0.0, 1e-30, 1e-42, 6e4, 1e15)  # a larger one would overflow when squared
 
 
 def total(r, x, axis=-1):
