@@ -141,3 +141,12 @@ def test_experts_chosen_at_a_near_tie_may_be_either():
     formula = "take_along_axis(w, argsort(exp(s / 9), axis=1, descending=True)[:, :1], axis=1)"
     passes = [is_sound(wb.Case(formula, {"s": scores, "w": f32([[3, 4, 9]])}, f32([[y]]))) for y in (3, 4, 9)]
     assert passes == [True, True, False]
+
+
+@pytest.mark.parametrize("scale_first", [False, True])
+def test_attention_with_large_scores_is_still_judged(scale_first):
+    inputs = attention_inputs(bf16, size=12)
+    y = flash(**inputs, scale_first=scale_first)
+    assert wb.diagnose(wb.Case(ATTENTION, inputs, y)).verdict == "correct"
+    y[:] = np.roll(y, 1, axis=1)
+    assert wrong_elements(wb.Case(ATTENTION, inputs, y))["y"].mean() > 0.8

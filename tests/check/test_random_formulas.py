@@ -114,7 +114,7 @@ class Problem:
         yield "golden", wb.Case(None, self.inputs, y, golden=exact.astype(f64).astype(self.dtype))
 
 
-@pytest.mark.parametrize("seed", range(96))
+@pytest.mark.parametrize("seed", [*range(96), 1076])
 @np.errstate(all="ignore")
 def test_every_order_passes_and_no_damage_does(seed):
     problem = Problem(seed)

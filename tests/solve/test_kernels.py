@@ -19,7 +19,7 @@ MISNAMED = {
     "padding_of_each_row_lands_on_the_next",
     "sine_gives_zero_past_its_range_reduction",
 }
-DAMAGED = [*range(20), 94, 1046, 3074, 3110]
+DAMAGED = [*range(20), 94, 1046, 3074, 3110, 620056]
 
 
 @pytest.mark.parametrize("kernel", FAULTY, ids=lambda kernel: kernel.name)

@@ -11,7 +11,7 @@ from workbench.check.elements import Checker, Element
 from workbench.check.permitted import Permitted, permitted
 from workbench.check.sample import Sample
 from workbench.check.storage import storage_fit
-from workbench.check.tally import all_classes, tally
+from workbench.check.tally import Tally, all_classes, tally
 from workbench.compare.gaps import gaps_of
 from workbench.errors import InputError
 from workbench.formula.evaluation.evaluator import Evaluator
@@ -40,14 +40,20 @@ def likeliest(case: Case) -> list[Permitted]:
     if not others:
         return [first]
     misses, unverified = [], []
+    left_open = 0
     for option in (first, *others):
         try:
             checkers = list(_checkers(case, option.program))
-            count = sum(int((checker.classes_of(checker.survey) == Element.WRONG).sum()) for checker in checkers)
+            tallies = [Tally.of(checker.classes_of(checker.survey)) for checker in checkers]
         except InputError:
             if option is first and case.reference is None:
                 raise
             continue
+        count = sum(counts.wrong for counts in tallies)
+        if option is first:
+            left_open = sum(counts.unknown for counts in tallies)
+        elif sum(counts.unknown for counts in tallies) > left_open:
+            continue  # a form in which rounding errors can give any value would account for every output
         if not count and all(checker.survey.complete for checker in checkers):
             return [option]
         misses.append((count, option))

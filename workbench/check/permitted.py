@@ -74,8 +74,8 @@ def _with_empty_rows_as_zero(tree: Node) -> Node:
     shifts = {node for node in shifts if node.op == "max"}
 
     def guarded(old: Node, new: Node) -> Node:
-        if old in shifts:
-            return call("where", call("equal", new, constant(float("-inf"))), 0, new)
+        if old.op == "exp" and old.args[0].op == "subtract" and old.args[0].args[1] in shifts:
+            return call("where", call("equal", new.args[0].args[1], constant(float("-inf"))), 0, new)
         if old.op == "divide" and old.args[1].op == "sum" and not shifts.isdisjoint(walk(old.args[1])):
             weights, total = new.args
             return call("divide", weights, call("where", call("equal", total, 0), 1, total))

@@ -98,5 +98,10 @@ class Candidate:
         return self.sample.each(self.tree, jumps)
 
     @cached_property
-    def predicted_values(self) -> np.ndarray:
-        return np.unique(bits_of(self.predicted))
+    def _sorted_predictions(self) -> np.ndarray:
+        return np.sort(bits_of(self.predicted))
+
+    def times_predicted(self, values: np.ndarray) -> np.ndarray:
+        """How many elements of the survey should hold each of these values."""
+        known, wanted = self._sorted_predictions, bits_of(values)
+        return np.searchsorted(known, wanted, "right") - np.searchsorted(known, wanted, "left")

@@ -91,7 +91,7 @@ def _values(candidate: Candidate) -> Iterator[Clue]:
     if counts.max() > max(len(actual) / 2, 1):
         value = widen(patterns[[counts.argmax()]].view(actual.dtype)).item()
         yield Clue(tr("{count:,} of them hold {value!r}.", count=counts.max(), value=value), PREFILL)
-    elif actual.itemsize >= 4 and np.isin(bits_of(actual), candidate.predicted_values).mean() > 0.5:
+    elif actual.itemsize >= 4 and (candidate.times_predicted(actual) > 0).mean() > 0.5:
         yield Clue(tr("Most of them are right values that belong elsewhere in the output."), SIZES)
 
 

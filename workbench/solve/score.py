@@ -78,8 +78,10 @@ def _correction_bits(rival: Candidate, examined: np.ndarray) -> np.ndarray:
     actual, bits = rival.sample.actual[examined], rival.loss[examined]
     if not rival.bad.any():  # at a near tie the other value may be far away, but there is only one
         return np.where(rival.near_ties[examined], np.minimum(bits, _INEXACT), bits)
-    elsewhere = np.isin(bits_of(actual), rival.predicted_values) & (widen(actual) != 0) & rival.bad[examined]
-    return np.where(elsewhere, np.minimum(bits, math.log2(rival.sample.observed.size) + _INEXACT), bits)
+    # A value that belongs elsewhere is stated by pointing to it. Zero is left out: it has causes of its own.
+    times = rival.times_predicted(actual) * (widen(actual) != 0)
+    pointing = np.log2(len(rival.predicted) / np.maximum(times, 1)) + _INEXACT
+    return np.where((times > 0) & rival.bad[examined], np.minimum(bits, pointing), bits)
 
 
 def _is_new_special_value(rival: Candidate, examined: np.ndarray) -> np.ndarray:

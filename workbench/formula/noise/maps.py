@@ -14,7 +14,7 @@ from workbench.formula.language import FUNCTIONS
 from workbench.formula.noise.model import EXACT, ROUNDING, SIGMAS, Error, Practice, error_of
 from workbench.formula.parse import expression
 from workbench.formula.primitives.elementwise import CONVERSIONS
-from workbench.formula.tree import Node
+from workbench.formula.tree import Node, walk
 
 if TYPE_CHECKING:
     from workbench.formula.noise.propagate import Noise
@@ -69,6 +69,9 @@ def error(noise: Noise, node: Node, selection: Selection) -> Error:
     if real and Practice.ABSOLUTE_ACTIVATIONS in noise.model and _is_hard_sigmoid(node):
         operands[0] = _joined([operands[0], _of_scaled_ramp(noise, node.args[0], selection)])
     inherited = _inherited(noise, node, selection, operands)
+    if _is_softmax_shift(noise, node):  # the largest element is subtracted from itself, with its error
+        others = noise.values(node, selection) != 0
+        inherited = inherited.each(lambda part: np.where(others, part, 0))
     if node.op in WHOLE_DIVISIONS and not real:  # an integer division by zero is undefined
         by_zero = evaluator.operand(node.args[1], selection) == 0
         return _joined([inherited, error_of(np.where(by_zero, np.inf, 0))])
@@ -81,6 +84,12 @@ def error(noise: Noise, node: Node, selection: Selection) -> Error:
         return error_of(0.0, np.maximum(-change, 0), np.maximum(change, 0))
     own = _rounding_variance(noise, node, selection, values, inherited)
     return _finite(_joined([inherited, error_of(own)]), values)
+
+
+def _is_softmax_shift(noise: Noise, node: Node) -> bool:
+    if node.op != "subtract" or all(user.op != "exp" for user in noise.users.get(node, ())):
+        return False
+    return any(part.op == "max" and part.args[0] is node.args[0] for part in walk(node.args[1]))
 
 
 def _as_real(noise: Noise, node: Node, selection: Selection, own: Error) -> Error:

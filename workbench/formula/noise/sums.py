@@ -262,7 +262,7 @@ class _Total:
         usual = 3 * np.median(np.abs(errors), axis=0) if len(errors) > 1 else abs(errors[0])
         if not exact_operands:  # the kernel's terms differ in their last bits, and their errors may drift the other way
             usual = np.maximum(usual, 2 * np.max(np.abs(errors), axis=0))
-        if self.is_product and Practice.TRUNCATING_PRODUCTS in self.model:
+        if self.is_product and Practice.TRUNCATING_PRODUCTS in self.model and self.model.level == 1:
             group = -(-self.terms // _TRUNCATIONS)
             errors.append(2 * group * error_in(("steps", group, ("aligned", 40, "zero"))))
         for place in range(2 if self.is_product else 0):
