@@ -1,5 +1,7 @@
 """Random formulas, run in plain NumPy: every float32 order passes, and damage of 50 times the real error never does."""
 
+import os
+
 import ml_dtypes
 import numpy as np
 import pytest
@@ -10,6 +12,8 @@ from workbench.compare.distance import ulps
 
 f32, f64 = np.float32, np.float64
 DTYPES = (f32, np.float16, ml_dtypes.bfloat16, f64, ml_dtypes.float8_e4m3fn, ml_dtypes.float8_e5m2, f32, f32)
+FIRST = int(os.environ.get("FORMULA_SEED", 0))  # set it to try 300 other formulas
+SEEDS = range(FIRST, FIRST + 300) if FIRST else [*range(96), 1076]
 ORDERS = ("sequential", "pairwise", "blocked", "truncating")
 
 
@@ -114,7 +118,7 @@ class Problem:
         yield "golden", wb.Case(None, self.inputs, y, golden=exact.astype(f64).astype(self.dtype))
 
 
-@pytest.mark.parametrize("seed", [*range(96), 1076])
+@pytest.mark.parametrize("seed", SEEDS)
 @np.errstate(all="ignore")
 def test_every_order_passes_and_no_damage_does(seed):
     problem = Problem(seed)
