@@ -225,3 +225,18 @@ def test_a_near_tie_that_went_the_other_way_is_no_evidence():
     a, b = f32([1, 9]), f32([0.1, 2])  # 1 / 0.1f is just below 10, and rounds to it
     assert verdict("trunc_divide(a, b)", {"a": a, "b": b}, np.trunc(a / b)) == "correct"
     assert verdict("floor(a / b) * 1000", {"a": a, "b": b}, np.floor(a / b) * 1000) == "correct"
+
+
+@pytest.mark.parametrize("seed", range(4))
+def test_the_error_of_one_sum_is_one_observation_however_many_elements_share_it(seed):
+    x = normal(1, 60_000, seed=seed)
+    weights = np.exp(x - x.max())
+    assert verdict("softmax(x)", {"x": x}, weights / np.cumsum(weights[0, ::-1])[-1]) == "correct"
+    assert verdict("log_softmax(x)", {"x": x}, x - x.max() - np.log(weights.sum() * f32(1 + 8e-6))) == "correct"
+
+
+def test_a_result_that_is_rounded_twice_is_correct_against_a_reference():
+    x = normal(200_000, dtype=f16)
+    twice = np.cumsum(x, dtype=f64).astype(f32).astype(f16)
+    assert (twice != np.cumsum(x, dtype=f64).astype(f16)).any()
+    assert verdict(None, {"x": x}, twice, reference=lambda x: np.cumsum(x)) == "correct"

@@ -30,9 +30,12 @@ class Candidate:
     tree: Node
     edits: tuple[Edit, ...] = ()
     rules: frozenset[Node] = frozenset()  # the conditions of its regions
+    origin: Node = GARBAGE  # the tree before any edit
     memo: dict = field(default_factory=dict)
 
     def __post_init__(self) -> None:
+        if not self.edits:
+            self.origin = self.tree
         self.predicted = self.sample.predict(self.tree)
         hidden = self.sample.each(self.tree, self._unknown)
         # Only a stated region may go unpredicted; a read outside a storage explains nothing.
@@ -49,7 +52,8 @@ class Candidate:
         return np.zeros(actual.shape, bool) if mask is None else mask
 
     def then(self, edit: Edit, rule: Node | None = None) -> Candidate:
-        return Candidate(self.sample, edit.tree, (*self.edits, edit), self.rules | {rule} if rule else self.rules)
+        rules = self.rules | {rule} if rule else self.rules
+        return Candidate(self.sample, edit.tree, (*self.edits, edit), rules, self.origin)
 
     @property
     def cost(self) -> float:

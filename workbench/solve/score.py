@@ -58,7 +58,32 @@ def saved_bits(candidate: Candidate, rival: Candidate) -> float:
     values = float((theirs - mine)[distinct].sum())
     if 2 * len(distinct) > len(examined):
         values *= len(places) / len(examined)
-    return values + _saved_on_places(candidate, rival) + rival.length - candidate.length
+    on_places = _saved_on_places(candidate, rival)
+    # Elements that differ only through one sum all show that one number. Many exact ones show more of its bits.
+    if 0 < (sums := _changed_sums(candidate, rival)) < len(places):
+        finer = math.log2(len(places) / sums) / 2 if candidate.exact[examined].mean() > 0.9 else 0
+        most = sums * (float((theirs - mine).mean()) + finer)
+        values = min(values, most)
+        if not rival.bad.any():
+            on_places = min(on_places, most - values)
+    return values + on_places + rival.length - candidate.length
+
+
+def _changed_sums(candidate: Candidate, rival: Candidate) -> float:
+    """How many results the reductions have that the further faults change. Infinite if they change anything else."""
+    evaluator, trees = candidate.sample.evaluator, [candidate.origin, *(edit.tree for edit in candidate.edits)]
+    pairs = [(edit.tree, tree) for edit, tree in zip(candidate.edits, trees) if not (edit.sound or edit in rival.edits)]
+    count = 0
+    for after, before in pairs:
+        if after is before:
+            continue
+        if evaluator.terms(after) > 1 and evaluator.terms(before) > 1:
+            count += math.prod(evaluator.type(after).shape)
+        elif after.args and after.with_args(*before.args) is before:
+            pairs += [pair for pair in zip(after.args, before.args) if pair not in pairs]
+        else:
+            return math.inf
+    return count
 
 
 def _saved_on_places(candidate: Candidate, rival: Candidate) -> float:

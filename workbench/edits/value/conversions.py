@@ -15,6 +15,7 @@ from workbench.edits.mechanisms import INTEGER_THROUGH_FLOAT
 from workbench.edits.value.steps import narrow_floats, rounds
 from workbench.formula.language import FUNCTIONS
 from workbench.formula.noise.model import working_dtype
+from workbench.formula.noise.opaque import OPAQUE
 from workbench.formula.noise.sums import is_matrix_product
 from workbench.formula.primitives.elementwise import CONVERSIONS
 from workbench.formula.tree import Node, call, rebuild
@@ -147,7 +148,8 @@ def inserted(context: EditContext) -> Iterator[Edit]:
             continue
         for apply, cost, mechanism, summary, target in _conversions(context, node):
             yield context.edit(site, apply(node), cost + 2 * (node.op == "constant"), mechanism, summary, target=target)
-        if site == Site(node) and (rounds(context, node) or context.is_scalar(node) and context.kind(node) == "float"):
+        is_wide = context.kind(node) == "float" and (context.is_scalar(node) or node.op in OPAQUE)
+        if site == Site(node) and (rounds(context, node) or is_wide):
             summary = later("{subject} is rounded to {target}")
             yield replace(context.edit(node, call(wide, node), 3, "evaluation order", summary, target=wide), sound=True)
 
