@@ -2,7 +2,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: demo test lab lint bench setup
+.PHONY: demo test lab lint bench translations setup
 
 demo: .venv/.installed
 	$(BIN)/workbench demo --out reports
@@ -21,6 +21,10 @@ lint: .venv/.installed-test
 # To choose sections: make bench ARGS="diagnosis matmul"
 bench: .venv/.installed
 	$(BIN)/python -m benchmarks $(ARGS)
+
+# Adds new messages to workbench/locale, and counts those that still need a translation.
+translations: .venv/.installed
+	$(BIN)/python tests/catalogues.py
 
 setup: .venv/.installed-test
 

@@ -6,6 +6,16 @@ import pytest
 # Test processes already fill the cores; a pool of threads in each would only wait for the others.
 os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
 os.environ.setdefault("OMP_NUM_THREADS", "1")
+os.environ["WORKBENCH_LANG"] = "en"  # tests read English, whatever the locale
+
+
+@pytest.fixture
+def chinese():
+    from workbench import set_language
+
+    set_language("zh")
+    yield
+    set_language("en")
 
 
 @pytest.fixture(scope="module")

@@ -8,13 +8,13 @@ import string
 from pathlib import Path
 
 import pytest
+from catalogues import TEMPLATES
 
 import workbench
 from workbench.messages import later, listed, tr, tr_count, translated_by
 
 ROOT = Path(workbench.__file__).parent
 PACKAGES = sorted({path.relative_to(ROOT).parts[0] for path in ROOT.rglob("*.py")})
-TEMPLATES = {"tr": 1, "later": 1, "tr_count": 2}  # how many of the first arguments are templates
 PROSE = re.compile(r"(^|[\s(])[A-Za-z][a-z']* [a-z']+ [a-z']+([\s,.;:)]|$)")
 NOT_FOR_USERS = "# not a message"
 

@@ -12,6 +12,7 @@ _PUBLIC = {
     "Scalar": "case",
     "Tensor": "case",
     "InputError": "errors",
+    "set_language": "messages",
     "save": "case.folder",
     "load": "readers",
     "emulate": "formula.evaluation.emulate",

@@ -7,11 +7,59 @@ never reads the text of a message. Where two messages have to be compared, it us
 from __future__ import annotations
 
 import contextlib
+import functools
 import gettext
+import os
 from collections.abc import Iterable, Iterator
+from pathlib import Path
 from typing import Any
 
-_translations = gettext.NullTranslations()
+LANGUAGES = ("en", "zh")
+CATALOGUES = Path(__file__).parent / "locale"  # LANGUAGE/PACKAGE.po
+_VARIABLE = "WORKBENCH_LANG"
+
+
+def language() -> str:
+    """The one that was set, or the locale's."""
+    settings = (os.environ.get(name) for name in (_VARIABLE, "LANGUAGE", "LC_ALL", "LC_MESSAGES", "LANG"))
+    return "zh" if next(filter(None, settings), "").lower().startswith("zh") else "en"
+
+
+def set_language(name: str) -> None:
+    """Write results in "en" or "zh" from now on, here and in the processes that this one starts."""
+    global _translations
+    if name not in LANGUAGES:
+        raise ValueError(tr("unknown language {name!r}; use en or zh", name=name))
+    os.environ[_VARIABLE] = name
+    _translations = _catalogue(name)
+
+
+class _Chinese(gettext.NullTranslations):
+    """A template with no translation stays in English. Chinese has no plural forms."""
+
+    @functools.cached_property
+    def _texts(self) -> dict[Any, Any]:
+        from babel.messages.pofile import read_po
+
+        texts: dict[Any, Any] = {}
+        for path in sorted(CATALOGUES.glob("zh/*.po")):
+            with path.open("rb") as file:
+                texts |= {entry.id: entry.string for entry in read_po(file) if entry.id and not entry.fuzzy}
+        return texts
+
+    def gettext(self, message: str) -> str:
+        return self._texts.get(message) or message
+
+    def ngettext(self, singular: str, plural: str, count: int) -> str:
+        return self._texts.get((singular, plural), [""])[0] or super().ngettext(singular, plural, count)
+
+
+@functools.cache
+def _catalogue(name: str) -> gettext.NullTranslations:
+    return _Chinese() if name == "zh" else gettext.NullTranslations()
+
+
+_translations = _catalogue(language())
 
 
 class Message(str):

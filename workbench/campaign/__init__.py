@@ -17,7 +17,7 @@ from workbench.campaign.outcome import Outcome, examine
 from workbench.campaign.result import Triage
 from workbench.edits.mechanisms import mechanisms_named
 from workbench.errors import InputError
-from workbench.messages import tr
+from workbench.messages import language, tr
 from workbench.readers import Options, cases
 
 __all__ = ["Group", "Outcome", "Triage", "triage"]
@@ -55,7 +55,7 @@ def triage(
         raise InputError(tr("{path}: no case can be read; {reason}", path=path, reason=reason))
     allow = sorted(mechanisms_named(allow))
     work = partial(examine, allow=allow, budget=budget)
-    journal = Journal(path, entries, (allow, budget, options), Options(**options).files)
+    journal = Journal(path, entries, (allow, budget, options, language()), Options(**options).files)
     outcomes = journal.read()
     resumed = len(outcomes)
     pending = [(number, entry) for number, entry in enumerate(entries) if number not in outcomes]

@@ -14,7 +14,7 @@ from typing import Any
 
 from workbench.campaign.outcome import Outcome, failure
 from workbench.errors import InputError
-from workbench.messages import tr
+from workbench.messages import language, set_language, tr
 from workbench.readers import CaseEntry
 
 Work = Callable[[CaseEntry], Outcome]
@@ -36,8 +36,15 @@ def _outcome(future: Future[Outcome], entry: CaseEntry) -> Outcome:
     )
 
 
+def _in_language(name: str, work: Work, entry: CaseEntry) -> Outcome:
+    """A cluster's workers do not inherit this process's environment."""
+    if name != language():
+        set_language(name)
+    return work(entry)
+
+
 def _on_executor(work: Work, pending: Pending, executor: Executor) -> Finished:
-    futures = {executor.submit(work, entry): (number, entry) for number, entry in pending}
+    futures = {executor.submit(_in_language, language(), work, entry): (number, entry) for number, entry in pending}
     try:
         for future in as_completed(futures):
             yield futures[future][0], _outcome(future, futures[future][1])

@@ -9,11 +9,11 @@ import io
 import os
 import sys
 from collections.abc import Sequence
-from typing import NoReturn
+from typing import Any, NoReturn
 
 from workbench.cli.targets import check_targets
 from workbench.errors import InputError
-from workbench.messages import later, tr
+from workbench.messages import LANGUAGES, later, set_language, tr
 from workbench.present.render.text import printable
 
 _COMMANDS = {
@@ -30,9 +30,27 @@ _COMMANDS = {
     "demo": later("diagnose two published defects and write their reports"),
 }
 _STATUSES = later("exit status: 0 nothing wrong, 1 something wrong was found, 2 unusable input, 3 undecided")
+_FROM_ARGPARSE = (
+    later("usage: "),
+    later("options"),
+    later("positional arguments"),
+    later("show this help message and exit"),
+    later("show program's version number and exit"),
+    later("the following arguments are required: %s"),
+    later("unrecognized arguments: %s"),
+    later("expected one argument"),
+    later("not allowed with argument %s"),
+    later("argument %(argument_name)s: %(message)s"),
+    later("invalid %(type)s value: %(value)r"),
+    later("invalid choice: %(value)r (choose from %(choices)s)"),
+)
 
 
 class _Parser(argparse.ArgumentParser):
+    def __init__(self, **options: Any) -> None:
+        super().__init__(**options)
+        self.add_argument("--lang", choices=LANGUAGES, help=tr("English or Chinese (default: the locale's)"))
+
     def error(self, message: str) -> NoReturn:
         raise InputError(tr("{problem}; see `{command} --help`", problem=message, command=self.prog))
 
@@ -73,14 +91,19 @@ def _discard_output() -> None:
 
 
 def _run(arguments: Sequence[str]) -> int:
-    name = arguments[0] if arguments else None
+    # The language comes first, since the parser's own texts depend on it.
+    chosen, words = _Parser(prog="workbench", add_help=False, allow_abbrev=False).parse_known_args(arguments)
+    if chosen.lang:
+        set_language(chosen.lang)
+    vars(argparse)["_"] = lambda text: tr(text) if text in _FROM_ARGPARSE else text  # its name for gettext
+    name = words[0] if words else None
     if name not in _COMMANDS:
-        return _overview(arguments)
+        return _overview(words)
     command = importlib.import_module(f"workbench.cli.{name.replace('-', '_')}")
     parser = _Parser(prog=f"workbench {name}", description=tr(_COMMANDS[name]), epilog=tr(_STATUSES))
     parser.set_defaults(command_line=["workbench", *arguments])  # for reports, which say how to get them again
     command.add_arguments(parser)
-    args = parser.parse_intermixed_args(_with_formula_joined(arguments[1:]))
+    args = parser.parse_intermixed_args(_with_formula_joined(words[1:]))
     check_targets(args)
     return command.run(args)
 

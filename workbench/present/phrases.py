@@ -26,6 +26,14 @@ _IDENTIFIERS: dict[Status, tuple[str, ...]] = {
         later("identical"), later("within rounding"), later("differ"), later("wrong"), later("not checked"),
     ),
 }  # fmt: skip
+# Other identifiers that reach `term`: suspects, origins and what a dump lacks. The mechanisms do too.
+_NAMES = (
+    later("golden"), later("route"), later("siblings"), later("setting"), later("switches"), later("format"),
+    later("framework"), later("node"), later("build"), later("library"), later("version"), later("device"),
+    later("call"), later("modelled on"), later("TTK reported"), later("rounds"), later("timings"), later("strides"),
+    later("before"), later("attributes"), later("network"), later("remark"), later("tiling key"),
+    later("package"), later("time"),
+)  # fmt: skip
 
 
 def status_of(identifier: str) -> Status:

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import dataclasses
 import shlex
-import textwrap
 from collections.abc import Iterator, Sequence
 from functools import partial
 from typing import Any
@@ -27,6 +26,7 @@ from workbench.present.phrases import (
     term,
 )
 from workbench.present.plots import style
+from workbench.present.render.text import folded
 
 _LISTED, _GROUPS_SHOWN, _FIGURES, _ROWS = 8, 12, 6, 5000
 
@@ -70,14 +70,14 @@ def describe(triage: Triage) -> Document:
     verdict = _verdict(triage)
     emulated = any(outcome.emulated for outcome in triage.outcomes)
     causes = [
-        (n, textwrap.shorten(group.summary, 72, placeholder=" ..."), len(group.cases), _some(group.operators, 3))
+        (n, _shortened(group.summary), len(group.cases), _some(group.operators, 3))
         for n, group in enumerate(triage.groups, 1)
     ]
     blocks: list[Block] = [Facts(list(_overview(triage, emulated)))]
     if len(causes) > 1:
         blocks.append(Grid(("#", tr("cause"), tr("cases"), tr("operators")), causes))
     for number, group in enumerate(triage.groups, 1):
-        title = f"{number}. {group.summary[:1].upper()}{group.summary[1:]}"
+        title = f"{number}. {group.summary}"
         contents = list(_group(triage, group, number <= _FIGURES))
         blocks.append(Section(title, contents, detail=number > _GROUPS_SHOWN, folded=number > _GROUPS_SHOWN))
     facts: list[tuple[str, Cell]] = [(tr("read from"), Code(triage.path)), data_row(emulated)]
@@ -88,6 +88,11 @@ def describe(triage: Triage) -> Document:
     ]
     title = marked_if_emulated(tr("Triage of {path}", path=triage.path), emulated)
     return Document(title, term(verdict), _headline(triage), "bad" if triage.groups else status_of(verdict), blocks)
+
+
+def _shortened(text: str) -> str:
+    first, *rest = folded(text, 72) or [""]
+    return f"{first} ..." if rest else first
 
 
 def _overview(triage: Triage, emulated: bool) -> Iterator[tuple[str, Cell]]:

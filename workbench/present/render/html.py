@@ -7,6 +7,7 @@ from collections.abc import Iterable
 from html import escape
 from importlib.resources import files
 
+from workbench.messages import language
 from workbench.present.document import (
     Block,
     Cell,
@@ -27,7 +28,7 @@ from workbench.present.render.text import printable
 
 # not a message
 _PAGE = """<!doctype html>
-<html lang="en">
+<html lang="{language}">
 <head>
 <meta charset="utf-8">
 <meta name="viewport" content="width=device-width, initial-scale=1">
@@ -58,7 +59,8 @@ def as_fragment(blocks: Iterable[Block]) -> str:
 
 def page(title: str, body: str, more_style: str = "") -> str:
     """A whole page around `body`, which is HTML."""
-    return printable(_PAGE.format(title=escape(title), style=_style() + more_style, body=body))
+    tag = "zh-CN" if language() == "zh" else "en"
+    return printable(_PAGE.format(language=tag, title=escape(title), style=_style() + more_style, body=body))
 
 
 def _styled(body: str) -> str:

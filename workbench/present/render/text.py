@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import re
-import textwrap
 import unicodedata
 from collections.abc import Iterable, Iterator
 
@@ -11,6 +10,8 @@ from workbench.present.document import Block, Code, Document, Facts, Grid, Items
 from workbench.present.phrases import labelled
 
 _WIDTH = 116
+# A line may end at a space or beside a Chinese character, but must not start with closing punctuation.
+_WORD = re.compile(r"\s*(?:[\u4e00-\u9fff][，。；：、）”]*|[^\s\u4e00-\u9fff]+)")
 _CONTROLS = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
 
 
@@ -57,10 +58,20 @@ def _code(start: str, code: Code) -> Iterator[str]:
 def _wrapped(start: str, text: str, fold: bool = True) -> Iterator[str]:
     lines = text.splitlines()
     if fold:
-        wrapper = textwrap.TextWrapper(max(_WIDTH - _width(start), 40), break_long_words=False, break_on_hyphens=False)
-        lines = [piece for line in lines for piece in wrapper.wrap(line)]
+        lines = [piece for line in lines for piece in folded(line, max(_WIDTH - _width(start), 40))]
     for number, line in enumerate(lines):
         yield (" " * _width(start) if number else start) + line
+
+
+def folded(text: str, width: int) -> list[str]:
+    """Lines that fit a terminal's columns, unless one word is longer."""
+    lines: list[str] = []
+    for word in _WORD.findall(text):
+        if lines and _width(lines[-1] + word) <= width:
+            lines[-1] += word
+        else:
+            lines.append(word.lstrip())
+    return lines
 
 
 def _table(table: Grid) -> Iterator[str]:
