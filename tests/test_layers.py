@@ -10,6 +10,7 @@ LAYERS = [
     "result", "case", "formula", "compare", "check", "rules", "edits", "solve", "readers", "backends",
     "experiments", "source", "campaign", "demo", "examples", "present", "cli", "__main__",
 ]  # fmt: skip
+SHARED = {"trace": "formula"}  # a reference is recorded as a formula, and a formula can call its reference
 ROOT = Path(workbench.__file__).parent
 
 
@@ -24,6 +25,10 @@ def imported_layers(source):
                     yield workbench._PUBLIC.get(path[0], path[0]).split(".")[0]
 
 
+def place_of(layer):
+    return LAYERS.index(SHARED.get(layer, layer))
+
+
 def test_every_form_of_import_is_seen():
     source = "import os, workbench.cli\nfrom workbench.case import Case\ndef f():\n from workbench import solve, load"
     assert list(imported_layers(source)) == ["cli", "case", "solve", "readers"]
@@ -34,6 +39,6 @@ def test_no_layer_imports_a_later_one():
         f"{path.relative_to(ROOT)} imports {layer}"
         for path in sorted(set(ROOT.rglob("*.py")) - {ROOT / "__init__.py"})
         for layer in imported_layers(path.read_text(encoding="utf-8"))
-        if LAYERS.index(layer) > LAYERS.index(path.relative_to(ROOT).with_suffix("").parts[0])
+        if place_of(layer) > place_of(path.relative_to(ROOT).with_suffix("").parts[0])
     ]
     assert not upward

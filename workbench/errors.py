@@ -7,6 +7,7 @@ from workbench.messages import tr
 
 MAX_FORMULA_LENGTH = 50_000
 MAX_FORMULA_DEPTH = 150
+MAX_RECORDED_STEPS = 20_000  # of a reference function that is traced
 MAX_RANK = 16
 MAX_ELEMENTS = 1 << 36  # of any view or intermediate, however it is broadcast
 MAX_HELD_ELEMENTS = 1 << 29  # of an intermediate that has to be in memory at once

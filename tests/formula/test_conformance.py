@@ -400,6 +400,7 @@ ENTRIES = {
     "scatter": scatter(adds=False, by_rows=False),
     **{entry.__name__: entry for entry in (concatenate, stack, take, take_along_axis, subscript, view, remap, pad)},
     **{entry.__name__: entry for entry in (extend, dilate, position, size)},
+    "arange": lambda draw: ([n := draw.number(0, 9)], {}, np.arange(n)),
 }  # fmt: skip
 
 

@@ -36,6 +36,7 @@ class Case(Result):
     lost: tuple[str, ...] = ()  # what the dump's format did not keep: "strides", "scalars", "before"
     undumped: tuple[str, ...] = ()  # outputs of the call that the dump lacks, so that it cannot be called correct
     standard: dict[str, Any] = field(default_factory=dict)  # the user's pass criterion: "name" and its thresholds
+    trace: Any = None  # a recording of the reference, which stands in for the function
 
     def __init__(
         self,

@@ -9,7 +9,7 @@ import numpy as np
 from workbench.case import Shape, dense_strides
 from workbench.formula.evaluation.selection import addresses, coordinates
 from workbench.formula.primitives.elementwise import ELEMENTWISE
-from workbench.formula.primitives.function import Call, Function
+from workbench.formula.primitives.function import REQUIRED, Call, Function
 from workbench.formula.primitives.movement import MOVEMENT
 from workbench.formula.primitives.reductions import REDUCTIONS
 from workbench.formula.primitives.windows import CUT_WINDOWS, WINDOWED
@@ -54,6 +54,9 @@ FUNCTIONS: dict[str, Function] = {
     "windows": CUT_WINDOWS,
     "position": Function("source", _position, (), _ABOUT, _position_shape, "int"),
     "size": Function("source", _size, (), _ABOUT, lambda call: (), "int"),
+    "arange": Function(
+        "source", lambda call: coordinates(call.selection)[0], (), {"n": REQUIRED}, lambda c: (c.options["n"],), "int"
+    ),
     "index": Function("source", _only_in_rules, (), shape=_only_in_rules),
     "length": Function("source", _only_in_rules, (), shape=_only_in_rules),
 }

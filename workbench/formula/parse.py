@@ -32,6 +32,7 @@ _SYMBOLS: dict[type, str] = {
 _FLATTENING = ("concatenate", "sort", "argsort")  # with `axis=None`, which is not their default
 _MODULES = ("np", "numpy", "torch", "math")
 _MACROS = {signature.partition("(")[0]: (signature, body) for signature, body in MACROS.items()}
+RESERVED = {*_WORDS, *_MODULES}  # names that an assignment would hide
 
 
 def parse(text: str, inputs: Iterable[str] = ()) -> dict[str, Node]:
@@ -213,6 +214,8 @@ def _apply(name: str, args: list[Node], named: dict[str, Node]) -> Node:
         if None in names or len(set(names)) < len(names):
             raise InputError(tr("reference takes each input once, by name, as in reference(x=float16(x), s=s)"))
         return call(name, *args, *named.values(), names=names)
+    if name == "opaque" and args and isinstance(_literal(args[0]), str) and not named:
+        return call(name, *args[1:], step=_literal(args[0]))
     if name in _MACROS:
         return _expand(name, args, named)
     if name not in FUNCTIONS or name in ("windows", "subscript"):

@@ -16,6 +16,7 @@ _INFIX = {name: (symbol, binding) for symbol, (name, binding) in OPERATORS.items
 _PREFIX = {"negative": "-", "invert": "~"}
 _UNARY, _ATOM = 8, 10
 _POSITIONAL = {"position": ("axis", "of"), "size": ("axis", "of"), "remap": ("source",), "reshape": ("shape",)}
+_POSITIONAL |= {"arange": ("n",), "broadcast_to": ("shape",)}
 _SHORTEST_NAMED = 24  # a repeated part with fewer characters reads better in place
 
 
@@ -84,6 +85,8 @@ class _Printer:
             case "stepwise", (x,):
                 how = "".join(f", {key}={self.text(value)}" for key, value in node.options if key != "dtype")
                 return f"stepwise({self.text(x)}, {node.get('dtype')}{how})", _ATOM
+            case "opaque", args:
+                return f"opaque({', '.join(map(self.text, (node.get('step'), *args)))})", _ATOM
             case "reference", args:
                 pairs = [(name, self.text(arg)) for name, arg in zip(node.get("names"), args)]
                 return f"reference({', '.join(f'{name}={text}' for name, text in pairs)})", _ATOM

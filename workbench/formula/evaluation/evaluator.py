@@ -12,7 +12,7 @@ import numpy as np
 from workbench.case import Case, Scalar, Shape, Tensor
 from workbench.case.dtypes import DTYPES, Kind, float_format, kind_of, widen
 from workbench.errors import MAX_ELEMENTS, MAX_HELD_ELEMENTS, InputError
-from workbench.formula.evaluation.leaves import leaf_values
+from workbench.formula.evaluation.leaves import leaf_values, named_value, opaque_step
 from workbench.formula.evaluation.pieces import BLAS_SPEED, Recent, halves, is_cheaper_whole
 from workbench.formula.evaluation.selection import Selection, lengths, narrow, pick, whole, with_rank
 from workbench.formula.language import FUNCTIONS
@@ -68,8 +68,8 @@ class Evaluator:
         self.spend(terms // BLAS_SPEED if by_blas else terms)
 
     def tensor(self, node: Node) -> Tensor | None:
-        """The input that a node names, if it is a tensor."""
-        value = self.case.inputs.get(node.get("name")) if node.op == "variable" else None
+        """The tensor that a node names: an input, or one that the traced reference holds."""
+        value = named_value(self.case, node.get("name")) if node.op == "variable" else None
         return value if isinstance(value, Tensor) else None
 
     def given(self, values: np.ndarray, shape: Shape = ()) -> Node:
@@ -137,6 +137,9 @@ class Evaluator:
     def _leaf_type(self, node: Node) -> Type:
         if node.op in ("unwritten", "before", "reference"):
             return Type(self.output.shape, kind_of(self.output.dtype), None if node.args else self.output.dtype)
+        if node.op == "opaque":
+            step = opaque_step(self.case, node)
+            return Type(step.shape, kind_of(step.dtype))
         if node.op == "garbage":
             return Type((), "int")
         values = self.full(node)

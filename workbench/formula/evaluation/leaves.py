@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from workbench.case import Scalar, Tensor
+from workbench.case import Case, Scalar, Tensor
 from workbench.case.dtypes import DTYPES, bit_width, kind_of
 from workbench.errors import InputError
 from workbench.formula.primitives.convert import convert
@@ -15,10 +15,25 @@ from workbench.messages import tr
 
 if TYPE_CHECKING:
     from workbench.formula.evaluation.evaluator import Evaluator
+    from workbench.trace.record import Step
+
+
+def named_value(case: Case, name: str) -> Tensor | Scalar | None:
+    if name in case.inputs:
+        return case.inputs[name]
+    return trace.held.get(name) if (trace := case.trace) else None
+
+
+def opaque_step(case: Case, node: Node) -> Step:
+    trace = case.trace
+    if trace is None or node.get("step") not in trace.steps:
+        raise InputError(tr("the case's reference has no step {name!r}; give the reference", name=node.get("step")))
+    return trace.steps[node.get("step")]
 
 
 def leaf_values(evaluator: Evaluator, node: Node) -> np.ndarray:
-    output, value = evaluator.output, evaluator.case.inputs.get(node.get("name"))
+    output = evaluator.output
+    value = named_value(evaluator.case, node.get("name")) if node.op == "variable" else None
     match node.op:
         case "constant":
             return _number(node.get("value"))
@@ -45,9 +60,22 @@ def leaf_values(evaluator: Evaluator, node: Node) -> np.ndarray:
             return np.zeros((), np.int8)
         case "golden" if output.golden is not None:
             return output.golden
+        case "opaque":
+            return _opaque(evaluator, node)
         case "reference" if evaluator.case.reference is not None:
             return _reference(evaluator, node)
     raise InputError(tr("the formula uses {op}, which this case does not have or which cannot stand there", op=node.op))
+
+
+def _opaque(evaluator: Evaluator, node: Node) -> np.ndarray:
+    step, operands = opaque_step(evaluator.case, node), [evaluator.full(arg) for arg in node.args]
+    try:
+        values = np.asarray(step.run(*operands)).reshape(step.shape)
+    except Exception as error:
+        message = tr("{op} cannot run on these inputs ({error}); check its arguments", op=node.get("step"), error=error)
+        raise InputError(message) from error
+    evaluator.spend(values.size + sum(operand.size for operand in operands), calls=8)
+    return values
 
 
 def _reference(evaluator: Evaluator, node: Node) -> np.ndarray:

@@ -15,7 +15,7 @@ from workbench.formula.tree import Node
 if TYPE_CHECKING:
     from workbench.formula.noise.propagate import Noise
 
-OPAQUE = ("golden", "reference")
+OPAQUE = ("golden", "reference", "opaque")
 _SHORT_FORMULA = 16  # the largest error of a few steps, in roundings of the result
 _LONG_FORMULA = 64  # the same with sums, whose terms may be larger than the result
 

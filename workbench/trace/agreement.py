@@ -1,0 +1,67 @@
+"""Whether a trace gives what the function gave."""
+
+from __future__ import annotations
+
+import numpy as np
+
+from workbench.case import Case, Output, Tensor
+from workbench.case.dtypes import float_format, kind_of, widen
+from workbench.formula.evaluation.evaluator import Evaluator
+from workbench.formula.evaluation.selection import blocks, pick
+from workbench.formula.primitives.convert import convert
+from workbench.formula.tree import Node, call, substitute, variable
+from workbench.messages import tr
+from workbench.trace.record import Trace, Untraceable
+
+_BLOCK, _MOST_BLOCKS = 1 << 16, 8
+_ROUNDINGS = 8  # of a 16-bit result
+_FINEST = 2.0**-13  # the tolerance for wider results, which leaves room for long sums
+
+
+class Disagreement(Untraceable):
+    pass
+
+
+def agrees(found: np.ndarray, wanted: np.ndarray) -> bool:
+    """Equal, or as near as the library's own rounding errors explain. NaN equals NaN."""
+    stored, real = widen(convert(found, wanted.dtype)), widen(wanted)
+    same = (stored == real) | (stored != stored) & (real != real)
+    if same.all() or kind_of(wanted.dtype) != "float" or wanted.itemsize == 1:
+        return bool(same.all())
+    form, size = float_format(wanted.dtype), np.abs(real.astype(np.float64))
+    typical = size[np.isfinite(size)].mean() if np.isfinite(size).any() else 0.0
+    tolerance = max(_ROUNDINGS * 2.0 ** -(form.mantissa + 1), _FINEST)
+    near = abs(found.astype(np.float64) - real) <= tolerance * (size + typical) + 2.0**form.min_exponent
+    return bool((same | near & np.isfinite(real)).all())
+
+
+def gives(case: Case, tree: Node, wanted: np.ndarray) -> bool:
+    """Whether a tree has these values. Of a large tensor, blocks from one end to the other are compared."""
+    evaluator = Evaluator(case.replace(outputs=Output.blank(wanted.dtype, wanted.shape)), "y")
+    if evaluator.type(tree).shape != wanted.shape:
+        return False
+    parts = [block for _, block in blocks(wanted.shape, _BLOCK)] if wanted.size else []
+    chosen = np.linspace(0, len(parts) - 1, min(len(parts), _MOST_BLOCKS)).astype(int)
+    with np.errstate(all="ignore"):
+        return all(agrees(evaluator.spread_over(tree, parts[k]), pick(wanted, parts[k])) for k in chosen)
+
+
+class StepCheck:
+    """Checks each step on the operands that the library really had, so that a tie cannot grow into a difference."""
+
+    def __init__(self, case: Case) -> None:
+        self._case = case
+        self._kept: dict[Node, Node] = {}
+
+    def checked(self, node: Node, values: np.ndarray) -> Node:
+        """The node, with a conversion if its integers wrapped."""
+        step = substitute(node, self._kept)
+        if not gives(self._case, step, values):
+            raise Disagreement(tr("the formula that was recorded does not give its result"))
+        if values.dtype == np.int64 and step.args and not gives(self._case, call("float64", step), values * 1.0):
+            node = call("int64", node)
+        if node.args:
+            trace: Trace = self._case.trace
+            name = f"step {len(trace.held)}"
+            trace.held[name], self._kept[node] = Tensor.of(values.copy()), variable(name)
+        return node

@@ -1,0 +1,63 @@
+"""The user's own code on the stack: its lines, and its names for arrays."""
+
+from __future__ import annotations
+
+import ast
+import functools
+import linecache
+import os
+import sys
+from collections.abc import Iterable, Iterator, Mapping
+from types import FrameType
+from typing import Any
+
+from workbench.formula.listing import SourceLine
+from workbench.trace.places import is_array
+
+_LIBRARIES = {"torch", "numpy", "scipy", "ml_dtypes", "workbench", "_pytest", "pluggy"}
+_STANDARD_LIBRARY = os.path.dirname(os.__file__)
+
+
+def user_frames(outside: FrameType | None) -> list[FrameType]:
+    """The innermost first, up to the frame that started the recording."""
+    frames: list[FrameType] = []
+    frame: FrameType | None = sys._getframe()
+    while frame is not None and frame is not outside:
+        package, file = str(frame.f_globals.get("__name__")).partition(".")[0], frame.f_code.co_filename
+        standard = package in sys.stdlib_module_names and file.startswith((_STANDARD_LIBRARY, "<frozen"))
+        if package not in _LIBRARIES and not standard:
+            frames.append(frame)
+        frame = frame.f_back
+    return frames
+
+
+def line_of(frame: FrameType) -> SourceLine:
+    file, number = frame.f_code.co_filename, frame.f_lineno
+    lines = linecache.getlines(file, frame.f_globals)
+    first, last = _statements("".join(lines)).get(number, (number, number))
+    return SourceLine(file, number, "".join(lines[first - 1 : last]).rstrip())
+
+
+@functools.lru_cache(maxsize=32)
+def _statements(source: str) -> dict[int, tuple[int, int]]:
+    """For each line of a statement without a body, the statement's first and last lines."""
+    try:
+        parts = ast.walk(ast.parse(source))
+    except SyntaxError:  # a notebook's cell, or a file that has changed
+        return {}
+    simple = [part for part in parts if isinstance(part, ast.stmt) and not {"body", "cases"} & set(part._fields)]
+    spans = [(part.lineno, part.end_lineno or part.lineno) for part in simple]
+    return {number: (first, last) for first, last in spans for number in range(first, last + 1)}
+
+
+def named_arrays(scopes: Iterable[Mapping[str, Any]]) -> Iterator[tuple[str, Any]]:
+    """The arrays in these variables, and the weights of the modules among them."""
+    for scope in scopes:
+        for name, value in list(scope.items()):
+            if is_array(value):
+                yield name, value
+            elif hasattr(type(value), "named_buffers"):
+                prefix = "" if name == "self" else name
+                yield from (*value.named_parameters(prefix), *value.named_buffers(prefix))
+            elif name == "self":
+                yield from named_arrays([getattr(value, "__dict__", {})])

@@ -1,0 +1,149 @@
+"""What one allocation holds: a tree, and the writes to parts of it since then."""
+
+from __future__ import annotations
+
+import itertools
+import math
+from collections.abc import Sequence
+
+from workbench.formula.tree import Node, call, constant
+from workbench.trace.places import Cut, Place, cuts_of, reshapes_for
+from workbench.trace.tidy import Builder, sliced
+
+Box = tuple[range, ...]  # consecutive indexes along each axis
+
+
+class Buffer:
+    def __init__(self, builder: Builder, place: Place, node: Node) -> None:
+        self.builder = builder
+        self.views: dict[Place, Node] = {place: node}  # those that were read or written since the last change
+        self._hold(place, node)
+
+    def _hold(self, place: Place, node: Node) -> None:
+        self.place = place  # fills the allocation
+        self.writes: list[tuple[Box, Node]] = [(tuple(map(range, place.shape)), node)]
+
+    def read(self, view: Place) -> Node:
+        if view not in self.views:
+            self.views[view] = self.builder.tidy(self._read(view))
+        return self.views[view]
+
+    def _read(self, view: Place) -> Node:
+        if view.dtype != self.place.dtype:
+            return self._reinterpreted(view).read(view)
+        if (cuts := cuts_of(view, self.place)) is not None:
+            box = tuple(range(min(c.indexes[0], c.indexes[-1]), max(c.indexes[0], c.indexes[-1]) + 1) for c in cuts)
+            if len(self.writes) == 1:
+                return _picked(self.writes[0][1], self.place.shape, cuts, view)
+            within = [Cut(_shifted(cut.indexes, span.start), cut.axis) for cut, span in zip(cuts, box)]
+            return _picked(_assembled(box, self.writes), tuple(map(len, box)), within, view)
+        for place in reshapes_for(view, self.place):
+            if (cuts := cuts_of(view, place)) is not None:
+                return _picked(self._as(place), place.shape, cuts, view)
+        strides, offset = self._in_elements(view)
+        flat = self.builder.tidy(self._as(self._flat))
+        return call("view", flat, shape=view.shape, strides=strides, offset=offset)
+
+    def write(self, view: Place, node: Node) -> None:
+        if view.fills(self.place.address, self.place.size * self.place.dtype.itemsize):
+            self._hold(view, node)
+        else:
+            self._write_part(view, node)
+        self.views = {view: node}
+
+    def _write_part(self, view: Place, node: Node) -> None:
+        if view.dtype != self.place.dtype:
+            other = self._reinterpreted(view)
+            self.place, self.writes = other.place, other.writes
+        for place in (self.place, *reshapes_for(view, self.place)):
+            cuts = cuts_of(view, place)
+            if cuts is not None and all(cut.indexes.step == 1 for cut in cuts):
+                if place is not self.place:
+                    self._hold(place, self._as(place))
+                box, order = tuple(cut.indexes for cut in cuts), [cut.axis for cut in cuts if cut.axis is not None]
+                self.writes.append((box, _laid_out(node, view, order, tuple(map(len, box)))))
+                return
+        strides, offset = self._in_elements(view)
+        index = constant(offset)
+        for length, stride in zip(view.shape, strides):
+            index = call("add", call("expand_dims", index, axis=-1), call("multiply", call("arange", n=length), stride))
+        self._hold(self._flat, call("index_copy", self._as(self._flat), index, node))
+
+    @property
+    def _flat(self) -> Place:
+        return Place.dense(self.place.address, (self.place.size,), self.place.dtype)
+
+    def _in_elements(self, view: Place) -> tuple[tuple[int, ...], int]:
+        item = view.dtype.itemsize
+        return tuple(stride // item for stride in view.strides), (view.address - self.place.address) // item
+
+    def _as(self, place: Place) -> Node:
+        """Everything, in the shape of another place that fills the allocation."""
+        everything = _assembled(tuple(map(range, self.place.shape)), self.writes)
+        order = _with_short_axes(place.long_axes, len(place.shape))
+        laid = _laid_out(everything, self.place, self.place.long_axes, tuple(place.shape[axis] for axis in order))
+        return call("transpose", laid, axes=tuple(map(order.index, range(len(order)))))
+
+    def _reinterpreted(self, view: Place) -> Buffer:
+        """The same bits as another dtype."""
+        own, dtype = self.place.dtype, view.dtype
+        if own.itemsize == dtype.itemsize:
+            bits = call("bitcast", call(own.name, self.read(self.place)), dtype=dtype.name)
+            return Buffer(self.builder, self.place._replace(dtype=dtype), bits)
+        shape = (self.place.size * own.itemsize // dtype.itemsize,)
+        flat = call(own.name, self.read(self._flat))
+        bits = call("view", flat, shape=shape, strides=(1,), offset=0, dtype=dtype.name)
+        return Buffer(self.builder, Place.dense(self.place.address, shape, dtype), bits)
+
+
+def _shifted(indexes: range, origin: int) -> range:
+    return range(indexes.start - origin, indexes.stop - origin, indexes.step)
+
+
+def _with_short_axes(order: Sequence[int], rank: int) -> list[int]:
+    """An order of all the axes, in which those that are not listed keep their places."""
+    listed = iter(order)
+    return [next(listed) if axis in order else axis for axis in range(rank)]
+
+
+def _laid_out(node: Node, place: Place, order: Sequence[int], shape: tuple[int, ...]) -> Node:
+    return call("reshape", call("transpose", node, axes=tuple(_with_short_axes(order, len(place.shape)))), shape=shape)
+
+
+def _picked(node: Node, shape: tuple[int, ...], cuts: list[Cut], view: Place) -> Node:
+    """The view of a tensor that these cuts describe."""
+    lengths = tuple(n if axis in view.long_axes else 1 for axis, n in enumerate(view.shape))
+    keeps_rank = len(shape) <= len(lengths)
+    key = [
+        cut.indexes if keeps_rank or cut.axis is not None or n == 1 else cut.indexes[0] for cut, n in zip(cuts, shape)
+    ]
+    axes = [cut.axis for cut, part in zip(cuts, key) if isinstance(part, range)]
+    order = [axes.index(axis) for axis in sorted(view.long_axes)]
+    node = call("transpose", sliced(node, shape, key), axes=tuple(_with_short_axes(order, len(axes))))
+    return call("broadcast_to", call("reshape", node, shape=lengths), shape=view.shape)
+
+
+def _assembled(box: Box, writes: list[tuple[Box, Node]]) -> Node:
+    """The values in a box, as a concatenation of the parts that were written last."""
+    visible = []
+    for part, node in reversed(writes):
+        if all(a.start < b.stop and b.start < a.stop for a, b in zip(part, box)):
+            visible.append((part, node))
+            if all(a.start <= b.start and b.stop <= a.stop for a, b in zip(part, box)):
+                break
+    if len(visible) == 1:
+        part, node = visible[0]
+        return sliced(node, tuple(map(len, part)), [_shifted(span, own.start) for span, own in zip(box, part)])
+    edges = [
+        sorted({end for part, _ in visible for end in (part[axis].start, part[axis].stop) if end in span[1:]})
+        for axis, span in enumerate(box)
+    ]
+
+    def parts_split(axis: int) -> float:
+        inner = (part[axis][1:] for part, _ in visible[:-1])
+        return sum(edges[axis][0] in span for span in inner) if edges[axis] else math.inf
+
+    axis = min(range(len(box)), key=parts_split)
+    spans = itertools.pairwise([box[axis].start, *edges[axis], box[axis].stop])
+    pieces = [_assembled((*box[:axis], range(*span), *box[axis + 1 :]), visible[::-1]) for span in spans]
+    return call("concatenate", *pieces, axis=axis)

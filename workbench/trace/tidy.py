@@ -1,0 +1,167 @@
+"""Make recorded steps read as a person would write them."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+
+from workbench.case import Shape
+from workbench.formula.evaluation.evaluator import Evaluator
+from workbench.formula.language import FUNCTIONS
+from workbench.formula.primitives.elementwise import CONVERSIONS
+from workbench.formula.stepwise import can_round
+from workbench.formula.tree import Node, call, constant
+
+_RESHAPES = ("reshape", "expand_dims", "squeeze")
+_REARRANGING = (*_RESHAPES, "transpose", "subscript", "broadcast_to", "flip", "tile", "repeat")
+_ARITHMETIC = ("add", "subtract", "multiply", "divide", "matmul")
+
+
+class Builder:
+    def __init__(self, evaluator: Evaluator, made: Callable[[Node], None]) -> None:
+        """`made` is told of each node when it is first built."""
+        self.type, self._made = evaluator.type, made
+        self._tidied: dict[Node, Node] = {}
+
+    def shape(self, node: Node) -> Shape:
+        return self.type(node).shape
+
+    def tidy(self, node: Node) -> Node:
+        if node not in self._tidied:
+            new = node.with_args(*[self.tidy(arg) for arg in node.args])
+            self.type(new)
+            plainer = next((found for rule in _RULES if (found := rule(self, new)) not in (None, new)), None)
+            if plainer is None:
+                self._made(new)
+            self._tidied[node] = self._tidied[new] = new if plainer is None else self.tidy(plainer)
+        return self._tidied[node]
+
+
+def sliced(node: Node, shape: Shape, key: Sequence[range | int]) -> Node:
+    """`node[key]`, where the key has one member for each axis."""
+    whole = [part == range(n) for part, n in zip(key, shape)]
+    if all(whole):
+        return node
+    parts = [_key_part(part, n) for part, n in zip(key, shape)]
+    first, last = whole.index(False), len(whole) - whole[::-1].index(False)
+    dots: Any = ...
+    parts = [constant(dots), *parts[first:]] if first > 1 and last == len(whole) else parts[:last]
+    return call("subscript", node, key=parts[0] if len(parts) == 1 else Node("tuple", tuple(parts)))
+
+
+def _key_part(part: range | int, length: int) -> Node:
+    if isinstance(part, int):
+        return constant(part)
+    first = 0 if part.step > 0 else length - 1
+    ends: list[Any] = [
+        None if part.start == first else part.start,
+        part.stop if 0 <= part.stop < length else None,
+        None if part.step == 1 else part.step,
+    ]
+    return Node("span", tuple(map(constant, ends)))
+
+
+def _reshaped(builder: Builder, node: Node) -> Node | None:
+    """One step for a chain of reshapes, and one that names no lengths where it can."""
+    if node.op not in _RESHAPES:
+        return None
+    x, shape = node.args[0], builder.shape(node)
+    x = x.args[0] if x.op in _RESHAPES else x
+    if builder.shape(x) == shape:
+        return x
+    if added := _added_axes(builder.shape(x), shape):
+        return call("expand_dims", x, axis=added[0] if len(added) == 1 else added)
+    if removed := _added_axes(shape, builder.shape(x)):
+        return call("squeeze", x, axis=removed[0] if len(removed) == 1 else removed)
+    return call("reshape", x, shape=shape)
+
+
+def _added_axes(short: Shape, long: Shape) -> tuple[int, ...]:
+    """The axes of length 1 that make one shape into the other. Empty if there are no such axes."""
+    left, added = list(short), list[int]()
+    for axis in reversed(range(len(long))):
+        if left and left[-1] == long[axis]:
+            left.pop()
+        else:
+            added.insert(0, axis)
+    return tuple(added) if not left and all(long[axis] == 1 for axis in added) else ()
+
+
+def _transposed(builder: Builder, node: Node) -> Node | None:
+    if node.op != "transpose" or node.get("axes") is None:
+        return None
+    x, axes = node.args[0], node.get("axes")
+    if x.op == "transpose" and x.get("axes"):
+        return call("transpose", x.args[0], axes=tuple(x.get("axes")[axis] for axis in axes))
+    return x if axes == tuple(range(len(axes))) else None
+
+
+def _spread(builder: Builder, node: Node) -> Node | None:
+    """A tensor of one value stays that, however it is rearranged."""
+    if node.op not in _REARRANGING:
+        return None
+    x, shape = node.args[0], builder.shape(node)
+    if node.op == "broadcast_to" and builder.shape(x) == shape:
+        return x
+    if node.op == "broadcast_to":
+        return node.with_args(_unbroadcast(builder, x))
+    uniform = x.op == "broadcast_to" and not builder.shape(x.args[0])
+    return call("broadcast_to", x.args[0], shape=shape) if uniform else None
+
+
+def _unbroadcast(builder: Builder, node: Node) -> Node:
+    node = node.args[0] if node.op == "broadcast_to" else node
+    if node.op == "expand_dims":
+        inner = builder.shape(node.args[0])
+        if builder.shape(node)[len(builder.shape(node)) - len(inner) :] == inner:
+            return node.args[0]
+    return node
+
+
+def _broadcast_last(builder: Builder, node: Node) -> Node | None:
+    """Elementwise steps broadcast their operands themselves."""
+    if node.op not in FUNCTIONS or FUNCTIONS[node.op].family != "map":
+        return None
+    plain, shape = node.with_args(*(_unbroadcast(builder, arg) for arg in node.args)), builder.shape(node)
+    if builder.shape(plain) == shape:
+        return plain
+    return call("reshape" if np.prod(builder.shape(plain)) == np.prod(shape) else "broadcast_to", plain, shape=shape)
+
+
+def _without_identity(builder: Builder, node: Node) -> Node | None:
+    if node.op not in ("multiply", "divide", "add", "subtract"):
+        return None
+    for x, other in (node.args, node.args[::-1])[: 1 + FUNCTIONS[node.op].commutative]:
+        neutral = other.op == "constant" and other.get("value") == (node.op in ("multiply", "divide"))
+        kind = builder.type(node).kind
+        # Adding zero changes the sign of a zero, which is judged only in a value that is copied.
+        if neutral and builder.type(x).kind == kind and (node.op != "add" or kind == "int" or can_round(x)):
+            return x
+    return None
+
+
+def _without_conversion(builder: Builder, node: Node) -> Node | None:
+    """Conversions that the step makes needless."""
+    if node.op in CONVERSIONS and not node.options:
+        x = node.args[0]
+        if builder.type(x).dtype == builder.type(node).dtype:
+            return x
+        if builder.type(x).kind == "int" == builder.type(node).kind and x.op in FUNCTIONS and FUNCTIONS[x.op].wraps:
+            return node.with_args(x.with_args(*(_unwrapped(builder, arg, node) for arg in x.args)))
+    if node.op in _ARITHMETIC:
+        for place, x in enumerate(node.args):
+            other = node.args[1 - place]
+            widens = x.op in ("float32", "float64") and builder.type(x.args[0]).kind != "float"
+            if widens and builder.type(other).kind == "float":
+                return node.with_args(*((other, x.args[0]) if place else (x.args[0], other)))
+    return None
+
+
+def _unwrapped(builder: Builder, node: Node, conversion: Node) -> Node:
+    wraps_alike = node.op == conversion.op and not node.options and builder.type(node.args[0]).kind == "int"
+    return node.args[0] if wraps_alike else node
+
+
+_RULES = (_spread, _reshaped, _transposed, _broadcast_last, _without_identity, _without_conversion)
