@@ -10,7 +10,7 @@ from pathlib import Path
 
 import numpy as np
 
-from benchmarks import accuracy, commands, elementwise, operators, peers, readers, stock, triage, widgets
+from benchmarks import accuracy, commands, elementwise, operators, peers, readers, stock, triage, upstream, widgets
 from benchmarks.measure import Run
 
 SECTIONS = {
@@ -36,7 +36,7 @@ def arguments():
     parser = argparse.ArgumentParser(
         "python -m benchmarks",
         description=__doc__,
-        epilog=f"sections:\n{listing}",
+        epilog=f"sections:\n{listing}\n\nFor real TTK rows and their goldens: python -m benchmarks upstream --help",
         formatter_class=argparse.RawTextHelpFormatter,
     )
     parser.add_argument("sections", nargs="*", metavar="SECTION", help="default: all but wrap")
@@ -54,6 +54,8 @@ def arguments():
 
 
 def main():
+    if sys.argv[1:2] == ["upstream"]:
+        return upstream.main(sys.argv[2:])
     args = arguments()
     load = f", load average {os.getloadavg()[0]:.1f}" if hasattr(os, "getloadavg") else ""
     print(f"{platform.system()} {platform.machine()}, {os.cpu_count()} cores{load}; seed {args.seed}")

@@ -31,7 +31,7 @@ def add_case_arguments(parser: argparse.ArgumentParser, *, many: bool = False) -
     add("--op", metavar="NAME", help=tr("the operator, such as aclnnMuls or torch.add"))
     add("--standard", metavar="NAME", help=tr("your pass criterion, such as mixed or isclose,rtol=1e-3"))
     add("--reference", metavar="FILE.py:FUNCTION", help=tr("a reference function; the file is run"))
-    add("--plugin", metavar="FILE.py", help=tr("a TTK golden plugin; the file is run"))
+    add("--plugin", metavar="PATH", help=tr("a TTK golden plugin, or a folder of them; the operator's files are run"))
     add("--dumps", metavar="DIR", action="append", help=tr("a table's dumps (default: beside the table)"))
     add("--sheet", metavar="NAME", help=tr("the sheet of a workbook"))
     add("--dtype", help=tr("the dtype of raw .bin files"))

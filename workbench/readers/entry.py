@@ -27,7 +27,7 @@ class Options:
     arguments: Mapping[str, Any] = field(default_factory=dict)  # inputs to add or replace, by name
     standard: str | Mapping[str, Any] | None = None
     reference: str | Callable[..., Any] | None = None  # a function, or FILE.py:NAME, which is run
-    plugin: str | Path | None = None  # a file of TTK goldens, which is run
+    plugin: str | Path | None = None  # a TTK plugin, or a folder of them, which is run
     dumps: Sequence[str | Path] | str | Path = ()  # where a table's dumps are, if not beside it
     sheet: str | None = None
     dtype: str | None = None  # of raw files that record none

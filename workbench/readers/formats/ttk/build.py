@@ -78,9 +78,14 @@ class Builder:
         self.inputs: dict[str, Any] = {}
         self.views_only: set[str] = set()
         self.prior: dict[Place, File] = {}
+        self.orders: dict[str, str] = {}
         self.allocated = 0
 
     def case(self) -> Case:
+        return first_members(channels_first(self.as_stated(), self.orders))
+
+    def as_stated(self) -> Case:
+        """With the row's own order of axes, and with every member of its lists."""
         row = self.row
         dump = self.dump
         if dump.outputs and not dump.inputs and _places(row.inputs):
@@ -108,10 +113,10 @@ class Builder:
             standard=standard_of(self.cells, [_names(*pair) for pair in zip(prefixes, slots)]),
         )
         named = [*((f"x{n}", slot) for n, slot in enumerate(row.inputs)), *zip(prefixes, slots)]
-        orders = {
+        self.orders = {
             name: _order(spec) for prefix, slot in named for name, spec in zip(_names(prefix, slot), slot.members)
         }
-        return _first_members(channels_first(case, orders))
+        return case
 
     def _taken(self) -> set[str]:
         return {*self.inputs, *self.lists}
@@ -325,7 +330,7 @@ def _as_reported(slots: Sequence[Slot], cells: Cells, file: File) -> list[Slot]:
     return reported
 
 
-def _first_members(case: Case) -> Case:
+def first_members(case: Case) -> Case:
     """The case without the members of a list that TTK did not dump. A foreach call loses them from its inputs too."""
     missing = [name for name, output in case.outputs.items() if output.storage is None]
     if len(missing) in (0, len(case.outputs)):

@@ -153,20 +153,19 @@ def _read(row: TtkRow, cells: Cells, dump: Dump, path: Path, options: Options) -
         column = "manual_input_binaries" if row.mode == "kernel" else "manual_tensor_binaries"
         goldens = dump.goldens or _named_files(cells, "manual_golden_binaries", path.parent)
         dump = replace(dump, inputs=_named_files(cells, column, path.parent), goldens=goldens)
-    case = Builder(row, cells, dump, options.seed, options.formula).case()
+    builder = Builder(row, cells, dump, options.seed, options.formula)
     facts = {"format": f"TTK {row.mode}", "build": dump.build, "TTK reported": status_of(cells)}
     facts |= {label: cells.text(column) for column, label in _FACTS.items()}
     facts |= {"inputs": "" if dump.inputs else tr("drawn from the row's ranges, seed {seed}", seed=options.seed)}
     facts |= {notes.PARAMETERS: notes.parameters(row), "framework": "cann" if row.mode == "kernel" else ""}
-    case = case.replace(
-        path=str(path),
-        provenance={label: text for label, text in facts.items() if text},
-        emulated=cells.text("remark").lower().startswith("emulated"),
-    )
-    if options.plugin is not None:
+    facts = {label: text for label, text in facts.items() if text}
+    if options.plugin is None:
+        case = builder.case().replace(provenance=facts)
+    else:
         from workbench.readers.formats.ttk.plugin import with_plugin
 
-        case = with_plugin(case, row, Path(options.plugin))
+        case = with_plugin(builder, options, facts)
+    case = case.replace(path=str(path), emulated=cells.text("remark").lower().startswith("emulated"))
     return notes.restored(case, cells, dump)
 
 

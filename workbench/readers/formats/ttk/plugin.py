@@ -1,148 +1,256 @@
-"""TTK's golden plugins as reference functions. A plugin is code, so only a file that the user names is run."""
+"""TTK's plugins: goldens as reference functions, and input generators. Only files that the user names are run."""
 
 from __future__ import annotations
 
 import functools
-import importlib
-import inspect
-from collections.abc import Callable
+import pkgutil
+import random
+import re
+import sys
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, nullcontext
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from workbench.case import Case, Tensor
+from workbench.case import Case, Output, Tensor
 from workbench.compare.standards import standard_named
 from workbench.errors import InputError
+from workbench.formula.primitives.convert import convert
+from workbench.formula.program import formula_of
 from workbench.messages import tr
 from workbench.python_file import run_file
-from workbench.readers.formats.ttk.row import Slot, TtkRow
+from workbench.readers.device_layouts import channels_first
+from workbench.readers.entry import Options
+from workbench.readers.files.elements import element_type
+from workbench.readers.formats.ttk import notes
+from workbench.readers.formats.ttk.build import Builder, first_members
+from workbench.readers.formats.ttk.plugin_call import as_array, as_ttk_holds, as_we_hold, called, positional_names
+from workbench.readers.formats.ttk.row import TtkRow
 
+_DECLARATION = re.compile(r"^__(?:golden|input|spec)__\b.*?(?=^\w|\Z)", re.MULTILINE | re.DOTALL)
 _run_once = functools.cache(lambda path, modified: run_file(path))
 
 
-def _declared(path: Path, row: TtkRow) -> tuple[Callable[..., Any], dict[str, Any]]:
-    """The golden of the row's operator, and its standards by dtype."""
-    if not path.is_file():
-        raise InputError(tr("{path}: is not a file; name the plugin's golden.py", path=path))
-    names = _run_once(path, path.stat().st_mtime_ns)
-    spec = names.get((names.get("__spec__") or {}).get(row.op, ""))
-    golden = getattr(spec, "golden", None) or names.get(names.get("__golden__", {}).get(row.mode, {}).get(row.op, ""))
-    if isinstance(golden, str):
-        module, _, name = golden.rpartition(".")
-        golden = getattr(importlib.import_module(module), name)
-    if not callable(golden):
-        message = tr(
-            "{path}: declares no {mode} golden for {op}; add it to __golden__ or __spec__",
-            path=path,
-            mode=row.mode,
-            op=row.op,
-        )
-        raise InputError(message)
-    return golden, getattr(spec, "tolerance", None) or {}
+@functools.cache
+def _declarations(folder: Path) -> dict[Path, str]:
+    files = sorted(file for file in folder.rglob("[!_]*.py") if file.is_file())
+    return {file: "".join(_DECLARATION.findall(file.read_text("utf-8", "replace"))) for file in files}
 
 
-def _call(function: Callable[..., Any], positional: list[Any], keywords: dict[str, Any]) -> Any:
-    """With only the keywords that the function takes."""
-    if inspect.isclass(function):
-        return _call(_call(function, [], keywords), positional, keywords)
-    try:
-        parameters = inspect.signature(function).parameters
-    except ValueError:  # a built-in, which gets no keywords
-        return function(*positional)
-    takes_all = any(p.kind is p.VAR_KEYWORD for p in parameters.values())
-    filled = [name for name, p in parameters.items() if p.kind <= p.POSITIONAL_OR_KEYWORD][: len(positional)]
-    wanted = {key: value for key, value in keywords.items() if key not in filled and (takes_all or key in parameters)}
-    return function(*positional, **wanted)
-
-
-def _to_torch(value: Any) -> Any:
-    import torch
-
-    if isinstance(value, list):
-        return [_to_torch(member) for member in value]
-    if not isinstance(value, np.ndarray) or not hasattr(torch, value.dtype.name):
-        return value
-    raw = torch.from_numpy(np.array(value, order="C").reshape(-1).view(np.uint8))
-    return raw.view(getattr(torch, value.dtype.name)).reshape(value.shape)
+def files_for(op: str, path: Path) -> list[Path]:
+    """The named file or, of a folder, the files that declare something for the operator. None of them is run."""
+    if path.is_file():
+        return [path]
+    if not path.is_dir():
+        raise InputError(tr("{path}: no such file or folder; name the plugin's golden.py, or its folder", path=path))
+    return [file for file, text in _declarations(path).items() if f'"{op}"' in text or f"'{op}'" in text]
 
 
 @dataclass(frozen=True)
-class _Reference:
-    """Takes the case's inputs as keywords, and passes them on as TTK would."""
+class Plugin:
+    """The plugin of one row. As a function, it takes the case's inputs as keywords and gives its outputs by name."""
 
     path: Path
     row: TtkRow
+    names: tuple[str, ...] = ()  # of the row's inputs in the case, if they are not x0, x1, ...
 
-    def __call__(self, **inputs: Any) -> Any:
+    def _declared(self, attribute: str, table: str = "") -> Any:
+        """An attribute of the operator's class in `__spec__`, or else the function that a table names."""
         row = self.row
-        golden = _declared(self.path, self.row)[0]
-        keywords = {key: inputs.get(key, value) for key, value in row.attributes.items()}
-        keywords = {key: list(value) if isinstance(value, tuple) else value for key, value in keywords.items()}
-        tensors = [inputs.get(f"x{number}") for number in range(len(row.inputs))]
-        if row.mode == "kernel":
-            return _call(golden, tensors, keywords | self._described())
-        if row.mode == "e2e":
-            return _call(golden, _to_torch(tensors), keywords)
-        return _call(golden, self._c_parameters(golden, inputs, keywords), keywords | {"testcase_name": row.name})
+        files = [_run_once(file, file.stat().st_mtime_ns) for file in files_for(row.op, self.path)]
+        specs = [names.get((names.get("__spec__") or {}).get(row.op, "")) for names in files]
+        functions = [names.get(names.get(table, {}).get(row.mode, {}).get(row.op, "")) for names in files]
+        found = next(filter(None, [*(getattr(spec, attribute, None) for spec in specs), *functions]), None)
+        return pkgutil.resolve_name(found) if isinstance(found, str) else found
 
-    def _described(self) -> dict[str, Any]:
-        def each(slots: list[Slot], field: str) -> list[Any]:
-            values = [[getattr(spec, field) for spec in slot.members] for slot in slots]
-            return [value if slot.is_list else next(iter(value), None) for slot, value in zip(slots, values)]
+    @property
+    def golden(self) -> Callable[..., Any]:
+        if not callable(golden := self._declared("golden", "__golden__")):
+            message = tr(
+                "{path}: declares no {mode} golden for {op}; add it to __golden__ or __spec__",
+                path=self.path,
+                mode=self.row.mode,
+                op=self.row.op,
+            )
+            raise InputError(message)
+        return golden
 
-        columns = {"dtypes": "dtype", "formats": "layout", "ori_formats": "order", "ori_shapes": "shape"}
-        sides = {"input": self.row.inputs, "output": self.row.outputs}
-        described = {
-            f"{side}_{key}": each(slots, field) for side, slots in sides.items() for key, field in columns.items()
+    def _tensors(self, inputs: dict[str, Any]) -> list[Any]:
+        names = self.names or [f"x{number}" for number in range(len(self.row.inputs))]
+        return [as_ttk_holds(inputs.get(name), self.row.mode) for name in names]
+
+    def __call__(self, /, **inputs: Any) -> dict[str, Any]:
+        row = self.row
+        results = called(self.golden, row, self._tensors(inputs), inputs)
+        if row.returns:  # the table does not describe what an e2e call returns
+            results = _flat(results)
+            return {f"y{number}" if len(results) > 1 else "y": value for number, value in enumerate(results)}
+        prefixes = ["y"] if len(row.outputs) == 1 else [f"y{number}" for number in range(len(row.outputs))]
+        places = [
+            (f"{prefix}_{member}" if slot.is_list else prefix, spec)
+            for prefix, slot in zip(prefixes, row.outputs)
+            for member, spec in enumerate(slot.members or [None])
+        ]
+        if len(results := _flat(results)) < len(places):  # nothing stands for an omitted output
+            places = [(name, spec) for name, spec in places if spec]
+        return {
+            name: as_we_hold(value, element_type(spec.dtype))
+            for (name, spec), value in zip(places, results)
+            if spec and value is not None
         }
-        return described | {"testcase_name": self.row.name}
 
-    def _c_parameters(self, golden: Callable[..., Any], inputs: dict[str, Any], keywords: dict[str, Any]) -> list[Any]:
-        """Every C parameter in order. The table does not give that order, so the golden's own names do."""
+    def with_valid_inputs(self, case: Case, seed: int) -> Case:
+        """Drawn inputs as TTK goes on to change them: by an attribute of the same name, then by the generator."""
+        inputs = dict(case.inputs)
+        for number, name in enumerate(positional_names(self.golden) if self.row.mode == "kernel" else ()):
+            tensor, stated = case.tensors.get(f"x{number}"), np.asarray(self.row.attributes.get(name))
+            if tensor and stated.dtype.kind in "biuf" and stated.size == tensor.size:
+                inputs[f"x{number}"] = _holding(tensor, stated)
+        case = case.replace(inputs=inputs)
+        if (generator := self._declared("customize_inputs", "__input__")) is None:
+            return case
+        given = _arguments(case)
+        tensors = self._tensors(given)
+        with _seeded(seed), _blaming(self.path):
+            results = called(generator, self.row, tensors, given)
+        # An aclnn generator changes its arguments in place.
+        results = tensors if results is None or self.row.mode != "kernel" else results
+        for number, result in enumerate(results if isinstance(results, list | tuple) else [results]):
+            for name, value in zip(case.lists.get(f"x{number}", (f"x{number}",)), _flat(result)):
+                if name in case.tensors and value is not None:
+                    inputs[name] = _holding(case.tensors[name], as_array(value, case.tensors[name].dtype))
+        return case.replace(inputs=inputs)
+
+    def with_expectations(self, case: Case, open_shapes: bool) -> Case:
+        """The case with the plugin's standard, and with its golden where none was dumped.
+
+        With `open_shapes`, the outputs' shapes depend on the data, and the row gives only the largest.
+        """
+        dtype = next(iter(case.outputs.values())).dtype.name
+        tolerance = dict((self._declared("tolerance") or {}).get(dtype, {}))
+        if "standard" in tolerance and tolerance["standard"] != "cross_check":
+            case = case.replace(standard={"name": standard_named(tolerance.pop("standard"))} | tolerance)
+        if "scalars" in case.lost or any(output.golden is not None for output in case.outputs.values()):
+            return case
+        with _blaming(self.path):
+            results = self(**_arguments(case))
+        outputs = dict(case.outputs)
+        for name in outputs.keys() & results.keys():
+            output, golden = outputs[name], as_array(results[name], outputs[name].dtype)
+            if golden.size != output.size and open_shapes and not case.has_run:
+                output = Output.blank(output.dtype, golden.shape)
+            if golden.size != output.size:
+                message = tr(
+                    "{path}: the golden gives {name} the shape {shape}, and the row {stated}; correct one of them",
+                    path=self.path,
+                    name=name,
+                    shape=golden.shape,
+                    stated=output.shape,
+                )
+                raise InputError(message)
+            outputs[name] = replace(output, golden=golden.reshape(output.shape))
+        return case.replace(outputs=outputs)
+
+    def as_only_reference(self, case: Case) -> Case:
+        """For an operator with no formula: the inputs take the golden's names, and only what it gives is judged."""
+        given = {name: output for name, output in case.outputs.items() if output.golden is not None} or case.outputs
+        missing = [name for name in case.outputs if name not in given]
+        lists = {name: members for name, members in case.lists.items() if not set(members) & set(missing)}
+        case = case.replace(outputs=given, lists=lists, undumped=(*case.undumped, *missing))
+        names = self._input_names(case)
+        return _renamed(case, names).replace(reference=replace(self, names=tuple(names.values())))
+
+    def _input_names(self, case: Case) -> dict[str, str]:
         row = self.row
-
-        def values(slot: Slot, given: Any) -> Any:
-            given = given if isinstance(given, list) else [given] * len(slot.members)
-            arrays = [np.full(spec.shape, value, spec.dtype) for spec, value in zip(slot.members, given)]
-            return _to_torch(arrays if slot.is_list else next(iter(arrays), None))
-
-        tensors = [_to_torch(inputs.get(n)) if n[0] == "x" else values(row.outputs[int(n[1:])], 1) for n in row.order]
-        scalars = {name: values(slot, inputs[name]) for name, slot in row.scalars.items()}
-        unnamed = [value for name, value in scalars.items() if name not in keywords]
-        reads = sum(name[0] == "x" for name in row.order)
-        pending = tensors[:reads] + unnamed + tensors[reads:]
-        ordered = []
-        for name, parameter in inspect.signature(golden).parameters.items():
-            if parameter.kind is parameter.VAR_POSITIONAL:
-                ordered += pending
-            elif parameter.kind <= parameter.POSITIONAL_OR_KEYWORD and (name in keywords or pending):
-                ordered.append(scalars.get(name, keywords[name]) if name in keywords else pending.pop(0))
-        return ordered
+        numbered = [f"x{number}" for number in range(len(row.inputs))]
+        names = positional_names(self.golden)
+        if row.mode == "aclnn":
+            names = [name for name in names if name not in row.attributes]
+        taken = {*case.outputs, *case.lists} - set(numbered)
+        names = [f"{name}_in" if name in taken or re.fullmatch(r"y\d*", name) else name for name in names]
+        leading = list(row.order[: len(numbered)]) in ([], numbered)
+        fits = row.mode != "e2e" and leading and len(names) >= len(numbered)
+        return dict(zip(numbered, names if fits else numbered))
 
 
-def with_plugin(case: Case, row: TtkRow, path: Path) -> Case:
-    """The case with the plugin as its reference, as its standard, and as its golden where none was dumped."""
-    tolerance = dict(_declared(path, row)[1].get(next(iter(case.outputs.values())).dtype.name, {}))
-    if "standard" in tolerance and tolerance["standard"] != "cross_check":
-        case = case.replace(standard={"name": standard_named(tolerance.pop("standard"))} | tolerance)
-    case = case.replace(reference=_Reference(path, row))
-    if not case.has_run or "scalars" in case.lost or any(out.golden is not None for out in case.outputs.values()):
-        return case
-    given = {
-        name: np.array(value.array) if isinstance(value, Tensor) else value.value for name, value in case.inputs.items()
+def with_plugin(builder: Builder, options: Options, provenance: dict[str, str]) -> Case:
+    """The builder's case with the plugin as its reference."""
+    row = builder.row
+    if device := builder.cells.text("soc"):
+        row = replace(row, attributes=row.attributes | {"short_soc_version": device})
+    plugin = Plugin(Path(str(options.plugin)).expanduser(), row)
+    _ = plugin.golden  # a plugin that lacks one is refused, even if the golden was dumped
+    case = builder.as_stated().replace(provenance=provenance)
+    if not builder.dump.inputs:
+        case = plugin.with_valid_inputs(case, options.seed)
+    case = plugin.with_expectations(case, bool(builder.cells.indexes("output_shape_unknown_indexes")))
+    turned = channels_first(case, builder.orders)
+    described = options.formula or options.op or options.reference or builder.cells.text(notes.COLUMN)
+    if not described and formula_of(turned) is None:
+        return plugin.as_only_reference(first_members(case))
+    is_turned = any(value is not case.inputs[name] for name, value in turned.tensors.items())
+    return first_members(turned).replace(reference=None if is_turned else plugin)
+
+
+def _renamed(case: Case, names: dict[str, str]) -> Case:
+    """An attribute that has the name of a tensor only stood for that tensor, so it goes."""
+    names = names | {
+        member: names[name] + member.removeprefix(name) for name in names for member in case.lists.get(name, ())
     }
+    tensors = {names[name]: tensor for name, tensor in case.tensors.items()}
+    order = " ".join(names.get(name, name) for name in case.provenance.get(notes.PARAMETERS, "").split())
+    return case.replace(
+        inputs=tensors | {name: value for name, value in case.scalars.items() if name not in names.values()},
+        outputs={name: replace(out, inplace=names.get(out.inplace or "")) for name, out in case.outputs.items()},
+        lists={names.get(name, name): tuple(names.get(m, m) for m in members) for name, members in case.lists.items()},
+        provenance=case.provenance | ({notes.PARAMETERS: order} if order else {}),
+    )
+
+
+def _flat(value: Any) -> list[Any]:
+    return [leaf for member in value for leaf in _flat(member)] if isinstance(value, list | tuple) else [value]
+
+
+def _arguments(case: Case) -> dict[str, Any]:
+    """Copies, since a plugin may change them."""
+    copies = {name: np.array(tensor.array) for name, tensor in case.tensors.items()}
+    return case.grouped(copies | {name: scalar.value for name, scalar in case.scalars.items()})
+
+
+def _holding(tensor: Tensor, values: np.ndarray) -> Tensor:
+    values = convert(values, tensor.dtype)
+    if values.size != tensor.size:
+        return Tensor.of(np.array(values, order="C"))
+    tensor = replace(tensor, storage=tensor.storage.copy())
+    tensor.array[...] = values.reshape(tensor.shape)
+    return tensor
+
+
+@contextmanager
+def _seeded(seed: int) -> Iterator[None]:
+    """Generators draw from the libraries' shared state."""
+    torch = sys.modules.get("torch")
+    states = np.random.get_state(), random.getstate()
+    with torch.random.fork_rng(devices=[]) if torch else nullcontext():
+        np.random.seed(seed % 2**32)
+        random.seed(seed)
+        if torch:
+            torch.default_generator.manual_seed(seed)
+        try:
+            yield
+        finally:
+            np.random.set_state(states[0])
+            random.setstate(states[1])
+
+
+@contextmanager
+def _blaming(path: Path) -> Iterator[None]:
     try:
-        results = _Reference(path, row)(**case.grouped(given))
+        with np.errstate(all="ignore"):
+            yield
     except Exception as error:
-        message = tr("{path}: the golden raised {error}; check it on this case", path=path, error=repr(error))
+        message = tr("{path}: the plugin raised {error}; check it on this case", path=path, error=repr(error))
         raise InputError(message) from error
-    results = results if isinstance(results, list | tuple) else [results]
-    flat = [member for result in results for member in (result if isinstance(result, list | tuple) else [result])]
-    goldens = {
-        name: replace(output, golden=Tensor.of(result).array.reshape(output.shape))
-        for (name, output), result in zip(case.outputs.items(), flat)
-        if result is not None
-    }
-    return case.replace(outputs=case.outputs | goldens)

@@ -167,7 +167,8 @@ def _parameters(case: Case, mode: str) -> list[_Parameter]:
             # TTK fills an output with ones. To keep other prior contents, aclnn is told that it is also read.
             kept = mode == "aclnn" and any(m.before is not None and not np.all(m.before == 1) for m in members)
             found[f" y{number}"] = _Parameter(members, (), key in case.lists, kept or mode == "e2e", names)
-    stated = [f" {name}" if name[0] == "y" else name for name in case.provenance.get(notes.PARAMETERS, "").split()]
+    stated = case.provenance.get(notes.PARAMETERS, "").split()
+    stated = [f" {name}" if re.fullmatch(r"y\d+", name) else name for name in stated]
     if set(stated) - {"-"} == set(found):
         return [found.get(name, _Parameter()) for name in stated]
     numbers = [int(name[1:]) for name in inputs if re.fullmatch(r"x\d{1,2}", name)]

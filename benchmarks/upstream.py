@@ -1,0 +1,162 @@
+"""Judge the goldens of real TTK rows as if a kernel had written them. None should be accused.
+
+This runs the plugins in the source trees that you name, such as checkouts of ops-nn and ops-math. Each runs in a worker
+with limits on time and memory. A plugin that opens a connection or starts a program is not run.
+"""
+
+import argparse
+import json
+import math
+import os
+import re
+import signal
+import sys
+import tempfile
+import warnings
+from collections import Counter, defaultdict
+from pathlib import Path
+
+import loky
+import numpy as np
+
+import workbench as wb
+from workbench.formula.primitives.convert import convert
+from workbench.formula.program import formula_of
+from workbench.readers.formats.ttk.plugin import files_for
+
+REACHES_OUT = re.compile(r"^\s*(import|from) +(socket|subprocess)\b", re.MULTILINE)
+FORBIDDEN = ("socket.connect", "socket.bind", "socket.getaddrinfo", "subprocess.Popen", "os.system")
+FULL_SOLVER = ("formula", "traced reference")
+
+
+def arguments(argv):
+    parser = argparse.ArgumentParser("python -m benchmarks upstream", description=__doc__)
+    parser.add_argument("trees", nargs="+", type=Path, metavar="TREE")
+    parser.add_argument("--rows", type=int, default=3, help="of each table, chosen at random (default: 3)")
+    parser.add_argument("--elements", type=int, default=100_000, help="the most in a row's tensors (default: 100,000)")
+    parser.add_argument("--only", default="", metavar="PATTERN", help="only tables whose path matches")
+    parser.add_argument("--seconds", type=int, default=60, help="the most processor time for a row (default: 60)")
+    parser.add_argument("--gigabytes", type=int, default=4, help="the most memory for the worker (default: 4)")
+    parser.add_argument("--seed", type=int, default=0)
+    parser.add_argument("--json", type=Path, metavar="FILE", help="also write one line for each row that was tried")
+    return parser.parse_args(argv)
+
+
+def confine(gigabytes, folder):
+    import resource
+
+    def refuse(event, _):
+        if event in FORBIDDEN:
+            raise PermissionError(f"a plugin may not use {event}")
+
+    resource.setrlimit(resource.RLIMIT_DATA, (gigabytes << 30, gigabytes << 30))
+    os.chdir(folder)
+    sys.dont_write_bytecode = True
+    sys.stdout = sys.stderr = open(os.devnull, "w")  # noqa: SIM115
+    warnings.simplefilter("ignore")
+    sys.addaudithook(refuse)
+
+
+def judge(entry, seconds):
+    """Runs in the worker, which the timer ends."""
+    signal.setitimer(signal.ITIMER_PROF, seconds)
+    try:
+        case = entry.load()
+    except Exception as error:
+        return {"outcome": "does not load", "why": str(error.__cause__ or error)}
+    storages = {}
+    for name, output in case.outputs.items():
+        if output.golden is None:
+            return {"outcome": "does not load", "why": f"the plugin gives no golden for {name}"}
+        storages[name] = np.zeros(output.storage_size, output.dtype) if output.before is None else output.before.copy()
+        output.over(storages[name])[...] = convert(output.golden, output.dtype)
+    try:
+        found = wb.diagnose(case.with_inputs().with_results(storages, undumped=()), budget=1, progress=False)
+    except Exception as error:
+        return {"outcome": "raises", "why": repr(error)}
+    return {"outcome": found.verdict, "evidence": found.evidence, "why": found.summary, "caveats": found.caveats}
+
+
+def survey(table, args):
+    """Each row of a table: its entry, whether the catalogue has its formula, and whether it is small enough."""
+    assets = next((folder / "assets" for folder in table.parents if folder.name == "tests"), table.parent)
+    try:
+        entries = wb.cases(table, plugin=assets, seed=args.seed)
+    except wb.InputError:
+        return
+    for entry in entries:
+        files = files_for(entry.op, assets) if entry.op and assets.is_dir() else []
+        row = {"table": str(table), "name": entry.name, "op": entry.op, "plugin": str(files[0]) if files else ""}
+        try:
+            outline = (entry.outline or entry.load)()
+            size = sum(math.prod(tensor.shape) for tensor in (*outline.tensors.values(), *outline.outputs.values()))
+            safe = not any(REACHES_OUT.search(file.read_text("utf-8", "replace")) for file in files)
+            row |= {
+                "formula": formula_of(outline) is not None,
+                "usable": bool(files) and safe and size <= args.elements,
+            }
+        except wb.InputError as error:
+            row |= {"unreadable": str(error)}
+        yield entry, row
+
+
+def sweep(tables, args, folder):
+    pool = None
+    for table in tables:
+        rows = list(survey(table, args))
+        usable = [(entry, row) for entry, row in rows if row.get("usable")]
+        for number in np.random.default_rng(args.seed).permutation(len(usable))[: args.rows]:
+            entry, row = usable[number]
+            pool = pool or loky.ProcessPoolExecutor(1, initializer=confine, initargs=(args.gigabytes, folder))
+            try:
+                row |= pool.submit(judge, entry, args.seconds).result(timeout=20 * args.seconds)
+            except (loky.BrokenProcessPool, TimeoutError):
+                row |= {"outcome": "over the limits", "why": "its worker was ended"}
+                pool.shutdown(kill_workers=True)
+                pool = None
+        yield from (row for _, row in rows)
+    if pool:
+        pool.shutdown(kill_workers=True)
+
+
+def share_with_full_solver(rows):
+    """Rows that were not tried count as the tried ones of their table did. With none tried, they count as untraced."""
+    tables = defaultdict(list)
+    for row in rows:
+        if row.get("formula") is False and row["plugin"]:
+            tables[row["table"], row["op"]].append(row)
+    traced = 0.0
+    for members in tables.values():
+        tried = [row.get("evidence") in FULL_SOLVER for row in members if "outcome" in row]
+        traced += len(members) * sum(tried) / max(len(tried), 1)
+    return sum(row.get("formula", False) for row in rows) / len(rows), traced / len(rows)
+
+
+def report(rows):
+    tried = [row for row in rows if "outcome" in row]
+    accused = [row for row in tried if row["outcome"] in ("defect", "unexplained")]
+    failed = [row for row in tried if "evidence" not in row]
+    undecided = [row for row in tried if row["outcome"] == "undecided"]
+    for title, listed in (("Not judged", failed), ("Undecided", undecided), ("Accused", accused)):
+        print(f"\n== {title}: {len(listed)} rows")
+        for row in listed:
+            print(f"  {Path(row['table']).name} {row['name']}: {row['outcome']}: {row['why'][-200:]}")
+    unreadable = sum("unreadable" in row for row in rows)
+    print(f"\n== {len(rows):,} rows, of which {unreadable:,} cannot be read and {len(tried):,} were tried")
+    for (evidence, outcome), count in sorted(Counter((r.get("evidence", "-"), r["outcome"]) for r in tried).items()):
+        print(f"  {count:6,}  {evidence:20}{outcome}")
+    formulas, traces = share_with_full_solver(rows)
+    print(f"The full solver gets {formulas:.1%} of all rows by a formula, and an estimated {traces:.1%} by a trace.")
+    return int(bool(accused))
+
+
+def main(argv):
+    args = arguments(argv)
+    tables = sorted(table.resolve() for tree in args.trees for table in tree.rglob("*.csv"))
+    with tempfile.TemporaryDirectory(prefix="workbench-upstream-") as folder:
+        rows = list(sweep([table for table in tables if re.search(args.only, str(table))], args, folder))
+    if not rows:
+        sys.exit("no TTK table was found; name the root of a source tree")
+    if args.json:
+        args.json.write_text("".join(json.dumps(row) + "\n" for row in rows if "outcome" in row))
+    return report(rows)

@@ -1,0 +1,94 @@
+import subprocess
+import sys
+from pathlib import Path
+
+import numpy as np
+import pytest
+from fixtures.dump_files import write_table
+
+import workbench as wb
+
+ROW = {
+    "testcase_name": "odd_1", "op_name": "odd", "input_shapes": "((4,3),(2,))", "input_dtypes": "('fp32','int32')",
+    "output_shapes": "((2,3),)", "output_dtypes": "('fp32',)", "input_data_ranges": "((-1,1),(50,90))",
+}  # fmt: skip
+DECLARED = "import numpy as np\n__golden__ = {'kernel': {'odd': 'golden'}}\n"
+GATHER = DECLARED + "def golden(table, rows, **rest): return table[rows]\n"
+GENERATOR = """import numpy as np
+__input__ = {
+    "kernel": {"odd": "valid"},
+}
+def valid(table, rows, **rest): return [table, np.random.randint(0, 4, rows.shape)]
+"""
+
+
+def loaded(folder, source, row=ROW, **options):
+    (folder / "golden.py").write_text(source)
+    return wb.load(write_table(folder / "cases.csv", row), **{"plugin": folder} | options)
+
+
+def test_a_folder_gives_the_generator_and_runs_no_other_operators_file(tmp_path):
+    (tmp_path / "input.py").write_text(GENERATOR)
+    (tmp_path / "other.py").write_text("__golden__ = {'kernel': {'even': 'odd_golden'}}\nname = 'odd'\n1 / 0")
+    state = np.random.get_state()[1].copy()
+    case, again = loaded(tmp_path, GATHER), loaded(tmp_path, GATHER)
+    table, rows = case.inputs["table"].array, case.inputs["rows"].array
+    assert rows.dtype == np.int32 and rows.tolist() == again.inputs["rows"].array.tolist()
+    assert (case.outputs["y"].golden == table[rows]).all() and (np.random.get_state()[1] == state).all()
+    with pytest.raises(wb.InputError, match="IndexError"):  # a named file does not bring its neighbours
+        loaded(tmp_path, GATHER, plugin=tmp_path / "golden.py")
+
+
+def test_attributes_arrive_as_written_and_fix_the_input_of_their_name(tmp_path):
+    source = DECLARED + (
+        "def golden(y, rows, *, mode, widths, nan_in__):\n"
+        "    return np.pad(y[rows.astype(int)], widths, mode)[1:] + nan_in__\n"
+    )
+    attributes = "{'rows': [3, 0], 'mode': 'edge', 'widths': [[1, 0], [0, 0]], 'nan_in__': 2.0}"
+    case = loaded(tmp_path, source, ROW | {"attributes": attributes, "input_dtypes": "('fp32','fp32')"})
+    assert list(case.tensors) == ["y_in", "rows"]
+    assert np.array_equal(wb.emulate(case)["y"], case.inputs["y_in"].array[[3, 0]] + 2)
+
+
+def test_a_formula_keeps_the_numbered_names(tmp_path):
+    case = loaded(tmp_path, GATHER, ROW | {"attributes": "{'rows': [3, 0]}"}, formula="x0[x1]")
+    assert np.array_equal(wb.emulate(case)["y"], case.outputs["y"].golden)
+
+
+def test_an_omitted_input_keeps_its_place_on_a_replay(tmp_path):
+    row = ROW | {"input_shapes": "((2,3),None,(3,))", "input_dtypes": "('fp32',)", "input_data_ranges": ""}
+    case = loaded(tmp_path, DECLARED + "def golden(x, bias, yscale): return x * yscale", row)
+    wb.write_ttk([case], tmp_path / "trip")
+    assert "((2, 3), None, (3,))" in next((tmp_path / "trip").glob("*.csv")).read_text()
+
+
+def test_narrow_floats_are_passed_and_taken_in_ttks_own_types(tmp_path):
+    pytest.importorskip("en_dtypes")
+    source = DECLARED + (
+        "import en_dtypes\n"
+        "def golden(x):\n"
+        "    assert x.dtype == en_dtypes.float4_e2m1\n"
+        "    return np.exp2(np.floor(x.astype('f4'))).astype(en_dtypes.float8_e8m0)\n"
+    )
+    types = {"input_shapes": "((2,3),)", "input_dtypes": "('float4_e2m1',)", "output_dtypes": "('float8_e8m0',)"}
+    case = loaded(tmp_path, source, ROW | types | {"input_data_ranges": "((-6,6),)"})
+    assert np.array_equal(wb.emulate(case)["y"].astype("f4"), 2 ** np.floor(case.inputs["x"].array.astype("f4")))
+
+
+def test_an_output_that_the_golden_leaves_out_is_not_called_correct(tmp_path):
+    row = ROW | {"output_shapes": "((4,3),(2,))", "output_dtypes": "('fp32','fp32')"}
+    case = loaded(tmp_path, DECLARED + "def golden(x, rows): return -x, None", row)
+    assert case.undumped == ("y1",)
+    assert wb.diagnose(case.with_results({"y0": -case.inputs["x"].storage})).verdict == "undecided"
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="the worker's limits are Linux's")
+def test_the_upstream_benchmark_names_an_accused_row(tmp_path):
+    for op, result in (("add", "a + b"), ("mul", "a * b + 1")):
+        (assets := tmp_path / op / "tests" / "assets").mkdir(parents=True)
+        (assets / "golden.py").write_text(DECLARED.replace("odd", op) + f"def golden(a, b): return {result}")
+        row = {"testcase_name": f"{op}_1", "op_name": op, "input_shapes": "((2,3),(2,3))", "input_dtypes": "('fp32',)"}
+        write_table(assets.parent / "cases.csv", ROW | row)
+    command = [sys.executable, "-m", "benchmarks", "upstream", str(tmp_path)]
+    done = subprocess.run(command, cwd=Path(__file__).parents[2], capture_output=True, text=True)
+    assert done.returncode == 1 and "Accused: 1 rows\n  cases.csv mul_1" in done.stdout

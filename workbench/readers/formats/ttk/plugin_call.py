@@ -1,0 +1,161 @@
+"""A plugin's functions, called as TTK calls them."""
+
+from __future__ import annotations
+
+import importlib.util
+import inspect
+from collections.abc import Callable, Mapping
+from typing import Any
+
+import numpy as np
+
+from workbench.case import Tensor
+from workbench.case.dtypes import DTYPES
+from workbench.python_file import parameters_of
+from workbench.readers.device_layouts import is_plain
+from workbench.readers.entry import identifier
+from workbench.readers.files.elements import element_type
+from workbench.readers.formats.ttk.row import Slot, Spec, TtkRow
+
+# TTK holds these types in the package en_dtypes, which has the same bits under other names.
+_TTK_NAMES = {
+    "float8_e8m0fnu": "float8_e8m0", "float4_e2m1fn": "float4_e2m1",
+    "float4_e1m2": "float4_e1m2", "hifloat8": "hifloat8",
+}  # fmt: skip
+_KEYWORD_SUFFIX = "_in__"  # rows are read without it
+
+
+def positional_names(function: Callable[..., Any]) -> list[str]:
+    parameters = parameters_of(function)
+    if inspect.isclass(function):
+        parameters = dict(list(parameters_of(function.__call__).items())[1:])
+    return [name for name, p in parameters.items() if p.kind <= p.POSITIONAL_OR_KEYWORD]
+
+
+def called(function: Callable[..., Any], row: TtkRow, tensors: list[Any], values: Mapping[str, Any]) -> Any:
+    """The result of a golden or an input generator. `values` are the case's scalars and attributes."""
+    keywords = {key: _attribute(stated, values.get(identifier(key))) for key, stated in row.attributes.items()}
+    if row.mode == "kernel":
+        return _call(function, tensors, keywords | _described(row, tensors))
+    if row.mode == "e2e":
+        return _call(function, tensors, keywords)
+    ordered = _c_parameters(function, row, tensors, values, keywords)
+    slots = [(row.inputs if name[0] == "x" else row.outputs)[int(name[1:])] for name in row.order]
+    described = {
+        "tensor_dtypes": _each(slots, _dtype),
+        "tensor_formats": _each(slots, _layout),
+        "scalar_dtypes": _each(list(row.scalars.values()), _dtype),
+        "testcase_name": row.name,
+    }
+    return _call(function, ordered, keywords | described)
+
+
+def as_ttk_holds(value: Any, mode: str) -> Any:
+    """A NumPy array, or a list of them, in the library and dtype that a plugin expects."""
+    if isinstance(value, list):
+        return [as_ttk_holds(member, mode) for member in value]
+    if not isinstance(value, np.ndarray):
+        return value
+    name = value.dtype.name
+    if mode != "kernel":
+        import torch
+
+        if hasattr(torch, name) and name not in ("int4", "uint4"):
+            value = np.array(value, order="C")
+            if value.dtype.isbuiltin == 1:
+                return torch.from_numpy(value)
+            return torch.from_numpy(value.view(f"i{value.itemsize}")).view(getattr(torch, name))
+    if name in _TTK_NAMES and importlib.util.find_spec("en_dtypes"):
+        return value.view(getattr(importlib.import_module("en_dtypes"), _TTK_NAMES[name]))
+    return value
+
+
+def as_we_hold(value: Any, dtype: np.dtype) -> Any:
+    """What a plugin gave for a tensor of this dtype. Some give the bit patterns of a narrow float."""
+    if not isinstance(value, np.ndarray | np.generic):
+        return value
+    if value.dtype.name in _TTK_NAMES.values():
+        return value.view(element_type(value.dtype.name))
+    is_bits = value.dtype == DTYPES["uint8"] and "float" in dtype.name and dtype.itemsize == 1
+    return value.view(dtype) if is_bits else value
+
+
+def as_array(value: Any, dtype: np.dtype) -> np.ndarray:
+    return Tensor.of(as_we_hold(value, dtype)).array
+
+
+def _attribute(stated: Any, held: Any) -> Any:
+    """The case's value, which an experiment may have changed, unless the case holds only its text."""
+    value = stated if held is None or isinstance(held, str) and not isinstance(stated, str) else held
+    return [_attribute(member, None) for member in value] if isinstance(value, tuple | list) else value
+
+
+def _call(function: Callable[..., Any], positional: list[Any], keywords: dict[str, Any]) -> Any:
+    """With only the keywords that the function takes."""
+    if inspect.isclass(function):
+        return _call(_call(function, [], keywords), positional, keywords)
+    parameters = {} if isinstance(function, np.ufunc) else parameters_of(function)
+    takes_all = any(p.kind is p.VAR_KEYWORD for p in parameters.values())
+    filled = positional_names(function)[: len(positional)]
+    spelled = {name.removesuffix(_KEYWORD_SUFFIX): name for name in parameters}
+    keywords = {spelled.get(key, key): value for key, value in keywords.items()}
+    wanted = {key: value for key, value in keywords.items() if key not in filled and (takes_all or key in parameters)}
+    return function(*positional, **wanted)
+
+
+def _each(slots: list[Slot], describe: Callable[[Spec], Any]) -> list[Any]:
+    values = [[describe(spec) for spec in slot.members] for slot in slots]
+    return [value if slot.is_list else next(iter(value), None) for slot, value in zip(slots, values)]
+
+
+def _dtype(spec: Spec) -> str:
+    return _TTK_NAMES.get(spec.dtype, spec.dtype)
+
+
+def _layout(spec: Spec) -> str:
+    """A plugin gets logical tensors, so no format is a blocked one."""
+    return spec.layout if is_plain(spec.layout) else spec.order
+
+
+def _described(row: TtkRow, tensors: list[Any]) -> dict[str, Any]:
+    """What TTK tells a kernel's plugin."""
+
+    def shape(value: Any) -> Any:
+        return [shape(member) for member in value] if isinstance(value, list) else getattr(value, "shape", None)
+
+    columns: dict[str, Callable[[Spec], Any]] = {
+        "dtypes": _dtype,
+        "formats": _layout,
+        "ori_formats": lambda spec: spec.order,
+        "ori_shapes": lambda spec: spec.shape,
+    }
+    sides = {"input": row.inputs, "output": row.outputs}
+    described = {f"{side}_{key}": _each(slots, how) for side, slots in sides.items() for key, how in columns.items()}
+    return described | {
+        "input_ori_shapes": shape(tensors),
+        "input_ranges": _each(row.inputs, lambda spec: spec.bounds or (None, None)),
+        "testcase_name": row.name,
+    }
+
+
+def _c_parameters(
+    function: Callable[..., Any], row: TtkRow, tensors: list[Any], values: Mapping[str, Any], keywords: dict[str, Any]
+) -> list[Any]:
+    """Every C parameter in order. The table does not give that order, so the function's own names do."""
+
+    def filled(slot: Slot, given: Any) -> Any:
+        given = given if isinstance(given, list) else [given] * len(slot.members)
+        arrays = [np.full(spec.shape, value, element_type(spec.dtype)) for spec, value in zip(slot.members, given)]
+        return as_ttk_holds(arrays if slot.is_list else next(iter(arrays), None), row.mode)
+
+    every = [tensors[int(n[1:])] if n[0] == "x" else filled(row.outputs[int(n[1:])], 1) for n in row.order]
+    scalars = {name: filled(slot, values[name]) for name, slot in row.scalars.items()}
+    unnamed = [value for name, value in scalars.items() if name not in keywords]
+    pending = every[: len(tensors)] + unnamed + every[len(tensors) :]
+    ordered = []
+    for name, parameter in parameters_of(function).items():
+        if parameter.kind is parameter.VAR_POSITIONAL:
+            ordered += pending
+        elif parameter.kind <= parameter.POSITIONAL_OR_KEYWORD and (name in keywords or pending):
+            ordered.append(scalars.get(name, keywords[name]) if name in keywords else pending.pop(0))
+    return ordered
