@@ -70,8 +70,12 @@ def judge(entry, seconds):
             return {"outcome": "does not load", "why": f"the plugin gives no golden for {name}"}
         storages[name] = np.zeros(output.storage_size, output.dtype) if output.before is None else output.before.copy()
         output.over(storages[name])[...] = convert(output.golden, output.dtype)
+    # Whatever a reference computes is permitted, so it would hide a mistake in the catalogue.
+    case = case.with_inputs().with_results(
+        storages, undumped=(), reference=None if formula_of(case) else case.reference
+    )
     try:
-        found = wb.diagnose(case.with_inputs().with_results(storages, undumped=()), budget=1, progress=False)
+        found = wb.diagnose(case, budget=1, progress=False)
     except Exception as error:
         return {"outcome": "raises", "why": repr(error)}
     return {"outcome": found.verdict, "evidence": found.evidence, "why": found.summary, "caveats": found.caveats}

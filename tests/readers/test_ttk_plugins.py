@@ -47,12 +47,12 @@ def test_attributes_arrive_as_written_and_fix_the_input_of_their_name(tmp_path):
     attributes = "{'rows': [3, 0], 'mode': 'edge', 'widths': [[1, 0], [0, 0]], 'nan_in__': 2.0}"
     case = loaded(tmp_path, source, ROW | {"attributes": attributes, "input_dtypes": "('fp32','fp32')"})
     assert list(case.tensors) == ["y_in", "rows"]
-    assert np.array_equal(wb.emulate(case)["y"], case.inputs["y_in"].array[[3, 0]] + 2)
+    assert np.array_equal(wb.emulate(case)["y"], case.inputs["y_in"].array[[3, 0]].ravel() + 2)
 
 
 def test_a_formula_keeps_the_numbered_names(tmp_path):
     case = loaded(tmp_path, GATHER, ROW | {"attributes": "{'rows': [3, 0]}"}, formula="x0[x1]")
-    assert np.array_equal(wb.emulate(case)["y"], case.outputs["y"].golden)
+    assert np.array_equal(wb.emulate(case)["y"], case.outputs["y"].golden.ravel())
 
 
 def test_an_omitted_input_keeps_its_place_on_a_replay(tmp_path):
@@ -72,7 +72,7 @@ def test_narrow_floats_are_passed_and_taken_in_ttks_own_types(tmp_path):
     )
     types = {"input_shapes": "((2,3),)", "input_dtypes": "('float4_e2m1',)", "output_dtypes": "('float8_e8m0',)"}
     case = loaded(tmp_path, source, ROW | types | {"input_data_ranges": "((-6,6),)"})
-    assert np.array_equal(wb.emulate(case)["y"].astype("f4"), 2 ** np.floor(case.inputs["x"].array.astype("f4")))
+    assert np.array_equal(wb.emulate(case)["y"].astype("f4"), 2 ** np.floor(case.inputs["x"].storage.astype("f4")))
 
 
 def test_an_output_that_the_golden_leaves_out_is_not_called_correct(tmp_path):
