@@ -21,6 +21,6 @@ class Result:
     def _repr_html_(self) -> str:
         return workbench.render(self, "notebook")
 
-    def report(self, path: str | Path) -> Path:
-        """Write a self-contained `.html` page, or a `.md` file for a bug tracker."""
-        return workbench.report(self, path)
+    def report(self, path: str | Path, **options: Any) -> Path:
+        """Write a self-contained `.html` page, or a `.md` file for a bug tracker. See `wb.report` for the options."""
+        return workbench.report(self, path, **options)

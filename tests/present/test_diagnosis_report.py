@@ -51,14 +51,16 @@ def test_results_display_in_a_notebook():
 
 def test_markdown_fills_the_bug_trackers_form(narrowed):
     text = render(narrowed, "markdown")
-    headings = ["Current behaviour", "Environment", "Steps to reproduce", "Expected behaviour", "Evidence"]
+    headings = ["Describe the current behavior", "Environment", "Steps to reproduce the issue"]
+    headings += ["Describe the expected behavior", "Related log / screenshot"]
     assert re.findall("^## (.*)", text, re.MULTILINE) == headings
     assert hashlib.sha256(narrowed.case.inputs["x"].storage.tobytes()).hexdigest() in text
     assert "| 1 | 1605116159 | 1605116160 | 1605116160 |" in text
 
 
-def test_the_command_in_a_report_survives_the_shell(tmp_path):
-    folder = wb.save(demo.lost_write_back(), tmp_path / "it's $(a) case; b")
+def test_the_command_in_a_report_survives_the_shell(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    folder = wb.save(demo.lost_write_back(), "it's $(a) case; b")
     text = render(wb.diagnose(wb.load(folder)), "markdown")
     (command,) = re.findall("^workbench diagnose.*", text, re.MULTILINE)
     assert shlex.split(command) == ["workbench", "diagnose", str(folder)]
@@ -193,7 +195,7 @@ class Shouted(gettext.NullTranslations):
 
 def test_an_excerpt_is_found_by_its_english_title_in_any_language(narrowed):
     with translated_by(Shouted()):
-        assert "¡Usual fix" in repr(wb.excerpt(narrowed, "usual fix"))
+        assert "¡The call" in repr(wb.excerpt(narrowed, "the call"))
 
 
 def test_every_class_of_result_has_a_describer():

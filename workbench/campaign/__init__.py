@@ -81,4 +81,5 @@ def triage(
         reason = f"{outcomes[0].name}: {outcomes[0].summary}"
         raise InputError(tr("{path}: no case can be used; {reason}", path=path, reason=reason))
     marked = with_inheritance([outcomes[number] for number in range(len(entries))], [e.chain for e in entries])
-    return Triage(str(path), marked, entries, grouped(marked), options, allow, budget, resumed)
+    ran_on = backend if isinstance(backend, str) else "" if backend is None else f"<{device.name}>"
+    return Triage(str(path), marked, entries, grouped(marked), options, allow, budget, resumed, ran_on)

@@ -56,8 +56,7 @@ def _failures(outcome: Outcome) -> Iterator[tuple[GroupKind, Explanation]]:
         )
     if outcome.passed is False and outcome.kernel is None and outcome.golden is None:
         if outcome.verdict == "correct" and not outcome.solved:
-            fix = tr("Check the standard's tolerances.")
-            yield "standard", Explanation(tr("a correct result fails the test's standard"), fix=fix)
+            yield "standard", Explanation(tr("a correct result fails the test's standard; check its tolerances"))
         else:
             yield "reported", Explanation(tr("the test failed, and the workbench could not judge it"))
 

@@ -15,7 +15,6 @@ from workbench.campaign.signature import edit_signature
 from workbench.case import Case
 from workbench.case.dtypes import bytes_of
 from workbench.compare.standards import judge
-from workbench.edits.mechanisms import FIXES
 from workbench.errors import InputError
 from workbench.messages import later, listed, tr
 from workbench.readers import CaseEntry
@@ -34,7 +33,6 @@ class Explanation:
     summary: str
     mechanisms: list[str] = field(default_factory=list)  # empty if nothing explains it
     detail: str = ""
-    fix: str = ""
     expected: str = ""
     computed: str = ""
     fit: str = ""
@@ -115,22 +113,21 @@ def _with_damage(outcome: Outcome, run: Run) -> Outcome:
         return outcome
     found = [outcome.kernel] if outcome.kernel else []
     if run.overruns:
-        found.append(Explanation(tr("the kernel writes outside its tensors"), ["overrun"], fix=tr(FIXES["overrun"])))
+        found.append(Explanation(tr("the kernel writes outside its tensors"), ["overrun"]))
     if run.changed_inputs:
         summary = tr("the kernel changes an input that it should only read")
-        found.append(Explanation(summary, ["changed input"], fix=tr("Compute in a buffer of its own.")))
+        found.append(Explanation(summary, ["changed input"]))
     kernel = replace(
         found[0],
         summary=_each_once(one.summary for one in found),
         mechanisms=sorted({mechanism for one in found for mechanism in one.mechanisms}),
         detail=_each_once([found[0].detail, *damage]),
-        fix=_each_once((one.fix for one in found), later(" ")),
     )
     return replace(outcome, verdict="defect", summary=f"{kernel.summary} ({_each_once(damage)})", kernel=kernel)
 
 
-def _each_once(texts: Iterable[str], separator: str = later("; ")) -> str:
-    return listed(dict.fromkeys(filter(None, texts)), separator)
+def _each_once(texts: Iterable[str]) -> str:
+    return listed(dict.fromkeys(filter(None, texts)), later("; "))
 
 
 def _diagnosed(case: Case, entry: CaseEntry, known: Outcome, allow: Sequence[str], budget: float) -> Outcome:
@@ -180,7 +177,6 @@ def _explanation(diagnosis: Diagnosis) -> Explanation | None:
         _each_once(cause.summary for cause in causes),
         sorted({cause.mechanism for cause in causes}),
         _each_once(cause.detail for cause in causes),
-        _each_once((cause.fix for cause in causes), later(" ")),
         diagnosis.expected or "",
         finding.formula,
         finding.fit,

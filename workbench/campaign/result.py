@@ -32,6 +32,7 @@ class Triage(Result):
     allow: Sequence[str]
     budget: float
     resumed: int = 0  # outcomes that were kept from an interrupted run
+    backend: str = ""  # that ran the rows which had no dump
 
     @property
     def counts(self) -> dict[str, int]:

@@ -49,7 +49,11 @@ class Case(Result):
         inplace: str | None = None,
         **details: Any,
     ) -> None:
-        """`outputs` is a mapping, or the value of the only output, `y`. Keywords describe the first output."""
+        """`outputs` is a mapping, or the value of the only output, `y`.
+
+        Keywords describe the first output, but `golden` may be a mapping too. A blank in-place output takes the layout
+        of the input that it overwrites.
+        """
         self.formula = formula
         self.provenance = {}
         self.standard = {}
@@ -63,7 +67,12 @@ class Case(Result):
         self.outputs = {name: Output.of(value) for name, value in self._flatten(named).items()}
         if not self.outputs:
             raise InputError(tr("a case needs at least one output"))
-        self._describe(next(iter(named)), golden, before, inplace)
+        first = next(iter(named))
+        for name, values in golden.items() if isinstance(golden, Mapping) else [(first, golden)]:
+            if name not in named:
+                raise InputError(tr("there is a golden for {name!r}, but no output of that name", name=name))
+            self._describe(name, values, None, None)
+        self._describe(first, None, before, inplace)
         for name, output in self.outputs.items():
             if output.inplace is not None:
                 overwritten = self.inputs.get(output.inplace)
@@ -74,6 +83,8 @@ class Case(Result):
                         input=output.inplace,
                     )
                     raise InputError(message)
+                if output.storage is None and output.before is None and output.shape == overwritten.shape:
+                    output = dataclasses.replace(output, strides=overwritten.strides, offset=overwritten.offset)
                 self.outputs[name] = dataclasses.replace(output, before=overwritten.storage)
 
     def _flatten(self, arguments: Mapping[str, Any]) -> dict[str, Any]:

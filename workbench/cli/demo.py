@@ -9,6 +9,7 @@ from workbench import demo
 from workbench.cli.output import EXIT_STATUS, add_output_arguments, print_json
 from workbench.messages import later, listed, tr
 from workbench.present.describe.diagnosis import data, describe
+from workbench.present.describe.steps import with_command
 from workbench.present.document import Document, Section
 from workbench.present.phrases import labelled
 from workbench.present.render.text import printable
@@ -26,7 +27,7 @@ def run(args: argparse.Namespace) -> int:
     diagnoses = [diagnose(case) for case in demo.cases()]
     sections, entries = [], []
     for diagnosis in diagnoses:
-        document = describe(diagnosis, command=["workbench", "demo"])
+        document = with_command(describe(diagnosis), args.command_line)
         paths = [str(report(document, args.out / f"{diagnosis.case.name}{suffix}")) for suffix in (".html", ".md")]
         sections.append(Section(labelled(document.title, document.headline), document.blocks))
         entries.append(data(diagnosis) | {"reports": paths})
@@ -37,5 +38,6 @@ def run(args: argparse.Namespace) -> int:
         print_json(entries)
     if args.report:
         headline = tr("Two published defects, diagnosed")
-        report(Document(tr("Demonstration"), "", headline, "neutral", sections), args.report)
+        facts = dict(args.environment or ())
+        report(Document(tr("Demonstration"), "", headline, "neutral", sections), args.report, environment=facts)
     return EXIT_STATUS["good" if all(diagnosis.verdict == "defect" for diagnosis in diagnoses) else "undecided"]

@@ -43,6 +43,6 @@ def run(args: argparse.Namespace) -> int:
         return deliver(acted_as(case, args.scalar), args)
     diagnosis = diagnose(case, allow=args.allow, budget=args.budget)
     values = data(diagnosis) if args.json else {}
-    document = describe(diagnosis, command=args.command_line, leads=source_leads(diagnosis, args.source, values))
+    document = describe(diagnosis, leads=source_leads(diagnosis, args.source, values))
     status = deliver(diagnosis, args, document=document, values=values)
     return EXIT_STATUS["bad"] if golden_is_wrong(diagnosis) else status

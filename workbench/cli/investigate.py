@@ -87,7 +87,7 @@ def run(args: argparse.Namespace) -> int:
     if args.save:
         say_written(found.save(args.save))
     values = data(found) if args.json else {}
-    document = describe(found, command=args.command_line, leads=source_leads(found.diagnosis, args.source, values))
+    document = describe(found, leads=source_leads(found.diagnosis, args.source, values))
     status = deliver(found, args, document=document, values=values)
     if found.interrupted:
         return 130

@@ -11,6 +11,7 @@ from typing import Any
 
 from workbench.errors import InputError
 from workbench.messages import tr
+from workbench.present.describe.steps import with_command
 from workbench.present.document import Document, Status
 from workbench.present.render.text import printable
 from workbench.present.report import data, describe, medium_for, render, report
@@ -22,6 +23,15 @@ def add_output_arguments(parser: argparse.ArgumentParser, *, with_report: bool =
     parser.add_argument("--json", action="store_true", help=tr("print JSON instead of text"))
     if with_report:
         parser.add_argument("--report", metavar="FILE", type=_report_path, help=tr("also write FILE.html or FILE.md"))
+        meaning = tr("a fact for the report, such as CANN=9.0.0; may be repeated")
+        parser.add_argument("--environment", metavar="NAME=VALUE", type=_fact, action="append", help=meaning)
+
+
+def _fact(text: str) -> tuple[str, str]:
+    name, _, value = text.partition("=")
+    if not name or not value:
+        raise argparse.ArgumentTypeError(tr("{text!r} is not NAME=VALUE", text=text))
+    return name, value
 
 
 def _report_path(text: str) -> Path:
@@ -44,7 +54,8 @@ def deliver(result: Any, args: argparse.Namespace, *, document: Document | None 
     else:
         print(render(document))
     if path := getattr(args, "report", None):
-        say_written(report(document, path))
+        document = with_command(document, args.command_line)
+        say_written(report(document, path, environment=dict(args.environment or ())))
     return EXIT_STATUS[document.status]
 
 

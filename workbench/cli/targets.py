@@ -12,7 +12,7 @@ from workbench.messages import tr
 
 _TARGETS = ("report", "csv", "out", "save")
 _DUMPS = ("paths", "control")  # besides `inputs`
-_NOT_FILES = ("command_line", "formula", "rule")
+_NOT_FILES = ("command_line", "formula", "rule", "environment")
 
 
 def check_targets(args: argparse.Namespace) -> None:

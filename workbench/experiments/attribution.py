@@ -6,7 +6,7 @@ from collections import Counter
 
 from workbench.experiments.cases.describe import first_few
 from workbench.experiments.chain import Link, LinkStatus
-from workbench.experiments.judge import PASSES
+from workbench.experiments.judge import FAILS, PASSES
 from workbench.experiments.probes import Probe
 from workbench.experiments.runner import Runner
 from workbench.experiments.trigger.rule import DEFECT_IS_VISIBLE, needs_the_finding, only_reveals
@@ -138,7 +138,9 @@ def _evidence(runner: Runner, suspect: str, passing: list[Probe], clauses: Claus
     if boundaries:
         return listed(boundaries[:2], later("; "))
     if passing:
-        return tr("passes with {changes}", changes=first_few([each.seen.change for each in passing], 3, later("; ")))
+        # A call that is no longer refused may still give wrong values.
+        template = later("passes with {changes}") if runner.symptom == FAILS else later("finishes with {changes}")
+        return tr(template, changes=first_few([each.seen.change for each in passing], 3, later("; ")))
     conditions = [str(condition) for condition in conditions_of(clauses) if condition.feature.suspect == suspect]
     return tr("the rule needs {conditions}", conditions=listed(conditions)) if conditions else tr("the rule needs it")
 

@@ -11,7 +11,7 @@ from workbench.case import Case
 from workbench.errors import InputError
 from workbench.experiments.attribution import SUSPECTS, implicated, links_of, links_without_a_failure
 from workbench.experiments.fix.regression import regression_set
-from workbench.experiments.investigation import Investigation, InvestigationOutcome
+from workbench.experiments.investigation import Investigation, InvestigationOutcome, spelled
 from workbench.experiments.judge import FAILS, NOT_TESTED
 from workbench.experiments.planner import Planner
 from workbench.experiments.probes import CRASHED, REFUSED, TIMED_OUT, Observation
@@ -54,6 +54,9 @@ def investigate(
         except KeyboardInterrupt:
             interrupted = True
         found = _record(planner, interrupted)
+    options = {"switches": switches, "routes": routes, "siblings": siblings, "runs": runs, "seed": seed}
+    keywords = "".join(f", {key}={value!r}" for key, value in options.items() if value)
+    found = replace(found, call=f"wb.investigate(case, {spelled(backend)}{keywords})")
     return found.verify_fix(fix) if fix is not None and found.regression and not interrupted else found
 
 

@@ -59,6 +59,7 @@ class Investigation(Result):
     baseline: CaseSpec | None = None  # the failing case that the experiments varied
     failures: list[FailedProbe] = field(default_factory=list)  # every probe that failed, for `verify_fix`
     built_failures: list[RegressionCase] = field(default_factory=list)  # the same, where they were saved whole
+    call: str = ""  # the Python that gave this result from `case`; objects that it cannot name are between < and >
 
     def __repr__(self) -> str:
         return f"<Investigation of {self.case!r} on {self.backend}: {self.summary}>"
@@ -99,7 +100,9 @@ class Investigation(Result):
             raise InputError(tr("there is no failure to verify a fix for: {summary}", summary=self.summary))
         with opened(backend) as device:
             runs, link = check_fix(self, device)
-        return dataclasses.replace(self, verification=runs, chain=[*(k for k in self.chain if k.suspect != FIX), link])
+        chain = [*(other for other in self.chain if other.suspect != FIX), link]
+        call = self.call and f"{self.call}.verify_fix({spelled(backend)})"
+        return dataclasses.replace(self, verification=runs, chain=chain, call=call)
 
     @property
     def fixed(self) -> bool | None:
@@ -122,6 +125,11 @@ class Investigation(Result):
             if self.minimal is not None:
                 self.reproducer(folder / "reproduce.py")
         return Path(path)
+
+
+def spelled(argument: Any) -> str:
+    """As it would be written in a call."""
+    return getattr(argument, "__name__", None) or repr(argument)
 
 
 def load_investigation(path: str | Path, *, reference: Callable[..., Any] | None = None) -> Investigation:

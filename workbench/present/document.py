@@ -12,7 +12,7 @@ from typing import Any, Literal
 from workbench.messages import tr
 
 Status = Literal["good", "bad", "undecided", "neutral"]
-Part = Literal["environment", "steps", "expected", "evidence"]
+Part = Literal["environment", "steps", "command", "expected", "evidence"]  # "command" gives the report again
 
 
 @dataclass(frozen=True)
@@ -27,6 +27,7 @@ class Code:
 
     text: str
     note: str = ""  # a remark beside a fact's value
+    language: str = ""  # of a file's contents, which are never altered
 
 
 class Numeral(str):
@@ -90,6 +91,7 @@ class Section:
     blocks: Sequence[Block] | Callable[[], Iterable[Block]]
     detail: bool = False  # left out of terminal text
     folded: bool = False  # closed at first in a notebook
+    attached: bool = False  # a file to copy out, closed at first in every medium
     part: Part = "evidence"  # its place in the bug tracker's form
 
     def contents(self) -> list[Block]:

@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 import importlib
+from collections.abc import Mapping
+from dataclasses import replace
 from pathlib import Path
 from types import ModuleType
 from typing import Any, Literal
@@ -10,7 +12,8 @@ from typing import Any, Literal
 from workbench.errors import InputError
 from workbench.files import write_text
 from workbench.messages import tr
-from workbench.present.document import Document
+from workbench.present.document import Document, Facts, Marked, Section
+from workbench.present.phrases import labelled, term
 from workbench.present.render.html import as_cell, as_page
 from workbench.present.render.markdown import as_markdown
 from workbench.present.render.text import as_text
@@ -36,7 +39,13 @@ _SUFFIXES: dict[str, Medium] = {".html": "html", ".htm": "html", ".md": "markdow
 
 
 def describe(result: Any) -> Document:
-    return result if isinstance(result, Document) else _describer(result).describe(result)
+    """Of several results, the first leads and the others follow as sections. None stands for no result."""
+    if not isinstance(result, list | tuple) or not (given := [each for each in result if each is not None]):
+        return result if isinstance(result, Document) else _describer(result).describe(result)
+    first, *others = map(describe, given)
+    lines = [Marked(labelled(other.verdict, other.headline), other.status) for other in others]
+    sections = [Section(labelled(other.title, other.headline), other.blocks) for other in others]
+    return replace(first, blocks=[Facts([(tr("also"), line) for line in lines]), *first.blocks, *sections])
 
 
 def data(result: Any) -> Any:
@@ -48,9 +57,22 @@ def render(result: Any, medium: Medium = "text") -> str:
     return _RENDERERS[medium](describe(result))
 
 
-def report(result: Any, path: str | Path) -> Path:
-    """Write a result as a self-contained `.html` page, or as `.md` for a bug tracker."""
-    return write_text(path, render(result, medium_for(path)))
+def report(
+    result: Any, path: str | Path, *, source: str | Path | None = None, environment: Mapping[str, str] | None = None
+) -> Path:
+    """Write a result, or a list of them, as a self-contained `.html` page, or as `.md` for a bug tracker.
+
+    `source` is an operator source tree in which to look for the cause. `environment` adds what no dump records.
+    """
+    document = describe(result)
+    if source is not None:
+        from workbench.present.describe.source import with_leads
+
+        document = with_leads(document, result[0] if isinstance(result, list | tuple) else result, source)
+    if environment:
+        facts = Facts([(term(name), str(value)) for name, value in environment.items()])
+        document = replace(document, blocks=[*document.blocks, Section(tr("Environment"), [facts], part="environment")])
+    return write_text(path, render(document, medium_for(path)))
 
 
 def medium_for(path: str | Path) -> Medium:

@@ -77,9 +77,11 @@ class Budget:
 
     def _show(self, activity: str, share: float) -> None:
         if self._bar is None and self._show_at is not None and time.perf_counter() >= self._show_at:
-            from tqdm.auto import tqdm
+            from tqdm import tqdm
 
-            self._bar = tqdm(total=100, leave=False, bar_format="{l_bar}{bar}| {elapsed}")
+            # In a notebook, a widget bar that stops early turns red, as does text on standard error.
+            stream = sys.stdout if "ipykernel" in sys.modules else sys.stderr
+            self._bar = tqdm(total=100, leave=False, file=stream, bar_format="{l_bar}{bar}| {elapsed}")
         if self._bar is not None:
             self._bar.n = min(round(100 * share), 100)
             self._bar.set_description(activity)

@@ -152,7 +152,7 @@ def _unexplained(draft: Diagnosis, builder: FindingBuilder) -> Diagnosis:
     summary = tr("the error is too large to be rounding error, and no short formula reproduces it")
     if draft.timed_out:
         summary = tr("the error is too large to be rounding error, and the search reached its budget first")
-    experiments = dict.fromkeys([*(clue.experiment for clue in seen if clue.experiment), REPEAT])
+    experiments = dict.fromkeys([clue.experiment for clue in seen if clue.experiment] or [REPEAT])
     return replace(
         draft,
         verdict="unexplained",

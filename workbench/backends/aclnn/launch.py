@@ -13,7 +13,7 @@ from workbench.backends.aclnn.arguments import AclnnArguments
 from workbench.backends.aclnn.codes import TIMEOUTS
 from workbench.backends.aclnn.header import plain
 from workbench.backends.aclnn.matching import Argument, describe, match
-from workbench.backends.aclnn.packages import AclnnOperator, Packages, find_home
+from workbench.backends.aclnn.packages import AclnnOperator, Packages, cann_version, find_home
 from workbench.backends.aclnn.runtime import AclError, Buffer, Runtime
 from workbench.backends.base import Backend, Refusal, Run
 from workbench.backends.forms import Form, forms, names_operator_of
@@ -31,6 +31,7 @@ class Aclnn(Backend):
         home = find_home()
         self.packages = Packages(home, package)
         self.runtime = Runtime(home, device)
+        self._version = cann_version(home)
         self.name = "aclnn" if package is None else f"aclnn:{package}"
 
     def close(self) -> None:
@@ -93,7 +94,7 @@ class Aclnn(Backend):
         runtime.call("aclrtEventElapsedTime", ctypes.byref(milliseconds), start, end)
         for buffer in made.buffers.values():
             buffer.read_back()
-        origin = {"package": operator.package, "library": str(operator.library), "device": runtime.chip}
+        origin = {"package": operator.package, "library": str(operator.library), "device": runtime.chip} | self._version
         log = tr("ran {function} from {library}", function=signature.name, library=operator.library) + "\n"
         return memory.finished(self, milliseconds.value / 1000, log, call=describe(signature, arguments), **origin)
 

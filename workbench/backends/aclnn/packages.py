@@ -40,6 +40,13 @@ def find_home() -> Path:
     return Path(home)
 
 
+def cann_version(home: Path) -> dict[str, str]:
+    """For a run's provenance. Empty if the installation does not state it."""
+    files = (home / "share/info/runtime/version.info", home / "compiler/version.info")
+    text = "\n".join(file.read_text(errors="replace") for file in files if file.is_file())
+    return {"CANN": found[1]} if (found := re.search(r"^Version=(\S+)", text, re.MULTILINE)) else {}
+
+
 @functools.cache
 def load(path: Path, *, shared: bool = False) -> ctypes.CDLL:
     """Opened lazily, since a vendor library may leave symbols unresolved, which ctypes' own mode refuses."""

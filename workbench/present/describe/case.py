@@ -7,10 +7,11 @@ from typing import Any
 from workbench.case import Case, Layout, Output, Scalar
 from workbench.messages import listed, tr, tr_count
 from workbench.present.describe.provenance import title_of
-from workbench.present.document import Cell, Code, Document, Facts, Grid
+from workbench.present.document import Block, Cell, Code, Document, Facts, Grid
 from workbench.present.phrases import clauses, labelled, term
 
 _MOST_ARGUMENTS = 24
+MOST_VALUES = 16
 
 
 def describe(case: Case) -> Document:
@@ -36,6 +37,24 @@ def data(case: Case) -> dict[str, Any]:
         "inputs": {name: entry(value) for name, value in case.inputs.items()},
         "outputs": {name: entry(value) for name, value in case.outputs.items()},
     }
+
+
+def call(case: Case) -> list[Block]:
+    """The arguments, and the values of the small ones. For a view with gaps, its whole storage before and after."""
+    arrays: dict[str, Any] = {}
+    for name, tensor in list(case.tensors.items())[:4]:
+        arrays[name] = tensor.array
+        if not tensor.contiguous:
+            arrays[tr("{name}, its whole storage", name=name)] = tensor.storage
+    for name, output in list(case.outputs.items())[:2]:
+        if case.has_run and not output.contiguous:
+            arrays[tr("{name}, its whole storage after the run", name=name)] = output.storage
+    few = [(label, values(array)) for label, array in arrays.items() if array.size <= MOST_VALUES]
+    return [arguments(case), Facts(few)]
+
+
+def values(array: Any) -> Code:
+    return Code(f"[{', '.join(map(str, array.flat))}]")
 
 
 def arguments(case: Case) -> Grid:

@@ -3,23 +3,19 @@
 from __future__ import annotations
 
 import dataclasses
-import shlex
 from collections.abc import Iterator, Sequence
-from pathlib import Path
 from typing import Any
 
 from workbench.case import Case, Scalar
-from workbench.case.folder import MANIFEST
 from workbench.compare.standards import judge
-from workbench.errors import InputError
 from workbench.messages import later, listed, tr, tr_count
 from workbench.present.describe import case as shown_case
 from workbench.present.describe.comparison import standard
 from workbench.present.describe.evidence import actual_against_expected
-from workbench.present.describe.provenance import hashes, provenance, title_of
+from workbench.present.describe.provenance import provenance, title_of
+from workbench.present.describe.steps import diagnosis_command, on_its_own
 from workbench.present.document import Block, Cell, Code, Document, Facts, Grid, Items, Marked, Section, Text
 from workbench.present.phrases import clauses, data_row, labelled, part_of_elements, status_of, term
-from workbench.readers import load
 from workbench.solve.diagnosis import Diagnosis, Finding
 
 _JUDGED_BY = {
@@ -35,24 +31,23 @@ _CLAIMS = {
 _SHORT_LIST = 3  # alternatives in the terminal
 
 
-def describe(diagnosis: Diagnosis, *, command: Sequence[str] = (), leads: Sequence[Block] = ()) -> Document:
-    """`command` is the command line that gave the diagnosis. `leads` go ahead of the evidence."""
+def describe(diagnosis: Diagnosis, *, leads: Sequence[Block] = ()) -> Document:
+    """`leads` go ahead of the evidence."""
     case = diagnosis.case
     settled = diagnosis.verdict in ("correct", "defect")
     blocks: list[Block] = [
         conclusion(diagnosis),
-        Section(tr("Usual fix"), [Text(fix) for fix in _fixes(diagnosis)]),
-        Section(tr("The golden, as a second suspect"), _golden(diagnosis)),
+        golden_section(diagnosis),
         Section(tr("Clues"), [Items(diagnosis.clues)]),
         Section(tr("What to run next"), [] if diagnosis.finding else [Items(diagnosis.next_steps, numbered=True)]),
         Section(tr("Caveats"), [Items(diagnosis.caveats)]),
         *leads,
-        Section(tr("The call"), lambda: _call(diagnosis), detail=True, folded=True, part="expected"),
-        Section(tr("Actual against expected"), lambda: _evidence(diagnosis), detail=True, folded=settled),
+        expected_section(diagnosis, folded=settled),
         Section(tr("Also consistent with this dump"), _alternatives(diagnosis), detail=True, folded=True),
         Section(tr("Ruled out"), _ruled_out(diagnosis), detail=diagnosis.verdict != "unexplained", folded=True),
-        Section(tr("To reproduce"), lambda: _steps(diagnosis, command), detail=True, folded=True, part="steps"),
-        provenance(case, {tr("time to diagnose"): f"{diagnosis.seconds:.2f} s"}),
+        Section(tr("The call"), lambda: _call(diagnosis), detail=True, folded=True, part="steps"),
+        diagnosis_command(diagnosis, _allowed(diagnosis)),
+        provenance(case),
     ]
     return Document(title_of(case), term(diagnosis.verdict), _headline(diagnosis), status_of(diagnosis.verdict), blocks)
 
@@ -159,9 +154,8 @@ def _computed(diagnosis: Diagnosis) -> list[tuple[str, Cell]]:
     return [(tr("lead"), formula), ("", finding.summary), ("", clauses(reproduced, doubt))]
 
 
-def _fixes(diagnosis: Diagnosis) -> list[str]:
-    causes = diagnosis.finding.causes if diagnosis.finding and diagnosis.verdict == "defect" else ()
-    return list(dict.fromkeys(cause.fix for cause in causes if not cause.sound))
+def golden_section(diagnosis: Diagnosis) -> Section:
+    return Section(tr("The test's golden is wrong"), _golden(diagnosis))
 
 
 def _golden(diagnosis: Diagnosis) -> list[Block]:
@@ -180,12 +174,17 @@ def with_solved_scalars(diagnosis: Diagnosis) -> Case:
 
 
 def _call(diagnosis: Diagnosis) -> Iterator[Block]:
-    yield Code(diagnosis.expected or "")
-    yield shown_case.arguments(diagnosis.case)
+    yield from shown_case.call(diagnosis.case)
+    if status_of(diagnosis.verdict) == "bad":
+        yield from on_its_own(with_solved_scalars(diagnosis), diagnosis, diagnosis.summary)
 
 
-def _evidence(diagnosis: Diagnosis) -> Iterator[Block]:
-    return actual_against_expected(diagnosis, with_solved_scalars(diagnosis))
+def expected_section(diagnosis: Diagnosis, *, folded: bool = True) -> Section:
+    def blocks() -> Iterator[Block]:
+        yield Code(diagnosis.expected or "")
+        yield from actual_against_expected(diagnosis, with_solved_scalars(diagnosis))
+
+    return Section(tr("Actual against expected"), blocks, detail=True, folded=folded, part="expected")
 
 
 def _alternatives(diagnosis: Diagnosis) -> list[Block]:
@@ -199,37 +198,3 @@ def _ruled_out(diagnosis: Diagnosis) -> list[Block]:
         return []
     names = clauses(*map(term, diagnosis.ruled_out))
     return [Text(tr("Searched to the end, and not found to reproduce the output: {mechanisms}.", mechanisms=names))]
-
-
-def _steps(diagnosis: Diagnosis, command: Sequence[str]) -> Iterator[Block]:
-    if not command:
-        if (where := _loading_words(diagnosis.case)) is None:
-            yield Text(tr('The case was made or changed in memory. Save it with `wb.save(case, "case")`, then run:'))
-        command = ["workbench", "diagnose", *(where or ["case"])]
-        command += [f"--allow={mechanism}" for mechanism in _allowed(diagnosis)]
-        if diagnosis.evidence == "reference function":
-            command.append("--reference=FILE.py:FUNCTION")
-    yield Code(shlex.join(command))
-    if diagnosis.finding:
-        advice = tr("The formula is the whole finding. To check it against the dump yourself, in Python:")
-        yield Text(advice, quiet=True)
-        yield Code(f"wb.emulate(case, {diagnosis.finding.formula!r})")
-
-
-def _loading_words(case: Case) -> list[str] | None:
-    """The arguments that load this very case, or None: it may have been changed or run again since it was loaded."""
-    if case.path is None:
-        return None
-    path = str(case.path)
-    alone = Path(path).name == MANIFEST or Path(path, MANIFEST).is_file()
-    try:
-        again = load(path, None if alone else case.name)
-    except InputError:
-        return None
-    if shown_case.arguments(again) != shown_case.arguments(case) or [*hashes(again)] != [*hashes(case)]:
-        return None
-    words = [f"./{path}" if path.startswith("-") else path]
-    if not alone:
-        words.append(f"--case={case.name}")
-    changed = [key for key in ("formula", "op") if getattr(case, key) not in (None, getattr(again, key))]
-    return words + [f"--{key}={getattr(case, key)}" for key in changed]

@@ -5,15 +5,11 @@ from __future__ import annotations
 import dataclasses
 import functools
 import math
-import shlex
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from typing import Any
 
-import numpy as np
-
 from workbench.case import Case
-from workbench.case.dtypes import widen
 from workbench.experiments.chain import Link
 from workbench.experiments.fix.verify import FIX
 from workbench.experiments.investigation import Investigation
@@ -22,7 +18,8 @@ from workbench.formula.evaluation.emulate import emulate
 from workbench.messages import later, listed, tr, tr_count
 from workbench.present.describe import case as shown_case
 from workbench.present.describe import diagnosis as shown_diagnosis
-from workbench.present.describe.provenance import provenance, title_of
+from workbench.present.describe.provenance import provenance, recorded, title_of
+from workbench.present.describe.steps import command_section, on_its_own, python_call
 from workbench.present.document import Block, Cell, Code, Document, Facts, Figure, Grid, Items, Marked, Section, Text
 from workbench.present.phrases import (
     clauses,
@@ -35,29 +32,51 @@ from workbench.present.phrases import (
     term,
 )
 from workbench.present.plots.style import GREY, INK, PALE, RIGHT, WRONG, literal
+from workbench.solve.diagnosis import Diagnosis
 
 _MARKERS = {"implicated": (WRONG, "X"), "ruled out": (RIGHT, "o"), "not tested": (GREY, "o")}
-_MOST_SWEEPS, _MOST_VALUES, _MOST_PROBES = 4, 8, 60
+_MOST_SWEEPS = 4
+_FEW = 4  # layouts that are worth naming when all of them fail
+_AFFECTED = {
+    "route": later("route"),
+    "siblings": later("operator"),
+    "dtype": later("dtype"),
+    "layout": later("layout"),
+    "switches": later("switches"),
+}
+_UNSTEADY = {
+    "chance": later("identical runs give different results, so look for a race or for memory that is never set"),
+    "history": later("the result depends on an earlier call, so look for state that is not cleared between calls"),
+}
 
 
-def describe(found: Investigation, *, command: Sequence[str] = (), leads: Sequence[Block] = ()) -> Document:
-    diagnosis = [shown_diagnosis.conclusion(found.diagnosis)] if found.diagnosis else []
+def describe(found: Investigation, *, leads: Sequence[Block] = ()) -> Document:
+    origin = recorded(found.minimal) if found.minimal else {}
     blocks: list[Block] = [
         conclusion(found),
         Section(tr("Attribution chain"), chain_blocks(found.chain)),
-        Section(tr("Caveats"), [Items(found.caveats)]),
         *leads,
+        Section(tr("Who is affected"), [_affected(found)] if found.outcome == "reproduced" else []),
+        Section(tr("Caveats"), [Items(found.caveats)]),
         Section(tr("Where it starts to fail"), sweep_figures(found), detail=True),
-        Section(tr("The smallest failing case"), lambda: _minimal(found.minimal), detail=True, folded=True),
+        Section(tr("The smallest failing case"), lambda: _minimal(found), detail=True, folded=True, part="steps"),
         Section(tr("Regression set"), [_regression(found)], detail=True, folded=not found.verification),
-        Section(tr("The call"), [shown_case.arguments(found.case)], detail=True, folded=True, part="expected"),
-        Section(tr("The diagnosis"), diagnosis, detail=True, folded=True),
+        Section(tr("The call"), lambda: shown_case.call(found.case), detail=True, folded=True, part="steps"),
+        *(_about_the_dump(found.diagnosis) if found.diagnosis else ()),
         Section(tr("Experiments"), lambda: _experiments(found), detail=True, folded=True),
-        Section(tr("To reproduce"), _steps(found, command), detail=True, folded=True, part="steps"),
-        provenance(found.case, {tr("backend"): _backend(found), tr("seed"): str(found.seed)}),
+        command_section(lambda: _command(found)),
+        provenance(found.case, origin | {tr("backend"): _backend(found)}),
     ]
     title = title_of(found.case, found.emulated)
-    return Document(title, term(found.outcome), found.summary, status_of(found.outcome), blocks)
+    nothing_ran = all(seen.outcome in ("refused", "not tested") for seen in found.observations)
+    verdict = "not tested" if found.outcome == "not reproduced" and nothing_ran else found.outcome
+    return Document(title, term(verdict), found.summary, status_of(found.outcome), blocks)
+
+
+def _about_the_dump(diagnosis: Diagnosis) -> Iterator[Block]:
+    yield Section(tr("The diagnosis"), [shown_diagnosis.conclusion(diagnosis)], detail=True, folded=True)
+    yield dataclasses.replace(shown_diagnosis.golden_section(diagnosis), detail=True, folded=True)
+    yield shown_diagnosis.expected_section(diagnosis)
 
 
 def data(found: Investigation) -> dict[str, Any]:
@@ -75,8 +94,12 @@ def data(found: Investigation) -> dict[str, Any]:
     }
 
 
+def _settings(found: Investigation) -> str:
+    return listed(f"{name}={value}" for name, value in found.switches.items())
+
+
 def _backend(found: Investigation) -> str:
-    settings = listed(f"{name}={value}" for name, value in found.switches.items())
+    settings = _settings(found)
     name = marked_if_emulated(found.backend, found.emulated)
     return tr("{backend}, with {settings}", backend=name, settings=settings) if settings else name
 
@@ -92,6 +115,7 @@ def conclusion(found: Investigation) -> Facts:
         (tr("computed"), Code(finding.formula) if finding else None),
         (tr("message"), refusal if found.symptom != "fails" else None),
         (tr("depends on"), listed(map(term, found.depends_on))),
+        (tr("likely cause"), clauses(*(tr(_UNSTEADY[name]) for name in found.depends_on if name in _UNSTEADY))),
     ]
     if rule and rule.confirmed:
         predicted = tr("the rule predicted {count} fresh cases in a row before they ran", count=rule.fresh)
@@ -104,10 +128,8 @@ def conclusion(found: Investigation) -> Facts:
     elif rule:
         rows.append((tr("best guess"), tr("{rule} (not confirmed)", rule=rule)))
     rows.append((tr("smallest"), _in_brief(found.minimal) if found.minimal else None))
-    if found.verification:
-        fix = found.link(FIX)
-        verdict = tr("verified") if found.fixed else tr("not verified")
-        rows.append((tr("fix"), Marked(labelled(verdict, fix.observation), status_of(fix.status))))
+    if fix := next((link for link in found.chain if link.suspect == FIX), None):
+        rows.append((tr("fix"), Marked(labelled(_standing(fix), fix.observation), status_of(fix.status))))
     rows.append((tr("backend"), clauses(_backend(found), run_count(found.runs))))
     return Facts(rows)
 
@@ -134,8 +156,14 @@ def chain_blocks(links: Sequence[Link]) -> list[Block]:
     return [figure, Grid((tr("suspect"), tr("status"), tr("experiment"), tr("observation")), rows)] if links else []
 
 
+def _standing(link: Link) -> str:
+    """A fix is no suspect, so it is neither ruled out nor implicated."""
+    words = {"ruled out": later("verified"), "implicated": later("not verified")} if link.suspect == FIX else {}
+    return term(words.get(link.status, link.status))
+
+
 def _status(link: Link) -> Cell:
-    return term(link.status) if link.status == "not tested" else marked(link.status)
+    return _standing(link) if link.status == "not tested" else Marked(_standing(link), status_of(link.status))
 
 
 def _draw_chain(figure: Any, links: Sequence[Link]) -> None:
@@ -150,7 +178,7 @@ def _draw_chain(figure: Any, links: Sequence[Link]) -> None:
         axes.text(
             place, 0.5, literal(term(link.suspect)), ha="center", va="bottom", color=INK, weight=weight, size=size
         )
-        axes.text(place, -0.5, term(link.status), ha="center", va="top", color=colour, size=size - 1)
+        axes.text(place, -0.5, _standing(link), ha="center", va="top", color=colour, size=size - 1)
     axes.set(xlim=(-0.6, len(links) - 0.4), ylim=(-1.2, 1.2))
     axes.set_axis_off()
 
@@ -196,18 +224,41 @@ def _draw_sweep(figure: Any, sweep: Sequence[Observation], edge: tuple[float, fl
             label.set_horizontalalignment(side)
 
 
-def _minimal(case: Case | None) -> Iterator[Block]:
-    if case is None:
+def _minimal(found: Investigation) -> Iterator[Block]:
+    if (case := found.minimal) is None:
         return
-    yield shown_case.arguments(case)
-    values = {name: tensor.array for name, tensor in list(case.tensors.items())[:4]}
-    right = emulate(case) if case.has_run and (case.formula or case.op) else {}
+    yield from shown_case.call(case)
+    right = emulate(case) if case.has_run and (case.formula or case.op or case.reference) else {}
     for name, storage in list(right.items())[:2]:
-        output = case.outputs[name]
-        values[tr("{name}, expected", name=name)] = output.over(storage.data)
-        values[tr("{name}, actual", name=name)] = output.array
-    few = {name: widen(np.atleast_1d(array)).tolist() for name, array in values.items() if array.size <= _MOST_VALUES}
-    yield Facts([(name, Code(str(numbers))) for name, numbers in few.items()])
+        if (output := case.outputs[name]).size <= shown_case.MOST_VALUES:
+            expected = tr("{name}, expected", name=name), shown_case.values(output.over(storage.data))
+            yield Facts([expected, (tr("{name}, actual", name=name), shown_case.values(output.array))])
+    yield Facts([(tr("switches"), _settings(found))])
+    how = next((each for each in found.regression if each.role == "smallest"), next(iter(found.regression), None))
+    yield from on_its_own(case.replace(provenance=found.case.provenance), found.diagnosis, found.summary, how)
+
+
+def _affected(found: Investigation) -> Grid:
+    """What the runs that changed only the route, the operator, the dtype, the layout or a switch gave."""
+    rows = []
+    for suspect, label in _AFFECTED.items():
+        runs = [seen for seen in found.observations if seen.suspect == suspect and not seen.factor]
+        # If the failure is a refusal, wrong values are not that failure, but they are no pass either.
+        fails = [seen.change for seen in runs if seen.outcome == found.symptom]
+        passes = [seen.change for seen in runs if seen.outcome == "passes"]
+        others = [seen.in_words() for seen in runs if seen.outcome not in (found.symptom, "passes", "cannot fail")]
+        if suspect == "layout" and len(fails) == len(runs) > _FEW:
+            fails = [tr("all {count} layouts that were tried", count=len(fails))]
+        own = {"route": found.backend, "siblings": found.case.op, "dtype": _dtypes(found.case)}.get(suspect)
+        if runs:
+            rows.append((tr(label), clauses(own, *fails), clauses(*passes), clauses(*others)))
+    columns = [tr("what changed"), tr("affected"), tr("passes"), tr("other results")]
+    width = len(columns) if any(row[-1] for row in rows) else len(columns) - 1
+    return Grid(columns[:width], [row[:width] for row in rows], tr("Only what is listed here was run."))
+
+
+def _dtypes(case: Case) -> str:
+    return listed(dict.fromkeys(tensor.dtype.name for tensor in case.tensors.values()))
 
 
 def _regression(found: Investigation) -> Grid:
@@ -229,13 +280,9 @@ def _experiments(found: Investigation) -> Iterator[Block]:
         outcomes = Counter(seen.outcome for seen in group)
         rows.append((term(name), len(group), listed(labelled(term(kind), count) for kind, count in outcomes.items())))
     yield Grid((tr("experiment"), tr("probes"), tr("outcomes")), rows)
-    alone = [seen for seen in found.observations if seen.suspect not in ("", "chance") and not seen.factor]
-    probes = [(term(seen.experiment), seen.change, marked(seen.outcome), seen.note) for seen in alone[:_MOST_PROBES]]
-    caption = tr("Probes that change one thing. `probes()`, `--json` and a saved investigation list every run.")
-    yield Grid((tr("experiment"), tr("change"), tr("outcome"), tr("note")), probes, caption)
 
 
-def _steps(found: Investigation, command: Sequence[str]) -> list[Block]:
-    call = shlex.join(command) if command else f"wb.investigate(case, backend, seed={found.seed})"
-    saved = tr("A saved investigation holds the smallest case as `reproduce.py`, which runs without the workbench.")
-    return [Code(call), Text(saved, quiet=True)] if found.minimal else [Code(call)]
+def _command(found: Investigation) -> Iterator[Block]:
+    yield from python_call(found.case, found.call)
+    saved = tr("`save(FOLDER)` keeps every run. `workbench investigate FOLDER --report FILE` then needs no backend.")
+    yield Text(saved, quiet=True)

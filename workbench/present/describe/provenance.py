@@ -30,23 +30,30 @@ def title_of(case: Case, emulated_backend: bool = False) -> str:
 
 
 def provenance(case: Case | None, facts: Mapping[str, Cell] | None = None) -> Section:
-    """The closing section of a report. `facts` adds rows, such as the backend and the seed."""
+    """The closing section of a report. `facts` adds or replaces rows, such as the backend and the seed."""
 
     def blocks() -> Iterator[Block]:
         libraries = f"Python {platform.python_version()}, NumPy {np.__version__}, ml_dtypes {ml_dtypes.__version__}"
         tool = f"workbench {version()}; {libraries}; {platform.system()} {platform.machine()}"
-        yield Facts([*(_origin(case) if case else ()), *(facts or {}).items(), (tr("examined with"), tool)])
+        rows = {**dict(_origin(case) if case else ()), **(facts or {}), tr("examined with"): tool}
+        yield Facts(list(rows.items()))
         if case:
-            yield Grid((tr("data"), tr("bytes"), "SHA-256"), list(hashes(case)))
+            table = Grid((tr("data"), tr("bytes"), "SHA-256"), list(hashes(case)))
+            yield Section(tr("Checksums of the data"), [table], attached=True)
 
     return Section(tr("Provenance"), blocks, detail=True, folded=True, part="environment")
 
 
+def recorded(case: Case) -> dict[str, Cell]:
+    """What the dump or the backend says about where the case ran, such as the chip and the CANN version."""
+    return {term(str(key)): str(value) for key, value in case.provenance.items()}
+
+
 def _origin(case: Case) -> Iterator[tuple[str, Cell]]:
-    yield data_row(True) if case.emulated else (tr("data"), tr("taken as real: not marked as emulated"))
-    yield tr("loaded from"), case.path and Code(str(case.path))
+    yield data_row(case.emulated)
     yield tr("operator"), case.op
-    yield from ((term(str(key)), str(value)) for key, value in case.provenance.items())
+    yield from recorded(case).items()
+    yield tr("loaded from"), case.path and Code(str(case.path))
     yield tr("not in the dump"), listed(term(str(part)) for part in case.lost)
 
 

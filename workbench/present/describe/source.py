@@ -3,16 +3,25 @@
 from __future__ import annotations
 
 import dataclasses
+import shutil
+import subprocess
 from collections.abc import Iterator
+from pathlib import Path
 from typing import Any
 
+from workbench.errors import InputError
 from workbench.messages import listed, tr, tr_count
+from workbench.present.describe.steps import command_section
 from workbench.present.document import Block, Code, Document, Facts, Grid, Section, Text
 from workbench.present.phrases import labelled, term
+from workbench.solve.diagnosis import Diagnosis
 from workbench.source import Hit, Leads, SourceReport
+from workbench.source import leads as find_leads
 from workbench.source.checks import CHECKS
+from workbench.source.files import read
 
 _FEW_NOTES = 12  # more than this would bury the errors in a terminal
+_CONTEXT = 3  # lines on each side of a lead
 
 
 def describe(result: SourceReport | Leads) -> Document:
@@ -49,6 +58,7 @@ def describe_report(report: SourceReport, all_notes: bool = False) -> Document:
         table = Grid((tr("check"), tr("notes")), rows, tr("`--notes`, `--json` and reports list them."))
         blocks.append(Section(tr("Notes"), [table]))
         blocks += [Section(_title(hits), [_table(hits)], detail=True, folded=True) for hits in groups]
+    blocks += [command_section(["workbench", "check-source", report.root]), _commit(report.root)]
     verdict = tr_count("{count:,} error", "{count:,} errors", len(errors)) if errors else tr("no errors")
     title = tr("Source checks of {root}", root=report.root)
     return Document(title, verdict, listed([checked, noted]), "bad" if errors else "good", blocks)
@@ -56,7 +66,33 @@ def describe_report(report: SourceReport, all_notes: bool = False) -> Document:
 
 def describe_leads(leads: Leads) -> list[Block]:
     """To follow the blocks of a diagnosis or an investigation."""
-    return [Section(tr("Leads in the source"), list(_leads(leads)))]
+    return [Section(tr("Leads in the source"), list(_leads(leads))), _commit(leads.root)]
+
+
+def with_leads(document: Document, result: Any, tree: str | Path) -> Document:
+    if not isinstance(diagnosis := getattr(result, "diagnosis", result), Diagnosis):
+        raise InputError(tr("only a diagnosis can be traced to the source; leave out `source`"))
+    blocks = list(document.blocks)
+    place = next(number for number, block in enumerate(blocks) if isinstance(block, Section) and block.detail)
+    blocks[place:place] = describe_leads(find_leads(diagnosis, tree))
+    return dataclasses.replace(document, blocks=blocks)
+
+
+def _commit(root: str) -> Section:
+    def blocks() -> Iterator[Block]:
+        if shutil.which("git"):
+            words = ["git", "-C", root, "rev-parse", "--verify", "--quiet", "HEAD"]
+            commit = subprocess.run(words, capture_output=True, text=True).stdout.strip()
+            yield Facts([(tr("commit of the source tree"), commit and Code(commit))])
+
+    return Section(tr("The source tree"), blocks, detail=True, folded=True, part="environment")
+
+
+def _in_context(root: str, hit: Hit) -> Code:
+    lines = enumerate(read(Path(root, hit.file)).split("\n"), 1)
+    near = [(number, text[:200].rstrip()) for number, text in lines if abs(number - hit.line) <= _CONTEXT]
+    shown = (f"{'>' if number == hit.line else ' '} {number:4}  {text}" for number, text in near)
+    return Code("\n".join(shown), language="cpp")
 
 
 def _leads(leads: Leads) -> Iterator[Block]:
@@ -69,7 +105,9 @@ def _leads(leads: Leads) -> Iterator[Block]:
         yield Text(tr("No check finds a cause for this in {name}. That does not clear its source.", name=name))
     if leads.hits or leads.others or leads.siblings:
         yield Text(tr("Leads, not proof: {root} may not be what was built, and none of its code was run.", root=root))
-    yield from _in_full(leads.hits)
+    for hit in leads.hits:
+        facts = Facts([(tr("where"), Code(hit.place)), (tr("found"), hit.message), (tr("remedy"), hit.remedy)])
+        yield Section(hit.operator, [facts, _in_context(root, hit)])
     yield Section(tr("Other errors in {name}", name=name), _in_full(leads.others))
     rows = [(hit.operator, Code(hit.place)) for hit in leads.siblings]
     title = tr("Siblings with the same pattern") if name else tr("Operators with a pattern that could do this")

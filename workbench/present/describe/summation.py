@@ -12,6 +12,7 @@ from workbench.experiments.summation_order import OrderRegion, SummationOrder
 from workbench.experiments.summation_order.trees import SumTree, uncommon_orders
 from workbench.messages import later, tr
 from workbench.present.describe.provenance import provenance, title_of
+from workbench.present.describe.steps import command_section, python_call
 from workbench.present.document import Block, Cell, Code, Document, Facts, Figure, Grid, Marked, Section, Status
 from workbench.present.phrases import marked_if_emulated, run_count, sentences, status_of, term
 from workbench.present.plots import style
@@ -25,11 +26,13 @@ def describe(found: SummationOrder) -> Document:
     regions = [(Code(each.where), each.outputs, each.words) for each in found.regions if each.where]
     backend = marked_if_emulated(found.backend, found.emulated)
     cost = tr("{runs} on {backend}", runs=run_count(found.runs), backend=backend)
+    call = f"wb.summation_order(case, <{found.backend}>, seed={found.seed})"
     blocks: list[Block] = [
         Facts([*_conclusion(found), (tr("cost"), cost)]),
         Section(tr("Orders by position"), [Grid((tr("where"), tr("outputs"), tr("order")), regions)]),
         Section(tr("Tree"), [each for region in found.regions[:_MOST_TREES] for each in _figures(region)], detail=True),
         Section(tr("The whole formula"), [Code(str(found.formula))] if long else [], detail=True, folded=True),
+        command_section(lambda: python_call(found.case, call)),
         provenance(found.case, {tr("backend"): backend, tr("seed"): str(found.seed)}),
     ]
     status: Status = "undecided" if found.verdict == "unexplained" else status_of(found.verdict)

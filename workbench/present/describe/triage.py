@@ -13,6 +13,7 @@ from workbench.campaign.separate import Separation
 from workbench.messages import later, listed, tr, tr_count
 from workbench.present.describe.diagnosis import claim
 from workbench.present.describe.provenance import provenance
+from workbench.present.describe.steps import command_section, command_words
 from workbench.present.document import Block, Cell, Code, Document, Facts, Figure, Grid, Items, Section, Text
 from workbench.present.phrases import (
     case_count,
@@ -84,6 +85,7 @@ def describe(triage: Triage) -> Document:
     blocks += [
         Section(tr("Not judged"), _not_judged(list(filter(_is_unjudged, triage.outcomes)))),
         Section(tr("Every case"), partial(_every_case, triage), detail=True, folded=True),
+        command_section(_words(triage, "triage", *([f"--backend={triage.backend}"] if triage.backend else []))),
         provenance(None, dict(facts)),
     ]
     title = marked_if_emulated(tr("Triage of {path}", path=triage.path), emulated)
@@ -112,14 +114,10 @@ def _some(names: Sequence[str], most: int = _LISTED) -> str:
     return tr("{names} and {count:,} more", names=listed(names[:most]), count=len(names) - most)
 
 
-def _command(triage: Triage, name: str) -> str:
-    path = f"./{triage.path}" if triage.path.startswith("-") else triage.path
-    words = ["workbench", "diagnose", path, f"--case={name}"]
-    flags = {f"--{key}": value for key, value in triage.options.items() if key not in ("arguments", "seed")}
-    for flag, value in (flags | triage.options.get("arguments", {})).items():
-        parts = value if isinstance(value, list) else [value]
-        words += [f"{flag}={part}" for part in parts]
-    return shlex.join(words + [f"--allow={name}" for name in triage.allow])
+def _words(triage: Triage, command: str, *more: str) -> list[str]:
+    budget = None if triage.budget == 10 else float(triage.budget)  # 10 is the default
+    options = {**triage.options, "allow": list(triage.allow), "budget": budget}
+    return command_words(command, triage.path, options, *more)
 
 
 def _group(triage: Triage, group: Group, with_figure: bool) -> Iterator[Block]:
@@ -142,8 +140,7 @@ def _group(triage: Triage, group: Group, with_figure: bool) -> Iterator[Block]:
                 tr("{count:,} of these pass the test's own standard", count=unnoticed) if unnoticed else "",
             ),
             (tr("fails when"), _rule(group.separation) if group.separation else ""),
-            (tr("fix"), found.fix or remedy),
-            (tr("next"), Code(_command(triage, example.name)) if example.verdict != "not run" else None),
+            (tr("next"), remedy or Code(shlex.join(_words(triage, "diagnose", f"--case={example.name}")))),
         ]
     )
     if group.separation is not None and group.separation.suspects:
@@ -222,6 +219,8 @@ def _every_case(triage: Triage) -> Iterator[Block]:
 
 
 def _remark(record: dict[str, Any]) -> str:
+    if record["verdict"] == "correct" and record["golden"]:
+        return tr("the golden is wrong: {summary}", summary=record["golden"])
     if record["verdict"] == "correct":
         return tr("inherits the error of {name}", name=record["inherits_from"]) if record["inherits_from"] else ""
     return record["summary"]

@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import base64
-from collections.abc import Iterable
+import re
+from collections.abc import Iterable, Sequence
 from html import escape
 from importlib.resources import files
 
@@ -26,6 +27,7 @@ from workbench.present.document import (
 )
 from workbench.present.render.text import printable
 
+_LONG_WORD = re.compile(r"[!-~]{25}")  # must be broken, or it pushes the other columns off the page
 # not a message
 _PAGE = """<!doctype html>
 <html lang="{language}">
@@ -106,23 +108,31 @@ def _block(block: Block, cell: bool, level: int) -> str:
 
             source = f"data:image/svg+xml;base64,{base64.b64encode(as_svg(block)).decode()}"
             image = f'<img src="{source}" alt="{escape(block.caption)}">'
-            return f"<figure>{image}<figcaption>{_prose(block.caption)}</figcaption></figure>"
+            return f"<figure><div>{image}</div><figcaption>{_prose(block.caption)}</figcaption></figure>"
         case Section() if inner := _blocks(block.contents(), cell, level + 1):
             title = _prose(block.title)
-            if cell:
-                return f"<details{'' if block.folded else ' open'}><summary>{title}</summary>{inner}</details>"
+            if cell or block.attached:
+                state = "" if block.folded or block.attached else " open"
+                return f"<details{state}><summary>{title}</summary>{inner}</details>"
             return f"<section><h{level}>{title}</h{level}>{inner}</section>"
     return ""
 
 
 def _table(table: Grid) -> str:
-    classes = [' class="wb-number"' if numeric else "" for numeric in table.numeric()]
-    head, *rows = (
-        f"<tr>{''.join(f'<{tag}{kind}>{_cell(value)}</{tag}>' for value, kind in zip(row, classes))}</tr>"
-        for tag, row in (("th", table.columns), *(("td", row) for row in table.rows))
-    )
+    """Each cell carries its column's name, for screens on which a row has to wrap."""
+    numeric = table.numeric()
+
+    def entry(tag: str, value: Cell, column: int) -> str:
+        kind = "wb-number" if numeric[column] else "wb-long" if _LONG_WORD.search(cell_text(value)) else "wb-text"
+        return f'<{tag} class="{kind}" data-label="{escape(table.columns[column])}">{_cell(value)}</{tag}>'
+
+    def line(tag: str, row: Sequence[Cell]) -> str:
+        return f"<tr>{''.join(entry(tag, value, column) for column, value in enumerate(row))}</tr>"
+
+    head = line("th", table.columns)
+    body = "".join(line("td", row) for row in table.rows)
     caption = f'<p class="wb-quiet">{_prose(table.caption)}</p>' if table.caption else ""
-    return f'<div class="wb-table"><table><thead>{head}</thead><tbody>{"".join(rows)}</tbody></table></div>{caption}'
+    return f'<div class="wb-table wb-rows"><table><thead>{head}</thead><tbody>{body}</tbody></table></div>{caption}'
 
 
 def _cell(cell: Cell) -> str:
