@@ -102,7 +102,7 @@ def test_every_kind_of_argument_reaches_the_kernel(cann):
         for shape in [(3,), (3, 1)]:
             case = wb.Case(None, {"x": a, "dims": (-1,)}, wb.Output.blank("float32", shape), op="aclnnReduceSum")
             assert np.array_equal(result(device.run(case)).ravel(), a.sum(-1))
-        for dtype, s in [(np.float16, 0.1), (np.float16, 0.5), (ml_dtypes.bfloat16, 0.1), (np.int32, 7)]:
+        for dtype, s in [(np.float16, 0.5), (ml_dtypes.bfloat16, 0.1), (np.int32, 7), (np.int8, 2)]:
             x = np.arange(50).astype(dtype)
             case = wb.Case(None, {"x": [x], "s": s}, {"y": [x]}, inplace="x", op="ForeachMulScalarInplace")
             assert np.array_equal(result(device.run(case), "y_0"), (x.astype(np.float32) * s).astype(dtype))
@@ -112,6 +112,25 @@ def test_every_kind_of_argument_reaches_the_kernel(cann):
         empty = np.zeros((0, 4), np.float32)
         assert result(device.run(wb.Case("a + b", {"a": empty, "b": b}, empty))).shape == (0, 4)
     cann.assert_clean()
+
+
+@pytest.mark.parametrize("shape", [(2, 1, 5), (2, 1, 3, 4), (1, 1, 2, 3, 4)])
+def test_a_convolution_gets_its_format_and_one_stride_for_each_axis(cann, shape):
+    x = np.arange(np.prod(shape), dtype=np.float32).reshape(shape)
+    inputs = {"input": x, "weight": np.full((1,) * x.ndim, 3, np.float32), "dilation": 1}
+    with wb.backend("aclnn") as device:
+        assert np.array_equal(result(device.run(wb.Case(None, inputs, x, op="aclnnConvolution"))), 3 * x)
+    cann.assert_clean()
+
+
+def test_a_number_that_must_be_passed_in_float16_is_not_held_against_the_kernel(cann):
+    x = np.arange(500).astype(np.float16)
+    case = wb.Case(None, {"x": [x], "s": 0.1}, {"y": [x]}, inplace="x", op="ForeachMulScalarInplace")
+    with wb.backend("aclnn") as device:
+        run = device.run(case.replace(op="aclnnForeachMulScalarInplace"))
+        assert np.array_equal(result(run, "y_0"), x * np.float16(0.1))
+        assert wb.diagnose(run.case).verdict == "correct"
+        assert "float16, which cannot hold [0.1]" in device.run(case.replace(formula="x * s")).message
 
 
 def test_refusals_say_why_and_leak_nothing(cann):
@@ -186,6 +205,6 @@ def test_missing_cann_device_or_package_says_what_to_do(cann, monkeypatch, tmp_p
 )
 def test_optional_outputs_are_matched_by_name_or_in_order(outputs, call):
     tensors = ("input", "biasOptional", "out", "meanOutOptional", "rstdOutOptional")
-    signature = Signature("aclnnNorm", tuple(CParameter(name, "aclTensor*") for name in tensors))
+    signature = Signature("aclnnOwn", tuple(CParameter(name, "aclTensor*") for name in tensors))
     case = wb.Case(None, {"x": np.ones(2)}, dict.fromkeys(outputs, np.ones(2)))
-    assert describe(signature, match(signature, case, None)) == f"aclnnNorm(input=x, biasOptional=NULL, {call})"
+    assert describe(signature, match(signature, case)) == f"aclnnOwn(input=x, biasOptional=NULL, {call})"

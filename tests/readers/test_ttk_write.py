@@ -24,14 +24,14 @@ def random_case(random, op):
 
     def output(source, name):
         ran, inplace = (bits(source.storage.size) if has_run else None), name if in_place else None
-        before = bits(source.storage.size) if op == "aclnnMul" and random.random() < 0.5 else None
+        before = bits(source.storage.size) if op == "aclnnOwn" and random.random() < 0.5 else None
         golden = random.random(shape).astype(np.float32) if random.random() < 0.5 else None
         return Output(dtype, shape, source.strides, source.offset, ran, before, inplace, golden)
 
     has_run, in_place, count = random.random() < 0.5, random.random() < 0.3, int(random.integers(3))
     a = [tensor() for _ in range(count)] or tensor()
     y = [output(member, f"a_{n}") for n, member in enumerate(a)] if count else output(a, "a")
-    scalars = {"s": Scalar.of(2**62 + 1), "alpha": Scalar.of(-0.0, "float32"), "dims": (0, 1), "mode": 'it\'s, "so"'}
+    scalars = {"s0": Scalar.of(2**62 + 1), "s2": Scalar.of(-0.0, "float32"), "dims": (0, 1), "mode": 'it\'s, "so"'}
     details = {
         "op": op,
         "name": random.choice(["case", "用例 &1"]).item(),
@@ -41,7 +41,7 @@ def random_case(random, op):
     return wb.Case("a", {"a": a, **scalars, "b": tensor()}, {"out": y}, **details)
 
 
-@pytest.mark.parametrize("op", ["aclnnMul", "torch.mul", "mul"])
+@pytest.mark.parametrize("op", ["aclnnOwn", "torch.mul", "mul"])
 def test_cases_read_back_identical(tmp_path, op):
     random = np.random.default_rng(len(op))
     written = [random_case(random, op) for _ in range(60)]

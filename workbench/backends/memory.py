@@ -11,12 +11,13 @@ import numpy as np
 from workbench.backends.base import Backend, Refusal, Run
 from workbench.case import Case, Layout, Scalar, Shape, Tensor
 from workbench.case.dtypes import bits_of, widen
+from workbench.formula.catalogue.arguments import TENSOR_ORDER
 from workbench.formula.primitives.convert import convert
 from workbench.messages import later, tr
 
 GUARD_BYTES = 4096
 _GUARD = 0xFE  # NaN or huge in every float type, so that a read outside the storage shows too
-_MEANING = ("framework", "opset")  # provenance that says what the operator's name means
+_MEANING = ("framework", "opset", TENSOR_ORDER)  # provenance that says what the operator's name means
 
 
 def prefilled(case: Case) -> Case:

@@ -31,7 +31,7 @@ _OPTIONS = {
     "axis", "keepdims", "axes", "axis1", "axis2", "start", "destination", "shape", "key", "shift", "descending",
     "stride", "padding", "dilation", "groups", "kernel_size", "ceil_mode", "count_include_pad", "reps", "repeats",
 }  # fmt: skip
-_NOT_COMPUTED = {"unwritten", "before", "garbage", "golden", "reference"}
+_NOT_COMPUTED = {"unwritten", "before", "garbage", "unjudged", "golden", "reference"}
 _BOOL, _INT64 = DTYPES["bool"], DTYPES["int64"]
 
 

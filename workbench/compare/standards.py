@@ -15,6 +15,7 @@ from workbench.compare.distance import same_bits
 from workbench.errors import InputError
 from workbench.formula.evaluation.emulate import emulate
 from workbench.formula.program import expected
+from workbench.formula.tree import UNJUDGED
 from workbench.messages import later, listed, tr
 
 _BLOCK = 1 << 18
@@ -255,6 +256,7 @@ def judge(case: Case) -> StandardResult | None:
 
 
 def _from_formula(case: Case) -> dict[str, np.ndarray]:
-    if expected(case) is None or any(scalar.value is None for scalar in case.scalars.values()):
+    if (program := expected(case)) is None or any(scalar.value is None for scalar in case.scalars.values()):
         return {}
-    return {name: case.outputs[name].over(np.ma.getdata(storage)) for name, storage in emulate(case).items()}
+    known = {name: storage for name, storage in emulate(case).items() if program[name] is not UNJUDGED}
+    return {name: case.outputs[name].over(np.ma.getdata(storage)) for name, storage in known.items()}

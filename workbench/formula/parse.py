@@ -17,11 +17,11 @@ from workbench.formula.language import FUNCTIONS, MACROS, OPERATORS, SYNONYMS
 from workbench.formula.primitives.elementwise import CONVERSIONS
 from workbench.formula.primitives.function import DTYPE_OPTIONS, LAZY_OPTIONS, REQUIRED
 from workbench.formula.stepwise import written_out
-from workbench.formula.tree import BEFORE, GARBAGE, GOLDEN, UNWRITTEN, Node, call, constant, variable
+from workbench.formula.tree import BEFORE, GARBAGE, GOLDEN, UNJUDGED, UNWRITTEN, Node, call, constant, variable
 from workbench.messages import listed, tr
 
 RESULT = ""  # the name under which a final bare expression is returned
-_WORDS = {word.op: word for word in (UNWRITTEN, BEFORE, GARBAGE, GOLDEN)} | {
+_WORDS = {word.op: word for word in (UNWRITTEN, BEFORE, GARBAGE, GOLDEN, UNJUDGED)} | {
     "inf": constant(math.inf), "nan": constant(math.nan), "pi": constant(math.pi),
 }  # fmt: skip
 _SYMBOLS: dict[type, str] = {

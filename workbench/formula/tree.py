@@ -65,6 +65,7 @@ def constant(value: int | float) -> Node:
 
 
 UNWRITTEN, BEFORE, GARBAGE, GOLDEN = (Node(word) for word in ("unwritten", "before", "garbage", "golden"))
+UNJUDGED = Node("unjudged")  # a whole output that the formula does not give
 
 
 def walk(*roots: Node) -> list[Node]:

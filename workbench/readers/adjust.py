@@ -12,6 +12,7 @@ from workbench.messages import tr
 from workbench.python_file import load_function
 from workbench.readers import bundles
 from workbench.readers.entry import Options
+from workbench.readers.formats.ttk.row import READ_TOLERANCES
 from workbench.readers.named_files import read_argument, with_roles
 from workbench.readers.stored_values import check_order, sort_values
 
@@ -31,9 +32,9 @@ def adjusted(case: Case, options: Options, format: str = "") -> Case:
             check_order(case, options.arguments)
     if options.standard:
         chosen = parse_standard(options.standard) if isinstance(options.standard, str) else dict(options.standard)
-        # Of TTK's standards, only these two read a table's tolerance columns.
-        keeps = chosen.keys() == {"name"} and chosen["name"] in ("isclose", "cosine") and "outputs" in case.standard
-        case = case.replace(standard={"outputs": case.standard["outputs"]} | chosen if keeps else chosen)
+        columns = case.standard.get("outputs") or case.standard.get("table")
+        keeps = columns and chosen.keys() == {"name"} and chosen["name"] in READ_TOLERANCES
+        case = case.replace(standard={"outputs": columns} | chosen if keeps else chosen)
     return case
 
 

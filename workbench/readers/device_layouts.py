@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import dataclasses
 import math
-import re
 from collections.abc import Mapping
 from typing import Any
 
@@ -12,6 +11,7 @@ import numpy as np
 
 from workbench.case import Case, Scalar, Shape
 from workbench.errors import InputError
+from workbench.formula.catalogue.call import HAS_CHANNELS
 from workbench.messages import later, listed, tr
 
 FORMATS = {
@@ -116,8 +116,8 @@ def to_logical(values: np.ndarray, layout: str, logical: Shape, stated: str = "N
 
 
 def channels_first(case: Case, orders: Mapping[str, str]) -> Case:
-    """A convolution or pooling with its tensors and per-axis attributes in NCHW order, as formulas take them."""
-    if not re.search("conv|pool", case.op or "", re.IGNORECASE):
+    """An operator with channels, with its tensors and per-axis attributes in NCHW order, as formulas take them."""
+    if not HAS_CHANNELS.search(case.op or ""):
         return case
 
     def turned(name: str, value: Any) -> Any:

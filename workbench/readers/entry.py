@@ -136,11 +136,17 @@ def numbered(letter: Literal["x", "y"], values: Sequence[Any]) -> dict[str, Any]
 
 
 def attribute(value: Any) -> Scalar | Tensor | None:
-    """An attribute as an argument. Nested lists and dicts are kept as text; None is an omitted argument."""
+    """An attribute as an argument. Nested lists of numbers are flattened, and None is an omitted argument."""
     if value is None or isinstance(value, Scalar | Tensor):
         return value
-    members = value if isinstance(value, list | tuple) else [value]
-    return Scalar.of(value if all(isinstance(member, int | float) for member in members) else str(value))
+    members = _flattened(value)
+    if not all(isinstance(member, int | float) for member in members):
+        return Scalar.of(str(value))
+    return Scalar.of(members if isinstance(value, list | tuple) else value)
+
+
+def _flattened(value: Any) -> list[Any]:
+    return [member for part in value for member in _flattened(part)] if isinstance(value, list | tuple) else [value]
 
 
 def attributes(named: Mapping[Any, Any]) -> dict[str, Any]:

@@ -14,7 +14,7 @@ from workbench.compare.gaps import gaps_of
 from workbench.formula.noise.model import Practice
 from workbench.formula.noise.opaque import OPAQUE, term_size
 from workbench.formula.primitives.convert import convert
-from workbench.formula.tree import BEFORE, UNWRITTEN, walk
+from workbench.formula.tree import BEFORE, UNJUDGED, UNWRITTEN, walk
 from workbench.messages import later, listed, tr
 from workbench.solve.diagnosis import Diagnosis
 from workbench.solve.findings import FindingBuilder
@@ -80,6 +80,13 @@ def _partly_dumped(diagnosis: Diagnosis, builder: FindingBuilder) -> str | None:
     missing = listed(diagnosis.case.undumped)
     if diagnosis.verdict == "correct" and diagnosis.case.undumped:
         return tr("what was dumped is correct, but the dump lacks {missing}", missing=missing)
+    return None
+
+
+def _partly_judged(diagnosis: Diagnosis, builder: FindingBuilder) -> str | None:
+    left = [name for name, tree in builder.program.items() if tree is UNJUDGED]
+    if diagnosis.verdict == "correct" and left:
+        return tr("the formula does not give {names}, so only the rest was judged; it is correct", names=listed(left))
     return None
 
 
@@ -162,6 +169,7 @@ _DOUBTS: list[Doubt] = [
     _needs_old_contents,
     _catalogue_is_suspect,
     _partly_dumped,
+    _partly_judged,
     _too_many_unknown,
     _truncation_hides_too_much,
     _may_be_noise,

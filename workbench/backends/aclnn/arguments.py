@@ -8,18 +8,17 @@ from typing import Any
 
 import numpy as np
 
-from workbench.backends.aclnn.codes import DATA_TYPES
+from workbench.backends.aclnn.codes import FORMATS
 from workbench.backends.aclnn.header import CParameter
-from workbench.backends.aclnn.matching import Argument
 from workbench.backends.aclnn.runtime import Buffer, Runtime
 from workbench.backends.base import Refusal
 from workbench.backends.memory import Guarded, Memory, holds, number
 from workbench.case import Layout, Output, Scalar, Tensor
-from workbench.case.dtypes import DTYPES, dtype_named, kind_of
+from workbench.case.dtypes import DTYPES, bit_width, dtype_named, kind_of
+from workbench.formula.catalogue.call import ACL_TYPES, Argument, foreach_carrier, format_of
 from workbench.formula.primitives.convert import convert
 from workbench.messages import tr
 
-_FORMAT_ND = 2
 _NUMBERS = {
     **{f"{sign}int{bits}_t": f"{sign}int{bits}" for sign in ("", "u") for bits in (8, 16, 32, 64)},
     "int": "int32", "bool": "bool", "float": "float32", "double": "float64",
@@ -28,9 +27,9 @@ _ARRAYS = {"aclIntArray*": "int64", "aclFloatArray*": "float32", "aclBoolArray*"
 
 
 def _code(dtype: np.dtype) -> int:
-    if dtype.name not in DATA_TYPES:
+    if dtype.name not in ACL_TYPES or bit_width(dtype) in (4, 6):
         raise Refusal(tr("{dtype} cannot be passed to aclnn: it has no such type, or packs it", dtype=dtype.name))
-    return DATA_TYPES[dtype.name]
+    return ACL_TYPES[dtype.name]
 
 
 def _longs(values: tuple[int, ...]) -> Any:
@@ -40,16 +39,15 @@ def _longs(values: tuple[int, ...]) -> Any:
 class AclnnArguments:
     """Everything made here belongs to `owner`, which frees each thing once."""
 
-    def __init__(self, runtime: Runtime, owner: ExitStack, memory: Memory, list_length: int) -> None:
+    def __init__(self, runtime: Runtime, owner: ExitStack, memory: Memory, op: str, list_length: int) -> None:
         self.runtime = runtime
         self.owner = owner
+        self.op = op
         self.list_length = list_length
         case = memory.case
         self.memory = memory
         self.buffers = {block: Buffer(runtime, owner, block) for block in memory.blocks}
         self._data = next(iter([*case.tensors.values(), *case.outputs.values()])).dtype
-        whole = kind_of(self._data) != "float"
-        self._wide = DTYPES["int64" if whole else "float64" if self._data == np.float64 else "float32"]
 
     def passed(self, parameter: CParameter, argument: Argument) -> Any:
         scalars = [value for _, value in argument if isinstance(value, Scalar)]
@@ -73,7 +71,7 @@ class AclnnArguments:
             case "aclTensor*", (name, Tensor() | Output() as view):
                 return self._tensor(self.owner, view, self._buffer(name, view))
             case "aclTensor*", _:
-                held = self._exactly(parameter, values, self._tensor_carrier(values))
+                held = self._exactly(parameter, values, foreach_carrier(self._data, "tensor", False))
                 return self._tensor(self.owner, Tensor.of(held), Buffer(self.runtime, self.owner, Guarded(held)))
             case "aclScalar*", (_, Scalar(dtype=dtype)) if len(values) == 1:
                 return self._scalar(self.owner, convert(values, dtype))
@@ -95,13 +93,8 @@ class AclnnArguments:
             return [self._tensor(owner, v, self._buffer(name, v)) for name, v in argument if not isinstance(v, Scalar)]
         if len(values) == 1:
             values = values * self.list_length
-        return [self._scalar(owner, self._exactly(parameter, [value], self._wide)) for value in values]
-
-    def _tensor_carrier(self, values: list) -> np.dtype:
-        """The data's own dtype, as the operators ask, unless that would change the number."""
-        if self._data.name != "bfloat16" and all(holds(self._data, value) for value in values):
-            return self._data
-        return self._wide
+        dtype = foreach_carrier(self._data, "scalar", True)
+        return [self._scalar(owner, self._exactly(parameter, [value], dtype)) for value in values]
 
     def _exactly(self, parameter: CParameter, values: list, dtype: np.dtype) -> np.ndarray:
         if kind_of(dtype) != "float" and not all(holds(dtype, value) for value in values):
@@ -121,9 +114,8 @@ class AclnnArguments:
         dense = view.contiguous and view.size == buffer.size
         allocation = view.shape if dense else (buffer.size,)
         layout = _longs(view.shape), len(view.shape), _code(view.dtype), _longs(view.strides), view.offset
-        return self.runtime.create(
-            owner, "Tensor", *layout, _FORMAT_ND, _longs(allocation), len(allocation), buffer.address
-        )
+        label = FORMATS[format_of(self.op, len(view.shape))]
+        return self.runtime.create(owner, "Tensor", *layout, label, _longs(allocation), len(allocation), buffer.address)
 
     def _scalar(self, owner: ExitStack, held: np.ndarray) -> int:
         return self.runtime.create(owner, "Scalar", held.ctypes.data, _code(held.dtype))

@@ -1,13 +1,8 @@
-"""CANN's numbers: data types and error codes."""
+"""CANN's numbers: formats and error codes."""
 
 from workbench.messages import later
 
-DATA_TYPES = {
-    "float32": 0, "float16": 1, "int8": 2, "int32": 3, "uint8": 4, "int16": 6, "uint16": 7, "uint32": 8, "int64": 9,
-    "uint64": 10, "float64": 11, "bool": 12, "bfloat16": 27, "float8_e5m2": 35, "float8_e4m3fn": 36,
-    "float8_e8m0fnu": 37,
-}  # fmt: skip
-
+FORMATS = {"NCHW": 0, "ND": 2, "NCDHW": 30, "NCL": 47}
 INITIALISED_TWICE = 100002
 TIMEOUTS = (507014, 507034, 507046)
 MEANINGS = {

@@ -12,15 +12,16 @@ import numpy as np
 from workbench.backends.aclnn.arguments import AclnnArguments
 from workbench.backends.aclnn.codes import TIMEOUTS
 from workbench.backends.aclnn.header import plain
-from workbench.backends.aclnn.matching import Argument, describe, match
+from workbench.backends.aclnn.matching import describe, match
 from workbench.backends.aclnn.packages import AclnnOperator, Packages, cann_version, find_home
 from workbench.backends.aclnn.runtime import AclError, Buffer, Runtime
 from workbench.backends.base import Backend, Refusal, Run
-from workbench.backends.forms import Form, forms, names_operator_of
+from workbench.backends.forms import forms, names_operator_of
 from workbench.backends.memory import Guarded, Memory
 from workbench.case import Case
 from workbench.errors import InputError
 from workbench.formula import catalogue
+from workbench.formula.catalogue.call import Argument
 from workbench.messages import tr
 
 
@@ -49,16 +50,16 @@ class Aclnn(Backend):
     def _choose(self, case: Case) -> tuple[AclnnOperator, list[Argument]]:
         """The operator that the case names if that is installed, and otherwise one with the same formula."""
         known = list(forms(case, "aclnn"))
-        candidates: list[tuple[str, Form | None]] = [(form.entry.name, form) for form in known]
+        names = [form.entry.name for form in known]
         if case.op and not any(form.named for form in known):
-            own = [form for form in known if plain(form.entry.name) == plain(case.op)]
+            own = plain(case.op) in map(plain, names)
             if own or not catalogue.entries(case.op) or names_operator_of(case, "aclnn"):
-                candidates = [(case.op, next(iter(own), None))]
+                names = [case.op]
         refusals = []
-        for name, form in candidates:
+        for name in names:
             try:
                 operator = self.packages.find(name)
-                return operator, match(operator.signature, form.case if form else case, form)
+                return operator, match(operator.signature, case)
             except Refusal as refusal:
                 refusals.append(refusal)
         raise next(iter(refusals), Refusal(tr('no aclnn operator is known for this case; name one as its "op"')))
@@ -67,7 +68,7 @@ class Aclnn(Backend):
         runtime = self.runtime
         signature = operator.signature
         memory = Memory(case)
-        made = AclnnArguments(runtime, owner, memory, max(map(len, arguments), default=1))
+        made = AclnnArguments(runtime, owner, memory, signature.name, max(map(len, arguments), default=1))
         values = [made.passed(parameter, argument) for parameter, argument in zip(signature.parameters, arguments)]
         start, end = (runtime.acquire(owner, "aclrtCreateEvent", "aclrtDestroyEvent") for _ in range(2))
         size = ctypes.c_uint64()

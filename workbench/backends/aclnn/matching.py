@@ -3,73 +3,102 @@
 from __future__ import annotations
 
 import re
-from typing import Any
 
 from workbench.backends.aclnn.header import CParameter, Signature
 from workbench.backends.base import Refusal
-from workbench.backends.forms import Form
-from workbench.case import Case, Output, Scalar, Tensor
+from workbench.backends.memory import holds
+from workbench.case import Case, Output, Scalar
+from workbench.formula import catalogue
+from workbench.formula.catalogue.arguments import Declined, numbered_as
+from workbench.formula.catalogue.call import Argument, members_by_name, whole_call
 from workbench.formula.catalogue.entry import folded, role_of
-from workbench.messages import tr
+from workbench.messages import later, tr
 
 _OUTPUT_NAME = re.compile(r"(y|z|out|output|result)\d*(Optional)?|\w+Out(Optional)?")
 _DEFAULTS = {"alpha": 1, "cubemathtype": 0}
+_NO_INPUT = later("{function} has no parameter for the input {name}; name the inputs as it does")
+_NO_OUTPUT = later("{function} has no parameter for the output {name}; is it an in-place operator?")
+_NOT_GIVEN = later("{function} needs {name}, which the case does not give; add it to the case")
 
-Argument = list[tuple[str, Tensor | Output | Scalar]]  # the members by name; empty for NULL
+
+def match(signature: Signature, case: Case) -> list[Argument]:
+    """Anything left over on either side is refused: a wrong call would accuse a correct kernel."""
+    entry = catalogue.lookup(signature.name)
+    try:
+        given = _by_header(signature, case) if entry is None else _by_catalogue(signature, entry, case)
+    except Declined as reason:
+        raise Refusal(f"{_show(signature)}: {reason}") from reason
+    return [given[n] if n in given else _default(p, signature, case) for n, p in enumerate(signature.parameters)]
 
 
-def match(signature: Signature, case: Case, form: Form | None) -> list[Argument]:
-    """By the catalogue's names where it knows the operator, then by the case's, and then in order.
+def _by_catalogue(signature: Signature, entry: catalogue.Entry, case: Case) -> dict[int, Argument]:
+    """By name. Headers spell some tensors in other ways, such as `input` for `self`, and those go in order."""
+    call, given = whole_call(entry, case), {}
+    free = dict(enumerate(signature.parameters))
+    named = {folded(parameter.name): place for place, parameter in free.items()}
+    for parameter in sorted(call, key=lambda parameter: folded(parameter.name) not in named):
+        argument = call[parameter]
+        alike = [n for n, p in free.items() if parameter.kind == "tensor" and p.type.startswith("aclTensor")]
+        place = named.get(folded(parameter.name), next(iter(alike), None))
+        if place is None and argument and argument[0][0]:
+            template = _NO_OUTPUT if parameter.role == "result" else _NO_INPUT
+            raise Refusal(tr(template, function=_show(signature), name=argument[0][0]))
+        if place is not None:
+            del free[place]
+            if argument or parameter.role != "result":
+                given[place] = argument
+        if case.formula and entry.foreach and parameter.kind == "tensor":
+            _check_held(argument)
+    return given
 
-    Anything left over on either side is refused: a wrong call would accuse a correct kernel.
-    """
-    inputs, outputs = _members(case, case.inputs), _members(case, case.outputs)
+
+def _check_held(argument: Argument) -> None:
+    """The catalogue permits the rounding of a number that is passed in float16. The case's own formula does not."""
+    for name, value in argument:
+        if isinstance(value, Scalar) and value.dtype.name == "float16" and not holds(value.dtype, value.value):
+            template = later("{name} is passed as {dtype}, which cannot hold {values}")
+            raise Refusal(tr(template, name=name, dtype=value.dtype.name, values=[value.value]))
+
+
+def _by_header(signature: Signature, case: Case) -> dict[int, Argument]:
+    """By the case's numbers, then by its names, and then in order."""
+    inputs, outputs = members_by_name(case, case.inputs), members_by_name(case, case.outputs)
     given: dict[int, Argument] = {}
-    parameters = dict(enumerate(signature.parameters))
+    free = dict(enumerate(signature.parameters))
 
-    def assign(place: int, source: dict[str, Argument], name: str) -> None:
-        given[place] = source.pop(name)
-        del parameters[place]
+    def assign(place: int, argument: Argument) -> None:
+        given[place] = argument
+        del free[place]
 
-    spelled = {case_name: own for own, case_name in form.arguments.items()} if form else {}
+    names = list(inputs)
+    positional = any(isinstance(inputs[name][0][1], Scalar) for name in numbered_as("x", names))
+    for letter, kind in (("s", "aclScalar"), ("x", "" if positional else "aclTensor")):
+        numbered = {number: name for name, number in numbered_as(letter, names).items()}
+        places = [place for place, p in free.items() if p.type.startswith(kind)]
+        for number, place in enumerate(places[: max(numbered, default=-1) + 1]):
+            assign(place, inputs.pop(numbered[number]) if number in numbered else [])
     for source in (inputs, outputs):
-        for name in list(source):
-            wanted = role_of(spelled.get(name, name) if source is inputs else name)
-            places = [place for place, p in parameters.items() if role_of(p.name) == wanted and _fits(source[name], p)]
-            if places and (source is outputs or name in spelled or not _is_output(parameters[places[0]])):
-                assign(places[0], source, name)
+        for name in [name for name in source if not (source is outputs and "y0" in outputs)]:
+            places = [place for place, p in free.items() if role_of(p.name) == role_of(name) and _fits(source[name], p)]
+            if places and (source is outputs or not _is_output(free[places[0]])):
+                assign(places[0], source.pop(name))
+    writes_inputs = any(parameter.name.endswith("Ref") for parameter in signature.parameters)
     for name in list(outputs):
-        places = [place for place, p in parameters.items() if _fits(outputs[name], p)]
-        # An in-place output is its input, unless the operator has a parameter for it as well.
-        places = [p for p in places if _is_output(parameters[p])] or ([] if _in_place(outputs[name]) else places)
-        required = [place for place in places if not parameters[place].optional]
-        if places:
-            assign((required[-len(outputs) :] or places)[0], outputs, name)
-        elif not _in_place(outputs.pop(name)):
-            message = tr(
-                "{function} has no parameter for the output {name}; is it an in-place operator?",
-                function=_show(signature),
-                name=name,
-            )
-            raise Refusal(message)
-    order = [p.name for p in form.entry.parameters] if form else []
-    for name in sorted(inputs, key=lambda name: order.index(spelled[name]) if name in spelled else len(order)):
-        places = [place for place, p in parameters.items() if _fits(inputs[name], p)]
-        if not places:
-            message = tr(
-                "{function} has no parameter for the input {name}; name the inputs as it does",
-                function=_show(signature),
-                name=name,
-            )
-            raise Refusal(message)
-        assign(places[0], inputs, name)
-    for place, parameter in parameters.items():
-        given[place] = _default(parameter, signature, case, form)
-    return [given[place] for place in sorted(given)]
-
-
-def _members(case: Case, arguments: dict[str, Any]) -> dict[str, Argument]:
-    return {name: [(m, arguments[m]) for m in case.lists.get(name, (name,))] for name in case.grouped(arguments)}
+        argument = outputs.pop(name)
+        places = [place for place, p in free.items() if _fits(argument, p)]
+        results = [place for place in places if _is_output(free[place])]
+        # An in-place output is its input, unless the operator has a parameter for it instead.
+        if _in_place(argument) and (writes_inputs or not results):
+            continue
+        if not (places := results or places):
+            raise Refusal(tr(_NO_OUTPUT, function=_show(signature), name=name))
+        required = [place for place in places if not free[place].optional]
+        assign((required[-len(outputs) - 1 :] or places)[0], argument)
+    for name, argument in inputs.items():
+        if not (places := [place for place, p in free.items() if _fits(argument, p)]):
+            raise Refusal(tr(_NO_INPUT, function=_show(signature), name=name))
+        assign(places[0], argument)
+    return given
 
 
 def _is_output(parameter: CParameter) -> bool:
@@ -89,28 +118,14 @@ def _fits(argument: Argument, parameter: CParameter) -> bool:
     return parameter.type != "aclTensorList*"
 
 
-def _default(parameter: CParameter, signature: Signature, case: Case, form: Form | None) -> Argument:
-    known = {p.role: p.default for p in form.entry.parameters if not p.required} if form else {}
-    role = role_of(parameter.name)
-    value: Any
+def _default(parameter: CParameter, signature: Signature, case: Case) -> Argument:
     if parameter.type == "aclDataType":
-        value = next(iter(case.outputs.values())).dtype.name
-    elif known.get(role) is not None:
-        value = known[role]
-    elif role == "keepdims" and role in known:
-        value = len(next(iter(case.outputs.values())).shape) == len(next(iter(case.tensors.values())).shape)
-    elif parameter.optional or role in known and parameter.type.endswith("*"):
-        return [("", Scalar.of(()))] if parameter.type == "aclIntArray*" and not parameter.optional else []
-    elif role in _DEFAULTS:
-        value = _DEFAULTS[role]
-    else:
-        message = tr(
-            "{function} needs {name}, which the case does not give; add it to the case",
-            function=_show(signature),
-            name=parameter.name,
-        )
-        raise Refusal(message)
-    return [("", Scalar.of(value))]
+        return [("", Scalar.of(next(iter(case.outputs.values())).dtype.name))]
+    if parameter.optional:
+        return []
+    if role_of(parameter.name) not in _DEFAULTS:
+        raise Refusal(tr(_NOT_GIVEN, function=_show(signature), name=parameter.name))
+    return [("", Scalar.of(_DEFAULTS[role_of(parameter.name)]))]
 
 
 def _show(signature: Signature) -> str:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import re
+from collections.abc import Collection
 from dataclasses import dataclass, field
 from typing import Any, TypeVar
 
@@ -19,8 +20,9 @@ _PLACE = re.compile(r"([a-z]|in|input|inputs|arg|args|self|other|tensor|tensors|
 _OUTPUT_PLACE = re.compile(r"([a-z]|out|output|outputs|result)\d*")
 # What a role is where a framework's form has no such parameter.
 _NEUTRAL = {"alpha": 1, "beta": 1, "stride": 1, "dilation": 1, "groups": 1, "padding": 0}
-_HARMLESS = ("out", "layout", "device", "memory_format", "use_locking")
+_HARMLESS = ("out", "layout", "device", "memory_format", "use_locking", "dynamic_shape", "is_contiguous")
 _LONGEST_ATTRIBUTE = 64
+TENSOR_ORDER = "tensor parameters"  # a key of a case's provenance: their names in order, with "-" for an omitted one
 
 
 class Declined(Exception):
@@ -43,14 +45,23 @@ def with_lists(entry: Entry, case: Case) -> Case:
     return case.replace(lists=case.lists | {name: loose})
 
 
+def numbered_as(letter: str, names: Collection[str]) -> dict[str, int]:
+    """Readers call positional inputs x0, x1, x3, and aclnn's scalars s0, s1. A gap is an argument left out."""
+    return {name: int(name[1:]) for name in names if re.fullmatch(rf"{letter}\d+", name)} if "x0" in names else {}
+
+
 def match_inputs(entry: Entry, case: Case) -> dict[str, str]:
     """The case's name for each parameter that it gives: by name where that is known, or else by position."""
     given = case.grouped(case.inputs)
-    numbered = {name: int(name[1:]) for name in given if re.fullmatch(r"x\d+", name)} if "x0" in given else {}
+    numbered, scalars = numbered_as("x", given), entry.of_kind("scalar")
     matched = _by_name(entry, {name: value for name, value in given.items() if name not in numbered})
-    # Readers call positional inputs x0, x1, x3: a gap is an input left out. A kernel may repeat one as an attribute.
+    for name, number in numbered_as("s", given).items():
+        if number < len(scalars):
+            matched.setdefault(scalars[number].name, name)
+    # A kernel may repeat an input as an attribute.
     slots = [p for p in entry.parameters if entry.framework in ("cann", "onnx") or p.name not in matched]
-    slots = [p for p in slots if not (p.scalar and isinstance(given["x0"], Tensor | list))] if numbered else []
+    if entry.framework == "aclnn" and not any(isinstance(given[name], Scalar) for name in numbered):
+        slots = [p for p in slots if p.kind == "tensor"] + [p for p in slots if p.kind != "tensor"]
     for name, number in numbered.items():
         require(number < len(slots), tr("the argument {name!r} is not understood", name=name))
         matched.setdefault(slots[number].name, name)
@@ -86,6 +97,9 @@ def match_outputs(entry: Entry, case: Case) -> dict[str, int]:
     given, known = list(case.grouped(case.outputs)), dict(zip(map(folded, entry.outputs), entry.results))
     if all(folded(name) in known for name in given):
         return {name: known[folded(name)] for name in given}
+    stated = case.provenance.get(TENSOR_ORDER, "").split()[-len(entry.outputs) :]
+    if set(given) <= set(stated) and len(stated) == len(entry.outputs):
+        return {name: entry.results[stated.index(name)] for name in given}
     require(
         len(given) <= len(entry.outputs),
         tr("it has {count} outputs and the catalogue knows {outputs}", count=len(given), outputs=entry.outputs),
@@ -112,6 +126,10 @@ class Arguments:
     @property
     def framework(self) -> str:
         return self.entry.framework
+
+    @property
+    def on_ascend(self) -> bool:
+        return self.framework in ("aclnn", "cann")
 
     @property
     def out(self) -> Output:

@@ -12,10 +12,9 @@ from workbench.messages import tr
 
 _GELU = "0.5 * x * (1 + erf(x / sqrt(2)))"
 _TANH_GELU = "0.5 * x * (1 + tanh(sqrt(2 / pi) * (x + 0.044715 * x ** 3)))"
-_FLOOR, _TRUNCATE = "x // {}", "trunc_divide(x, {})"
 _CAFFE = "(x, base=-1.0, scale=1.0, shift=0.0)"
 _PAIR = "(x, other)"
-_BOUNDS = "(x, clipValueMin=None, clipValueMax=None)"
+_WITH_SCALAR = "(x, $other)"
 
 
 def _against_scalar(text: str) -> Callable[[Arguments], str]:
@@ -28,17 +27,28 @@ def _divisor(a: Arguments) -> str:
     return a.either(a.like_x("other"), "other")
 
 
-def _by_divisor(text: str) -> Callable[[Arguments], str]:
-    return lambda a: text.format(_divisor(a))
+def _whole_quotient(a: Arguments, rounding: str) -> str:
+    """Kernels that truncate, and CANN's that floor, take the whole part of a quotient that is already rounded."""
+    divisors = (a.like_x("other"), "other")
+    forms = [f"x // {divisor}" if rounding == "floor" else f"trunc_divide(x, {divisor})" for divisor in divisors]
+    if not a.whole("x", "other") and kind_of(a.out.dtype) == "float" and (rounding == "trunc" or a.on_ascend):
+        widths = ("float64",) if a.out.dtype.itemsize == 8 else ("float32", a.out.dtype.name)
+        forms += [f"{rounding}({width}(x / {divisor}))" for width in widths for divisor in divisors]
+    return a.either(*forms)
 
 
 def _divide(a: Arguments) -> str:
-    if a.whole("x", "other") and a.framework in ("onnx", "cann"):
+    if a.whole("x", "other") and kind_of(a.out.dtype) != "float" and a.framework in ("onnx", "cann"):
         # ONNX truncates. CANN's documents and its reference functions disagree with each other.
         truncated = "trunc_divide(x, other)"
         return a.either(truncated, "x // other") if a.framework == "cann" else truncated
-    modes = {None: "x / other", 0: "x / other", "trunc": _TRUNCATE, 1: _TRUNCATE, "floor": _FLOOR, 2: _FLOOR}
-    return a.select("mode", modes).format(_divisor(a))
+    rounding = a.select("mode", {None: "", 0: "", "trunc": "trunc", 1: "trunc", "floor": "floor", 2: "floor"})
+    return _whole_quotient(a, rounding) if rounding else f"x / {_divisor(a)}"
+
+
+def _clamp(a: Arguments) -> str:
+    """Where the bounds cross, the upper one wins, except in ClipByValue."""
+    return "maximum(minimum(x, max), min)" if a.entry.name == "ClipByValue" else "clip(x, min, max)"
 
 
 def _affine(a: Arguments) -> str:
@@ -83,7 +93,7 @@ def _cast(a: Arguments) -> str:
     a.given("saturate")
     if kind_of(a.out.dtype) == "float" and a.out.dtype.itemsize < 4 and a.dtype().itemsize > 2 and a.whole("x"):
         return a.either("x", "float32(x)")
-    if a.framework in ("aclnn", "cann") and kind_of(a.out.dtype) == "int" and not a.whole("x"):
+    if a.on_ascend and kind_of(a.out.dtype) == "int" and not a.whole("x"):
         return a.either("x", f"{a.out.dtype.name}(x, saturate=True)")  # out of range, the result is not defined
     return "x"
 
@@ -155,7 +165,7 @@ def _plain(name: str, formula: str, frameworks: str = "aclnn,cann,torch,onnx", t
 
 
 def _comparison(name: str, symbol: str, short: str, cann: str, onnx: str) -> Operator:
-    aclnn = f"{short.title()}Tensor|{short.title()}Scalar{_PAIR}"
+    aclnn = f"{short.title()}Tensor{_PAIR}; {short.title()}Scalar{_WITH_SCALAR}"
     torch = f"{short}|{name}" if name != "equal" else short  # torch.equal compares whole tensors
     return Operator(
         name, _against_scalar(f"x {symbol} {{}}"), aclnn, cann + _PAIR, torch + _PAIR, onnx and onnx + _PAIR
@@ -164,7 +174,7 @@ def _comparison(name: str, symbol: str, short: str, cann: str, onnx: str) -> Ope
 
 def _bitwise(name: str, symbol: str) -> Operator:
     title = f"Bitwise{name.title()}"
-    aclnn, torch = f"{title}Tensor|{title}Scalar{_PAIR}", f"bitwise_{name}|__{name}__{_PAIR}"
+    aclnn, torch = f"{title}Tensor{_PAIR}; {title}Scalar{_WITH_SCALAR}", f"bitwise_{name}|__{name}__{_PAIR}"
     return Operator(f"bitwise_{name}", f"x {symbol} other", aclnn, title + _PAIR, torch, title + _PAIR)
 
 
@@ -175,29 +185,32 @@ def _logical(name: str) -> Operator:
 
 # fmt: off
 OPERATORS = (
-    Operator("add", "x + alpha * other", "Add|Adds(x, other, alpha=1); AddV3($self:x, other, alpha=1)",
+    Operator("add", "x + alpha * other",
+             "Add(x, other, $alpha=1); Adds(x, $other, $alpha=1); AddV3($self:x, other, $alpha=1)",
              "Add|AddV2(x, other); Adds(x, value:other); Axpy|AxpyV2(x, other, alpha);"
              "AssignAdd(ref:x, value:other, use_locking=False) -> ref", "add(x, other, alpha=1)", "Add(x, other)"),
-    Operator("sub", "x - alpha * other", "Sub|Subs(x, other, alpha=1)",
+    Operator("sub", "x - alpha * other", "Sub(x, other, $alpha=1); Subs(x, $other, $alpha=1)",
              "Sub(x, other); AssignSub(var:x, value:other, use_locking=False) -> var",
              "sub|subtract(x, other, alpha=1)", "Sub(x, other)"),
-    Operator("rsub", "other - alpha * x", "Rsub|Rsubs(x, other, alpha=1)", "", "rsub(x, other, alpha=1)"),
-    Operator("mul", "x * other", "Mul|Muls(x, other)", "Mul(x, other); Muls(x, value:other)",
+    Operator("rsub", "other - alpha * x", "Rsub(x, other, $alpha=1); Rsubs(x, $other, $alpha=1)", "",
+             "rsub(x, other, alpha=1)"),
+    Operator("mul", "x * other", "Mul(x, other); Muls(x, $other)", "Mul(x, other); Muls(x, value:other)",
              "mul|multiply(x, other)", "Mul(x, other)"),
-    Operator("div", _divide, "Div|Divs(x, other); DivMod|DivMods(x, other, mode)", "Div|RealDiv(x, other)",
+    Operator("div", _divide, "Div(x, other); Divs(x, $other); DivMod(x, other, #mode); DivMods(x, $other, #mode)",
+             "Div|RealDiv(x, other)",
              "div|divide(x, other, rounding_mode:mode=None); true_divide|__truediv__(x, other)", "Div(x, other)"),
-    Operator("floor_divide", _by_divisor(_FLOOR), "FloorDivide|FloorDivides(x, other)", "FloorDiv(x, other)",
+    Operator("floor_divide", lambda a: _whole_quotient(a, "floor"),
+             "FloorDivide(x, other); FloorDivides(x, $other)", "FloorDiv(x, other)",
              "floor_divide|__floordiv__(x, other)"),
-    Operator("trunc_divide", _by_divisor(_TRUNCATE), "", "TruncateDiv(x, other)"),
+    Operator("trunc_divide", lambda a: _whole_quotient(a, "trunc"), "", "TruncateDiv(x, other)"),
     Operator("div_no_nan", "where(other == 0, 0, x / other)", "", "DivNoNan(x, other)"),
     Operator("remainder", lambda a: ("fmod(x, {})" if a.flag("fmod") else "x % {}").format(_divisor(a)),
-             "RemainderTensorTensor|RemainderTensorScalar(x, other); RemainderScalarTensor($self:x, other)",
-             "FloorMod(x, other)",
-             "remainder|__mod__(x, other)", "Mod(x, other, fmod=0)"),
-    Operator("fmod", _by_divisor("fmod(x, {})"), "FmodTensor|FmodScalar(x, other)", "Mod|TruncateMod(x, other)",
-             "fmod(x, other)"),
-    Operator("pow", "x ** other", 
-             "PowTensorTensor|PowTensorScalar(x, exponent:other); PowScalarTensor($self:x, exponent:other)",
+             "RemainderTensorTensor(x, other); RemainderTensorScalar(x, $other); RemainderScalarTensor($self:x, other)",
+             "FloorMod(x, other)", "remainder|__mod__(x, other)", "Mod(x, other, fmod=0)"),
+    Operator("fmod", lambda a: f"fmod(x, {_divisor(a)})", "FmodTensor(x, other); FmodScalar(x, $other)",
+             "Mod|TruncateMod(x, other)", "fmod(x, other)"),
+    Operator("pow", "x ** other", "PowTensorTensor(x, exponent:other); PowTensorScalar(x, $exponent:other);"
+             "PowScalarTensor($self:x, exponent:other)",
              "Pow|Pows(x, other)", "pow(x, exponent:other)", "Pow(x, Y:other) -> Z"),
     Operator("maximum", "maximum(x, other)", "Maximum" + _PAIR, "Maximum" + _PAIR, "maximum" + _PAIR),
     Operator("minimum", "minimum(x, other)", "Minimum" + _PAIR, "Minimum" + _PAIR, "minimum" + _PAIR),
@@ -209,18 +222,21 @@ OPERATORS = (
     Operator("gcd", "gcd(x, other)", "Gcd" + _PAIR, "Gcd" + _PAIR, "gcd" + _PAIR),
     Operator("logaddexp", "logaddexp(x, other)", "LogAddExp" + _PAIR, "", "logaddexp" + _PAIR),
     Operator("xlogy", "where((x == 0) & ~isnan(other), 0, x * log(other))",
-             "XLogYTensor|XLogYScalarOther(x, other); XLogYScalarSelf($self:x, other)", "", "xlogy" + _PAIR),
+             "XLogYTensor(x, other); XLogYScalarOther(x, $other); XLogYScalarSelf($self:x, other)", "",
+             "xlogy" + _PAIR),
     Operator("squared_difference", "square(x - other)", "", "SquaredDifference" + _PAIR),
-    Operator("addcmul", "x + value * tensor1 * tensor2", "Addcmul(x, tensor1, tensor2, value=1)",
+    Operator("addcmul", "x + value * tensor1 * tensor2", "Addcmul(x, tensor1, tensor2, $value=1)",
              "Addcmul(input_data:x, x1:tensor1, x2:tensor2, value)", "addcmul(x, tensor1, tensor2, value=1)"),
-    Operator("addcdiv", "x + value * tensor1 / tensor2", "Addcdiv(x, tensor1, tensor2, value=1)",
+    Operator("addcdiv", "x + value * tensor1 / tensor2", "Addcdiv(x, tensor1, tensor2, $value=1)",
              "Addcdiv(input_data:x, x1:tensor1, x2:tensor2, value)", "addcdiv(x, tensor1, tensor2, value=1)"),
-    Operator("lerp", _lerp, "Lerp|Lerps(x, end, weight)", "Lerp(start:x, end, weight)", "lerp(x, end, weight)"),
+    Operator("lerp", _lerp, "Lerp(x, end, weight); Lerps(x, end, $weight)", "Lerp(start:x, end, weight)",
+             "lerp(x, end, weight)"),
     Operator("keras_momentum", _keras_momentum, "", "ApplyKerasMomentum(var:x, accum, lr, grad, momentum,"
              "use_locking=False, use_nesterov=False) -> var, accum"),
-    Operator("clamp", "clip(x, min, max)",
-             f"Clamp|ClampTensor{_BOUNDS}; ClampMin|ClampMinTensor(x, clipValueMin);"
-             "ClampMax|ClampMaxTensor(x, clipValueMax); Hardtanh(x, clipValueMin=-1.0, clipValueMax=1.0)",
+    Operator("clamp", _clamp,
+             "Clamp(x, $clipValueMin=None, $clipValueMax=None); ClampTensor(x, clipValueMin=None, clipValueMax=None);"
+             "ClampMin(x, $clipValueMin); ClampMinTensor(x, clipValueMin); ClampMax(x, $clipValueMax);"
+             "ClampMaxTensor(x, max); Hardtanh(x, $clipValueMin=-1.0, $clipValueMax=1.0)",
              "ClipByValue|ClipByValueV2(x, clip_value_min, clip_value_max)",
              "clamp|clip(x, min=None, max=None); clamp_min(x, min); clamp_max(x, max);"
              "hardtanh(x, min_val:min=-1.0, max_val:max=1.0, inplace:_=False)", "Clip(input:x, min=None, max=None)"),
@@ -228,22 +244,22 @@ OPERATORS = (
              "SelectV2(condition, then:x, otherwise:other) -> result",
              "where(condition, x, other); where(x, condition, other)",
              "Where(condition, X:x, Y:other) -> output"),
-    Operator("masked_fill", "where(mask, value, x)", "MaskedFillScalar|MaskedFillTensor(x, mask, value)",
+    Operator("masked_fill", "where(mask, value, x)",
+             "MaskedFillScalar(x, mask, $value); MaskedFillTensor(x, mask, value)",
              "MaskedFill(x, mask, value)", "masked_fill(x, mask, value)"),
-    Operator("nan_to_num", _nan_to_num, "NanToNum(x, nan:fill, posinf, neginf)",
-             "NanToNum(x, nan:fill, posinf, neginf)",
-             "nan_to_num(x, nan:fill=None, posinf=None, neginf=None)"),
-    Operator("cast", _cast, "Cast(x, dtype:_=None)", "Cast(x, dst_type:_=None)",
+    Operator("nan_to_num", _nan_to_num, "NanToNum(x, #nan:fill, #posinf, #neginf)",
+             "NanToNum(x, nan:fill, posinf, neginf)", "nan_to_num(x, nan:fill=None, posinf=None, neginf=None)"),
+    Operator("cast", _cast, "Cast(x, #dtype:_=None)", "Cast(x, dst_type:_=None)",
              "to|_to_copy|type|type_as(x, dtype:_=None, non_blocking:_=False, copy:_=False);"
              "float|half|bfloat16|int|long",
              "Cast(input:x, to:_=None, saturate=1)"),
     Operator("copy", _copying("x"), "Copy(selfRef:_, src:x)", 
              "Identity|TensorMove; Assign(ref:_, value:x, validate_shape:_=True, use_locking=False)",
              "clone|contiguous(x, memory_format:_=None); copy(input:_, src:x, non_blocking:_=False)", "Identity"),
-    Operator("fill", _copying("value"), "FillScalar|FillTensor(selfRef:_, value)", "Fills(x:_, value)",
-             "fill(input:_, value)"),
+    Operator("fill", _copying("value"), "FillScalar(selfRef:_, $value); FillTensor(selfRef:_, value)",
+             "Fills(x:_, value)", "fill(input:_, value)"),
     Operator("zero", "0", "Zero(selfRef:_)", "ZerosLike(x:_)", "zero|zeros_like(input:_)"),
-    Operator("eltwise", _eltwise, "Eltwise(*inputs:x, mode=1, coeff=())", "Eltwise(*x:x, N=None, mode=1, coeff=())"),
+    Operator("eltwise", _eltwise, "Eltwise(*inputs:x, mode=1, @coeff=())", "Eltwise(*x:x, N=None, mode=1, coeff=())"),
     Operator("add_n", lambda a: _chain(a, "{} + {}"), "AddN|Sum(*tensors:x)", "AddN|AccumulateNV2(*x:x, N:_=None)", "",
              "Sum(*data:x)"),
     Operator("max_n", lambda a: _chain(a, "maximum({}, {})"), "MaxN(*tensors:x)", onnx="Max(*data:x)"),
@@ -254,15 +270,15 @@ OPERATORS = (
     _comparison("less_equal", "<=", "le", "LessEqual", "LessOrEqual"),
     _comparison("greater", ">", "gt", "Greater", "Greater"),
     _comparison("greater_equal", ">=", "ge", "GreaterEqual", "GreaterOrEqual"),
-    Operator("isclose", _isclose, "IsClose(x, other, rtol, atol, equalNan)",
+    Operator("isclose", _isclose, "IsClose(x, other, #rtol, #atol, #equalNan)",
              "IsClose(x, other, rtol=1e-5, atol=1e-8, equal_nan=False)",
              "isclose(x, other, rtol=1e-5, atol=1e-8, equal_nan=False)"),
     _bitwise("and", "&"), _bitwise("or", "|"), _bitwise("xor", "^"),
     _logical("and"), _logical("or"), _logical("xor"),
     Operator("bitwise_not", "~x", "BitwiseNot", "Invert", "bitwise_not|__invert__", "BitwiseNot"),
     Operator("logical_not", "logical_not(x)", "LogicalNot", "LogicalNot", "logical_not", "Not"),
-    Operator("left_shift", "x << other", "LeftShift|LeftShifts(x, shiftBits:other)", "LeftShift(x, y:other) -> z",
-             "bitwise_left_shift|__lshift__" + _PAIR),
+    Operator("left_shift", "x << other", "LeftShift(x, shiftBits:other); LeftShifts(x, $shiftBits:other)",
+             "LeftShift(x, y:other) -> z", "bitwise_left_shift|__lshift__" + _PAIR),
     Operator("right_shift", "x >> other", "RightShift(x, shiftBits:other)", "RightShift(x, y:other) -> z",
              "bitwise_right_shift|__rshift__" + _PAIR),
     Operator("isnan", "isnan(x)", "", "IsNan", "isnan", "IsNaN"),
@@ -270,8 +286,8 @@ OPERATORS = (
     Operator("isfinite", "isfinite(x)", "IsFinite", "IsFinite", "isfinite"),
     Operator("exp", _exp, "Exp", "Exp" + _CAFFE, "exp", "Exp"),
     Operator("log", _log, "Log", "Log" + _CAFFE, "log", "Log"),
-    Operator("round", _round, "Round; RoundDecimals(x, decimals)", "Rint; Round(x, decimals=0)", "round(x, decimals=0)",
-             "Round"),
+    Operator("round", _round, "Round; RoundDecimals(x, #decimals)", "Rint; Round(x, decimals=0)",
+             "round(x, decimals=0)", "Round"),
     Operator("sign", lambda a: "sign(x)" if a.whole("x") else a.either("where(isnan(x), 0, sign(x))", "sign(x)"),
              "Sign", "Sign", "sign|sgn", "Sign"),
     _plain("abs", "abs(x)", torch="absolute"),
@@ -288,25 +304,25 @@ OPERATORS = (
     _plain("frac", "x - trunc(x)", "aclnn,torch"),
     Operator("relu", "relu(x)", "Relu", "Relu", "relu(x, inplace:_=False)", "Relu"),
     Operator("relu6", "clip(x, 0, 6)", "", "Relu6", "relu6(x, inplace:_=False)"),
-    Operator("leaky_relu", "where(x > 0, x, slope * x)", "LeakyRelu(x, negativeSlope:slope=0.01)",
+    Operator("leaky_relu", "where(x > 0, x, slope * x)", "LeakyRelu(x, $negativeSlope:slope=0.01)",
              "LeakyRelu(x, negative_slope:slope=0.0)", "leaky_relu(x, negative_slope:slope=0.01, inplace:_=False)",
              "LeakyRelu(x, alpha:slope=0.01)"),
     Operator("prelu", _prelu, "Prelu(x, weight)", "PRelu(x, weight)", "prelu(x, weight)", "PRelu(x, slope:weight)"),
     Operator("elu", _exponential_unit("scale * where(x > 0, x, alpha * {})", "x * inputscale"),
-             "Elu(x, alpha=1, scale=1, inputScale=1)",
+             "Elu(x, $alpha=1, $scale=1, $inputScale=1)",
              "Elu(x, alpha=1, scale=1, input_scale=1)", "elu(x, alpha=1, inplace:_=False)", "Elu(x, alpha=1)"),
-    Operator("celu", _exponential_unit("where(x > 0, x, alpha * {})", "x / alpha"), "Celu(x, alpha=1)",
+    Operator("celu", _exponential_unit("where(x > 0, x, alpha * {})", "x / alpha"), "Celu(x, $alpha=1)",
              "CeluV2(x, alpha=1)", "celu(x, alpha=1, inplace:_=False)", "Celu(x, alpha=1)"),
     Operator("selu", _exponential_unit("1.0507009873554805 * where(x > 0, x, 1.6732632423543772 * {})", "x"),
              "Selu", "Selu", "selu(x, inplace:_=False)", "Selu"),
-    Operator("gelu", _gelu, "Gelu; GeluV2(x:x, approximate) -> y", "Gelu; GeluV2(x, approximate='none')",
+    Operator("gelu", _gelu, "Gelu; GeluV2(x:x, #approximate) -> y", "Gelu; GeluV2(x, approximate='none')",
              "gelu(x, approximate='none')", "Gelu(x, approximate='none')"),
     Operator("fast_gelu", "x * sigmoid(1.702 * x)", "FastGelu", "FastGelu"),
-    Operator("silu", "x * sigmoid(beta * x)", "Silu; Swish(x, betaOptional=1)", "Swish(x, scale:beta=1)",
+    Operator("silu", "x * sigmoid(beta * x)", "Silu; Swish(x, $betaOptional=1)", "Swish(x, scale:beta=1)",
              "silu(x, inplace:_=False)"),
     Operator("mish", "x * tanh(logaddexp(x, 0))", "Mish", "Mish", "mish(x, inplace:_=False)", "Mish"),
     Operator("softplus", lambda a: "where(beta * x > threshold, x, logaddexp(beta * x, 0) / beta)"
-             if a.parameter("threshold") else "logaddexp(x, 0)", "Softplus(x, beta=1, threshold=20)",
+             if a.parameter("threshold") else "logaddexp(x, 0)", "Softplus(x, $beta=1, $threshold=20)",
              "Softplus; SoftplusV2(x, beta=1, threshold=20)", "softplus(x, beta=1, threshold=20)", "Softplus"),
     Operator("softsign", "x / (1 + abs(x))", "", "Softsign", "softsign", "Softsign"),
     Operator("log_sigmoid", "-logaddexp(-x, 0)", "LogSigmoid", "LogSigmoid", "logsigmoid"),
@@ -316,12 +332,12 @@ OPERATORS = (
              "HardSigmoid(x, alpha=0.2, beta=0.5)"),
     Operator("hardswish", "x * clip(x + 3, 0, 6) / 6", "Hardswish", "HardSwish", "hardswish(x, inplace:_=False)",
              "HardSwish"),
-    Operator("hardshrink", lambda a: f"where(abs(x) <= {a.like_x('lambd')}, 0, x)", "Hardshrink(x, lambd=0.5)",
+    Operator("hardshrink", lambda a: f"where(abs(x) <= {a.like_x('lambd')}, 0, x)", "Hardshrink(x, $lambd=0.5)",
              "HardShrink(x, lambd=0.5)", "hardshrink(x, lambd=0.5)"),
-    Operator("softshrink", "x - clip(x, -lambd, lambd)", "Softshrink(x, lambd=0.5)", "SoftShrink(x, lambd=0.5)",
+    Operator("softshrink", "x - clip(x, -lambd, lambd)", "Softshrink(x, $lambd=0.5)", "SoftShrink(x, lambd=0.5)",
              "softshrink(x, lambd=0.5)"),
     Operator("threshold", lambda a: "where(x <= {}, value, x)".format(a.either(a.like_x("threshold"), "threshold")),
-             "Threshold(x, threshold, value)", "ThresholdV2(x, threshold, value=0)",
+             "Threshold(x, $threshold, $value)", "ThresholdV2(x, threshold, value=0)",
              "threshold(x, threshold, value, inplace:_=False)"),
     Operator("glu", lambda a: _halves(a, "{} * sigmoid({})"), "Glu(x, dim=-1)", "GLU(x, dim=-1)", "glu(x, dim=-1)"),
     Operator("swiglu", lambda a: _halves(a, "silu({}) * {}"), "SwiGlu(x:x, dim=-1)", "SwiGlu(x, dim=-1)",

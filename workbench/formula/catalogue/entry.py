@@ -5,11 +5,14 @@ A signature reads `Add|Adds(x, other, alpha=1) -> out`, and several are separate
 
 - without `:role`, the role is the name, or its entry in `ROLES`;
 - a bare `x` or `other` takes the framework's usual name, such as `self`, `x1` or `A`;
-- `*name` is a list of tensors, and `$name` a number that stands before a tensor;
+- `*name` is a list of tensors;
+- in aclnn, `$name` is an aclScalar, `@name` an aclIntArray and `#name` a plain C value. Without a mark, a parameter
+  is a plain value if its default is not None, and otherwise a tensor. The names of values and arrays are the header's;
 - the role `_` marks a parameter that cannot change the result;
 - a parameter whose role the formula does not use must keep its default, or the catalogue declines the case.
 
 No brackets means `(x)`. An output is `name:k`, the formula's k-th result; by default they are in order.
+One that the formula does not give is left unjudged. One with a parameter's name overwrites that parameter.
 """
 
 from __future__ import annotations
@@ -18,7 +21,7 @@ import ast
 import re
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, Literal
 
 if TYPE_CHECKING:
     from workbench.formula.catalogue.arguments import Arguments
@@ -38,6 +41,8 @@ _USUAL = {
     "onnx": ("X", "A", "B", "Y"),
     "cann": ("x", "x1", "x2", "y"),
 }
+Kind = Literal["tensor", "scalar", "array", "value"]
+_MARKS: dict[str, Kind] = {"$": "scalar", "@": "array", "#": "value"}
 
 
 def folded(name: str) -> str:
@@ -55,8 +60,8 @@ class Parameter:
     role: str  # the same in every framework
     required: bool = True
     default: Any = None
-    many: bool = False  # a list of tensors
-    scalar: bool = False  # a number that stands before a tensor
+    many: bool = False  # a list of tensors, or of scalars
+    kind: Kind = "tensor"  # how aclnn takes it
 
 
 @dataclass(frozen=True, eq=False)
@@ -91,6 +96,16 @@ class Entry:
     foreach: bool = False
     inplace: bool = False  # the first output overwrites the first tensor argument
 
+    def of_kind(self, kind: Kind) -> list[Parameter]:
+        return [parameter for parameter in self.parameters if parameter.kind == kind]
+
+    @property
+    def overwritten(self) -> dict[str, str]:
+        """The parameter that each in-place output overwrites."""
+        if self.inplace:
+            return {self.outputs[0]: self.of_kind("tensor")[0].name}
+        return {p.name: p.name for p in self.parameters if p.name in self.outputs}
+
     @property
     def names(self) -> dict[str, tuple[str, ...]]:
         """The plain operator's names in each framework that has it."""
@@ -108,9 +123,10 @@ def read_signature(operator: Operator, framework: str, name: str, text: str) -> 
     parameters = []
     for word in words:
         head, _, default = word.partition("=")
-        own, _, role = usual.get(head, head).lstrip("*$").partition(":")
+        own, _, role = usual.get(head, head).lstrip("*$@#").partition(":")
         value = ast.literal_eval(default) if default else None
-        parameters.append(Parameter(own, role or role_of(own), not default, value, head[0] == "*", head[0] == "$"))
+        kind = _MARKS.get(head[0], "tensor" if value is None else "value")
+        parameters.append(Parameter(own, role or role_of(own), not default, value, head[0] == "*", kind))
     named = [word.strip().partition(":") for word in (outputs or output).split(",")]
     results = tuple(int(number or place) for place, (_, _, number) in enumerate(named))
     spelled = f"aclnn{name}" if framework == "aclnn" else name

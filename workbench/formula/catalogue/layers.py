@@ -8,6 +8,7 @@ from workbench.case import Tensor
 from workbench.case.dtypes import float_format, integer_range, kind_of
 from workbench.formula.catalogue.arguments import Arguments, require
 from workbench.formula.catalogue.entry import Operator
+from workbench.formula.catalogue.products import channels_last
 from workbench.messages import tr
 
 _ROUNDINGS = {"round": "rint", "rint": "rint", "floor": "floor", "ceil": "ceil", "trunc": "trunc"}
@@ -30,7 +31,10 @@ def _moments(x: str, axes: tuple[int, ...] | int) -> str:
 
 
 def _layer_norm(a: Arguments) -> str:
-    return _moments("x", _trailing(a)) + "(x - m) * r * weight + bias, m, r, v"
+    moments = _moments("x", _trailing(a))
+    if a.entry.name == "LayerNorm" and not a.has("eps"):  # its prototype and its definition differ on the default
+        moments = a.either(moments, moments.replace("eps", "1e-12"))
+    return moments + "(x - m) * r * weight + bias, m, r, v"
 
 
 def _add_layer_norm(a: Arguments) -> str:
@@ -44,7 +48,12 @@ def _rms(a: Arguments, x: str) -> str:
     return f"r = rsqrt(mean(square({x}), {_trailing(a)}, True) + {eps}); {rounded}({x} * r) * weight, r"
 
 
-def _channel_affine(a: Arguments, normalised: str, axis: int = 1) -> str:
+def _channel(a: Arguments) -> int:
+    return a.rank() - 1 if channels_last(a) else 1
+
+
+def _channel_affine(a: Arguments, normalised: str) -> str:
+    axis = _channel(a)
     return f"{normalised} * {a.along('weight', axis, a.rank())} + {a.along('bias', axis, a.rank())}"
 
 
@@ -59,14 +68,18 @@ def _group_norm(a: Arguments) -> str:
 
 
 def _instance_norm(a: Arguments) -> str:
-    return _moments("x", tuple(range(2, a.rank()))) + _channel_affine(a, "(x - m) * r")
+    axes = tuple(axis for axis in range(1, a.rank()) if axis != _channel(a))
+    return _moments("x", axes) + _channel_affine(a, "(x - m) * r") + ", m, v"
 
 
 def _batch_norm(a: Arguments) -> str:
     if a.flag("training"):
         a.given("runningmean"), a.given("runningvar")
-        return _moments("x", (0, *range(2, a.rank()))) + _channel_affine(a, "(x - m) * r")
-    mean, variance = (a.along(role, 1, a.rank()) for role in ("runningmean", "runningvar"))
+        moments = _moments("x", tuple(axis for axis in range(a.rank()) if axis != _channel(a)))
+        # aclnn's saveInvstd is the variance on chips before Ascend 950.
+        saved = f", m, {a.either('r', 'v')}" if a.framework == "aclnn" else ""
+        return moments + _channel_affine(a, "(x - m) * r") + saved
+    mean, variance = (a.along(role, _channel(a), a.rank()) for role in ("runningmean", "runningvar"))
     return _channel_affine(a, f"(x - {mean}) * rsqrt({variance} + eps)")
 
 
@@ -89,7 +102,10 @@ def _per_channel(a: Arguments, role: str) -> str:
 
 def _saturated(a: Arguments, whole: str, real: str) -> str:
     if kind_of(a.out.dtype) == "float":
-        return f"{a.out.dtype.name}({real}, saturate=True)"
+        clamped = f"{a.out.dtype.name}({real}, saturate=True)"
+        if a.on_ascend and a.entry.operator.name == "quantize" and a.out.dtype.name == "float8_e5m2":
+            return a.either(clamped, f"where(isnan({real}), 0, {clamped})")
+        return clamped
     return f"clip({whole}, {', '.join(map(str, integer_range(a.out.dtype)))})"
 
 
@@ -127,7 +143,7 @@ _RUNNING = "running_mean=None, running_var=None"
 # fmt: off
 OPERATORS = (
     Operator("layer_norm", _layer_norm,
-             "LayerNorm|FastLayerNorm(input:x, normalizedShape, weightOptional=None, biasOptional=None, eps=1e-5)"
+             "LayerNorm|FastLayerNorm(input:x, @normalizedShape, weightOptional=None, biasOptional=None, eps=1e-5)"
              "-> out, meanOutOptional, rstdOutOptional",
              f"LayerNormV4(x, normalized_shape, gamma=None, beta:bias=None, epsilon=1e-5) -> {_STATISTICS};"
              f"LayerNormV3{_CANN_LAYER_NORM.format(1e-5)} -> {_STATISTICS};"
@@ -146,26 +162,31 @@ OPERATORS = (
              "rms_norm(x, normalized_shape, weight=None, eps=None); npu_rms_norm(x, gamma, epsilon=1e-6) -> out, rstd",
              "RMSNormalization(x, scale:weight, axis=-1, epsilon=1e-5, stash_type=1)"),
     Operator("add_rms_norm", lambda a: f"s = {a.either('', a.dtype().name)}(x + other); {_rms(a, 's')}, s",
-             "AddRmsNorm(x1:x, x2:other, gamma, epsilon=1e-6) -> yOut, rstdOut, xOut",
+             "AddRmsNorm(x1:x, x2:other, gamma, epsilon=1e-6) -> yOut, rstdOut, xOut;"
+             "InplaceAddRmsNorm(x1Ref:x, x2Ref:other, gamma, epsilon=1e-6) -> x1Ref:0, x2Ref:2, rstdOut:1",
              "AddRmsNorm(x, other, gamma, epsilon=1e-6) -> y, rstd, x",
              "npu_add_rms_norm(x1:x, x2:other, gamma, epsilon=1e-6) -> out, rstd, x"),
     Operator("group_norm", _group_norm,
-             "GroupNorm(x, gamma=None, beta:bias=None, N:_=None, C:_=None, HxW:_=None, group=None, eps=1e-5)"
+             "GroupNorm(x, gamma=None, beta:bias=None, #N:_=None, #C:_=None, #HxW:_=None, #group, eps=1e-5)"
              "-> out, meanOut, rstdOut", "", "group_norm(x, num_groups:groups, weight=None, bias=None, eps=1e-5)",
              "GroupNormalization(x, scale:weight, bias, num_groups:groups, epsilon=1e-5, stash_type=1)"),
-    Operator("instance_norm", _instance_norm, "", "",
+    Operator("instance_norm", _instance_norm, "",
+             "InstanceNorm(x, gamma, beta:bias, data_format='NDHWC', epsilon=1e-6) -> y, mean, variance",
              f"instance_norm(x, {_RUNNING}, weight=None, bias=None, use_input_stats=True, momentum:_=0.1, eps=1e-5)",
              "InstanceNormalization(input:x, scale:weight, B:bias, epsilon=1e-5)"),
     Operator("batch_norm", _batch_norm,
              "BatchNorm(input:x, weight=None, bias=None, runningMean=None, runningVar=None, training=False,"
-             "momentum:_=0.1, eps=1e-5) -> output", "",
+             "momentum:_=0.1, eps=1e-5) -> output, saveMean, saveInvstd",
+             "BatchNorm(x, scale:weight, offset:bias, mean:runningmean=None, variance:runningvar=None, epsilon=1e-4,"
+             "data_format='NHWC', is_training:training=True, exponential_avg_factor:_=1.0)"
+             "-> y, batch_mean, batch_variance, reserve_space_1, reserve_space_2, reserve_space_3",
              f"batch_norm(x, {_RUNNING}, weight=None, bias=None, training=False, momentum:_=0.1, eps=1e-5)",
              "BatchNormalization(x, scale:weight, B:bias, input_mean:runningmean, input_var:runningvar, epsilon=1e-5,"
              "momentum:_=0.9, training_mode:training=0)"),
     Operator("attention", _attention,
              torch="scaled_dot_product_attention(query:x, key, value, attn_mask:mask=None, dropout_p=0.0,"
              "is_causal=False, scale=None, enable_gqa=False)"),
-    Operator("quantize", _quantize, "Quantize(x:x, scales:scale, zeroPoints:zero=None, dtype:_=None, axis=1)",
+    Operator("quantize", _quantize, "Quantize(x:x, scales:scale, zeroPoints:zero=None, #dtype:_=None, axis=1)",
              "Quantize(x, scales:scale, zero_points:zero=None, dtype:_=None, axis=1)",
              "quantize_per_tensor(x, scale, zero_point:zero, dtype:_=None);"
              "quantize_per_channel(x, scales:scale, zero_points:zero, axis, dtype:_=None)",
@@ -174,12 +195,12 @@ OPERATORS = (
     Operator("dequantize", lambda a: f"(x - {_per_channel(a, 'zero')}) * {_per_channel(a, 'scale')}",
              onnx="DequantizeLinear(x:x, x_scale:scale, x_zero_point:zero=None, axis=1, block_size=0) -> y"),
     Operator("ascend_quant", _ascend_quant,
-             "AscendQuant|AscendQuantV3(x:x, scale, offset=None, sqrtMode=False, roundMode='round', dstType:_=None,"
+             "AscendQuant|AscendQuantV3(x:x, scale, offset=None, sqrtMode=False, roundMode='round', #dstType:_=None,"
              "axis=-1) -> y",
              "AscendQuant|AscendQuantV2(x, scale, offset=None, sqrt_mode=False, round_mode='round', dst_type:_=None,"
              "axis=-1)"),
     Operator("ascend_anti_quant", lambda a: f"(x + offset) * {_scale(a)}",
-             "AscendAntiQuant(x:x, scale, offset=None, dstType:_=None, sqrtMode=False) -> y",
+             "AscendAntiQuant(x:x, scale, offset=None, #dstType:_=None, sqrtMode=False) -> y",
              "AscendAntiQuantV2(x, scale, offset=None, dst_type:_=None, sqrt_mode=False)"),
     Operator("dynamic_quant", _dynamic_quant, "DynamicQuant(x:x, smoothScalesOptional:smooth=None) -> yOut, scaleOut",
              "DynamicQuant(x, smooth_scales:smooth=None, group_index=None, dst_type:_=None) -> y, scale",

@@ -7,7 +7,7 @@ import re
 from dataclasses import replace
 
 from workbench.formula.catalogue import elementwise, indexing, layers, products, reductions
-from workbench.formula.catalogue.entry import FRAMEWORKS, Entry, Operator, Parameter, read_signature
+from workbench.formula.catalogue.entry import FRAMEWORKS, Entry, Kind, Operator, Parameter, read_signature
 
 OPERATORS: tuple[Operator, ...] = tuple(
     operator for table in (elementwise, reductions, products, layers, indexing) for operator in table.OPERATORS
@@ -89,12 +89,16 @@ def _foreach(base: Entry, framework: str, name: str, parts: re.Match) -> Entry:
         names = ("x", "scalar")
     elif parts[1] in ("add", "sub") and parts[2] == "list":
         names += ("alpha",)
-    parameters = tuple(
-        Parameter(own, p.role, p.required or own != "alpha", p.default, own[0] == "x", own == names[0] == "scalar")
-        for own, p in zip(names, base.parameters)
-    )
+    # The first forms of most operators take their numbers in a tensor.
+    as_scalar = parts[3] or parts[1] in ("norm", "lerp") or parts[2] == "scalarandtensor" or names == ("x", "scalars")
+    parameters = []
+    for own, p in zip(names, base.parameters):
+        tensors = own[0] == "x" or own == "weight" and parts[2] == "list"
+        kind: Kind = "scalar" if as_scalar and not tensors else "tensor"
+        many = tensors or kind == "scalar" and own == "scalars"
+        parameters.append(Parameter(own, p.role, own != "alpha", p.default, many, kind))
     outputs = ("out" if framework == "aclnn" else "y",)
-    return Entry(base.operator, framework, name, parameters, outputs, (0,), foreach=True, inplace=bool(parts[4]))
+    return Entry(base.operator, framework, name, tuple(parameters), outputs, (0,), foreach=True, inplace=bool(parts[4]))
 
 
 @functools.lru_cache(maxsize=1024)

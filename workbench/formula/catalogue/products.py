@@ -12,7 +12,7 @@ from workbench.formula.catalogue.arguments import Arguments, require
 from workbench.formula.catalogue.entry import Operator
 from workbench.messages import tr
 
-_HF32 = ("float32({}, mantissa=10)", "float32({}, mantissa=11)", 'float32({}, mantissa=10, round="away")')
+_HF32 = tuple(f"float32({{}}, mantissa={bits}{ties})" for ties in ("", ', round="away"') for bits in (10, 11))
 # HF32 keeps 10 or 11 bits, by chip. Every mode that allows less precision also allows full precision.
 _CUBE_MATH = {None: (), 0: (), 4: (), 1: (*_HF32, "float16({})"), 2: ("float16({})",), 3: _HF32}
 _HF32_IMPLEMENTATION = 0x40
@@ -89,6 +89,9 @@ def _weight_quant(a: Arguments) -> str:
 
 
 def _quant_matmul(a: Arguments) -> str:
+    if a.out.dtype == np.int32:  # the scales take no part
+        a.given("scale"), a.given("tokenscale")
+        return f"{_product(a)} + bias"
     require(
         not a.whole("scale") and a.out.dtype.itemsize > 1, tr("packed scales and quantised outputs are not understood")
     )
@@ -96,6 +99,9 @@ def _quant_matmul(a: Arguments) -> str:
     require(vectors, tr("scales are understood per tensor, per channel and per token"))
     early = a.has("bias") and a.whole("bias")
     scales = "scale * expand_dims(tokenscale, -1)" if a.has("tokenscale") else "scale"
+    if all(a.shape(role) == (1,) for role in ("scale", "tokenscale") if a.has(role)):
+        merged = 'float32(float32(scale * tokenscale), mantissa=10, round="zero")'
+        scales = a.or_practice(scales, merged, tr("the cube unit's scale, which keeps the top 19 bits of a float32"))
     return f"({_product(a)} + bias) * {scales}" if early else f"({_product(a)}) * {scales} + bias"
 
 
@@ -103,7 +109,7 @@ def _per_axis(a: Arguments, role: str, rank: int) -> tuple[int, ...]:
     """One number for each spatial axis. CANN's kernels also list the batch and the channels."""
     values = a.ints(role)
     if a.framework == "cann" and len(values) == rank + 2:
-        values = values[1:-1] if _channels_last(a) else values[2:]
+        values = values[1:-1] if channels_last(a) else values[2:]
     require(
         len(values) in (0, 1, rank),
         tr("{role} {values} does not fit {rank} spatial axes", role=role, values=values, rank=rank),
@@ -111,7 +117,7 @@ def _per_axis(a: Arguments, role: str, rank: int) -> tuple[int, ...]:
     return values * rank if len(values) == 1 else values
 
 
-def _channels_last(a: Arguments) -> bool:
+def channels_last(a: Arguments) -> bool:
     return a.select("dataformat", {None: False, "nchw": False, "ncdhw": False, "nhwc": True, "ndhwc": True})
 
 
@@ -140,7 +146,7 @@ def _options(**values: tuple) -> str:
 
 def _convolution(transposed: bool) -> Callable[[Arguments], str]:
     def formula(a: Arguments) -> str:
-        require(not _channels_last(a), tr("only channels-first convolutions are understood"))
+        require(not channels_last(a), tr("only channels-first convolutions are understood"))
         kernel, groups = a.shape("weight")[2:], a.integer("groups")
         rank, x, weight = len(kernel), _factor(a, "x"), _factor(a, "weight")
         batched = a.rank() == rank + 2
@@ -173,7 +179,7 @@ def _convolution(transposed: bool) -> Callable[[Arguments], str]:
 def _pool(kind: str) -> Callable[[Arguments], str]:
     def formula(a: Arguments) -> str:
         named = [int(digit) for digit in "123" if f"{digit}d" in a.entry.name.lower()]
-        axes, last = named[0] if named else a.rank() - 2, _channels_last(a)
+        axes, last = named[0] if named else a.rank() - 2, channels_last(a)
         kernel = _per_axis(a, "kernelsize", axes)
         stride = _per_axis(a, "stride", axes) or ((1,) * axes if a.framework == "onnx" else kernel)
         dilation = _per_axis(a, "dilation", axes) or (1,) * axes
@@ -218,11 +224,13 @@ def _global(name: str) -> Callable[[Arguments], str]:
 
 
 _CUBE = "cubeMathType=0"
+_HF32_OFF = "opImplMode=None, enable_hf32=None"
+_AVERAGING = "ceilMode=False, countIncludePad=True, divisorOverride=0"
 _SCALED = "(input:bias, {}:x, {}:other, beta=1, alpha=1)"
-_ACLNN_SCALED = f"(self:bias, {{}}:x, {{}}:other, beta=1, alpha=1, {_CUBE})"
+_ACLNN_SCALED = f"(self:bias, {{}}:x, {{}}:other, $beta=1, $alpha=1, {_CUBE})"
 _CANN_MATMUL = "(x, other, bias=None, offset_w=None, {0}_x1:transa=False, {0}_x2:transb=False, offset_x=0, {1})"
 _CANN_CONV = (
-    "(x, filter:weight, bias=None, offset_w=None, strides=None, pads=None, dilations=1, groups=1, data_format='NCHW',"
+    "(x, filter:weight, bias=None, offset_w=None, strides=None, pads=None, dilations=1, groups=1, data_format={!r},"
     "offset_x=0, pad_mode:autopad='SPECIFIC', enable_hf32=False)"
 )
 _ONNX_WINDOW = "auto_pad='NOTSET', dilations=None, pads=None, strides=None"
@@ -238,13 +246,13 @@ _WEIGHT_QUANT = (
 OPERATORS = (
     Operator("matmul", lambda a: f"{_product(a)} + bias",
              f"Matmul|Mm|BatchMatMul(x, mat2:other, {_CUBE}); Mv(x, vec:other, {_CUBE}); Dot(x, tensor:other)",
-             "MatMul|MatMulV2|MatMulV3" + _CANN_MATMUL.format("transpose", "opImplMode=None, enable_hf32=None") +
-             ";BatchMatMul|BatchMatMulV2|BatchMatMulV3" + _CANN_MATMUL.format("adj", "enable_hf32=None"),
+             "MatMul|MatMulV2|MatMulV3" + _CANN_MATMUL.format("transpose", _HF32_OFF) +
+             ";BatchMatMul|BatchMatMulV2|BatchMatMulV3" + _CANN_MATMUL.format("adj", _HF32_OFF),
              "matmul(x, other); mm|bmm(x, mat2:other); mv(x, vec:other); dot(x, tensor:other)", "MatMul(x, other)"),
     Operator("addmm", _scaled_sum("{}"),
              f"Addmm{_ACLNN_SCALED.format('mat1', 'mat2')}; Baddbmm{_ACLNN_SCALED.format('batch1', 'batch2')};"
-             f"Addmv(self:bias, mat:x, vec:other, alpha=1, beta=1, {_CUBE});"
-             f"Gemm(A:x, B:other, C:bias, alpha, beta, transA, transB, {_CUBE})", "",
+             f"Addmv(self:bias, mat:x, vec:other, $alpha=1, $beta=1, {_CUBE});"
+             f"Gemm(A:x, B:other, C:bias, #alpha, #beta, #transA, #transB, {_CUBE})", "",
              f"addmm{_SCALED.format('mat1', 'mat2')}; baddbmm{_SCALED.format('batch1', 'batch2')};"
              f"addmv{_SCALED.format('mat', 'vec')}",
              "Gemm(x, other, C:bias=None, alpha=1, beta=1, transA=0, transB=0)"),
@@ -269,8 +277,9 @@ OPERATORS = (
              "QuantBatchMatmulV3(x, other, scale, offset=None, bias=None, pertoken_scale:tokenscale=None, dtype:_=None,"
              "transpose_x1:transa=False, transpose_x2:transb=False, group_size=0)"),
     Operator("convolution", _convolution(False),
-             "Convolution(input:x, weight, bias=None, stride=1, padding=0, dilation=1, transposed=False,"
-             f"outputPadding=0, groups=1, {_CUBE}) -> output", "Conv2D|Conv2DV2" + _CANN_CONV,
+             "Convolution(input:x, weight, bias=None, @stride=1, @padding=0, @dilation=1, transposed=False,"
+             f"@outputPadding=0, groups=1, {_CUBE}) -> output",
+             f"Conv2D{_CANN_CONV.format('NHWC')}; Conv2DV2{_CANN_CONV.format('NCHW')}",
              "conv1d|conv2d|conv3d(x, weight, bias=None, stride=1, padding=0, dilation=1, groups=1);"
              "convolution(x, weight, bias=None, stride=1, padding=0, dilation=1, transposed=False, output_padding=0,"
              "groups=1)", f"Conv(x, W:weight, B:bias=None, {_ONNX_WINDOW}, group=1, kernel_shape:_=None)"),
@@ -280,24 +289,25 @@ OPERATORS = (
              f"ConvTranspose(x, W:weight, B:bias=None, {_ONNX_WINDOW}, group=1, kernel_shape:_=None,"
              "output_padding=None)"),
     Operator("max_pool", _pool("max"),
-             "MaxPool(x, kernelShape, strides, autoPad=0, pads=None, dilations=None, ceilMode=0);"
-             "MaxPool2dWithIndices|MaxPool2dWithMask|MaxPool3dWithArgmax(x, kernelSize, stride, padding, dilation,"
-             "ceilMode)",
+             "MaxPool(x, @kernelShape, @strides, autoPad=0, @pads=0, @dilations=1, ceilMode=0);"
+             "MaxPool2dWithIndices|MaxPool2dWithMask|MaxPool3dWithArgmax(x, @kernelSize, @stride, @padding, @dilation,"
+             "#ceilMode) -> out, indices",
              f"MaxPool(x, ksize, strides, padding, data_format='NHWC'); MaxPoolV3{_CANN_POOL}, ceil_mode=False)",
              "max_pool1d|max_pool2d|max_pool3d(x, kernel_size, stride=None, padding=0, dilation=1, ceil_mode=False,"
              "return_indices=False)", f"MaxPool(x, kernel_shape, {_ONNX_WINDOW}, ceil_mode=0, storage_order:_=0)"),
     Operator("avg_pool", _pool("avg"),
-             "AvgPool2d|AvgPool3d(x, kernelSize, strides=None, paddings=0, ceilMode=False, countIncludePad=True,"
-             f"divisorOverride=0, {_CUBE})",
+             f"AvgPool2d(x, @kernelSize, @strides=None, @paddings=0, {_AVERAGING}, {_CUBE});"
+             f"AvgPool3d(x, @kernelSize, @stride=None, @padding=0, {_AVERAGING})",
              f"AvgPool(x, ksize, strides, padding, data_format='NHWC');"
              f"AvgPoolV2{_CANN_POOL}, ceil_mode=False, exclusive=True, divisor_override=0)",
              "avg_pool1d|avg_pool2d|avg_pool3d(x, kernel_size, stride=None, padding=0, ceil_mode=False,"
              "count_include_pad=True, divisor_override=None)",
              f"AveragePool(x, kernel_shape, {_ONNX_WINDOW}, ceil_mode=0, count_include_pad=0)"),
-    Operator("adaptive_avg_pool", _adaptive("avg"), "AdaptiveAvgPool2d|AdaptiveAvgPool3d(x, outputSize)",
+    Operator("adaptive_avg_pool", _adaptive("avg"), "AdaptiveAvgPool2d|AdaptiveAvgPool3d(x, @outputSize)",
              "AdaptiveAvgPool2d(x, output_size)",
              "adaptive_avg_pool1d|adaptive_avg_pool2d|adaptive_avg_pool3d(x, output_size)"),
-    Operator("adaptive_max_pool", _adaptive("max"), "AdaptiveMaxPool2d|AdaptiveMaxPool3d(x, outputSize)", "",
+    Operator("adaptive_max_pool", _adaptive("max"),
+             "AdaptiveMaxPool2d|AdaptiveMaxPool3d(x, @outputSize) -> outputOut, indicesOut", "",
              "adaptive_max_pool1d|adaptive_max_pool2d|adaptive_max_pool3d(x, output_size, return_indices=False)"),
     Operator("global_avg_pool", _global("mean"), "GlobalAveragePool", "GlobalAveragePool", "", "GlobalAveragePool"),
     Operator("global_max_pool", _global("max"), "GlobalMaxPool", onnx="GlobalMaxPool"),

@@ -11,8 +11,10 @@ from workbench.formula.catalogue.arguments import Arguments, require
 from workbench.formula.catalogue.entry import Operator
 from workbench.messages import tr
 
-_ACLNN = "(x, dim=None, keepDim=None)"
-_TYPED = "(x, dim=None, keepDim=None, dtype=None)"
+_ACLNN = "(x, @dim=None, #keepDim=None)"
+_TYPED = "(x, @dim=None, #keepDim=None, #dtype=None)"
+_ONE_AXIS, _SOME_AXES = "(x, #dim, #keepdim=None)", "(x, @dim=None, #keepdim=None)"
+_CORRECTED = "(x, @dim, correction=1, #keepdim=None)"
 _CANN = "(x, axes, keep_dims=None, noop_with_empty_axes=True)"
 _TORCH = "(x, dim=None, keepdim=None)"
 _TORCH_TYPED = "(x, dim=None, keepdim=None, dtype=None)"
@@ -89,7 +91,19 @@ def _norm(a: Arguments) -> str:
     order = a.value("p")
     order = order[0] if isinstance(order, tuple) and len(order) == 1 else order
     require(order in forms or isinstance(order, int | float), tr("the order {order!r} is not understood", order=order))
-    return forms.get(order, "sum(abs(x) ** p, {}) ** (1 / p)").format(_over(a))
+    text = forms.get(order, "sum(abs(x) ** p, {}) ** (1 / p)")
+    chip = a.case.provenance.get("device", "")
+    if (
+        a.entry.foreach
+        and a.on_ascend
+        and order != math.inf
+        and ("950" in chip or "910_95" in chip or "ascend" not in chip.lower())
+    ):
+        practice = tr("the 1-norm or the 2-norm in place of any other, which is documented for Ascend 950 only")
+        text = a.or_practice(text, forms[1 if 1 <= order < 2 else 2], practice)
+    if not a.parameter("eps") or a.value("eps") == 0:
+        return text.format(_over(a))
+    return f"maximum({text.format(_over(a))}, {'maximum(eps, 1e-7)' if a.dtype() == np.float16 else 'eps'})"
 
 
 def _scan(name: str) -> Callable[[Arguments], str]:
@@ -141,6 +155,13 @@ def _kl_div(a: Arguments) -> str:
     return f"sum({loss}) / size(0, x)" if a.value("reduction") in ("batchmean", 3) else _reduced(a, loss)
 
 
+def _binary_cross_entropy(a: Arguments) -> str:
+    rest = "log1p(-x)"
+    if a.on_ascend:
+        rest = a.or_practice(rest, "log(float32(1 - x))", tr("log(1 - x) with the difference rounded, as in CANN"))
+    return _reduced(a, f"-(target * maximum(log(x), -100) + (1 - target) * maximum({rest}, -100)) * weight")
+
+
 def _with_logits(a: Arguments) -> str:
     softplus = a.or_practice(
         "logaddexp(x, 0)", "(x + logaddexp(-x, 0))", tr("softplus(x) computed as x + softplus(-x)")
@@ -157,7 +178,8 @@ def _likelihood(scores: str) -> Callable[[Arguments], str]:
         picked = "-squeeze(take_along_axis(s, expand_dims(label, 1), axis=1), 1)"
         if a.has("weight"):
             picked += " * w"
-        return steps + _reduced(a, f"where(kept, {picked}, 0)", "sum({}) / sum(w)") + ", sum(w), s"
+        total = "unjudged" if a.value("reduction") in ("none", 0) else "sum(w)"
+        return steps + _reduced(a, f"where(kept, {picked}, 0)", "sum({}) / sum(w)") + f", {total}, s"
 
     return formula
 
@@ -173,30 +195,33 @@ def _loss_names(title: str, name: str, aclnn: str, cann: str, torch: str = "") -
 
 # fmt: off
 OPERATORS = (
-    Operator("sum", _reducing("sum({x}, {over})"), "ReduceSum(x, dims=None, keepDims=None, dtype=None)",
+    Operator("sum", _reducing("sum({x}, {over})"), "ReduceSum(x, @dims=None, #keepDims=None, #dtype=None)",
              "ReduceSum|ReduceSumD" + _CANN, "sum" + _TORCH_TYPED, "ReduceSum" + _ONNX),
-    Operator("mean", _reducing("mean({x}, {over})"), f"Mean{_TYPED}; MeanV2(x, dim, keepDim, noopWithEmptyAxes)",
+    Operator("mean", _reducing("mean({x}, {over})"), f"Mean{_TYPED}; MeanV2(x, @dim, #keepDim, #noopWithEmptyAxes)",
              "ReduceMean|ReduceMeanD" + _CANN, "mean" + _TORCH_TYPED, "ReduceMean" + _ONNX),
-    Operator("prod", _reducing("prod({x}, {over})"), f"Prod(x, dtype=None); ProdDim{_TYPED}", "ReduceProd" + _CANN,
+    Operator("prod", _reducing("prod({x}, {over})"),
+             "Prod(x, #dtype=None); ProdDim(x, #dim, #keepDim=None, #dtype=None)", "ReduceProd" + _CANN,
              "prod" + _TORCH_TYPED, "ReduceProd" + _ONNX),
     Operator("nansum", _reducing("nansum({x}, {over})"), "ReduceNansum" + _TYPED, "", "nansum" + _TORCH_TYPED),
-    Operator("amax", _reducing("max(x, {over})"), f"Amax{_ACLNN}; Max; MaxV2(x, dims, keepDims, noopWithEmptyDims)",
+    Operator("amax", _reducing("max(x, {over})"),
+             f"Amax{_ACLNN}; Max; MaxV2(x, @dims, #keepDims, #noopWithEmptyDims)",
              "ReduceMax|ReduceMaxD" + _CANN, "amax" + _TORCH, "ReduceMax" + _ONNX),
     Operator("amin", _reducing("min(x, {over})"), f"Amin{_ACLNN}; Min", "ReduceMin|ReduceMinD" + _CANN, "amin" + _TORCH,
              "ReduceMin" + _ONNX),
-    *(Operator(name, _extreme(name), f"{name.title()}Dim(x, dim, keepdim=None) -> out, indices",
+    *(Operator(name, _extreme(name), f"{name.title()}Dim(x, #dim, #keepdim=None) -> out, indices",
                f"Arg{name.title()}WithValue(x, dimension, keep_dims=None, indice_dtype:_=None) -> indice:1, values:0",
                f"{name}{_TORCH} -> values, indices; {name}(x, other)") for name in ("max", "min")),
-    Operator("argmax", _index_of("argmax"), "ArgMax" + _ACLNN, "ArgMaxV2(x, dimension, dtype:_=None)",
-             "argmax" + _TORCH,
-             "ArgMax" + _ONNX_ARG),
-    Operator("argmin", _index_of("argmin"), "ArgMin" + _ACLNN, "ArgMin(x, dimension, dtype:_=None)", "argmin" + _TORCH,
-             "ArgMin" + _ONNX_ARG),
-    Operator("aminmax", _reducing("min(x, {over}), max(x, {over})"), f"Aminmax|AminmaxDim{_ACLNN} -> minOut, maxOut",
-             "",
+    Operator("argmax", _index_of("argmax"), "ArgMax" + _ONE_AXIS, "ArgMaxV2(x, dimension, dtype:_=None)",
+             "argmax" + _TORCH, "ArgMax" + _ONNX_ARG),
+    Operator("argmin", _index_of("argmin"), "ArgMin" + _ONE_AXIS, "ArgMin(x, dimension, dtype:_=None)",
+             "argmin" + _TORCH, "ArgMin" + _ONNX_ARG),
+    Operator("aminmax", _reducing("min(x, {over}), max(x, {over})"),
+             f"Aminmax{_ACLNN} -> minOut, maxOut; AminmaxDim(x, #dim, #keepDim=None) -> minOut, maxOut", "",
              f"aminmax{_TORCH} -> min, max"),
-    Operator("all", _reducing("all(x, {over})"), "All" + _ACLNN, "ReduceAll(x, axes, keep_dims=None)", "all" + _TORCH),
-    Operator("any", _reducing("any(x, {over})"), "Any" + _ACLNN, "ReduceAny(x, axes, keep_dims=None)", "any" + _TORCH),
+    Operator("all", _reducing("all(x, {over})"), "All" + _SOME_AXES, "ReduceAll(x, axes, keep_dims=None)",
+             "all" + _TORCH),
+    Operator("any", _reducing("any(x, {over})"), "Any" + _SOME_AXES, "ReduceAny(x, axes, keep_dims=None)",
+             "any" + _TORCH),
     Operator("logsumexp", _reducing("logsumexp(x, {over})"), "LogSumExp" + _ACLNN,
              "ReduceLogSumExp(x, axes, keep_dims=None, noop_with_empty_axes=False)", "logsumexp" + _TORCH,
              "ReduceLogSumExp" + _ONNX),
@@ -207,33 +232,32 @@ OPERATORS = (
                f"{name}|{name}_mean(x, dim=None, correction=1, keepdim=None) -> {name}, mean;"
                f"{name}|{name}_mean(x, dim=None, unbiased:correction=True, keepdim=None) -> {name}, mean")
       for name, text, cann, aclnn in (
-          ("var", "v", "ReduceVar", "VarCorrection|VarMean(x, dim, correction=1, keepdim=None) -> varOut, meanOut;"
-                                    "Var(x, dim, unbiased:correction=True, keepdim=None)"),
-          ("std", "sqrt(v)", "ReduceStdV2",
-           "Std|StdMeanCorrection(x, dim, correction=1, keepdim=None) -> stdOut, meanOut"))),
+          ("var", "v", "ReduceVar", f"VarCorrection{_CORRECTED}; VarMean{_CORRECTED} -> varOut, meanOut;"
+                                    "Var(x, @dim, unbiased:correction=True, #keepdim=None)"),
+          ("std", "sqrt(v)", "ReduceStdV2", f"Std{_CORRECTED}; StdMeanCorrection{_CORRECTED} -> stdOut, meanOut"))),
     Operator("norm", _norm,
-             "Norm(x, pScalar:p, dim, keepdim=None); LinalgVectorNorm(x, ord:p, dims, keepDims, dtype:_)",
-             "LpNormV2(x, p=2, axes=None, keepdim=None, epsilon:_=1e-12)",
+             "Norm(x, $pScalar:p, @dim, #keepdim=None); LinalgVectorNorm(x, $ord:p, @dims, #keepDims, #dtype:_=None)",
+             "LpNormV2(x, p=2, axes=None, keepdim=None, epsilon=1e-12)",
              "linalg_vector_norm(x, ord:p=2, dim=None, keepdim=None); norm(x, p=2, dim=None, keepdim=None)"),
     Operator("l1_norm", _reducing("sum(abs(x), {over})"), onnx="ReduceL1" + _ONNX),
     Operator("l2_norm", _reducing("sqrt(sum(square(x), {over}))"), onnx="ReduceL2" + _ONNX),
-    Operator("cumsum", _scan("cumsum"), "Cumsum(x, dim, dtype=None); CumsumV2(x, dim, exclusive, reverse)",
+    Operator("cumsum", _scan("cumsum"), "Cumsum(x, #dim, #dtype=None); CumsumV2(x, #dim, #exclusive, #reverse)",
              "Cumsum|CumsumD(x, axis, exclusive=False, reverse=False)", "cumsum(x, dim, dtype=None)",
              "CumSum(x:x, axis, exclusive=0, reverse=0)"),
-    Operator("cumprod", _scan("cumprod"), "Cumprod(x, dim, dtype=None)",
+    Operator("cumprod", _scan("cumprod"), "Cumprod(x, $dim, #dtype=None)",
              "Cumprod(x, axis, exclusive=False, reverse=False)", "cumprod(x, dim, dtype=None)"),
     Operator("sort", lambda a: _sorted(a, a.flag("descending"), a.flag("stable")),
-             "Sort(x, stable, dim, descending) -> valuesOut, indicesOut; Argsort(x, dim, descending) -> out:1",
+             "Sort(x, #stable, #dim, #descending) -> valuesOut, indicesOut; Argsort(x, #dim, #descending) -> out:1",
              "Sort(x, axis=-1, descending=False, stable=False, y2_dtype:_=None) -> y1, y2",
              "sort(x, dim=-1, descending=False, stable=False) -> values, indices;"
              "argsort(x, dim=-1, descending=False, stable=False) -> out:1"),
-    Operator("topk", _topk, "Topk(x, k, dim, largest, sorted) -> valuesOut, indicesOut",
+    Operator("topk", _topk, "Topk(x, #k, #dim, #largest, #sorted) -> valuesOut, indicesOut",
              "TopKV2(x, k, sorted=True, dim=-1, largest=True, indices_dtype:_=None) -> values, indices",
              "topk(x, k, dim=-1, largest=True, sorted=True) -> values, indices",
              "TopK(x, K, axis=-1, largest=1, sorted=1) -> Values, Indices"),
-    Operator("softmax", _softmax("softmax"), "Softmax(x, dim)", "SoftmaxV2(x, axes=-1, half_to_float:_=False)",
+    Operator("softmax", _softmax("softmax"), "Softmax(x, #dim)", "SoftmaxV2(x, axes=-1, half_to_float:_=False)",
              "softmax(x, dim=None, _stacklevel:_=3, dtype=None)", "Softmax(input:x, axis=-1)"),
-    Operator("log_softmax", _softmax("log_softmax"), "LogSoftmax(x, dim)", "LogSoftmaxV2(logits:x, axes=-1)",
+    Operator("log_softmax", _softmax("log_softmax"), "LogSoftmax(x, #dim)", "LogSoftmaxV2(logits:x, axes=-1)",
              "log_softmax(x, dim=None, _stacklevel:_=3, dtype=None)", "LogSoftmax(input:x, axis=-1)"),
     Operator("mse_loss", _loss("square(x - target)"),
              **_loss_names("MseLoss", "mse_loss", "", "MseLoss(predict:x, label, reduction='mean')")),
@@ -245,8 +269,7 @@ OPERATORS = (
     Operator("kl_div", _kl_div, **_loss_names(
         "KlDiv", "kl_div", ", logTarget=False", "KLDivV2(x, target, reduction='mean', log_target=False)",
         ", log_target=False")),
-    Operator("binary_cross_entropy",
-             _loss("-(target * maximum(log(x), -100) + (1 - target) * maximum(log1p(-x), -100)) * weight"),
+    Operator("binary_cross_entropy", _binary_cross_entropy,
              "BinaryCrossEntropy(x, target, weight=None, reduction=1)",
              "BinaryCrossEntropy(x, y:target, weight=None, reduction='mean') -> output",
              "binary_cross_entropy(x, target, weight=None, size_average=None, reduce=None, reduction='mean')"),
@@ -262,7 +285,7 @@ OPERATORS = (
              "NegativeLogLikelihoodLoss(input:x, target, weight=None, ignore_index=None, reduction='mean') -> loss"),
     Operator("cross_entropy", _likelihood("log_softmax(x, 1)"), "",
              "CrossEntropyLoss(input:x, target, weight=None, reduction='mean', ignore_index=-100, label_smoothing=0.0,"
-             "lse_square_scale_for_zloss=0.0, return_zloss=False) -> loss, log_prob:2",
+             "lse_square_scale_for_zloss=0.0, return_zloss=False) -> loss, log_prob:2, zloss:3, lse_for_zloss:4",
              "cross_entropy(x, target, weight=None, size_average=None, ignore_index=-100, reduce=None,"
              "reduction='mean', label_smoothing=0.0)",
              "SoftmaxCrossEntropyLoss(scores:x, labels:target, weights:weight=None, ignore_index=None,"

@@ -7,17 +7,18 @@ import keyword
 
 import numpy as np
 
-from workbench.case import Case, Scalar, Tensor
+from workbench.case import Case, Output, Scalar, Tensor
+from workbench.case.dtypes import kind_of
 from workbench.errors import InputError
 from workbench.formula.catalogue.arguments import Arguments, Declined, match_inputs, match_outputs, require, with_lists
 from workbench.formula.catalogue.entry import Entry
 from workbench.formula.parse import expression
 from workbench.formula.text import program_text
-from workbench.formula.tree import Node, Program, call, constant, rebuild, substitute, variable
+from workbench.formula.tree import GOLDEN, UNJUDGED, Node, Program, call, constant, rebuild, substitute, variable
 from workbench.messages import tr
 
 _ABSENT, _ONE = constant(None), constant(1)  # type: ignore[arg-type]
-_WORDS = {"inf", "nan", "pi"}
+_WORDS = {"inf", "nan", "pi", "unjudged"}
 
 
 def write(entry: Entry, case: Case) -> dict[str, str]:
@@ -48,14 +49,22 @@ def _once(entry: Entry, case: Case, names: dict[str, str], choice: int) -> tuple
     outputs = {result: case.outputs[case.lists.get(name, (name,))[0]] for name, result in wanted.items()}
     arguments = Arguments(case, entry, names, outputs, choice)
     results = _results(arguments, {})
-    require(max(wanted.values()) < len(results), tr("the catalogue does not give all of its outputs"))
     program: Program = {}
     for name, result in wanted.items():
-        members, tree = case.lists.get(name, (name,)), results[result]
+        members = case.lists.get(name, (name,))
+        tree = results[result] if result < len(results) else _not_given(case, outputs[result])
         trees = tree.args if tree.op == "tuple" else (tree,)
         require(len(members) == len(trees), tr("{name!r} should have {count} members", name=name, count=len(trees)))
         program |= dict(zip(members, trees))
     return program, arguments
+
+
+def _not_given(case: Case, output: Output) -> Node:
+    """For an output that the formula lacks. Indexes have no rounding error, so a golden can judge them."""
+    if kind_of(output.dtype) == "float":
+        return UNJUDGED
+    require(output.golden is not None or case.reference is None, tr("the catalogue does not give all of its outputs"))
+    return UNJUDGED if output.golden is None else GOLDEN
 
 
 def _each(entry: Entry, case: Case, names: dict[str, str], choice: int) -> tuple[Program, Arguments]:
@@ -96,6 +105,7 @@ def _results(arguments: Arguments, picked: dict[str, Node]) -> tuple[Node, ...]:
     text = formula if isinstance(formula, str) else formula(arguments)
     known = {word: _operand(arguments, word) for word in _free_words(text)} | picked
     known |= {word: call("float32", known[word]) for word in known if _is_float32_attribute(arguments, word)}
+    known |= {word: call("float16", known[word]) for word in known if _is_passed_as_float16(arguments, word)}
     for parameter in arguments.entry.parameters:
         if parameter.role not in arguments.consulted and arguments.has(parameter.role):
             unchanged = not parameter.required and arguments.value(parameter.role) == parameter.default
@@ -110,6 +120,15 @@ def _is_float32_attribute(arguments: Arguments, role: str) -> bool:
     if arguments.framework != "onnx" or arguments.out.dtype != np.float64:
         return False
     return parameter is not None and parameter.default is not None and isinstance(arguments.value(role), float)
+
+
+def _is_passed_as_float16(arguments: Arguments, role: str) -> bool:
+    """Some foreach operators take a number in a tensor of the data's dtype, so a caller may have to round it."""
+    parameter = arguments.parameter(role)
+    if not (arguments.entry.foreach and arguments.framework == "aclnn" and arguments.out.dtype == np.float16):
+        return False
+    in_tensor = parameter is not None and parameter.kind == "tensor" and isinstance(arguments.given(role), Scalar)
+    return in_tensor and arguments.either(False, True)
 
 
 def _free_words(text: str) -> set[str]:

@@ -140,7 +140,7 @@ class Evaluator:
         if node.op == "opaque":
             step = opaque_step(self.case, node)
             return Type(step.shape, kind_of(step.dtype))
-        if node.op == "garbage":
+        if node.op in ("garbage", "unjudged"):
             return Type((), "int")
         values = self.full(node)
         return Type(values.shape, _kind(values), None if node.op == "constant" else values.dtype)

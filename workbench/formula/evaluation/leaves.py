@@ -56,7 +56,7 @@ def leaf_values(evaluator: Evaluator, node: Node) -> np.ndarray:
             return output.over(output.before)
         case "unwritten" | "before":
             return np.broadcast_to(np.zeros((), output.dtype), output.shape)
-        case "garbage":
+        case "garbage" | "unjudged":
             return np.zeros((), np.int8)
         case "golden" if output.golden is not None:
             return output.golden

@@ -12,7 +12,7 @@ from workbench.formula.evaluation.selection import Selection, lengths, narrow, p
 from workbench.formula.language import FUNCTIONS
 from workbench.formula.tree import Node, walk
 
-_SOURCES = {"garbage", "unwritten", "before", "view", "remap"}
+_SOURCES = {"garbage", "unjudged", "unwritten", "before", "view", "remap"}
 
 
 def unknown(evaluator: Evaluator, root: Node, selection: Selection) -> np.ndarray | None:

@@ -12,6 +12,7 @@ import numpy as np
 from workbench.case import Case, Output, Scalar, Tensor
 from workbench.case.dtypes import kind_of
 from workbench.errors import InputError
+from workbench.formula import catalogue
 from workbench.formula.evaluation.evaluator import Evaluator
 from workbench.formula.program import bind, formula_of
 from workbench.messages import later, tr
@@ -23,7 +24,7 @@ from workbench.readers.formats.ttk import tensors
 from workbench.readers.formats.ttk.cells import Cells
 from workbench.readers.formats.ttk.draw import cast, draw, fixed, limits
 from workbench.readers.formats.ttk.dumps import Dump, File, NumberedFiles
-from workbench.readers.formats.ttk.row import SCALAR_NAMES, Slot, Spec, TtkRow, flat_places, standard_of
+from workbench.readers.formats.ttk.row import USUAL_SCALAR, Slot, Spec, TtkRow, flat_places, standard_of
 from workbench.readers.guard import MAX_DRAWN_BYTES
 
 Place = tuple[int, int]  # a slot, and a member of it
@@ -119,7 +120,7 @@ class Builder:
         return case
 
     def _taken(self) -> set[str]:
-        return {*self.inputs, *self.lists}
+        return {*self.inputs, *self.lists, *self.row.unused}
 
     def _members(self, prefix: str, slot: Slot) -> Iterator[tuple[str, Spec]]:
         if slot.is_list and slot.members:
@@ -200,6 +201,12 @@ class Builder:
                 "its {dumped} scalar files do not fit scalar_dtypes; use the table that made them", dumped=len(files)
             )
             raise InputError(message)
+        if (
+            len(self.row.scalars) > 1
+            and not catalogue.lookup(self.row.op)
+            and self.row.scalars.keys() <= self.row.attributes.keys()
+        ):
+            files = []  # they are in the header's order, which is not known
         for prefix, slot in self.row.scalars.items():
             stated = self.row.attributes.get(prefix)
             for member, (name, spec) in enumerate(self._members(prefix, slot)):
@@ -219,7 +226,9 @@ class Builder:
 
     def _limits(self, dtype: np.dtype, spec: Spec) -> tuple[float, float] | None:
         """An attribute such as `alpha` overrides the range of one scalar, and the table may not say of which."""
-        unplaced = [name for name in SCALAR_NAMES if name in self.row.attributes and name not in self.row.scalars]
+        unplaced = [
+            name for name in self.row.attributes.keys() - self.row.scalars.keys() if USUAL_SCALAR.fullmatch(name)
+        ]
         return None if unplaced else limits(dtype, spec.bounds)
 
     def _returned(self) -> list[Slot]:

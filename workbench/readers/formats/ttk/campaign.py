@@ -13,6 +13,7 @@ from typing import Any
 from workbench.case import Case
 from workbench.case.folder import inside
 from workbench.errors import InputError
+from workbench.formula.catalogue.arguments import TENSOR_ORDER
 from workbench.messages import later, tr
 from workbench.readers.entry import CaseEntry, Options, described_entry, signature
 from workbench.readers.files import table
@@ -157,7 +158,7 @@ def _read(row: TtkRow, cells: Cells, dump: Dump, path: Path, options: Options) -
     facts = {"format": f"TTK {row.mode}", "build": dump.build, "TTK reported": status_of(cells)}
     facts |= {label: cells.text(column) for column, label in _FACTS.items()}
     facts |= {"inputs": "" if dump.inputs else tr("drawn from the row's ranges, seed {seed}", seed=options.seed)}
-    facts |= {notes.PARAMETERS: notes.parameters(row), "framework": "cann" if row.mode == "kernel" else ""}
+    facts |= {TENSOR_ORDER: notes.parameters(row), "framework": "cann" if row.mode == "kernel" else ""}
     facts = {label: text for label, text in facts.items() if text}
     if options.plugin is None:
         case = builder.case().replace(provenance=facts)

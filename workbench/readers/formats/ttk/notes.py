@@ -13,7 +13,6 @@ from workbench.readers.formats.ttk.dumps import Dump
 from workbench.readers.formats.ttk.row import TtkRow
 
 COLUMN = "workbench"
-PARAMETERS = "tensor parameters"  # a key of a case's provenance
 
 
 def parameters(row: TtkRow) -> str:

@@ -18,6 +18,7 @@ import numpy as np
 from workbench.case import Case, Output, Tensor
 from workbench.compare.standards import standard_named
 from workbench.errors import InputError
+from workbench.formula.catalogue.arguments import TENSOR_ORDER
 from workbench.formula.primitives.convert import convert
 from workbench.formula.program import formula_of
 from workbench.messages import tr
@@ -201,12 +202,12 @@ def _renamed(case: Case, names: dict[str, str]) -> Case:
         member: names[name] + member.removeprefix(name) for name in names for member in case.lists.get(name, ())
     }
     tensors = {names[name]: tensor for name, tensor in case.tensors.items()}
-    order = " ".join(names.get(name, name) for name in case.provenance.get(notes.PARAMETERS, "").split())
+    order = " ".join(names.get(name, name) for name in case.provenance.get(TENSOR_ORDER, "").split())
     return case.replace(
         inputs=tensors | {name: value for name, value in case.scalars.items() if name not in names.values()},
         outputs={name: replace(out, inplace=names.get(out.inplace or "")) for name, out in case.outputs.items()},
         lists={names.get(name, name): tuple(names.get(m, m) for m in members) for name, members in case.lists.items()},
-        provenance=case.provenance | ({notes.PARAMETERS: order} if order else {}),
+        provenance=case.provenance | ({TENSOR_ORDER: order} if order else {}),
     )
 
 

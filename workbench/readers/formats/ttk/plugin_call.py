@@ -85,8 +85,9 @@ def as_array(value: Any, dtype: np.dtype) -> np.ndarray:
 
 
 def _attribute(stated: Any, held: Any) -> Any:
-    """The case's value, which an experiment may have changed, unless the case holds only its text."""
-    value = stated if held is None or isinstance(held, str) and not isinstance(stated, str) else held
+    """The case's value, which an experiment may have changed, unless the case holds only its text or its numbers."""
+    is_nested = isinstance(stated, tuple | list) and any(isinstance(member, tuple | list) for member in stated)
+    value = stated if held is None or is_nested or isinstance(held, str) and not isinstance(stated, str) else held
     return [_attribute(member, None) for member in value] if isinstance(value, tuple | list) else value
 
 

@@ -12,38 +12,18 @@ import numpy as np
 from workbench.case import Shape
 from workbench.compare.standards import STANDARDS
 from workbench.errors import InputError
+from workbench.formula import catalogue
+from workbench.formula.catalogue.entry import role_of
 from workbench.messages import tr
 from workbench.readers.files.elements import canonical
 from workbench.readers.formats.ttk.cells import REQUIRED, Cells, Structure, structure_of
 
-# The usual names of aclScalar parameters, in the order that they take in C signatures. A table does not say
-# which of its attributes fix scalars, and the headers that do are not at hand.
-SCALAR_NAMES = [
-    "self",
-    "other",
-    "scalar",
-    "scalars",
-    "value",
-    "exponent",
-    "weight",
-    "beta",
-    "alpha",
-    "scale",
-    "inputScale",
-    "lambd",
-    "threshold",
-    "negativeSlope",
-    "min",
-    "max",
-    "clipValueMin",
-    "clipValueMax",
-    "minVal",
-    "maxVal",
-    "start",
-    "end",
-    "step",
-    "p",
-]
+# Where the catalogue lacks an operator's signature, attributes with these names are taken to fix its scalars.
+USUAL_SCALAR = re.compile(
+    r"self|other|scalars?|value|exponent|weight|beta|alpha|scale|lambd|threshold|negativeSlope|(min|max)(Val)?|start|end|"
+    r"step|p"
+)
+READ_TOLERANCES = ("isclose", "cosine")  # the standards that TTK gives a table's tolerance columns to
 _NOTHING_COMPARED = re.compile(r"SUPPRESSED|DYN_INPUT_MISSING|MANUAL_DATA_PREPARED|\w+_(OFF|UNSUPPORTED|NOT_FOUND)|")
 
 
@@ -81,6 +61,7 @@ class TtkRow:
     scalars: dict[str, Slot] = field(default_factory=dict)
     order: tuple[str, ...] = ()  # aclnn and e2e: each tensor parameter in turn, as "x0" or "y0"
     returns: bool = False  # e2e: the result is returned, and the table does not describe it
+    unused: tuple[str, ...] = ()  # attributes that reach the golden but not the operator
 
     def specs(self) -> Iterator[Spec]:
         return (spec for slot in (*self.inputs, *self.outputs, *self.scalars.values()) for spec in slot.members)
@@ -244,32 +225,45 @@ def _api_row(row: TtkRow, cells: Cells) -> TtkRow:
     if in_place and not both and written in ([], [0]):
         written = both = [0]
     returns = row.mode == "e2e" and not written
+    entry = catalogue.lookup(row.op) if row.mode == "aclnn" else None
+    if entry is not None and not both:
+        both = [n for n, p in enumerate(entry.of_kind("tensor")) if p.name in entry.overwritten.values()]
+    if entry is not None and not written:
+        written = both + list(range(len(entry.of_kind("tensor")), len(slots)))
     written = written or ([] if returns or both else [len(slots) - 1])
     written += [number for number in sorted(both) if number not in written]
     read = [number for number in range(len(slots)) if number in both or number not in written]
     outputs = [replace(slots[n], overwrites=(read.index(n), 0) if n in both else None) for n in written]
     order = tuple(f"x{read.index(n)}" if n in read else f"y{written.index(n)}" for n in range(len(slots)))
     inputs = [slots[number] for number in read]
-    scalars = _scalars(row, cells)
+    scalars = _scalars(row, cells, entry)
+    if entry is not None:  # TTK passes on only the attributes that the header has
+        roles = {role for p in entry.parameters for role in (p.role, role_of(p.name))}
+        row = replace(row, unused=tuple(name for name in row.attributes if role_of(name) not in roles))
     return replace(row, inputs=inputs, outputs=outputs, scalars=scalars, order=order, returns=returns)
 
 
-def _scalars(row: TtkRow, cells: Cells) -> dict[str, Slot]:
+def _scalars(row: TtkRow, cells: Cells, entry: catalogue.Entry | None) -> dict[str, Slot]:
     dtypes = cells.sequence("scalar_dtypes")
-    shapes = [[()] * len(entry) if isinstance(entry, tuple) else None if entry is None else () for entry in dtypes]
+    shapes = [[()] * len(dtype) if isinstance(dtype, tuple) else None if dtype is None else () for dtype in dtypes]
     structure = structure_of(shapes)
     slots = _slots(
         shapes, cells.fitted("scalar_dtypes", structure), bounds=_bounds(cells, "scalar_data_ranges", structure)
     )
-    named = [name for name in SCALAR_NAMES if name in row.attributes]
+    names = [f"s{number}" for number in range(len(slots))]
+    usual = [name for name in row.attributes if USUAL_SCALAR.fullmatch(name)]
     present = [slot for slot in slots if slot.members]
-    if len(named) == len(present):
-        return dict(zip(named, present))
-    return {f"s{number}": slot for number, slot in enumerate(slots) if slot.members}
+    if entry is not None:
+        stated = {role_of(name): name for name in row.attributes}
+        for number, parameter in enumerate(entry.of_kind("scalar")[: len(slots)]):
+            names[number] = stated.get(role_of(parameter.name), names[number])
+    elif len(usual) == len(present) and len({slot.members[0].dtype for slot in present}) == 1:
+        return dict(zip(usual, present))  # in an unknown order, which does not matter if their dtypes agree
+    return {name: slot for name, slot in zip(names, slots) if slot.members}
 
 
 def standard_of(cells: Cells, outputs: Sequence[Sequence[str]]) -> dict[str, Any]:
-    """The standard that a result row names, else isclose if the row sets tolerances, else TTK's present default."""
+    """The standard that a result row names, else TTK's present default."""
     structure = [len(names) if len(names) != 1 else None for names in outputs]
     tolerances = cells.fitted("precision_tolerances", structure, None, runs=True)
     floors = cells.fitted("absolute_precision", structure, None)
@@ -280,8 +274,8 @@ def standard_of(cells: Cells, outputs: Sequence[Sequence[str]]) -> dict[str, Any
     }
     reported = re.findall(r"""standard['"]: *['"](\w+)""", cells.text("precision_metrics"))
     reported = sorted(set(reported) & STANDARDS.keys(), key=lambda name: (name == "binary_equal", name))
-    name = reported[0] if reported else "isclose" if cells.sequence("precision_tolerances") else "mix_tolerance"
-    return {"name": name} | ({"outputs": each} if any(each.values()) else {})
+    name = reported[0] if reported else "mix_tolerance"
+    return {"name": name} | ({"outputs" if name in READ_TOLERANCES else "table": each} if any(each.values()) else {})
 
 
 def status_of(cells: Cells) -> str:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import csv
 import re
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
@@ -14,13 +14,18 @@ import numpy as np
 from workbench.case import Case, Output, Scalar, Tensor
 from workbench.errors import InputError
 from workbench.files import atomic, write_text
+from workbench.formula import catalogue
+from workbench.formula.catalogue.arguments import TENSOR_ORDER, Declined, numbered_as, require
+from workbench.formula.catalogue.call import Argument, format_of, members_by_name, whole_call
 from workbench.formula.evaluation.emulate import emulate
+from workbench.formula.primitives.convert import convert
 from workbench.formula.program import expected
+from workbench.formula.tree import UNJUDGED
 from workbench.messages import tr
 from workbench.readers.files.elements import pack
 from workbench.readers.formats.ttk import notes
 from workbench.readers.formats.ttk.dumps import RECORDED
-from workbench.readers.formats.ttk.row import SCALAR_NAMES
+from workbench.readers.formats.ttk.row import USUAL_SCALAR
 
 TABLE, RESULTS, SCRIPT, MANUAL, DUMP = "cases.csv", "result.csv", "run.sh", "manual", "dump"
 _TTK_NAMES = {"float8_e8m0fnu": "float8_e8m0", "float4_e2m1fn": "float4_e2m1"}
@@ -39,6 +44,13 @@ class _Parameter:
     def each(self, describe: Any) -> Any:
         described = tuple(describe(member) for member in self.members)
         return described if self.is_list else next(iter(described), None)
+
+
+@dataclass(frozen=True)
+class _Call:
+    tensors: list[_Parameter]
+    scalars: list[_Parameter]
+    attributes: dict[str, Any]
 
 
 def mode_of(op: str) -> str:
@@ -94,55 +106,91 @@ def operator_of(case: Case) -> str:
     return case.op
 
 
-def row_of(name: str, case: Case, op: str | None = None) -> dict[str, str]:
-    if not re.fullmatch(r"[A-Za-z][\w.]*", op := op or operator_of(case)):
+def _call_of(case: Case, op: str) -> _Call:
+    if not re.fullmatch(r"[A-Za-z][\w.]*", op):
         message = tr("{op!r} cannot be a TTK operator; give a name such as aclnnMuls, torch.mul or mul", op=op[:60])
         raise InputError(message)
     if unrecorded := [key for key, scalar in case.scalars.items() if scalar.value is None]:
         message = tr("{case}: the scalar {name} was not recorded; give its value", case=case.name, name=unrecorded[0])
         raise InputError(message)
     mode = mode_of(op)
-    row = (_kernel_cells if mode == "kernel" else _api_cells)(case, _parameters(case, mode), mode)
-    scalars = _acl_scalars(case, mode)
-    row["attributes"] = {
-        key: _each(value, lambda scalar: scalar.value)
-        for key, value in case.grouped(case.scalars).items()
-        if key not in scalars or key in SCALAR_NAMES
-    }
-    if scalars:
-        row["scalar_dtypes"] = tuple(_each(value, _dtype) for value in scalars.values())
-        row["scalar_data_ranges"] = tuple(_each(value, lambda s: (s.value, s.value)) for value in scalars.values())
+    entry = catalogue.lookup(op) if mode == "aclnn" else None
+    try:
+        return _call_as_given(case, mode) if entry is None else _call_by_signature(entry, case)
+    except Declined as reason:
+        raise InputError(f"{case.name}: {op}: {reason}") from reason
+
+
+def row_of(name: str, case: Case, op: str | None = None) -> dict[str, str]:
+    op = op or operator_of(case)
+    call, mode = _call_of(case, op), mode_of(op)
+    row = _kernel_cells(case, call.tensors) if mode == "kernel" else _api_cells(case, call.tensors, op)
+    row["attributes"] = call.attributes
+    if call.scalars:
+        row["scalar_dtypes"] = tuple(p.each(_dtype) for p in call.scalars)
+        row["scalar_data_ranges"] = tuple(p.each(lambda s: (s.value, s.value)) or (None, None) for p in call.scalars)
     head = {"testcase_name": name, "op_name" if mode == "kernel" else "api_name": op}
     return head | {column: repr(value) for column, value in row.items()}
 
 
 def write_case(folder: Path, name: str, case: Case, op: str | None = None) -> dict[str, str]:
     """Write the case's data, and give its row."""
-    row = row_of(name, case, op)
-    mode = mode_of(op or operator_of(case))
-    parameters = _parameters(case, mode)
+    op = op or operator_of(case)
+    row, call = row_of(name, case, op), _call_of(case, op)
     if not (folder / MANUAL / name).exists():
         with atomic(folder / MANUAL / name) as data:
             data.mkdir()
-            _write_data(data, case, parameters, _acl_scalars(case, mode))
+            _write_data(data, case, call)
     if case.has_run:
         _write_numbered(folder / RECORDED / name, "output", [output.storage for output in case.outputs.values()])
-    return row | {notes.COLUMN: notes.noted(case, _names_on_reading(case, parameters, mode))}
+    return row | {notes.COLUMN: notes.noted(case, _names_on_reading(case, call.tensors, mode_of(op)))}
 
 
-def _acl_scalars(case: Case, mode: str) -> dict[str, Any]:
-    scalars = case.grouped(case.scalars) if mode == "aclnn" else {}
-    return {name: value for name, value in scalars.items() if _is_acl_scalar(name, value)}
+def _call_by_signature(entry: catalogue.Entry, case: Case) -> _Call:
+    """TTK wants exactly the header's tensors and scalars, in its order, and every other parameter by its name."""
+    call = _Call([], [], {})
+    for parameter, argument in whole_call(entry, case).items():
+        names, members = tuple(name for name, _ in argument), tuple(member for _, member in argument)
+        if parameter.role == "result":
+            require(argument or not parameter.required, tr("the output {name!r} is missing", name=parameter.name))
+            call.tensors.append(_result(argument, entry.foreach or entry.operator.name == "split", "aclnn"))
+        elif parameter.kind == "scalar":
+            call.scalars.append(_Parameter(members, is_list=parameter.many))
+        elif parameter.kind != "tensor":
+            call.attributes[parameter.name] = members[0].value
+        elif members and isinstance(members[0], Scalar):
+            call.tensors.append(_Parameter((Tensor.of(convert([s.value for s in members], members[0].dtype)),)))
+        else:
+            in_place = parameter.name in entry.overwritten.values()
+            written = tuple(name for name, output in case.outputs.items() if in_place and output.inplace in names)
+            call.tensors.append(_Parameter(members, names, parameter.many, written=written))
+    return call
 
 
-def _is_acl_scalar(name: str, value: Any) -> bool:
-    """The rest are plain C parameters, such as an axis."""
-    number = isinstance(value, list) or isinstance(value.value, int | float)
-    return number and (isinstance(value, list) or name in SCALAR_NAMES or bool(re.fullmatch(r"s\d*", name)))
+def _call_as_given(case: Case, mode: str) -> _Call:
+    """For an operator whose signature is not known. Only the case's names say what is an aclScalar."""
+    given = members_by_name(case, case.scalars)
+    named = [
+        name for name in given if name in case.lists or USUAL_SCALAR.fullmatch(name) or re.fullmatch(r"s\d*", name)
+    ]
+    named = [name for name in named if mode == "aclnn" and isinstance(given[name][0][1].value, int | float)]
+    numbered = numbered_as("s", ["x0", *named])
+    reason = tr("the order of its scalars is not known; call them s0, s1, ... in the header's order")
+    require(len(named) in (1, len(numbered)), reason)
+    scalars = [
+        _Parameter(tuple(scalar for _, scalar in given.get(name, ())), is_list=name in case.lists)
+        for name in ([f"s{number}" for number in range(max(numbered.values()) + 1)] if numbered else named)
+    ]
+    values = case.grouped({name: scalar.value for name, scalar in case.scalars.items()})
+    attributes = {name: value for name, value in values.items() if name not in named or USUAL_SCALAR.fullmatch(name)}
+    return _Call(_parameters(case, mode), scalars, attributes)
 
 
-def _each(value: Any, describe: Any) -> Any:
-    return tuple(map(describe, value)) if isinstance(value, list) else describe(value)
+def _result(argument: Argument, is_list: bool, mode: str) -> _Parameter:
+    """TTK fills an output with ones. To keep other prior contents, aclnn is told that it is also read."""
+    names, members = tuple(name for name, _ in argument), tuple(member for _, member in argument)
+    kept = mode == "aclnn" and any(m.before is not None and not np.all(m.before == 1) for m in members)
+    return _Parameter(members, (), is_list and bool(members), kept or mode == "e2e" or not members, names)
 
 
 def _dtype(value: Any) -> str:
@@ -164,10 +212,8 @@ def _parameters(case: Case, mode: str) -> list[_Parameter]:
         if source is not None and mode != "kernel":
             found[source] = replace(found[source], written=names)
         else:
-            # TTK fills an output with ones. To keep other prior contents, aclnn is told that it is also read.
-            kept = mode == "aclnn" and any(m.before is not None and not np.all(m.before == 1) for m in members)
-            found[f" y{number}"] = _Parameter(members, (), key in case.lists, kept or mode == "e2e", names)
-    stated = case.provenance.get(notes.PARAMETERS, "").split()
+            found[f" y{number}"] = _result(list(zip(names, members)), key in case.lists, mode)
+    stated = case.provenance.get(TENSOR_ORDER, "").split()
     stated = [f" {name}" if re.fullmatch(r"y\d+", name) else name for name in stated]
     if set(stated) - {"-"} == set(found):
         return [found.get(name, _Parameter()) for name in stated]
@@ -189,7 +235,8 @@ def _storage_shape(tensor: Tensor | Output) -> tuple[int, ...]:
     return tensor.shape if tensor.contiguous and _size(tensor) == tensor.size else (_size(tensor),)
 
 
-def _api_cells(case: Case, parameters: list[_Parameter], mode: str) -> dict[str, Any]:
+def _api_cells(case: Case, parameters: list[_Parameter], op: str) -> dict[str, Any]:
+    mode = mode_of(op)
     columns: dict[str, Any] = {
         "tensor_view_shapes": lambda tensor: tuple(map(int, tensor.shape)),
         "tensor_dtypes": _dtype,
@@ -198,6 +245,10 @@ def _api_cells(case: Case, parameters: list[_Parameter], mode: str) -> dict[str,
         "tensor_view_offsets": lambda tensor: int(tensor.offset),
     }
     cells = {column: tuple(p.each(describe) for p in parameters) for column, describe in columns.items()}
+    if mode == "aclnn":
+        cells["tensor_formats"] = tuple(
+            p.each(lambda tensor: format_of(op, len(tensor.shape))) or "ND" for p in parameters
+        )
     written = tuple(next(n for n, p in enumerate(parameters) if p is result) for result in _results(case, parameters))
     both = tuple(n for n in written if parameters[n].names or parameters[n].read and mode == "aclnn")
     return cells | {
@@ -206,7 +257,7 @@ def _api_cells(case: Case, parameters: list[_Parameter], mode: str) -> dict[str,
     }
 
 
-def _kernel_cells(case: Case, parameters: list[_Parameter], mode: str) -> dict[str, Any]:
+def _kernel_cells(case: Case, parameters: list[_Parameter]) -> dict[str, Any]:
     members = [member for p in parameters for member in p.members]
     if any(_storage_shape(member) != member.shape or member.offset or not member.contiguous for member in members):
         message = tr("{case}: TTK's kernel mode takes only dense tensors; give an aclnn name as op=", case=case.name)
@@ -242,8 +293,8 @@ def _write(path: Path, values: np.ndarray) -> None:
         file.write(pack(values).data)
 
 
-def _write_data(folder: Path, case: Case, parameters: list[_Parameter], scalars: Mapping[str, Any]) -> None:
-    loaded = [member for p in parameters if p.read for member in p.members or (None,)]
+def _write_data(folder: Path, case: Case, call: _Call) -> None:
+    loaded = [member for p in call.tensors if p.read for member in p.members or (None,)]
     for number, member in enumerate(loaded):
         if member is None:
             (folder / f"input_{number}_none.bin").touch()
@@ -251,15 +302,18 @@ def _write_data(folder: Path, case: Case, parameters: list[_Parameter], scalars:
             storage = member.storage if isinstance(member, Tensor) else member.before
             storage = np.ones(_size(member), member.dtype) if storage is None else storage
             _write(folder / f"input_{number}_{_dtype(member)}.bin", storage)
-    flat: list[Scalar] = [
-        member for value in scalars.values() for member in (value if isinstance(value, list) else [value])
-    ]
-    for number, scalar in enumerate(flat):
-        _write(folder / f"scalar_{number}_{_dtype(scalar)}.bin", np.array([scalar.value], scalar.dtype))
+    for number, scalar in enumerate(member for p in call.scalars for member in p.members or (None,)):
+        if scalar is None:
+            (folder / f"scalar_{number}_none.bin").touch()
+        else:
+            _write(folder / f"scalar_{number}_{_dtype(scalar)}.bin", convert([scalar.value], scalar.dtype))
     lacking = any(output.golden is None for output in case.outputs.values())
-    computed = emulate(case) if lacking and expected(case) is not None else {}
+    program = (expected(case) if lacking else None) or {}
+    computed = emulate(case) if program else {}
     for number, (name, output) in enumerate(case.outputs.items()):
-        golden = output.over(np.ma.getdata(computed[name])) if output.golden is None and computed else output.golden
+        golden = output.golden
+        if golden is None and program.get(name, UNJUDGED) is not UNJUDGED:
+            golden = output.over(np.ma.getdata(computed[name]))
         if golden is None:
             (folder / f"golden_{number}_none.bin").touch()
         else:
