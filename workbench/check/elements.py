@@ -21,7 +21,7 @@ from workbench.formula.noise.model import Practice
 from workbench.formula.noise.propagate import Noise
 from workbench.formula.primitives.convert import convert
 from workbench.formula.primitives.elementwise import CONVERSIONS
-from workbench.formula.tree import GARBAGE, Node, walk
+from workbench.formula.tree import GARBAGE, UNJUDGED, Node, walk
 
 _FIRST_BATCH = 8  # elements in doubt that are settled first; if all are wrong, the others are not tried
 _LIBRARY_STEPS = 2
@@ -64,7 +64,7 @@ class Checker:
         classes = suspects.astype(np.int8)
         if (hidden := unknown(self.evaluator, self.tree, selection)) is not None:
             # Only a stated region may go unpredicted. A read outside a storage explains nothing.
-            classes[hidden] = Element.UNKNOWN if GARBAGE in walk(self.tree) else Element.WRONG
+            classes[hidden] = Element.WRONG if {GARBAGE, UNJUDGED}.isdisjoint(walk(self.tree)) else Element.UNKNOWN
             suspects &= ~hidden
         if not suspects.any():
             return classes
