@@ -101,7 +101,7 @@ def test_known_outputs_are_judged_and_the_others_are_named():
     indices = pairs.argmax(-1)
     found = wb.diagnose(pooled(pairs.max(-1), indices))
     assert found.verdict == "undecided" and "does not give y1" in found.summary
-    found = wb.diagnose(pooled(pairs.min(-1), indices))
+    found = wb.diagnose(pooled(2 * pairs.max(-1), indices))
     assert found.verdict == "defect" and "y1 = unjudged" in found.expected
     for given, verdict in ((indices, {"correct"}), (1 - indices, {"defect", "unexplained"})):
         output = wb.Output(**vars(wb.Output.of(given)) | {"golden": indices})

@@ -43,7 +43,7 @@ def _divide(a: Arguments) -> str:
         truncated = "trunc_divide(x, other)"
         return a.either(truncated, "x // other") if a.framework == "cann" else truncated
     rounding = a.select("mode", {None: "", 0: "", "trunc": "trunc", 1: "trunc", "floor": "floor", 2: "floor"})
-    return _whole_quotient(a, rounding) if rounding else f"x / {_divisor(a)}"
+    return _whole_quotient(a, rounding) if rounding else "x / other"
 
 
 def _clamp(a: Arguments) -> str:
