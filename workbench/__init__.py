@@ -13,7 +13,7 @@ _PUBLIC = {
     "Tensor": "case",
     "InputError": "errors",
     "set_language": "messages",
-    "save": "case.folder",
+    "save": "trace.saved",
     "load": "readers",
     "emulate": "formula.evaluation.emulate",
     "run_emulated": "formula.evaluation.emulate",

@@ -5,8 +5,9 @@ from contextlib import contextmanager
 
 from workbench.messages import tr
 
-MAX_FORMULA_LENGTH = 50_000
-MAX_FORMULA_DEPTH = 150
+MAX_FORMULA_LENGTH = 1_000_000
+MAX_FORMULA_NESTING = 150  # of one expression
+MAX_FORMULA_DEPTH = 1000  # with its assignments written out
 MAX_RECORDED_STEPS = 20_000  # of a reference function that is traced
 MAX_RANK = 16
 MAX_ELEMENTS = 1 << 36  # of any view or intermediate, however it is broadcast

@@ -15,6 +15,14 @@ from workbench.messages import tr
 from workbench.result import Result
 
 
+@dataclass(frozen=True, eq=False)
+class SavedTrace:
+    """A traced reference as a case folder keeps it."""
+
+    entries: dict[str, Any]
+    tensors: dict[str, Tensor]
+
+
 @dataclass(eq=False, repr=False)
 class Case(Result):
     """`Case("x * s", {"x": x, "s": 3}, y)` takes NumPy arrays, torch tensors, numbers and lists of tensors.
@@ -27,7 +35,7 @@ class Case(Result):
     inputs: dict[str, Tensor | Scalar]
     outputs: dict[str, Output]
     op: str | None = None  # a catalogue name, which stands in for the formula
-    reference: Callable[..., Any] | None = None  # for an operator with neither; called with the inputs as keywords
+    reference: Callable[..., Any] | None = None  # a NumPy or PyTorch function or module, for an operator with neither
     lists: dict[str, tuple[str, ...]] = field(default_factory=dict)
     name: str = "case"
     path: str | None = None  # where it was loaded from
@@ -36,7 +44,7 @@ class Case(Result):
     lost: tuple[str, ...] = ()  # what the dump's format did not keep: "strides", "scalars", "before"
     undumped: tuple[str, ...] = ()  # outputs of the call that the dump lacks, so that it cannot be called correct
     standard: dict[str, Any] = field(default_factory=dict)  # the user's pass criterion: "name" and its thresholds
-    trace: Any = None  # a recording of the reference, which stands in for the function
+    trace: Any = None  # a `Trace` or a `SavedTrace`, which stands in for the reference function
 
     def __init__(
         self,

@@ -13,7 +13,7 @@ from typing import Any
 
 import numpy as np
 
-from workbench.case.case import Case
+from workbench.case.case import Case, SavedTrace
 from workbench.case.dtypes import bytes_of, dtype_named
 from workbench.case.tensor import Layout, Output, Scalar, Tensor, dense_strides
 from workbench.errors import MAX_HEADER_BYTES, InputError, blaming
@@ -101,6 +101,9 @@ def read_folder(path: str | Path) -> Case:
             {name: _read_argument(name, entry, read, folder) for name, entry in _get(entries, key, dict).items()}
             for key, read in (("inputs", _read_input), ("outputs", _read_output))
         )
+        if (trace := _get(entries, "trace", dict, None)) is not None:
+            held = _get(trace, "tensors", dict)
+            details["trace"] = SavedTrace(trace, {name: _read_tensor(held[name], folder) for name in held})
         return Case(_get(entries, "formula", str, None), inputs, outputs, path=str(path), **details)
 
 
@@ -158,6 +161,10 @@ def _read_input(entry: Any, folder: Path) -> Tensor | Scalar:
     if isinstance(entry, dict) and "file" not in entry and "shape" not in entry:
         scalar = _read_scalar(entry.get("value"), _get(entry, "dtype", str, None))
         return replace(scalar, limits=_read_limits(entry))
+    return _read_tensor(entry, folder)
+
+
+def _read_tensor(entry: Any, folder: Path) -> Tensor:
     layout = _read_layout(entry)
     return Tensor(**vars(layout), storage=_read_storage(_get(entry, "file", str), layout, folder))
 
@@ -246,6 +253,12 @@ def save(case: Case, path: str | Path) -> Path:
         if case.name == Case.name:  # an unnamed case is then called after its folder
             del details["name"]
         entries = {"version": VERSION, **details, "inputs": case.grouped(inputs), "outputs": case.grouped(outputs)}
+        if isinstance(case.trace, SavedTrace):
+            held = {
+                name: {"file": write(tensor.storage, "trace", f".{number}"), **_layout_entry(tensor)}
+                for number, (name, tensor) in enumerate(case.trace.tensors.items())
+            }
+            entries["trace"] = case.trace.entries | {"tensors": held}
         (folder / MANIFEST).write_text(json.dumps(entries, indent=1, ensure_ascii=False) + "\n", encoding="utf-8")
     return Path(path)
 

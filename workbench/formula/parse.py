@@ -7,11 +7,12 @@ import difflib
 import functools
 import inspect
 import math
+import sys
 from collections.abc import Iterable, Mapping
 from typing import Any
 
 from workbench.case.dtypes import dtype_named
-from workbench.errors import MAX_FORMULA_DEPTH, MAX_FORMULA_LENGTH, InputError
+from workbench.errors import MAX_FORMULA_DEPTH, MAX_FORMULA_LENGTH, MAX_FORMULA_NESTING, InputError
 from workbench.formula import desugar
 from workbench.formula.language import FUNCTIONS, MACROS, OPERATORS, SYNONYMS
 from workbench.formula.primitives.elementwise import CONVERSIONS
@@ -21,6 +22,7 @@ from workbench.formula.tree import BEFORE, GARBAGE, GOLDEN, UNJUDGED, UNWRITTEN,
 from workbench.messages import listed, tr
 
 RESULT = ""  # the name under which a final bare expression is returned
+TRACED = "traced()"  # the name under which the mark of `traced("...")` is returned
 _WORDS = {word.op: word for word in (UNWRITTEN, BEFORE, GARBAGE, GOLDEN, UNJUDGED)} | {
     "inf": constant(math.inf), "nan": constant(math.nan), "pi": constant(math.pi),
 }  # fmt: skip
@@ -30,6 +32,7 @@ _SYMBOLS: dict[type, str] = {
     ast.Lt: "<", ast.LtE: "<=", ast.Gt: ">", ast.GtE: ">=", ast.Eq: "==", ast.NotEq: "!=",
 }  # fmt: skip
 _FLATTENING = ("concatenate", "sort", "argsort")  # with `axis=None`, which is not their default
+_CALLS_PER_LEVEL = 16
 _MODULES = ("np", "numpy", "torch", "math")
 _MACROS = {signature.partition("(")[0]: (signature, body) for signature, body in MACROS.items()}
 RESERVED = {*_WORDS, *_MODULES}  # names that an assignment would hide
@@ -43,6 +46,12 @@ def parse(text: str, inputs: Iterable[str] = ()) -> dict[str, Node]:
 def expression(text: str, **known: Node | int | float) -> Node:
     """The tree of a single expression, with the given trees in place of their names."""
     return _statements(text, {name: _as_node(value) for name, value in known.items()})[RESULT]
+
+
+def make_room_for(depth: int) -> None:
+    """Trees are evaluated by recursion, with several calls for each level."""
+    if (needed := 200 + _CALLS_PER_LEVEL * depth) > sys.getrecursionlimit():
+        sys.setrecursionlimit(2 * needed)
 
 
 def _as_node(value: Any) -> Node:
@@ -73,6 +82,8 @@ def _statements(text: str, known: Mapping[str, Node]) -> dict[str, Node]:
         match statement:
             case ast.Assign(targets=[ast.Name(id=name)], value=value):
                 assigned[name] = reader.names[name] = reader.read(value)
+            case ast.Expr(value=ast.Call(func=ast.Name(id="traced"), args=[ast.Constant(value=str(mark))])):
+                assigned[TRACED] = _as_node(mark)
             case ast.Expr(value=value) if statement is statements[-1]:
                 assigned[RESULT] = reader.read(value)
             case _:
@@ -88,15 +99,16 @@ class _Reader:
 
     def read(self, syntax: ast.expr | None) -> Node:
         self.nesting += 1
-        node = self._read(syntax) if self.nesting <= MAX_FORMULA_DEPTH else None
+        node = self._read(syntax) if self.nesting <= MAX_FORMULA_NESTING else None
         if node is None or node.depth > MAX_FORMULA_DEPTH:
             raise InputError(
                 tr(
                     "a formula may nest {most_formula_depth} deep; diagnose its parts separately",
-                    most_formula_depth=MAX_FORMULA_DEPTH,
+                    most_formula_depth=MAX_FORMULA_DEPTH if node else MAX_FORMULA_NESTING,
                 )
             )
         self.nesting -= 1
+        make_room_for(node.depth)
         return node
 
     def tensor(self, syntax: ast.expr) -> Node:

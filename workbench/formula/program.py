@@ -3,15 +3,18 @@
 from __future__ import annotations
 
 import math
+import zlib
 
 from workbench.case import Case
 from workbench.errors import MAX_EXPANSION, MAX_HELD_ELEMENTS, InputError
 from workbench.formula import catalogue
 from workbench.formula.evaluation.evaluator import Evaluator
+from workbench.formula.evaluation.leaves import attempt_for, trace_of
 from workbench.formula.language import FUNCTIONS
-from workbench.formula.parse import RESULT, parse
+from workbench.formula.listing import Listing
+from workbench.formula.parse import RESULT, TRACED, parse
 from workbench.formula.stepwise import abbreviated
-from workbench.formula.text import program_text
+from workbench.formula.text import program_text, to_text
 from workbench.formula.tree import GOLDEN, Node, Program, call, substitute, variable, walk
 from workbench.messages import tr
 
@@ -25,6 +28,8 @@ def expected(case: Case) -> Program | None:
     """What each output should be, by the best evidence there is: a formula, a reference function or a golden."""
     if (text := formula_of(case)) is not None:
         return bind(case, text)
+    if (trace := trace_of(case)) is not None:
+        return dict(trace.listing.program)
     if case.reference is not None:
         return reference_program(case)
     if all(output.golden is not None for output in case.outputs.values()):
@@ -32,15 +37,38 @@ def expected(case: Case) -> Program | None:
     return None
 
 
+def listing_of(case: Case) -> Listing | None:
+    """The expected formula with its author's names and lines. None if the case has neither a formula nor a trace."""
+    if (text := formula_of(case)) is None:
+        return trace.listing if (trace := trace_of(case)) else None
+    program = bind(case, text)
+    used, taken = set(walk(*program.values())), {RESULT, *case.inputs, *case.lists}
+    names: dict[Node, str] = {}
+    for name, node in parse(text, [*case.inputs, *case.lists]).items():
+        if node in used and node.op not in ("variable", "constant") and name not in taken:
+            names.setdefault(node, name)
+    return Listing(program, names)
+
+
 def reference_program(case: Case) -> Program:
-    """Text is not a value of a formula, so the reference function gets it straight from the case."""
-    names = tuple(name for name in case.inputs if not isinstance(getattr(case.inputs[name], "value", 0), str))
+    """Text and None are not values of a formula, so the reference function gets them straight from the case.
+
+    None stands for a number that was not recorded only if the dump says so, or if the function cannot take it.
+    """
+    plain = [name for name, scalar in case.scalars.items() if isinstance(scalar.value, str)]
+    if (nothing := [name for name, scalar in case.scalars.items() if scalar.value is None]) and attempt_for(case).runs:
+        plain += nothing
+    names = tuple(name for name in case.inputs if name not in plain)
     return dict.fromkeys(case.outputs, call("reference", *map(variable, names), names=names))
 
 
 def bind(case: Case, text: str) -> Program:
     """One tree for each output. A formula over lists is applied to each member."""
     assigned = parse(text, [*case.inputs, *case.lists])
+    if TRACED in assigned and assigned[TRACED].get("value") != _mark(case):
+        raise InputError(
+            tr("the reference takes other steps for these inputs than the formula has; diagnose this case")
+        )
     unassigned = [name for name in case.grouped(case.outputs) if name not in assigned]
     unassigned = [name for name in unassigned if not all(member in assigned for member in case.lists.get(name, [""]))]
     if RESULT in assigned and len(unassigned) == 1:
@@ -56,6 +84,22 @@ def bind(case: Case, text: str) -> Program:
             )
         program[name] = assigned.get(name) or substitute(assigned[group], members)
     return program
+
+
+def _mark(case: Case) -> str | None:
+    """Tells a trace from the others that a reference gives, if its steps depend on the values of tensors."""
+    if (trace := trace_of(case)) is None or not trace.looked:
+        return None
+    steps = sorted((name, step.shape) for name, step in trace.steps.items())
+    nodes = {node: number for number, node in enumerate(walk(*trace.listing.program.values()))}
+    texts = [to_text(node.with_args(*(variable(f"t{nodes[arg]}") for arg in node.args))) for node in nodes]
+    return f"{zlib.crc32(repr((texts, steps)).encode()):08x}"
+
+
+def marked(case: Case, text: str) -> str:
+    """The text of a formula that comes from the case's trace, so that it is refused where that trace does not hold."""
+    mark = None if formula_of(case) else _mark(case)
+    return f'traced("{mark}"); {text}' if mark else text
 
 
 def _membership(case: Case, output: str) -> tuple[str, dict[Node, Node]]:
@@ -77,7 +121,7 @@ def format_program(case: Case, program: Program) -> str:
     shown: Program = {}
     for group, trees in general.items():
         shown |= {group: trees.pop()} if len(trees) == 1 else {name: program[name] for name in case.lists[group]}
-    return program_text(shown)
+    return marked(case, program_text(shown))
 
 
 def shaped_for_output(evaluator: Evaluator, tree: Node, *, broadcast: bool = True) -> Node:

@@ -56,12 +56,22 @@ class StepCheck:
     def checked(self, node: Node, values: np.ndarray) -> Node:
         """The node, with a conversion if its integers wrapped."""
         step = substitute(node, self._kept)
-        if not gives(self._case, step, values):
+        if not gives(self._case, step, values) and not self._differs_in_ties(step, values):
             raise Disagreement(tr("the formula that was recorded does not give its result"))
         if values.dtype == np.int64 and step.args and not gives(self._case, call("float64", step), values * 1.0):
             node = call("int64", node)
-        if node.args:
+        if node.op != "constant":
             trace: Trace = self._case.trace
             name = f"step {len(trace.held)}"
             trace.held[name], self._kept[node] = Tensor.of(values.copy()), variable(name)
         return node
+
+    def _differs_in_ties(self, step: Node, indexes: np.ndarray) -> bool:
+        """Whether a sort's indexes choose equal values."""
+        order = step.args[0] if step.op == "subscript" else step
+        if order.op != "argsort":
+            return False
+        evaluator = Evaluator(self._case, "y")
+        lines, axis = evaluator.full(order.args[0]), order.get("axis", -1)
+        own, other = (widen(np.take_along_axis(lines, chosen, axis)) for chosen in (evaluator.full(step), indexes))
+        return np.array_equal(own, other, equal_nan=True)

@@ -2,7 +2,10 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+import itertools
+import keyword
+import re
+from collections.abc import Callable, Collection
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
@@ -10,6 +13,7 @@ import numpy as np
 
 from workbench.case import Shape, Tensor
 from workbench.formula.listing import Listing
+from workbench.formula.tree import Node
 
 
 class Untraceable(Exception):
@@ -22,6 +26,7 @@ class Step(NamedTuple):
     run: Callable[..., np.ndarray]  # takes each operand's values, in any dtype
     shape: Shape
     dtype: np.dtype
+    only: Node | None = None  # a saved step has just its result, which holds for this node alone
 
 
 @dataclass(eq=False)
@@ -30,3 +35,11 @@ class Trace:
     held: dict[str, Tensor] = field(default_factory=dict)  # tensors that are not inputs, such as a module's weights
     steps: dict[str, Step] = field(default_factory=dict)
     looked: bool = False  # Python saw values of tensors, so other values may give another formula
+
+
+def unused(name: str, taken: Collection[str]) -> str:
+    """The name as a formula can spell it, with a number if it is taken."""
+    name = re.sub(r"\W", "_", name)
+    name = name if name.isidentifier() and not keyword.iskeyword(name) else f"t_{name}"
+    numbered = (f"{name}_{number}" for number in itertools.count(2))
+    return next(other for other in itertools.chain([name], numbered) if other not in taken)

@@ -7,8 +7,6 @@ result. Views need no translation, because arrays are known by their place in me
 from __future__ import annotations
 
 import itertools
-import keyword
-import re
 import weakref
 from collections.abc import Callable, Collection, Mapping, Sequence
 from types import FrameType
@@ -21,14 +19,14 @@ from workbench.case.dtypes import bits_of, dtype_named, kind_of, widen
 from workbench.errors import MAX_FORMULA_DEPTH, MAX_RECORDED_STEPS, InputError
 from workbench.formula.evaluation.evaluator import Evaluator
 from workbench.formula.listing import Listing, SourceLine
-from workbench.formula.parse import RESERVED, expression
+from workbench.formula.parse import RESERVED, expression, make_room_for
 from workbench.formula.tree import Node, call, constant, variable, walk
 from workbench.messages import tr
 from workbench.trace import frames, numbers
 from workbench.trace.agreement import StepCheck
 from workbench.trace.memory import Buffer
 from workbench.trace.places import Place, allocation, is_array
-from workbench.trace.record import Step, Trace, Untraceable
+from workbench.trace.record import Step, Trace, Untraceable, unused
 from workbench.trace.storing import Storing
 from workbench.trace.tidy import Builder, sliced
 
@@ -36,12 +34,21 @@ _MOST_TRACED_NUMBERS = 64  # that Python takes from one array
 
 
 class Recorder:
-    def __init__(self, taken: Collection[str] = (), *, outside: FrameType | None = None, careful: bool = False) -> None:
-        """`taken` are names that no value may get. Lines are kept up to the frame `outside`.
+    def __init__(
+        self,
+        taken: Collection[str] = (),
+        *,
+        outputs: Collection[str] = (),
+        outside: FrameType | None = None,
+        careful: bool = False,
+    ) -> None:
+        """No value gets a name in `taken`, and only an output gets one in `outputs`. Lines are kept up to the frame `outside`.
 
         A careful recorder keeps every value, and checks each step against the library's result.
         """
-        self._taken, self._outside = {*RESERVED, *taken}, outside
+        self._taken, self._outside = {*RESERVED, *taken, *outputs}, outside
+        self.careful = careful
+        self.follows_numpy = False  # whether NumPy's operations are recorded too
         self._trace = Trace(Listing({}))
         self._case = Case(None, {}, Output.blank("float32", ()), trace=self._trace)
         self._builder = Builder(Evaluator(self._case, "y"), self._made)
@@ -102,6 +109,7 @@ class Recorder:
         node = self._storing.stored(node, place.dtype)
         if self._check is not None:
             node = self._builder.tidy(self._check.checked(node, Tensor.of(array).array))
+        make_room_for(node.depth)
         if node.depth > MAX_FORMULA_DEPTH:
             raise self.refuse(tr("more than {limit:,} of its steps follow one from another", limit=MAX_FORMULA_DEPTH))
         if (buffer := self._buffer(array)) is None and place.fills(*allocation(array)[1:]):
@@ -111,9 +119,20 @@ class Recorder:
 
     def opaque(self, name: str, run: Callable[..., Any], operands: Sequence[Node], result: Any) -> Node:
         """A step that has no formula. `run` takes a NumPy array for each operand, and gives one like `result`."""
-        name = _unused(name, self._trace.steps)
+        name = unused(name, self._trace.steps)
         self._trace.steps[name] = Step(run, tuple(result.shape), dtype_named(result.dtype))
         return call("opaque", *operands, step=name)
+
+    def cast(self, value: Any, dtype: np.dtype) -> Node:
+        return self._storing.stored(self._builder.tidy(self.node_of(value)), dtype)
+
+    def forget(self, array: Any) -> None:
+        """The array now holds values that have no formula, such as random ones. They are held as constants."""
+        place, (_, start, length) = Place.of(array), allocation(array)
+        if place.fills(start, length):
+            self._buffers.pop(start, None)
+        elif place.size:
+            self.bind(array, self.node_of(np.array(Tensor.of(array).array)))
 
     def viewed(self, array: Any) -> None:
         """Note the line that makes a view. Without this, the view belongs to the line that first uses it."""
@@ -121,13 +140,17 @@ class Recorder:
         if (buffer := self._buffer(array)) is not None and len(buffer.writes) == 1:
             self.node_of(array)
 
-    def looked(self, array: Any, values: Any) -> Any:
+    def looked(self, array: Any) -> bool:
+        """Note that Python has seen an array's values. False if they are the same for all inputs."""
+        nodes = walk(self.node_of(array))
+        varies = any(node.op == "variable" and node.get("name") not in self._case.scalars for node in nodes)
+        self._trace.looked |= varies
+        return varies
+
+    def as_numbers(self, array: Any, values: Any) -> Any:
         """Python takes an array's values, as a number or nested lists. Give it what this returns in their place."""
         node, place = self.node_of(array), Place.of(array)
-        if not any(part.get("name") in self._case.tensors or part.op == "opaque" for part in walk(node)):
-            return values
-        self._trace.looked = True
-        if kind_of(place.dtype) != "float":
+        if not self.looked(array) or kind_of(place.dtype) != "float":
             return values
         if place.size > _MOST_TRACED_NUMBERS:
             raise self.refuse(tr("it computes with the elements of a tensor one by one"))
@@ -159,7 +182,7 @@ class Recorder:
         for node, name in self._names.items():
             if node in nodes and node.op not in ("variable", "constant"):
                 is_output = program.get(name) is node and name not in self._case.inputs
-                names[node] = name if is_output else _unused(name, taken)
+                names[node] = name if is_output else unused(name, taken)
                 taken.add(names[node])
         lines = {node: found for node, found in self._lines.items() if node in nodes and found}
         rounded = {node: dtype for node, dtype in self._storing.rounded.items() if node in nodes}
@@ -198,11 +221,9 @@ class Recorder:
     def _buffer(self, array: Any) -> Buffer | None:
         _, start, length = allocation(array)
         # Another library may know only a part of the allocation.
-        for address in itertools.chain([start] if start in self._buffers else [], list(self._buffers)):
+        for address in itertools.chain(self._buffers.keys() & {start}, self._buffers):
             size, owner, buffer = self._buffers[address]
-            if owner() is None:
-                self._buffers[address] = (0, owner, buffer)
-            elif address <= start and start + length <= address + size:
+            if address <= start and start + length <= address + size and _still_owns(owner(), address):
                 return buffer
         return None
 
@@ -226,10 +247,15 @@ class Recorder:
             first = widen(values).flat[0]
             value = float(str(first)) if values.dtype == np.float32 else first.item()  # 0.1, as it was written
             return self._allocate(array, place, self._builder.tidy(call("broadcast_to", value, shape=place.shape)))
-        name = _unused(name, self._taken)
+        name = unused(name, self._taken)
         self._taken.add(name)
         self._trace.held[name] = Tensor.of(values)
         return self._allocate(array, place, variable(name))
+
+
+def _still_owns(owner: Any, address: int) -> bool:
+    """A torch storage moves when it grows."""
+    return owner is not None and (isinstance(owner, np.ndarray) or owner.data_ptr() == address)
 
 
 def _starts_at(array: Any, address: int) -> bool:
@@ -237,10 +263,3 @@ def _starts_at(array: Any, address: int) -> bool:
         return allocation(array)[1] == address
     except RuntimeError:  # a sparse tensor has no storage
         return False
-
-
-def _unused(name: str, taken: Collection[str]) -> str:
-    name = re.sub(r"\W", "_", name)
-    name = name if name.isidentifier() and not keyword.iskeyword(name) else f"t_{name}"
-    numbered = (f"{name}_{number}" for number in itertools.count(2))
-    return next(other for other in itertools.chain([name], numbered) if other not in taken)

@@ -15,20 +15,33 @@ from workbench.messages import tr
 
 if TYPE_CHECKING:
     from workbench.formula.evaluation.evaluator import Evaluator
-    from workbench.trace.record import Step
+    from workbench.trace.record import Step, Trace
+    from workbench.trace.run import Attempt
+
+
+def attempt_for(case: Case) -> Attempt:
+    """Tracing needs the evaluator, so it is imported late."""
+    from workbench.trace import run
+
+    return run.attempt_for(case)
+
+
+def trace_of(case: Case) -> Trace | None:
+    """The recording of the case's reference, if it has one that can be traced."""
+    return None if case.reference is None and case.trace is None else attempt_for(case).trace
 
 
 def named_value(case: Case, name: str) -> Tensor | Scalar | None:
     if name in case.inputs:
         return case.inputs[name]
-    return trace.held.get(name) if (trace := case.trace) else None
+    return trace.held.get(name) if (trace := trace_of(case)) else None
 
 
 def opaque_step(case: Case, node: Node) -> Step:
-    trace = case.trace
-    if trace is None or node.get("step") not in trace.steps:
-        raise InputError(tr("the case's reference has no step {name!r}; give the reference", name=node.get("step")))
-    return trace.steps[node.get("step")]
+    step = trace.steps.get(node.get("step")) if (trace := trace_of(case)) else None
+    if step is None or step.only not in (None, node):
+        raise InputError(tr("only the reference function can run the step {name}; give it", name=node.get("step")))
+    return step
 
 
 def leaf_values(evaluator: Evaluator, node: Node) -> np.ndarray:
@@ -79,10 +92,10 @@ def _opaque(evaluator: Evaluator, node: Node) -> np.ndarray:
 
 
 def _reference(evaluator: Evaluator, node: Node) -> np.ndarray:
-    scalars = evaluator.case.scalars
-    arguments: dict[str, Any] = {
-        name: scalar.value for name, scalar in scalars.items() if isinstance(scalar.value, str)
-    }
+    from workbench.trace.reference import results_of
+
+    case = evaluator.case
+    arguments = {name: x.array if isinstance(x, Tensor) else x.value for name, x in case.inputs.items()}
     for name, arg in zip(node.get("names"), node.args):
         tensor = evaluator.case.tensors.get(name)
         if tensor is None:
@@ -90,7 +103,7 @@ def _reference(evaluator: Evaluator, node: Node) -> np.ndarray:
         elif evaluator.type(arg).shape in (tensor.shape, ()):
             widened = arg.op in ("float32", "float64") and kind_of(tensor.dtype) == "float"
             dtype = max(tensor.dtype, DTYPES[arg.op], key=bit_width) if widened else tensor.dtype
-            arguments[name] = np.broadcast_to(convert(evaluator.full(arg), dtype), tensor.shape).copy()
+            arguments[name] = np.broadcast_to(convert(evaluator.full(arg), dtype), tensor.shape)
         else:
             raise InputError(
                 tr(
@@ -100,16 +113,7 @@ def _reference(evaluator: Evaluator, node: Node) -> np.ndarray:
                     other_shape=evaluator.type(arg).shape,
                 )
             )
-    try:
-        result = evaluator.case.reference(**evaluator.case.grouped(arguments))  # type: ignore[misc]
-    except Exception as error:
-        raise InputError(
-            tr("the reference function raised {error!r}; check it on this case's inputs", error=error)
-        ) from error
-    if isinstance(result, list | tuple):
-        result = dict(zip(evaluator.case.outputs, result))
-    result = result[evaluator.name] if isinstance(result, dict) else result
-    if (values := Tensor.of(result)).size != evaluator.output.size:
+    if (values := results_of(case, arguments)[1][evaluator.name]).size != evaluator.output.size:
         raise InputError(
             tr(
                 "the reference function gives shape {shape}, not {other_shape}; correct it",
@@ -117,7 +121,7 @@ def _reference(evaluator: Evaluator, node: Node) -> np.ndarray:
                 other_shape=evaluator.output.shape,
             )
         )
-    return values.array.reshape(evaluator.output.shape)
+    return values.reshape(evaluator.output.shape)
 
 
 def _number(value: Any) -> np.ndarray:

@@ -1,0 +1,1 @@
+"""Record PyTorch's operations as they run."""

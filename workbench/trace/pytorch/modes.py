@@ -1,0 +1,263 @@
+"""PyTorch's two hooks: one sees each ATen operation, and one sees the Python call that leads to it."""
+
+from __future__ import annotations
+
+import contextlib
+import functools
+import re
+import sys
+from collections.abc import Callable, Iterator
+from types import SimpleNamespace
+from typing import Any
+
+import torch
+from torch._decomp import decomposition_table
+from torch.overrides import TorchFunctionMode
+from torch.utils._python_dispatch import TorchDispatchMode
+from torch.utils._pytree import tree_leaves, tree_map, tree_map_only
+
+from workbench.case import Tensor
+from workbench.case.dtypes import dtype_named
+from workbench.errors import InputError
+from workbench.formula.primitives.convert import convert
+from workbench.formula.tree import Node
+from workbench.messages import tr
+from workbench.trace.agreement import Disagreement
+from workbench.trace.numbers import Number, plain
+from workbench.trace.pytorch.formulas import FORMULAS, WHOLE
+from workbench.trace.pytorch.rewrites import REWRITES, Written
+from workbench.trace.record import Untraceable
+from workbench.trace.recorder import Recorder
+from workbench.trace.reference import copy_for
+
+_COMPOSITE = torch._C.DispatchKey.CompositeImplicitAutograd
+_UNMARKED_VIEWS = ("_unsafe_view", "unsafe_split", "unsafe_split_with_sizes")
+
+
+@contextlib.contextmanager
+def recording(recorder: Recorder) -> Iterator[None]:
+    """Record every PyTorch operation in the block. What cannot be recorded still runs, and sets `recorder.refusal`."""
+    operations = _Operations(recorder)
+    with _Calls(operations), operations:
+        yield
+
+
+def _tensors(values: Any) -> list[torch.Tensor]:
+    return [_real(value) for value in tree_leaves(values) if isinstance(value, torch.Tensor)]
+
+
+def _real(tensor: torch.Tensor) -> torch.Tensor:
+    """A complex tensor is recorded as pairs of real numbers."""
+    return torch.view_as_real(tensor.conj() if tensor.is_conj() else tensor) if tensor.is_complex() else tensor
+
+
+class _Operations(TorchDispatchMode):
+    def __init__(self, recorder: Recorder) -> None:
+        super().__init__()
+        self.recorder = recorder
+        self.numbers: list[Any] = []  # those in the Python call that is running, since ATen gets only their values
+
+    @classmethod
+    def _should_skip_dynamo(cls) -> bool:
+        return False  # or PyTorch imports its compiler, which takes seconds
+
+    @contextlib.contextmanager
+    def guarded(self) -> Iterator[None]:
+        """A failure to record must not change what the user's code does."""
+        try:
+            yield
+        except Untraceable as error:
+            self.recorder.refuse(error.args[0])
+        except Exception as error:
+            self.recorder.refuse(tr("recording it raised {error!r}", error=error))
+
+    def __torch_dispatch__(self, op: Any, types: Any, args: tuple = (), kwargs: dict | None = None) -> Any:
+        kwargs, name = kwargs or {}, op._schema.name.partition("::")[2]
+        if self.recorder.refusal or name in ("lift_fresh", "set_"):
+            return op(*args, **kwargs)
+        if op.namespace == "prims" or op.has_kernel_for_dispatch_key(_COMPOSITE) and name not in WHOLE:
+            return self._in_parts(op, args, kwargs)
+        if op.is_view or name in _UNMARKED_VIEWS or torch.Tag.inplace_view in op.tags and name != "resize_":
+            result = op(*args, **kwargs)
+            with self.guarded():
+                for view in _tensors(result):
+                    self.recorder.viewed(view)
+            return result
+        call = _Call(self, op, args, kwargs)
+        with self.guarded():
+            call.translate()
+        result = op(*args, **kwargs)
+        if not self.recorder.refusal:
+            with self.guarded():
+                call.bind(result)
+        return result
+
+    def _in_parts(self, op: Any, args: tuple, kwargs: dict) -> Any:
+        with self:
+            return op.impl_aten(*args, **kwargs) if op.namespace == "prims" else op._op_dk(_COMPOSITE, *args, **kwargs)
+
+
+class _Call:
+    """One operation. Its operands are read before it runs, since it may overwrite them."""
+
+    def __init__(self, mode: _Operations, op: Any, args: tuple, kwargs: dict) -> None:
+        self.mode, self.recorder, self.op, self.args, self.kwargs = mode, mode.recorder, op, args, kwargs
+        self.name = re.sub(r"(?<!_)_$", "", op._schema.name.partition("::")[2])
+        self.given = dict(zip((argument.name for argument in op._schema.arguments), args)) | kwargs
+        self.written = [x.name for x in op._schema.arguments if x.alias_info and x.alias_info.is_write]
+        if self.name == "native_batch_norm" and self.given["training"]:  # its schema does not say so
+            self.written += ["running_mean", "running_var"]
+        self.nodes: list[Node | None] = []
+        self.operands: list[Node] = []
+        self.random = torch.Tag.nondeterministic_seeded in op.tags and self.name not in FORMULAS
+
+    def translate(self) -> None:
+        operands = _tensors([value for key, value in self.given.items() if key not in self._outs])
+        if self.random or torch.Tag.data_dependent_output in self.op.tags:
+            for operand in operands if not self.written and not self.name.endswith("_like") else ():
+                self.recorder.looked(operand)
+            return
+        real = not any(isinstance(x, complex) or torch.is_tensor(x) and x.is_complex() for x in tree_leaves(self.given))
+        self.nodes = (self._by_formula() if real else None) or self._by_parts(real) or []
+        if not self.nodes or None in self.nodes or self.recorder.careful and self.name != "copy":
+            self.operands = [self.recorder.node_of(operand) for operand in operands]
+
+    @functools.cached_property
+    def _outs(self) -> list[str]:
+        return [argument.name for argument in self.op._schema.arguments if argument.is_out]
+
+    def _by_formula(self) -> list[Node | None] | None:
+        if (entry := FORMULAS.get(self.name)) is None:
+            return None
+        values = {}
+        for argument in self.op._schema.arguments:
+            value = self.given.get(argument.name, argument.default_value)
+            is_number = argument.name in self.given and re.search("Tensor|number|float", str(argument.type))
+            values[argument.name] = self._named(value) if is_number else value
+        try:
+            texts = entry(arguments := SimpleNamespace(**values)) if callable(entry) else entry
+            if texts is None:
+                return None
+            values = vars(arguments) if callable(entry) else values
+            return [text and self._formula(text, values) for text in ([texts] if isinstance(texts, str) else texts)]
+        except (InputError, IndexError, AttributeError):  # a rare form, such as an axis of a tensor that has none
+            return None
+
+    def _formula(self, text: str, values: dict[str, Any]) -> Node:
+        used = {word: values[word] for word in re.findall(r"\w+", text) if word in values}
+        if "self" in used and values.get("dtype") is not None:
+            used["self"] = self.recorder.cast(used["self"], dtype_named(values["dtype"]))
+        used |= {word: x[0] for word, x in used.items() if isinstance(x, list) and [int] == list(map(type, x))}
+        node = self.recorder.formula(text, **used)
+        self.recorder.type(node)
+        return node
+
+    def _named(self, value: Any) -> Any:
+        """The traced number that a value came from, if no other in the call is equal to it."""
+        alike = [x for x in self.mode.numbers if type(plain(x)) is type(value) and x == value]
+        return alike[0] if len({getattr(x, "node", None) for x in alike}) == 1 else value
+
+    def _by_parts(self, real: bool) -> list[Node | None] | None:
+        """Record simpler operations that give the same results."""
+        kwargs = {key: value for key, value in self.kwargs.items() if key not in self._outs}
+        if self.op._schema.is_mutable and (self._outs or self.written == ["self"]):
+            parts = getattr(torch.ops.aten, self.name, None)
+        elif self.name.startswith("_foreach_"):
+            parts = functools.partial(REWRITES["_foreach"], self.name.removeprefix("_foreach_"))
+        elif self.op.has_kernel_for_dispatch_key(_COMPOSITE):
+            parts = functools.partial(self.op._op_dk, _COMPOSITE)
+        else:
+            parts = REWRITES.get(self.name, decomposition_table.get(self.op)) if real and not self.written else None
+        if parts is None:
+            return None
+        numbers, self.mode.numbers = self.mode.numbers, [x for x in self.mode.numbers if isinstance(x, float)]
+        try:
+            with self.mode:
+                results = parts(*self.args, **kwargs)
+        except Exception:  # a decomposition need not take every argument that its operation does
+            return None
+        finally:
+            self.mode.numbers = numbers
+        if isinstance(results, Written):
+            return [self.recorder.formula(results.formula, **results.operands)]
+        return [self.recorder.node_of(result) for result in _tensors(results)]
+
+    def _results(self, returned: Any, given: dict[str, Any]) -> list[torch.Tensor]:
+        written = [given.get(name) for name in self.written]
+        fresh = [x for x in tree_leaves(returned) if not any(x is other for other in tree_leaves(written))]
+        return _tensors([fresh, written])
+
+    def bind(self, returned: Any) -> None:
+        results = self._results(returned, self.given)
+        if self.random:
+            for result in results:
+                self.recorder.forget(result)
+            return
+        if torch.Tag.dynamic_output_shape in self.op.tags and not self.nodes:
+            for operand in _tensors(self.given):
+                self.recorder.looked(operand)
+        for number, result in enumerate(results):
+            if number < len(self.nodes) and (node := self.nodes[number]) is not None:
+                with contextlib.suppress(Disagreement):
+                    self.recorder.bind(result, node)
+                    continue
+            if result.numel():
+                self.recorder.bind(result, self.recorder.opaque(self.name, self._rerun(number), self.operands, result))
+
+    def _rerun(self, number: int) -> Callable[..., Any]:
+        op, outs, results = self.op, self._outs, self._results
+        given = tree_map_only(torch.Tensor, lambda x: torch.empty_like(x, device="meta"), tree_map(plain, self.given))
+        self.args, self.kwargs, self.given = (), {}, given  # the step must not keep the tensors alive
+        del self.mode
+
+        def run(*operands: Any) -> Any:
+            left = iter(operands)
+
+            def tensor(like: torch.Tensor, is_out: bool) -> torch.Tensor:
+                dtype = torch.float32 if like.is_floating_point() and like.itemsize == 2 else like.dtype
+                if is_out:
+                    return torch.empty(like.shape, dtype=dtype)
+                values = copy_for("torch", convert(next(left), dtype_named(dtype.to_real())))
+                return (torch.view_as_complex(values) if like.is_complex() else values).expand(like.shape)
+
+            own = {
+                key: tree_map_only(torch.Tensor, lambda x, key=key: tensor(x, key in outs), value)
+                for key, value in given.items()
+            }
+            return Tensor.of(results(op(**own), own)[number]).array
+
+        return run
+
+
+class _Calls(TorchFunctionMode):
+    def __init__(self, operations: _Operations) -> None:
+        super().__init__()
+        self.operations, self.recorder = operations, operations.recorder
+
+    def __torch_function__(self, function: Any, types: Any, args: tuple = (), kwargs: dict | None = None) -> Any:
+        kwargs, name = kwargs or {}, getattr(function, "__name__", "").strip("_")
+        if sys._getframe(1).f_globals.get("__name__", "").startswith(("workbench.trace", "workbench.case")):
+            return function(*args, **kwargs)
+        leaves = tree_leaves((args, kwargs))
+        self.operations.numbers = [x for x in leaves if isinstance(x, int | float)]
+        needs_gradient = torch.is_grad_enabled() and any(torch.is_tensor(x) and x.requires_grad for x in leaves)
+        # Autograd would take these apart before the other hook sees them.
+        whole = name in WHOLE and not needs_gradient
+        with torch._C._AutoDispatchBelowAutograd() if whole else contextlib.nullcontext():
+            result = function(*args, **kwargs)
+        self.operations.numbers = []
+        if not self.recorder.refusal and args:
+            with self.operations.guarded():
+                return self._followed(name, args, result)
+        return result
+
+    def _followed(self, name: str, args: tuple, result: Any) -> Any:
+        """Values that pass between tensors and Python without an ATen operation."""
+        if name in ("item", "tolist"):
+            return self.recorder.as_numbers(_real(args[0]), result)
+        if name in ("numpy", "array") and not self.recorder.follows_numpy and self.recorder.looked(_real(args[0])):
+            raise Untraceable(tr("it computes with NumPy"))
+        data = args[-1] if name in ("tensor", "as_tensor", "new_tensor") else None
+        if not torch.is_tensor(data) and any(isinstance(x, Number | torch.Tensor) for x in tree_leaves(data)):
+            self.recorder.bind(result, self.recorder.formula("array(data)", data=data))
+        return result

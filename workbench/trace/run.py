@@ -1,0 +1,103 @@
+"""Trace a case's reference, once for each set of inputs, and check the trace against the function itself."""
+
+from __future__ import annotations
+
+import contextlib
+import sys
+import weakref
+from collections.abc import Iterator
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from workbench.case import Case, Scalar, Tensor
+from workbench.errors import InputError
+from workbench.formula.tree import walk
+from workbench.messages import tr
+from workbench.trace.agreement import Disagreement, agrees, gives
+from workbench.trace.record import Trace, Untraceable
+from workbench.trace.recorder import Recorder
+from workbench.trace.reference import Library, called, copy_for, named_results, results_of
+from workbench.trace.saved import restored
+
+
+class Attempt(NamedTuple):
+    trace: Trace | None
+    reason: str = ""  # why there is none
+    runs: bool = True  # the function itself gave a result
+
+
+# Each is kept while the case's first tensor lives, and holds its reference so that the reference's id stays its own.
+_attempts: weakref.WeakKeyDictionary[Any, dict[tuple, tuple[Attempt, Any]]] = weakref.WeakKeyDictionary()
+
+
+def attempt_for(case: Case) -> Attempt:
+    """For a case that has a reference function, or a saved trace of one."""
+    if case.reference is None and isinstance(case.trace, Trace):
+        return Attempt(case.trace)
+    source = case.trace if case.reference is None else case.reference
+    inputs = [(name, weakref.ref(x) if isinstance(x, Tensor) else repr(x)) for name, x in case.inputs.items()]
+    outputs = [(name, output.inplace) for name, output in case.outputs.items()]
+    key = (id(source), *inputs, *outputs, "scalars" in case.lost)
+    known = _attempts.setdefault(next(iter(case.tensors.values()), case), {})
+    if key not in known:
+        known[key] = (Attempt(restored(case)) if case.reference is None else _attempt(case), source)
+    return known[key][0]
+
+
+def _attempt(case: Case) -> Attempt:
+    if "scalars" in case.lost and any(scalar.value is None for scalar in case.scalars.values()):
+        return Attempt(None, tr("the dump did not record its scalars"), runs=False)
+    try:
+        values = {name: x.array if isinstance(x, Tensor) else x.value for name, x in case.inputs.items()}
+        library, wanted = results_of(case, values)
+    except InputError as error:
+        return Attempt(None, str(error), runs=False)
+    try:
+        return Attempt(_checked_trace(case, library, wanted))
+    except Untraceable as error:
+        return Attempt(None, error.args[0])
+    except Exception as error:  # the function ran before, so this is no fault of the user's
+        return Attempt(None, tr("recording it raised {error!r}", error=error))
+
+
+def _checked_trace(case: Case, library: Library, wanted: dict[str, np.ndarray]) -> Trace:
+    trace, results = _recorded(case, library, careful=False)
+    if not all(agrees(Tensor.of(results[name]).array, values) for name, values in wanted.items()):
+        raise Disagreement(tr("it gives other results each time that it runs"))
+    if trace.looked and not any(node.get("name") in case.tensors for node in walk(*trace.listing.program.values())):
+        raise Untraceable(tr("it works out its result in Python, from the values of the tensors"))
+    recorded = case.replace(reference=None, trace=trace)
+    with contextlib.suppress(InputError):
+        if all(gives(recorded, tree, wanted[name]) for name, tree in trace.listing.program.items()):
+            return trace
+    # Rounding may have turned a tie the other way, which only a check of each step can tell from a mistake.
+    return _recorded(case, library, careful=True)[0]
+
+
+def _recorded(case: Case, library: Library, careful: bool) -> tuple[Trace, dict[str, Any]]:
+    recorder = Recorder([*case.inputs, *case.lists], outputs=case.outputs, outside=sys._getframe(), careful=careful)
+    recorder.scopes.append({"self": case.reference})
+    given = {name: _given(recorder, library, name, value) for name, value in case.inputs.items()}
+    with np.errstate(all="ignore"), _tracing(recorder, library):
+        returned = called(case, given)
+    results = named_results(case, returned, given)
+    return recorder.trace(results), results
+
+
+def _given(recorder: Recorder, library: Library, name: str, value: Tensor | Scalar) -> Any:
+    if isinstance(value, Scalar):
+        return recorder.number(name, value)
+    array = copy_for(library, value.array)
+    recorder.input(name, array, value)
+    return array
+
+
+@contextlib.contextmanager
+def _tracing(recorder: Recorder, library: Library) -> Iterator[None]:
+    if library == "numpy":
+        raise Untraceable(tr("it computes with NumPy"))
+    from workbench.trace.pytorch.modes import recording
+
+    with recording(recorder):
+        yield
