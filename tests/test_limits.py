@@ -86,10 +86,10 @@ def many_values(folder):
 
 LONG_HEADER = (errors.MAX_HEADER_BYTES + 1).to_bytes(8, "little")
 REFUSALS = {
-    "formula length": (case("x" + " + x" * (errors.MAX_FORMULA_LENGTH // 4)), "50,000 characters"),
+    "formula length": (case("x" + " + x" * (errors.MAX_FORMULA_LENGTH // 4)), "1,000,000 characters"),
     "nested calls": (case("abs(" * 151 + "x" + ")" * 151), "150 deep"),
     "nested past Python's parser": (case("-" * 20_000 + "x"), "deep"),
-    "chained assignments": (case("t = x; " + "t = abs(t); " * 151 + "t"), "150 deep"),
+    "chained assignments": (case("t = x; " + "t = abs(t); " * 1001 + "t"), "1000 deep"),
     "rank": (case("x", x=(1,) * 17), "16 axes"),
     "elements": (case("x", x=(1 << 20, 1 << 20), stride=0), "68,719,476,736 elements"),
     "elements of an intermediate": (case("sum(broadcast_to(x, (2**40, 4)), axis=0)"), "68,719,476,736 elements"),

@@ -64,7 +64,7 @@ def test_outputs_that_overwrite_each_others_inputs_parse_back():
         ("", "empty"), ("a +", "cannot read"), ("sqr(a)", "did you mean sqrt"), ("sum(a, bogus=1)", "wrong arguments"),
         ("__import__('os').system('true')", "unknown function"), ("[b for b in a]", "not allowed"),
         ("lambda: a", "not allowed"), ("import os", "assignments"), ("a.astype(float17)", "unknown dtype"),
-        ("-" * 400 + "a", "nest"), ("a + " * 20000 + "a", "characters"), ("concatenate(a)", "list"),
+        ("-" * 400 + "a", "nest"), ("a + " * 300_000 + "a", "characters"), ("concatenate(a)", "list"),
         ("a\0", "cannot read"),
     ],
     ids=lambda value: value[:20],

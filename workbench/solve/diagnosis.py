@@ -11,7 +11,7 @@ from workbench.result import Result
 
 Verdict = Literal["correct", "defect", "unexplained", "undecided"]
 Fit = Literal["exact", "close", "region", "partial"]
-Evidence = Literal["formula", "reference function", "golden", "none"]
+Evidence = Literal["formula", "trace", "partial trace", "reference function", "golden", "none"]
 
 
 @dataclass(frozen=True)
@@ -64,6 +64,11 @@ class Diagnosis(Result):
     practices: list[str] = field(default_factory=list)  # standard ways to round that the errors need; not defects
     timed_out: bool = False  # the search stopped at its budget
     seconds: float = 0.0
+
+    @property
+    def has_formula(self) -> bool:
+        """Whether the steps of the expected computation are known."""
+        return self.evidence in ("formula", "trace", "partial trace")
 
     def __repr__(self) -> str:
         return f"<Diagnosis of {self.case!r}: {self.verdict}: {self.summary}>"

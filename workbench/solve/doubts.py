@@ -115,7 +115,7 @@ def _truncation_hides_too_much(diagnosis: Diagnosis, builder: FindingBuilder) ->
 
 def _may_be_noise(diagnosis: Diagnosis, builder: FindingBuilder) -> str | None:
     """Without a formula, the noise is only guessed."""
-    if diagnosis.evidence == "formula" or diagnosis.verdict == "correct":
+    if diagnosis.has_formula or diagnosis.verdict == "correct":
         return None
     if diagnosis.finding is not None and diagnosis.finding.fit != "close":
         return None

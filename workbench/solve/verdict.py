@@ -8,6 +8,7 @@ from workbench.case import Case
 from workbench.check.cases import reproduces
 from workbench.check.permitted import Permitted
 from workbench.edits.mechanisms import FIXES, same_kind
+from workbench.formula.evaluation.leaves import attempt_for, trace_of
 from workbench.formula.noise.model import Practice
 from workbench.formula.program import formula_of
 from workbench.messages import later, listed, tr
@@ -30,7 +31,6 @@ _CAVEATS = {
         "The dump lacks the output's earlier contents, so unwritten elements cannot be told from wrong ones."
     ),
     "gaps": later("The dump kept only the view's elements, so it cannot show a read from, or a write to, the gaps."),
-    "reference function": later("The operator is known only as a function, so its inner steps were not searched."),
     "golden": later(
         "The operator is unknown and the golden is taken to be right; only changes to the result were searched."
     ),
@@ -46,16 +46,30 @@ _PRACTICES = {
 
 
 def evidence_of(case: Case) -> Evidence:
-    return "formula" if formula_of(case) else "reference function" if case.reference else "golden"
+    if formula_of(case):
+        return "formula"
+    if (trace := trace_of(case)) is not None:
+        return "partial trace" if trace.steps else "trace"
+    return "golden" if case.reference is None else "reference function"
+
+
+def _limits_of(case: Case, evidence: Evidence) -> list[str]:
+    """What the level of evidence leaves unsearched."""
+    if evidence == "reference function":
+        template = later("The reference could not be traced, so its inner steps were not searched: {reason}.")
+        return [tr(template, reason=attempt_for(case).reason)]
+    if evidence == "partial trace" and (trace := trace_of(case)):
+        template = later("These steps of the reference have no formula, so their insides were not searched: {names}.")
+        return [tr(template, names=listed(sorted(trace.steps)))]
+    return [tr(_CAVEATS[evidence])] if evidence in _CAVEATS else []
 
 
 def draft_of(case: Case, builder: FindingBuilder, option: Permitted, budget: Budget) -> Diagnosis:
     """What holds whatever the verdict is."""
     outputs, evidence = builder.solved_outputs.values(), evidence_of(case)
     stopped = any(solved.search.stopped for solved in outputs if solved.search)
-    caveats: list[str] = [
-        tr(_CAVEATS[limit]) if limit in _CAVEATS else limit for limit in (*case.lost, evidence) if limit != "formula"
-    ]
+    caveats: list[str] = [tr(_CAVEATS[limit]) if limit in _CAVEATS else limit for limit in case.lost]
+    caveats += _limits_of(case, evidence)
     if stopped and budget.stopped_by_clock:
         template = later("The clock stopped the search after {seconds:g} s, so a less busy machine may find more.")
         caveats.append(tr(template, seconds=BACKSTOP * budget.seconds))
@@ -67,7 +81,7 @@ def draft_of(case: Case, builder: FindingBuilder, option: Permitted, budget: Bud
             tr("The formula leaves {count:,} of the elements open, as by a division by zero.", count=unknown)
         )
     practices: list[str] = [option.remark] if option.remark else []
-    if evidence == "formula":  # what is inside a reference or a golden is not known
+    if evidence not in ("reference function", "golden"):  # what is inside a reference or a golden is not known
         needed = dict.fromkeys(practice for solved in outputs for practice in solved.practices)
         practices += [tr(_PRACTICES[practice]) for practice in needed]
     return Diagnosis(

@@ -53,13 +53,19 @@ class StepCheck:
         self._case = case
         self._kept: dict[Node, Node] = {}
 
-    def checked(self, node: Node, values: np.ndarray) -> Node:
-        """The node, with a conversion if its integers wrapped."""
+    def verify(self, node: Node, values: np.ndarray) -> None:
         step = substitute(node, self._kept)
         if not gives(self._case, step, values) and not self._differs_in_ties(step, values):
             raise Disagreement(tr("the formula that was recorded does not give its result"))
-        if values.dtype == np.int64 and step.args and not gives(self._case, call("float64", step), values * 1.0):
-            node = call("int64", node)
+
+    def checked(self, node: Node, values: np.ndarray) -> Node:
+        """The node, with a conversion if its integers wrapped."""
+        # An opaque step is run again in 32 bits, and some operations are far less accurate in 16.
+        if not (node.op == "opaque" and kind_of(values.dtype) == "float" and values.itemsize == 2):
+            self.verify(node, values)
+        if values.dtype == np.int64 and node.args:
+            exact = Evaluator(self._case, "y").full(substitute(node, self._kept))
+            node = call("int64", node) if exact.dtype == object and (exact != values).any() else node
         if node.op != "constant":
             trace: Trace = self._case.trace
             name = f"step {len(trace.held)}"

@@ -33,10 +33,11 @@ class Buffer:
             return self._reinterpreted(view).read(view)
         if (cuts := cuts_of(view, self.place)) is not None:
             box = tuple(range(min(c.indexes[0], c.indexes[-1]), max(c.indexes[0], c.indexes[-1]) + 1) for c in cuts)
-            if len(self.writes) == 1:
-                return _picked(self.writes[0][1], self.place.shape, cuts, view)
-            within = [Cut(_shifted(cut.indexes, span.start), cut.axis) for cut, span in zip(cuts, box)]
-            return _picked(_assembled(box, self.writes), tuple(map(len, box)), within, view)
+            (part, node), *others = _visible(box, self.writes)
+            if others:
+                return _picked(self._as(self.place), self.place.shape, cuts, view)
+            within = [Cut(_shifted(cut.indexes, span.start), cut.axis) for cut, span in zip(cuts, part)]
+            return _picked(node, tuple(map(len, part)), within, view)
         for place in reshapes_for(view, self.place):
             if (cuts := cuts_of(view, place)) is not None:
                 return _picked(self._as(place), place.shape, cuts, view)
@@ -80,7 +81,7 @@ class Buffer:
     def _as(self, place: Place) -> Node:
         """Everything, in the shape of another place that fills the allocation."""
         everything = _assembled(tuple(map(range, self.place.shape)), self.writes)
-        order = _with_short_axes(place.long_axes, len(place.shape))
+        order = _permutation(dict(zip(sorted(place.long_axes), place.long_axes)), len(place.shape))
         laid = _laid_out(everything, self.place, self.place.long_axes, tuple(place.shape[axis] for axis in order))
         return call("transpose", laid, axes=tuple(map(order.index, range(len(order)))))
 
@@ -100,14 +101,15 @@ def _shifted(indexes: range, origin: int) -> range:
     return range(indexes.start - origin, indexes.stop - origin, indexes.step)
 
 
-def _with_short_axes(order: Sequence[int], rank: int) -> list[int]:
-    """An order of all the axes, in which those that are not listed keep their places."""
-    listed = iter(order)
-    return [next(listed) if axis in order else axis for axis in range(rank)]
+def _permutation(sources: dict[int, int], rank: int) -> tuple[int, ...]:
+    """Axes for `transpose`, given those at some of the places. The others, of length 1, keep their order."""
+    short = (axis for axis in range(rank) if axis not in sources.values())
+    return tuple(sources[place] if place in sources else next(short) for place in range(rank))
 
 
 def _laid_out(node: Node, place: Place, order: Sequence[int], shape: tuple[int, ...]) -> Node:
-    return call("reshape", call("transpose", node, axes=tuple(_with_short_axes(order, len(place.shape)))), shape=shape)
+    axes = _permutation(dict(zip(sorted(order), order)), len(place.shape))
+    return call("reshape", call("transpose", node, axes=axes), shape=shape)
 
 
 def _picked(node: Node, shape: tuple[int, ...], cuts: list[Cut], view: Place) -> Node:
@@ -119,18 +121,25 @@ def _picked(node: Node, shape: tuple[int, ...], cuts: list[Cut], view: Place) ->
     ]
     axes = [cut.axis for cut, part in zip(cuts, key) if isinstance(part, range)]
     order = [axes.index(axis) for axis in sorted(view.long_axes)]
-    node = call("transpose", sliced(node, shape, key), axes=tuple(_with_short_axes(order, len(axes))))
+    kept = sorted(view.long_axes) if len(axes) == len(lengths) else sorted(order)
+    node = call("transpose", sliced(node, shape, key), axes=_permutation(dict(zip(kept, order)), len(axes)))
     return call("broadcast_to", call("reshape", node, shape=lengths), shape=view.shape)
 
 
-def _assembled(box: Box, writes: list[tuple[Box, Node]]) -> Node:
-    """The values in a box, as a concatenation of the parts that were written last."""
+def _visible(box: Box, writes: list[tuple[Box, Node]]) -> list[tuple[Box, Node]]:
+    """The writes that reach into a box, from the latest to the one that covers it."""
     visible = []
     for part, node in reversed(writes):
         if all(a.start < b.stop and b.start < a.stop for a, b in zip(part, box)):
             visible.append((part, node))
             if all(a.start <= b.start and b.stop <= a.stop for a, b in zip(part, box)):
                 break
+    return visible
+
+
+def _assembled(box: Box, writes: list[tuple[Box, Node]]) -> Node:
+    """The values in a box, as a concatenation of the parts that were written last."""
+    visible = _visible(box, writes)
     if len(visible) == 1:
         part, node = visible[0]
         return sliced(node, tuple(map(len, part)), [_shifted(span, own.start) for span, own in zip(box, part)])

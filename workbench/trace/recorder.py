@@ -42,8 +42,9 @@ class Recorder:
         outside: FrameType | None = None,
         careful: bool = False,
     ) -> None:
-        """No value gets a name in `taken`, and only an output gets one in `outputs`. Lines are kept up to the frame `outside`.
+        """No value gets a name in `taken`, and only an output gets one in `outputs`.
 
+        Lines are kept up to the frame `outside`.
         A careful recorder keeps every value, and checks each step against the library's result.
         """
         self._taken, self._outside = {*RESERVED, *taken, *outputs}, outside
@@ -97,6 +98,13 @@ class Recorder:
             return call("broadcast_to", np.zeros((), place.dtype).item(), shape=place.shape)
         self._here = None
         return (self._buffer(value) or self._capture(value)).read(place)
+
+    def verified(self, value: Any) -> Node:
+        """Like `node_of`. A careful recorder also checks that the array was not changed behind its back."""
+        node = self.node_of(value)
+        if self._check is not None and is_array(value):
+            self._check.verify(node, Tensor.of(value).array)
+        return node
 
     def bind(self, array: Any, node: Node) -> None:
         """The array, new or written in place, now holds this tree: broadcast to its shape, and cast to its dtype."""
@@ -171,10 +179,7 @@ class Recorder:
         """The formula of these arrays, by output name."""
         if self.refusal:
             raise Untraceable(self.refusal)
-        program = {name: self._builder.tidy(self.node_of(value)) for name, value in results.items()}
-        if self._check is not None:
-            for name in filter(lambda name: is_array(results[name]), program):
-                self._check.checked(program[name], Tensor.of(results[name]).array)
+        program = {name: self._builder.tidy(self.verified(value)) for name, value in results.items()}
         self._step()
         nodes = set(walk(*program.values()))
         taken = {*self._taken, *program}

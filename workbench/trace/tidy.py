@@ -8,21 +8,23 @@ from typing import Any
 import numpy as np
 
 from workbench.case import Shape
+from workbench.case.dtypes import DTYPES, bit_width
 from workbench.formula.evaluation.evaluator import Evaluator
 from workbench.formula.language import FUNCTIONS
 from workbench.formula.primitives.elementwise import CONVERSIONS
 from workbench.formula.stepwise import can_round
-from workbench.formula.tree import Node, call, constant
+from workbench.formula.tree import Node, call, constant, walk
 
 _RESHAPES = ("reshape", "expand_dims", "squeeze")
 _REARRANGING = (*_RESHAPES, "transpose", "subscript", "broadcast_to", "flip", "tile", "repeat")
+_NEUTRAL = {"multiply": 1, "divide": 1, "power": 1, "add": 0, "subtract": 0}
 _ARITHMETIC = ("add", "subtract", "multiply", "divide", "matmul")
 
 
 class Builder:
     def __init__(self, evaluator: Evaluator, made: Callable[[Node], None]) -> None:
         """`made` is told of each node when it is first built."""
-        self.type, self._made = evaluator.type, made
+        self.type, self.values, self._made = evaluator.type, evaluator.full, made
         self._tidied: dict[Node, Node] = {}
 
     def shape(self, node: Node) -> Shape:
@@ -131,10 +133,14 @@ def _broadcast_last(builder: Builder, node: Node) -> Node | None:
 
 
 def _without_identity(builder: Builder, node: Node) -> Node | None:
-    if node.op not in ("multiply", "divide", "add", "subtract"):
+    if node.op == "extend" and not np.any(node.get("widths")):
+        return node.args[0]
+    if node.op == "mod" and node.args[1].op == "constant" and all(x.op != "variable" for x in walk(node)):
+        return node.args[0] if np.array_equal(builder.values(node), builder.values(node.args[0])) else None
+    if node.op not in _NEUTRAL:
         return None
     for x, other in (node.args, node.args[::-1])[: 1 + FUNCTIONS[node.op].commutative]:
-        neutral = other.op == "constant" and other.get("value") == (node.op in ("multiply", "divide"))
+        neutral = other.op == "constant" and other.get("value") == _NEUTRAL[node.op]
         kind = builder.type(node).kind
         # Adding zero changes the sign of a zero, which is judged only in a value that is copied.
         if neutral and builder.type(x).kind == kind and (node.op != "add" or kind == "int" or can_round(x)):
@@ -150,18 +156,26 @@ def _without_conversion(builder: Builder, node: Node) -> Node | None:
             return x
         if builder.type(x).kind == "int" == builder.type(node).kind and x.op in FUNCTIONS and FUNCTIONS[x.op].wraps:
             return node.with_args(x.with_args(*(_unwrapped(builder, arg, node) for arg in x.args)))
-    if node.op in _ARITHMETIC:
-        for place, x in enumerate(node.args):
-            other = node.args[1 - place]
-            widens = x.op in ("float32", "float64") and builder.type(x.args[0]).kind != "float"
-            if widens and builder.type(other).kind == "float":
-                return node.with_args(*((other, x.args[0]) if place else (x.args[0], other)))
+        return node.with_args(_unwrapped(builder, x, node))
+    if node.op in _ARITHMETIC and sum(_is_widened(builder, x) for x in node.args) == 1:
+        plain = node.with_args(*(x.args[0] if _is_widened(builder, x) else x for x in node.args))
+        return plain if builder.type(plain).kind == "float" else None
     return None
 
 
-def _unwrapped(builder: Builder, node: Node, conversion: Node) -> Node:
-    wraps_alike = node.op == conversion.op and not node.options and builder.type(node.args[0]).kind == "int"
-    return node.args[0] if wraps_alike else node
+def _is_widened(builder: Builder, node: Node) -> bool:
+    return node.op in ("float32", "float64") and builder.type(node.args[0]).kind != "float"
+
+
+def _unwrapped(builder: Builder, node: Node, outer: Node) -> Node:
+    """Without a conversion between integers that keeps all the bits that the outer one does."""
+    if (
+        node.op not in CONVERSIONS
+        or node.options
+        or {builder.type(x).kind for x in (outer, node, *node.args)} != {"int"}
+    ):
+        return node
+    return node.args[0] if bit_width(DTYPES[node.op]) >= bit_width(DTYPES[outer.op]) else node
 
 
 _RULES = (_spread, _reshaped, _transposed, _broadcast_last, _without_identity, _without_conversion)

@@ -19,6 +19,8 @@ from workbench.present.phrases import clauses, data_row, labelled, part_of_eleme
 from workbench.solve.diagnosis import Diagnosis, Finding
 
 _JUDGED_BY = {
+    "trace": later("your reference function, traced step by step"),
+    "partial trace": later("your reference function, traced except for some steps"),
     "reference function": later("your reference function; there is no formula"),
     "golden": later("the golden alone; there is no formula, so the golden itself is not checked"),
 }

@@ -16,6 +16,7 @@ from workbench.formula.language import FUNCTIONS
 from workbench.formula.program import expected
 from workbench.formula.tree import Node, walk
 from workbench.messages import tr
+from workbench.trace.reference import results_of
 
 _MAX_EXPONENT = 1100
 
@@ -58,14 +59,8 @@ def infer(case: Case, shapes: Mapping[str, Shape], scalars: Mapping[str, Scalar]
 
 
 def _reference_shape(case: Case, name: str) -> Shape:
-    given = {key: v.array.copy() if isinstance(v, Tensor) else v.value for key, v in case.inputs.items()}
-    try:
-        result = case.reference(**case.grouped(given))  # type: ignore[misc]
-    except Exception as error:
-        raise InputError(tr("the reference function raised {error}", error=repr(error))) from error
-    if isinstance(result, list | tuple):
-        result = dict(zip(case.outputs, result))
-    return tuple(np.shape(result[name] if isinstance(result, dict) else result))
+    given = {key: value.array if isinstance(value, Tensor) else value.value for key, value in case.inputs.items()}
+    return results_of(case, given)[1][name].shape
 
 
 def _inspect(evaluator: Evaluator, node: Node, found: Inferred) -> None:

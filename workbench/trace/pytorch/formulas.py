@@ -23,9 +23,9 @@ _RENAMED = {
     "__lshift__": "left_shift", "__ilshift__": "left_shift", "__rshift__": "right_shift", "__irshift__": "right_shift",
 }  # fmt: skip
 _SAME_NAME = (  # not a message
-    "abs sign sqrt rsqrt exp exp2 expm1 log log2 log10 log1p sin cos tan sinh cosh tanh erf erfc erfinv digamma sigmoid "
+    "abs sign sqrt rsqrt exp exp2 expm1 log log2 log10 log1p sin cos tan sinh cosh tanh erf erfc erfinv digamma "
     "floor ceil trunc isnan isinf signbit copysign maximum minimum fmax fmin fmod floor_divide gcd hypot logaddexp "
-    "logical_and logical_or logical_xor logical_not bitwise_and bitwise_or bitwise_xor"
+    "sigmoid logical_and logical_or logical_xor logical_not bitwise_and bitwise_or bitwise_xor"
 )
 _FILLS = {"zeros": "0", "ones": "1", "empty": "0", "full": "fill_value"}
 _DIVISIONS = {None: "self / other", "trunc": "trunc_divide(self, other)", "floor": "self // other"}

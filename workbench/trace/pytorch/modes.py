@@ -6,7 +6,7 @@ import contextlib
 import functools
 import re
 import sys
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from types import SimpleNamespace
 from typing import Any
 
@@ -31,6 +31,7 @@ from workbench.trace.recorder import Recorder
 from workbench.trace.reference import copy_for
 
 _COMPOSITE = torch._C.DispatchKey.CompositeImplicitAutograd
+_OWN = ("workbench.trace.places", "workbench.trace.recorder", "workbench.case")  # they inspect tensors while recording
 _UNMARKED_VIEWS = ("_unsafe_view", "unsafe_split", "unsafe_split_with_sizes")
 
 
@@ -107,6 +108,10 @@ class _Call:
         self.written = [x.name for x in op._schema.arguments if x.alias_info and x.alias_info.is_write]
         if self.name == "native_batch_norm" and self.given["training"]:  # its schema does not say so
             self.written += ["running_mean", "running_var"]
+        self._outs = _outs_of(op)
+        # Whole numbers that are not operands, such as axes, stay plain.
+        numeric = [x.name for x in op._schema.arguments if re.search("Tensor|number|float", str(x.type))]
+        self.named = {key: tree_map(self._named, x) if key in numeric else x for key, x in self.given.items()}
         self.nodes: list[Node | None] = []
         self.operands: list[Node] = []
         self.random = torch.Tag.nondeterministic_seeded in op.tags and self.name not in FORMULAS
@@ -119,27 +124,20 @@ class _Call:
             return
         real = not any(isinstance(x, complex) or torch.is_tensor(x) and x.is_complex() for x in tree_leaves(self.given))
         self.nodes = (self._by_formula() if real else None) or self._by_parts(real) or []
-        if not self.nodes or None in self.nodes or self.recorder.careful and self.name != "copy":
-            self.operands = [self.recorder.node_of(operand) for operand in operands]
-
-    @functools.cached_property
-    def _outs(self) -> list[str]:
-        return [argument.name for argument in self.op._schema.arguments if argument.is_out]
+        if not self.nodes or None in self.nodes or self.recorder.careful:
+            self.operands = [self.recorder.verified(operand) for operand in operands]
 
     def _by_formula(self) -> list[Node | None] | None:
         if (entry := FORMULAS.get(self.name)) is None:
             return None
-        values = {}
-        for argument in self.op._schema.arguments:
-            value = self.given.get(argument.name, argument.default_value)
-            is_number = argument.name in self.given and re.search("Tensor|number|float", str(argument.type))
-            values[argument.name] = self._named(value) if is_number else value
+        values = {argument.name: argument.default_value for argument in self.op._schema.arguments} | self.named
         try:
             texts = entry(arguments := SimpleNamespace(**values)) if callable(entry) else entry
             if texts is None:
                 return None
             values = vars(arguments) if callable(entry) else values
-            return [text and self._formula(text, values) for text in ([texts] if isinstance(texts, str) else texts)]
+            texts = [texts] if isinstance(texts, str) else texts
+            return [self._formula(text, values) if text else None for text in texts]
         except (InputError, IndexError, AttributeError):  # a rare form, such as an axis of a tensor that has none
             return None
 
@@ -159,7 +157,7 @@ class _Call:
 
     def _by_parts(self, real: bool) -> list[Node | None] | None:
         """Record simpler operations that give the same results."""
-        kwargs = {key: value for key, value in self.kwargs.items() if key not in self._outs}
+        kwargs = {key: self.named[key] for key in self.kwargs if key not in self._outs}
         if self.op._schema.is_mutable and (self._outs or self.written == ["self"]):
             parts = getattr(torch.ops.aten, self.name, None)
         elif self.name.startswith("_foreach_"):
@@ -170,10 +168,10 @@ class _Call:
             parts = REWRITES.get(self.name, decomposition_table.get(self.op)) if real and not self.written else None
         if parts is None:
             return None
-        numbers, self.mode.numbers = self.mode.numbers, [x for x in self.mode.numbers if isinstance(x, float)]
+        numbers = self.mode.numbers
         try:
-            with self.mode:
-                results = parts(*self.args, **kwargs)
+            with _Calls(self.mode), self.mode:
+                results = parts(*list(self.named.values())[: len(self.args)], **kwargs)
         except Exception:  # a decomposition need not take every argument that its operation does
             return None
         finally:
@@ -182,13 +180,8 @@ class _Call:
             return [self.recorder.formula(results.formula, **results.operands)]
         return [self.recorder.node_of(result) for result in _tensors(results)]
 
-    def _results(self, returned: Any, given: dict[str, Any]) -> list[torch.Tensor]:
-        written = [given.get(name) for name in self.written]
-        fresh = [x for x in tree_leaves(returned) if not any(x is other for other in tree_leaves(written))]
-        return _tensors([fresh, written])
-
     def bind(self, returned: Any) -> None:
-        results = self._results(returned, self.given)
+        results = _results(returned, self.given, self.written)
         if self.random:
             for result in results:
                 self.recorder.forget(result)
@@ -201,32 +194,39 @@ class _Call:
                 with contextlib.suppress(Disagreement):
                     self.recorder.bind(result, node)
                     continue
-            if result.numel():
-                self.recorder.bind(result, self.recorder.opaque(self.name, self._rerun(number), self.operands, result))
+            outline = tree_map_only(torch.Tensor, lambda x: torch.empty_like(x, device="meta"), self.given)
+            run = functools.partial(_rerun, self.op, tree_map(plain, outline), self.written, number)
+            self.recorder.bind(result, self.recorder.opaque(self.name.strip("_"), run, self.operands, result))
 
-    def _rerun(self, number: int) -> Callable[..., Any]:
-        op, outs, results = self.op, self._outs, self._results
-        given = tree_map_only(torch.Tensor, lambda x: torch.empty_like(x, device="meta"), tree_map(plain, self.given))
-        self.args, self.kwargs, self.given = (), {}, given  # the step must not keep the tensors alive
-        del self.mode
 
-        def run(*operands: Any) -> Any:
-            left = iter(operands)
+def _outs_of(op: Any) -> list[str]:
+    return [argument.name for argument in op._schema.arguments if argument.is_out]
 
-            def tensor(like: torch.Tensor, is_out: bool) -> torch.Tensor:
-                dtype = torch.float32 if like.is_floating_point() and like.itemsize == 2 else like.dtype
-                if is_out:
-                    return torch.empty(like.shape, dtype=dtype)
-                values = copy_for("torch", convert(next(left), dtype_named(dtype.to_real())))
-                return (torch.view_as_complex(values) if like.is_complex() else values).expand(like.shape)
 
-            own = {
-                key: tree_map_only(torch.Tensor, lambda x, key=key: tensor(x, key in outs), value)
-                for key, value in given.items()
-            }
-            return Tensor.of(results(op(**own), own)[number]).array
+def _results(returned: Any, given: dict[str, Any], written: list[str]) -> list[torch.Tensor]:
+    """The new tensors, then those that were overwritten."""
+    changed = tree_leaves([given.get(name) for name in written])
+    return _tensors([[x for x in tree_leaves(returned) if not any(x is other for other in changed)], changed])
 
-        return run
+
+def _rerun(op: Any, outline: dict[str, Any], written: list[str], number: int, *operands: Any) -> Any:
+    """One result of an operation on other values. It runs in 32 bits at least, as a formula's steps do."""
+    left = iter(operands)
+
+    def tensor(is_out: bool, like: torch.Tensor) -> torch.Tensor:
+        dtype = torch.float32 if like.dtype in (torch.float16, torch.bfloat16) else like.dtype
+        if is_out:
+            return torch.empty(like.shape, dtype=dtype)
+        values = copy_for("torch", convert(next(left), dtype_named(dtype.to_real())))
+        return (torch.view_as_complex(values) if like.is_complex() else values).expand(like.shape)
+
+    given = {
+        key: tree_map_only(torch.Tensor, functools.partial(tensor, key in _outs_of(op)), value)
+        for key, value in outline.items()
+    }
+    positional = [given.pop(x.name) for x in op._schema.arguments if x.name in given and not x.kwarg_only]
+    returned = op(*positional, **given)
+    return Tensor.of(_results(returned, dict(zip(outline, positional)) | given, written)[number]).array
 
 
 class _Calls(TorchFunctionMode):
@@ -236,7 +236,7 @@ class _Calls(TorchFunctionMode):
 
     def __torch_function__(self, function: Any, types: Any, args: tuple = (), kwargs: dict | None = None) -> Any:
         kwargs, name = kwargs or {}, getattr(function, "__name__", "").strip("_")
-        if sys._getframe(1).f_globals.get("__name__", "").startswith(("workbench.trace", "workbench.case")):
+        if sys._getframe(1).f_globals.get("__name__", "").startswith(_OWN):
             return function(*args, **kwargs)
         leaves = tree_leaves((args, kwargs))
         self.operations.numbers = [x for x in leaves if isinstance(x, int | float)]

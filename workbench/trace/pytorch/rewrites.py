@@ -74,7 +74,7 @@ def _repeated_positions(repeats: Tensor, output_size: int | None = None) -> Tens
 
 def _adaptive_average(x: Tensor, size: list[int]) -> Tensor:
     """Along each axis, a product with the matrix of the windows, unless they are all alike."""
-    lengths = x.shape[-len(size) :]
+    x, lengths = x.float() if x.itemsize == 2 else x, x.shape[-len(size) :]
     if not any(n % count for n, count in zip(lengths, size)):
         return getattr(aten, f"avg_pool{len(size)}d")(x, [n // count for n, count in zip(lengths, size)])
     for axis, n, count in zip(range(-len(size), 0), lengths, size):
@@ -82,6 +82,15 @@ def _adaptive_average(x: Tensor, size: list[int]) -> Tensor:
         inside = (place >= window * n // count) & (place < ((window + 1) * n + count - 1) // count)
         x = (torch.where(inside, x.movedim(axis, -1)[..., None], 0).sum(-2) / inside.sum(0)).movedim(-1, axis)
     return x
+
+
+def _patches(x: Tensor, kernel: list[int], dilation: list[int], padding: list[int], stride: list[int]) -> Tensor:
+    x = torch.constant_pad_nd(x, [padding[1], padding[1], padding[0], padding[0]])
+    rows, columns = (
+        torch.arange(0, k * d, d)[:, None] + torch.arange(0, n - d * (k - 1), s)
+        for n, k, d, s in zip(x.shape[-2:], kernel, dilation, stride)
+    )
+    return x[..., rows, :][..., columns].transpose(-2, -3).flatten(-5, -3).flatten(-2)
 
 
 def _convolution_backward(grad: Tensor, x: Tensor, weight: Tensor, _: Any, *options: Any) -> list[Tensor | None]:
@@ -110,5 +119,6 @@ REWRITES: dict[str, Any] = {
     "masked_scatter": _masked_scatter,
     "repeat_interleave": _repeated_positions,
     **dict.fromkeys(("_adaptive_avg_pool2d", "_adaptive_avg_pool3d"), _adaptive_average),
+    "im2col": _patches,
     "convolution_backward": _convolution_backward,
 }
