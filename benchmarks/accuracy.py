@@ -2,7 +2,7 @@
 
 import functools
 from collections import Counter
-from dataclasses import dataclass
+from dataclasses import dataclass, fields
 from unittest import mock
 
 import loky
@@ -28,7 +28,7 @@ def _damage_verdict(seed):
     return "missed" if verdict == "correct" and is_plainly_damaged(seed) else verdict
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class _TaggedEdit(Edit):
     generator: str = ""
 
@@ -46,7 +46,9 @@ def _counted_diagnosis(case):
     def tagged(generator, context):
         for edit in generator(context):
             proposed[_name(generator)] += 1
-            yield _TaggedEdit(**vars(edit), generator=_name(generator))
+            yield _TaggedEdit(
+                **{field.name: getattr(edit, field.name) for field in fields(edit)}, generator=_name(generator)
+            )
 
     def recorded(builder, given):
         finding = build(builder, given)

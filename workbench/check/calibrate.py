@@ -34,7 +34,7 @@ _FLIP_BITS = 15  # float32 noise tips the rounding of about one value in 2^(this
 
 
 def calibrated(survey: Sample, tree: Node) -> Noise:
-    evaluator, depth = survey.evaluator, _depth(survey.evaluator, tree)
+    evaluator, depth = survey.evaluator, nested_reductions(survey.evaluator, tree)
     practices = _practices(survey, tree)
     noise = Noise(evaluator, tree, Model(practices))
     adjustable = practices & ~(Practice.ABSOLUTE_ACTIVATIONS | Practice.ROUNDED_GOLDEN)
@@ -57,7 +57,7 @@ def calibrated(survey: Sample, tree: Node) -> Noise:
     return noise
 
 
-def _depth(evaluator: Evaluator, tree: Node) -> int:
+def nested_reductions(evaluator: Evaluator, tree: Node) -> int:
     """How many reductions lie inside one another."""
     depths: dict[Node, int] = {}
     for node in walk(tree):

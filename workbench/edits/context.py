@@ -11,15 +11,19 @@ from typing import Any
 import numpy as np
 
 from workbench.case import Shape
+from workbench.edits.mechanisms import ADDRESSING
 from workbench.formula.evaluation.evaluator import Evaluator
 from workbench.formula.language import FUNCTIONS
+from workbench.formula.listing import Listing, counterparts
 from workbench.formula.normal_form import normal_forms
 from workbench.formula.primitives.elementwise import CONVERSIONS
+from workbench.formula.program import listing_of
 from workbench.formula.text import to_text
 from workbench.formula.tree import GOLDEN, Node, call, rebuild, substitute, variable, walk
 from workbench.messages import Message, later, tr
 
 _LONGEST_NAME = 40
+_MOST_USERS = 6  # of a value that is also edited for one of them at a time
 _STEPS = {
     "matmul": later("the matrix product"),
     "conv": later("the convolution"),
@@ -31,9 +35,9 @@ _MOST_WORK = 1 << 31
 _MOST_HELD = 1 << 23  # elements of an intermediate that an edit may need whole
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Edit:
-    tree: Node  # the whole formula after the edit
+    formula: Node  # the whole formula, with `changes` still to be made
     cost: float  # bits to describe it; commoner mechanisms are cheaper
     mechanism: str  # a key of `mechanisms.FIXES`
     summary: Message
@@ -41,6 +45,16 @@ class Edit:
     scalar: tuple[Node, Node] | None = None  # a scalar that it changes, before and after
     arbitrary: bool = False  # it holds in a place that has to be given by number
     choice: float = 0  # further bits to pick it from the edits that were tried with it
+    changes: Mapping[Node, Node] = field(default_factory=dict)
+    places: tuple[Node, ...] = ()  # the steps of the author's formula that it concerns, the likeliest first
+
+    @cached_property
+    def tree(self) -> Node:
+        """The whole formula after the edit. Most edits of a deep formula are rejected before this is needed."""
+        return substitute(self.formula, self.changes) if self.changes else self.formula
+
+    def with_tree(self, tree: Node, **details: Any) -> Edit:
+        return replace(self, formula=tree, changes={}, **details)
 
 
 @dataclass(frozen=True)
@@ -60,6 +74,7 @@ class EditContext:
     wrong: np.ndarray  # row-major positions of some elements that `tree` does not reproduce
     rules: frozenset[Node] = frozenset()  # fitted conditions inside the tree, which are not edited again
     names: dict[Node | Site, Message] = field(default_factory=dict)
+    focus: set[Node] | None = None  # the nodes that are worth editing, if not all
     left_out: bool = False  # a generator skipped a node, because the formula or the node is too large
 
     def of(self, tree: Node) -> EditContext:
@@ -84,16 +99,55 @@ class EditContext:
 
     @cached_property
     def nodes(self) -> list[Node]:
-        return [node for node in self.users if node.op not in ("unwritten", "garbage")]
+        nodes = [node for node in self.users if node.op not in ("unwritten", "garbage")]
+        return nodes if self.focus is None else [node for node in nodes if node in self.focus]
+
+    @cached_property
+    def listing(self) -> Listing:
+        return listing_of(self.evaluator.case) or Listing({self.evaluator.name: self.tree})
+
+    @cached_property
+    def originals(self) -> dict[Node, Node]:
+        """The node of the author's formula whose place each node takes."""
+        return counterparts(self.tree, self.listing.program[self.evaluator.name])
+
+    @cached_property
+    def own_names(self) -> dict[Node, str]:
+        """The author's names."""
+        names = self.listing.names
+        return {node: names[original] for node, original in self.originals.items() if original in names and node.args}
+
+    def twins(self, node: Node) -> list[tuple[Node, ...]]:
+        """Sets of the nodes that the same code may have made on each pass through a loop, this one among them."""
+        same = [other for other in self.users if self._source(other) == self._source(node)]
+        if not self._source(node)[0] or len(same) < 2:
+            return []
+
+        def marks(node: Node) -> list[tuple]:
+            """One line can hold the same step twice. Their operands, or their users, tell them apart."""
+            operands = [(self._source(arg), arg if self._source(arg)[0] is None else None) for arg in node.args]
+            return [(), tuple(self._source(user) for user in self.users[node][:1]), *operands, *zip(node.args)]
+
+        sets = (
+            tuple(n for n in same if marks(n)[place : place + 1] == [mark]) for place, mark in enumerate(marks(node))
+        )
+        return [found for found in dict.fromkeys(sets) if len(found) > 1]
+
+    def _source(self, node: Node) -> tuple:
+        return self.listing.lines.get(self.originals.get(node, node)), node.op, len(node.args)
 
     @cached_property
     def sites(self) -> list[Site]:
-        shared = [(node, users) for node in self.nodes if 1 < len(users := self.users[node]) <= 4]
+        nodes = set(self.nodes)
+        shared = {node: [user for user in self.users[node] if user in nodes] for node in self.nodes}
+        shared = {
+            node: users for node, users in shared.items() if len(self.users[node]) > 1 and len(users) <= _MOST_USERS
+        }
         inner = set(walk(*(arg for node in self.elementwise_path if family(node) != "map" for arg in node.args)))
         both = [node for node in self.elementwise_path if node in inner and self.shape(node)]
         return [
             *map(Site, self.nodes),
-            *(Site(node, user) for node, users in shared for user in users),
+            *(Site(node, user) for node, users in shared.items() for user in users),
             *(Site(node, reduced=reduced) for node in both for reduced in (False, True)),
         ]
 
@@ -179,27 +233,48 @@ class EditContext:
     def _site_name(self, site: Site) -> Message:
         value = self.name(site.node)
         if site.user is not None:
-            return tr("{value}, in {user},", value=value, user=self.name(site.user))
+            return tr("{value} (as {user} uses it)", value=value, user=self.name(site.user))
         if site.reduced is None:
             return value
         if site.reduced:
-            return tr("{value}, inside the reductions,", value=value)
-        return tr("{value}, outside the reductions,", value=value)
+            return tr("{value} (inside the reductions)", value=value)
+        return tr("{value} (outside the reductions)", value=value)
 
     def _node_name(self, node: Node) -> Message:
-        plain = bare(node)
+        plain = unconverted(node)
         is_root = node is self.tree and bool(node.args)
         if plain is GOLDEN or is_root and family(plain) in ("map", "move", "leaf"):
             return tr("the result")
-        code = to_text(plain)
+        if name := self.own_names.get(plain):
+            return tr("{code}", code=name)
+        code = self._short_code(plain)
         if node in self.scalars:
             return tr("the scalar {name}", name=code)
-        if not plain.args or not is_root and len(code) <= _LONGEST_NAME and ";" not in code:
+        if not plain.args and code or not is_root and 0 < len(code) <= _LONGEST_NAME:
             return tr("{code}", code=code)
         if family(plain) == "map":
-            return tr("the {op} step", op=plain.op)
-        step = _STEPS.get(plain.op.rstrip("123d"))
-        return tr(step) if step else tr("the {op}", op=plain.op)
+            step = tr("the {op} step", op=plain.op)
+        else:
+            known = _STEPS.get(plain.op.rstrip("123d"))
+            step = tr(known) if known else tr("the {op}", op=plain.op)
+        while node not in self.own_names and self.users.get(node):
+            node = self.users[node][0]
+        return tr("{step} of {name}", step=step, name=self.own_names[node]) if node in self.own_names else step
+
+    def _short_code(self, node: Node) -> str:
+        """The node in the author's names, without its conversions. Empty if that is long."""
+        room = _LONGEST_NAME // 2
+
+        def plain(part: Node) -> Node:
+            nonlocal room
+            room -= 1
+            part = unconverted(part)
+            if part in self.own_names:
+                return variable(self.own_names[part])
+            return part.with_args(*map(plain, part.args)) if room > 0 else part
+
+        short = plain(node)
+        return to_text(short, self.own_names) if room > 0 else ""
 
     def replaced(self, changes: Mapping[Node, Node]) -> Node:
         return substitute(self.tree, changes)
@@ -218,10 +293,37 @@ class EditContext:
             borders = [node for node in self.elementwise_path if family(node) != "map"]
             inside = {node: node.with_args(*(substitute(arg, changes) for arg in node.args)) for node in borders}
             changes = inside if site.reduced else dict(zip(borders, borders)) | changes
-        scalar = (bare(site.node), new) if bare(site.node) in self.scalars else None
+        plain = unconverted(site.node)
+        scalar = (plain, new) if plain in self.scalars else None
         cost += 2 * (site != Site(site.node))
         message = tr(summary, subject=self.name(where), **arguments)
-        return Edit(self.replaced(changes), cost, mechanism, message, scalar=scalar)
+        # A wrong address is a mistake of the step that reads, and so is anything that happens to an input.
+        readers = [site.user] if site.user else self.users.get(site.node, [])
+        is_read = site.user or not site.node.args or mechanism in ADDRESSING
+        steps = [*readers, site.node] if is_read else [site.node, *readers]
+        places = tuple(self.originals[step] for step in steps if step in self.originals)
+        return Edit(self.tree, cost, mechanism, message, scalar=scalar, changes=changes, places=places)
+
+    def edit_all(self, changes: Mapping[Node, Node], cost: float, mechanism: str, summary: Message) -> Edit:
+        """One mistake that shows in several places. Each change is also made inside the others."""
+        places = tuple(self.originals[node] for node in changes if node in self.originals)
+        done: dict[Node, Node] = {}
+        for node in walk(*changes):
+            done[node] = node.with_args(*(done[arg] for arg in node.args))
+            if node in changes:
+                done[node] = substitute(changes[node], done)
+        return Edit(self.tree, cost, mechanism, summary, changes={node: done[node] for node in changes}, places=places)
+
+    def in_loops(self, edit: Edit) -> Iterator[Edit]:
+        """An edit of one step, made on every pass through that step's code."""
+        if len(edit.changes) != 1:
+            return
+        ((node, new),) = edit.changes.items()
+        for twins in self.twins(node):
+            changes = {twin: substitute(new, dict(zip((node, *node.args), (twin, *twin.args)))) for twin in twins}
+            summary = tr("{cause}, on each pass of the loop", cause=edit.summary)
+            together = self.edit_all(changes, edit.cost - 0.5, edit.mechanism, summary)
+            yield replace(together, places=edit.places, sound=edit.sound)
 
 
 Generator = Callable[[EditContext], Iterator[Edit]]
@@ -234,7 +336,7 @@ def before_moves(generator: Generator) -> Generator:
     def edits(context: EditContext) -> Iterator[Edit]:
         inner = context.before_moves
         for edit in generator(inner):
-            yield edit if inner is context else replace(edit, tree=context.replaced({inner.tree: edit.tree}))
+            yield edit if inner is context else edit.with_tree(context.replaced({inner.tree: edit.tree}))
         context.left_out |= inner.left_out
 
     return edits
@@ -244,9 +346,10 @@ def family(node: Node) -> str:
     return FUNCTIONS[node.op].family if node.op in FUNCTIONS else "leaf"
 
 
-def bare(root: Node) -> Node:
-    """A tree without its conversions, for naming it."""
-    return rebuild(root, lambda _, node: node.args[0] if node.op in CONVERSIONS else node)
+def unconverted(node: Node) -> Node:
+    while node.op in CONVERSIONS:
+        node = node.args[0]
+    return node
 
 
 def literal_cost(value: float) -> float:

@@ -40,6 +40,7 @@ FIXES = {
     "lost update": later("Add atomically, or combine duplicate indexes first."),
     "evaluation order": "",
 }
+ADDRESSING = {"view ignored", "wrong address", "size limit", "device layout"}
 # Mechanisms that are one kind of mistake. A finding of one says nothing against the others.
 _KINDS = [
     {
@@ -47,7 +48,7 @@ _KINDS = [
         "narrow accumulator", "rounding mode", "saturation", "flushed subnormals", "dtype mismatch", "unstable formula",
     },
     {"wrong formula", "wrong attribute", "wrong constant", "special values", "tie-breaking", "applied twice"},
-    {"view ignored", "wrong address", "size limit", "device layout"},
+    ADDRESSING,
     {"unwritten", "garbage", "stale state", "lost update"},
     {"terms miscounted", "padding included"},
 ]  # fmt: skip

@@ -2,36 +2,43 @@
 
 from __future__ import annotations
 
-from workbench.edits.address import addresses, lookup
+from workbench.edits.address import addresses, lookup, orders
 from workbench.edits.address.windows import misplaced_windows
 from workbench.edits.context import Generator, before_moves
-from workbench.edits.reduction import terms, tiles
+from workbench.edits.reduction import parts, terms, tiles
 from workbench.edits.reduction.padding import padding
 from workbench.edits.value import constants, conversions, operators, rewrites, steps
+from workbench.edits.value.other_values import other_lengths, other_values
 from workbench.edits.value.some_steps import some_steps
 
 Stage = list[Generator]
 
 # For a formula that is further from the output than noise explains.
 WHOLE_FORMULA: Stage = [operators.old_contents, constants.filled, steps.narrow_evaluations, conversions.changed]
-ANY_NODE: Stage = [
+CONVERSIONS: Stage = [
     conversions.inserted,
     conversions.inserted_together,
     conversions.integers_in_floats,
-    conversions.reinterpreted,
-    addresses.layouts,
+    terms.accumulators,
+]
+STEPS: Stage = [
     addresses.broadcasts,
+    orders.shared_groups,
+    orders.other_pairs,
     rewrites.wrong_rewrites,
-    rewrites.identities,
     operators.neighbours,
     operators.operands,
     operators.options,
     operators.attributes,
     operators.replaced_inputs,
     operators.moved_steps,
+    other_values,
+    other_lengths,
     constants.related_scalars,
-    terms.accumulators,
 ]
+STORAGE: Stage = [conversions.reinterpreted, addresses.layouts]
+IDENTITIES: Stage = [rewrites.identities]
+OPERANDS: Stage = [addresses.common_operand_maps, parts.lost_parts, parts.skipped_parts]
 REDUCTIONS: Stage = [
     some_steps,
     before_moves(terms.solved_miscounts),
@@ -41,11 +48,11 @@ REDUCTIONS: Stage = [
     padding,
     tiles.scans,
     tiles.unmerged,
-    before_moves(tiles.partly_loaded),
     tiles.local_indexes,
     misplaced_windows,
 ]
 INDEX_MAPS: Stage = [addresses.index_maps, addresses.device_layouts, before_moves(lookup.moved_reads)]
+RARE_OPERANDS: Stage = [addresses.other_operand_maps]
 FREE_CONSTANTS: Stage = [
     before_moves(constants.solved_scalars),
     before_moves(constants.solved_steps),

@@ -121,7 +121,8 @@ def format_program(case: Case, program: Program) -> str:
     shown: Program = {}
     for group, trees in general.items():
         shown |= {group: trees.pop()} if len(trees) == 1 else {name: program[name] for name in case.lists[group]}
-    return marked(case, program_text(shown))
+    listing = listing_of(case)
+    return marked(case, program_text(shown, listing.names_in(shown) if listing else None))
 
 
 def shaped_for_output(evaluator: Evaluator, tree: Node, *, broadcast: bool = True) -> Node:

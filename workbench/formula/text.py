@@ -6,6 +6,7 @@ import itertools
 import json
 import math
 from collections import Counter
+from collections.abc import Mapping
 from typing import Any
 
 from workbench.formula.language import FUNCTIONS, OPERATORS
@@ -20,34 +21,43 @@ _POSITIONAL |= {"arange": ("n",), "broadcast_to": ("shape",)}
 _SHORTEST_NAMED = 24  # a repeated part with fewer characters reads better in place
 
 
-def to_text(node: Node) -> str:
-    """One expression; a long part that is used twice is assigned first."""
-    return program_text({"": node})
+def to_text(node: Node, names: Mapping[Node, str] | None = None) -> str:
+    """One expression; a long part that is used twice is assigned first. Parts in `names` are taken as known."""
+    if names is None:
+        return program_text({"": node})
+    printer = _Printer()
+    printer.spelled = {part: (name, _ATOM) for part, name in names.items() if part is not node}
+    return printer.text(node)
 
 
-def program_text(program: Program) -> str:
+def program_text(program: Program, names: Mapping[Node, str] | None = None) -> str:
+    return "; ".join(f"{name} = {text}" if name else text for name, _, text in assignments(program, names or {}))
+
+
+def assignments(program: Program, names: Mapping[Node, str]) -> list[tuple[str, Node, str]]:
+    """Each statement's name, value and text. Values get their `names`, and so does a long one that is used twice."""
     nodes = walk(*program.values())
     uses = Counter(arg for node in nodes for arg in node.args)
     variables = {node.get("name") for node in nodes}
     taken = {*program, *variables}
-    fresh = (f"t{number}" for number in itertools.count(1) if f"t{number}" not in taken)
+    fresh = (f"t{number}" for number in itertools.count(1) if f"t{number}" not in {*taken, *names.values()})
     speller, statements = _Printer(), []
     for node in nodes:
-        if uses[node] > 1 and node.args and len(text := speller.text(node)) >= _SHORTEST_NAMED:
-            speller.spelled[node] = (next(fresh), _ATOM)
-            statements.append(f"{speller.text(node)} = {text}")
-        else:
-            speller.text(node)
+        text = speller.text(node)
+        name = names[node] if node in names and names[node] not in taken and uses[node] and node.args else None
+        if name or uses[node] > 1 and node.args and len(text) >= _SHORTEST_NAMED:
+            speller.spelled[node] = (name or next(fresh), _ATOM)
+            statements.append((speller.text(node), node, text))
     # An in-place output that has its input's name must not be assigned before the others have read it.
     order, deferred = sorted(program, key=variables.__contains__), []
     for place, name in enumerate(order):
-        text = speller.text(program[name])
+        tree = program[name]
         if name in variables and variable(name) in walk(*(program[later] for later in order[place + 1 :])):
-            statements.append(f"{(held := next(fresh))} = {text}")
-            deferred.append(f"{name} = {held}")
+            statements.append((held := next(fresh), tree, speller.text(tree)))
+            deferred.append((name, tree, held))
         else:
-            statements.append(f"{name} = {text}" if name else text)
-    return "; ".join(statements + deferred)
+            statements.append((name, tree, speller.text(tree)))
+    return statements + deferred
 
 
 class _Printer:

@@ -83,6 +83,15 @@ def walk(*roots: Node) -> list[Node]:
     return list(seen)
 
 
+def users_of(*roots: Node) -> dict[Node, list[Node]]:
+    """Each node, operands first, with the distinct nodes that use it."""
+    users: dict[Node, list[Node]] = {node: [] for node in walk(*roots)}
+    for node in users:
+        for arg in dict.fromkeys(node.args):
+            users[arg].append(node)
+    return users
+
+
 def rebuild(root: Node, change: Callable[[Node, Node], Node]) -> Node:
     """Rebuild from the leaves up. `change` gets each original node, and that node over its rebuilt operands."""
     done: dict[Node, Node] = {}

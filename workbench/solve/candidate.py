@@ -7,7 +7,8 @@ from functools import cached_property
 
 import numpy as np
 
-from workbench.case.dtypes import bit_width, bits_of
+from workbench.case.dtypes import bit_width, bits_of, widen
+from workbench.check.calibrate import nested_reductions
 from workbench.check.elements import Checker, Element
 from workbench.check.sample import Sample
 from workbench.compare.distance import same_bits, ulps
@@ -16,6 +17,8 @@ from workbench.formula.evaluation.selection import Selection
 from workbench.formula.evaluation.unknown import unknown
 from workbench.formula.noise.model import Practice
 from workbench.formula.tree import GARBAGE, Node, walk
+
+_LARGE_TREE = 16  # nodes
 
 
 def loss_of(predicted: np.ndarray, actual: np.ndarray) -> np.ndarray:
@@ -72,12 +75,24 @@ class Candidate:
     def sound(self) -> bool:
         return not self.faults
 
+    @cached_property
+    def is_deep(self) -> bool:
+        """Whether each edit takes too long to try on scattered elements."""
+        return len(walk(self.origin)) > _LARGE_TREE or nested_reductions(self.sample.evaluator, self.origin) > 2
+
+    @cached_property
+    def has_small_errors(self) -> bool:
+        """Whether most wrong elements are about as near as a rounding to 16 bits leaves them."""
+        actual, predicted = (widen(values).astype(np.float64) for values in (self.sample.actual, self.predicted))
+        return bool(np.nanmedian(abs(actual - predicted)[self.bad]) <= np.nanmedian(abs(predicted)) / 32)
+
+    @cached_property
     def checker(self) -> Checker:
         return Checker(self.sample.survey_alone, self.tree)
 
     @cached_property
     def classes(self) -> np.ndarray:
-        return self.checker().classes_of(self.sample)
+        return self.checker.classes_of(self.sample)
 
     @cached_property
     def bad(self) -> np.ndarray:
@@ -89,12 +104,12 @@ class Candidate:
         """The standard practices that the noise needs."""
         if self.exact.all():
             return []
-        return self.checker().needed_practices(self.sample, self.classes == Element.NOISE)
+        return self.checker.needed_practices(self.sample, self.classes == Element.NOISE)
 
     @cached_property
     def near_ties(self) -> np.ndarray:
         """The elements that a rounding or a comparison may send either way."""
-        noise = self.checker().noise
+        noise = self.checker.noise
 
         def jumps(selection: Selection, _: np.ndarray) -> np.ndarray:
             return np.add(*noise.operand(self.tree, selection).jumps or (0, 0)) > 0

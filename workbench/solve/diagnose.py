@@ -17,13 +17,13 @@ from workbench.formula import catalogue
 from workbench.formula.evaluation.evaluator import Evaluator
 from workbench.formula.primitives.convert import convert
 from workbench.formula.program import bind, expected, format_program, shaped_for_output
-from workbench.formula.tree import Program
+from workbench.formula.tree import Node, Program, walk
 from workbench.messages import tr
 from workbench.solve import doubts
 from workbench.solve.budget import Budget
 from workbench.solve.diagnosis import Diagnosis
 from workbench.solve.findings import FindingBuilder
-from workbench.solve.output import solve_output
+from workbench.solve.output import Solved, solve_output
 from workbench.solve.scalars import solve_unrecorded, with_values, within_limits
 from workbench.solve.search import Settings
 from workbench.solve.verdict import draft_of, evidence_of, judged
@@ -84,7 +84,7 @@ def _diagnosed(case: Case, golden: Case | None, allowed: set[str], budget: Budge
     scalars, source = _unrecorded(case, golden, program)
     complete, results = with_values(case, scalars), []
     for option in likeliest(complete):
-        builder = _solved(complete, option.program, scalars, Settings(budget, allowed, ()))
+        builder = _solved(complete, option.program, scalars, Settings(budget, allowed))
         diagnosis = judged(draft_of(case, builder, option, budget), builder, allowed)
         results.append(doubts.weighed(diagnosis, builder, source))
         if diagnosis.verdict != "unexplained":
@@ -111,10 +111,27 @@ def _solved(case: Case, program: Program, scalars: dict[str, int | float], setti
         (tr("the operator runs with {key}={value}", key=key, value=value), bind(case, text))
         for key, value, text in neighbours
     ]
-    solved = {}
-    for name in program:
-        evaluator = Evaluator(case, name)
-        program = program | {name: shaped_for_output(evaluator, program[name], broadcast=False)}
-        attributes = [Edit(other[name], 5.5, "wrong attribute", summary) for summary, other in others]
-        solved[name] = solve_output(evaluator, program[name], settings._replace(extra=attributes))
-    return FindingBuilder(case, program, scalars, solved)
+    evaluators = {name: Evaluator(case, name) for name in program}
+    program = {name: shaped_for_output(evaluators[name], tree, broadcast=False) for name, tree in program.items()}
+    solved: dict[str, Solved] = {}
+    tried: dict[str, int] = {}
+    # A fault shows most plainly in the shortest formula, and is then the first suspect for the others.
+    order = sorted(program, key=lambda name: len(walk(program[name])))
+    for name in [*order, *order]:
+        shared = _shared_faults(solved, program[name])
+        if name not in solved or solved[name].verdict == "unexplained" and len(shared) > tried[name]:
+            if shared:
+                settings.budget.grant(1 / 8)
+            attributes = [Edit(other[name], 5.5, "wrong attribute", summary) for summary, other in others]
+            own = settings._replace(extra=attributes, suspects=shared)
+            solved[name], tried[name] = solve_output(evaluators[name], program[name], own), len(shared)
+    return FindingBuilder(case, program, scalars, {name: solved[name] for name in program})
+
+
+def _shared_faults(solved: dict[str, Solved], tree: Node) -> list[Edit]:
+    """The faults of other outputs in values that this tree uses too. Their description has been paid for."""
+    nodes = set(walk(tree))
+    answers = [answer for one in solved.values() if one.verdict == "defect" for answer in one.answers]
+    edits = {frozenset(edit.changes.items()): edit for answer in answers[::-1] for edit in answer.edits}
+    shared = [edit for edit in edits.values() if not edit.sound and not nodes.isdisjoint(edit.changes)]
+    return [replace(edit, formula=tree, cost=edit.cost / 4) for edit in shared]

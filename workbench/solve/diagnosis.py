@@ -26,6 +26,17 @@ class Cause:
 
 
 @dataclass(frozen=True)
+class Change:
+    """One assignment of the formula or the reference, as it is and as the kernel computes it."""
+
+    before: str
+    after: str  # empty if the kernel leaves it out
+    file: str = ""  # with the next two, the reference's own statement
+    line: int = 0
+    source: str = ""
+
+
+@dataclass(frozen=True)
 class Finding:
     """A computation that reproduces the output. `formula` is the whole of it: `emulate` runs that text."""
 
@@ -35,6 +46,8 @@ class Finding:
     total: int
     causes: tuple[Cause, ...] = ()
     gaps: str = ""  # what became of the storage outside the view: "gaps intact"; empty if there is none, or unknown
+    lines: list[tuple[str, int]] = field(default_factory=list)  # files and lines of the reference, the likeliest first
+    changes: tuple[Change, ...] = ()  # empty if the formula is one expression, or all of it changes
 
     @property
     def summary(self) -> str:

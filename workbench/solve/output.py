@@ -151,7 +151,7 @@ def _in_float32_steps(candidate: Candidate) -> Candidate:
 def _tally(candidate: Candidate, budget: Budget) -> Tally:
     if candidate.sample.complete:
         return Tally.of(candidate.classes)
-    return tally(candidate.checker(), budget.verifying())
+    return tally(candidate.checker, budget.verifying())
 
 
 def _answer(candidate: Candidate, counts: Tally, total: int) -> Answer:

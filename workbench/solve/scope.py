@@ -112,7 +112,7 @@ def confined(base: Candidate, edit: Edit, rule: Rule) -> Candidate:
     branches = (base.tree, edit.tree) if rule.inverted else (edit.tree, base.tree)
     cause = tr("the output is not written") if edit.tree is UNWRITTEN else edit.summary
     summary = tr("{cause} {place}", cause=cause, place=rule.words)
-    scoped = dataclasses.replace(edit, tree=_joined(rule.node, *branches), cost=edit.cost + rule.cost, summary=summary)
+    scoped = edit.with_tree(_joined(rule.node, *branches), cost=edit.cost + rule.cost, summary=summary)
     scoped = dataclasses.replace(scoped, arbitrary=not rule.natural or rule.cost > _PLAIN_RULE + 1)
     return base.then(scoped, rule.node)
 

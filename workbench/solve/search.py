@@ -27,7 +27,6 @@ from workbench.solve.scope import as_garbage
 from workbench.solve.score import MARGIN, is_supported, saved_bits
 from workbench.solve.step import Step, until_input_error
 
-_LARGE_TREE = 16
 _LONG_SUM = 8192  # in a shorter sum, one term more or less stands out from the noise
 _MOST_FAULTS = 3  # more, or a longer description, fits one dump and predicts nothing
 _LONGEST = 40
@@ -42,13 +41,14 @@ _OPERAND_ROUNDINGS = frozenset({"intermediate precision", "reduced mantissa", "u
 class Settings(NamedTuple):
     budget: Budget
     allowed: set[str]  # mechanisms that the user accepts
-    extra: Sequence[Edit]  # edits of the root from outside, such as the catalogue's other values of an attribute
+    extra: Sequence[Edit] = ()  # edits of the root from outside, such as the catalogue's other values of an attribute
+    suspects: Sequence[Edit] = ()  # those that are tried before any other
 
 
 class Search:
     def __init__(self, root: Candidate, settings: Settings) -> None:
         self.root = root
-        self.budget, self.allowed, self.extra = settings
+        self.budget, self.allowed, self.extra, self._suspects = settings
         self.solutions: list[Candidate] = []  # candidates that leave no surveyed element wrong
         self.nearest = root
         self.stopped = False  # by the budget
@@ -62,6 +62,10 @@ class Search:
     def run(self) -> Search:
         self.budget.start_search(self.root.sample.evaluator)
         self._offer(self.root)
+        if self.root.bad.any():
+            for child in until_input_error(map(self.root.then, self._suspects)):
+                if self._is_worth_keeping(child, self.root):
+                    self._offer(child)
         self._drain()
         if not self._convincing and not self.stopped:
             self._queue.clear()
@@ -105,11 +109,14 @@ class Search:
             return _polishing_stages(candidate)
         if len(candidate.faults) >= _MOST_FAULTS:
             return []
-        first: stages.Stage = [*stages.WHOLE_FORMULA, lambda _: iter(self.extra if candidate is self.root else ())]
-        common = [first, stages.ANY_NODE] if len(walk(candidate.tree)) > _LARGE_TREE else [first + stages.ANY_NODE]
+        whole: stages.Stage = [*stages.WHOLE_FORMULA, lambda _: iter(self.extra if candidate is self.root else ())]
         if not candidate.edits:
-            common[0] = stages.SOUND + common[0]
-        return [*common, stages.REDUCTIONS, stages.INDEX_MAPS, stages.FREE_CONSTANTS + stages.RARE_PRECISIONS]
+            whole = stages.SOUND + whole
+        if candidate.is_deep:
+            return _deep_stages(candidate, whole)
+        first = whole + stages.CONVERSIONS + stages.STORAGE + stages.IDENTITIES + stages.STEPS
+        later = [stages.REDUCTIONS, stages.INDEX_MAPS, stages.OPERANDS]
+        return [first, *later, stages.FREE_CONSTANTS + stages.RARE_PRECISIONS]
 
     def _push(self, candidate: Candidate, stage: int) -> None:
         if stage == len(self._stages(candidate)):
@@ -150,6 +157,10 @@ class Search:
                 polishes += 1
             elif steps >= _MOST_STEPS and candidate is not self.root or candidate.cost + _CHEAPEST_RIVAL >= close:
                 continue
+            elif candidate.is_deep and any(
+                len(found.faults) <= len(candidate.faults) + 1 for found in self._convincing
+            ):
+                continue
             else:
                 steps += _MOST_STEPS // 5 if self._convincing and candidate is not self.root else 1
             self._expand(candidate, stage)
@@ -180,6 +191,15 @@ class Search:
         if child.bad.any():
             return parent.loss.sum() - child.loss.sum() > 2 * edit.cost
         return parent is root or saved_bits(child, parent) > 0
+
+
+def _deep_stages(candidate: Candidate, whole: stages.Stage) -> list[stages.Stage]:
+    """Small stages, since each takes long. The size of the errors says whether a rounding is the likelier cause."""
+    roundings = [whole + stages.CONVERSIONS]
+    mistakes = [stages.STEPS, stages.OPERANDS]
+    likely = roundings + mistakes if candidate.has_small_errors else mistakes + roundings
+    rest = [stages.STORAGE, stages.FREE_CONSTANTS, stages.REDUCTIONS, stages.RARE_OPERANDS, stages.INDEX_MAPS]
+    return [*likely, *rest, stages.IDENTITIES, stages.RARE_PRECISIONS]
 
 
 def _polishing_stages(candidate: Candidate) -> list[stages.Stage]:

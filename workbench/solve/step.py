@@ -10,15 +10,17 @@ from typing import TypeVar
 import numpy as np
 
 from workbench.check.sample import Sample
-from workbench.edits.context import Edit
+from workbench.edits.context import Edit, EditContext
 from workbench.edits.stages import Stage
 from workbench.errors import InputError
 from workbench.formula.program import shaped_for_output
-from workbench.formula.tree import Node
 from workbench.solve.budget import Budget
 from workbench.solve.candidate import Candidate, loss_of
 from workbench.solve.scope import MOST_RULES, bad_region, confined, context_of, scoped
+from workbench.solve.screen import screen_of
 
+_WHOLLY_EDITED = 100  # nodes; in a larger formula, only those that reach the screen's block are edited
+_LOOPED = 12  # of the best edits, which are also tried on every pass of a loop
 _WITNESSES = 96
 _WITNESS_VALUES = 1 << 15
 
@@ -46,9 +48,18 @@ class Step:
         self.complete = True  # no generator left out a part of the formula
         self._predictions: list[np.ndarray] = []
         self._surveyed: dict[int, Candidate] = {}
-        proposed = [edit for edit in self._proposed(stage) if edit.mechanism not in left_out]
+        context = context_of(candidate, self.witnesses.positions[self.aimed])
+        screen = screen_of(candidate) if candidate.is_deep else None
+        if screen and len(context.users) > _WHOLLY_EDITED:
+            context.focus = screen.variants.reached
+        proposed = [edit for edit in self._proposed(context, stage) if edit.mechanism not in left_out]
+        self.mechanisms = list(dict.fromkeys(edit.mechanism for edit in proposed))
         # Costs must form a code, so where many cheap edits are tried together, each pays for being the one.
         choice = math.log2(max(sum(2.0**-edit.cost for edit in proposed), 1))
+        if screen:
+            proposed = screen.best(proposed, self._must_stop)
+            proposed += [looped for edit in proposed[:_LOOPED] for looped in context.in_loops(edit)]
+            self.complete = False
         for edit in proposed:
             if self._must_stop():
                 return
@@ -59,24 +70,22 @@ class Step:
             except InputError:
                 continue
 
-    @property
-    def mechanisms(self) -> list[str]:
-        return list(dict.fromkeys(edit.mechanism for edit in self.edits))
-
     def _must_stop(self) -> bool:
         self.stopped = self.budget.is_spent()
         return self.stopped
 
-    def _proposed(self, stage: Stage) -> list[Edit]:
-        context, cheapest = context_of(self.candidate, self.witnesses.positions[self.aimed]), dict[Node, Edit]()
+    def _proposed(self, context: EditContext, stage: Stage) -> list[Edit]:
+        cheapest: dict[object, Edit] = {}
         for generator in stage:
             try:
                 for edit in generator(context):
-                    context.evaluator.spend(0, calls=2 + len(context.nodes) // 2)
+                    is_local = edit.changes and self.candidate.is_deep  # its whole tree is not built yet
+                    context.evaluator.spend(0, calls=2 if is_local else 2 + len(context.users) // 2)
                     if self._must_stop():
                         return []
-                    if edit.tree is not context.tree and edit.cost < getattr(cheapest.get(edit.tree), "cost", math.inf):
-                        cheapest[edit.tree] = edit
+                    key = frozenset(edit.changes.items()) if is_local else edit.tree
+                    if key is not context.tree and edit.cost < getattr(cheapest.get(key), "cost", math.inf):
+                        cheapest[key] = edit
             except InputError:
                 self.complete = False
         self.complete &= not context.left_out

@@ -5,12 +5,13 @@ from __future__ import annotations
 import functools
 import itertools
 import math
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
 from workbench.case import Layout, Shape, dense_strides
 from workbench.edits.context import Edit, EditContext, Site, family, literal_cost
 from workbench.edits.fit.thresholds import block_cost, block_name, block_sizes
+from workbench.formula.match import pattern
 from workbench.formula.parse import expression
 from workbench.formula.tree import Node, call
 from workbench.messages import Message, later, tr, tr_count
@@ -22,6 +23,7 @@ Misreading = tuple[Shape, int, float, str, Message]
 
 _ADDRESS = "wrong address"
 _LIMIT = "size limit"
+_COMMON, _RARE = 7.5, 9  # costs of index maps
 IS_READ = later("{subject} is read {how}")
 
 
@@ -150,6 +152,12 @@ def broadcasts(context: EditContext) -> Iterator[Edit]:
                 elif n > 1:
                     wrapped = expression(f"take(x, position({axis}, of) % {size})", x=node, of=user)
                     yield context.edit(node, wrapped, 8, _ADDRESS, wrong_axis)
+                if 1 < n < size and size % n == 0:
+                    tiled = expression(
+                        f"take(x, position(None, x) // {n} * {n} + position({axis}, of))", x=node, of=user
+                    )
+                    summary = later("{subject} is broadcast along the wrong axis, within each {n} x {n} tile")
+                    yield context.edit(node, tiled, 8, _ADDRESS, summary, n=n)
             for index in (f"position(None, of) % {size}", f"position(None, of) // {math.prod(shape) // size}"):
                 spread = expression(f"take(x, {index})", x=node, of=user)
                 yield context.edit(node, spread, 8.5, _ADDRESS, later("{subject} is broadcast by flat position"))
@@ -166,6 +174,8 @@ def _index_maps(n: int, itemsize: int) -> Iterator[IndexMap]:
     yield IndexMap("(index() - 1) % length()", 8.5, tr("one place early, wrapping round"))
     yield IndexMap("minimum(index() + 1, length() - 1)", 8, tr("one place late"))
     yield IndexMap("(index() + 1) % length()", 8.5, tr("one place late, wrapping round"))
+    if n % 2 == 0 and n > 2:
+        yield IndexMap("(index() + length() // 2) % length()", 7.5, tr("with its halves swapped"))
     yield from _digit_maps(n)
     divisors = {d for d in range(3, min(n, 33)) if n % d == 0 or n < 12}
     field_limits = [1 << bits for bits in priors.INDEX_BITS]
@@ -222,6 +232,18 @@ def _readable(context: EditContext) -> list[Site]:
     return [site for site in context.sites if site == Site(site.node) and site.node in held or site in statistics]
 
 
+def _operands(context: EditContext) -> Iterator[Site]:
+    """Every value that a step reads, less those whose index maps are also maps of that step's own result."""
+    for site in context.sites:
+        users = [site.user] if site.user else context.users[site.node]
+        if len(users) == 1 and site.reduced is None:
+            alone = sum(math.prod(context.shape(arg)) > 1 for arg in users[0].args) == 1
+            if alone and (family(users[0]) == "map" or users[0].op in ("transpose", "swapaxes")):
+                continue
+        if family(site.node) != "source" and context.kind(site.node) != "bool":
+            yield site
+
+
 def _flat_maps(shape: Shape, itemsize: int) -> Iterator[IndexMap]:
     for found in _index_maps(math.prod(shape), itemsize):
         if "%" in found.source or "minimum" in found.source or found.source == "0":
@@ -234,17 +256,37 @@ def _flat_maps(shape: Shape, itemsize: int) -> Iterator[IndexMap]:
             yield IndexMap(f"index() // {inner} * {inner} % {limit} + index() % {inner}", 7.5, words, _LIMIT)
 
 
+def _mapped(context: EditContext, site: Site, axis: int | None, maps: Iterable[IndexMap]) -> Iterator[Edit]:
+    has_one_axis = sum(n > 1 for n in context.shape(site.node)) == 1
+    summary = IS_READ if axis is None or has_one_axis else later("{subject} is read {how} along axis {axis}")
+    for source, cost, how, mechanism in maps:
+        new = call("remap", site.node, source=pattern(source), axis=axis)
+        yield context.edit(site, new, cost + (site.node is context.tree) / 4, mechanism, summary, how=how, axis=axis)
+
+
 def index_maps(context: EditContext) -> Iterator[Edit]:
     for site in _readable(context):
         shape = context.shape(site.node)
         long = [axis for axis, n in enumerate(shape) if n > 1]
         for axis in [*long, None] if len(long) > 1 else long:
             maps = _flat_maps(shape, context.itemsize) if axis is None else _index_maps(shape[axis], context.itemsize)
-            summary = IS_READ if axis is None or len(long) == 1 else later("{subject} is read {how} along axis {axis}")
-            for source, cost, how, mechanism in maps:
-                new = call("remap", site.node, source=expression(source), axis=axis)
-                cost += (site.node is context.tree) / 4
-                yield context.edit(site, new, cost, mechanism, summary, how=how, axis=axis)
+            yield from _mapped(context, site, axis, maps)
+
+
+def _operand_maps(context: EditContext, cheapest: float, dearest: float) -> Iterator[Edit]:
+    maps = functools.cache(lambda n: [m for m in _index_maps(n, context.itemsize) if cheapest < m.cost <= dearest])
+    for site in _operands(context):
+        for axis, n in enumerate(context.shape(site.node)):
+            if n > 1:
+                yield from _mapped(context, site, axis, maps(n))
+
+
+def common_operand_maps(context: EditContext) -> Iterator[Edit]:
+    return _operand_maps(context, 0, _COMMON)
+
+
+def other_operand_maps(context: EditContext) -> Iterator[Edit]:
+    return _operand_maps(context, _COMMON, _RARE)
 
 
 def _tilings(shape: Shape, itemsize: int) -> Iterator[tuple[str, int, int, Shape, Shape]]:

@@ -1,13 +1,12 @@
-"""Work that is done tile by tile and never put together, or that stops at the last whole tile."""
+"""Work that is done tile by tile and never put together."""
 
 from __future__ import annotations
 
-import itertools
 import math
 from collections.abc import Iterator
 
 from workbench.edits.context import Edit, EditContext, family
-from workbench.edits.fit.thresholds import block_cost, block_name, block_sizes, natural_thresholds
+from workbench.edits.fit.thresholds import block_cost, block_name, block_sizes
 from workbench.formula.parse import expression
 from workbench.formula.tree import Node, call, rebuild
 from workbench.messages import later, tr
@@ -69,20 +68,6 @@ def scans(context: EditContext) -> Iterator[Edit]:
             merged = call("reshape", node.args[0], shape=(*shape[:first], -1, *shape[axis + 1 :]))
             new = call("reshape", node.with_args(merged).with_options(axis=first), shape=shape)
             yield context.edit(node, new, 7.5, "stale state", later("{subject} carries its total on into the next row"))
-
-
-def partly_loaded(context: EditContext) -> Iterator[Edit]:
-    """The tail of an input is never loaded. Where each result sees one element of it, a region rule says this."""
-    summary = later("{subject} acts as {fill} in the last {count:,} of {n:,} along axis {axis}")
-    compared = any(family(node) in ("extreme", "rank") for node in context.nodes)
-    for node in (node for node in context.first(4, context.tensors) if node not in context.elementwise_path):
-        fills = (0, -math.inf, math.inf) if compared and context.kind(node) == "float" else (0,)
-        for axis, n in enumerate(context.shape(node)):
-            likely = [t for t in natural_thresholds(n, context.itemsize) if t.cost < 5 and t.value > 1]
-            for fill, t in itertools.product(fills, {t.value: t for t in reversed(likely)}.values()):
-                loaded = call("less", call("position", axis=axis, of=node), t.node(call("size", axis=axis, of=node)))
-                words = {"fill": fill, "count": n - t.value, "n": n, "axis": axis}
-                yield context.edit(node, call("where", loaded, node, fill), 5 + t.cost, _MISCOUNTED, summary, **words)
 
 
 def local_indexes(context: EditContext) -> Iterator[Edit]:

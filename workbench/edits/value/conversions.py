@@ -88,6 +88,8 @@ def _float_conversions(context: EditContext, node: Node) -> Iterator[ConversionE
             cost = 5.0 + min(rank, 1) - scalar
             for how, extra, summary in _FLOAT_THROUGH_FLOAT:
                 yield ConversionEdit(_through(dtype, **how), cost + extra, mechanism, summary, dtype)
+    if node.op == "constant":  # nobody converts a number that is written in the code
+        return
     if scalar:
         yield ConversionEdit(_through("int32"), 6, mechanism, _TRUNCATED)
         yield ConversionEdit(_through("int32", round="even"), 9, mechanism, later("{subject} is rounded to an integer"))

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
-from dataclasses import replace
 
 from workbench.edits.context import Edit, EditContext
 from workbench.edits.mechanisms import INTEGER_THROUGH_FLOAT
@@ -166,9 +165,9 @@ def identities(context: EditContext) -> Iterator[Edit]:
     for edit in equal_forms(context):
         rewritten = context.of(edit.tree)
         stepped = stepwise(rewritten, wide, inputs=True)
-        yield replace(edit, tree=stepped, sound=True)
+        yield edit.with_tree(stepped, sound=True)
         # Where a rewrite cancels, the order of its sums decides the result.
         for ordered in in_orders(context, stepped, usual_orders()[:2]):
-            yield replace(edit, tree=ordered.tree, cost=edit.cost + 2, sound=True)
+            yield edit.with_tree(ordered.tree, cost=edit.cost + 2, sound=True)
         in_narrow = tr("{cause}, with every step in {dtype}", cause=edit.summary, dtype=narrow)
         yield Edit(stepwise(rewritten, narrow), 9, "unstable formula", in_narrow)

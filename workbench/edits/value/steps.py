@@ -66,7 +66,7 @@ def stepwise(
     `fuse` leaves a product unrounded where it is that operand of an addition, or its only product.
     """
     fused = set()
-    for node in context.nodes:
+    for node in context.users:
         products = [arg for arg in node.args if arg.op == "multiply"]
         if fuse is not None and products and node.op in ("add", "subtract"):
             fused.add(products[fuse])
@@ -83,7 +83,7 @@ def stepwise(
             return inputs and in_float and changes(context, node, dtype)
         return steps and rounds(context, node) and node not in fused
 
-    editable = set(context.nodes)
+    editable = {node for node in context.users if node.op not in ("unwritten", "garbage")}
     return rebuild(context.tree, lambda old, new: call(dtype, new, **how) if old in editable and wanted(old) else new)
 
 

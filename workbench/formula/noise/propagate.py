@@ -19,7 +19,7 @@ from workbench.formula.language import FUNCTIONS
 from workbench.formula.noise import choices, maps, opaque, sums
 from workbench.formula.noise.model import EXACT, SIGMAS, Error, Model, error_of, working_dtype
 from workbench.formula.primitives.convert import convert
-from workbench.formula.tree import Node, walk
+from workbench.formula.tree import Node, users_of
 
 _CACHE_BYTES = 128 << 20
 _MOST_SHARED = 3  # older shared parts are treated as independent
@@ -57,11 +57,7 @@ class Noise:
 
     @cached_property
     def users(self) -> dict[Node, list[Node]]:
-        users: dict[Node, list[Node]] = {node: [] for node in walk(self.root)}
-        for node in users:
-            for arg in node.args:
-                users[arg].append(node)
-        return users
+        return users_of(self.root)
 
     def twin(self, *, strict: bool) -> Noise:
         """With `strict`, any step whose result the working type holds has no error.

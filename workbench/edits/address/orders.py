@@ -1,0 +1,96 @@
+"""An index that stands for two, as a head for its group and its place in it, is split in the other order."""
+
+from __future__ import annotations
+
+import itertools
+from collections.abc import Iterator
+
+from workbench.edits.context import Edit, EditContext, family
+from workbench.formula.parse import expression
+from workbench.formula.tree import Node, call, walk
+from workbench.messages import later, listed, tr
+
+_ADDRESS = "wrong address"
+_HALVES = later("{values} pairs element i with i + {half} along axis {axis}, in place of neighbours")
+_NEIGHBOURS = later("{values} pairs neighbours along axis {axis}, in place of element i with i + {half}")
+
+
+def _swapped(node: Node, axis: int, count: int) -> Node:
+    """Element `i` is read from part `i % count` of the axis, at place `i // count`."""
+    source = expression(f"index() % {count} * (length() // {count}) + index() // {count}")
+    return call("remap", node, source=source, axis=axis)
+
+
+def _repeats(context: EditContext, node: Node) -> Iterator[tuple[int, int, bool]]:
+    """Each axis along which a move repeats its operand: how many values it has, and whether copies are neighbours."""
+    shape, source = context.shape(node), node
+    while source.op in ("reshape", "broadcast_to", "expand_dims", "repeat", "tile", "subscript", "take"):
+        source = source.args[0]
+    if source is not node and len(before := context.shape(source)) == len(shape):
+        for axis, (few, n) in enumerate(zip(before, shape)):
+            if 1 < few < n and n % few == 0:
+                yield axis, few, node.op != "tile"
+
+
+def shared_groups(context: EditContext) -> Iterator[Edit]:
+    """Each value serves a group, and is chosen by `i % n` in place of `i // group`, or the other way round."""
+    found: dict[tuple[int, int, bool], list[tuple[Node, int]]] = {}
+    for node in context.nodes:
+        for axis, few, in_runs in _repeats(context, node):
+            found.setdefault((few, context.shape(node)[axis] // few, in_runs), []).append((node, axis))
+    summary = later("{values}: index i along axis {axis} reads entry {wrong}, in place of {right}")
+    for (few, group, in_runs), sites in found.items():
+        right, wrong = f"i // {group}", f"i % {few}"
+        if not in_runs:
+            right, wrong = wrong, right
+        for some in dict.fromkeys([tuple(sites), *((site,) for site in sites)]):
+            changes = {node: _swapped(node, axis, few if in_runs else group) for node, axis in some}
+            values = listed(context.name(node) for node in changes)
+            message = tr(summary, values=values, axis=some[0][1], wrong=wrong, right=right)
+            yield context.edit_all(changes, 6 + (len(some) < len(sites)), _ADDRESS, message)
+
+
+def other_pairs(context: EditContext) -> Iterator[Edit]:
+    """A step works on pairs, as a rotation does. It takes halves for neighbours, or neighbours for halves."""
+    cuts: dict[tuple[int, int], list[Node]] = {}
+    for node in context.nodes:
+        shape, parts = context.shape(node), [user for user in context.users[node] if family(user) == "move"]
+        for axis in range(-len(shape), 0):
+            halved = [part for part in parts if shape[axis] // 2 in context.shape(part)[axis - 1 :]]
+            if shape[axis] % 2 == 0 and shape[axis] > 2 and halved:
+                cuts.setdefault((axis, shape[axis]), []).append(node)
+    for (axis, n), sources in cuts.items():
+        for chosen, to_halves in itertools.product({tuple(sources), *((node,) for node in sources)}, (True, False)):
+            yield from _regrouped(context, chosen, axis, n, to_halves)
+
+
+def _regrouped(context: EditContext, sources: tuple[Node, ...], axis: int, n: int, to_halves: bool) -> Iterator[Edit]:
+    there, back = (2, n // 2) if to_halves else (n // 2, 2)
+    values = listed(context.name(node) for node in sources)
+    summary = tr(_HALVES if to_halves else _NEIGHBOURS, values=values, half=n // 2, axis=axis)
+    changes = {node: _swapped(node, axis, there) for node in sources}
+    yield context.edit_all(changes, 8.5, _ADDRESS, summary)
+    # The results go back to where their operands were read. That is after the parts are joined, or a little later.
+    ends = [_joins(context, source, axis, n) for source in sources]
+    for joined in itertools.islice(zip(*ends), 4):
+        restored = {node: _swapped(node, axis, back) for node in joined}
+        yield context.edit_all(changes | restored, 7, _ADDRESS, summary)
+        beside = {arg for node in walk(*joined) for arg in node.args if not set(walk(node)).isdisjoint(sources)}
+        tables = [node for node in beside if set(walk(node)).isdisjoint(sources) and _has(context, node, axis, n)]
+        if tables:
+            reordered = {node: _swapped(node, axis, there) for node in tables}
+            yield context.edit_all(changes | reordered | restored, 7.5, _ADDRESS, summary)
+
+
+def _has(context: EditContext, node: Node, axis: int, n: int) -> bool:
+    return len(shape := context.shape(node)) >= -axis and shape[axis] == n
+
+
+def _joins(context: EditContext, source: Node, axis: int, n: int) -> Iterator[Node]:
+    """The later values that have the whole axis again, and through which every use of the source passes."""
+    waiting = set(context.users[source])
+    for node in context.users:
+        if node in waiting:
+            if len(waiting) == 1 and _has(context, node, axis, n):
+                yield node
+            waiting = waiting - {node} | set(context.users[node])

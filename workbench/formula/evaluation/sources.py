@@ -1,0 +1,102 @@
+"""Where each value of a move comes from, so that only that part of its operands has to be worked out."""
+
+from __future__ import annotations
+
+import dataclasses
+import functools
+import math
+from collections.abc import Callable
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+import numpy as np
+
+from workbench.case import Shape
+from workbench.formula.evaluation.selection import Selection, lengths, pick
+from workbench.formula.language import FUNCTIONS
+from workbench.formula.tree import Node
+
+if TYPE_CHECKING:
+    from workbench.formula.evaluation.evaluator import Evaluator
+
+_MOST_NUMBERED = 1 << 25  # elements of the operands
+
+
+class _Part(NamedTuple):
+    operand: Node
+    block: Selection  # the smallest block of the operand that holds what is needed
+    sources: np.ndarray  # row-major positions in that block
+    targets: np.ndarray  # and in the selection
+
+
+class Sources(NamedTuple):
+    shape: Shape
+    parts: list[_Part]
+    fill: Any  # what the other places hold
+
+    def gathered(self, at: Callable[[Node, Selection], np.ndarray]) -> np.ndarray:
+        """The move's values, from a function that gives its operands'. They may be stacked on the leading axis."""
+        size = math.prod(self.shape)
+        taken = []
+        for part in self.parts:
+            values = at(part.operand, part.block)
+            values = np.broadcast_to(values, (len(values), *lengths(part.block)[1:]))
+            taken.append(values.reshape(len(values), -1).take(part.sources, axis=1))
+        if len(taken) == 1 and taken[0].shape[1] == size:
+            return taken[0].reshape(len(taken[0]), *self.shape)
+        dtype = np.result_type(*taken, self.fill)
+        result = np.full((max(map(len, taken), default=1), size), self.fill, dtype)
+        for part, values in zip(self.parts, taken):
+            result[:, part.targets] = values
+        return result.reshape(len(result), *self.shape)
+
+
+def _data(node: Node) -> list[Node]:
+    """The operands whose values are moved."""
+    return [node.args[0]] if "index" in FUNCTIONS[node.op].operands else list(dict.fromkeys(node.args))
+
+
+def has_sources(evaluator: Evaluator, node: Node) -> bool:
+    if FUNCTIONS[node.op].family != "move" or node.op in ("view", "store"):
+        return False
+    return sum(math.prod(evaluator.type(operand).shape) for operand in _data(node)) <= _MOST_NUMBERED
+
+
+def sources_of(evaluator: Evaluator, node: Node, block: Selection) -> Sources:
+    """Number the operands' elements from 1, and move the numbers."""
+    firsts, count = {}, 1
+    for operand in _data(node):
+        firsts[operand] = count
+        count += math.prod(evaluator.type(operand).shape)
+    numbers = _numbers(1 << count.bit_length())
+
+    def full(operand: Node) -> np.ndarray:
+        shape = evaluator.type(operand).shape
+        return numbers[firsts[operand] :][: math.prod(shape)].reshape(shape)
+
+    function, call = FUNCTIONS[node.op], evaluator.call(node, block)
+    options = call.options | {"fill": 0} if "fill" in call.options else call.options
+    numbered = dataclasses.replace(call, at=lambda operand, part: pick(full(operand), part), full=full, options=options)
+    moved = np.asarray(function.run(numbered))
+    moved = np.broadcast_to(pick(moved, block) if function.whole else moved, lengths(block)).ravel()
+    parts = []
+    for operand, first in firsts.items():
+        shape = evaluator.type(operand).shape
+        targets = np.flatnonzero((moved >= first) & (moved < first + math.prod(shape)))
+        if len(targets):
+            parts.append(_part(operand, shape, moved[targets] - first, targets))
+    evaluator.spend(8 * moved.size, calls=4)
+    return Sources(lengths(block)[1:], parts, call.options.get("fill", False))
+
+
+def _part(operand: Node, shape: Shape, positions: np.ndarray, targets: np.ndarray) -> _Part:
+    if not shape:
+        return _Part(operand, (), positions, targets)
+    indexes = np.unravel_index(positions, shape)
+    block = tuple(range(index.min(), index.max() + 1) for index in indexes)
+    inside = tuple(index - span.start for index, span in zip(indexes, block))
+    return _Part(operand, block, np.ravel_multi_index(inside, lengths(block)[1:]), targets)
+
+
+@functools.lru_cache(maxsize=4)
+def _numbers(count: int) -> np.ndarray:
+    return np.arange(count, dtype=np.int32)

@@ -1,0 +1,130 @@
+"""Many variants of one formula on a small block of its result, all at once.
+
+Variants that replace the same nodes share every later step, so they run as a stack along the leading axis. Only the
+part of each node that reaches the block is worked out. A variant then costs little more than its own step.
+"""
+
+from __future__ import annotations
+
+import dataclasses
+import functools
+import math
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from workbench.case.dtypes import widen
+from workbench.formula.evaluation.evaluator import Evaluator
+from workbench.formula.evaluation.selection import MOST_VALUES, Selection, lengths, narrow, pick, whole, with_rank
+from workbench.formula.evaluation.sources import Sources, has_sources, sources_of
+from workbench.formula.language import FUNCTIONS
+from workbench.formula.primitives.convert import convert
+from workbench.formula.tree import Node, walk
+
+Changes = Mapping[Node, Node]
+
+
+class Variants:
+    def __init__(self, evaluator: Evaluator, root: Node, block: Selection) -> None:
+        self.evaluator, self.root, self.block = evaluator, root, block
+        self._sources: dict[tuple[Node, Selection], Sources] = {}
+        self._unchanged: dict[tuple[Node, Selection], np.ndarray] = {}
+        self._stack: dict[tuple[Node, Selection], np.ndarray] = {}
+        self._changes: Sequence[Changes] = [{}]
+        # One run through every real step shows which parts of the formula reach the block.
+        self._changed = {node: self._can_stack(node) and evaluator.type(node).kind == "float" for node in walk(root)}
+        self._at(root, block)
+        self.reached = {node for node, _ in self._stack} | set(walk(*(node for node, _ in self._unchanged)))
+        self._unchanged |= self._stack
+        self._largest = max(values.size for values in self._unchanged.values())
+
+    def can_replace(self, changes: Changes) -> bool:
+        """Whether each new node fits the place of the old one, and every later step can run on a stack."""
+        shapes = [(self.evaluator.type(old).shape, self.evaluator.type(new).shape) for old, new in changes.items()]
+        fit = all(
+            len(new) <= len(old) and all(n in (1, m) for n, m in zip(new[::-1], old[::-1])) for old, new in shapes
+        )
+        return fit and self._below_unstackable.isdisjoint(changes)
+
+    @functools.cached_property
+    def _below_unstackable(self) -> set[Node]:
+        return set(walk(*(arg for node in walk(self.root) if not self._can_stack(node) for arg in node.args)))
+
+    def _can_stack(self, node: Node) -> bool:
+        function = FUNCTIONS.get(node.op)
+        return function is not None and function.family != "source" and node.op not in ("view", "store")
+
+    def stored(self, variants: Sequence[Changes]) -> np.ndarray:
+        """One row for each variant, as the output would hold it. All of them replace the same nodes."""
+        self._changed = dict.fromkeys(variants[0], True)
+        count = max(MOST_VALUES // 4 // self._largest, 1)
+        rows = []
+        for start in range(0, len(variants), count):
+            self._changes, self._stack = variants[start : start + count], {}
+            values = convert(self._operand(self.root, self.block), self.evaluator.output.dtype)
+            rows.append(np.broadcast_to(values, self._shape(self.block)).reshape(len(self._changes), -1))
+        return np.concatenate(rows)
+
+    def _shape(self, selection: Selection) -> tuple[int, ...]:
+        return len(self._changes), *lengths(selection)[1:]
+
+    def _is_changed(self, node: Node) -> bool:
+        if node not in self._changed:
+            self._changed[node] = any(map(self._is_changed, node.args))
+        return self._changed[node]
+
+    def _operand(self, node: Node, selection: Selection) -> np.ndarray:
+        return with_rank(self._at(node, narrow(selection, self.evaluator.type(node).shape)), len(selection))
+
+    def _at(self, node: Node, selection: Selection) -> np.ndarray:
+        key = (node, selection)
+        if not self._is_changed(node):
+            if key not in self._unchanged:
+                self._unchanged[key] = self.evaluator.spread_over(node, selection)
+            return self._unchanged[key]
+        if key not in self._stack:
+            values = self._stack[key] = widen(self._worked_out(node, selection))
+            self.evaluator.spend(values.size)
+        return self._stack[key]
+
+    def _worked_out(self, node: Node, selection: Selection) -> np.ndarray:
+        evaluator = self.evaluator
+        if node in self._changes[0]:
+            members = [evaluator.operand(changes[node], selection) for changes in self._changes]
+            stack = np.empty(self._shape(selection), functools.reduce(np.promote_types, {m.dtype for m in members}))
+            for row, member in enumerate(members):
+                stack[row] = member[0]
+            return stack
+        function = FUNCTIONS[node.op]
+        if function.family == "map":
+            return evaluator.apply(node, [self._operand(arg, selection) for arg in node.args])
+        new_index = "index" in function.operands and self._is_changed(node.args[1])
+        if has_sources(evaluator, node) and not new_index:
+            if (node, selection) not in self._sources:
+                self._sources[node, selection] = sources_of(evaluator, node, selection)
+            return self._sources[node, selection].gathered(self._at)
+        if function.whole or function.family == "move":
+            return np.concatenate([self._alone(node, selection, row) for row in range(len(self._changes))])
+        evaluator.spend(len(self._changes) * math.prod(lengths(selection)) * evaluator.terms(node) // 16)
+        return function.run(dataclasses.replace(evaluator.call(node, selection), at=self._at))
+
+    def _alone(self, node: Node, selection: Selection, row: int) -> np.ndarray:
+        """One variant of a step that needs its operands whole."""
+        evaluator, function = self.evaluator, FUNCTIONS[node.op]
+
+        def full(operand: Node) -> np.ndarray:
+            if not self._is_changed(operand):
+                return evaluator.full(operand)
+            values = self._at(operand, whole(evaluator.type(operand).shape))
+            return values[min(row, len(values) - 1), ...]
+
+        index: Any = None
+        if "index" in function.operands:  # a variant may send an index out of range, which must not stop the others
+            known = evaluator.full(node.args[1])
+            index = np.clip(full(node.args[1]).astype(np.int64), min(known.min(), 0), known.max())
+        call = evaluator.call(node, selection)
+        call = dataclasses.replace(call, at=lambda operand, part: pick(full(operand), part), full=full, index=index)
+        result = np.asarray(function.run(call))
+        evaluator.spend(result.size)
+        return widen(pick(result, selection) if function.whole else result)

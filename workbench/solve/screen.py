@@ -1,0 +1,122 @@
+"""Rank the edits of a deep formula on one small block of the output, so that only the best are tried in earnest.
+
+The block is where the errors begin. In a recurrence that is the first faulty step, and little of the formula reaches it.
+"""
+
+from __future__ import annotations
+
+import math
+from collections import defaultdict
+from collections.abc import Callable
+
+import numpy as np
+
+from workbench.case import Shape
+from workbench.check.elements import Element
+from workbench.compare.distance import same_bits
+from workbench.edits.context import Edit
+from workbench.errors import InputError
+from workbench.formula.evaluation.selection import Selection, lengths, pick
+from workbench.formula.evaluation.variants import Variants
+from workbench.formula.tree import Node
+from workbench.solve.candidate import Candidate, loss_of
+
+_TELLING = 24  # wrong elements in the block
+_LARGEST_BLOCK = 1 << 13
+_WIDEST = 64  # of its last axis, before the others grow
+_KEPT = 24  # edits that behave differently
+_ALIKE = 8  # edits that behave like the best one
+
+
+class Screen:
+    def __init__(self, candidate: Candidate) -> None:
+        self.candidate = candidate
+        self.block, self.wrong = _telling_block(candidate)
+        self.variants = Variants(candidate.sample.evaluator, candidate.tree, self.block)
+        self.actual = pick(candidate.sample.observed, self.block).ravel()
+        self.before = loss_of(candidate.sample.evaluator.stored(candidate.tree, self.block).ravel(), self.actual)
+
+    def best(self, edits: list[Edit], must_stop: Callable[[], bool]) -> list[Edit]:
+        """The edits that mend the most wrong elements."""
+        groups: dict[frozenset[Node] | None, list[Edit]] = defaultdict(list)
+        for edit in edits:
+            try:
+                stacks = edit.changes and self.variants.can_replace(edit.changes)
+            except InputError:
+                continue
+            groups[frozenset(edit.changes) if stacks else None].append(edit)
+        scored: list[tuple[float, bytes, Edit]] = []
+        for sites, members in groups.items():
+            for some in [members] if sites else [[edit] for edit in members]:
+                if must_stop():
+                    return []
+                scored += self._scored(some, stacked=sites is not None)
+        kept: dict[bytes, list[Edit]] = {}
+        for _, behaviour, edit in sorted(scored, key=lambda entry: entry[0]):
+            if behaviour in kept or len(kept) < _KEPT:
+                kept.setdefault(behaviour, []).append(edit)
+        return [edit for rank, alike in enumerate(kept.values()) for edit in alike[: 2 * _ALIKE >> min(rank, 3)]]
+
+    def _scored(self, edits: list[Edit], *, stacked: bool) -> list[tuple[float, bytes, Edit]]:
+        try:
+            if stacked:
+                predicted = self.variants.stored([edit.changes for edit in edits])
+            else:
+                predicted = self.candidate.sample.evaluator.stored(edits[0].tree, self.block).reshape(1, -1)
+            losses = loss_of(predicted, self.actual)
+        except (InputError, ValueError, IndexError, TypeError, OverflowError):
+            # One edit that does not fit the case must not hide the others.
+            halves = (edits[: len(edits) // 2], edits[len(edits) // 2 :]) if len(edits) > 1 else ()
+            return [entry for half in halves for entry in self._scored(half, stacked=stacked)]
+        before = self.before[self.wrong]
+        # An edit may hold only in a region, so harm counts for less than help. But any change helps some by chance.
+        change = losses[:, self.wrong] - before
+        gains = -np.minimum(change, 0).sum(1) - np.minimum(np.maximum(change, 0), 2).sum(1) / 2
+        harm = np.maximum(losses - self.before, 0)[:, ~self.wrong].sum(1) / 16
+        return [
+            (edit.cost / 2 + harm[row] - gains[row], losses[row].tobytes(), edit)
+            for row, edit in enumerate(edits)
+            if gains[row] > before.sum() / 25
+        ]
+
+
+def screen_of(candidate: Candidate) -> Screen:
+    if "screen" not in candidate.memo:
+        candidate.memo["screen"] = Screen(candidate)
+    return candidate.memo["screen"]
+
+
+def _telling_block(candidate: Candidate) -> tuple[Selection, np.ndarray]:
+    """The smallest block at the first errors that holds enough of them, and which of its elements they are."""
+    sample, shape = candidate.sample, candidate.sample.observed.shape
+    aimed = candidate.bad if candidate.bad.any() else ~candidate.exact
+    # The first few may be the edge of the noise, so start at one that is as wrong as most.
+    typical = aimed & (candidate.loss >= np.quantile(candidate.loss[aimed], 0.25))
+    first = np.unravel_index(sample.positions[typical.argmax()], shape)
+    size = 4 * _TELLING
+    while True:
+        block = _block_at(first, shape, size)
+        wrong = _aimed_at(candidate, block, aimed)
+        if wrong.sum() >= _TELLING or size >= min(_LARGEST_BLOCK, math.prod(shape)):
+            return block, wrong
+        size *= 4
+
+
+def _block_at(first: tuple, shape: Shape, size: int) -> Selection:
+    spans: list[range] = []
+    for start, n in zip(first[::-1], shape[::-1]):
+        count = min(n, max(size, 1)) if spans or len(shape) == 1 else min(n, max(_WIDEST, size // 8))
+        start = int(min(start, n - count))
+        spans.append(range(start, start + count))
+        size = -(-size // count)
+    return tuple(spans[::-1])
+
+
+def _aimed_at(candidate: Candidate, block: Selection, aimed: np.ndarray) -> np.ndarray:
+    sample = candidate.sample
+    if sample.complete:
+        return pick(aimed.reshape(sample.observed.shape), block).ravel()
+    actual = pick(sample.observed, block)
+    if candidate.bad.any():
+        return np.broadcast_to(candidate.checker.classes(block, actual) == Element.WRONG, lengths(block)).ravel()
+    return ~same_bits(sample.evaluator.stored(candidate.tree, block), actual).ravel()
