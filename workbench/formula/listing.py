@@ -1,4 +1,4 @@
-"""A formula as its author wrote it: the name of each assigned value, and the line of a reference that made each step."""
+"""A formula as its author wrote it: the name of each assigned value, and the source line that made each step."""
 
 from __future__ import annotations
 

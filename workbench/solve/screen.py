@@ -1,6 +1,6 @@
 """Rank the edits of a deep formula on one small block of the output, so that only the best are tried in earnest.
 
-The block is where the errors begin. In a recurrence that is the first faulty step, and little of the formula reaches it.
+The block is where the errors begin. In a recurrence that is the first faulty step, which little of it reaches.
 """
 
 from __future__ import annotations

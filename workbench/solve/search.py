@@ -149,21 +149,22 @@ class Search:
         steps = polishes = 0
         while self._queue and not self.stopped:
             _, _, candidate, stage = heapq.heappop(self._queue)
-            close = min((found.cost for found in self._convincing), default=math.inf)
             exact = min((found.cost for found in self._convincing if found.exact.all()), default=math.inf)
             if not candidate.bad.any():
                 if polishes >= _MOST_POLISHES or candidate.cost + 1 + 4 * stage >= exact:
                     continue
                 polishes += 1
-            elif steps >= _MOST_STEPS and candidate is not self.root or candidate.cost + _CHEAPEST_RIVAL >= close:
-                continue
-            elif candidate.is_deep and any(
-                len(found.faults) <= len(candidate.faults) + 1 for found in self._convincing
-            ):
+            elif steps >= _MOST_STEPS and candidate is not self.root or self._is_outdone(candidate):
                 continue
             else:
                 steps += _MOST_STEPS // 5 if self._convincing and candidate is not self.root else 1
             self._expand(candidate, stage)
+
+    def _is_outdone(self, candidate: Candidate) -> bool:
+        """Whether a further edit is unlikely to give a better solution than one that is known."""
+        if candidate.is_deep and any(len(found.faults) <= len(candidate.faults) + 1 for found in self._convincing):
+            return True
+        return any(found.cost <= candidate.cost + _CHEAPEST_RIVAL for found in self._convincing)
 
     def _expand(self, candidate: Candidate, stage: int) -> None:
         # Where a matrix unit rounds its operands, no other rounding of that size can be held against the kernel.

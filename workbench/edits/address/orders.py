@@ -67,7 +67,8 @@ def other_pairs(context: EditContext) -> Iterator[Edit]:
 def _regrouped(context: EditContext, sources: tuple[Node, ...], axis: int, n: int, to_halves: bool) -> Iterator[Edit]:
     there, back = (2, n // 2) if to_halves else (n // 2, 2)
     values = listed(context.name(node) for node in sources)
-    summary = tr(_HALVES if to_halves else _NEIGHBOURS, values=values, half=n // 2, axis=axis)
+    template = _HALVES if to_halves else _NEIGHBOURS
+    summary = tr(template, values=values, half=n // 2, axis=axis)
     changes = {node: _swapped(node, axis, there) for node in sources}
     yield context.edit_all(changes, 8.5, _ADDRESS, summary)
     # The results go back to where their operands were read. That is after the parts are joined, or a little later.

@@ -33,11 +33,11 @@ def other_values(context: EditContext) -> Iterator[Edit]:
         others = dict.fromkeys(named[:32], _NEAR + 1) | _near(context, node)
         for other, distance in others.items():
             alike = (context.shape(other), context.kind(other)) == (context.shape(node), context.kind(node))
-            if alike and other is not node and other in context.users and (other.args or node.args):
-                # A later value can stand in only where it does not need the result itself.
-                if (site.user or node) not in walk(other):
-                    cost = 5.5 + distance / 2 + (site.user is None)
-                    yield context.edit(site, other, cost, "wrong formula", _IN_PLACE, other=context.name(other))
+            usable = alike and other is not node and other in context.users and (other.args or node.args)
+            # A later value can stand in only where it does not need the result itself.
+            if usable and (site.user or node) not in walk(other):
+                cost = 5.5 + distance / 2 + (site.user is None)
+                yield context.edit(site, other, cost, "wrong formula", _IN_PLACE, other=context.name(other))
 
 
 def other_lengths(context: EditContext) -> Iterator[Edit]:
