@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import dataclasses
 from collections.abc import Iterator, Sequence
+from pathlib import Path
 from typing import Any
 
 from workbench.case import Case, Scalar
@@ -30,6 +31,7 @@ _CLAIMS = {
     "region": later("reproduces {elements}, and gives the rule for where the other {rest:,} hold garbage"),
     "partial": later("reproduces only {elements}, so it is a lead and not a finding"),
 }
+_LONGEST_FORMULA = 480  # characters in the conclusion; a longer one is under the call
 _SHORT_LIST = 3  # alternatives in the terminal
 
 
@@ -98,12 +100,13 @@ def _verdict_data(diagnosis: Diagnosis) -> dict[str, Any]:
 
 def conclusion(diagnosis: Diagnosis) -> Facts:
     golden = diagnosis.golden
-    others = [Code(other.formula) for other in diagnosis.alternatives]
+    others = [_in_short(other) for other in diagnosis.alternatives]
+    shown = diagnosis.finding or diagnosis.partial
     left_out = len(others[_SHORT_LIST:])
     # The summary of a plainly correct output already names its practices.
     in_headline = diagnosis.verdict == "correct" and not _allowed(diagnosis) and not golden_is_wrong(diagnosis)
     rows: list[tuple[str, Cell]] = [
-        (tr("expected"), Code(diagnosis.expected) if diagnosis.expected else None),
+        (tr("expected"), None if shown and shown.changes else _if_short(diagnosis.expected)),
         *_computed(diagnosis),
         *_rows(tr("allowing for"), [] if in_headline else diagnosis.practices),
         (tr("solved"), _solved_scalars(diagnosis)),
@@ -143,17 +146,40 @@ def _rows(label: str, values: Sequence[Cell]) -> list[tuple[str, Cell]]:
     return [("" if number else label, value) for number, value in enumerate(values)]
 
 
+def _if_short(formula: str | None, note: str = "") -> Code | None:
+    return Code(formula, note) if formula and len(formula) <= _LONGEST_FORMULA else None
+
+
+def _in_short(finding: Finding) -> Cell:
+    return finding.summary if finding.changes else _if_short(finding.formula) or finding.summary
+
+
+def _as_difference(finding: Finding, label: str) -> Iterator[tuple[str, Cell]]:
+    """The statements that differ, under the reference's own line. A formula of one statement is shown whole."""
+    details: str = clauses(*dict.fromkeys(cause.detail for cause in finding.causes))
+    if not finding.changes:
+        yield label, _if_short(finding.formula, details)
+    for change in finding.changes:
+        if change.source:
+            yield tr("line"), Code(change.source, f"{Path(change.file).name}:{change.line}")
+        yield tr("expected"), Code(change.before)
+        yield label, Code(change.after, details) if change.after else tr("this step is left out")
+        details = ""
+    named = {(change.file, change.line) for change in finding.changes}
+    others = [f"{Path(file).name}:{line}" for file, line in finding.lines if (file, line) not in named]
+    yield tr("see also"), listed(others) if others else None
+
+
 def _computed(diagnosis: Diagnosis) -> list[tuple[str, Cell]]:
     if (finding := diagnosis.finding or diagnosis.partial) is None:
         return []
-    formula = Code(finding.formula, clauses(*dict.fromkeys(cause.detail for cause in finding.causes)))
     reproduced = clauses(claim(finding.fit, finding.matched, finding.total), finding.gaps)
     if diagnosis.finding is not None:
-        return [(tr("computed"), formula), (tr("proof"), reproduced)]
+        return [*_as_difference(finding, tr("computed")), (tr("proof"), reproduced)]
     if finding.fit == "partial":
-        return [(tr("nearest"), formula), ("", reproduced)]
+        return [*_as_difference(finding, tr("nearest")), ("", reproduced)]
     doubt = tr("it is a lead and not a finding, because this dump cannot show that it is a defect")
-    return [(tr("lead"), formula), ("", finding.summary), ("", clauses(reproduced, doubt))]
+    return [*_as_difference(finding, tr("lead")), ("", finding.summary), ("", clauses(reproduced, doubt))]
 
 
 def golden_section(diagnosis: Diagnosis) -> Section:
@@ -190,7 +216,10 @@ def expected_section(diagnosis: Diagnosis, *, folded: bool = True) -> Section:
 
 
 def _alternatives(diagnosis: Diagnosis) -> list[Block]:
-    rows = [(Code(other.formula), other.summary, term(other.fit)) for other in diagnosis.alternatives]
+    rows = [
+        (Code(listed([c.after for c in other.changes], later("; ")) or other.formula), other.summary, term(other.fit))
+        for other in diagnosis.alternatives
+    ]
     caption = tr("Likeliest first. `workbench investigate` runs inputs on which these disagree, to tell them apart.")
     return [Grid((tr("formula"), tr("meaning"), tr("fit")), rows, caption)]
 
