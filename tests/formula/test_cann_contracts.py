@@ -8,7 +8,7 @@ import workbench as wb
 from workbench.check.cases import is_sound
 from workbench.formula import catalogue
 
-F = np.float32
+F, H = np.float32, np.float16
 RANDOM = np.random.default_rng(0)
 A, B = RANDOM.normal(size=(2, 16, 16)).astype(F)
 SMALL = RANDOM.integers(-100, 100, (16, 16)).astype(np.int8)
@@ -61,6 +61,10 @@ CONTRACTS = [
      F(PRODUCT) * top_bits(F([-5.4567]) * F(0.777), 13), F(PRODUCT) * top_bits(F([-5.4567]) * F(0.777), 16)),
     ("aclnnQuantMatmulV3", SCALES, PRODUCT, np.int32(PRODUCT * -5.4567)),
     ("aclnnMatmul", {"x0": TIES, "x1": B, "cubeMathType": 1}, hf32(TIES) @ hf32(B), top_bits(TIES, 16) @ B),
+    ("aclnnConvolution", {"x0": IMAGE[:, :1], "x1": np.ones((1, 1, 1, 1), F), "x2": A[0, :1], "cubeMathType": 2},
+     F(H(IMAGE[:, :1])) + F(H(A[0, 0])), F(H(IMAGE[:, :1])) + top_bits(A[0, :1], 18)),
+    ("aclnnAddmm", {"x0": H(B), "x1": H(A), "x2": H(B), "beta": 0.3, "alpha": 0.7},
+     H(F(H(F(H(A)) @ F(H(B)))) * F(0.7)) + H(F(H(B)) * F(0.3)), H(A @ B * F(0.7) + B * F(0.31))),
     ("cann.ger", {"x0": A[0], "x1": B[0], "dynamic_shape": True}, np.outer(A[0], B[0]), np.outer(B[0], A[0])),
     ("cann.instance_norm", {"x0": IMAGE, "x1": A[0], "x2": B[0], "data_format": "NHWC"},
      standardised(IMAGE, (1, 2), 1e-6) * A[0] + B[0], standardised(IMAGE, (0, 1, 2), 1e-6) * A[0] + B[0]),

@@ -10,7 +10,9 @@ import numpy as np
 
 from workbench.backends.base import Backend, Refusal, Run
 from workbench.case import Case, Layout, Scalar, Shape, Tensor
+from workbench.case.carried import NOT_RUN
 from workbench.case.dtypes import bits_of, widen
+from workbench.errors import InputError
 from workbench.formula.catalogue.arguments import TENSOR_ORDER
 from workbench.formula.primitives.convert import convert
 from workbench.messages import later, tr
@@ -96,6 +98,8 @@ class Memory:
     """`inputs` and `outputs` hold the storages by name. An in-place output has its input's."""
 
     def __init__(self, case: Case) -> None:
+        if case.carried:
+            raise InputError(tr(NOT_RUN, dtype=next(iter(case.carried.values()))))
         self.case = prefilled(case)
         self.inputs = {name: Guarded(tensor.storage) for name, tensor in case.tensors.items()}
         self.outputs = {

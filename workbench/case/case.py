@@ -44,6 +44,7 @@ class Case(Result):
     lost: tuple[str, ...] = ()  # what the dump's format did not keep: "strides", "scalars", "before"
     undumped: tuple[str, ...] = ()  # outputs of the call that the dump lacks, so that it cannot be called correct
     standard: dict[str, Any] = field(default_factory=dict)  # the user's pass criterion: "name" and its thresholds
+    carried: dict[str, str] = field(default_factory=dict)  # the own dtype of each tensor that is held in another
     trace: Any = None  # a `Trace` or a `SavedTrace`, which stands in for the reference function
 
     def __init__(
@@ -65,6 +66,7 @@ class Case(Result):
         self.formula = formula
         self.provenance = {}
         self.standard = {}
+        self.carried = {}
         for key, value in details.items():
             if key not in self.__dataclass_fields__:
                 raise TypeError(f"Case() got an unexpected keyword argument {key!r}")  # not a message

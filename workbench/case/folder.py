@@ -32,6 +32,7 @@ _DETAILS = {
     "lost": list,
     "undumped": list,
     "standard": dict,
+    "carried": dict,
 }
 _AS_TEXT = {"provenance": "source", "standard": "name"}  # what plain text means, where an object could stand
 _JSON_KINDS = {

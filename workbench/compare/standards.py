@@ -234,11 +234,11 @@ def compare(actual: np.ndarray, golden: np.ndarray, standard: Mapping[str, Any])
 def judge(case: Case) -> StandardResult | None:
     """The outputs against their goldens, or against the formula where there are none.
 
-    None if the case has no standard, has not run or has nothing to be compared with. `standard["outputs"]` may
-    hold further settings for each output by name.
+    None if the case has no standard, has not run, has nothing to be compared with, or holds its outputs in another
+    dtype. `standard["outputs"]` may hold further settings for each output by name.
     """
     goldens = {name: output.golden for name, output in case.outputs.items() if output.golden is not None}
-    if not case.standard or not case.has_run:
+    if not case.standard or not case.has_run or not case.carried.keys().isdisjoint(case.outputs):
         return None
     if not goldens:
         goldens = _from_formula(case)

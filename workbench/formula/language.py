@@ -81,6 +81,14 @@ MACROS = {
     "count_nonzero(x, axis=None, keepdims=False)": "sum(x != 0, axis, keepdims)",
     "outer(a, b)": "reshape(a, (-1, 1)) * reshape(b, (-1,))",
     "round_decimals(x, decimals=0)": "rint(x * 10.0 ** decimals) / 10.0 ** decimals",
+    "float4_e1m2(x)": "where(isnan(x), 0, clip(rint(4 * x), -7, 7) / 4)",
+    "hifloat8(x)": (
+        "a = abs(x); where(a >= 40960, x * inf, where(a < 2.0 ** -23, 0, where(a < 2.0 ** -22, sign(x) * 2.0 ** -22,"
+        "where(a < 2.0 ** -15, float32(x, mantissa=0, round='away'),"
+        "where((a < 2.0 ** -7) | (a >= 256), float32(x, mantissa=1, round='away'),"
+        "where((a < 0.125) | (a >= 16), float32(x, mantissa=2, round='away'),"
+        "float32(x, mantissa=3, round='away')))))))"
+    ),
     "ravel(x)": "reshape(x, (-1,))",
     "tril(x, k=0)": "where(position(-1, x) <= position(-2, x) + k, x, 0)",
     "triu(x, k=0)": "where(position(-1, x) >= position(-2, x) + k, x, 0)",

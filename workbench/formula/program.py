@@ -8,6 +8,7 @@ import zlib
 from workbench.case import Case
 from workbench.errors import MAX_EXPANSION, MAX_HELD_ELEMENTS, InputError
 from workbench.formula import catalogue
+from workbench.formula.carried import written_out
 from workbench.formula.evaluation.evaluator import Evaluator
 from workbench.formula.evaluation.leaves import attempt_for, trace_of
 from workbench.formula.language import FUNCTIONS
@@ -21,6 +22,8 @@ from workbench.messages import tr
 
 def formula_of(case: Case) -> str | None:
     """The case's own formula, or its operator's from the catalogue."""
+    if case.formula and case.carried:
+        return program_text({name: written_out(case, name, tree) for name, tree in bind(case, case.formula).items()})
     return case.formula or catalogue.formula_for(case)
 
 

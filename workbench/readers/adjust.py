@@ -23,6 +23,9 @@ def adjusted(case: Case, options: Options, format: str = "") -> Case:
         case = case.replace(formula=options.formula, op=options.op or case.op)
     if options.arguments and format not in bundles.FORMATS:
         case = _with_arguments(case, options)
+    if options.reference is not None and case.carried:
+        dtype = next(iter(case.carried.values()))
+        raise InputError(tr("a reference function cannot take {dtype}; give a formula or a plugin", dtype=dtype))
     if options.reference is not None:
         named = options.reference
         case = case.replace(reference=named if callable(named) else load_function(named))

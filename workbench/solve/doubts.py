@@ -8,6 +8,7 @@ from dataclasses import replace
 import numpy as np
 
 from workbench.case import Output
+from workbench.case.carried import VALUES
 from workbench.case.dtypes import DTYPES, bits_of, kind_of, widen
 from workbench.compare.distance import same_bits, ulps
 from workbench.compare.gaps import gaps_of
@@ -132,6 +133,10 @@ def _differs_little(solved: Solved, size: float) -> bool:
     actual, predicted = root.sample.actual[root.bad], root.predicted[root.bad]
     got, wanted = widen(actual).astype(np.float64), widen(predicted).astype(np.float64)
     small = ulps(actual, predicted) <= 1
+    evaluator = root.sample.evaluator
+    if (own := evaluator.case.carried.get(evaluator.name)) in VALUES:
+        steps = np.unique(VALUES[own])
+        small = abs(np.searchsorted(steps, got) - np.searchsorted(steps, wanted)) <= 1
     if kind_of(actual.dtype) == "float":
         scale = max(term_size(root.sample.evaluator, node) for node in walk(root.tree) if node.op in OPAQUE)
         small |= abs(got - wanted) <= size * (abs(wanted) + scale)

@@ -29,7 +29,9 @@ def _factor(a: Arguments, role: str) -> str:
         and a.integer("opimplmode") & _HF32_IMPLEMENTATION
     ):
         narrowed = _HF32
-    return a.either(*narrowed, "{}").format(role) if a.dtype(role) == np.float32 else role
+    # A convolution may narrow its bias too, or leave it.
+    first = ["{}"] * len(narrowed) if role == "bias" else narrowed
+    return a.either(*first, "{}", *narrowed).format(role) if a.dtype(role) == np.float32 and a.has(role) else role
 
 
 def _transposes(a: Arguments) -> tuple[bool, ...]:
@@ -61,7 +63,18 @@ def _scaled_sum(product: str) -> Callable[[Arguments], str]:
         # With beta = 0 the addend is not read, so a NaN in it does not spread.
         ignored = not a.has("bias") or isinstance(beta, Scalar) and beta.value == 0
         scaled = f"alpha * ({product.format(_product(a))})"
-        return scaled if ignored else f"{scaled} + beta * bias"
+        whole = scaled if ignored else f"{scaled} + beta * bias"
+        if (
+            a.framework != "aclnn"
+            or a.out.dtype.itemsize != 2
+            or a.dtype().itemsize != 2
+            or a.entry.name == "aclnnGemm"
+        ):
+            return whole
+        to = a.out.dtype.name
+        steps = f"{to}(alpha * {to}({product.format(f'{to}({_product(a)})')}))"
+        practice = tr("a product that is rounded before it is scaled and added, as aclnn runs them one by one")
+        return a.or_practice(whole, steps if ignored else f"{steps} + {to}(beta * bias)", practice)
 
     return formula
 
@@ -170,7 +183,7 @@ def _convolution(transposed: bool) -> Callable[[Arguments], str]:
             )
             weight, stride = f"flip({weight}, {tuple(range(2, rank + 2))})", (1,) * rank
         options = _options(stride=stride, padding=padding, dilation=dilation)
-        result = f"conv{rank}d({x}, {weight}, bias, {options}, groups={groups})"
+        result = f"conv{rank}d({x}, {weight}, {_factor(a, 'bias')}, {options}, groups={groups})"
         return result if batched else f"{result}[0]"
 
     return formula

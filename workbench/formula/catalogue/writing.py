@@ -10,6 +10,7 @@ import numpy as np
 from workbench.case import Case, Output, Scalar, Tensor
 from workbench.case.dtypes import kind_of
 from workbench.errors import InputError
+from workbench.formula.carried import written_out
 from workbench.formula.catalogue.arguments import Arguments, Declined, match_inputs, match_outputs, require, with_lists
 from workbench.formula.catalogue.entry import Entry
 from workbench.formula.parse import expression
@@ -37,6 +38,9 @@ def write(entry: Entry, case: Case) -> dict[str, str]:
     while choice < choices:
         try:
             program, arguments = (_each if entry.foreach else _once)(entry, case, names, choice)
+            if case.carried:
+                require(not entry.foreach, tr("lists of complex or coded tensors are not understood"))
+                program = {name: written_out(case, name, tree) for name, tree in program.items()}
         except (InputError, IndexError, ValueError, TypeError, ZeroDivisionError) as error:
             raise Declined(tr("the arguments do not fit the operator ({error})", error=error)) from error
         formulas.setdefault(program_text(program), arguments.practice)

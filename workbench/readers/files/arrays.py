@@ -15,6 +15,7 @@ from typing import Any
 import numpy as np
 
 from workbench.case import Layout, Scalar, Shape, Tensor, dense_strides
+from workbench.case.carried import as_pairs
 from workbench.case.dtypes import dtype_named
 from workbench.errors import MAX_HEADER_BYTES, InputError
 from workbench.messages import listed, tr
@@ -63,7 +64,7 @@ def _npy_value(raw: np.ndarray, dtype: np.dtype | None) -> Tensor | Scalar:
     return npy_tensor(raw, dtype)
 
 
-def npy_tensor(raw: np.ndarray, dtype: np.dtype | None = None) -> Tensor:
+def npy_tensor(raw: np.ndarray, dtype: np.dtype | None = None, pairs: bool = False) -> Tensor:
     """The bytes of a .npy file. `dtype` names the elements where the file cannot, as with bfloat16."""
     header, payload = _npy_parts(raw)
     shape = tuple(int(n) for n in header["shape"])
@@ -86,6 +87,8 @@ def npy_tensor(raw: np.ndarray, dtype: np.dtype | None = None) -> Tensor:
         stored = dtype
     payload = payload[: max(math.prod(shape), 0) * stored.itemsize]
     values = payload[: payload.size - payload.size % stored.itemsize].view(stored)
+    if stored.kind == "c" and pairs:
+        return Tensor.of(as_pairs(values.reshape(shape, order="F" if header["fortran_order"] else "C")))
     values = values.astype(element_type(stored.name), copy=False)
     if not header["fortran_order"]:
         return dense(values, shape)

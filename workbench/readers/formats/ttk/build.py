@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 
 from workbench.case import Case, Output, Scalar, Tensor
+from workbench.case.carried import CODED, COMPLEX, values_of
 from workbench.case.dtypes import kind_of
 from workbench.errors import InputError
 from workbench.formula import catalogue
@@ -30,25 +31,9 @@ from workbench.readers.guard import MAX_DRAWN_BYTES
 Place = tuple[int, int]  # a slot, and a member of it
 # Kernel attributes that stand for a small integer input, and replace its random data.
 _CONSTANT_INPUTS = [
-    "axes",
-    "axis",
-    "dimension",
-    "perm",
-    "shape",
-    "split_dim",
-    "size_splits",
-    "concat_dim",
-    "size",
-    "k",
-    "depth",
-    "multiples",
-    "paddings",
-    "begin",
-    "end",
-    "offsets",
-    "splits",
-    "normalized_shape",
-]
+    "axes", "axis", "dimension", "perm", "shape", "split_dim", "size_splits", "concat_dim", "size", "k", "depth",
+    "multiples", "paddings", "begin", "end", "offsets", "splits", "normalized_shape",
+]  # fmt: skip
 _TORCH_DEFAULTS = {"bool": "bool", "int": "int64", "float": "float32"}
 _STORAGE_OR_VIEW = later(
     "A raw dump of {name} is as large as both its view and its storage. It was read as the storage, which `--dump out` "
@@ -67,7 +52,8 @@ def _places(slots: Sequence[Slot]) -> list[Place]:
 class Builder:
     def __init__(self, row: TtkRow, cells: Cells, dump: Dump, seed: int | None, formula: str | None) -> None:
         """With no seed nothing is drawn: the case is an outline, whose tensors take no memory."""
-        self.row = row
+        self.row = row.as_carried()
+        self.carried: dict[str, str] = {}
         self.cells = cells
         self.dump = dump
         self.formula = formula
@@ -111,6 +97,7 @@ class Builder:
             lists=self.lists,
             lost=tuple(dict.fromkeys(self.lost)),
             undumped=tuple(self.undumped),
+            carried=self.carried,
             standard=standard_of(self.cells, [_names(*pair) for pair in zip(prefixes, slots)]),
         )
         named = [*((f"x{n}", slot) for n, slot in enumerate(row.inputs)), *zip(prefixes, slots)]
@@ -125,6 +112,7 @@ class Builder:
     def _members(self, prefix: str, slot: Slot) -> Iterator[tuple[str, Spec]]:
         if slot.is_list and slot.members:
             self.lists[prefix] = tuple(_names(prefix, slot))
+        self.carried |= {name: spec.own for name, spec in zip(_names(prefix, slot), slot.members) if spec.own}
         return zip(_names(prefix, slot), slot.members)
 
     def _input_files(self) -> dict[Place, File]:
@@ -162,9 +150,10 @@ class Builder:
 
     def _drawn(self, spec: Spec) -> np.ndarray:
         dtype, size = self._reserve(spec)
-        return (
-            np.broadcast_to(np.zeros((), dtype), size) if self.outline else draw(dtype, size, spec.bounds, self.random)
-        )
+        if self.outline:
+            return np.broadcast_to(np.zeros((), dtype), size)
+        values = draw(dtype, size, spec.bounds, self.random)
+        return values_of(values, spec.own) if spec.own in CODED else values
 
     def _input(self, name: str, spec: Spec, file: File | None) -> Tensor:
         layout = tensors.layout_of(spec)
@@ -241,7 +230,7 @@ class Builder:
         if files and all(file.path.suffix != ".bin" for file in files):
             return [Slot((tensors.returned_spec(file, first),)) for file in files]
         probe = Case(self.formula, self.inputs, Output.blank(first.dtype, ()), op=self.row.op, lists=self.lists)
-        if len(files) > 1 or (formula := formula_of(probe)) is None:
+        if len(files) > 1 or self.carried or (formula := formula_of(probe)) is None:
             message = tr(
                 "the row does not describe the result of {op}; dump it as npy, or add --formula", op=self.row.op
             )
@@ -290,7 +279,8 @@ class Builder:
                 return Output(**layout)
             return Output(**layout, before=self._input("", spec, prior).storage)
         dtype, size = self._reserve(spec)
-        return Output(**layout, before=None if self.outline else np.full(size, self.row.op != "aclnnInplaceOne", dtype))
+        fill = np.array([1, 0] if spec.own in COMPLEX else [self.row.op != "aclnnInplaceOne"], dtype)
+        return Output(**layout, before=None if self.outline else np.tile(fill, size // fill.size))
 
     def _finished(self, name: str, output: Output, spec: Spec, file: File, cut: bool) -> Output:
         if cut:  # the buffer was made for the largest result

@@ -27,20 +27,9 @@ from workbench.readers.guard import reading
 
 FORMAT = "TTK"
 _KNOWN = [
-    "testcase_name",
-    "op_name",
-    "api_name",
-    "input_shapes",
-    "input_dtypes",
-    "output_shapes",
-    "output_dtypes",
-    "stc_inputs",
-    "stc_outputs",
-    "tensor_view_shapes",
-    "tensor_dtypes",
-    "attributes",
-    "input_data_ranges",
-]
+    "testcase_name", "op_name", "api_name", "input_shapes", "input_dtypes", "output_shapes", "output_dtypes",
+    "stc_inputs", "stc_outputs", "tensor_view_shapes", "tensor_dtypes", "attributes", "input_data_ranges",
+]  # fmt: skip
 _SHAPES = {"input_shapes", "stc_inputs", "output_shapes", "tensor_view_shapes"}
 _MANUAL = ("manual_input_binaries", "manual_tensor_binaries", "manual_golden_binaries")
 _FACTS = {"network_name": "network", "remark": "remark", "soc": "device", "dyn_tiling_key": "tiling key"}
@@ -119,7 +108,7 @@ def _entries(name: str, mode: str, line: table.Row, path: Path, index: Index, op
     def describe(dump: Dump) -> dict[str, Any]:
         shown = [(spec.dtype, spec.shape) for slot in row.inputs for spec in slot.members]
         manual = [str(path.parent / file) for column in _MANUAL for file in _names(cells, column) if file]
-        unsupported = [spec.dtype for spec in row.specs() if spec.dtype in UNSUPPORTED]
+        unsupported = [spec.dtype for spec in row.as_carried().specs() if spec.dtype in UNSUPPORTED]
         return {
             "read": partial(_read, row, cells, dump, path, options),
             "outline": partial(_outline, row, cells, options.formula),

@@ -81,7 +81,8 @@ class Plugin:
 
     def _tensors(self, inputs: dict[str, Any]) -> list[Any]:
         names = self.names or [f"x{number}" for number in range(len(self.row.inputs))]
-        return [as_ttk_holds(inputs.get(name), self.row.mode) for name in names]
+        owns = [slot.members[0].own if slot.members else "" for slot in self.row.inputs]
+        return [as_ttk_holds(inputs.get(name), self.row.mode, own) for name, own in zip(names, owns)]
 
     def __call__(self, /, **inputs: Any) -> dict[str, Any]:
         row = self.row
@@ -98,7 +99,7 @@ class Plugin:
         if len(results := _flat(results)) < len(places):  # nothing stands for an omitted output
             places = [(name, spec) for name, spec in places if spec]
         return {
-            name: as_we_hold(value, element_type(spec.dtype))
+            name: as_we_hold(value, element_type(spec.dtype), spec.own)
             for (name, spec), value in zip(places, results)
             if spec and value is not None
         }
@@ -122,7 +123,8 @@ class Plugin:
         for number, result in enumerate(results if isinstance(results, list | tuple) else [results]):
             for name, value in zip(case.lists.get(f"x{number}", (f"x{number}",)), _flat(result)):
                 if name in case.tensors and value is not None:
-                    inputs[name] = _holding(case.tensors[name], as_array(value, case.tensors[name].dtype))
+                    tensor = case.tensors[name]
+                    inputs[name] = _holding(tensor, as_array(value, tensor.dtype, case.carried.get(name, "")))
         return case.replace(inputs=inputs)
 
     def with_expectations(self, case: Case, open_shapes: bool) -> Case:
@@ -206,6 +208,7 @@ def _renamed(case: Case, names: dict[str, str]) -> Case:
     return case.replace(
         inputs=tensors | {name: value for name, value in case.scalars.items() if name not in names.values()},
         outputs={name: replace(out, inplace=names.get(out.inplace or "")) for name, out in case.outputs.items()},
+        carried={names.get(name, name): dtype for name, dtype in case.carried.items()},
         lists={names.get(name, name): tuple(names.get(m, m) for m in members) for name, members in case.lists.items()},
         provenance=case.provenance | ({TENSOR_ORDER: order} if order else {}),
     )

@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 
 from workbench.case import Tensor
+from workbench.case.carried import CODED, COMPLEX, as_pairs, codes_of, values_of
 from workbench.case.dtypes import DTYPES
 from workbench.python_file import parameters_of
 from workbench.readers.device_layouts import is_plain
@@ -18,10 +19,7 @@ from workbench.readers.files.elements import element_type
 from workbench.readers.formats.ttk.row import Slot, Spec, TtkRow
 
 # TTK holds these types in the package en_dtypes, which has the same bits under other names.
-_TTK_NAMES = {
-    "float8_e8m0fnu": "float8_e8m0", "float4_e2m1fn": "float4_e2m1",
-    "float4_e1m2": "float4_e1m2", "hifloat8": "hifloat8",
-}  # fmt: skip
+_TTK_NAMES = {"float8_e8m0fnu": "float8_e8m0", "float4_e2m1fn": "float4_e2m1"}
 _KEYWORD_SUFFIX = "_in__"  # rows are read without it
 
 
@@ -50,12 +48,16 @@ def called(function: Callable[..., Any], row: TtkRow, tensors: list[Any], values
     return _call(function, ordered, keywords | described)
 
 
-def as_ttk_holds(value: Any, mode: str) -> Any:
+def as_ttk_holds(value: Any, mode: str, own: str = "") -> Any:
     """A NumPy array, or a list of them, in the library and dtype that a plugin expects."""
     if isinstance(value, list):
-        return [as_ttk_holds(member, mode) for member in value]
+        return [as_ttk_holds(member, mode, own) for member in value]
     if not isinstance(value, np.ndarray):
         return value
+    if own in CODED:
+        return codes_of(value, own).view(getattr(importlib.import_module("en_dtypes"), own))
+    if own in ("complex64", "complex128"):  # NumPy has no complex32, so TTK leaves that as pairs
+        value = np.array(value, order="C").view(f"c{2 * value.itemsize}")[..., 0]
     name = value.dtype.name
     if mode != "kernel":
         import torch
@@ -70,8 +72,12 @@ def as_ttk_holds(value: Any, mode: str) -> Any:
     return value
 
 
-def as_we_hold(value: Any, dtype: np.dtype) -> Any:
+def as_we_hold(value: Any, dtype: np.dtype, own: str = "") -> Any:
     """What a plugin gave for a tensor of this dtype. Some give the bit patterns of a narrow float."""
+    if own in CODED:
+        return values_of(np.asarray(value), own)
+    if own in COMPLEX and np.iscomplexobj(value := np.asarray(value)):
+        return as_pairs(value)
     if not isinstance(value, np.ndarray | np.generic):
         return value
     if value.dtype.name in _TTK_NAMES.values():
@@ -80,8 +86,8 @@ def as_we_hold(value: Any, dtype: np.dtype) -> Any:
     return value.view(dtype) if is_bits else value
 
 
-def as_array(value: Any, dtype: np.dtype) -> np.ndarray:
-    return Tensor.of(as_we_hold(value, dtype)).array
+def as_array(value: Any, dtype: np.dtype, own: str = "") -> np.ndarray:
+    return Tensor.of(as_we_hold(value, dtype, own)).array
 
 
 def _attribute(stated: Any, held: Any) -> Any:
@@ -110,7 +116,7 @@ def _each(slots: list[Slot], describe: Callable[[Spec], Any]) -> list[Any]:
 
 
 def _dtype(spec: Spec) -> str:
-    return _TTK_NAMES.get(spec.dtype, spec.dtype)
+    return spec.own or _TTK_NAMES.get(spec.dtype, spec.dtype)
 
 
 def _layout(spec: Spec) -> str:
@@ -128,7 +134,7 @@ def _described(row: TtkRow, tensors: list[Any]) -> dict[str, Any]:
         "dtypes": _dtype,
         "formats": _layout,
         "ori_formats": lambda spec: spec.order,
-        "ori_shapes": lambda spec: spec.shape,
+        "ori_shapes": lambda spec: spec.shape[:-1] if spec.own in COMPLEX else spec.shape,
     }
     sides = {"input": row.inputs, "output": row.outputs}
     described = {f"{side}_{key}": _each(slots, how) for side, slots in sides.items() for key, how in columns.items()}

@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 
 from workbench.case import Shape
+from workbench.case.carried import CARRIERS, CODED
 from workbench.compare.standards import STANDARDS
 from workbench.errors import InputError
 from workbench.formula import catalogue
@@ -39,6 +40,18 @@ class Spec:
     layout: str = "ND"
     order: str = "ND"  # of the logical axes
     bounds: tuple[Any, ...] = ()
+    own: str = ""  # the tensor's own dtype, once `dtype` is the one that carries it
+
+    def as_carried(self) -> Spec:
+        if self.dtype not in CARRIERS:
+            return self
+        spec = replace(self, dtype=CARRIERS[self.dtype], own=self.dtype)
+        if self.dtype in CODED:
+            return spec
+        strides = self.strides and (*(2 * step for step in self.strides), 1)
+        return replace(
+            spec, shape=(*self.shape, 2), storage=(*self.storage, 2), strides=strides, offset=2 * self.offset
+        )
 
 
 @dataclass(frozen=True)
@@ -62,6 +75,13 @@ class TtkRow:
     order: tuple[str, ...] = ()  # aclnn and e2e: each tensor parameter in turn, as "x0" or "y0"
     returns: bool = False  # e2e: the result is returned, and the table does not describe it
     unused: tuple[str, ...] = ()  # attributes that reach the golden but not the operator
+
+    def as_carried(self) -> TtkRow:
+        inputs, outputs = (
+            [replace(slot, members=tuple(spec.as_carried() for spec in slot.members)) for slot in slots]
+            for slots in (self.inputs, self.outputs)
+        )
+        return replace(self, inputs=inputs, outputs=outputs)
 
     def specs(self) -> Iterator[Spec]:
         return (spec for slot in (*self.inputs, *self.outputs, *self.scalars.values()) for spec in slot.members)

@@ -8,11 +8,12 @@ from dataclasses import replace
 import numpy as np
 
 from workbench.case import Layout, Output, Tensor, dense_strides
+from workbench.case.carried import CODED, COMPLEX, values_of
 from workbench.case.dtypes import DTYPES, kind_of
 from workbench.errors import InputError
 from workbench.messages import tr
 from workbench.readers.device_layouts import is_plain, to_logical
-from workbench.readers.files.arrays import as_dtype, dense, describes_itself, read_tensor
+from workbench.readers.files.arrays import as_dtype, dense, describes_itself, npy_tensor, read_tensor
 from workbench.readers.files.elements import byte_count, element_type, file_bytes, is_packed, unpack
 from workbench.readers.formats.ttk.dumps import File
 from workbench.readers.formats.ttk.row import Spec
@@ -67,11 +68,20 @@ def _holds(tensor: Tensor, count: int) -> bool:
     return tensor.size == count or is_packed(tensor.dtype) and tensor.size == count + count % 2
 
 
+def _read(file: File, spec: Spec, dtype: np.dtype) -> Tensor:
+    if spec.own in COMPLEX and file.path.suffix == ".npy":
+        return npy_tensor(file_bytes(file.path), pairs=True)
+    return read_tensor(file.path, dtype)
+
+
 def read_storage(file: File, spec: Spec, *, is_storage: bool) -> tuple[np.ndarray, bool]:
     """The whole storage and True, or the view's elements and False. `is_storage` settles it where sizes cannot."""
+    if spec.own in CODED:
+        codes, whole = read_storage(file, replace(spec, dtype=CODED[spec.own], own=""), is_storage=is_storage)
+        return values_of(codes, spec.own), whole
     layout = layout_of(spec)
     size = storage_size(spec)
-    tensor = as_dtype(read_tensor(file.path, layout.dtype), layout.dtype)
+    tensor = as_dtype(_read(file, spec, layout.dtype), layout.dtype)
     if is_blocked(spec) and _holds(tensor, math.prod(spec.storage)):
         return _unblocked(tensor.array.reshape(-1), spec).reshape(-1), True
     same_view = (tensor.shape, tensor.strides, tensor.offset) == (layout.shape, layout.strides, layout.offset)
@@ -108,10 +118,14 @@ def read_golden(file: File, spec: Spec, in_device_layout: bool) -> np.ndarray:
     dtype = element_type(spec.dtype)
     blocked = is_blocked(spec) and in_device_layout
     count = math.prod(spec.storage if blocked else spec.shape)
+    if spec.own in CODED:  # a wider golden is rounded, as the output is
+        is_wider = file.path.stat().st_size >= 4 * count > 0 and file.path.suffix == ".bin"
+        coded = replace(spec, dtype=spec.dtype if is_wider else CODED[spec.own], own="")
+        return values_of(read_golden(replace(file, dtype=None), coded, in_device_layout), spec.own)
     if file.dtype is not None:
-        dtype = element_type(file.dtype)
+        dtype = element_type(COMPLEX.get(file.dtype, file.dtype))
     if describes_itself(file.path):
-        tensor = read_tensor(file.path, dtype)
+        tensor = _read(file, spec, dtype)
         values = (as_dtype(tensor, dtype) if tensor.dtype == np.uint8 and dtype.itemsize == 1 else tensor).array
         blocked = blocked and tensor.shape != spec.shape
     else:

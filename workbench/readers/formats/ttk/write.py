@@ -12,6 +12,7 @@ from typing import Any
 import numpy as np
 
 from workbench.case import Case, Output, Scalar, Tensor
+from workbench.case.carried import NOT_RUN
 from workbench.errors import InputError
 from workbench.files import atomic, write_text
 from workbench.formula import catalogue
@@ -107,6 +108,8 @@ def operator_of(case: Case) -> str:
 
 
 def _call_of(case: Case, op: str) -> _Call:
+    if case.carried:
+        raise InputError(tr(NOT_RUN, dtype=next(iter(case.carried.values()))))
     if not re.fullmatch(r"[A-Za-z][\w.]*", op):
         message = tr("{op!r} cannot be a TTK operator; give a name such as aclnnMuls, torch.mul or mul", op=op[:60])
         raise InputError(message)
