@@ -140,6 +140,8 @@ def test_a_shifted_attribute_is_reported_where_it_is_declared_and_where_it_is_re
         ("use(*attrs->GetInt(Slot::THIRD));", []),
         ("size_t at = 0;\nuse(*attrs->GetInt(at++));\nuse(*attrs->GetFloat(at++));", []),
         ("if (attrs->GetAttrNum() > 3) { use(*attrs->GetInt(3)); }", []),
+        ("if (attrs->GetAttrNum() >= 4) { use(*attrs->GetFloat(0)); }", []),
+        ("if (attrs->GetAttrNum() >= 3) { use(*attrs->GetFloat(0)); }", ["error"]),
         ("auto extra = attrs->GetInt(3);\nuse(extra == nullptr ? 0 : *extra);", []),
         ("auto extra = attrs->GetInt(3);\nif (extra != nullptr) { use(*extra); }", []),
         ('if (strcmp(context->GetNodeType(), "BlurV2") == 0) { use(*attrs->GetFloat(0)); }', []),

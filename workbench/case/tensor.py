@@ -13,6 +13,7 @@ from workbench.errors import MAX_ELEMENTS, MAX_RANK, InputError
 from workbench.messages import tr
 
 Shape = tuple[int, ...]
+_PLAIN_NPU_FORMATS = (0, 1, 2, 27, 30, 47)  # NCHW, NHWC, ND, NDHWC, NCDHW and NCL
 
 
 def dense_strides(shape: Shape) -> Shape:
@@ -123,6 +124,8 @@ def _from_torch(tensor: Any) -> Tensor:
     import torch
 
     dtype = dtype_named(tensor.dtype)
+    if tensor.device.type == "npu" and torch.ops.npu.get_npu_format(tensor) not in _PLAIN_NPU_FORMATS:
+        tensor = tensor.cpu()  # which undoes a private format such as FRACTAL_NZ; a copy of its bytes cannot
     raw = torch.empty(0, dtype=torch.uint8, device=tensor.device).set_(tensor.untyped_storage()).cpu().numpy()
     # Torch negates such a view only when it is read.
     storage = np.negative(raw.view(dtype)) if tensor.is_neg() else raw.view(dtype)

@@ -116,6 +116,14 @@ class Read:
         return [test for test in (*heads, inline, *exits) if test.strip()]
 
     @property
+    def fewest_attributes(self) -> int:
+        """How many there must be for the read to happen at all."""
+        file = self.place.file
+        heads = [block.head for block in file.blocks_around(self.place.position) if "||" not in block.head]
+        tests = re.findall(r"GetAttrNum\(\)\s*>(=?)\s*(\d+)", " ".join(heads))
+        return max((int(count) + (not equal) for equal, count in tests), default=0)
+
+    @property
     def is_for_some_operators(self) -> bool:
         """One tiling often serves several versions of an operator, and asks which it has."""
         return any(_OPERATOR_TEST.search(test) for test in self.conditions)

@@ -5,13 +5,14 @@ from __future__ import annotations
 import ctypes
 import functools
 import time
+from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
 import onnxruntime
 from onnx import AttributeProto, defs, helper
 
-from workbench.backends.base import Backend, Refusal, Run
+from workbench.backends.base import Backend, Refusal, Run, Switches
 from workbench.backends.forms import Form, forms
 from workbench.backends.memory import Memory, holds, number
 from workbench.backends.onnx.graph import Graph, element_type
@@ -24,6 +25,11 @@ from workbench.messages import listed, tr
 
 OPSET = 21
 _LEVELS = {"all": "ENABLE_ALL", "extended": "ENABLE_EXTENDED", "basic": "ENABLE_BASIC", "none": "DISABLE_ALL"}
+# Both providers lose precision by default. The first value of each option keeps it.
+_PROVIDER_OPTIONS: dict[str, Switches] = {
+    "cann": {"precision_mode": ("must_keep_origin_dtype", "allow_fp32_to_fp16", "force_fp16")},
+    "cuda": {"use_tf32": (0, 1)},
+}
 _ATTRIBUTES: dict[int, Any] = {
     AttributeProto.FLOAT: float,
     AttributeProto.FLOATS: lambda value: [float(n) for n in np.atleast_1d(value)],
@@ -35,7 +41,6 @@ class OnnxRuntime(Backend):
     """`provider` is an execution provider, in full or as "cpu", "cuda" or "cann"."""
 
     keeps_layout = False
-    switches = {"optimization": tuple(_LEVELS)}
 
     def __init__(self, provider: str = "cpu") -> None:
         available = {
@@ -51,28 +56,29 @@ class OnnxRuntime(Backend):
             raise InputError(message)
         self.name = f"onnx:{short}"
         self.provider = available[short]
+        self.switches = {"optimization": tuple(_LEVELS), **_PROVIDER_OPTIONS.get(short, {})}
 
     def run(self, case: Case, **switches: Any) -> Run:
-        level = self.settings(switches)["optimization"]
+        settings = self.settings(switches)
         try:
             form = next(forms(case, "onnx"), None)
             if form is not None:
                 try:
-                    return self._run(case, form, level)
+                    return self._run(case, form, settings)
                 except Exception:
                     if form.named:  # an equivalent operator may lack a dtype that the formula can be widened from
                         raise
-            return self._run(case, None, level)
+            return self._run(case, None, settings)
         except Exception as error:
             return Refusal.of(case, error)
 
-    def _run(self, case: Case, form: Form | None, level: str) -> Run:
+    def _run(self, case: Case, form: Form | None, settings: Mapping[str, Any]) -> Run:
         graph = Graph()
         memory = Memory(case)
         opset = int(case.provenance.get("opset", OPSET)) if form and form.named else OPSET
         results = _operator(graph, form, opset) if form else graph.results(case)
         results = {name: graph.node("Identity", value) for name, value in results.items()}
-        session = _session(_model(graph, case, list(results.values()), opset), level, self.provider)
+        session = _session(_model(graph, case, list(results.values()), opset), self.provider, **settings)
         dense = {own: np.array(case.tensors[name].array, order="C") for name, own in graph.inputs.items()}
         feeds = {name: _value(array) for name, array in dense.items()}
         start = time.perf_counter()
@@ -147,10 +153,12 @@ def _model(graph: Graph, case: Case, results: list[str], opset: int) -> bytes:
 
 
 @functools.lru_cache(maxsize=8)
-def _session(model: bytes, level: str, provider: str) -> Any:
+def _session(model: bytes, provider: str, optimization: str, **own: Any) -> Any:
     options = onnxruntime.SessionOptions()
-    options.graph_optimization_level = getattr(onnxruntime.GraphOptimizationLevel, f"ORT_{_LEVELS[level]}")
-    return onnxruntime.InferenceSession(model, options, providers=[provider])
+    options.graph_optimization_level = getattr(onnxruntime.GraphOptimizationLevel, f"ORT_{_LEVELS[optimization]}")
+    if provider != "CPUExecutionProvider":  # a node that ran on the CPU would clear a kernel that never ran
+        options.add_session_config_entry("session.disable_cpu_ep_fallback", "1")
+    return onnxruntime.InferenceSession(model, options, providers=[(provider, own)], enable_fallback=False)
 
 
 def _value(array: np.ndarray) -> Any:

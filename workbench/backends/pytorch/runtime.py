@@ -57,7 +57,8 @@ class PyTorch(Backend):
         self._module = getattr(torch, self.device.type)
         self._device_name = self._module.get_device_name(self.device) if self.device.type in _EVENT_DEVICES else device
         tf32 = {"tf32": (False, True)} if self.device.type in _EVENT_DEVICES else {}
-        self.switches = {**({} if function else _ROUTES), "contiguous": (False, True), **tf32, **switches}
+        narrow = {"narrow_sums": (False, True)} if self.device.type == "cuda" else {}
+        self.switches = {**({} if function else _ROUTES), "contiguous": (False, True), **tf32, **narrow, **switches}
 
     def switches_for(self, case: Case) -> Switches:
         found = {key: values for key, values in self.switches.items() if key not in _ROUTES or key in self._own}
@@ -73,6 +74,9 @@ class PyTorch(Backend):
         settings = self.settings(switches)
         if "tf32" in settings:
             self._allow_tf32(settings["tf32"])
+        if "narrow_sums" in settings:
+            torch.backends.cuda.matmul.allow_fp16_reduced_precision_reduction = settings["narrow_sums"]
+            torch.backends.cuda.matmul.allow_bf16_reduced_precision_reduction = settings["narrow_sums"]
         try:
             return self._first_that_runs(case, settings)
         except Exception as error:

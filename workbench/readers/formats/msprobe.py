@@ -12,6 +12,8 @@ from typing import Any
 from workbench.case import Case, Scalar, Tensor
 from workbench.case.folder import inside
 from workbench.errors import InputError
+from workbench.formula import catalogue
+from workbench.formula.catalogue import elementwise
 from workbench.messages import tr
 from workbench.readers.entry import CaseEntry, Options, attribute, described_entry, identifier, numbered, signature
 from workbench.readers.files.arrays import read_tensor
@@ -149,6 +151,9 @@ def _read(path: Path, name: str, record: dict[str, Any]) -> Case:
     alike = isinstance(first, Tensor) and isinstance(result, Tensor) and _extents(first) == _extents(result)
     # A module's settings, such as a convolution's stride, are not among its arguments.
     lost = {"strides": True, "before": not (overwrites and alike), "attributes": op.startswith("Module.")}
+    entry = catalogue.lookup(op)
+    sliced = tr('If msprobe ran with "slice", it saved parts of the tensors, and a finding may show only that.')
+    lost[sliced] = entry is None or entry.operator not in elementwise.OPERATORS
     return Case(
         None,
         inputs,

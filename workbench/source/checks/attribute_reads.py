@@ -77,6 +77,8 @@ def _fault(read: Read, earlier: list[Read], operator: SourceOperator) -> Problem
     if read.index is None or not _is_known(operator):
         return None
     opdef, proto = operator.opdef, operator.proto
+    if read.fewest_attributes > max(len(one.attributes) for one in (opdef, proto) if one):
+        return None
     ours, theirs = _at(opdef, read), _at(proto, read)
     if proto and ours and theirs and ours.name != theirs.name:
         # Unless it is one attribute with two spellings.

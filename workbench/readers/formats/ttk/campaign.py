@@ -135,6 +135,7 @@ def _named_files(cells: Cells, column: str, folder: Path) -> dict[int, File]:
 def _outline(row: TtkRow, cells: Cells, formula: str | None) -> Case:
     with reading(row.name):
         facts = {label: cells.text(column) for column, label in _FACTS.items() if cells.text(column)}
+        facts |= {"framework": "cann"} if row.mode == "kernel" else {}
         return Builder(row, cells, Dump(), None, formula).case().replace(provenance=facts)
 
 
