@@ -42,6 +42,12 @@ def test_msprobe_arguments(tmp_path):
     assert wb.load(tmp_path, "cat").name == wb.load(tmp_path, 3).name == "Torch.cat.0.forward"
 
 
+def test_msprobe_may_have_saved_only_a_slice(tmp_path):
+    calls = {"Torch.sum.0.forward": ([X[:1], 0], {}, [X.sum(0)]), "Torch.abs.0.forward": ([X], {}, [X])}
+    summed, each = (wb.diagnose(entry.load(), budget=0.5) for entry in wb.cases(write_msprobe(tmp_path, calls)))
+    assert '"slice"' in " ".join(summed.caveats) and '"slice"' not in " ".join(each.caveats)
+
+
 def test_msprobe_cannot_name_a_file_outside_its_dump(tmp_path):
     index = write_msprobe(tmp_path, {"Torch.abs.0.forward": ([X], {}, [X])}) / "dump.json"
     index.write_text(index.read_text().replace('"Torch.abs.0.forward.input', '"../Torch.abs.0.forward.input'))
