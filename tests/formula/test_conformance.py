@@ -11,6 +11,7 @@ import pytest
 from scipy import special
 
 from workbench.case import Case, Output
+from workbench.case.carried import values_of
 from workbench.case.dtypes import DTYPES, kind_of
 from workbench.formula.evaluation.emulate import emulate
 from workbench.formula.evaluation.evaluator import Evaluator
@@ -357,6 +358,8 @@ ENTRIES = {
     "where": elementwise(np.where, "bsi", "fsi", "fsi"),
     "rsqrt": elementwise(lambda x: 1 / np.sqrt(x), "fsi"),
     "sigmoid": elementwise(special.expit, "fsi"),
+    "hifloat8": elementwise(lambda x: values_of(np.asarray(x), "hifloat8"), "f"),
+    "float4_e1m2": elementwise(lambda x: values_of(np.asarray(x), "float4_e1m2"), "f"),
     "relu": elementwise(lambda x: np.maximum(x, 0), "fsi"),
     "silu": elementwise(lambda x: x * special.expit(x), "fsi"),
     "gelu": elementwise(lambda x: x * special.ndtr(x), "fi"),
