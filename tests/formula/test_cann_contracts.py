@@ -121,6 +121,18 @@ def test_a_total_weight_is_judged_only_where_the_loss_is_reduced():
     assert not is_sound(total)
 
 
+@pytest.mark.parametrize("reduction", ["none", "mean"])
+def test_cross_entropy_with_all_four_outputs_and_smoothing(reduction):
+    torch = pytest.importorskip("torch")
+    x, target, weight = torch.from_numpy(A), torch.arange(16) % 5, torch.from_numpy(abs(B[0]))
+    options = {"reduction": reduction, "ignore_index": 2, "label_smoothing": 0.25}
+    loss = torch.nn.functional.cross_entropy(x, target, weight, **options)
+    outputs = {"y0": loss, "y1": x.log_softmax(1), "y2": F([0]), "y3": F([0])}
+    case = wb.Case(None, {"x0": x, "x1": target, "x2": weight, **options}, outputs, op="cann.cross_entropy_loss")
+    assert "does not give y2, y3" in wb.diagnose(case).summary
+    assert not is_sound(case.replace(inputs=case.inputs | {"label_smoothing": 0.24}))
+
+
 def test_in_place_add_rms_norm_writes_y_and_x_over_its_inputs():
     total = A + B
     rstd = 1 / np.sqrt((total * total).mean(1, keepdims=True) + F(1e-6))

@@ -52,6 +52,12 @@ def test_complex_arithmetic_is_correct(tmp_path, op, result, suffix):
     assert wb.diagnose(case).verdict == "correct"
 
 
+def test_a_real_factor_scales_both_parts(tmp_path):
+    for result, is_right in ((A * REAL, True), (REAL * REAL + 1j * A.imag, False)):
+        table = dumped(tmp_path, "mul", (REAL, A), result, ("float32", "complex64", "complex64"))
+        assert (wb.diagnose(wb.load(table), budget=0.5).verdict == "correct") == is_right
+
+
 def test_a_product_taken_part_by_part_is_not_correct_whatever_gives_the_formula(tmp_path):
     table = complex_table(tmp_path, "mul", A.view(np.float32) * B.view(np.float32))
     saved = wb.save(wb.load(table, formula="x0 * x1"), tmp_path / "saved")

@@ -6,18 +6,20 @@ from workbench.case import Case
 from workbench.case.carried import CODED, COMPLEX
 from workbench.errors import InputError
 from workbench.formula.parse import expression
-from workbench.formula.tree import UNJUDGED, Node, call, constant, walk
+from workbench.formula.tree import UNJUDGED, Node, constant, walk
 from workbench.messages import tr
 
-# The parts of a result, for the operands a + bi and c + di. Libraries differ on a quotient that is not finite.
-_BOTH_COMPLEX = {
+# The parts of a result, for the operands a + bi and c + di. Kernels divide by Smith's method.
+_PARTS = {
     "add": "a + c, b + d",
     "subtract": "a - c, b - d",
     "multiply": "a * c - b * d, a * d + b * c",
-    "divide": "n = c * c + d * d; p = (a * c + b * d) / n; q = (b * c - a * d) / n; known = isfinite(p + q);"
-    "where(known, p, garbage), where(known, q, garbage)",
+    "divide": "wide = abs(c) >= abs(d); r = where(wide, d / c, c / d); n = where(wide, c + d * r, c * r + d);"
+    "where(wide, a + b * r, a * r + b) / n, where(wide, b - a * r, b * r - a) / n",
     "negative": "-a, -b",
 }
+# Libraries differ on a quotient, or a multiple of a real number, that is not finite.
+_OPEN = "known = isfinite(p + q); where(known, p, garbage), where(known, q, garbage)"
 _BY_PARTS = {"subscript", "concatenate"}
 
 
@@ -39,14 +41,12 @@ def written_out(case: Case, output: str, tree: Node) -> Node:
 
 
 def _parts_of(node: Node, parts: dict[Node, tuple[Node, ...]]) -> tuple[Node, ...]:
-    if node.op not in _BOTH_COMPLEX:
+    if node.op not in _PARTS:
         raise InputError(
             tr("{function} of complex numbers is not supported; write it over the parts", function=node.op)
         )
-    first, last = node.args[0], node.args[-1]
-    if node.op in ("multiply", "divide") and last not in parts:
-        return tuple(call(node.op, part, last) for part in parts[first])
-    if node.op == "multiply" and first not in parts:
-        return tuple(call(node.op, first, part) for part in parts[last])
-    (a, b), (c, d) = (parts.get(arg, (arg, constant(0))) for arg in (first, last))
-    return expression(_BOTH_COMPLEX[node.op], a=a, b=b, c=c, d=d).args
+    (a, b), (c, d) = (parts.get(arg, (arg, constant(0))) for arg in (node.args[0], node.args[-1]))
+    by_real = node.op == "multiply" and not parts.keys() >= set(node.args)
+    text = ("a * c, b * c" if node.args[0] in parts else "a * c, a * d") if by_real else _PARTS[node.op]
+    p, q = expression(text, a=a, b=b, c=c, d=d).args
+    return expression(_OPEN, p=p, q=q).args if by_real or node.op == "divide" else (p, q)

@@ -103,9 +103,7 @@ def _per_channel(a: Arguments, role: str) -> str:
 def _saturated(a: Arguments, whole: str, real: str) -> str:
     if kind_of(a.out.dtype) == "float":
         clamped = f"{a.out.dtype.name}({real}, saturate=True)"
-        if a.on_ascend and a.entry.operator.name == "quantize" and a.out.dtype.name == "float8_e5m2":
-            return a.either(clamped, f"where(isnan({real}), 0, {clamped})")
-        return clamped
+        return a.either(clamped, f"where(isnan({real}), 0, {clamped})") if a.on_ascend else clamped
     return f"clip({whole}, {', '.join(map(str, integer_range(a.out.dtype)))})"
 
 
