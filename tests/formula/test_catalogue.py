@@ -93,7 +93,7 @@ WRITTEN = [
     (case("aclnnForeachSubListInplace", {"a": [A], "b": [B], "alpha": ONE}, [A], inplace="a"), "y = a - alpha * b"),
     (case("aclnnForeachMulScalarList", {"x": WHOLE, "s": 5}, WHOLE), "y = x * s"),
     (case("aclnnForeachCopy", {"x": [A]}, [A]), "y = x"),
-    (case("aclnnInplaceCopy", {"a": A, "b": B[0]}), "y = broadcast_to(b, shape=(4, 4))"),
+    (case("aclnnInplaceCopy", {"a": A, "b": B[0]}), "y = broadcast_to(b, (4, 4))"),
     (case("Eltwise", {"a": A, "b": B, "c": A, "mode": 2}), "y = maximum(maximum(a, b), c)"),
     (case("eltwise", {"x": [HALF] * 3, "mode": 0}, HALF), "y = float16(float16(x_0 * x_1) * x_2)"),
 ]  # fmt: skip

@@ -131,7 +131,8 @@ def _per_axis(a: Arguments, role: str, rank: int) -> tuple[int, ...]:
 
 
 def channels_last(a: Arguments) -> bool:
-    return a.select("dataformat", {None: False, "nchw": False, "ncdhw": False, "nhwc": True, "ndhwc": True})
+    first = dict.fromkeys((None, "nd", "nchw", "ncdhw"), False)
+    return a.select("dataformat", first | {"nhwc": True, "ndhwc": True})
 
 
 def _padding(a: Arguments, sizes: tuple, kernel: tuple, stride: tuple, dilation: tuple) -> tuple:
