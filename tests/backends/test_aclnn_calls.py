@@ -70,6 +70,9 @@ def test_defaults_come_from_the_signature_and_the_shapes():
 def test_numbered_inputs_keep_their_gaps():
     call = called("OwnGrad", dict.fromkeys(("x0", "x1", "x2", "x4", "x5"), X))
     assert call == "x1=x0, x2=x1, target=x2, weightOptional=NULL, zlossOptional=x4, lseOptional=x5, out=y"
+    stated = {"tensor parameters": "x0 x1 x2 - - y0 x5"}
+    call = called("OwnGrad", dict.fromkeys(("x0", "x1", "x2", "x5"), X), provenance=stated)
+    assert call.endswith("zlossOptional=NULL, lseOptional=y, out=x5")
     assert called("Clamp", {"x0": X, "s1": 1.0}) == "self=x0, clipValueMin=NULL, clipValueMax=s1, out=y"
 
 

@@ -9,7 +9,7 @@ from workbench.backends.base import Refusal
 from workbench.backends.memory import holds
 from workbench.case import Case, Output, Scalar
 from workbench.formula import catalogue
-from workbench.formula.catalogue.arguments import Declined, numbered_as
+from workbench.formula.catalogue.arguments import TENSOR_ORDER, Declined, numbered_as
 from workbench.formula.catalogue.call import Argument, members_by_name, whole_call
 from workbench.formula.catalogue.entry import folded, role_of
 from workbench.messages import later, tr
@@ -61,7 +61,7 @@ def _check_held(argument: Argument) -> None:
 
 
 def _by_header(signature: Signature, case: Case) -> dict[int, Argument]:
-    """By the case's numbers, then by its names, and then in order."""
+    """By the order that a table gave, then by the case's numbers, then by its names, and then in order."""
     inputs, outputs = members_by_name(case, case.inputs), members_by_name(case, case.outputs)
     given: dict[int, Argument] = {}
     free = dict(enumerate(signature.parameters))
@@ -71,9 +71,13 @@ def _by_header(signature: Signature, case: Case) -> dict[int, Argument]:
         del free[place]
 
     names = list(inputs)
-    positional = any(isinstance(inputs[name][0][1], Scalar) for name in numbered_as("x", names))
+    stated = case.provenance.get(TENSOR_ORDER, "").split()
+    tensors = [place for place, p in free.items() if p.type.startswith("aclTensor")]
+    for place, name in zip(tensors, stated) if len(tensors) == len(stated) else ():
+        assign(place, inputs.pop(name, []) or outputs.pop(name, []) or outputs.pop("y" if name == "y0" else "", []))
+    positional = any(name in case.scalars for name in numbered_as("x", names))
     for letter, kind in (("s", "aclScalar"), ("x", "" if positional else "aclTensor")):
-        numbered = {number: name for name, number in numbered_as(letter, names).items()}
+        numbered = {number: name for name, number in numbered_as(letter, names).items() if name in inputs}
         places = [place for place, p in free.items() if p.type.startswith(kind)]
         for number, place in enumerate(places[: max(numbered, default=-1) + 1]):
             assign(place, inputs.pop(numbered[number]) if number in numbered else [])
