@@ -29,6 +29,8 @@ class Run:
     log: str = ""
     overruns: tuple[str, ...] = ()  # writes to the guard bands around the storages, where the backend has them
     pending: bool = False  # a refusal for now: the case is queued, and a later call will have its answer
+    returned: dict[str, np.ndarray] = field(default_factory=dict)  # results that the kernel made, in its own dtypes
+    interpreted: bool = False  # it ran a kernel in Triton's interpreter
 
 
 class Refusal(Exception):

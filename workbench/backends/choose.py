@@ -49,6 +49,7 @@ KINDS = {
     "emulator": BackendKind("emulator[:FORMULA]", "emulator.Emulator", isolated=False),
     "python": BackendKind("python:FILE.py:FUNCTION", "choose.from_file"),
     "torch": BackendKind("torch[:DEVICE][:FILE.py:FUNCTION]", "pytorch.runtime.from_spec", extra="torch"),
+    "triton": BackendKind("triton:FILE.py:FUNCTION", "triton.interpreter.from_file", False, "torch triton"),
     "onnx": BackendKind("onnx[:PROVIDER]", "onnx.runtime.OnnxRuntime", extra="onnx onnxruntime"),
     "aclnn": BackendKind("aclnn[:VENDOR_FOLDER|:built-in]", "aclnn.Aclnn"),
     "command": BackendKind("command:PROGRAM [ARGUMENT ...]", "process.command.Command"),

@@ -2,6 +2,10 @@
 
 from __future__ import annotations
 
+import contextlib
+import dataclasses
+import os
+import sys
 import time
 from collections.abc import Callable, Mapping
 from typing import Any
@@ -10,9 +14,11 @@ import numpy as np
 
 from workbench.backends.base import NO_SWITCHES, Backend, Refusal, Run, Switches
 from workbench.backends.memory import Memory
+from workbench.backends.triton.watch import Watch, watch_for_a_run
 from workbench.case import Case, Tensor
 from workbench.messages import listed, tr
 from workbench.python_file import parameters_of
+from workbench.trace.reference import Library, libraries_for
 
 
 class FunctionBackend(Backend):
@@ -20,6 +26,9 @@ class FunctionBackend(Backend):
 
     A parameter `out` gets the output view (a list for a tensor list, a tuple for several outputs), and a parameter
     named after an output gets that one. Otherwise the kernel returns its results, or changes an input in place.
+
+    The kernel gets NumPy arrays or torch tensors, whichever it was written for.
+    With `interpret`, Triton kernels run in the interpreter even where there is a device for them.
     """
 
     def __init__(
@@ -29,26 +38,58 @@ class FunctionBackend(Backend):
         switches: Switches = NO_SWITCHES,
         name: str | None = None,
         emulated: bool = False,
+        interpret: bool = False,
     ) -> None:
         self.kernel = kernel
         self.switches = switches
         self.emulated = emulated
         self.name = name or str(getattr(kernel, "__name__", type(kernel).__name__))
+        self._library: Library | None = None  # once a call has worked
+        self._interpret = interpret
 
     def run(self, case: Case, **switches: Any) -> Run:
         settings = self.settings(switches)
+        refusals = []
+        for library in [self._library] if self._library else libraries_for(self.kernel, case):
+            watch = watch_for_a_run()
+            run = self._run(case, settings, library, watch)
+            if run.status != "refused" or watch.arguments:
+                self._library = library
+                return run
+            refusals.append(run)
+        return refusals[0]
+
+    def _run(self, case: Case, settings: Mapping[str, Any], library: Library, watch: Watch) -> Run:
         memory = Memory(case)
         try:
-            call = KernelCall(self.kernel, case, memory.arguments(), memory.views(), settings)
-            with np.errstate(all="ignore"):
+            with contextlib.ExitStack() as stack, np.errstate(all="ignore"):
+                inputs, outputs = memory.arguments(), memory.views()
+                if library == "torch":
+                    from workbench.backends.tensors import torch_arguments
+
+                    inputs, outputs = stack.enter_context(torch_arguments(memory))
+                if self._interpret or _triton_has_no_device():
+                    from workbench.backends.triton.interpreter import triton_interpreter
+
+                    stack.enter_context(triton_interpreter(watch))
+                call = KernelCall(self.kernel, case, inputs, outputs, settings)
                 start = time.perf_counter()
                 returned = call()
                 seconds = time.perf_counter() - start
             for name, values in call.results(returned).items():
                 memory.store(name, Tensor.of(values).array)
         except Exception as error:
-            return Refusal.of(case, error)
-        return memory.finished(self, seconds)
+            return Run(watch.stopped[0], case, watch.stopped[1]) if watch.stopped else Refusal.of(case, error)
+        if not watch.arguments:
+            return memory.finished(self, seconds)
+        run = memory.finished(self, device=tr("Triton's interpreter, on the CPU"))
+        return dataclasses.replace(run, overruns=(*run.overruns, *watch.overruns), interpreted=True)
+
+
+def _triton_has_no_device() -> bool:
+    if "triton" not in sys.modules or "torch" not in sys.modules:
+        return False
+    return os.environ.get("TRITON_INTERPRET") == "1" or not sys.modules["torch"].accelerator.is_available()
 
 
 class KernelCall:

@@ -18,7 +18,7 @@ from workbench.formula.primitives.convert import convert
 from workbench.messages import later, tr
 
 GUARD_BYTES = 4096
-_GUARD = 0xFE  # NaN or huge in every float type, so that a read outside the storage shows too
+GUARD_BYTE = 0xFE  # NaN or huge in every float type, so that a read outside the storage shows too
 _MEANING = ("framework", "opset", TENSOR_ORDER)  # provenance that says what the operator's name means
 
 
@@ -72,7 +72,7 @@ class Guarded:
     """A copy of a storage between two guard bands, so that a small overrun is seen and corrupts nothing."""
 
     def __init__(self, storage: np.ndarray) -> None:
-        self.image = np.full(storage.nbytes + 2 * GUARD_BYTES, _GUARD, np.uint8)
+        self.image = np.full(storage.nbytes + 2 * GUARD_BYTES, GUARD_BYTE, np.uint8)
         self.storage = self.image[GUARD_BYTES:-GUARD_BYTES].view(storage.dtype)
         self.storage[:] = storage
 
@@ -90,7 +90,7 @@ class Guarded:
         return [
             tr(template, count=int(touched[-1]) + 1, name=name)
             for template, band in bands.items()
-            if (touched := np.flatnonzero(band != _GUARD)).size
+            if (touched := np.flatnonzero(band != GUARD_BYTE)).size
         ]
 
 
@@ -106,6 +106,7 @@ class Memory:
             name: Guarded(np.asarray(output.before)) if output.inplace is None else self.inputs[output.inplace]
             for name, output in self.case.outputs.items()
         }
+        self._returned: dict[str, np.ndarray] = {}
         # Each storage once, with its name.
         self.blocks = {block: name for name, block in (*self.outputs.items(), *self.inputs.items())}
 
@@ -122,6 +123,7 @@ class Memory:
     def store(self, name: str, values: np.ndarray) -> None:
         output = self.case.outputs[name]
         check_shape(name, values.shape, output.shape)
+        self._returned[name] = values
         output.over(self.outputs[name].storage)[...] = convert(values, output.dtype).reshape(output.shape)
 
     def finished(self, backend: Backend, seconds: float | None = None, log: str = "", **provenance: str) -> Run:
@@ -133,4 +135,5 @@ class Memory:
         }
         storages = {name: block.storage.copy() for name, block in self.outputs.items()}
         overruns = tuple(overrun for block, name in self.blocks.items() for overrun in block.overruns(name))
-        return Run("ok", as_run(self.case, storages, backend, **provenance), "", changed, seconds, log, overruns)
+        case = as_run(self.case, storages, backend, **provenance)
+        return Run("ok", case, "", changed, seconds, log, overruns, returned=self._returned)

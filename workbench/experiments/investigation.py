@@ -13,6 +13,7 @@ from workbench.backends import opened
 from workbench.case import Case
 from workbench.errors import InputError
 from workbench.experiments.cases.spec import CaseSpec
+from workbench.experiments.cases.validity import ValidCalls
 from workbench.experiments.chain import Link
 from workbench.experiments.fix.regression import RegressionCase
 from workbench.experiments.fix.reproducer import reproducer
@@ -21,6 +22,7 @@ from workbench.experiments.judge import KnownDefect
 from workbench.experiments.probes import FailedProbe, Observation, table
 from workbench.experiments.saved import read_record, write_record
 from workbench.experiments.suspects.experiment import refuse_unknown
+from workbench.experiments.suspects.kernel_lines import KernelLine
 from workbench.experiments.trigger.rule import TriggerRule
 from workbench.files import atomic, write_text
 from workbench.messages import later, tr
@@ -60,6 +62,8 @@ class Investigation(Result):
     failures: list[FailedProbe] = field(default_factory=list)  # every probe that failed, for `verify_fix`
     built_failures: list[RegressionCase] = field(default_factory=list)  # the same, where they were saved whole
     call: str = ""  # the Python that gave this result from `case`; objects that it cannot name are between < and >
+    valid_calls: ValidCalls = field(default_factory=ValidCalls)  # what every probe kept
+    kernel_lines: list[KernelLine] = field(default_factory=list)  # of a Triton kernel, the likeliest cause first
 
     def __repr__(self) -> str:
         return f"<Investigation of {self.case!r} on {self.backend}: {self.summary}>"

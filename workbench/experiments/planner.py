@@ -9,18 +9,19 @@ from typing import Any
 
 from workbench import experiments
 from workbench.case import Case
+from workbench.check.cases import reproduces
 from workbench.experiments.alternatives import AlternativeTester
-from workbench.experiments.cases.builder import CaseBuilder
 from workbench.experiments.judge import CANNOT_FAIL, FAILS, NOT_TESTED, PASSES, KnownDefect, judge
 from workbench.experiments.probes import CRASHED, REFUSED, TIMED_OUT, Probe
 from workbench.experiments.runner import ExperimentResult, OutOfRuns, Runner, normalise_message
 from workbench.experiments.suspects.comparisons import Siblings
 from workbench.experiments.suspects.experiment import Experiment, concluding
+from workbench.experiments.suspects.kernel_lines import KernelLine, LineFinder
+from workbench.experiments.suspects.preconditions import PreconditionFinder
 from workbench.experiments.suspects.sizes import halve_while_failing
+from workbench.experiments.trigger.rule import only_reveals
 from workbench.experiments.trigger.search import TriggerSearch
 from workbench.experiments.trigger.shrink import FailedRun, Shrinker
-from workbench.formula.program import bind
-from workbench.formula.tree import walk
 from workbench.messages import later, tr
 from workbench.solve.diagnose import diagnose
 from workbench.solve.diagnosis import Diagnosis
@@ -48,13 +49,17 @@ _ISOLATING_BY_GOLDEN = (experiments.vary_memory, experiments.vary_layout, experi
 class Planner:
     """Its attributes hold the results so far, so whatever stops `run` loses nothing."""
 
-    def __init__(self, runner: Runner) -> None:
+    def __init__(self, runner: Runner, diagnosis: Diagnosis | None = None, *, knows_valid_calls: bool = False) -> None:
         self.runner = runner
         self.log = runner.log
         self.case = runner.case  # the dump; or the backend's run of it, if only that is wrong
         self.search: TriggerSearch | None = None
         self.caveats: list[str] = []
+        self.lines: list[KernelLine] | None = None  # None unless a Triton kernel was watched
+        self.probes_may_be_invalid = False
         self._budget = runner.limit
+        self._given_diagnosis = diagnosis
+        self._knows_valid_calls = knows_valid_calls
         self._diagnosis: Diagnosis | None = None
         self._shrinker: Shrinker | None = None
         self._alternatives: AlternativeTester | None = None
@@ -70,13 +75,17 @@ class Planner:
     def run(self, routes: Mapping[str, Any], siblings: Siblings) -> None:
         reserve = min(70, self._budget // 6)  # for shrinking and for the alternatives
         if self.case.has_run:
-            self._diagnose(self.case)
+            self._diagnose(self.case, self._given_diagnosis)
         with self._stage(tr("reproducing the failure")):
             self._reproduce()
         if self._nothing_failed():
             return
         if self.log.first_failure and self.runner.symptom == FAILS and not self._case_is_wrong():
             self._diagnose(self.log.first_failure)
+        if self.log.interpreted and self.runner.symptom == FAILS and self.log.first_failure:
+            with self._stage(tr("finding the kernel's line")):
+                self.lines = []
+                self.lines += LineFinder(self.runner, self.log.first_failure).lines()
         with self._stage(tr("trying routes and siblings")):
             if routes:
                 self._do(experiments.compare_routes, routes)
@@ -91,6 +100,8 @@ class Planner:
             self.search.run()
         if self.log.pending or self.search is None:
             return
+        with self._stage(tr("testing the rule")):
+            self._doubt_a_rule_with_one_side(self.search)
         self._shrink(self.search, reserve // 4)
         with self._stage(tr("separating the alternatives")):
             self._test_alternatives(self.search)
@@ -131,11 +142,8 @@ class Planner:
             self.caveats.append(tr("the dump itself is correct; this is about the backend's failure on it"))
         self.case = case
         self._diagnosis = diagnosis or diagnose(case)
-        defect = KnownDefect.of(self._diagnosis)
-        self.runner = replace(self.runner, known_defect=defect)
-        if defect and any(node.get("accumulate") for node in walk(*bind(case, defect.formula).values())):
-            old = self.runner.builder
-            self.runner = replace(self.runner, builder=CaseBuilder(old.case, old.original.switches, short_sums=True))
+        self.runner = replace(self.runner, known_defect=KnownDefect.of(self._diagnosis))
+        self.runner = self.runner.keeping(self.runner.builder.valid)
 
     def _reproduce(self) -> None:
         """Chance and history come first, because no other experiment can be read until they are known."""
@@ -213,6 +221,8 @@ class Planner:
         if not has_reference:
             self.caveats.append(tr("only the golden says what is right, so values, scalars and shapes were not varied"))
         with self._stage(tr("isolating the suspects"), reserve + (self._budget - self.log.runs) // 4):
+            if has_reference:
+                self._find_preconditions()
             start = self.runner.baseline
             rebuilt_fails = replace(self.runner, experiment="reproduce").fails(start, tr("the case, rebuilt"))
             if not rebuilt_fails and not self.log.pending:
@@ -234,6 +244,27 @@ class Planner:
                     self.runner = replace(self.runner, baseline=start)
             self.runner = replace(self.runner, baseline=replace(self.runner.baseline, **changes))
         return has_reference and any(probe.failed for probe in self.log.evidence)
+
+    def _find_preconditions(self) -> None:
+        runner = self.runner
+        steady = not any(conclusion.status == "implicated" for conclusion in runner.conclusions.values())
+        if steady and runner.symptom == FAILS and not runner.in_batches and not self._knows_valid_calls:
+            self.runner = runner.keeping(PreconditionFinder(runner).find())
+        if self.runner.baseline.sizes != runner.baseline.sizes:
+            for probe in self.log.probes:
+                probe.is_evidence = False
+
+    def _doubt_a_rule_with_one_side(self, search: TriggerSearch) -> None:
+        """Invalid probes all fail too. Only a finding that holds on a fresh probe shows that it is one failure."""
+        runner = replace(self.runner, experiment="rule test")
+        valid = runner.builder.valid
+        always = any(all(map(only_reveals, clause)) for clause in search.clauses)
+        if not always or not search.steady or runner.symptom != FAILS or valid.control or valid.generate:
+            return
+        self.probes_may_be_invalid = True
+        fresh = runner.builder.original.but(fills=runner.baseline.fills).redrawn()
+        if (defect := KnownDefect.of(self.diagnosis)) and runner.fails(fresh, tr("fresh values")):
+            self.probes_may_be_invalid = not reproduces(self.log.last_case, defect.formula)
 
     def _shrink(self, search: TriggerSearch, reserve: int) -> None:
         own = search.clauses_met_by(self.runner.baseline)

@@ -83,6 +83,7 @@ class ProbeLog:
     failures: dict[str, FailedProbe] = field(default_factory=dict)  # each spec once
     runs: int = 0  # calls of a backend, which include earlier calls and repeated tries
     hangs: int = 0
+    interpreted: bool = False  # some run used Triton's interpreter
     shapes: set[tuple] = field(default_factory=set)  # of the inputs of each call
     last_run: Run | None = None
     first_failure: Case | None = None  # as the backend ran it

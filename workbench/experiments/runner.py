@@ -20,10 +20,12 @@ from workbench.experiments.cases.earlier_calls import EarlierCalls
 from workbench.experiments.cases.factors import Factor
 from workbench.experiments.cases.random_cases import RandomCases
 from workbench.experiments.cases.spec import CaseSpec
+from workbench.experiments.cases.validity import INVALID, ValidCalls
 from workbench.experiments.chain import Conclusion
-from workbench.experiments.judge import CANNOT_FAIL, FAILS, PASSES, KnownDefect, RunJudgement, judge
-from workbench.experiments.probes import REFUSED, TIMED_OUT, FailedProbe, Observation, Probe, ProbeLog
-from workbench.formula.program import expected
+from workbench.experiments.judge import CANNOT_FAIL, FAILS, NOT_TESTED, PASSES, KnownDefect, RunJudgement, judge
+from workbench.experiments.probes import CRASHED, REFUSED, TIMED_OUT, FailedProbe, Observation, Probe, ProbeLog
+from workbench.formula.program import bind, expected
+from workbench.formula.tree import walk
 from workbench.messages import tr
 from workbench.rules.sweep import Boundary
 
@@ -83,6 +85,7 @@ class Runner:
         seed: int = 0,
         switches: Mapping[str, Any] | None = None,
         on_probe: Callable[[Probe], object] | None = None,
+        valid: ValidCalls | None = None,
     ) -> Runner:
         if runs < 1 or seed < 0:
             raise InputError(tr("runs={runs} must be at least 1, and seed={seed} at least 0", runs=runs, seed=seed))
@@ -96,9 +99,20 @@ class Runner:
         offered = dict(backend.switches_for(case))
         chosen = {name: values[0] for name, values in offered.items()} | dict(switches or {})
         backend.settings(chosen)  # refuses a switch that the backend lacks
-        builder = CaseBuilder(case, chosen)
+        builder = CaseBuilder(case, chosen, valid)
         watched = frozenset([*list(case.tensors)[:3], *builder.indexes])
         return Runner(case, backend, builder, ProbeLog(on_probe), offered, seed, runs, builder.original, watched)
+
+    def keeping(self, valid: ValidCalls, case: Case | None = None) -> Runner:
+        """With probes that keep to these calls. Given a case, they vary that one."""
+        builder = CaseBuilder(case or self.builder.case, self.baseline.switches, valid, short_sums=self._short_sums())
+        sizes = {name: n for name, n in self.baseline.sizes.items() if name in builder.dimensions}
+        baseline = builder.original if case else replace(self.baseline, sizes=sizes)
+        return replace(self, case=case or self.case, builder=builder, baseline=baseline)
+
+    def _short_sums(self) -> bool:
+        trees = bind(self.case, self.known_defect.formula).values() if self.known_defect else ()
+        return any(node.get("accumulate") for node in walk(*trees))
 
     def knowing(self, result: ExperimentResult) -> Runner:
         return replace(
@@ -117,6 +131,11 @@ class Runner:
     def in_batches(self) -> bool:
         """Whether answers come from a board elsewhere, so that each round of probes is a trip there."""
         return bool(getattr(self.backend, "recorded", False))
+
+    @property
+    def backend_name(self) -> str:
+        name = self.backend.name
+        return tr("{name}, in Triton's interpreter", name=name) if self.log.interpreted else name
 
     @property
     def runs_left(self) -> int:
@@ -140,6 +159,7 @@ class Runner:
         self.log.runs += 1
         self.log.shapes.add(_shapes(case))
         self.log.last_run = run = self.backend.run(case, **switches)
+        self.log.interpreted |= run.interpreted
         self.log.hangs += run.status == TIMED_OUT
         return run
 
@@ -198,9 +218,11 @@ class Runner:
 
     def probe(self, spec: CaseSpec | None, change: str, **labels: Any) -> Probe | None:
         """Build and run a case. None if the formula or the size limit does not allow it."""
-        if spec is None or self.builder.outline(spec) is None:
+        if spec is None or not self.builder.accepts(spec):
             return None
         case = self.builder.build(spec)
+        if why := case.provenance.get(INVALID):
+            return self.skip(change, why, NOT_TESTED, **labels)
         tries = self.tries if labels.get("suspect") in (None, "shape") else self.tries_to_implicate
         too_late = self.earlier_calls and self.earlier_calls.must_be_first and _shapes(case) in self.log.shapes
         run, judgement = self.run_until_failure(case, spec.switches, self.earlier_cases(spec), tries)
@@ -208,7 +230,14 @@ class Runner:
             judgement = RunJudgement(CANNOT_FAIL, note=tr("an earlier probe had the same shape"))
         if labels.get("suspect") == "memory" and run.status == "ok" and not same_start(case, run.case):
             judgement = RunJudgement(REFUSED, note=tr("this backend cannot set what the output holds beforehand"))
+        if judgement.outcome in (FAILS, CRASHED, self.symptom) and not self.control_passes(case):
+            judgement = RunJudgement(NOT_TESTED, note=tr("the control does not pass it either"))
         return self.record(run, judgement, change, spec, **labels)
+
+    def control_passes(self, case: Case) -> bool:
+        """True if there is none. Its runs are not counted."""
+        control = self.builder.valid.control
+        return control is None or judge(control.run(case)).outcome in (PASSES, CANNOT_FAIL)
 
     @property
     def tries_to_implicate(self) -> int:
@@ -223,9 +252,10 @@ class Runner:
         change = f"{factor.name} = {setting}"
         return self.fails(factor.at(setting), change, suspect=factor.suspect, factor=factor.name, setting=setting)
 
-    def skip(self, change: str, why: str, outcome: str = CANNOT_FAIL, **labels: Any) -> None:
-        """Record a probe that is not worth a run."""
+    def skip(self, change: str, why: str, outcome: str = CANNOT_FAIL, **labels: Any) -> Probe:
+        """Record a probe that is not worth a run, or that is no evidence."""
         self.log.probes.append(Probe(Observation(self.experiment, change, outcome, note=why, **labels), None))
+        return self.log.probes[-1]
 
 
 def _shapes(case: Case) -> tuple:

@@ -51,8 +51,9 @@ def _converter() -> Converter:
 
 
 def write_record(found: Investigation, folder: Path) -> None:
-    if _has_only_a_function(found.case):
-        found = _with_built_failures(found)
+    savable = found.valid_calls.without_functions(found.case)
+    if _has_only_a_function(found.case) or savable is not found.valid_calls:
+        found = dataclasses.replace(_with_built_failures(found), valid_calls=savable)
     places = {id(case): place for place, case in reversed(list(_cases(found)))}
     written: set[str] = set()
 
@@ -92,7 +93,7 @@ def _with_golden(case: Case) -> Case:
 
 def _with_built_failures(found: Investigation) -> Investigation:
     """Failed probes cannot be rebuilt without the reference function, so they are saved whole, up to a limit."""
-    builder = CaseBuilder(found.case, found.switches)
+    builder = CaseBuilder(found.case, found.switches, found.valid_calls)
     built = list(found.built_failures)
     left = []
     size = 0

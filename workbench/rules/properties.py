@@ -55,6 +55,10 @@ def _flag(suspect: str, cost: float, words: str, opposite: str) -> Property:
 _SHAPE = {
     "dimension": Property("shape", "length", 1, "{it}"),
     "dimension_bytes": Property("shape", "count", 1.6, later("{it} in bytes")),
+    "dimension_power_of_two": _flag("shape", 2.3, later("{it} is a power of two"), later("{it} is not a power of two")),
+    "size_power_of_two": _flag(
+        "shape", 2.7, later("{it}.size is a power of two"), later("{it}.size is not a power of two")
+    ),
     "equal_dimensions": _flag("shape", 3, "{first} == {second}", "{first} != {second}"),
     "longer": _flag("shape", 3.5, "{first} > {second}", "{first} <= {second}"),
     "shorter": _flag("shape", 3.5, "{first} < {second}", "{first} >= {second}"),

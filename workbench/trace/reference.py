@@ -79,18 +79,21 @@ def _names_in(code: CodeType) -> list[str]:
 
 def results_of(case: Case, values: Mapping[str, Any]) -> tuple[Library, dict[str, np.ndarray]]:
     """Run the reference on NumPy arrays and plain values, by input name. Also gives the kind of array it took."""
+    library, given, returned = returned_by(case, values)
+    return library, {name: Tensor.of(value).array for name, value in named_results(case, returned, given).items()}
+
+
+def returned_by(case: Case, values: Mapping[str, Any]) -> tuple[Library, dict[str, Any], Any]:
+    """The kind of array that the reference took, its arguments, and its result as it is."""
     assert case.reference is not None
     errors = []
     for library in libraries_for(case.reference, case):
         try:
             given = {name: copy_for(library, x) if name in case.tensors else x for name, x in values.items()}
             with np.errstate(all="ignore"):
-                returned = called(case, given)
+                return library, given, called(case, given)
         except Exception as error:
             errors.append(error)
-        else:
-            results = named_results(case, returned, given)
-            return library, {name: Tensor.of(value).array for name, value in results.items()}
     message = tr("the reference function raised {error!r}; check it on this case's inputs", error=errors[0])
     raise InputError(message) from errors[0]
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import itertools
 from collections.abc import Iterator, Mapping
 
@@ -15,6 +16,7 @@ Axis = tuple[str, int]
 _MAX_TRIALS = 400
 
 
+@functools.lru_cache(maxsize=1)
 def tied_axes(case: Case) -> dict[str, tuple[Axis, ...]]:
     """The dimensions that can be changed, each with its axes. An axis whose length the formula fixes is in none."""
     shapes = {name: tensor.shape for name, tensor in case.tensors.items()}

@@ -16,10 +16,12 @@ from workbench.messages import later, listed, tr
 SENTINEL = -777
 PREFILLS = ("sentinel", "zero", "nan", "inf", "huge", "lowest")
 Style = Literal[
-    "dump", "random", "exact", "coarse", "halves", "ties", "position", "one-hot", "distinct", "sorted", "constant"
-]
+    "dump", "drawn", "random", "exact", "coarse", "halves", "ties", "position", "one-hot", "distinct", "sorted",
+    "constant",
+]  # fmt: skip
 _STYLES = {
     "dump": later("the dump's values"),
+    "drawn": later("its own values, in a new order"),
     "random": later("random values"),
     "exact": later("values that sum exactly"),
     "coarse": later("values that sum exactly, however many"),
@@ -46,7 +48,7 @@ class Fill:
         if self.style == "constant":
             return tr("all {value:g}", value=self.planted)
         parts = [tr(_STYLES[self.style])]
-        if self.style in ("dump", "position", "one-hot"):
+        if self.style in ("dump", "drawn", "position", "one-hot"):
             return parts[0]
         if self.sign != "mixed":
             parts.append(tr("positive") if self.sign == "positive" else tr("negative"))

@@ -29,14 +29,17 @@ def _magnitude(tensor: Tensor) -> float:
     return float(values[np.isfinite(values)].max(initial=0))
 
 
-def in_domain(builder: CaseBuilder, spec: CaseSpec) -> bool:
-    """Whether every exact result is finite."""
+def in_domain(builder: CaseBuilder, spec: CaseSpec, *, special_too: bool = False) -> bool:
+    """Whether every exact result is finite. With `special_too`, it may be an infinity or a NaN that an input holds."""
     case = builder.build(spec)
     try:
         results = emulate(case)
     except InputError:
         return False
-    return all(np.isfinite(widen(output.over(results[name].data))).all() for name, output in case.outputs.items())
+    values = [widen(output.over(results[name].data)) for name, output in case.outputs.items()]
+    given = [widen(tensor.array) for tensor in case.tensors.values() if special_too]
+    made = (any(test(x).any() for x in values) > any(test(x).any() for x in given) for test in (np.isnan, np.isinf))
+    return not any(made)
 
 
 def plain_fills(builder: CaseBuilder, baseline: CaseSpec) -> dict[str, Fill]:
@@ -51,6 +54,8 @@ def plain_fills(builder: CaseBuilder, baseline: CaseSpec) -> dict[str, Fill]:
 def _plain_fill(builder: CaseBuilder, name: str, peak: float, signed: bool) -> Fill:
     tensor = builder.case.tensors[name]
     kind = kind_of(tensor.dtype)
+    if name in builder.kept:
+        return Fill("dump")
     if name in builder.indexes:
         return Fill(sign="positive")
     mixed = kind == "bool" or signed and (widen(tensor.array) < 0).any()
@@ -60,6 +65,8 @@ def _plain_fill(builder: CaseBuilder, name: str, peak: float, signed: bool) -> F
 
 def ordinary_classes(builder: CaseBuilder, name: str, plain: Fill) -> list[Fill]:
     """Classes that every kernel should handle, and that hide no defect."""
+    if name in builder.kept:
+        return []
     if name in builder.indexes:
         return [replace(plain, style="distinct"), replace(plain, style="sorted"), replace(plain, peak=7)]
     signs = [replace(plain, sign="mixed"), replace(plain, sign="positive"), replace(plain, sign="negative")]
@@ -74,7 +81,7 @@ def special_classes(builder: CaseBuilder, name: str, plain: Fill) -> list[Fill]:
     tensor = builder.case.tensors[name]
     if name in builder.indexes:
         return [replace(plain, style="ties"), replace(plain, sign="negative"), replace(plain, planted=-1)]
-    if kind_of(tensor.dtype) == "bool":
+    if kind_of(tensor.dtype) == "bool" or name in builder.kept:
         return []
     if kind_of(tensor.dtype) == "float":
         form = float_format(tensor.dtype)

@@ -53,8 +53,9 @@ class _FixCheck:
     def __init__(self, found: Investigation, backend: Backend) -> None:
         self._found = found
         self._backend = backend
+        switches = self._offered(found.switches)
         runner = Runner.start(
-            found.case, backend, runs=sys.maxsize, seed=found.seed, switches=self._offered(found.switches)
+            found.case, backend, runs=sys.maxsize, seed=found.seed, switches=switches, valid=found.valid_calls
         )
         self._runner = replace(runner, known_defect=KnownDefect.of(found.diagnosis))
         self.log = runner.log

@@ -52,7 +52,7 @@ class CounterexampleGenerator:
         parents = [self.cases.pick(group or evidence) for group in [failing, passing, failing, recent] * 4]
         pool = self.planned(self.cases.neighbour(parent.spec, suspects) for parent in parents if parent.spec)
         numeric = [condition for condition in conditions_of(clauses) if condition.feature.scale != "flag"]
-        at_edges = []
+        at_edges = self._at_powers_of_two(clauses, evidence)
         for condition in numeric[:8]:
             bases = [probe for probe in evidence + pool if decisive(clauses, condition, self._measure(probe))]
             seen = {probe.features.get(condition.feature, 0) for probe in bases if probe.failed is not None}
@@ -66,6 +66,21 @@ class CounterexampleGenerator:
         to_pass = [probe for probe in pool if probe not in to_fail]
         chosen = disputed + at_edges + to_fail[:_OF_EACH_KIND] + to_pass[:_OF_EACH_KIND]
         return list(dict.fromkeys(chosen)), bool(disputed)
+
+    def _at_powers_of_two(self, clauses: Clauses, evidence: list[Probe]) -> list[Probe]:
+        """Kernels treat these lengths and their triples apart, and random lengths seldom meet the long ones."""
+        chosen = []
+        for clause in clauses:
+            if not any(c.feature.suspect == "shape" and not only_reveals(c) for c in clause):
+                continue
+            spec = self.cases.pick([p for p in evidence if satisfied((clause,), self._measure(p))] or evidence).spec
+            if spec and spec.sizes:
+                named = [c.feature.argument for c in clause if c.feature.argument in spec.sizes]
+                name = self.cases.pick(named or list(spec.sizes))
+                length = self.cases.pick([1, 1, 2, 3]) << spec.sizes[name].bit_length()
+                longer = self.cases.redrawn(spec.but(sizes={name: length}))
+                chosen.append(self._builder.reduced(longer, name, self.cases.usual_elements))
+        return self.planned(chosen)
 
     def _aimed(
         self, clauses: Clauses, condition: Condition, bases: list[Probe], seen: set[float]

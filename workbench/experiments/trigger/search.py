@@ -18,7 +18,7 @@ from workbench.experiments.trigger.counterexamples import CounterexampleGenerato
 from workbench.experiments.trigger.measure import FINDING, measure
 from workbench.experiments.trigger.rule import DEFECT_IS_VISIBLE, TriggerRule, needs_the_finding
 from workbench.messages import later, listed, tr
-from workbench.rules.condition import Clause, Clauses, Feature, Features, satisfied
+from workbench.rules.condition import Clause, Clauses, Condition, Feature, Features, conditions_of, decisive, satisfied
 from workbench.rules.learn import RuleLearner
 
 _STREAK = 50  # fresh cases in a row that a rule must predict, at each stage
@@ -26,8 +26,10 @@ _LEAST_STREAK = 20  # if the run limit is reached first
 _TRIPS = 3  # to a board
 _RUNS_PER_DTYPE = 24
 _FEW_ELEMENTS = 256  # below this, a defect that needs the right values may be hidden by luck
+_LONG_SUM = 1 << 13
 _WEAK_WEIGHT = 0.25  # of a pass that proves little
 _LEAST_SUPPORT = 5  # failures that a further clause must explain
+_LEAST_ON_A_SIDE = 3  # failures that need a condition
 _ALWAYS_EXPLORED = {"layout", "scalars", "switches"}
 
 
@@ -40,6 +42,8 @@ class TriggerSearch:
         self.steady = runner.tries == 1 and not unsteady
         self._runner = replace(runner, experiment=later("rule test"))
         self._log = runner.log
+        # In a sum far longer than the case's own, a few wrong terms are lost in the noise.
+        self._long_sum = max(_LONG_SUM, 16 * runner.builder.features(runner.baseline).get(Feature("terms"), 0))
         self._streak = 0
         self._scope = ""
         self._unexplained = 0
@@ -77,7 +81,14 @@ class TriggerSearch:
 
     @property
     def confirmed(self) -> bool:
-        return self._streak >= _LEAST_STREAK and len(self._exceptions()) <= len(self._evidence()) // 100
+        fits = self._streak >= _LEAST_STREAK and len(self._exceptions()) <= len(self._evidence()) // 100
+        return fits and all(map(self._tested_on_both_sides, conditions_of(self.clauses)))
+
+    def _tested_on_both_sides(self, condition: Condition) -> bool:
+        """Whether it alone has decided cases that failed, and cases that passed."""
+        deciding = [probe for probe in self._evidence() if decisive(self.clauses, condition, self._features(probe))]
+        sides = [probe.failed for probe in deciding if not self._contradicts(probe)]
+        return sides.count(True) >= _LEAST_ON_A_SIDE and sides.count(False) >= 1
 
     def clauses_met_by(self, spec: CaseSpec) -> Clauses:
         features = self._features(Probe.planned(spec))
@@ -124,6 +135,8 @@ class TriggerSearch:
         ]
 
     def _is_weak(self, probe: Probe) -> bool:
+        if self._features(probe).get(Feature("terms"), 0) > self._long_sum:
+            return True
         if probe.weak or probe.seen.elements >= _FEW_ELEMENTS or FINDING not in self._measured or not probe.spec:
             return probe.weak
         # Under another attribute the finding no longer says what would be visible.

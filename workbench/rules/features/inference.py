@@ -16,6 +16,7 @@ from workbench.formula.language import FUNCTIONS
 from workbench.formula.program import expected
 from workbench.formula.tree import Node, walk
 from workbench.messages import tr
+from workbench.rules.features.positions import holds_positions, positions_for
 from workbench.trace.reference import results_of
 
 _MAX_EXPONENT = 1100
@@ -28,6 +29,8 @@ class Inferred:
     pitches: dict[str, tuple[int, int]] = field(default_factory=dict)  # elements and bytes that one index steps over
     terms: int = 1  # the most terms that go into one result
     searched: dict[str, tuple[int, bool]] = field(default_factory=dict)  # axis of a max or min, and if it is a min
+    sums: list[int] = field(default_factory=list)  # the terms of each reduction
+    sizes: list[int] = field(default_factory=list)  # the elements of each step's value
 
 
 def infer(case: Case, shapes: Mapping[str, Shape], scalars: Mapping[str, Scalar]) -> Inferred | None:
@@ -38,6 +41,12 @@ def infer(case: Case, shapes: Mapping[str, Shape], scalars: Mapping[str, Scalar]
         else scalars[name]
         for name, value in case.inputs.items()
     }
+    for name in case.tensors if case.reference else ():
+        if holds_positions(case, name):  # a function may slice by them
+            drawn = np.resize(case.tensors[name].array, shapes[name])
+            if (values := positions_for(case, name, shapes, drawn)) is None:
+                return None
+            inputs[name] = Tensor.of(values.astype(drawn.dtype))
     outputs = {name: Output.blank(output.dtype, output.shape) for name, output in case.outputs.items()}
     skeleton = case.replace(inputs=inputs, outputs=outputs)
     found = Inferred()
@@ -67,6 +76,7 @@ def _inspect(evaluator: Evaluator, node: Node, found: Inferred) -> None:
     if (function := FUNCTIONS.get(node.op)) is None:
         return
     call = evaluator.call(node, ())
+    found.sizes.append(math.prod(evaluator.type(node).shape))
     if node.op in ("power", "left_shift", "right_shift") and node.args[1].op == "variable":
         amount = evaluator.case.scalars.get(node.args[1].get("name"))
         if amount and amount.value is not None and abs(amount.value) > _MAX_EXPONENT:
@@ -82,7 +92,8 @@ def _inspect(evaluator: Evaluator, node: Node, found: Inferred) -> None:
         if node.op != "take":
             evaluator.full(node)  # only running these shows whether their operands fit together
     elif function.terms:
-        found.terms = max(found.terms, function.terms(call))
+        found.sums.append(function.terms(call))
+        found.terms = max(found.terms, found.sums[-1])
         if function.family in ("extreme", "rank") and "keepdims" in call.options and call.axes():
             for leaf in walk(node.args[0]):
                 if (tensor := evaluator.tensor(leaf)) and tensor.shape == call.shapes[0] and tensor.size:

@@ -23,6 +23,7 @@ def shape_features(outline: Outline, dimensions: Dimensions) -> Measured:
         if tensor in layouts:
             lengths[name] = _length(layouts[tensor].shape, axis, rank)
             yield Feature("dimension", name), lengths[name]
+            yield Feature("dimension_power_of_two", name), lengths[name].bit_count() == 1
             yield Feature("dimension_bytes", name), lengths[name] * layouts[tensor].dtype.itemsize
     yield from _combinations(lengths, next(iter(layouts.values())).dtype.itemsize)
     yield Feature("rank"), max(len(layout.shape) for layout in layouts.values())
@@ -60,6 +61,7 @@ def _combinations(lengths: dict[str, int], itemsize: int) -> Measured:
 
 def _of_one_tensor(name: str, layout: Layout) -> Measured:
     yield Feature("bytes", name), layout.size * layout.dtype.itemsize
+    yield Feature("size_power_of_two", name), layout.size.bit_count() == 1
     for count in range(2, len(layout.shape)):
         yield Feature("leading_axes", name, (count,)), math.prod(layout.shape[:count])
         yield Feature("trailing_axes", name, (count,)), math.prod(layout.shape[-count:])

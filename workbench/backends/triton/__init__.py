@@ -1,0 +1,1 @@
+"""Triton kernels on the CPU, through Triton's interpreter. Only `interpreter.py` imports Triton."""

@@ -1,0 +1,140 @@
+"""The lines of a Triton kernel that bear on the wrong elements.
+
+The failing case runs once while it is watched. Then it runs again for each unusual event, with that one event altered.
+A line is named only if altering it changes the wrong elements, or mends them.
+"""
+
+from __future__ import annotations
+
+import linecache
+from collections.abc import Iterator
+from dataclasses import replace
+from typing import NamedTuple
+
+import numpy as np
+
+from workbench.backends import Run
+from workbench.backends.triton.watch import Event, Watch, watched_by
+from workbench.case import Case
+from workbench.case.dtypes import kind_of, widen
+from workbench.check.cases import wrong_elements
+from workbench.compare.gaps import gaps_of
+from workbench.errors import InputError
+from workbench.experiments.cases.validity import holding
+from workbench.experiments.chain import Link
+from workbench.experiments.runner import Runner
+from workbench.formula.evaluation.emulate import emulate
+from workbench.messages import later, listed, tr
+
+LINE = later("kernel line")  # the suspect's name in the chain
+_PADDINGS = (np.nan, -np.inf, 0.0, np.inf, 1.0)  # NaN marks lanes that every sum then leaves out
+_MOST_LINES = 3
+_WORDS = {  # the likeliest causes first
+    "stray write": later("writes outside the view of {subject}"),
+    "stray read": later("reads outside the view of {subject}, and those values reach the wrong elements"),
+    "two writers": later("two programs write different values to the same elements of {subject}"),
+    "unwritten": later("never writes {count:,} elements of {subject}"),
+    "unread": later("never reads {count:,} elements of {subject}, which the wrong elements depend on"),
+    "padding": later("its masked lanes reach the result; without them the errors go"),
+    "rounding": later("converts to {subject}; without that loss the errors go"),
+    "not finite": later("makes the first NaN or infinity that reaches the output"),
+}
+
+
+class KernelLine(NamedTuple):
+    file: str
+    line: int
+    source: str
+    kind: str  # a key of `_WORDS`
+    observation: str
+
+
+class LineFinder:
+    def __init__(self, runner: Runner, case: Case) -> None:
+        self._runner = replace(runner, experiment=LINE)
+        self._case = case.with_inputs() if runner.builder.has_reference else case
+        self._watch = Watch(noting=True)
+        run = self._run(self._watch)
+        self._strays = _wrote_outside(run)
+        self._actual = _results(run.case)
+        self._right = _right_results(case)
+        wrong = np.concatenate([mask.ravel() for mask in wrong_elements(run.case).values()])
+        self._wrong = wrong if wrong.any() or self._strays else _differ(self._actual, self._right)
+
+    def lines(self) -> Iterator[KernelLine]:
+        kinds = list(_WORDS)
+        named: list[Event] = []
+        for event, count in sorted(self._watch.events.items(), key=lambda pair: kinds.index(pair[0].kind)):
+            # After its cause, a NaN is only a symptom.
+            if len(named) < (1 if event.kind == "not finite" else _MOST_LINES) and self._bears(event):
+                named.append(event)
+                source = linecache.getline(event.file, event.line).strip()
+                words = tr(_WORDS[event.kind], subject=event.subject, count=count)
+                yield KernelLine(event.file, event.line, source, event.kind, words)
+
+    def _run(self, watch: Watch) -> Run:
+        with watched_by(watch):
+            return self._runner.run(self._case, self._runner.baseline.switches)
+
+    def _bears(self, event: Event) -> bool:
+        if event.kind == "unread":
+            return self._overlaps(self._depending_on_the_unread(event))
+        if event.kind == "padding":
+            return any(self._mends(self._run(Watch(altered=event, padding=value))) for value in _PADDINGS)
+        run = self._run(Watch(altered=event))
+        if event.kind == "rounding" or run.status != "ok":
+            return self._mends(run)
+        changed = _differ(_results(run.case), self._actual)
+        if event.kind == "not finite":
+            changed &= ~np.isfinite(self._actual) | ~np.isfinite(self._right) | self._wrong
+        return event.kind == "stray write" and self._strays or self._overlaps(changed)
+
+    def _overlaps(self, changed: np.ndarray) -> bool:
+        both = (changed & self._wrong).sum()
+        return bool(both) and 4 * both >= max(changed.sum(), self._wrong.sum())
+
+    @np.errstate(all="ignore")
+    def _mends(self, run: Run) -> bool:
+        if run.status != "ok" or not self._wrong.any():
+            return False
+        old, new = (np.nan_to_num(np.abs(x - self._right), nan=np.inf) for x in (self._actual, _results(run.case)))
+        return (new < old / 4)[self._wrong].mean() > 0.7
+
+    def _depending_on_the_unread(self, event: Event) -> np.ndarray:
+        """The results that the reference changes, if the argument is an input and its unread elements change."""
+        argument = next(each for each in self._watch.arguments if each.name == event.subject)
+        unread = argument.tensor.over(self._watch.missed(argument, "unread"))
+        for name, tensor in self._case.tensors.items():
+            if self._runner.builder.has_reference and tensor.array.tobytes() == argument.tensor.array.tobytes():
+                own = widen(tensor.array)
+                other = own + np.abs(own).max() + 1 if kind_of(own.dtype) == "float" else own == 0
+                try:
+                    changed = holding(self._case, {name: np.where(unread.reshape(own.shape), other, own)})
+                    return _differ(_right_results(changed), self._right)
+                except InputError:
+                    break
+        return np.zeros_like(self._wrong)
+
+
+def link_of(lines: list[KernelLine]) -> Link:
+    experiment = tr("watch it in Triton's interpreter")
+    if not lines:
+        return Link(LINE, experiment, tr("no load, store, conversion or NaN accounts for the errors"), "not tested")
+    each = (tr("{file}:{line} `{source}`: {observation}", **line._asdict()) for line in lines)
+    return Link(LINE, experiment, listed(each, later("; ")), "implicated")
+
+
+def _wrote_outside(run: Run) -> bool:
+    return bool(run.overruns or run.changed_inputs) or any(gaps_of(out).changed for out in run.case.outputs.values())
+
+
+def _results(case: Case) -> np.ndarray:
+    return np.concatenate([widen(output.array).ravel() for output in case.outputs.values()], dtype=np.float64)
+
+
+def _right_results(case: Case) -> np.ndarray:
+    return _results(case.with_results({name: storage.data for name, storage in emulate(case).items()}))
+
+
+def _differ(a: np.ndarray, b: np.ndarray) -> np.ndarray:
+    return (a != b) & ~(np.isnan(a) & np.isnan(b))
