@@ -8,7 +8,7 @@ import workbench
 LAYERS = [
     "messages", "errors", "files", "python_file",
     "result", "case", "formula", "compare", "check", "rules", "edits", "solve", "readers", "backends",
-    "experiments", "source", "campaign", "demo", "examples", "present", "cli", "__main__",
+    "experiments", "source", "campaign", "demo", "examples", "present", "testing", "cli", "__main__",
 ]  # fmt: skip
 SHARED = {"trace": "formula"}  # a reference is recorded as a formula, and a formula can call its reference
 ROOT = Path(workbench.__file__).parent

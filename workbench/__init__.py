@@ -20,6 +20,7 @@ _PUBLIC = {
     "Diagnosis": "solve.diagnosis",
     "Finding": "solve.diagnosis",
     "diagnose": "solve.diagnose",
+    "assert_correct": "testing.assertion",
     "acted_as": "solve.scalars",
     "comparison": "compare.metrics",
     "backend": "backends",

@@ -75,7 +75,7 @@ def test_every_failure_that_was_seen_is_run_again(tmp_path):
         rerun.add((x.tobytes(), x.strides, s))
 
     found = wb.investigate(
-        dump(), investigated, runs=200, progress=lambda seen: seen.experiment == "history" and failed.clear()
+        dump(), investigated, runs=200, progress=lambda seen: seen.experiment == "reproduce" and failed.clear()
     )
     wb.load_investigation(found.save(tmp_path / "saved")).verify_fix(fixed)
     assert len(failed) > 50 and failed <= rerun

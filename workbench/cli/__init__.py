@@ -19,6 +19,7 @@ from workbench.present.render.text import printable
 _COMMANDS = {
     "diagnose": later("find what a kernel computed, from a dump"),
     "investigate": later("run experiments on a backend to find when a kernel fails"),
+    "hunt": later("search from one example for a call that a kernel gets wrong"),
     "list": later("list the cases in a file or folder"),
     "triage": later("group a campaign's failures by cause"),
     "check-source": later("check operator source trees"),

@@ -10,7 +10,7 @@ from typing import Any
 from workbench.backends import backend
 from workbench.backends.choose import KINDS, USAGE
 from workbench.case import Case
-from workbench.cli.investigate import add_experiment_arguments, check_save, delivered, experiment_options
+from workbench.cli.investigate import add_experiment_arguments, check_folders, delivered, experiment_options
 from workbench.cli.output import add_output_arguments
 from workbench.errors import InputError
 from workbench.experiments.hunt import HUNT_RUNS, hunt
@@ -46,7 +46,7 @@ def _example(words: list[str], reference: Any) -> Mapping[str, Any] | Case:
 
 
 def run(args: argparse.Namespace) -> int:
-    check_save(args)
+    check_folders(args)
     reference = load_function(args.expected) if ".py:" in args.expected else args.expected
     example = _example(args.example, reference)
     with contextlib.ExitStack() as stack:

@@ -25,18 +25,42 @@ from workbench.python_file import load_function
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     add_case_arguments(parser)
     add_output_arguments(parser)
-    add = parser.add_argument
-    add("--save", metavar="DIR", type=Path, help=tr("keep it in a new folder; give that as PATH to reopen"))
-    add("--source", metavar="DIR", help=tr("look for the cause in this operator source tree"))
-    add = parser.add_argument_group(tr("experiments")).add_argument
+    add = add_experiment_arguments(parser, RUNS).add_argument
     add("--backend", metavar="BACKEND", help=tr("what runs the kernel: {kinds}", kinds=USAGE))
     add("--switch", metavar="NAME=VALUE", action="append", default=[], help=tr("a setting of the backend"))
     add("--route", metavar="BACKEND", action="append", default=[], help=tr("another route to compare"))
     add("--sibling", metavar="OP", action="append", default=[], help=tr("a related operator, or formula"))
     add("--fix", metavar="BACKEND", help=tr("rerun the regression set on this backend, which should pass"))
-    add("--runs", metavar="N", type=int, default=RUNS, help=tr("the most runs (default: %(default)s)"))
+
+
+def add_experiment_arguments(parser: argparse.ArgumentParser, runs: int) -> Any:
+    """Those that `hunt` takes too. Returns their group."""
+    add = parser.add_argument
+    add("--save", metavar="DIR", type=Path, help=tr("keep it in a new folder, which `workbench investigate` reopens"))
+    add("--source", metavar="DIR", help=tr("look for the cause in this operator source tree"))
+    group = parser.add_argument_group(tr("experiments"))
+    add = group.add_argument
+    add("--runs", metavar="N", type=int, default=runs, help=tr("the most runs (default: %(default)s)"))
     add("--seed", metavar="N", type=int, default=0, help=tr("for the probes' values (default: 0)"))
     add("--timeout", metavar="SECONDS", type=float, help=tr("the limit for one run in a worker process"))
+    add("--generate", metavar="FILE.py:FUNCTION", help=tr("takes a probe's inputs, and returns valid ones"))
+    add("--max-elements", metavar="N", type=int, help=tr("the most elements in a probe's tensor"))
+    add("--control", metavar="BACKEND", help=tr("a kernel that is known to be right; probes that it fails are dropped"))
+    return group
+
+
+def experiment_options(args: argparse.Namespace, stack: contextlib.ExitStack) -> dict[str, Any]:
+    from tqdm import tqdm
+
+    bar = stack.enter_context(tqdm(desc=tr("investigating"), unit=tr(" probes"), leave=False, disable=None, delay=1))
+    return {
+        "runs": args.runs,
+        "seed": args.seed,
+        "generate": load_function(args.generate) if args.generate else None,
+        "max_elements": args.max_elements,
+        "control": stack.enter_context(backend(args.control, timeout=args.timeout)) if args.control else None,
+        "progress": lambda _: bar.update(),
+    }
 
 
 def _switches(words: list[str], device: Backend) -> dict[str, Any]:
@@ -51,8 +75,6 @@ def _switches(words: list[str], device: Backend) -> dict[str, Any]:
 
 
 def _investigation(args: argparse.Namespace, stack: contextlib.ExitStack) -> Investigation:
-    from tqdm import tqdm
-
     def opened(spec: str) -> Backend:
         return stack.enter_context(backend(spec, timeout=args.timeout))
 
@@ -70,27 +92,31 @@ def _investigation(args: argparse.Namespace, stack: contextlib.ExitStack) -> Inv
         raise InputError(tr(problem, path=path, kinds=USAGE))
     device = opened(args.backend)
     routes = {spec: opened(spec) for spec in args.route}
-    with tqdm(desc=tr("investigating"), unit=tr(" probes"), leave=False, disable=None, delay=1) as bar:
-        options = {"runs": args.runs, "seed": args.seed, "routes": routes, "siblings": args.sibling, "fix": fix}
-        return investigate(
-            case, device, switches=_switches(args.switch, device), progress=lambda _: bar.update(), **options
-        )
+    options = experiment_options(args, stack) | {"routes": routes, "siblings": args.sibling, "fix": fix}
+    return investigate(case, device, switches=_switches(args.switch, device), **options)
 
 
 def run(args: argparse.Namespace) -> int:
+    check_folders(args)
+    with contextlib.ExitStack() as stack:
+        found = _investigation(args, stack)
+    status = delivered(found, args)
+    if args.fix and found.regression and not found.interrupted:  # the question is then whether the fix works
+        return {True: 0, False: 1, None: 3}[found.fixed]
+    return status
+
+
+def check_folders(args: argparse.Namespace) -> None:
     if args.save and args.save.exists() and (not args.save.is_dir() or any(args.save.iterdir())):
         raise InputError(tr("{path}: already exists; name a new folder for --save", path=args.save))
     if args.source is not None and not Path(args.source).exists():
         raise InputError(tr("{path}: no such source tree; check the path", path=args.source))
-    with contextlib.ExitStack() as stack:
-        found = _investigation(args, stack)
+
+
+def delivered(found: Investigation, args: argparse.Namespace) -> int:
     if args.save:
         say_written(found.save(args.save))
     values = data(found) if args.json else {}
     document = describe(found, leads=source_leads(found.diagnosis, args.source, values))
     status = deliver(found, args, document=document, values=values)
-    if found.interrupted:
-        return 130
-    if args.fix and found.regression:  # the question is then whether the fix works
-        return {True: 0, False: 1, None: 3}[found.fixed]
-    return status
+    return 130 if found.interrupted else status

@@ -1,0 +1,1 @@
+"""The workbench inside the user's own tests: `assert_correct`, and `pytest --diagnose`."""
