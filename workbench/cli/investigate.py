@@ -92,7 +92,8 @@ def _investigation(args: argparse.Namespace, stack: contextlib.ExitStack) -> Inv
         raise InputError(tr(problem, path=path, kinds=USAGE))
     device = opened(args.backend)
     routes = {spec: opened(spec) for spec in args.route}
-    options = experiment_options(args, stack) | {"routes": routes, "siblings": args.sibling, "fix": fix}
+    options = experiment_options(args, stack)
+    options.update(routes=routes, siblings=args.sibling, fix=fix)
     return investigate(case, device, switches=_switches(args.switch, device), **options)
 
 

@@ -157,7 +157,7 @@ class _Search:
         return Investigation(
             case=self._diagnosis.case if self._diagnosis else runner.case,
             backend=runner.backend_name,
-            outcome="passes" if decided else "not reproduced",
+            outcome="passes" if decided and passes > 1 else "not reproduced",
             summary=tr("no failure was found: {counts}", counts=listed(parts)),
             diagnosis=self._diagnosis,
             chain=[self._coverage(suspect) for suspect in _SEARCHED if self._log.changing(suspect)],
@@ -186,7 +186,9 @@ class _Search:
         if fixed := [f"{name}.shape[{axis}]" for name, axis in axes if (name, axis) not in varied]:
             yield tr("these lengths could not be varied: {axes}", axes=listed(fixed))
         for outcome in (REFUSED, TIMED_OUT, NOT_TESTED):
-            if probe := next((each for each in self._log.probes if each.seen.outcome == outcome and each.spec), None):
+            if probe := next(
+                (each for each in self._log.probes if each.seen.outcome == outcome and each.seen.suspect), None
+            ):
                 yield tr("not every case gave an answer, such as {probe}", probe=probe.seen.in_words())
 
 

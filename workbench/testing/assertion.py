@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import sys
 from collections.abc import Callable, Iterable, Mapping
-from dataclasses import replace
 from typing import Any
 
 from workbench.case import Case
@@ -53,6 +52,4 @@ def diagnosed(case: Case, **options: Any) -> Diagnosis:
     if diagnosis.verdict == "correct" or not (spoiled and interpreter and interpreter.InterpretedFunction.rewritten_fn):
         return diagnosis
     why = tr("Triton's interpreter truncates bfloat16 and float8; run the kernel inside `wb.triton_interpreter()`")
-    return replace(
-        diagnosis, verdict="undecided", summary=why, finding=None, alternatives=[], clues=[diagnosis.summary]
-    )
+    return Diagnosis(case, "undecided", why, diagnosis.expected, diagnosis.evidence, clues=[diagnosis.summary])

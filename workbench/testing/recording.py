@@ -26,7 +26,7 @@ _MOST_REFUSALS = 100
 
 
 class TestRecorder(Recorder):
-    """The kernel runs in the recording too. What it does that has no formula must not stop the reference's recording."""
+    """The kernel runs in the recording too. A step of it that has no formula must not stop the recording."""
 
     def __init__(self) -> None:
         super().__init__(outputs=["y"])
@@ -120,4 +120,4 @@ def _case_of(trace: Trace, inputs: dict[Node, tuple[str, Any]], actual: Any, exp
 
     names = {node: name for node, name in kept(listing.names).items() if name not in tensors}
     listing = Listing({"y": tree}, names, kept(listing.lines), kept(listing.rounded))
-    return Case(None, tensors, Tensor.of(actual), golden=expected, trace=Trace(listing, {}, trace.steps, trace.looked))
+    return Case(None, tensors, Tensor.of(actual), golden=expected, trace=Trace(listing, {}, trace.steps))

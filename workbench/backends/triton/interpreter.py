@@ -78,6 +78,7 @@ def _launch(watch: Watch, function: Callable[..., Any], grid: Any, arguments: tu
         stack.callback(interpreter._patch_lang(SimpleNamespace(__globals__={"tl": tl, "core": tl.core})).restore)
         for kind in (triton.runtime.JITFunction, InterpretedFunction):
             stack.enter_context(patch.object(kind, "__call__", call))
+            stack.enter_context(patch.object(kind, "__get__", _as_method, create=True))
         for owner, name, replacement in (*corrections(watch), *_memory_operations(watch)):
             stack.enter_context(patch.object(owner, name, replacement))
         given = {
@@ -91,6 +92,11 @@ def _launch(watch: Watch, function: Callable[..., Any], grid: Any, arguments: tu
             interpreter.interpreter_builder.set_grid_idx(*program)
             body(**given)
     watch.end_launch()
+
+
+def _as_method(kernel: Any, tensor: Any, _: Any = None) -> Any:
+    """For calls such as `x.sum()`."""
+    return kernel if tensor is None else functools.partial(kernel, tensor)
 
 
 def _converted(watch: Watch, name: str, value: Any) -> Any:

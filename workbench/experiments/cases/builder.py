@@ -177,8 +177,12 @@ class CaseBuilder:
         """The spec's layouts, without data; None if its shapes do not fit the formula, or are too large."""
         if max(spec.sizes.values(), default=0) > self.most_elements:
             return None
-        if not self.has_reference and spec.broadcasts - self.original.broadcasts:
-            return None  # a new broadcast changes the values, so the golden would no longer apply
+        # A new broadcast changes an input's values, and so does another dtype.
+        spread = {name for name, _ in spec.broadcasts - self.original.broadcasts | {axis for axis, _ in spec.expanded}}
+        if spread and (not self.has_reference or self.valid.generate or spread & {*self.kept, *self.valid.patterns}):
+            return None
+        if any(spec.dtypes[name] != self.original.dtypes[name] for name in self.valid.own_data):
+            return None
         shapes, inferred = self._infer(spec)
         if inferred is None or inferred.terms > self._most_terms or not self.valid.allows(shapes):
             return None

@@ -115,12 +115,14 @@ def generated(case: Case, generate: Callable[..., Any]) -> Case:
     try:
         values = returned_by(case.replace(reference=generate), plain_inputs(case))[2]
     except InputError as error:
-        why = tr("the generator raised {error}", error=repr(error.__cause__))
-        return case.replace(provenance=case.provenance | {INVALID: why})
+        return _invalid(case, tr("the generator raised {error!r}", error=error.__cause__))
     if not isinstance(values, Mapping) or not values.keys() <= case.inputs.keys():
         raise InputError(tr("the generator must return a dict with some of: {names}", names=listed(case.inputs)))
     for name in values.keys() & case.tensors.keys():
         if (shape := Tensor.of(values[name]).shape) != case.tensors[name].shape:
-            template = later("the generator gave {name} the shape {shape}; keep the shape that it was given, {own}")
-            raise InputError(tr(template, name=name, shape=shape, own=case.tensors[name].shape))
+            return _invalid(case, tr("the generator changed the shape of {name} to {shape}", name=name, shape=shape))
     return holding(case, values)
+
+
+def _invalid(case: Case, why: str) -> Case:
+    return case.replace(provenance=case.provenance | {INVALID: why})
