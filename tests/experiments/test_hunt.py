@@ -39,8 +39,8 @@ def assumes_dense_rows(x):
     [(one_block_of_4096, "shape"), (lambda x: softmax(x, shift=False), "values"), (assumes_dense_rows, "layout")],
 )
 def test_a_failure_that_the_example_hides_is_found(kernel, suspect):
-    found = wb.hunt(kernel, SOFTMAX, {"x": normal(4, 64)}, runs=130, max_elements=5000)
-    assert found.outcome == "reproduced" and suspect in found.depends_on and found.runs <= 130
+    found = wb.hunt(kernel, SOFTMAX, {"x": normal(4, 64)}, runs=160, max_elements=5000)
+    assert found.outcome == "reproduced" and suspect in found.depends_on and found.runs <= 160
     assert not np.allclose(found.minimal.outputs["y"].array, softmax(found.minimal.inputs["x"].array))
 
 

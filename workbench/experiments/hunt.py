@@ -142,7 +142,7 @@ class _Search:
         log = ProbeLog(self._log.on_probe, runs=self._log.runs)
         runner = replace(runner, log=log, limit=max(self._runs, log.runs + 1), experiment="")
         example_fails = len(self._log.probes) == 1
-        found = investigated(Planner(runner, self._diagnosis, knows_valid_calls=not example_fails))
+        found = investigated(Planner(runner, self._diagnosis, found_by=self._log.probes[-1].seen.suspect))
         before = [replace(probe.seen, suspect="") for probe in self._log.probes]
         how = tr("the example passes; the first failure was with {change}", change=before[-1].change)
         caveats = found.caveats if example_fails else [how, *found.caveats]

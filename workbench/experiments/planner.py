@@ -49,7 +49,8 @@ _ISOLATING_BY_GOLDEN = (experiments.vary_memory, experiments.vary_layout, experi
 class Planner:
     """Its attributes hold the results so far, so whatever stops `run` loses nothing."""
 
-    def __init__(self, runner: Runner, diagnosis: Diagnosis | None = None, *, knows_valid_calls: bool = False) -> None:
+    def __init__(self, runner: Runner, diagnosis: Diagnosis | None = None, *, found_by: str = "") -> None:
+        """`found_by` is the suspect that a hunt varied to get this case. The hunt has found the preconditions too."""
         self.runner = runner
         self.log = runner.log
         self.case = runner.case  # the dump; or the backend's run of it, if only that is wrong
@@ -59,7 +60,7 @@ class Planner:
         self.probes_may_be_invalid = False
         self._budget = runner.limit
         self._given_diagnosis = diagnosis
-        self._knows_valid_calls = knows_valid_calls
+        self._found_by = found_by
         self._diagnosis: Diagnosis | None = None
         self._shrinker: Shrinker | None = None
         self._alternatives: AlternativeTester | None = None
@@ -82,10 +83,8 @@ class Planner:
             return
         if self.log.first_failure and self.runner.symptom == FAILS and not self._case_is_wrong():
             self._diagnose(self.log.first_failure)
-        if self.log.interpreted and self.runner.symptom == FAILS and self.log.first_failure:
-            with self._stage(tr("finding the kernel's line")):
-                self.lines = []
-                self.lines += LineFinder(self.runner, self.log.first_failure).lines()
+        with self._stage(tr("finding the kernel's line")):
+            self._find_lines()
         with self._stage(tr("trying routes and siblings")):
             if routes:
                 self._do(experiments.compare_routes, routes)
@@ -153,12 +152,18 @@ class Planner:
         if first.seen.outcome == REFUSED and self.case.has_run:
             return  # the dump's own backend ran it, so this says nothing about the dump
         self._take_as_symptom([first], (REFUSED, CRASHED, TIMED_OUT))
+        self._find_lines()
         self._check_steadiness()
         for experiment in (experiments.combine_switches, experiments.vary_memory):
             if self._nothing_failed():
                 self._look_for_a_failure(experiment)
         if self._nothing_failed() and self._case_is_wrong():
             self._do(experiments.repeat_runs, _MOST_REPEATS)
+
+    def _find_lines(self) -> None:
+        if self.lines is None and self.log.interpreted and self.runner.symptom == FAILS and self.log.first_failure:
+            self.lines = []
+            self.lines += LineFinder(self.runner, self.log.first_failure).lines()
 
     def _run_the_case(self) -> Probe:
         run = self.runner.run(self.runner.case, self.runner.baseline.switches)
@@ -235,7 +240,9 @@ class Planner:
                 experiments.sweep_scalars: {"always": False},
                 experiments.vary_layout: {"brief": self.runner.tries > 1},
             }
-            chosen = _ISOLATING if has_reference else _ISOLATING_BY_GOLDEN
+            chosen = list(_ISOLATING if has_reference else _ISOLATING_BY_GOLDEN)
+            if self._found_by == "layout":  # a hunt comes to layouts late, so few runs are left
+                chosen = sorted(chosen, key=lambda each: each is not experiments.vary_layout)
             for experiment in chosen:
                 self._do(experiment, **options.get(experiment, {}))
                 if self.runner.in_batches:
@@ -248,7 +255,7 @@ class Planner:
     def _find_preconditions(self) -> None:
         runner = self.runner
         steady = not any(conclusion.status == "implicated" for conclusion in runner.conclusions.values())
-        if steady and runner.symptom == FAILS and not runner.in_batches and not self._knows_valid_calls:
+        if steady and runner.symptom == FAILS and not runner.in_batches and not self._found_by:
             self.runner = runner.keeping(PreconditionFinder(runner).find())
         if self.runner.baseline.sizes != runner.baseline.sizes:
             for probe in self.log.probes:

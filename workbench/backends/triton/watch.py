@@ -44,7 +44,17 @@ class Argument:
     read: np.ndarray  # these two are shared by every argument with this storage, in all launches
     writer: np.ndarray  # the last program that wrote each element; 0 for none
     in_view: np.ndarray
-    places: dict[Kind, tuple[str, int]] = field(default_factory=dict)  # of its last load and store
+    lanes: dict[Kind, Counter[tuple[str, int]]] = field(default_factory=dict)  # loaded and stored, by line
+
+    def count(self, kind: Kind, lanes: int) -> None:
+        self.lanes.setdefault(kind, Counter())[_kernel_line()] += lanes
+
+    def busiest_line(self, kind: Kind) -> tuple[str, int]:
+        return self.lanes[kind].most_common(1)[0][0]
+
+    def missed(self, kind: Kind) -> np.ndarray:
+        """The elements of its storage that lie in its view, and were never read or never written."""
+        return self.in_view & (~self.read if kind == "unread" else self.writer == 0)
 
 
 class Watch:
@@ -131,7 +141,7 @@ class Watch:
             result[lanes] = values
             if self.closely:
                 argument.read[_elements(argument, offsets[inside], result.dtype)] = True
-                argument.places["unread"] = _kernel_line()
+                argument.count("unread", int(in_view.sum()))
         if kind_of(result.dtype) == "float" and self.note("padding", "", ~mask):
             result[~mask] = self._padding
         return result
@@ -150,7 +160,7 @@ class Watch:
             if self.closely:
                 writers = argument.writer[offsets // argument.tensor.dtype.itemsize]
                 argument.writer[_elements(argument, offsets, data.dtype)] = self._program
-                argument.places["unwritten"] = _kernel_line()
+                argument.count("unwritten", offsets.size)
                 clash = (writers >= self._first_program) & (writers != self._program)
                 if not atomic and self.note("two writers", argument.name, clash & (memory[offsets] != values)):
                     offsets, values = offsets[~clash], values[~clash]
@@ -160,19 +170,15 @@ class Watch:
 
     def end_launch(self) -> None:
         for argument in self.arguments:
-            place = argument.places.get("unwritten")
-            if place and Event("unwritten", *place, argument.name) == self._altered:
-                missed = self.missed(argument, "unwritten")
+            stores = "unwritten" in argument.lanes
+            if stores and Event("unwritten", *argument.busiest_line("unwritten"), argument.name) == self._altered:
+                missed = argument.missed("unwritten")
                 argument.tensor.storage[missed] = _other_than(argument.tensor.storage[missed])
-
-    def missed(self, argument: Argument, kind: Kind) -> np.ndarray:
-        """The elements of its storage that lie in its view, and were never read or never written."""
-        return argument.in_view & (~argument.read if kind == "unread" else argument.writer == 0)
 
     def finish(self) -> None:
         for argument in self.arguments:
-            for kind, place in argument.places.items():
-                self.note(kind, argument.name, self.missed(argument, kind), place)
+            for kind in argument.lanes:
+                self.note(kind, argument.name, argument.missed(kind), argument.busiest_line(kind))
 
 
 _CHOSEN: ContextVar[Watch | None] = ContextVar("watch", default=None)

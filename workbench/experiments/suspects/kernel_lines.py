@@ -103,7 +103,7 @@ class LineFinder:
     def _depending_on_the_unread(self, event: Event) -> np.ndarray:
         """The results that the reference changes, if the argument is an input and its unread elements change."""
         argument = next(each for each in self._watch.arguments if each.name == event.subject)
-        unread = argument.tensor.over(self._watch.missed(argument, "unread"))
+        unread = argument.tensor.over(argument.missed("unread"))
         for name, tensor in self._case.tensors.items():
             if self._runner.builder.has_reference and tensor.array.tobytes() == argument.tensor.array.tobytes():
                 own = widen(tensor.array)
