@@ -96,6 +96,14 @@ def test_a_replayed_row_has_exactly_the_headers_scalars_and_attributes():
         row("aclnnOwn", {"x": X, "alpha": 1, "beta": 2})
 
 
+def test_a_foreach_number_is_replayed_as_a_tensor_unless_that_breaks_the_cases_formula():
+    half = [X.astype(np.float16)]
+    case = wb.Case(None, {"x": half, "s": 0.1}, half, op="aclnnForeachMulScalar")
+    assert row_of("t", case)["tensor_dtypes"] == "(('float16',), 'float16', ('float16',))"
+    with pytest.raises(wb.InputError, match="float16, which cannot hold"):
+        row_of("t", case.replace(formula="x * s"))
+
+
 def test_an_omitted_scalar_keeps_its_place_on_the_trip(tmp_path):
     case = wb.Case(None, {"x": X, "max": 0.5}, np.minimum(X, np.float32(0.5)), op="aclnnClamp")
     folder = wb.write_ttk(case, tmp_path / "trip")

@@ -44,10 +44,9 @@ class AclnnArguments:
         self.owner = owner
         self.op = op
         self.list_length = list_length
-        case = memory.case
         self.memory = memory
         self.buffers = {block: Buffer(runtime, owner, block) for block in memory.blocks}
-        self._data = next(iter([*case.tensors.values(), *case.outputs.values()])).dtype
+        self._data = next(iter(memory.case.outputs.values())).dtype
 
     def passed(self, parameter: CParameter, argument: Argument) -> Any:
         scalars = [value for _, value in argument if isinstance(value, Scalar)]

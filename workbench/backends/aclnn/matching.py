@@ -6,7 +6,6 @@ import re
 
 from workbench.backends.aclnn.header import CParameter, Signature
 from workbench.backends.base import Refusal
-from workbench.backends.memory import holds
 from workbench.case import Case, Output, Scalar
 from workbench.formula import catalogue
 from workbench.formula.catalogue.arguments import TENSOR_ORDER, Declined, numbered_as
@@ -47,17 +46,7 @@ def _by_catalogue(signature: Signature, entry: catalogue.Entry, case: Case) -> d
             del free[place]
             if argument or parameter.role != "result":
                 given[place] = argument
-        if case.formula and entry.foreach and parameter.kind == "tensor":
-            _check_held(argument)
     return given
-
-
-def _check_held(argument: Argument) -> None:
-    """The catalogue permits the rounding of a number that is passed in float16. The case's own formula does not."""
-    for name, value in argument:
-        if isinstance(value, Scalar) and value.dtype.name == "float16" and not holds(value.dtype, value.value):
-            template = later("{name} is passed as {dtype}, which cannot hold {values}")
-            raise Refusal(tr(template, name=name, dtype=value.dtype.name, values=[value.value]))
 
 
 def _by_header(signature: Signature, case: Case) -> dict[int, Argument]:

@@ -8,10 +8,11 @@ from typing import Any
 
 import numpy as np
 
-from workbench.case import Case, Output, Scalar, Tensor
+from workbench.case import Case, Scalar
 from workbench.case.dtypes import DTYPES, dtype_named, kind_of
 from workbench.formula.catalogue.arguments import match_inputs, match_outputs, require, with_lists
 from workbench.formula.catalogue.entry import Entry, Parameter, folded
+from workbench.formula.primitives.convert import convert
 from workbench.messages import tr
 
 Argument = list[tuple[str, Any]]  # each member's name in the case, or "", and its tensor, output or scalar
@@ -32,6 +33,8 @@ def format_of(op: str, rank: int) -> str:
 
 def foreach_carrier(data: np.dtype, kind: str, many: bool) -> np.dtype:
     """The dtype in which a foreach operator takes its numbers."""
+    if data.itemsize == 8:
+        return data
     if kind_of(data) != "float":
         return DTYPES["int32" if kind == "tensor" else "int64"]
     if kind == "tensor":
@@ -99,14 +102,15 @@ def _as_taken(entry: Entry, parameter: Parameter, argument: Argument, case: Case
         return [(name, Scalar.of(ACL_TYPES.get(dtype_named(first.value).name, -1)))]
     is_text = isinstance(first.value, str) and not isinstance(parameter.default, str)
     require(not is_text, tr("{name} needs a number, not {values}; give it one", name=parameter.name, values=values))
-    out: Output = next(iter(case.outputs.values()))
+    out = next(iter(case.outputs.values()))
     if entry.foreach:
-        data: Tensor | Output = next(iter(case.tensors.values()), out)
-        dtype = foreach_carrier(data.dtype, parameter.kind, parameter.many)
+        dtype = foreach_carrier(out.dtype, parameter.kind, parameter.many)
         values *= len(case.outputs) if parameter.name == "scalars" and len(values) == 1 else 1
         carried = [Scalar(value, dtype) for value in values]
         reason = tr("{name} is passed as {dtype}, which cannot hold {values}", name=name, dtype=dtype, values=values)
-        require(all(scalar.fits_dtype for scalar in carried), reason)
+        # The catalogue permits a number's rounding to float16. The case's own formula does not.
+        rounded = dtype == np.float16 and not np.array_equal(convert(values, dtype).tolist(), values, equal_nan=True)
+        require(all(scalar.fits_dtype for scalar in carried) and not (rounded and case.formula), reason)
         return [(argument[k % len(argument)][0], scalar) for k, scalar in enumerate(carried)]
     require(parameter.kind != "tensor", tr("{name!r} must be a tensor", name=name))
     if parameter.kind != "array":

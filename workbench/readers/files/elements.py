@@ -21,6 +21,7 @@ _SPELLINGS = {
     "float8_e8m0": "float8_e8m0fnu", "float4_e2m1": "float4_e2m1fn", "float4_e1m2fn": "float4_e1m2",
     "float6_e3m2": "float6_e3m2fn", "float6_e2m3": "float6_e2m3fn",
 }  # fmt: skip
+TTK_NAMES = {"float8_e8m0fnu": "float8_e8m0", "float4_e2m1fn": "float4_e2m1"}  # as the package en_dtypes has them
 _PREFIXES = {"fp8": "float8", "f8": "float8", "fp4": "float4", "f4": "float4"}
 
 # Each dtype's number in a dump's header, then in ACL and GE.

@@ -15,11 +15,9 @@ from workbench.case.dtypes import DTYPES
 from workbench.python_file import parameters_of
 from workbench.readers.device_layouts import is_plain
 from workbench.readers.entry import identifier
-from workbench.readers.files.elements import element_type
+from workbench.readers.files.elements import TTK_NAMES, element_type
 from workbench.readers.formats.ttk.row import Slot, Spec, TtkRow
 
-# TTK holds these types in the package en_dtypes, which has the same bits under other names.
-_TTK_NAMES = {"float8_e8m0fnu": "float8_e8m0", "float4_e2m1fn": "float4_e2m1"}
 _KEYWORD_SUFFIX = "_in__"  # rows are read without it
 
 
@@ -67,8 +65,8 @@ def as_ttk_holds(value: Any, mode: str, own: str = "") -> Any:
             if value.dtype.isbuiltin == 1:
                 return torch.from_numpy(value)
             return torch.from_numpy(value.view(f"i{value.itemsize}")).view(getattr(torch, name))
-    if name in _TTK_NAMES and importlib.util.find_spec("en_dtypes"):
-        return value.view(getattr(importlib.import_module("en_dtypes"), _TTK_NAMES[name]))
+    if name in TTK_NAMES and importlib.util.find_spec("en_dtypes"):
+        return value.view(getattr(importlib.import_module("en_dtypes"), TTK_NAMES[name]))
     return value
 
 
@@ -80,7 +78,7 @@ def as_we_hold(value: Any, dtype: np.dtype, own: str = "") -> Any:
         return as_pairs(value)
     if not isinstance(value, np.ndarray | np.generic):
         return value
-    if value.dtype.name in _TTK_NAMES.values():
+    if value.dtype.name in TTK_NAMES.values():
         return value.view(element_type(value.dtype.name))
     is_bits = value.dtype == DTYPES["uint8"] and "float" in dtype.name and dtype.itemsize == 1
     return value.view(dtype) if is_bits else value
@@ -116,7 +114,7 @@ def _each(slots: list[Slot], describe: Callable[[Spec], Any]) -> list[Any]:
 
 
 def _dtype(spec: Spec) -> str:
-    return spec.own or _TTK_NAMES.get(spec.dtype, spec.dtype)
+    return spec.own or TTK_NAMES.get(spec.dtype, spec.dtype)
 
 
 def _layout(spec: Spec) -> str:

@@ -23,13 +23,12 @@ from workbench.formula.primitives.convert import convert
 from workbench.formula.program import expected
 from workbench.formula.tree import UNJUDGED
 from workbench.messages import tr
-from workbench.readers.files.elements import pack
+from workbench.readers.files.elements import TTK_NAMES, pack
 from workbench.readers.formats.ttk import notes
 from workbench.readers.formats.ttk.dumps import RECORDED
 from workbench.readers.formats.ttk.row import USUAL_SCALAR
 
 TABLE, RESULTS, SCRIPT, MANUAL, DUMP = "cases.csv", "result.csv", "run.sh", "manual", "dump"
-_TTK_NAMES = {"float8_e8m0fnu": "float8_e8m0", "float4_e2m1fn": "float4_e2m1"}
 
 
 @dataclass(frozen=True)
@@ -197,7 +196,7 @@ def _result(argument: Argument, is_list: bool, mode: str) -> _Parameter:
 
 
 def _dtype(value: Any) -> str:
-    return _TTK_NAMES.get(value.dtype.name, value.dtype.name)
+    return TTK_NAMES.get(value.dtype.name, value.dtype.name)
 
 
 def _parameters(case: Case, mode: str) -> list[_Parameter]:
