@@ -23,10 +23,11 @@ import workbench as wb
 from workbench.formula.primitives.convert import convert
 from workbench.formula.program import formula_of
 from workbench.readers.formats.ttk.plugin import files_for
+from workbench.trace.run import attempt_for
 
 REACHES_OUT = re.compile(r"^\s*(import|from) +(socket|subprocess)\b", re.MULTILINE)
 FORBIDDEN = ("socket.connect", "socket.bind", "socket.getaddrinfo", "subprocess.Popen", "os.system")
-FULL_SOLVER = ("formula", "traced reference")
+FULL_SOLVER = ("formula", "trace", "partial trace")
 
 
 def arguments(argv):
@@ -37,6 +38,7 @@ def arguments(argv):
     parser.add_argument("--only", default="", metavar="PATTERN", help="only tables whose path matches")
     parser.add_argument("--seconds", type=int, default=60, help="the most processor time for a row (default: 60)")
     parser.add_argument("--gigabytes", type=int, default=4, help="the most memory for the worker (default: 4)")
+    parser.add_argument("--no-catalogue", action="store_true", help="judge every row by its plugin alone")
     parser.add_argument("--seed", type=int, default=0)
     parser.add_argument("--json", type=Path, metavar="FILE", help="also write one line for each row that was tried")
     return parser.parse_args(argv)
@@ -57,7 +59,7 @@ def confine(gigabytes, folder):
     sys.addaudithook(refuse)
 
 
-def judge(entry, seconds):
+def judge(entry, seconds, no_catalogue):
     """Runs in the worker, which the timer ends."""
     signal.setitimer(signal.ITIMER_PROF, seconds)
     try:
@@ -70,6 +72,8 @@ def judge(entry, seconds):
             return {"outcome": "does not load", "why": f"the plugin gives no golden for {name}"}
         storages[name] = np.zeros(output.storage_size, output.dtype) if output.before is None else output.before.copy()
         output.over(storages[name])[...] = convert(output.golden, output.dtype)
+    if no_catalogue and case.reference:
+        case = case.replace(op=None)
     # Whatever a reference computes is permitted, so it would hide a mistake in the catalogue.
     case = case.with_inputs().with_results(
         storages, undumped=(), reference=None if formula_of(case) else case.reference
@@ -78,7 +82,8 @@ def judge(entry, seconds):
         found = wb.diagnose(case, budget=1, progress=False)
     except Exception as error:
         return {"outcome": "raises", "why": repr(error)}
-    return {"outcome": found.verdict, "evidence": found.evidence, "why": found.summary, "caveats": found.caveats}
+    untraced = attempt_for(case).reason if found.evidence == "reference function" else ""
+    return {"outcome": found.verdict, "evidence": found.evidence, "why": found.summary, "untraced": untraced}
 
 
 def survey(table, args):
@@ -113,7 +118,7 @@ def sweep(tables, args, folder):
             entry, row = usable[number]
             pool = pool or loky.ProcessPoolExecutor(1, initializer=confine, initargs=(args.gigabytes, folder))
             try:
-                row |= pool.submit(judge, entry, args.seconds).result(timeout=20 * args.seconds)
+                row |= pool.submit(judge, entry, args.seconds, args.no_catalogue).result(timeout=20 * args.seconds)
             except (loky.BrokenProcessPool, TimeoutError):
                 row |= {"outcome": "over the limits", "why": "its worker was ended"}
                 pool.shutdown(kill_workers=True)
@@ -145,10 +150,16 @@ def report(rows):
         print(f"\n== {title}: {len(listed)} rows")
         for row in listed:
             print(f"  {Path(row['table']).name} {row['name']}: {row['outcome']}: {row['why'][-200:]}")
+    print("\n== Not traced")
+    for (op, why), count in Counter((row["op"], row["untraced"]) for row in tried if row.get("untraced")).items():
+        print(f"  {op}, {count} rows: {why[:200]}")
     unreadable = sum("unreadable" in row for row in rows)
     print(f"\n== {len(rows):,} rows, of which {unreadable:,} cannot be read and {len(tried):,} were tried")
     for (evidence, outcome), count in sorted(Counter((r.get("evidence", "-"), r["outcome"]) for r in tried).items()):
         print(f"  {count:6,}  {evidence:20}{outcome}")
+    ran = {row["plugin"] for row in tried if row.get("evidence") not in (None, "formula")}
+    untraced = {row["plugin"] for row in tried if row.get("untraced")}
+    print(f"{len(ran - untraced)} of the {len(ran)} plugins that were the only reference were traced on every row.")
     formulas, traces = share_with_full_solver(rows)
     print(f"The full solver gets {formulas:.1%} of all rows by a formula, and an estimated {traces:.1%} by a trace.")
     return int(bool(accused))

@@ -25,6 +25,7 @@ DTYPES: dict[str, np.dtype] = {name: np.dtype(name) for name in _NUMPY.split()} 
 _ALIASES = {
     "half": "float16", "fp16": "float16", "f16": "float16", "bf16": "bfloat16",
     "float": "float32", "fp32": "float32", "f32": "float32", "double": "float64", "fp64": "float64", "f64": "float64",
+    "float8_e8m0": "float8_e8m0fnu", "float4_e2m1": "float4_e2m1fn",
 }  # fmt: skip
 
 

@@ -108,6 +108,8 @@ class Tensor(Layout):
             return _from_torch(array)
         array = np.asarray(array)
         dtype = dtype_named(array.dtype)
+        if array.dtype.name != dtype.name:  # another package's name for the same bits
+            array = array.view(dtype)
         root, behind = array, array.base
         while behind is not None:  # as_strided puts an object that is not an array in the chain
             root = behind if isinstance(behind, np.ndarray) else root

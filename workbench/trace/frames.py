@@ -8,7 +8,7 @@ import linecache
 import os
 import sys
 from collections.abc import Iterable, Iterator, Mapping
-from types import FrameType
+from types import CodeType, FrameType
 from typing import Any
 
 from workbench.formula.listing import SourceLine
@@ -18,14 +18,29 @@ _LIBRARIES = {"torch", "numpy", "scipy", "ml_dtypes", "workbench", "_pytest", "p
 _STANDARD_LIBRARY = os.path.dirname(os.__file__)
 
 
+class StandIn:
+    """What a NumPy function holds in place of an array."""
+
+    __slots__ = ("array",)
+    array: Any
+
+
+def variables(scope: Mapping[str, Any]) -> list[tuple[str, Any]]:
+    return [(name, value.array if isinstance(value, StandIn) else value) for name, value in list(scope.items())]
+
+
+def is_users(module: Mapping[str, Any], code: CodeType) -> bool:
+    package = str(module.get("__name__")).partition(".")[0]
+    standard = package in sys.stdlib_module_names and code.co_filename.startswith((_STANDARD_LIBRARY, "<frozen"))
+    return package not in _LIBRARIES and not standard
+
+
 def user_frames(outside: FrameType | None) -> list[FrameType]:
     """The innermost first, up to the frame that started the recording."""
     frames: list[FrameType] = []
     frame: FrameType | None = sys._getframe()
     while frame is not None and frame is not outside:
-        package, file = str(frame.f_globals.get("__name__")).partition(".")[0], frame.f_code.co_filename
-        standard = package in sys.stdlib_module_names and file.startswith((_STANDARD_LIBRARY, "<frozen"))
-        if package not in _LIBRARIES and not standard:
+        if is_users(frame.f_globals, frame.f_code):
             frames.append(frame)
         frame = frame.f_back
     return frames
@@ -53,7 +68,7 @@ def _statements(source: str) -> dict[int, tuple[int, int]]:
 def named_arrays(scopes: Iterable[Mapping[str, Any]]) -> Iterator[tuple[str, Any]]:
     """The arrays in these variables, and the weights of the modules among them."""
     for scope in scopes:
-        for name, value in list(scope.items()):
+        for name, value in variables(scope):
             if is_array(value):
                 yield name, value
             elif hasattr(type(value), "named_buffers"):

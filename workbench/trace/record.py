@@ -35,6 +35,7 @@ class Trace:
     held: dict[str, Tensor] = field(default_factory=dict)  # tensors that are not inputs, such as a module's weights
     steps: dict[str, Step] = field(default_factory=dict)
     looked: bool = False  # Python saw values of tensors, so other values may give another formula
+    took_floats: bool = False  # some of those values became Python floats
 
 
 def unused(name: str, taken: Collection[str]) -> str:

@@ -49,7 +49,6 @@ class Recorder:
         """
         self._taken, self._outside = {*RESERVED, *taken, *outputs}, outside
         self.careful = careful
-        self.follows_numpy = False  # whether NumPy's operations are recorded too
         self._trace = Trace(Listing({}))
         self._case = Case(None, {}, Output.blank("float32", ()), trace=self._trace)
         self._builder = Builder(Evaluator(self._case, "y"), self._made)
@@ -160,6 +159,7 @@ class Recorder:
         node, place = self.node_of(array), Place.of(array)
         if not self.looked(array) or kind_of(place.dtype) != "float":
             return values
+        self._trace.took_floats = True
         if place.size > _MOST_TRACED_NUMBERS:
             raise self.refuse(tr("it computes with the elements of a tensor one by one"))
 
@@ -194,7 +194,7 @@ class Recorder:
         used = {node.get("name") for node in nodes}
         held = {name: tensor for name, tensor in self._trace.held.items() if name in used}
         steps = {node.get("step"): self._trace.steps[node.get("step")] for node in nodes if node.op == "opaque"}
-        return Trace(Listing(program, names, lines, rounded), held, steps, self._trace.looked)
+        return Trace(Listing(program, names, lines, rounded), held, steps, self._trace.looked, self._trace.took_floats)
 
     def _made(self, node: Node) -> None:
         if node.op not in ("variable", "constant"):
@@ -209,7 +209,7 @@ class Recorder:
             raise self.refuse(tr("it takes more than {limit:,} steps", limit=MAX_RECORDED_STEPS))
         stack = frames.user_frames(self._outside)
         for frame in dict.fromkeys([*stack[::-1], *self._stack[::-1]]):
-            for name, value in list(frame.f_locals.items()):
+            for name, value in frames.variables(frame.f_locals):
                 if (node := self._known(value)) is not None:
                     self._names.setdefault(node, name)
         self._stack, self._here = stack, None

@@ -5,16 +5,20 @@ from __future__ import annotations
 import contextlib
 import sys
 import weakref
-from collections.abc import Iterator
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from workbench.case import Case, Scalar, Tensor
+from workbench.case.dtypes import kind_of, widen
 from workbench.errors import InputError
+from workbench.formula.primitives.convert import convert
 from workbench.formula.tree import walk
 from workbench.messages import tr
 from workbench.trace.agreement import Disagreement, agrees, gives
+from workbench.trace.frames import variables
+from workbench.trace.numpy.tracer import Tracer
+from workbench.trace.numpy.watch import followed, watching
 from workbench.trace.record import Trace, Untraceable
 from workbench.trace.recorder import Recorder
 from workbench.trace.reference import Library, called, copy_for, named_results, results_of
@@ -67,6 +71,8 @@ def _checked_trace(case: Case, library: Library, wanted: dict[str, np.ndarray]) 
         raise Disagreement(tr("it gives other results each time that it runs"))
     if trace.looked and not any(node.get("name") in case.tensors for node in walk(*trace.listing.program.values())):
         raise Untraceable(tr("it works out its result in Python, from the values of the tensors"))
+    if library == "numpy" and trace.took_floats and not _holds_for_other_floats(case, trace):
+        raise Untraceable(tr("it takes values out of a tensor, and computes with them elsewhere"))
     recorded = case.replace(reference=None, trace=trace)
     with contextlib.suppress(InputError):
         if all(gives(recorded, tree, wanted[name]) for name, tree in trace.listing.program.items()):
@@ -75,13 +81,28 @@ def _checked_trace(case: Case, library: Library, wanted: dict[str, np.ndarray]) 
     return _recorded(case, library, careful=True)[0]
 
 
+def _holds_for_other_floats(case: Case, trace: Trace) -> bool:
+    """A Python float can lose its tree unseen. It then shows as a constant that changes with the inputs."""
+    scaled = {
+        name: convert(widen(tensor.array) * 0.75, tensor.dtype)
+        for name, tensor in case.tensors.items()
+        if kind_of(tensor.dtype) == "float"
+    }
+    other = _recorded(case.with_inputs(**scaled), "numpy", careful=False)[0]
+    return other.listing.program == trace.listing.program and all(
+        agrees(other.held[name].array, tensor.array) for name, tensor in trace.held.items()
+    )
+
+
 def _recorded(case: Case, library: Library, careful: bool) -> tuple[Trace, dict[str, Any]]:
     recorder = Recorder([*case.inputs, *case.lists], outputs=case.outputs, outside=sys._getframe(), careful=careful)
     recorder.scopes.append({"self": case.reference})
     given = {name: _given(recorder, library, name, value) for name, value in case.inputs.items()}
-    with np.errstate(all="ignore"), _tracing(recorder, library):
-        returned = called(case, given)
-    results = named_results(case, returned, given)
+    tracer = Tracer(recorder, case.tensors)
+    with np.errstate(all="ignore"), _recording_torch(recorder), tracer.active(), watching():
+        arguments = {name: tracer.stand_in(x) if name in case.tensors else x for name, x in given.items()}
+        returned = called(case.replace(reference=followed(case.reference)), arguments)
+    results = dict(variables(named_results(case, returned, given)))
     return recorder.trace(results), results
 
 
@@ -93,11 +114,10 @@ def _given(recorder: Recorder, library: Library, name: str, value: Tensor | Scal
     return array
 
 
-@contextlib.contextmanager
-def _tracing(recorder: Recorder, library: Library) -> Iterator[None]:
-    if library == "numpy":
-        raise Untraceable(tr("it computes with NumPy"))
+def _recording_torch(recorder: Recorder) -> contextlib.AbstractContextManager:
+    """The function has run once, so it has imported torch if it needs it."""
+    if "torch" not in sys.modules:
+        return contextlib.nullcontext()
     from workbench.trace.pytorch.modes import recording
 
-    with recording(recorder):
-        yield
+    return recording(recorder)

@@ -18,7 +18,7 @@ _SPELLINGS = {
     "bfp16": "bfloat16", "s4": "int4", "s8": "int8", "s16": "int16", "s32": "int32", "s64": "int64", "long": "int64",
     "u8": "uint8", "u16": "uint16", "u32": "uint32", "u64": "uint64", "u1": "uint1", "s1": "uint1", "int1": "uint1",
     "c32": "complex32", "c64": "complex64", "c128": "complex128", "hif8": "hifloat8", "hifp8": "hifloat8",
-    "float8_e8m0": "float8_e8m0fnu", "float4_e2m1": "float4_e2m1fn", "float4_e1m2fn": "float4_e1m2",
+    "float4_e1m2fn": "float4_e1m2",
     "float6_e3m2": "float6_e3m2fn", "float6_e2m3": "float6_e2m3fn",
 }  # fmt: skip
 TTK_NAMES = {"float8_e8m0fnu": "float8_e8m0", "float4_e2m1fn": "float4_e2m1"}  # as the package en_dtypes has them

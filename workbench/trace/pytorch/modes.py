@@ -24,6 +24,7 @@ from workbench.formula.tree import Node
 from workbench.messages import tr
 from workbench.trace.agreement import Disagreement
 from workbench.trace.numbers import Number, plain
+from workbench.trace.numpy.array import for_torch, mapped, this_thread
 from workbench.trace.pytorch.formulas import FORMULAS, WHOLE
 from workbench.trace.pytorch.rewrites import REWRITES, Written
 from workbench.trace.record import Untraceable
@@ -238,6 +239,7 @@ class _Calls(TorchFunctionMode):
         kwargs, name = kwargs or {}, getattr(function, "__name__", "").strip("_")
         if sys._getframe(1).f_globals.get("__name__", "").startswith(_OWN):
             return function(*args, **kwargs)
+        args, kwargs = mapped(for_torch, (args, kwargs))
         leaves = tree_leaves((args, kwargs))
         self.operations.numbers = [x for x in leaves if isinstance(x, int | float)]
         needs_gradient = torch.is_grad_enabled() and any(torch.is_tensor(x) and x.requires_grad for x in leaves)
@@ -255,8 +257,10 @@ class _Calls(TorchFunctionMode):
         """Values that pass between tensors and Python without an ATen operation."""
         if name in ("item", "tolist"):
             return self.recorder.as_numbers(_real(args[0]), result)
-        if name in ("numpy", "array") and not self.recorder.follows_numpy and self.recorder.looked(_real(args[0])):
-            raise Untraceable(tr("it computes with NumPy"))
+        if name == "numpy" and this_thread.tracer and not args[0].is_complex():
+            return this_thread.tracer.stand_in(result)
+        if name in ("numpy", "array") and self.recorder.looked(_real(args[0])):
+            raise Untraceable(tr("it takes values out of a tensor, and computes with them elsewhere"))
         data = args[-1] if name in ("tensor", "as_tensor", "new_tensor") else None
         if not torch.is_tensor(data) and any(isinstance(x, Number | torch.Tensor) for x in tree_leaves(data)):
             self.recorder.bind(result, self.recorder.formula("array(data)", data=data))

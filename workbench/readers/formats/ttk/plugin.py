@@ -30,6 +30,7 @@ from workbench.readers.formats.ttk import notes
 from workbench.readers.formats.ttk.build import Builder, first_members
 from workbench.readers.formats.ttk.plugin_call import as_array, as_ttk_holds, as_we_hold, called, positional_names
 from workbench.readers.formats.ttk.row import TtkRow
+from workbench.trace.numpy.watch import followed
 
 _DECLARATION = re.compile(r"^__(?:golden|input|spec)__\b.*?(?=^\w|\Z)", re.MULTILINE | re.DOTALL)
 _run_once = functools.cache(lambda path, modified: run_file(path))
@@ -86,7 +87,7 @@ class Plugin:
 
     def __call__(self, /, **inputs: Any) -> dict[str, Any]:
         row = self.row
-        results = called(self.golden, row, self._tensors(inputs), inputs)
+        results = called(followed(self.golden), row, self._tensors(inputs), inputs)
         if row.returns:  # the table does not describe what an e2e call returns
             results = _flat(results)
             return {f"y{number}" if len(results) > 1 else "y": value for number, value in enumerate(results)}

@@ -1,0 +1,204 @@
+"""Record each call that the function makes into NumPy."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Collection, Iterator
+from contextlib import contextmanager
+from typing import Any
+
+import numpy as np
+
+from workbench.case.dtypes import dtype_named, kind_of
+from workbench.errors import InputError
+from workbench.formula.primitives.convert import convert
+from workbench.formula.tree import Node, walk
+from workbench.messages import tr
+from workbench.trace import numbers
+from workbench.trace.numpy import indexing
+from workbench.trace.numpy.array import Array, leaves, mapped, real, this_thread
+from workbench.trace.numpy.functions import DESCRIBING, KEEPING_VALUES, translated
+from workbench.trace.places import allocation, is_array
+from workbench.trace.record import Untraceable
+from workbench.trace.recorder import Recorder
+
+# Past these, Python does the work itself, and the formula would hold for this data alone.
+_MOST_DECISIONS = 16
+_MOST_INTEGERS = 256
+
+
+class Tracer:
+    def __init__(self, recorder: Recorder, tensors: Collection[str]) -> None:
+        """`tensors` are the names of the input tensors."""
+        self.recorder, self._tensors = recorder, tensors
+        self.running = False
+        self._decisions = self._integers = 0
+
+    @contextmanager
+    def active(self) -> Iterator[None]:
+        self.running = True
+        try:
+            with _tracing_by(self):
+                yield
+        finally:
+            self.running = False
+
+    def stand_in(self, value: Any) -> Any:
+        """For an array or scalar of a dtype that formulas have. Any other value is returned as it is."""
+        return Array(self, value) if _is_numeric(value) else value
+
+    def apply(self, name: str, function: Callable[..., Any], args: Any, keywords: dict[str, Any]) -> Any:
+        if self.recorder.refusal:
+            raise Untraceable(self.recorder.refusal)
+        if name in DESCRIBING:
+            return function(*real(args), **real(keywords))
+        args, keywords = mapped(self._from_torch, (args, keywords))
+        given = leaves((args, keywords))
+        operands = [leaf for leaf in given if type(leaf) is Array or isinstance(leaf, numbers.Number)]
+        if name in ("getitem", "setitem"):
+            args = (args[0], mapped(self._index, args[1]), *args[2:])
+        # A step may overwrite its operands, so they are read first.
+        before = [self.node_of(operand) for operand in operands]
+        unmasked = indexing.unmasked_result(name, function, args, keywords)
+        found = translated(name, args, keywords)
+        with _tracing_by(None):
+            result = function(*real(args), **real(keywords))
+        writes = result is None and bool(args) and isinstance(args[0], np.ndarray)
+        results = [real(args[0])] if writes else _members(result)
+        if not all(map(_is_numeric, results)):
+            if self._sources(*before):
+                raise self.recorder.refuse(tr("it passes a tensor through {name}, which gives no array", name=name))
+            return result
+        if not operands and all(isinstance(member, int | np.integer | np.bool_) for member in results):
+            return result
+
+        def opaque(number: int, like: np.ndarray) -> Node:
+            run = _rerun(function, (args, keywords), operands, None if writes else number)
+            return self.recorder.opaque(name.lstrip("."), run, before, like)
+
+        arrays = [Array(self, np.asarray(x)[()] if type(x) in (bool, int, float) else x) for x in results]
+        for number, array in enumerate(arrays):
+            sharing = [leaf for leaf in given if _shares(leaf, array.array)]
+            is_written = writes or keywords.get("out") is not None
+            if sharing and not is_written and (found is None or name.lstrip(".") in KEEPING_VALUES):
+                self.recorder.viewed(array.array)
+            elif sharing and all(type(leaf) is not Array for leaf in sharing):
+                raise self.recorder.refuse(tr("it writes to an array that was made outside it"))
+            elif isinstance(found, indexing.Write):
+                self.recorder.bind(found.view, found.node)
+            elif found is not None and (operands or array.ndim):
+                self.recorder.bind(array.array, found[number])
+            elif before or is_written:
+                self.recorder.bind(array.array, opaque(number, array.array))
+        arrays[0].unmasked = unmasked and unmasked._replace(part=self.node_of(arrays[0]))
+        if writes:
+            return None
+        return getattr(result, "_make", type(result))(arrays) if isinstance(result, list | tuple) else arrays[0]
+
+    def node_of(self, value: Any) -> Node:
+        """The tree of a stand-in, a number, or a list of them."""
+        if type(value) is Array:
+            return self.recorder.node_of(value.array)
+        if isinstance(value, list | tuple) and any(type(x) is Array or _is_traced_float(x) for x in leaves(value)):
+            return Node("tuple", tuple(map(self.node_of, value)))
+        is_table = isinstance(value, list | tuple | range | np.generic)
+        return self.recorder.node_of(np.asarray(real(value)) if is_table else value)
+
+    def option(self, value: Any) -> Any:
+        """Such as an axis, as plain Python."""
+        return real(mapped(lambda leaf: leaf.tolist() if isinstance(leaf, np.ndarray | np.generic) else leaf, value))
+
+    def looked(self, array: Array, values: Any) -> Any:
+        """Python takes the values, and gets numbers that keep their trees if they are floats."""
+        if this_thread.tracer is self and kind_of(array.dtype) == "float":
+            return self.recorder.as_numbers(array.array, values)
+        self.escaped(array, decides=kind_of(array.dtype) == "bool")
+        return values
+
+    def escaped(self, array: Array, decides: bool = False) -> None:
+        """The values go where they cannot be followed. Whatever comes of them would look like a constant.
+
+        This only notes a refusal, since NumPy can crash if an index raises an exception while it is converted.
+        """
+        if (tracer := this_thread.tracer) is not self:
+            return self.used_elsewhere() if tracer is None else tracer.escaped(array, decides)
+        if not (sources := self._sources(self.node_of(array))):
+            return None
+        if "float" not in sources and kind_of(array.dtype) != "float":
+            self._integers += array.size
+        elif decides:
+            self._decisions += array.size
+        else:
+            self.recorder.refuse(tr("it takes values out of a tensor, and computes with them elsewhere"))
+        if self._decisions > _MOST_DECISIONS or self._integers > _MOST_INTEGERS:
+            self.recorder.refuse(tr("it computes with the elements of a tensor one by one"))
+        self.recorder.looked(array.array)
+        return None
+
+    def used_elsewhere(self) -> None:
+        if self.running:
+            self.recorder.refuse(tr("it uses a tensor in another thread, or in a function that NumPy calls"))
+
+    def _sources(self, *nodes: Node) -> set[str]:
+        """The kinds of the input tensors that these trees depend on."""
+        return {self.recorder.type(node).kind for node in walk(*nodes) if node.get("name") in self._tensors}
+
+    def _index(self, part: Any) -> Any:
+        """A scalar index makes a view, unless floats decide it, as in `x[argmax(x)]`."""
+        if type(part) is not Array or part.ndim or kind_of(part.dtype) != "int":
+            return part
+        return Array(self, part.array) if "float" in self._sources(self.node_of(part)) else int(part)
+
+    def _from_torch(self, value: Any) -> Any:
+        return value.detach().numpy() if hasattr(type(value), "untyped_storage") else value
+
+
+@contextmanager
+def _tracing_by(tracer: Tracer | None) -> Iterator[None]:
+    earlier, this_thread.tracer = this_thread.tracer, tracer
+    try:
+        yield
+    finally:
+        this_thread.tracer = earlier
+
+
+def _is_numeric(value: Any) -> bool:
+    if type(value) is not np.ndarray and not issubclass(type(value), np.generic):
+        return type(value) in (bool, int, float)
+    try:
+        return dtype_named(value.dtype) is not None
+    except InputError:
+        return False
+
+
+def _is_traced_float(value: Any) -> bool:
+    return isinstance(value, numbers.Number) and isinstance(value, float)
+
+
+def _members(result: Any) -> list[Any]:
+    return list(result) if isinstance(result, list | tuple) and result else [result]
+
+
+def _shares(value: Any, array: np.ndarray) -> bool:
+    return is_array(value := real(value)) and allocation(value)[1] == allocation(array)[1]
+
+
+def _rerun(function: Callable[..., Any], arguments: Any, operands: list[Any], number: int | None) -> Callable[..., Any]:
+    """The call on other values of its operands. It gives one of its results, or else the array that it writes."""
+    places = {id(operand): place for place, operand in enumerate(operands)}
+
+    def run(*values: np.ndarray) -> np.ndarray:
+        def replaced(leaf: Any) -> Any:
+            if id(leaf) not in places:
+                return real(leaf)
+            if type(leaf) is not Array:
+                return type(real(leaf))(values[places[id(leaf)]])
+            held = np.array(convert(values[places[id(leaf)]], dtype_named(leaf.dtype))).view(leaf.dtype)
+            return held if isinstance(leaf, np.ndarray) else held[()]
+
+        args, keywords = mapped(replaced, arguments)
+        with _tracing_by(None):
+            result = function(*args, **keywords)
+        result = np.asarray(args[0] if number is None else _members(result)[number])
+        return result.view(dtype_named(result.dtype))
+
+    return run
