@@ -124,6 +124,9 @@ CALLS = [
     t[:, 0, i] = s; t
     np.add.at(x, (i, j), v[:3]); x
     x[y > 0] = s; x
+    places = np.where(y > 0); x[places] = y[places] + 1; x
+    np.unpackbits(k.astype(np.uint8), -1) + np.unpackbits(k.astype(np.uint8), 1, bitorder='little')
+    np.pad(np.diag(v), 1, constant_values=(2, 2)) * x.max().squeeze()
     big = y > 0; x[big] = np.exp(y[big]) * x[big]; x[~big] *= 2; x
     rare = y > y.max() * (y[0, 0] / abs(y[0, 0])); x[rare] = y[rare]; x
     out = np.empty((4, 8), f32); out[:, :6] = x; out[:, 6:] = s; out[1] += out[0]; out
@@ -219,6 +222,13 @@ def test_names_lines_and_roundings_are_kept():
 def test_a_value_that_leaves_the_trace_never_comes_back_as_a_constant(text):
     assert attempt_for(case := case_of(compiled(text))).trace is None
     assert wb.diagnose(case).verdict == "correct"
+
+
+def test_results_may_have_another_shape_and_be_named_by_list_members():
+    x = inputs(0)["x"]
+    outputs = {"y": [2 * x, 3 * x], "z": -x}
+    case = wb.Case(None, {"x": x}, outputs, reference=lambda x: {"y_0": 2 * x.ravel(), "y_1": 3 * x, "z": -x})
+    assert (wb.diagnose(case).verdict, wb.diagnose(case).evidence) == ("correct", "trace")
 
 
 def test_other_threads_and_later_calls_get_numpy_itself():

@@ -37,7 +37,7 @@ def agrees(found: np.ndarray, wanted: np.ndarray) -> bool:
 
 def gives(case: Case, tree: Node, wanted: np.ndarray) -> bool:
     """Whether a tree has these values. Of a large tensor, blocks from one end to the other are compared."""
-    evaluator = Evaluator(case.replace(outputs=Output.blank(wanted.dtype, wanted.shape)), "y")
+    evaluator = Evaluator(case.replace(outputs=Output.blank(wanted.dtype, wanted.shape), lists={}), "y")
     if evaluator.type(tree).shape != wanted.shape:
         return False
     parts = [block for _, block in blocks(wanted.shape, _BLOCK)] if wanted.size else []

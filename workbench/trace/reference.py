@@ -121,12 +121,10 @@ def named_results(case: Case, returned: Any, given: Mapping[str, Any]) -> dict[s
     """By output name. An input that the function changes in place need not be returned."""
     overwritten = {name: given[output.inplace] for name, output in case.outputs.items() if output.inplace}
     groups = case.grouped({name: name for name in case.outputs})
-    if isinstance(returned, Mapping) and returned.keys() & groups.keys():
-        results = {
+    if isinstance(returned, Mapping) and returned.keys() & {*groups, *case.outputs}:
+        results = dict(returned) | {
             name: x for key in returned.keys() & groups for name, x in zip(_leaves(groups[key]), _leaves(returned[key]))
         }
-    elif isinstance(returned, Mapping) and returned.keys() & case.outputs.keys():
-        results = dict(returned)
     else:
         values = _leaves(returned)
         if len(case.outputs) == 1 < len(values) and not any(map(is_array, values)):

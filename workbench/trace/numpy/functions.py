@@ -29,7 +29,8 @@ DESCRIBING = {
 # Each gives the same values in the same order, as a view or as a copy.
 KEEPING_VALUES = {
     "array", "asarray", "asanyarray", "ascontiguousarray", "asfortranarray", "copy", "astype", "reshape", "ravel",
-    "flatten", "real", "positive", "conjugate", "conj", "require", "getitem", "einsum",
+    "flatten", "real", "positive", "conjugate", "conj", "require", "getitem", "einsum", "squeeze", "expand_dims",
+    "atleast_1d", "broadcast_to",
 }  # fmt: skip
 _COMPARISONS = ("less", "less_equal", "greater", "greater_equal", "equal", "not_equal")
 _UFUNCS = {
@@ -197,9 +198,10 @@ def _repeat(a: Any, repeats: Any, axis: Any = None) -> Node | None:
 
 
 def _pad(array: Any, pad_width: Any, mode: str = "constant", constant_values: Any = 0) -> Node | None:
-    if mode not in ("constant", "edge", "wrap", "reflect", "symmetric") or np.ndim(constant_values):
+    if mode not in ("constant", "edge", "wrap", "reflect", "symmetric"):
         return None
-    return tree("pad(a, widths, mode, b)", array, constant_values, widths=pad_width, mode=mode)
+    (fill,) = [constant_values] if not np.ndim(constant_values) else set(np.ravel(constant_values).tolist())
+    return tree("pad(a, widths, mode, b)", array, fill, widths=pad_width, mode=mode) if np.any(pad_width) else array
 
 
 def _select(condlist: Any, choicelist: Any, default: Any = 0) -> Any:
@@ -208,8 +210,17 @@ def _select(condlist: Any, choicelist: Any, default: Any = 0) -> Any:
 
 
 def _bincount(x: Any, weights: Any = None, minlength: int = 0) -> Node:
-    length = len(np.bincount(real(x), minlength=real(minlength)))
+    length = max(int(np.max(x, initial=-1)) + 1, int(minlength))
     return tree("index_add(broadcast_to(0, n), a, b)", x, 1 if weights is None else weights, n=(length,))
+
+
+def _unpackbits(a: Any, axis: Any = None, bitorder: str = "big") -> Node | None:
+    shifts = "7 - arange(8)" if bitorder == "big" else "arange(8)"
+    return tree(f"expand_dims(a, -1) >> {shifts} & 1", a) if axis in (None, -1, np.ndim(a) - 1) else None
+
+
+def _diag(v: Any, k: int = 0) -> Node | None:
+    return tree("where(expand_dims(arange(n), 1) == arange(n), a, 0)", v, n=len(v)) if v.ndim == 1 and not k else None
 
 
 def _frexp(a: Any) -> tuple[Node, Node]:
@@ -273,6 +284,8 @@ _ENTRIES: dict[str, Callable[..., Any]] = {
     "put_along_axis": lambda arr, indices, values, axis: tree(
         "scatter(a, b, c, axis)", arr, indices, values, axis=axis
     ),
+    "unpackbits": _unpackbits,
+    "diag": _diag,
     "bincount": _bincount,
     "getitem": indexing.read,
     "setitem": indexing.written,
@@ -314,5 +327,5 @@ def translated(name: str, args: Any, keywords: dict[str, Any]) -> Any:
         if found is None or isinstance(found, indexing.Write):
             return found
         return [tree("a", member) for member in (found if isinstance(found, tuple) else (found,))]
-    except (TypeError, ValueError, IndexError):  # NumPy itself will say if the call is wrong
+    except (TypeError, ValueError, IndexError, AttributeError):  # NumPy itself will say if the call is wrong
         return None

@@ -24,6 +24,7 @@ from workbench.trace.recorder import Recorder
 # Past these, Python does the work itself, and the formula would hold for this data alone.
 _MOST_DECISIONS = 16
 _MOST_INTEGERS = 256
+_COUNTING = ("nonzero", "where", "flatnonzero", "argwhere", "unique")  # the values decide the shape of the result
 
 
 class Tracer:
@@ -32,6 +33,7 @@ class Tracer:
         self.recorder, self._tensors = recorder, tensors
         self.running = False
         self._decisions = self._integers = 0
+        self._masks: dict[tuple[int, ...], Any] = {}
 
     @contextmanager
     def active(self) -> Iterator[None]:
@@ -55,7 +57,7 @@ class Tracer:
         given = leaves((args, keywords))
         operands = [leaf for leaf in given if type(leaf) is Array or isinstance(leaf, numbers.Number)]
         if name in ("getitem", "setitem"):
-            args = (args[0], mapped(self._index, args[1]), *args[2:])
+            args = (args[0], self._key(args[1]), *args[2:])
         # A step may overwrite its operands, so they are read first.
         before = [self.node_of(operand) for operand in operands]
         unmasked = indexing.unmasked_result(name, function, args, keywords)
@@ -90,6 +92,10 @@ class Tracer:
             elif before or is_written:
                 self.recorder.bind(array.array, opaque(number, array.array))
         arrays[0].unmasked = unmasked and unmasked._replace(part=self.node_of(arrays[0]))
+        if name.lstrip(".") in _COUNTING and found is None and type(args[0]) is Array:
+            self.recorder.looked(args[0].array)
+            if name.lstrip(".") in ("nonzero", "where") and args[0].dtype == bool:
+                self._masks[tuple(map(id, arrays))] = args[0].copy(), arrays, list(map(self.node_of, arrays))
         if writes:
             return None
         return getattr(result, "_make", type(result))(arrays) if isinstance(result, list | tuple) else arrays[0]
@@ -141,6 +147,11 @@ class Tracer:
     def _sources(self, *nodes: Node) -> set[str]:
         """The kinds of the input tensors that these trees depend on."""
         return {self.recorder.type(node).kind for node in walk(*nodes) if node.get("name") in self._tensors}
+
+    def _key(self, key: Any) -> Any:
+        """`x[np.where(mask)]` is `x[mask]`."""
+        mask, _, nodes = self._masks.get(tuple(map(id, key)) if type(key) is tuple else (), (None, None, None))
+        return mask if nodes and nodes == list(map(self.node_of, key)) else mapped(self._index, key)
 
     def _index(self, part: Any) -> Any:
         """A scalar index makes a view, unless floats decide it, as in `x[argmax(x)]`."""
