@@ -228,7 +228,14 @@ def test_results_may_have_another_shape_and_be_named_by_list_members():
     x = inputs(0)["x"]
     outputs = {"y": [2 * x, 3 * x], "z": -x}
     case = wb.Case(None, {"x": x}, outputs, reference=lambda x: {"y_0": 2 * x.ravel(), "y_1": 3 * x, "z": -x})
-    assert (wb.diagnose(case).verdict, wb.diagnose(case).evidence) == ("correct", "trace")
+    assert wb.diagnose(case).verdict == "correct" and wb.emulate(case)["y_0"].tolist() == (2 * x).ravel().tolist()
+
+
+def test_a_module_that_is_imported_during_a_trace_keeps_no_stand_in(tmp_path, monkeypatch):
+    (tmp_path / "imported_late.py").write_text("from numpy import zeros")
+    monkeypatch.syspath_prepend(tmp_path)
+    traced(lambda x: x if type(x) is np.ndarray else x + __import__("imported_late").zeros(1, f32))
+    assert __import__("imported_late").zeros is np.zeros
 
 
 def test_other_threads_and_later_calls_get_numpy_itself():

@@ -13,7 +13,7 @@ from workbench.case import Case, Scalar, Tensor
 from workbench.case.dtypes import kind_of, widen
 from workbench.errors import InputError
 from workbench.formula.primitives.convert import convert
-from workbench.formula.tree import walk
+from workbench.formula.tree import call, walk
 from workbench.messages import tr
 from workbench.trace.agreement import Disagreement, agrees, gives
 from workbench.trace.frames import variables
@@ -58,11 +58,20 @@ def _attempt(case: Case) -> Attempt:
     except InputError as error:
         return Attempt(None, str(error), runs=False)
     try:
-        return Attempt(_checked_trace(case, library, wanted))
+        return Attempt(_in_output_shapes(case, _checked_trace(case, library, wanted), wanted))
     except Untraceable as error:
         return Attempt(None, error.args[0])
     except Exception as error:  # the function ran before, so this is no fault of the user's
         return Attempt(None, tr("recording it raised {error!r}", error=error))
+
+
+def _in_output_shapes(case: Case, trace: Trace, results: dict[str, np.ndarray]) -> Trace:
+    """A function may give the right elements in another shape, such as a flat one."""
+    for name, output in case.outputs.items():
+        lengths = tuple(n for n in output.shape if n != 1)
+        if results[name].size == output.size and results[name].squeeze().shape != lengths:
+            trace.listing.program[name] = call("reshape", trace.listing.program[name], shape=output.shape)
+    return trace
 
 
 def _checked_trace(case: Case, library: Library, wanted: dict[str, np.ndarray]) -> Trace:

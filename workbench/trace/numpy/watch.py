@@ -14,7 +14,7 @@ import threading
 from collections import Counter
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from types import CellType, CodeType, FunctionType, MethodType, ModuleType
+from types import CellType, CodeType, FrameType, FunctionType, MethodType, ModuleType
 from typing import Any
 
 import numpy as np
@@ -40,7 +40,17 @@ class _Watched(ModuleType):
         if not is_plugin_call and not frames.is_users(caller.f_globals, caller.f_code):
             return value
         # Compiled code has no frame of its own, and would crash on a stand-in.
-        return _recording(value) if _attributes_read(caller.f_code).get(caller.f_lasti) == name else value
+        is_asked_for = _attributes_read(caller.f_code).get(caller.f_lasti) == name
+        return _recording(value) if is_asked_for and not _is_importing(caller) else value
+
+
+def _is_importing(frame: FrameType | None) -> bool:
+    """A module that is imported during a trace would keep its stand-ins for good."""
+    while frame is not None and frame.f_globals.get("__name__") != "workbench.trace.run":
+        if frame.f_code.co_name == "<module>":
+            return True
+        frame = frame.f_back
+    return False
 
 
 @functools.lru_cache(maxsize=256)
