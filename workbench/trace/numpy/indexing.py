@@ -70,7 +70,7 @@ class _Lookup(NamedTuple):
 
     view: Any  # what the slices leave, with the indexed axes side by side
     source: Node
-    index: Node
+    indexes: Node
     axis: int
 
 
@@ -101,7 +101,7 @@ def _lookup(x: Any, key: Any) -> _Lookup | None:
 
 def read(x: Any, key: Any) -> Node | None:
     if (found := _lookup(x, key)) is not None:
-        return tree("take(a, b, n)", found.source, found.index, n=found.axis)
+        return tree("take(a, b, n)", found.source, found.indexes, n=found.axis)
     if isinstance(x.value[real(key)], np.ndarray):
         return None
     return tree("a", x.array[(*real(key if isinstance(key, tuple) else (key,)), ...)])  # a scalar is a copy
@@ -116,7 +116,7 @@ def written(x: Any, key: Any, value: Any, adds: bool = False) -> Write:
         view = x.array[parts if ... in parts else (*parts, ...)]
         return Write(view, tree("a + b", view, value) if adds else tree("a", value))
     text = "index_add(a, b, c, n)" if adds else "index_copy(a, b, c, n)"
-    return Write(found.view.array, tree(text, found.source, found.index, value, n=found.axis))
+    return Write(found.view.array, tree(text, found.source, found.indexes, value, n=found.axis))
 
 
 def _as_stored(value: Any, x: Any) -> Any:
