@@ -148,7 +148,7 @@ def test_an_unknown_allowance_is_refused():
 
 def test_a_reference_function_has_its_inputs_edited():
     def reference(x, scale):
-        return np.sinc(x.astype(float) * scale)
+        return np.vectorize(np.sinc)(x.astype(float) * scale)  # which hides the steps
 
     x = normal(3000)
     y = reference(x, float(f16(1.2345))).astype(f32)
