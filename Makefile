@@ -11,7 +11,7 @@ test: .venv/.installed-test
 	$(BIN)/python -m pytest -n 2
 
 lab: .venv/.installed
-	$(BIN)/jupyter lab notebooks
+	$(BIN)/jupyter lab --allow-root notebooks
 
 lint: .venv/.installed-test
 	$(BIN)/ruff check .

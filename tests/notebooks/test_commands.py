@@ -135,6 +135,16 @@ def test_export_runs_other_code_only_when_told_to(capsys):
     assert not Path("broken.html").exists()
 
 
+def test_export_keeps_a_report_of_the_same_name_and_shows_latex(capsys):
+    output = new_output("display_data", {"text/latex": "$x^2$", "text/plain": "<IPython.core.display.Latex object>"})
+    nbformat.write(new_notebook(cells=[new_code_cell("x", outputs=[output], execution_count=1)]), "tail.ipynb")
+    report = wb.comparison(np.ones(1), np.ones(1)).report("tail.html")
+    assert "--out" in refused(capsys, "export", "tail.ipynb") and "equal" in report.read_text()
+    report.unlink()
+    assert main(["export", "tail.ipynb"]) == main(["export", "tail.ipynb"]) == 0
+    assert "$x^2$" in report.read_text() and "Latex object" not in report.read_text()
+
+
 def test_a_generated_notebook_that_names_or_gains_code_is_not_run_unasked(tmp_path):
     assert only_reads(notebook_for("t", str(tmp_path), "1", options={"formula": "x"}))
     assert not only_reads(notebook_for("t", str(tmp_path), backend="python:k.py:f"))

@@ -4,6 +4,7 @@ import base64
 import html
 import io
 import re
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -194,12 +195,70 @@ def test_sweep_moves_a_list_of_scalars_together():
     assert view.find_boundary().boundary == (2**24, 2**24 + 1)
 
 
-def test_sweep_says_when_it_cut_the_case_down():
-    view = wb.SweepSlider(doubled((400, 400)), lambda x: x * (2 + (x.size > 100_000)), "x.shape[1]")
-    assert "passes" in said(view) and "cut-down" in said(view)
-    view.full_size.value = True
-    assert "fails x.shape[1] = 400" in said(view) and "cut-down" not in said(view)
-    assert view.find_boundary().boundary == (250, 251)
+def wraps_at_16_bits(x):
+    return 2 * x.ravel()[np.arange(x.size) % 65536].reshape(x.shape)
+
+
+def raises_above_300(x):
+    assert len(x) <= 300
+    return x * 2
+
+
+@pytest.mark.parametrize(
+    ("shape", "kernel", "boundaries"),
+    [
+        ((64, 100), wraps_at_16_bits, [(1024, 1025)]),
+        ((120_000,), lambda x: np.where(np.arange(len(x)) < 100_000, x * 2, 0), [(100_000, 100_001)]),
+        ((100,), lambda x: x * (2 + (len(x) < 20)), [(20, 19)]),
+        ((100,), raises_above_300, [(300, 301)]),
+        ((100,), lambda x: raises_above_300(x) + (len(x) < 20), [(20, 19), (300, 301)]),
+    ],
+)
+def test_sweep_of_a_length_finds_each_boundary_at_the_cases_own_size(shape, kernel, boundaries):
+    view = wb.SweepSlider(doubled(shape), kernel, f"x.shape[{len(shape) - 1}]")
+    assert view.slider.value == shape[-1]
+    assert view.find_boundary().boundaries == boundaries
+    assert all(f"boundarypasses at {good:,}, " in said(view) for good, _ in boundaries)
+
+
+def test_sweep_takes_a_diagnosis_and_a_negative_scalar():
+    def kernel(x, s):
+        return x * max(s, -128)
+
+    x = np.arange(1, 9, dtype=np.int64)
+    view = wb.SweepSlider(wb.diagnose(wb.Case("x * s", {"x": x, "s": -500}, kernel(x, -500))), kernel)
+    assert "fails s = -500" in said(view) and view.find_boundary().boundary == (-128, -129)
+
+
+def test_explorer_shows_an_overrun_and_every_input():
+    inputs = {name: np.full((4, 8), number, np.float32) for number, name in enumerate("abcdef")}
+    storage = np.zeros((4, 10), np.float32)
+    storage[:, :9] = 15
+    view = wb.MismatchExplorer(wb.Case("a + b + c + d + e + f", inputs, storage[:, :8], before=storage * 0))
+    assert "4 outside the view changed" in said(view) and '<header class="wb-bad"' in view.panel.value
+    assert all(f"{name}float32{number}.0" in said(view) for number, name in enumerate("abcdef"))
+
+
+def test_explorer_keeps_its_map_after_a_bad_index_and_takes_an_index_as_it_prints_it():
+    view = wb.MismatchExplorer(doubled((2, 3, 4, 5), (1, 2, 3, 4), (0, 0, 0, 1)))
+    view.element.value = "9, 9"
+    assert "there is no element" in said(view) and wrong_pixels(view)
+    press(view, "Next mismatch")
+    assert not view.problem and view.element.value == "1, 2, 3, 4"
+    view.element.value = "y[1, 2, 3, 0]"
+    assert "y[1, 2, 3, 0]equal" in said(view)
+
+
+def test_bench_keeps_a_tick_and_forgets_an_old_result():
+    view = wb.HypothesisBench(scaled(500))
+    box = view.edits["s passes through float32"]
+    view.formula.value = "s * x"  # a click on the box first takes the focus from the formula, which submits it
+    box.value = True
+    assert view.match.exact == 500
+    view.formula.value = "x * s + 0"
+    assert view.match.exact == 500
+    view.formula.value = "x *"
+    assert (view.match.exact, view.hypothesis) == (0, "")
 
 
 def test_sweep_of_a_magnitude_finds_the_overflow():
@@ -248,13 +307,58 @@ def test_picker_opens_picks_investigates_and_reports(campaign, tmp_path, monkeyp
     view.case_picker.index = 9
     assert "passes through float32" in said(view) and "<script" not in view.picture()
     press(view, "Investigate")
-    assert "pick a backend" in said(view)
+    assert "pick a backend" in said(view) and "passes through float32" in said(view)
     view.backend_picker.value, view.backend_box.value = "emulator", "x * int32(float32(s))"
     press(view, "Investigate")
     assert "scalars" in view.result().depends_on
     press(view, "Write the report")
-    (report,) = (tmp_path / "reports").iterdir()
+    (report,) = (tmp_path / "reports").glob("*.html")
     assert "Attribution chain" in report.read_text() and str(report) in said(view)
     view.path_box.value = "no such dump"
     with pytest.raises(wb.InputError, match="no such dump"):
         view.result()
+
+
+def test_table_gives_the_reason_for_each_failure_and_follows_its_filter(campaign):
+    case = doubled((40,))
+    wb.save(wb.Case("x * 2", case.inputs, case.outputs, golden=case.inputs["x"].array * 3), campaign / "gold")
+    (wb.save(case, campaign / "unreadable") / "x.bin").unlink()
+    view = wb.CampaignTable(wb.triage(campaign, jobs=1, progress=False))
+    verdicts = re.findall(r'class="wb-marked wb-(\w+)">([^<]+)', view.picture())[:4]
+    assert verdicts == [("bad", "defect"), ("bad", "wrong golden"), ("undecided", "error"), ("good", "correct")]
+    press(view, "Open", 1)
+    assert "the kernel is correct, but the golden is wrong" in said(view)
+    view.search.value = "defect"
+    assert "s" in view.case.inputs and "passes through float32" in said(view)
+    view.search.value = "nothing like it"
+    assert not said(view).strip()
+
+
+def test_picker_never_shows_or_overwrites_the_result_of_another_dump(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    first, second = (wb.save(doubled((40,)), Path(parent, "dump")) for parent in "ab")
+    view = wb.DumpPicker(first)
+    view.formula_box.value = "x * 3"
+    press(view, "Write the report")
+    view.path_box.value = str(second)
+    assert view.diagnosis.verdict == "correct"
+    for values, verdict, submit in [(0, "defect", "Enter"), (2, "correct", "Write the report")]:
+        (second / "y.bin").unlink()
+        (view.case.inputs["x"].array * values).tofile(second / "y.bin")
+        view.path_box._handle_custom_msg({"event": "submit"}, []) if submit == "Enter" else press(view, submit)
+        assert said(view).count(verdict) and view.diagnosis.verdict == verdict
+    assert ["**defect" in path.read_text() for path in sorted(Path("reports").glob("*.md"))] == [True, False]
+    view.path_box.value = "nowhere"
+    assert str(tmp_path / "nowhere") in said(view)
+
+
+def test_picker_takes_a_reference_and_keeps_what_was_typed_when_its_cell_runs_again(tmp_path):
+    case = doubled((40,))
+    dump = wb.save(case.replace(formula=None, op="NotInTheCatalogue"), tmp_path / "dump")
+    (tmp_path / "right.py").write_text("def twice(x):\n    return x * 2\n")
+    view = wb.DumpPicker("")
+    view.path_box.value = str(dump)
+    view.reference_box.value = f"{tmp_path}/right.py:twice"
+    assert wb.DumpPicker("", previous=view).diagnosis.verdict == "correct"
+    assert wb.DumpPicker(dump, previous=view).diagnosis.verdict == "undecided"
+    assert wb.DumpPicker(dump, reference=lambda x: x * 3).diagnosis.verdict == "defect"

@@ -1,5 +1,6 @@
 """Every notebook runs in a real kernel and reaches its conclusion. On another dump, it concludes about that dump."""
 
+import functools
 import re
 from pathlib import Path
 
@@ -9,6 +10,8 @@ import pytest
 
 import workbench as wb
 from workbench.cli.export import execute
+from workbench.examples import strided_mul
+from workbench.present.describe.routes import as_fix
 from workbench.present.notebook import notebook_for
 
 ROOT = Path(__file__).parents[2]
@@ -25,9 +28,16 @@ EXPECTED = {
         ["x is not contiguous", "never written; gaps intact"],
         "found.fixed and set(affected['x stepped']) == {'fails'} and set(affected['other stepped']) == {'', 'passes'}",
     ),
-    "03": (["slow route", "cost model"], "all(map(study.rule.reroutes, cases)) and verified.verdict == 'slow route'"),
+    "03": (
+        ["slow route", "cost model", "verified: the fix is faster in 2 of 2"],
+        "all(map(study.rule.reroutes, cases))",
+    ),
     "04": (["mode=2"], "found.fixed and 'rounded once' in policy.summary and mended.verdict == 'correct'"),
-    "05": (["refused", "dynamic is on", "float16(a @ b)"], "found.fixed and 'layout' in found.depends_on"),
+    "05": (
+        ["refused", "dynamic is on", "float16(a @ b)"],
+        "found.fixed and refusal.fixed and 'another defect' not in str(refusal) "
+        "and 'float16(a @ b)' in open(REPORT).read()",
+    ),
     "06": (["x.shape[1] % 32 != 0", "unwritten"], "found.fixed and 'wraps' in limit.summary"),
     "07": (
         ["not shifted by the maximum"],
@@ -99,25 +109,61 @@ def swapped(a, b):
     return b - a
 
 
+def subtracted(a, b):
+    return a - b
+
+
+def mended_for_short_tensors(a, b):
+    return a - b if a.size <= 64 else b - a
+
+
 @pytest.fixture
 def own_dump(folder, monkeypatch):
     monkeypatch.chdir(folder)
     a, b = np.random.default_rng(0).standard_normal((2, 40), np.float32)
+    monkeypatch.setattr(wb, "investigate", functools.partial(wb.investigate, runs=60))
     return str(wb.save(wb.Case("a - b", {"a": a, "b": b}, swapped(a, b), name="mine"), folder / "mine"))
 
 
-@pytest.mark.parametrize("path", [path for path in NOTEBOOKS[1:] if path.name[:2] != "03"], ids=lambda path: path.stem)
+ABOUT_VALUES = [path for path in NOTEBOOKS[1:] if path.name[:2] != "03"]
+
+
+@pytest.mark.parametrize("path", ABOUT_VALUES, ids=lambda path: path.stem)
 def test_another_dump_never_meets_the_example_device(path, own_dump):
-    said = conclusion_with(path, DUMP=own_dump)
+    said = conclusion_with(path, DUMP=own_dump, FIXED=subtracted)
     assert wb.diagnose(wb.load(own_dump)).summary in said
-    assert "BACKEND is not set" in said
+    assert "not tested: the backend did not run the case" in said and "BACKEND is not set" in said
+    assert "fix not tested" in said and "not reproduced" not in said
     assert "emulated" not in said and "verified" not in said
 
 
-def test_another_dump_with_its_own_backend_and_fix(own_dump):
-    said = conclusion_with(NOTEBOOKS[1], DUMP=own_dump, BACKEND=swapped, FIXED=lambda a, b: a - b)
+@pytest.mark.parametrize("path", ABOUT_VALUES, ids=lambda path: path.stem)
+def test_another_dump_with_its_own_backend_and_a_partial_fix(path, own_dump):
+    said = conclusion_with(path, DUMP=own_dump, BACKEND=swapped, FIXED=mended_for_short_tensors)
+    assert "reproduced: fails" in said and "fix not verified" in said and "emulated" not in said
+    assert "emulated" not in next(Path("reports").glob("*.html")).read_text()
+
+
+def test_another_dump_with_a_real_fix(own_dump):
+    said = conclusion_with(NOTEBOOKS[1], DUMP=own_dump, BACKEND=swapped, FIXED=subtracted)
     assert said.startswith("reproduced") and "fix verified" in said
-    assert "float32 cannot hold" not in said and "emulated" not in said
+
+
+@pytest.mark.parametrize("rule", [None, "numel >= 1000 and factor >= 8", "numel >= 1"], ids=["none", "one case", "all"])
+def test_a_route_fix_that_misses_a_case_or_slows_a_control_is_not_verified(rule):
+    builds = {"the release": strided_mul.ModelledMul(), "the fix": strided_mul.ModelledMul(rule, seed=1)}
+    study = wb.study_routes(strided_mul.slow_cases(), builds, controls=strided_mul.controls((16, 96, 160))[1], sweep=0)
+    assert (as_fix(study).verdict, as_fix(study).status) == ("not verified", "bad")
+
+
+def test_slow_route_notebook_takes_a_case_and_a_python_kernel(own_dump, monkeypatch):
+    monkeypatch.setattr(wb, "study_routes", functools.partial(wb.study_routes, sweep=0))
+    case = wb.load(own_dump)
+    said = conclusion_with(NOTEBOOKS[3], DUMP=case, BACKEND=subtracted, FIXED=swapped)
+    assert "measured" in said and "not verified" in said and "different results" in said and "emulated" not in said
+    for dump in (case, own_dump):
+        with pytest.raises(wb.InputError, match="set BACKEND"):
+            conclusion_with(NOTEBOOKS[3], DUMP=dump)
 
 
 def test_slow_route_notebook_takes_a_table_of_timings(folder, monkeypatch):

@@ -22,7 +22,7 @@ def _digest(value: object) -> str:
     return hashlib.sha256(ascii(value).encode()).hexdigest()[:32]
 
 
-def _stamp(file: str | Path) -> object:
+def stamp(file: str | Path) -> object:
     try:
         status = os.stat(file)
     except (OSError, ValueError):
@@ -46,9 +46,9 @@ class Journal:
     def __init__(self, path: str | Path, entries: Sequence[CaseEntry], settings: object, files: Sequence[str]) -> None:
         self.file = user_cache_path("workbench") / f"triage-{_digest((os.path.realpath(path), settings))}.jsonl"
         code = sorted(map(str, Path(workbench.__file__).parent.rglob("*.py")))
-        shared = _digest([_stamp(file) for file in (*code, *files)])
+        shared = _digest([stamp(file) for file in (*code, *files)])
         self.keys = {
-            number: _digest((shared, entry, entry.spec, [*map(_stamp, entry.files)]))
+            number: _digest((shared, entry, entry.spec, [*map(stamp, entry.files)]))
             for number, entry in enumerate(entries)
             if entry.dumped and _is_plain(settings)
         }

@@ -79,6 +79,8 @@ def run(args: argparse.Namespace) -> int:
     target = args.out or path.with_suffix(".html")
     if target.suffix.lower() not in (".html", ".htm"):
         raise InputError(tr("{path}: cannot be the page; give --out another name, ending with .html", path=target))
+    if not args.out and target.is_file() and b".wb-source" not in target.read_bytes():  # the style of an export
+        raise InputError(tr("{path}: exists, and is not an exported notebook; choose a name with --out", path=target))
     code = [cell for cell in notebook.cells if cell.cell_type == "code" and cell.source.strip()]
     unrun = sum(cell.execution_count is None and not cell.outputs for cell in code)
     runs = args.run or 0 < unrun == len(code)

@@ -13,6 +13,7 @@ from workbench.messages import tr
 
 SWITCHES = {"fusion": (True, False), "dynamic": (False, True)}
 DYNAMIC = {"dynamic": True}
+UNFUSED = {"fusion": False}
 
 
 def _transposed(case: Case) -> bool:
@@ -42,7 +43,8 @@ def device() -> Emulator:
 
 
 def fixed_device() -> Emulator:
-    return Emulator(_UNFUSED, switches=SWITCHES, log=_kernel, name=tr("graph compiler with the fix"))
+    """It takes the transposed operand, and keeps float32 between separate kernels too."""
+    return Emulator(switches=SWITCHES, log=_kernel, name=tr("graph compiler with the fix"))
 
 
 def unrun(rows: int = 50, *, transposed: bool = False) -> Case:

@@ -49,14 +49,19 @@ class ModelledMul(Backend):
         if self._last[0] is not case:  # a study runs one case many times over, and only the time changes
             self._last = (case, {})
         if copies not in (runs := self._last[1]):
-            dense = {name: Tensor.of(np.array(tensor.array, order="C")) for name, tensor in case.tensors.items()}
-            overwritten = {output.inplace for output in case.outputs.values()}
-            given = case.with_inputs(**{name: dense[name] for name in dense.keys() - overwritten}) if copies else case
-            runs[copies] = Emulator(name=self.name).run(given)
+            runs[copies] = Emulator(name=self.name).run(with_contiguous_inputs(case) if copies else case)
         contiguous = copies or all(tensor.contiguous for tensor in case.tensors.values())
         log = f"[modelled] {'OPS_MATH_CUSTOM' if self.rule else 'OPS_MATH'} Mul inputAllContiguous:{contiguous:d}"
         seconds = modelled_seconds(case, copies) * self._random.lognormal(0, _NOISE)
         return dataclasses.replace(runs[copies], seconds=seconds, log=log)
+
+
+def with_contiguous_inputs(case: Case) -> Case:
+    overwritten = {output.inplace for output in case.outputs.values()}
+    strided = {
+        name: tensor for name, tensor in case.tensors.items() if not tensor.contiguous and name not in overwritten
+    }
+    return case.with_inputs(**{name: Tensor.of(np.array(tensor.array, order="C")) for name, tensor in strided.items()})
 
 
 def modelled_seconds(case: Case, copies: bool) -> float:

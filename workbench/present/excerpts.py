@@ -7,10 +7,11 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any
 
+from workbench.experiments.fix.verify import FIX
 from workbench.experiments.investigation import Investigation
 from workbench.experiments.probes import Observation
 from workbench.messages import Message, tr
-from workbench.present.describe.investigation import sweep_figures
+from workbench.present.describe.investigation import regression_table, standing, sweep_figures
 from workbench.present.document import Block, Document, Grid, Section, Text, filled
 from workbench.present.phrases import labelled, marked, marked_if_emulated, sentences, status_of, term
 from workbench.present.render.html import as_cell, as_fragment
@@ -33,7 +34,7 @@ class Excerpt:
 
 def conclusion(*results: Any) -> Excerpt:
     """What each result says, without its evidence."""
-    documents = [describe(result) for result in results]
+    documents = [describe(result) for result in results if result is not None]
     return Excerpt([dataclasses.replace(d, blocks=[b for b in d.blocks if type(b) is not Section]) for d in documents])
 
 
@@ -66,13 +67,15 @@ def _about(found: Investigation, suspect: str) -> Document:
         return Document("", tr("not tested"), headline, "neutral", [])
     own = [seen for seen in found.observations if seen.suspect == suspect]
     blocks = filled([*sweep_figures(dataclasses.replace(found, observations=own)), *_probes(own)])
+    if suspect == FIX:
+        blocks = filled([regression_table(found)])
     title = tr("experiment: {name}", name=term(link.experiment) if link.experiment else tr("none"))
     return Document(
         marked_if_emulated(title, found.emulated),
-        term(link.status),
+        standing(link),
         labelled(term(suspect), link.observation),
         status_of(link.status),
-        [Section(tr("The runs"), blocks, folded=link.status != "implicated")],
+        [Section(tr("The runs"), blocks, folded=link.status != "implicated" and suspect != FIX)],
     )
 
 

@@ -18,18 +18,19 @@ from workbench.present.render.text import printable
 _PARAMETERS = {
     "PATH": later("a dump in any format, a table or a folder"),
     "CASE": later("one case of many: its name, part of it, or its number"),
+    "REFERENCE": later('what is right, if the dump has no formula: a NumPy or PyTorch function, or "FILE.py:FUNCTION"'),
     "BACKEND": later('what can rerun the kernel, such as "torch:cuda", "aclnn" or "python:kernel.py:run"'),
     "OPTIONS": later('what the dump lacks, as keywords of wb.load: {{"formula": "x * s", "arguments": {{"s": 3}}}}'),
 }
 _INTRODUCTION = later(
     "Choose **Run > Run All Cells**. The workbench finds what the kernel computed, and checks that on every element. "
-    "After you pick another dump or case, run the cells below the picker again."
+    "After you pick another dump or case, run all the cells again."
 )
 _PROSE = (
     later(
         "## What the kernel computed\n\n"
         "Type a path and press Enter. With a backend, **Investigate** reruns the kernel to find when it fails. "
-        "**Write the report** saves what is shown as one HTML file in `reports/`, to attach to a bug."
+        "**Write the report** saves what is shown in `reports/`, as a page and as text for a bug tracker."
     ),
     later(
         "## Where it is wrong\n\nDrag the sliders to slice the output. One wrong element is enough to colour a cell."
@@ -44,7 +45,9 @@ _PROSE = (
     ),
 )
 _CODE = (  # not a message: the cell that follows each piece of prose
-    "import workbench as wb\n\npicker = wb.DumpPicker(PATH, CASE, BACKEND, **OPTIONS)\npicker",
+    "import workbench as wb\n\n"
+    'picker = wb.DumpPicker(PATH, CASE, BACKEND, reference=REFERENCE, previous=globals().get("picker"), **OPTIONS)\n'
+    "picker",
     "wb.MismatchExplorer(picker.diagnosis) if picker.comparable else None",
     "wb.HypothesisBench(picker.diagnosis) if picker.comparable else None",
     "result = picker.result()\nwb.conclusion(result)",
@@ -55,7 +58,8 @@ _READ_ONLY = {"formula", "op", "standard", "dumps", "sheet", "dtype", "shape", "
 def notebook_for(
     title: str, path: str, case: str | None = None, backend: str | None = None, options: Mapping[str, Any] | None = None
 ) -> nbformat.NotebookNode:
-    values = zip(_PARAMETERS.items(), (path, case, backend, dict(options or {})))
+    rest = dict(options or {})
+    values = zip(_PARAMETERS.items(), (path, case, rest.pop("reference", None), backend, rest))
     lines = [f"# {tr(about)}\n{name} = {pprint.pformat(value, width=10**6)}" for (name, about), value in values]
     cells = [
         new_code_cell("\n".join(lines), metadata={"tags": ["parameters"]}),
@@ -81,7 +85,7 @@ def only_reads(notebook: nbformat.NotebookNode) -> bool:
     """Whether its code is exactly that of `notebook_for`, with parameters that name nothing to run."""
     try:
         statements: list[Any] = ast.parse(_sources(notebook)[0]).body
-        path, case, _, options = (ast.literal_eval(statement.value) for statement in statements)
+        path, case, _, _, options = (ast.literal_eval(statement.value) for statement in statements)
         return options.keys() <= _READ_ONLY and _code(notebook) == _code(notebook_for("", path, case, None, options))
     except (SyntaxError, ValueError, TypeError, AttributeError, IndexError, RecursionError, MemoryError):
         return False

@@ -226,7 +226,7 @@ def _plots(comparison: Comparison, name: str, wrong: bool = False) -> Iterator[B
         yield bit_fields(values, f"`{name}{_index(sample.positions[row], metrics.shape)}`")
 
 
-def inputs_at(case: Case, name: str, positions: np.ndarray) -> dict[str, np.ndarray]:
+def inputs_at(case: Case, name: str, positions: np.ndarray, most: int | None = _MOST_INPUTS) -> dict[str, np.ndarray]:
     """The inputs that go into these elements, if the output is elementwise in them."""
     nodes = walk(program[name]) if (program := expected(case)) else []
     shape = case.outputs[name].shape
@@ -242,7 +242,7 @@ def inputs_at(case: Case, name: str, positions: np.ndarray) -> dict[str, np.ndar
         for label, array in arrays.items()
         if array.ndim <= len(shape) and all(n in (1, m) for n, m in zip(array.shape[::-1], shape[::-1]))
     }
-    return {label: _at(np.broadcast_to(array, shape), positions) for label, array in [*fitting.items()][:_MOST_INPUTS]}
+    return {label: _at(np.broadcast_to(array, shape), positions) for label, array in [*fitting.items()][:most]}
 
 
 def _at(array: np.ndarray, positions: np.ndarray) -> np.ndarray:

@@ -60,7 +60,7 @@ def describe(found: Investigation, *, leads: Sequence[Block] = ()) -> Document:
         Section(tr("Caveats"), [Items(found.caveats)]),
         Section(tr("Where it starts to fail"), sweep_figures(found), detail=True),
         Section(tr("The smallest failing case"), lambda: _minimal(found), detail=True, folded=True, part="steps"),
-        Section(tr("Regression set"), [_regression(found)], detail=True, folded=not found.verification),
+        Section(tr("Regression set"), [regression_table(found)], detail=True, folded=not found.verification),
         Section(tr("The call"), lambda: shown_case.call(found.case), detail=True, folded=True, part="steps"),
         *(_about_the_dump(found.diagnosis) if found.diagnosis else ()),
         Section(tr("Experiments"), lambda: _experiments(found), detail=True, folded=True),
@@ -129,7 +129,7 @@ def conclusion(found: Investigation) -> Facts:
         rows.append((tr("best guess"), tr("{rule} (not confirmed)", rule=rule)))
     rows.append((tr("smallest"), _in_brief(found.minimal) if found.minimal else None))
     if fix := next((link for link in found.chain if link.suspect == FIX), None):
-        rows.append((tr("fix"), Marked(labelled(_standing(fix), fix.observation), status_of(fix.status))))
+        rows.append((tr("fix"), Marked(labelled(standing(fix), fix.observation), status_of(fix.status))))
     rows.append((tr("backend"), clauses(_backend(found), run_count(found.runs))))
     return Facts(rows)
 
@@ -156,14 +156,14 @@ def chain_blocks(links: Sequence[Link]) -> list[Block]:
     return [figure, Grid((tr("suspect"), tr("status"), tr("experiment"), tr("observation")), rows)] if links else []
 
 
-def _standing(link: Link) -> str:
+def standing(link: Link) -> str:
     """A fix is no suspect, so it is neither ruled out nor implicated."""
     words = {"ruled out": later("verified"), "implicated": later("not verified")} if link.suspect == FIX else {}
     return term(words.get(link.status, link.status))
 
 
 def _status(link: Link) -> Cell:
-    return _standing(link) if link.status == "not tested" else Marked(_standing(link), status_of(link.status))
+    return standing(link) if link.status == "not tested" else Marked(standing(link), status_of(link.status))
 
 
 def _draw_chain(figure: Any, links: Sequence[Link]) -> None:
@@ -178,7 +178,7 @@ def _draw_chain(figure: Any, links: Sequence[Link]) -> None:
         axes.text(
             place, 0.5, literal(term(link.suspect)), ha="center", va="bottom", color=INK, weight=weight, size=size
         )
-        axes.text(place, -0.5, _standing(link), ha="center", va="top", color=colour, size=size - 1)
+        axes.text(place, -0.5, standing(link), ha="center", va="top", color=colour, size=size - 1)
     axes.set(xlim=(-0.6, len(links) - 0.4), ylim=(-1.2, 1.2))
     axes.set_axis_off()
 
@@ -261,7 +261,7 @@ def _dtypes(case: Case) -> str:
     return listed(dict.fromkeys(tensor.dtype.name for tensor in case.tensors.values()))
 
 
-def _regression(found: Investigation) -> Grid:
+def regression_table(found: Investigation) -> Grid:
     columns = [tr("case"), tr("arguments"), tr("as investigated")]
     rows: list[list[Cell]] = [[each.name, _in_brief(each.case), marked(each.outcome)] for each in found.regression]
     if found.verification:

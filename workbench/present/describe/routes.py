@@ -5,6 +5,7 @@ from __future__ import annotations
 import statistics
 from collections import Counter
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from typing import Any
 
 from workbench.experiments.slow_routes import FITTED, RouteStudy
@@ -14,7 +15,7 @@ from workbench.experiments.slow_routes.timing import CONFIDENCE, MARGIN, Timing
 from workbench.messages import later, listed, tr, tr_count
 from workbench.present.describe.provenance import provenance
 from workbench.present.document import Block, Cell, Code, Document, Facts, Figure, Grid, Items, Marked, Section, Text
-from workbench.present.phrases import labelled, marked, sentences, status_of, term
+from workbench.present.phrases import clauses, labelled, marked, sentences, status_of, term
 from workbench.present.plots import style
 
 _SOURCES = {
@@ -48,6 +49,23 @@ def describe(study: RouteStudy) -> Document:
     ]
     title = tr("{title} (emulated cost model)", title=study.title) if study.source == "cost model" else study.title
     return Document(title, term(study.verdict), study.summary, status_of(study.verdict), blocks)
+
+
+def as_fix(study: RouteStudy) -> Document:
+    """A study of the released build against a fixed one. There, a gain is good news."""
+    cases = study.having("case")
+    faster = [timing for timing in cases if timing.outcome == "faster"]
+    slowed = [timing.name for timing in study.having("control") if timing.outcome == "slower"]
+    wrong = study.verdict in ("values differ", "wrong values")
+    headline = clauses(
+        study.summary if wrong else None,
+        tr("the fix is faster in {faster} of {total} slow cases", faster=len(faster), total=len(cases)),
+        tr("it slows these controls: {names}", names=listed(slowed)) if slowed else None,
+        None if study.having("control") else tr("no controls were given"),
+    )
+    verified = len(faster) == len(cases) and not slowed and not wrong
+    verdict = tr("verified") if verified else tr("not verified")
+    return replace(describe(study), verdict=verdict, headline=headline, status="good" if verified else "bad")
 
 
 def _about_the_rule(study: RouteStudy) -> Iterator[tuple[str, Cell]]:

@@ -45,7 +45,7 @@ _CLEANER = nh3.Cleaner(
         "details": {"open"},
         "img": {"src", "alt"},
         "ol": {"start"},
-        **{tag: {"colspan", "rowspan"} for tag in ("td", "th")},
+        **{tag: {"colspan", "rowspan", "data-label"} for tag in ("td", "th")},
     },
     attribute_filter=_kept,
     url_schemes={"data", "http", "https"},
@@ -107,7 +107,7 @@ def _output(output: Any) -> str:
         return f'<img class="wb-plain" src="{escape(source)}" alt="{escape(data.get("text/plain", ""))}">'
     if "text/markdown" in data:
         return _CLEANER.clean(str(_MARKDOWN(data["text/markdown"])))
-    text = data.get("text/plain", "")
+    text = data.get("text/latex") or data.get("text/plain", "")
     if _WIDGET not in data:
         return _plain(text)
     # The workbench's own views came with a picture, as HTML. A progress bar has nothing to show afterwards.

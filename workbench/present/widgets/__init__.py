@@ -3,7 +3,7 @@
 import functools
 from importlib.resources import files
 
-PICTURE = "text/vnd.workbench.picture"  # the type of the unseen output that holds a view's latest picture, as HTML
+PICTURE = "text/vnd.workbench.picture"  # marks the output that holds a view's latest picture
 
 
 @functools.cache

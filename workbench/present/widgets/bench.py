@@ -56,14 +56,12 @@ class HypothesisBench(View):
         self.start.index = int(isinstance(subject, Diagnosis) and subject.finding is not None)
         self.formula = text_box(tr("formula"), self.start.value)
         self.edits: dict[str, ui.Checkbox] = {}
-        self.hypothesis = ""
-        self.match = MatchCounts(0, 0, 0, False)
         self._switches: list[Switch] = []
         self._boxes = ui.HBox()
         self._offered_for = ""
         self._thorough = values <= _AT_FIRST
         self._check = self._button(tr("Check every element"), self._check_all)
-        self._watch(self.start, lambda: setattr(self.formula, "value", self.start.value))
+        self._watch(self.start, self._restart)
         self._start(show_if(self.start, len(starts) > 1), self._watch(self.formula), self._boxes, self._check)
 
     def _check_all(self) -> None:
@@ -73,18 +71,26 @@ class HypothesisBench(View):
     def _work(self, program: Program) -> int:
         return max(Evaluator(self.case, name).work(tree) for name, tree in program.items())
 
+    def _restart(self) -> None:
+        self.formula.value = self.start.value
+        for box in self.edits.values():
+            box.value = False
+
     def _offer(self, program: Program) -> None:
-        """The edits depend on the formula. Those that were on would be a surprise in a new one, so all start off."""
+        """An edit that the new formula has too keeps its box: a click on that may be what submitted the formula."""
         self._switches = switches_for(self.case, program)
         self._offered_for = self.formula.value
         plain = {"indent": False, "layout": {"width": "300px"}, "style": WIDE_LABEL}
-        for box in self.edits.values():
-            box.close()
-        self.edits = {s.label: self._watch(ui.Checkbox(description=s.label, **plain)) for s in self._switches}
+        self.edits = {
+            label: self.edits.get(label) or self._watch(ui.Checkbox(description=label, **plain))
+            for label in (switch.label for switch in self._switches)
+        }
         self._boxes.children = list(self.edits.values())
 
     def _draw(self) -> Iterator[Piece]:
         thorough, self._thorough = self._thorough, False
+        self.hypothesis = ""
+        self.match = MatchCounts(0, 0, 0, False)
         program = bind(self.case, self.formula.value)
         if self._offered_for != self.formula.value:
             self._offer(program)

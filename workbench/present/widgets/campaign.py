@@ -12,7 +12,7 @@ from workbench.case import Case
 from workbench.errors import InputError
 from workbench.messages import later, tr
 from workbench.present.describe.diagnosis import claim
-from workbench.present.document import Cell, Code, Document, Facts, Text
+from workbench.present.document import Cell, Code, Document, Facts, Status, Text
 from workbench.present.phrases import case_count, marked_if_emulated, status_of, term
 from workbench.present.report import describe
 from workbench.present.widgets.view import Markup, Piece, View, html_of, show_if
@@ -32,7 +32,8 @@ class CampaignTable(View):
         self.triage = triage
         outcomes = triage.outcomes
         failing = {name for group in triage.groups for name in group.names}
-        everything = sorted(range(len(outcomes)), key=lambda number: outcomes[number].name not in failing)
+        ranks = [(o.name not in failing, o.verdict != "error", o.verdict == "correct") for o in outcomes]
+        everything = sorted(range(len(outcomes)), key=ranks.__getitem__)
         self._sets: dict[str, list[int]] = {tr("all cases, failures first"): everything}
         for number, group in enumerate(triage.groups, 1):
             names = set(group.names)
@@ -40,13 +41,16 @@ class CampaignTable(View):
             self._sets[label] = [n for n in everything if outcomes[n].name in names]
         for verdict in triage.counts:
             self._sets[term(verdict)] = [n for n in everything if outcomes[n].verdict == verdict]
-        self._words = [f"{o.name} {o.op} {e.inputs} {o.summary}".lower() for o, e in zip(outcomes, triage.entries)]
+        self._words = [
+            f"{o.name} {o.op} {entry.inputs} {o.verdict} {' '.join(_verdict(o)[:2])}".lower()
+            for o, entry in zip(outcomes, triage.entries)
+        ]
         self._listed = everything
         self._first = 0
         self._opened = everything[0]
         self._full: Document | None = None
         self.show = ui.Dropdown(options=list(self._sets), description=tr("show"), layout={"flex": "1"})
-        self.search = ui.Text(description=tr("search"), placeholder=tr("name, operator or dtype"))
+        self.search = ui.Text(description=tr("search"), placeholder=tr("name, operator, dtype or verdict"))
         for control in (self.show, self.search):
             self._watch(control, self._filter)
         self.rows = [self._row(place) for place in range(_PAGE)]
@@ -60,6 +64,8 @@ class CampaignTable(View):
 
     @property
     def case(self) -> Case:
+        if not self._listed:
+            raise InputError(tr("no case is open; change the table's filter"))
         return self.triage.entries[self._opened].load()
 
     def _row(self, place: int) -> ui.HBox:
@@ -73,22 +79,26 @@ class CampaignTable(View):
         wanted = self.search.value.lower().split()
         self._listed = [n for n in self._sets[self.show.value] if all(word in self._words[n] for word in wanted)]
         self._first = 0
+        if self._listed and self._opened not in self._listed:
+            self._opened = self._listed[0]
+            self._full = None
 
     def _turn(self, rows: int) -> None:
         if 0 <= self._first + rows < len(self._listed):
             self._first += rows
 
     def _diagnose(self) -> None:
-        self._say(tr("Diagnosing {name}", name=self.triage.outcomes[self._opened].name))
+        self._say(tr("Diagnosing {name}", name=self.case.name))
         self._full = describe(self.triage.diagnose(self.triage.entries[self._opened].name))
 
     def _line(self, number: int) -> str:
         outcome = self.triage.outcomes[number]
         inputs = self.triage.entries[number].inputs
         name = f"<b>{escape(outcome.name)}</b>" if number == self._opened else f"<span>{escape(outcome.name)}</span>"
-        verdict = f'<span class="wb-marked wb-{status_of(outcome.verdict)}">{escape(term(outcome.verdict))}</span>'
-        cells = f"{name}<span>{escape(inputs)}</span>{verdict}<span>{escape(outcome.summary)}</span>"
-        whole = escape(f"{outcome.name}\n{inputs}\n{outcome.summary}")
+        word, summary, status = _verdict(outcome)
+        verdict = f'<span class="wb-marked wb-{status}">{escape(word)}</span>'
+        cells = f"{verdict}{name}<span>{escape(inputs)}</span><span>{escape(summary)}</span>"
+        whole = escape(f"{outcome.name}\n{inputs}\n{summary}")
         return html_of([Markup(f'<div class="wb-line" title="{whole}">{cells}</div>')])
 
     def _draw(self) -> Iterator[Piece]:
@@ -99,7 +109,18 @@ class CampaignTable(View):
         span = {"first": self._first + 1, "last": self._first + len(page), "cases": case_count(len(self._listed))}
         where = tr("{first:,} to {last:,} of {cases}", **span) if page else tr("No case matches.")
         self._count.value = html_of([Text(where, quiet=True)])
-        yield self._full or _recorded(self.triage.outcomes[self._opened], self.triage.entries[self._opened].inputs)
+        if page:
+            yield self._full or _recorded(self.triage.outcomes[self._opened], self.triage.entries[self._opened].inputs)
+
+
+def _verdict(outcome: Outcome) -> tuple[str, str, Status]:
+    """A case with a correct output is still among the failures if its test is at fault."""
+    if outcome.verdict == "correct" and outcome.golden:
+        summary = tr("the kernel is correct, but the golden is wrong: {summary}", summary=outcome.golden.summary)
+        return tr("wrong golden"), summary, "bad"
+    if outcome.verdict == "correct" and outcome.passed is False:
+        return term(outcome.verdict), tr("but the test failed it: {standard}", standard=outcome.standard), "undecided"
+    return term(outcome.verdict), outcome.summary, status_of(outcome.verdict)
 
 
 def _recorded(outcome: Outcome, inputs: str) -> Document:
@@ -114,4 +135,4 @@ def _recorded(outcome: Outcome, inputs: str) -> Document:
         (tr("standard"), outcome.standard),
     ]
     title = marked_if_emulated(outcome.name, outcome.emulated)
-    return Document(title, term(outcome.verdict), outcome.summary, status_of(outcome.verdict), [Facts(facts)])
+    return Document(title, *_verdict(outcome), [Facts(facts)])

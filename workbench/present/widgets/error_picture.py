@@ -103,4 +103,4 @@ def error_picture(states: np.ndarray, origin: Sequence[int], chosen: Sequence[in
         caption = sentences(caption, pooling)
     source = f"data:image/svg+xml;base64,{base64.b64encode(picture.encode()).decode()}"
     image = f'<img src="{source}" alt="{escape(tr("Error map"))}">'
-    return Markup(f"<figure>{image}<figcaption>{escape(caption)}</figcaption></figure>")
+    return Markup(f"<figure><div>{image}</div><figcaption>{escape(caption)}</figcaption></figure>")

@@ -15,6 +15,7 @@ from workbench.case.dtypes import bit_width, bits_of, float_format, kind_of
 from workbench.check.cases import check, likeliest
 from workbench.check.elements import Element
 from workbench.compare.distance import ulps
+from workbench.compare.gaps import gaps_of
 from workbench.errors import InputError
 from workbench.formula.evaluation.emulate import emulate
 from workbench.formula.program import format_program
@@ -23,6 +24,7 @@ from workbench.present.describe.comparison import inputs_at
 from workbench.present.describe.provenance import title_of
 from workbench.present.document import Code, Document, Facts, Marked, Status, Text
 from workbench.present.phrases import clauses, part_of_elements
+from workbench.present.plots.memory import storage_strip
 from workbench.present.widgets.error_picture import EQUAL, MISTAKEN, OPEN, ROUNDED, error_picture
 from workbench.present.widgets.view import Markup, Piece, View, judgeable, show_if
 from workbench.solve.diagnosis import Diagnosis
@@ -50,9 +52,11 @@ class MismatchExplorer(View):
         self._expected = {name: case.outputs[name].over(storage.data) for name, storage in storages.items()}
         state_of = np.array([_STATES[element] for element in Element], np.uint8)
         self._states = {name: np.asarray(state_of[classes]) for name, classes in check(case, program).items()}
-        worst_first = sorted(self._states, key=lambda name: -int(self._states[name].max(initial=0)))
+        self._gaps = {name: gaps_of(output) for name, output in case.outputs.items()}
+        worst = {name: MISTAKEN if self._gaps[name].changed else s.max(initial=0) for name, s in self._states.items()}
+        worst_first = sorted(worst, key=worst.__getitem__, reverse=True)
         self.output = self._watch(ui.Dropdown(options=worst_first, description=tr("output")), self._open)
-        self.element = self._watch(ui.Text(description=tr("element"), continuous_update=False))
+        self.element = self._watch(ui.Text(description=tr("element"), continuous_update=False), self._typed)
         self.axes: list[ui.IntRangeSlider] = []
         self._sliders = ui.VBox()
         self._open()
@@ -84,16 +88,17 @@ class MismatchExplorer(View):
             self._choose(np.unravel_index(self._all.argmax(), self._all.shape))
 
     def _choose(self, index: tuple) -> None:
+        self._chosen = tuple(map(int, index))
         self.element.value = ", ".join(map(str, index))
 
-    def _chosen(self) -> tuple[int, ...]:
-        words = re.findall(r"[^\s,，()\[\]]+", self.element.value)
+    def _typed(self) -> None:
+        words = re.findall(r"[^\s,，()\]]+", self.element.value.rpartition("[")[2])
         shape = self._all.shape
         index = [int(word) for word in words if re.fullmatch(r"-?\d{1,18}", word)]
         if not len(words) == len(index) == len(shape) or not all(-n <= i < n for i, n in zip(index, shape)):
             problem = later("there is no element [{index}]; give one index for each axis of {shape}")
             raise InputError(tr(problem, index=self.element.value, shape=shape))
-        return tuple(i % n for i, n in zip(index, shape))
+        self._chosen = tuple(i % n for i, n in zip(index, shape))
 
     def _step(self, direction: int) -> None:
         """To the next element in the window that is as bad as its worst, going round at the end."""
@@ -101,7 +106,7 @@ class MismatchExplorer(View):
         origin = [axis.lower for axis in self.axes]
         if not window.any():
             return
-        inner = [i - start for i, start in zip(self._chosen(), origin)]
+        inner = [i - start for i, start in zip(self._chosen, origin)]
         here = int(np.ravel_multi_index(inner, window.shape, "clip"))
         marks = (window == window.max()).tobytes()
         near = marks.find(1, here + 1) if direction > 0 else marks.rfind(1, 0, here)
@@ -111,7 +116,7 @@ class MismatchExplorer(View):
     def _zoom(self, factor: float) -> None:
         if not self._all.size:
             return
-        for axis, centre in zip(self.axes, self._chosen()):
+        for axis, centre in zip(self.axes, self._chosen):
             length = min(max(round((axis.upper + 1 - axis.lower) * factor), 1), axis.max + 1)
             start = min(max(centre - length // 2, 0), axis.max + 1 - length)
             axis.value = start, start + length - 1
@@ -122,24 +127,27 @@ class MismatchExplorer(View):
         if not window.size:
             yield Document(title_of(self.case), "", tr("`{name}` has no elements", name=name), "neutral", [])
             return
-        chosen = self._chosen()
+        outside = self._gaps[name].changed
         wrong, rounded, unknown = (int(np.count_nonzero(window == state)) for state in (MISTAKEN, ROUNDED, OPEN))
         part = f"{name}[{', '.join(f'{axis.lower}:{axis.upper + 1}' for axis in self.axes)}]"
         headline = clauses(
             tr("{elements} wrong in `{part}`", elements=part_of_elements(wrong, window.size), part=part),
             tr("{count:,} within rounding error", count=rounded) if rounded else None,
             tr("{count:,} not judged", count=unknown) if unknown else None,
+            tr("{count:,} outside the view changed", count=outside) if outside else None,
         )
-        yield Document(title_of(self.case), "", headline, _MEANINGS[window.max()][1], [])
-        yield error_picture(window, [axis.lower for axis in self.axes], chosen)
-        yield from self._details(name, chosen)
+        yield Document(title_of(self.case), "", headline, "bad" if outside else _MEANINGS[window.max()][1], [])
+        yield error_picture(window, [axis.lower for axis in self.axes], self._chosen)
+        if outside:
+            yield storage_strip(self.case.outputs[name], self._gaps[name].first or 0)
+        yield from self._details(name, self._chosen)
 
     def _details(self, name: str, index: tuple[int, ...]) -> Iterator[Piece]:
         output = self.case.outputs[name]
         position = np.array([np.ravel_multi_index(index, self._all.shape)])
         wanted, actual = (np.array([array[index]]) for array in (self._expected[name], output.array))
-        inputs = inputs_at(self.case, name, position)
-        scalars = ", ".join(f"{label} = {scalar.value}" for label, scalar in list(self.case.scalars.items())[:6])
+        inputs = inputs_at(self.case, name, position, most=None)
+        scalars = ", ".join(f"{label} = {scalar.value}" for label, scalar in self.case.scalars.items())
         steps = ulps(actual, wanted)[0]
         floats = kind_of(output.dtype) == "float"
         distance = f"{steps:,.0f} ULP" if floats else f"{abs(int(actual[0]) - int(wanted[0])):,}"
@@ -153,7 +161,7 @@ class MismatchExplorer(View):
             ]
         )
         alike = {label: t.array for label, t in self.case.tensors.items() if t.shape == output.shape}
-        beside = {f"{label}{list(index)}": np.array([array[index]]) for label, array in list(alike.items())[:3]}
+        beside = {f"{label}{list(index)}": np.array([array[index]]) for label, array in alike.items()}
         rows: list[_Row] = [(label, values, None) for label, values in (inputs or beside).items()]
         if output.before is not None and not output.inplace:
             rows.append((tr("before the run"), np.array([output.over(output.before)[index]]), None))

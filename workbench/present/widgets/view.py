@@ -45,16 +45,19 @@ def notice(verdict: str, text: str) -> Document:
     return Document("", verdict, text, "undecided", [])
 
 
-def judgeable(case: Any, view: str) -> Case:
-    """The case, if it has outputs and something to compare them with.
-
-    A diagnosis stands for its case, with the formula and the scalars that it settled on.
-    """
+def case_of(case: Any, view: str) -> Case:
+    """A diagnosis stands for its case, with the formula and the scalars that it settled on."""
     if isinstance(found := case, Diagnosis):
         case = with_solved_scalars(found).replace(formula=found.expected if found.evidence == "formula" else None)
     if not isinstance(case, Case):
         given = type(case).__name__
         raise InputError(tr("{view} needs a Case, not {type}; open a dump with `load` first", view=view, type=given))
+    return case
+
+
+def judgeable(subject: Any, view: str) -> Case:
+    """The case, if it has outputs and something to compare them with."""
+    case = case_of(subject, view)
     if not case.has_run:
         problem = later("{name}: has not run, so there is no output to look at; run it on a backend first")
     elif expected(case) is None:
@@ -80,38 +83,42 @@ class View:
 
     def _start(self, *rows: ui.Widget) -> None:
         self._controls = ui.VBox(rows)
-        self.widget = ui.VBox([ui.HTML(f"<style>{widget_style()}</style>"), self._controls, self.panel])
+        style = f"{widget_style()} .wb-saved-{self.panel.model_id} {{ display: none; }}"
+        self.widget = ui.VBox([ui.HTML(f"<style>{style}</style>"), self._controls, self.panel])
         self.widget.add_class("wb-view")
         self._busy = False
         self._act(lambda: None)
 
     def _act(self, action: Callable[[], object]) -> None:
-        """Run an action and redraw once, however many controls the action sets."""
+        """Run an action and redraw once, however many controls it sets. If it is refused, the result stays."""
         if self._busy:
             return
+        self._busy = True
+        self.problem = ""
         try:
-            with self._holding(), np.errstate(all="ignore"):
-                self.problem = ""
+            with self._noting_problems():
                 action()
-                self.panel.value = html_of(self._draw())
-        except InputError as error:
-            self.problem = str(error)
-            self.panel.value = html_of([notice(tr("cannot be used"), self.problem)])
+            drawn = ""
+            with self._noting_problems():
+                drawn = html_of(self._draw())
+            refusal = html_of([notice(tr("cannot be used"), self.problem)]) if self.problem else ""
+            self.panel.value = refusal + drawn
         except Exception as error:
             # Jupyter hides a callback's traceback in its log, and the old result would pass for the new one.
             self.panel.value = html_of([notice(tr("fault in the workbench"), repr(error))])
             raise
         finally:
+            self._busy = False
             for output in self._saved:
-                output.update(self._unseen_picture(), raw=True)
+                output.update(self._saved_picture(), raw=True)
 
     @contextmanager
-    def _holding(self) -> Iterator[None]:
-        self._busy = True
+    def _noting_problems(self) -> Iterator[None]:
         try:
-            yield
-        finally:
-            self._busy = False
+            with np.errstate(all="ignore"):
+                yield
+        except InputError as error:
+            self.problem = str(error)
 
     def _say(self, doing: str) -> None:
         """Shown while a slow action runs."""
@@ -136,13 +143,17 @@ class View:
     def _repr_mimebundle_(self, **options: Any) -> dict[str, Any]:
         return self.widget._repr_mimebundle_(**options) | {"text/html": self.picture(), "text/plain": repr(self)}
 
-    def _unseen_picture(self) -> dict[str, str]:
-        return {PICTURE: self.picture(), "text/html": "<span></span>"}
+    def _saved_picture(self) -> dict[str, str]:
+        """The live view hides it. In a notebook that is opened again, it hides the view that can no longer load."""
+        return {
+            PICTURE: "",
+            "text/html": f'<div class="wb-saved wb-saved-{self.panel.model_id}">{self.picture()}</div>',
+        }
 
     def _ipython_display_(self) -> None:
         """The latest picture has an output of its own, as updating the widget's would take the focus away."""
-        display(self._repr_mimebundle_(), raw=True)
-        self._saved.append(display(self._unseen_picture(), raw=True, display_id=True))
+        display(self.widget._repr_mimebundle_() | {"text/plain": repr(self)}, raw=True)
+        self._saved.append(display(self._saved_picture(), raw=True, display_id=True))
 
     def __repr__(self) -> str:
         return tr("<{view}: display it in JupyterLab>", view=tr(self.title))
