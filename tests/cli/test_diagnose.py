@@ -80,7 +80,7 @@ def test_source_leads_follow_the_diagnosis(run):
         'class Muls : public OpDef { Muls(const char* n) : OpDef(n) { this->Input("x"); this->Output("y"); } };'
     )
     status, out, _ = run("diagnose", MEASURED, "--source", ".")
-    assert status == 1 and out.startswith("defect: ") and "Leads in the source" in out
+    assert status == 1 and out.startswith("defect: ") and "Possible causes in the source" in out
     assert "source" in strict(run("diagnose", MEASURED, "--source", ".", "--json")[1])
 
 

@@ -35,8 +35,8 @@ EXPECTED = {
     "04": (["mode=2"], "found.fixed and 'rounded once' in policy.summary and mended.verdict == 'correct'"),
     "05": (
         ["refused", "dynamic is on", "float16(a @ b)"],
-        "found.fixed and refusal.fixed and 'another defect' not in str(refusal) "
-        "and 'float16(a @ b)' in open(REPORT).read()",
+        "found.fixed and 'layout' in found.depends_on and mended.verdict == 'correct' "
+        "and 'another defect' not in str(found) and 'float16(a @ b)' in open(REPORT).read()",
     ),
     "06": (["x.shape[1] % 32 != 0", "unwritten"], "found.fixed and 'wraps' in limit.summary"),
     "07": (

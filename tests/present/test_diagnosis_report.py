@@ -140,7 +140,9 @@ def test_the_evidence_takes_no_copy_of_a_large_output():
     case, finding = wb.Case("x", {"x": x}, x + (x == 5)), wb.Finding("x + (x == 5)", "exact", x.size, x.size)
     tracemalloc.start()
     try:
-        assert "by the finding" in render(wb.Diagnosis(case, "defect", "planted", "x", finding=finding), "markdown")
+        assert "from the formula found" in render(
+            wb.Diagnosis(case, "defect", "planted", "x", finding=finding), "markdown"
+        )
         assert tracemalloc.get_traced_memory()[1] < x.nbytes / 2
     finally:
         tracemalloc.stop()
@@ -154,7 +156,7 @@ def test_sample_rows_show_what_the_finding_predicts(formula):
     (table,) = [block for block in actual_against_expected(diagnosis, case) if isinstance(block, Grid)]
     for row in (dict(zip(table.columns, row)) for row in table.rows):
         hidden = "garbage" in formula and row["index"].startswith("[2")
-        assert row["by the finding"] == ("unknown" if hidden else row["actual"])
+        assert row["from the formula found"] == ("unknown" if hidden else row["actual"])
 
 
 def planted(verdict, **fields):
@@ -166,13 +168,13 @@ NEGATED = wb.Finding("-x", "exact", 12, 12, (Cause("wrong operator", "the sign i
 
 
 def test_a_defect_shows_its_practices():
-    assert "allowing for  long sums" in str(planted("defect", finding=NEGATED, practices=["long sums"]))
+    assert "accepted  long sums" in str(planted("defect", finding=NEGATED, practices=["long sums"]))
 
 
 @pytest.mark.parametrize("fit", ["exact", "close"])
 def test_a_whole_fit_under_an_undecided_verdict_reads_as_a_lead(fit):
     text = render(planted("undecided", partial=dataclasses.replace(NEGATED, fit=fit)), "markdown")
-    assert "**lead:** `-x`" in text and "a lead and not a finding" in text and "the sign is flipped" in text
+    assert "**hint:** `-x`" in text and "only a hint" in text and "the sign is flipped" in text
     assert "**proof:**" not in text and "**computed:**" not in text
 
 

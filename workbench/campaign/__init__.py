@@ -44,7 +44,7 @@ def triage(
     from tqdm import tqdm
 
     if jobs is not None and jobs < 1 or not budget > 0:
-        raise InputError(tr("jobs and budget must be positive; give such as --jobs 4 --budget 10"))
+        raise InputError(tr("jobs and budget must be positive; for example, --jobs 4 --budget 10"))
     if sum(choice is not None for choice in (executor, scheduler, backend)) > 1:
         raise InputError(tr("choose one of an executor, a scheduler and a backend"))
     entries = cases(Path(path).expanduser().absolute() if scheduler else path, **options)

@@ -16,7 +16,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     meaning = tr("what runs the kernel: {kinds}", kinds=USAGE)
     parser.add_argument("--backend", required=True, metavar="SPEC", help=meaning)
     parser.add_argument("--max-runs", type=int, default=MAX_RUNS, metavar="N", help=tr("default: %(default)s"))
-    parser.add_argument("--seed", type=int, default=0, metavar="N", help=tr("of the probes and the fresh data"))
+    parser.add_argument("--seed", type=int, default=0, metavar="N", help=tr("for the random inputs"))
     add_output_arguments(parser)
 
 

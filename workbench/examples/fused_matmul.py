@@ -13,7 +13,6 @@ from workbench.messages import tr
 
 SWITCHES = {"fusion": (True, False), "dynamic": (False, True)}
 DYNAMIC = {"dynamic": True}
-UNFUSED = {"fusion": False}
 
 
 def _transposed(case: Case) -> bool:

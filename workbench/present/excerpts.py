@@ -92,7 +92,7 @@ def _probes(observations: list[Observation]) -> Iterator[Block]:
     if any(seen.outcome == "passes" and seen.differing for seen in observations):
         remarks.append(tr("A run passes if its differences are within rounding error."))
     if len(rows) < len(observations):
-        remarks.append(tr("{shown} of {total} probes; `probes()` lists all.", shown=len(rows), total=len(observations)))
+        remarks.append(tr("{shown} of {total} runs; `probes()` lists all.", shown=len(rows), total=len(observations)))
     columns = [tr("change"), tr("outcome"), tr("elements that differ")]
     if any(note for *_, note in rows):
         columns.append(tr("note"))

@@ -5,6 +5,7 @@ from __future__ import annotations
 import importlib
 from collections.abc import Mapping
 from dataclasses import replace
+from itertools import takewhile
 from pathlib import Path
 from types import ModuleType
 from typing import Any, Literal
@@ -43,9 +44,10 @@ def describe(result: Any) -> Document:
     if not isinstance(result, list | tuple) or not (given := [each for each in result if each is not None]):
         return result if isinstance(result, Document) else _describer(result).describe(result)
     first, *others = map(describe, given)
-    lines = [Marked(labelled(other.verdict, other.headline), other.status) for other in others]
+    lines = [(other.title, Marked(labelled(other.verdict, other.headline), other.status)) for other in others]
     sections = [Section(labelled(other.title, other.headline), other.blocks) for other in others]
-    return replace(first, blocks=[Facts([(tr("also"), line) for line in lines]), *first.blocks, *sections])
+    opening = list(takewhile(lambda block: not isinstance(block, Section), first.blocks))
+    return replace(first, blocks=[*opening, Facts(lines), *first.blocks[len(opening) :], *sections])
 
 
 def data(result: Any) -> Any:

@@ -151,10 +151,10 @@ def _facts(comparison: Comparison, name: str, wrong: bool = False) -> list[tuple
         (tr("differing"), share(metrics.differing) if metrics.differing != geometry.count else None),
         (tr("where"), clauses(*places)),
         (tr("largest ULP"), worst(metrics.max_ulp) if kind_of(metrics.dtype) == "float" else None),
-        (tr("largest absolute"), worst(metrics.max_absolute)),
-        (tr("largest relative"), worst(metrics.max_relative)),
+        (tr("largest absolute error"), worst(metrics.max_absolute)),
+        (tr("largest relative error"), worst(metrics.max_relative)),
         (tr("RMS error"), metrics.rms or None),
-        (tr("cosine"), _cosine(metrics.cosine) if metrics.differing else None),
+        (tr("cosine similarity"), _cosine(metrics.cosine) if metrics.differing else None),
         (tr("special values"), listed(labelled(term(kind), f"{count:,}") for kind, count in metrics.classes.items())),
         (tr("outside the view"), _gaps(metrics.gaps)),
         (tr("golden"), tr("converted to {dtype} first", dtype=metrics.dtype.name) if converted else None),
@@ -172,7 +172,9 @@ def _gaps(gaps: Gaps) -> Cell:
         return tr("{total:,} elements, not checked: the storage before the run is unknown", total=gaps.total)
     if not gaps.changed:
         return tr("none of {total:,} elements changed", total=gaps.total)
-    return Marked(tr("{changed:,} of {total:,} elements changed, first at place {first:,}", **vars(gaps)), "bad")
+    return Marked(
+        tr("{changed:,} of {total:,} elements changed, first at storage index {first:,}", **vars(gaps)), "bad"
+    )
 
 
 def _sample_rows(comparison: Comparison, name: str, wrong: bool = False, predict: Predictor | None = None) -> Grid:
@@ -185,14 +187,16 @@ def _sample_rows(comparison: Comparison, name: str, wrong: bool = False, predict
     positions, actual, wanted = sample.positions[chosen], sample.actual[chosen], sample.expected[chosen]
     values = [*inputs_at(comparison.case, name, positions).items(), (tr("expected"), wanted), (tr("actual"), actual)]
     if predict is not None and len(positions):
-        values.append((tr("by the finding"), predict(positions)))
+        values.append((tr("from the formula found"), predict(positions)))
     columns: list[tuple[str, list[Cell]]] = [(tr("index"), [_index(place, metrics.shape) for place in positions])]
     columns += [(label, _numerals(column)) for label, column in values]
     if kind_of(metrics.dtype) == "float":
         finite = np.isfinite(actual) & np.isfinite(wanted)
-        columns.append((tr("ULP off"), [int(n) if both else None for n, both in zip(ulps(actual, wanted), finite)]))
+        columns.append(
+            (tr("error in ULP"), [int(n) if both else None for n, both in zip(ulps(actual, wanted), finite)])
+        )
     else:
-        columns.append((tr("off by"), [abs(int(a) - int(b)) for a, b in zip(actual, wanted)]))
+        columns.append((tr("difference"), [abs(int(a) - int(b)) for a, b in zip(actual, wanted)]))
     mark = Marked("✗", "bad") if wrong else Marked("≠", "neutral")
     states = zip(sample.marked[chosen], same_bits(actual, wanted))
     columns.append(("", [mark if is_marked else Marked("=" if same else "≈", "good") for is_marked, same in states]))

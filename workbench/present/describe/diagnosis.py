@@ -28,10 +28,10 @@ _JUDGED_BY = {
 _CLAIMS = {
     "exact": later("reproduces {elements} bit for bit"),
     "close": later("reproduces {elements} within rounding error, not bit for bit"),
-    "region": later("reproduces {elements}, and gives the rule for where the other {rest:,} hold garbage"),
-    "partial": later("reproduces only {elements}, so it is a lead and not a finding"),
+    "region": later("reproduces {elements}, and says where the other {rest:,} are, which hold unrelated values"),
+    "partial": later("reproduces only {elements}, so it is only a hint"),
 }
-_LONGEST_FORMULA = 480  # characters in the conclusion; a longer one is under the call
+_LONGEST_FORMULA = 480  # characters in the conclusion; a longer one is under "Actual against expected"
 _SHORT_LIST = 3  # alternatives in the terminal
 
 
@@ -101,14 +101,12 @@ def _verdict_data(diagnosis: Diagnosis) -> dict[str, Any]:
 def conclusion(diagnosis: Diagnosis) -> Facts:
     golden = diagnosis.golden
     others = [_in_short(other) for other in diagnosis.alternatives]
-    shown = diagnosis.finding or diagnosis.partial
     left_out = len(others[_SHORT_LIST:])
     # The summary of a plainly correct output already names its practices.
     in_headline = diagnosis.verdict == "correct" and not _allowed(diagnosis) and not golden_is_wrong(diagnosis)
     rows: list[tuple[str, Cell]] = [
-        (tr("expected"), None if shown and shown.changes else _if_short(diagnosis.expected)),
-        *_computed(diagnosis),
-        *_rows(tr("allowing for"), [] if in_headline else diagnosis.practices),
+        *formulas(diagnosis),
+        *_rows(tr("accepted"), [] if in_headline else diagnosis.practices),
         (tr("solved"), _solved_scalars(diagnosis)),
         (tr("judged by"), tr(_JUDGED_BY[diagnosis.evidence]) if diagnosis.evidence in _JUDGED_BY else None),
         *_rows(tr("also fits"), others[:_SHORT_LIST]),
@@ -170,6 +168,12 @@ def _as_difference(finding: Finding, label: str) -> Iterator[tuple[str, Cell]]:
     yield tr("see also"), listed(others) if others else None
 
 
+def formulas(diagnosis: Diagnosis) -> list[tuple[str, Cell]]:
+    """What was expected, what was computed, and how well that fits."""
+    shown = diagnosis.finding or diagnosis.partial
+    return [(tr("expected"), None if shown and shown.changes else _if_short(diagnosis.expected)), *_computed(diagnosis)]
+
+
 def _computed(diagnosis: Diagnosis) -> list[tuple[str, Cell]]:
     if (finding := diagnosis.finding or diagnosis.partial) is None:
         return []
@@ -178,8 +182,8 @@ def _computed(diagnosis: Diagnosis) -> list[tuple[str, Cell]]:
         return [*_as_difference(finding, tr("computed")), (tr("proof"), reproduced)]
     if finding.fit == "partial":
         return [*_as_difference(finding, tr("nearest")), ("", reproduced)]
-    doubt = tr("it is a lead and not a finding, because this dump cannot show that it is a defect")
-    return [*_as_difference(finding, tr("lead")), ("", finding.summary), ("", clauses(reproduced, doubt))]
+    doubt = tr("it is only a hint, because this dump cannot prove that it is a defect")
+    return [*_as_difference(finding, tr("hint")), ("", finding.summary), ("", clauses(reproduced, doubt))]
 
 
 def golden_section(diagnosis: Diagnosis) -> Section:
@@ -191,7 +195,9 @@ def _golden(diagnosis: Diagnosis) -> list[Block]:
         return []
     text = tr("The test's own expected values do not follow the formula, so the test can fail a correct kernel.")
     if golden.finding and diagnosis.finding and golden.finding.formula == diagnosis.finding.formula:
-        text = tr("The golden computes the same as the kernel. Check that the expected formula is the real contract.")
+        text = tr(
+            "The golden computes the same as the kernel. Check that the expected formula is what the operator should compute."
+        )
     return [Text(text), Facts(_computed(golden)), Items(golden.clues)]
 
 
@@ -228,4 +234,4 @@ def _ruled_out(diagnosis: Diagnosis) -> list[Block]:
     if not diagnosis.ruled_out:
         return []
     names = clauses(*map(term, diagnosis.ruled_out))
-    return [Text(tr("Searched to the end, and not found to reproduce the output: {mechanisms}.", mechanisms=names))]
+    return [Text(tr("These were searched fully, and none gives this output: {mechanisms}.", mechanisms=names))]

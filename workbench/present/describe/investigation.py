@@ -20,7 +20,7 @@ from workbench.present.describe import case as shown_case
 from workbench.present.describe import diagnosis as shown_diagnosis
 from workbench.present.describe.provenance import provenance, recorded, title_of
 from workbench.present.describe.steps import command_section, on_its_own, python_call
-from workbench.present.document import Block, Cell, Code, Document, Facts, Figure, Grid, Items, Marked, Section, Text
+from workbench.present.document import Block, Cell, Document, Facts, Figure, Grid, Items, Marked, Section, Text
 from workbench.present.phrases import (
     clauses,
     labelled,
@@ -107,24 +107,24 @@ def _backend(found: Investigation) -> str:
 def conclusion(found: Investigation) -> Facts:
     rule = found.rule
     diagnosis = found.diagnosis
-    finding = diagnosis.finding if diagnosis and diagnosis.verdict == "defect" else None
     refusal = next((seen.note for seen in found.observations if seen.outcome == found.symptom), "")
     rows: list[tuple[str, Cell]] = [
         (tr("diagnosis"), shown_diagnosis.verdict_line(diagnosis) if diagnosis else None),
-        (tr("expected"), Code(diagnosis.expected) if diagnosis and diagnosis.expected else None),
-        (tr("computed"), Code(finding.formula) if finding else None),
+        *(shown_diagnosis.formulas(diagnosis) if diagnosis else ()),
         (tr("message"), refusal if found.symptom != "fails" else None),
         (tr("depends on"), listed(map(term, found.depends_on))),
         (tr("likely cause"), clauses(*(tr(_UNSTEADY[name]) for name in found.depends_on if name in _UNSTEADY))),
     ]
     if rule and rule.confirmed:
-        predicted = tr("the rule predicted {count} fresh cases in a row before they ran", count=rule.fresh)
+        predicted = tr("the rule correctly predicted {count} new cases in a row", count=rule.fresh)
         against = tr_count("{count:,} run contradicts it", "{count:,} runs contradict it", rule.exceptions)
         rows.append((tr("tested"), clauses(predicted, against if rule.exceptions else None)))
         if rule.roughly:
             rough = listed(map(str, rule.roughly), later(" and "))
-            meaning = tr("{conditions} stands for: the computed formula differs from the expected", conditions=rough)
-            rows.append((tr("exactly"), meaning))
+            meaning = tr(
+                "the rule is approximate in: {conditions}; it fails whenever the two formulas differ", conditions=rough
+            )
+            rows.append((tr("note"), meaning))
     elif rule:
         rows.append((tr("best guess"), tr("{rule} (not confirmed)", rule=rule)))
     rows.append((tr("smallest"), _in_brief(found.minimal) if found.minimal else None))
@@ -193,7 +193,7 @@ def sweep_figures(found: Investigation) -> list[Block]:
     for factor, sweep in sweeps.items():
         edge = found.boundaries.get(factor)
         if len({seen.outcome for seen in sweep}) > 1 and found.link(sweep[0].suspect).status == "implicated":
-            caption = tr("`{factor}` swept with everything else fixed.", factor=factor)
+            caption = tr("Only `{factor}` was changed.", factor=factor)
             if edge:
                 boundary = tr("It passes at {good:,.12g} and fails at {bad:,.12g}.", good=edge[0], bad=edge[1])
                 caption = sentences(caption, boundary)
@@ -262,7 +262,7 @@ def _dtypes(case: Case) -> str:
 
 
 def regression_table(found: Investigation) -> Grid:
-    columns = [tr("case"), tr("arguments"), tr("as investigated")]
+    columns = [tr("case"), tr("arguments"), tr("before the fix")]
     rows: list[list[Cell]] = [[each.name, _in_brief(each.case), marked(each.outcome)] for each in found.regression]
     if found.verification:
         columns.append(tr("with the fix"))
@@ -279,7 +279,7 @@ def _experiments(found: Investigation) -> Iterator[Block]:
     for name, group in groups.items():
         outcomes = Counter(seen.outcome for seen in group)
         rows.append((term(name), len(group), listed(labelled(term(kind), count) for kind, count in outcomes.items())))
-    yield Grid((tr("experiment"), tr("probes"), tr("outcomes")), rows)
+    yield Grid((tr("experiment"), tr("runs"), tr("outcomes")), rows)
 
 
 def _command(found: Investigation) -> Iterator[Block]:

@@ -76,13 +76,13 @@ def _about_the_rule(study: RouteStudy) -> Iterator[tuple[str, Cell]]:
     if names := [each.name for each in score.controls_rerouted[:5]]:
         yield tr("controls"), Marked(tr("the rule fails: it reroutes {names}", names=listed(names)), "bad")
     elif controls := study.having("control"):
-        yield tr("controls"), tr("all {count:,} left alone", count=len(controls))
+        yield tr("controls"), tr("all {count:,} keep their route", count=len(controls))
     else:
         yield tr("controls"), tr("none were given")
     if fresh := study.having("fresh"):
         harmed, missed = (sum(each.role == "fresh" for each in group) for group in (score.harmed, score.missed))
-        template = later("of {count} kept from the fit, it slows {harmed} and misses a gain in {missed}")
-        yield tr("fresh layouts"), tr(template, count=len(fresh), harmed=harmed, missed=missed)
+        template = later("of {count} that were not used to fit it, it slows {harmed} and misses a gain in {missed}")
+        yield tr("new layouts"), tr(template, count=len(fresh), harmed=harmed, missed=missed)
 
 
 def _about_the_runs(study: RouteStudy) -> Iterator[tuple[str, Cell]]:
@@ -106,8 +106,8 @@ def _what_the_logs_show(timings: Sequence[Timing]) -> Cell:
     if not (apart := sum(first != second for first, second in logged)):
         return Marked(tr("the same on both sides: check that the second route or build really ran"), "undecided")
     return tr_count(
-        "tell the two apart in {apart:,} of {count:,} layout",
-        "tell the two apart in {apart:,} of {count:,} layouts",
+        "differ between the two in {apart:,} of {count:,} layout",
+        "differ between the two in {apart:,} of {count:,} layouts",
         len(timings),
         apart=apart,
     )
@@ -132,7 +132,7 @@ def _label(timing: Timing) -> str:
 def _layouts(study: RouteStudy, timings: Sequence[Timing]) -> Iterator[Block]:
     rows: list[list[Cell]] = []
     for timing in (timing for timing in timings if timing.operands):
-        choices = [tr("reroutes") if timing in score.rerouted else tr("leaves") for score in study.scores.values()]
+        choices = [tr("reroutes") if timing in score.rerouted else tr("keeps") for score in study.scores.values()]
         rows.append([_label(timing), *most_strided(timing.operands), *choices])
     columns = [tr("case"), tr("operand"), *FEATURES, *study.scores]
     yield Grid(columns, rows, tr("The most re-read strided operand of each case."))

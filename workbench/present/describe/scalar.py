@@ -23,7 +23,7 @@ def describe(answer: ActedAs) -> Document:
         [
             (tr("which is"), Code(answer.explanation) if found and answer.explanation and not itself else None),
             (tr("evidence"), tr(evidence, matched=answer.matched, total=answer.total)),
-            (tr("left open"), answer.limit if found else None),
+            (tr("not settled"), answer.limit if found else None),
             data_row(answer.emulated),
         ]
     )
@@ -32,13 +32,13 @@ def describe(answer: ActedAs) -> Document:
 
 def _headline(answer: ActedAs, itself: bool) -> tuple[Status, str]:
     if answer.value is None:
-        return "undecided", later("no one value of {name} accounts for the output; diagnose the whole case")
+        return "undecided", later("no single value of {name} explains the output; diagnose the whole case")
     if answer.matched < answer.total and (itself or answer.recorded is None):
         return "undecided", later("{name} acts as {value!r} in only part of the output; diagnose the whole case")
     if answer.recorded is None:
         return "neutral", later("{name}, which was not recorded, acts as {value!r}")
     if itself:
-        return "good", later("{name} = {recorded!r} acts as itself")
+        return "good", later("{name} = {recorded!r} is used correctly")
     return "bad", later("{name} = {recorded!r} acts as {value!r}")
 
 

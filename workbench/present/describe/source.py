@@ -28,13 +28,13 @@ def describe(result: SourceReport | Leads) -> Document:
     if isinstance(result, SourceReport):
         return describe_report(result)
     headline = tr_count(
-        "{count:,} hit in this operator, {others:,} in others",
-        "{count:,} hits in this operator, {others:,} in others",
+        "{count:,} place in this operator, {others:,} in others",
+        "{count:,} places in this operator, {others:,} in others",
         len(result.hits),
         others=len(result.siblings),
     )
-    title = tr("Source leads in {root}", root=result.root)
-    return Document(title, tr("leads"), headline, "neutral", list(_leads(result)))
+    title = tr("Possible causes in {root}", root=result.root)
+    return Document(title, tr("hints"), headline, "neutral", list(_leads(result)))
 
 
 def data(result: SourceReport | Leads) -> Any:
@@ -66,7 +66,7 @@ def describe_report(report: SourceReport, all_notes: bool = False) -> Document:
 
 def describe_leads(leads: Leads) -> list[Block]:
     """To follow the blocks of a diagnosis or an investigation."""
-    return [Section(tr("Leads in the source"), list(_leads(leads))), _commit(leads.root)]
+    return [Section(tr("Possible causes in the source"), list(_leads(leads))), _commit(leads.root)]
 
 
 def with_leads(document: Document, result: Any, tree: str | Path) -> Document:
@@ -98,19 +98,19 @@ def _in_context(root: str, hit: Hit) -> Code:
 def _leads(leads: Leads) -> Iterator[Block]:
     root, name = leads.root, leads.operator
     if name is None:
-        yield Text(tr("The case's `op` names no operator in {root}, so no hit can be tied to it.", root=root))
+        yield Text(tr("The case's `op` names no operator in {root}, so its own source was not checked.", root=root))
     elif not leads.mechanisms:
         yield Text(tr("The diagnosis names no defect to look for in {name}.", name=name))
     elif not leads.hits:
-        yield Text(tr("No check finds a cause for this in {name}. That does not clear its source.", name=name))
+        yield Text(tr("No check finds a cause for this in {name}. Its source may still be at fault.", name=name))
     if leads.hits or leads.others or leads.siblings:
-        yield Text(tr("Leads, not proof: {root} may not be what was built, and none of its code was run.", root=root))
+        yield Text(tr("Hints, not proof: {root} may not be what was built, and none of its code was run.", root=root))
     for hit in leads.hits:
         facts = Facts([(tr("where"), Code(hit.place)), (tr("found"), hit.message), (tr("remedy"), hit.remedy)])
         yield Section(hit.operator, [facts, _in_context(root, hit)])
     yield Section(tr("Other errors in {name}", name=name), _in_full(leads.others))
     rows = [(hit.operator, Code(hit.place)) for hit in leads.siblings]
-    title = tr("Siblings with the same pattern") if name else tr("Operators with a pattern that could do this")
+    title = tr("Other operators with the same pattern") if name else tr("Operators with a pattern that could do this")
     yield Section(title, [Grid((tr("operator"), tr("where")), rows)])
 
 

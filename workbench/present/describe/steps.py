@@ -25,8 +25,8 @@ if TYPE_CHECKING:
     from workbench.solve.diagnosis import Diagnosis
 
 _LARGEST_EMBEDDED = 30_000  # bytes of data, and characters of a script, that a tracker's text box still takes
-_IN_MEMORY = later('The case was made or changed in memory. Save it with `wb.save(case, "case")`, then run:')
-_TTK = later("For TTK, save this as `case.csv` and run `{command}`. TTK draws its own tensor values.")
+_IN_MEMORY = later('This case is not on disk. Save it with `wb.save(case, "case")`, then run:')
+_TTK = later("For TTK, save this as `case.csv` and run `{command}`. TTK generates its own random tensor values.")
 _SCRIPT = later(
     "This script holds the exact data, and does not need the workbench. `python reproduce.py` shows the failure, "
     "and `python reproduce.py FILE.py:FUNCTION` tests a function that calls the operator."

@@ -50,16 +50,14 @@ def _conclusion(found: SummationOrder) -> Iterator[tuple[str, Cell]]:
     yield tr("computed"), Code(formula)
     yield (
         tr("proof"),
-        tr(
-            "predicts {matched:,} of {total:,} sums of fresh data bit for bit", matched=found.matched, total=found.total
-        ),
+        tr("predicts {matched:,} of {total:,} sums of new data bit for bit", matched=found.matched, total=found.total),
     )
     if not found.causes[0].sound:
         yield tr("defect"), Marked(tr("operands or partial sums are kept in fewer bits than float32 has"), "bad")
     if found.explains_dump is not None:
         fit = tr("is reproduced bit for bit") if found.explains_dump else tr("is not what this order gives")
         yield tr("this dump"), fit
-    yield tr("holds for"), tr("sums of {count:,} terms, with this case's shapes, strides and dtypes", count=found.terms)
+    yield tr("valid for"), tr("sums of {count:,} terms, with this case's shapes, strides and dtypes", count=found.terms)
 
 
 def _figures(region: OrderRegion) -> Iterator[Figure]:
@@ -69,11 +67,11 @@ def _figures(region: OrderRegion) -> Iterator[Figure]:
     caption = sentences(
         tr("The additions where {region}.", region=region.where[:120]) if region.where else tr("The additions."),
         tr("Only the first {count:,} terms are drawn.", count=_MOST_DRAWN) if tree.terms > _MOST_DRAWN else None,
-        tr("Terms stand in the order in which they meet, coloured by their index."),
+        tr("Terms are in the order in which they are added, coloured by their index."),
     )
     yield Figure(functools.partial(_draw, tree=tree, most=_MOST_DRAWN), caption, 3.0)
     if tree.terms > _MOST_LABELLED:
-        yield Figure(functools.partial(_draw, tree=tree, most=32), tr("How its first 32 terms meet."), 2.2)
+        yield Figure(functools.partial(_draw, tree=tree, most=32), tr("How its first 32 terms are added."), 2.2)
 
 
 def _draw(figure: Any, tree: SumTree, most: int) -> None:
@@ -94,7 +92,7 @@ def _draw(figure: Any, tree: SumTree, most: int) -> None:
     strip = axes.imshow(
         [terms], extent=(-0.5, tree.terms - 0.5, -0.07 * y[-1], 0), aspect="auto", interpolation="nearest"
     )
-    axes.set(ylim=(-0.07 * y[-1], 1.04 * y[-1]), ylabel=tr("additions deep"))
+    axes.set(ylim=(-0.07 * y[-1], 1.04 * y[-1]), ylabel=tr("depth of additions"))
     axes.set_xticks(*((range(tree.terms), map(str, terms)) if labelled else ([],)))
     axes.yaxis.get_major_locator().set_params(integer=True)
     if not labelled:

@@ -10,7 +10,7 @@ from typing import Any
 
 from workbench.campaign import Group, Outcome, Triage
 from workbench.campaign.separate import Separation
-from workbench.messages import later, listed, tr, tr_count
+from workbench.messages import listed, tr, tr_count
 from workbench.present.describe.diagnosis import claim
 from workbench.present.describe.provenance import provenance
 from workbench.present.describe.steps import command_section, command_words
@@ -103,7 +103,13 @@ def _overview(triage: Triage, emulated: bool) -> Iterator[tuple[str, Cell]]:
     if first := triage.first_faulty:
         yield tr("first faulty"), labelled(first.name, first.summary)
     if cleared := [outcome.name for outcome in triage.outcomes if outcome.inherits and outcome.verdict == "correct"]:
-        yield tr("cleared"), tr("{names}: right on their own inputs, and only inherit the error", names=_some(cleared))
+        yield (
+            tr("cleared"),
+            tr(
+                "{names}: correct for the inputs that they got; the error comes from an earlier operator",
+                names=_some(cleared),
+            ),
+        )
     if triage.resumed:
         yield tr("resumed"), tr("{count:,} outcomes were kept from an interrupted run", count=triage.resumed)
 
@@ -149,12 +155,12 @@ def _group(triage: Triage, group: Group, with_figure: bool) -> Iterator[Block]:
 
 
 def _suspects(separation: Separation, failing: int, with_figure: bool) -> Iterator[Block]:
-    common = tr("nothing that sets them apart")
+    common = tr("nothing special")
     rows = [
         (term(one.family), marked(one.standing), one.shared or common, one.passing if one.shared else None)
         for one in separation.suspects
     ]
-    yield Grid((tr("suspect"), tr("standing"), tr("the failing cases share"), tr("passing cases that do too")), rows)
+    yield Grid((tr("suspect"), tr("status"), tr("the failing cases share"), tr("passing cases that share it")), rows)
     if with_figure and separation.rule:
         caption = tr("What the failing cases share, and how many passing cases share it too.")
         yield Figure(partial(_draw, separation), caption, 0.9 + 0.32 * sum(bool(s.shared) for s in separation.suspects))
@@ -165,22 +171,24 @@ def _suspects(separation: Separation, failing: int, with_figure: bool) -> Iterat
         passing=separation.passing,
     )
     meaning = tr(
-        "What is cleared is not enough to cause the failure; `workbench investigate` tests whether it is needed."
+        "A cleared suspect cannot cause the failure alone. `workbench investigate` tests whether it plays a part."
     )
     yield Text(sentences(compared, meaning), quiet=True)
 
 
 def _rule(separation: Separation) -> str:
     if not separation.rule:
-        return tr("no recorded trait sets these cases apart from those that pass")
+        return tr("nothing that was recorded distinguishes these cases from those that pass")
     if separation.exceptions:
-        return tr("{rule}, though {exceptions:,} of {passing:,} passing cases are so too", **vars(separation))
+        return tr("{rule}, though {exceptions:,} of {passing:,} passing cases match that too", **vars(separation))
     if rivals := [term(one.family) for one in separation.suspects if one.standing == "separates too"]:
-        names = listed(rivals, later(" or the "))
+        names = listed(rivals)
         return tr(
-            "{rule}; true of no passing case, but the {names} would fit as well", rule=separation.rule, names=names
+            "{rule}; no passing case matches that, but these would fit as well: {names}",
+            rule=separation.rule,
+            names=names,
         )
-    return tr("{rule}; true of no passing case", rule=separation.rule)
+    return tr("{rule}; no passing case matches that", rule=separation.rule)
 
 
 def _draw(separation: Separation, figure: Any) -> None:
@@ -193,7 +201,7 @@ def _draw(separation: Separation, figure: Any) -> None:
         label.set_color(style.INK if suspect.standing == "cleared" else style.WRONG)
     axes.set_yticks(range(len(shown)), [style.literal(suspect.shared[:70]) for suspect in shown])
     axes.set_xlim(0, separation.passing * 1.2)
-    axes.set_xlabel(tr("passing cases that share the trait, of {total:,}", total=separation.passing))
+    axes.set_xlabel(tr("passing cases that share it, of {total:,}", total=separation.passing))
     axes.invert_yaxis()
 
 

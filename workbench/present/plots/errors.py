@@ -107,7 +107,7 @@ def _meaning_of_colours(geometry: Geometry, wrong: bool) -> Iterator[str]:
     if geometry.count == math.prod(geometry.shape):
         yield tr("Every element is wrong.") if wrong else tr("Every element differs.")
         return
-    yield tr("Grey is free of wrong elements.") if wrong else tr("Grey is free of differing elements.")
+    yield tr("Grey cells have no wrong element.") if wrong else tr("Grey cells have no differing element.")
     height, width = geometry.map.cell
     if height * width > 1:
         cell = f"{height:,} × {width:,}" if geometry.map.rows > 1 else f"{width:,}"

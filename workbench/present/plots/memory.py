@@ -59,7 +59,7 @@ def storage_strip(output: Output, around: int | None = None) -> Figure:
             axes.set_xticks(ticks, [f"{tick:,}" for tick in ticks])
             axes.set(xlim=(start - 0.5, start + length - 0.5), ylim=(0, 1), yticks=[])
             axes.spines[:].set_visible(False)
-        axes.set_xlabel(tr("place in the storage (elements)"))
+        axes.set_xlabel(tr("index in the storage"))
         figure.legend(legend.values(), legend, loc="outside upper left", ncols=len(legend))  # not a message
 
     caption = sentences(

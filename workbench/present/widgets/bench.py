@@ -141,7 +141,7 @@ def _findings(subject: Case | Diagnosis) -> Iterator[tuple[str, str]]:
     if not isinstance(subject, Diagnosis):
         return
     golden = subject.golden.finding if subject.golden and subject.golden.verdict == "defect" else None
-    named = [(tr("the finding"), subject.finding), (tr("a lead"), subject.partial), (tr("the golden"), golden)]
+    named = [(tr("the finding"), subject.finding), (tr("a hint"), subject.partial), (tr("the golden"), golden)]
     named += [(tr("alternative {number}", number=n), other) for n, other in enumerate(subject.alternatives, 1)]
     yield from ((labelled(label, found.summary), found.formula) for label, found in named if found)
 

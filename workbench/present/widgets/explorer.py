@@ -34,7 +34,7 @@ _STATES = {Element.EXACT: EQUAL, Element.NOISE: ROUNDED, Element.UNKNOWN: OPEN, 
 _MEANINGS: dict[int, tuple[str, Status]] = {
     EQUAL: (later("equal, bit for bit"), "good"),
     ROUNDED: (later("differs, within rounding error"), "neutral"),
-    OPEN: (later("not judged: the formula leaves it open to any value"), "undecided"),
+    OPEN: (later("not judged: the formula has no definite value here"), "undecided"),
     MISTAKEN: (later("wrong: the error is too large to be rounding error"), "bad"),
 }
 
@@ -155,8 +155,8 @@ class MismatchExplorer(View):
         yield Facts(
             [
                 (f"`{name}{list(index)}`", Marked(tr(meaning), status)),
-                (tr("off by"), distance if 0 < steps < np.inf else None),
-                (tr("place in storage"), output.offset + sum(i * step for i, step in zip(index, output.strides))),
+                (tr("difference"), distance if 0 < steps < np.inf else None),
+                (tr("storage index"), output.offset + sum(i * step for i, step in zip(index, output.strides))),
                 (tr("scalars"), Code(scalars) if scalars else None),
             ]
         )
