@@ -195,9 +195,7 @@ def _golden(diagnosis: Diagnosis) -> list[Block]:
         return []
     text = tr("The test's own expected values do not follow the formula, so the test can fail a correct kernel.")
     if golden.finding and diagnosis.finding and golden.finding.formula == diagnosis.finding.formula:
-        text = tr(
-            "The golden computes the same as the kernel. Check that the expected formula is what the operator should compute."
-        )
+        text = tr("The golden computes the same as the kernel. Check that the expected formula is right.")
     return [Text(text), Facts(_computed(golden)), Items(golden.clues)]
 
 
