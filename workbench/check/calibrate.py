@@ -11,6 +11,7 @@ import math
 import numpy as np
 
 from workbench.case.dtypes import bit_width, float_format, kind_of, widen
+from workbench.check.reference_roundings import permitted_roundings, with_roundings
 from workbench.check.sample import Sample
 from workbench.compare.distance import ordinals
 from workbench.formula.evaluation.evaluator import Evaluator
@@ -26,6 +27,7 @@ from workbench.formula.tree import Node, call, rebuild, walk
 
 _OUTLIER = 16  # an error this many times the usual ones is not the same kernel's noise
 _USUAL = 0.98  # the share of the errors that counts as usual
+_LIKE = 1.5  # errors up to this many times the reference's own are of the same kind
 _FEWEST = 8  # elements that show how large the usual errors are
 _CERTAIN = 5  # standard deviations from an even split of signs
 _DEEP = 5  # reductions inside one another, from which the estimate may also be too small
@@ -34,6 +36,43 @@ _FLIP_BITS = 15  # float32 noise tips the rounding of about one value in 2^(this
 
 
 def calibrated(survey: Sample, tree: Node) -> Noise:
+    noise = _of_wide_steps(survey, tree)
+    if roundings := permitted_roundings(survey.evaluator, tree):
+        practices = noise.model.practices | Practice.REFERENCE_STEPS
+        narrow = Noise(survey.evaluator, tree, Model(practices, roundings=roundings))
+        if _rounds_like_the_reference(survey, noise, narrow):
+            return narrow
+    return noise
+
+
+def _rounds_like_the_reference(survey: Sample, wide: Noise, narrow: Noise) -> bool:
+    """Whether the errors as a whole need the reference's roundings, and are no larger than the reference's own."""
+    tree = wide.root
+    values, actual = _real_values(survey, tree), survey.actual
+    if len(values) < 4 * _FEWEST:
+        return True
+    own = survey.predict(with_roundings(tree, narrow.model.roundings))
+    step = abs(np.spacing(actual).astype(np.float64)) if kind_of(actual.dtype) == "float" else 2.0
+    allowed = _reach(survey, wide) + step / 2
+
+    def beyond(results: np.ndarray) -> np.ndarray:
+        if kind_of(actual.dtype) != "float":
+            return results != survey.predict(tree)
+        return abs(widen(results) - values) > allowed
+
+    if beyond(actual).sum() < max(beyond(own).sum() / _OUTLIER, 1):
+        return False
+    scale = _reach(survey, narrow) + step
+    got, usual = (np.nanmean(np.minimum(abs(widen(results) - values) / scale, 1)) for results in (actual, own))
+    return bool(got <= _LIKE * usual)
+
+
+def _reach(survey: Sample, noise: Noise) -> np.ndarray:
+    tree = noise.root
+    return survey.each(tree, lambda selection, _: np.maximum(*noise.operand(tree, selection).reach(noise.model.gain)))
+
+
+def _of_wide_steps(survey: Sample, tree: Node) -> Noise:
     evaluator, depth = survey.evaluator, nested_reductions(survey.evaluator, tree)
     practices = _practices(survey, tree)
     noise = Noise(evaluator, tree, Model(practices))
@@ -98,8 +137,7 @@ def _real_values(survey: Sample, tree: Node) -> np.ndarray:
 def _usual_share(survey: Sample, noise: Noise, results: np.ndarray) -> float:
     """How much of the estimated error the results use, leaving out the worst few. Infinite if that cannot be told."""
     tree = noise.root
-    reach = survey.each(tree, lambda selection, _: np.maximum(*noise.operand(tree, selection).reach(noise.model.gain)))
-    values = _real_values(survey, tree)
+    reach, values = _reach(survey, noise), _real_values(survey, tree)
     # A result may lie near its value by chance, so it shows no less than its own rounding.
     errors = np.maximum(abs(widen(results) - values), noise.unit * abs(values) / 2)
     telling = (reach > 0) & (abs(values) * noise.unit > 2.0**noise.format.min_exponent)
@@ -116,10 +154,7 @@ def _is_biased(survey: Sample, noise: Noise) -> bool:
     if Practice.TRUNCATING_PRODUCTS in noise.model:
         return False
     careful = Noise(evaluator, tree, dataclasses.replace(noise.model, level=0.0))
-    reach = survey.each(
-        tree, lambda selection, _: np.maximum(*careful.operand(tree, selection).reach(noise.model.gain))
-    )
-    values = _real_values(survey, tree)
+    reach, values = _reach(survey, careful), _real_values(survey, tree)
     large = abs(survey.actual - values) > reach
     # The results of one row can share the error of one sum.
     sums = [lines_of(evaluator, node) for node in walk(tree) if evaluator.terms(node) > 1]

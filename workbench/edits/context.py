@@ -11,13 +11,13 @@ from typing import Any
 import numpy as np
 
 from workbench.case import Shape
+from workbench.check.reference_roundings import listing_for
 from workbench.edits.mechanisms import ADDRESSING
 from workbench.formula.evaluation.evaluator import Evaluator
 from workbench.formula.language import FUNCTIONS
 from workbench.formula.listing import Listing, counterparts
 from workbench.formula.normal_form import normal_forms
 from workbench.formula.primitives.elementwise import CONVERSIONS
-from workbench.formula.program import listing_of
 from workbench.formula.text import to_text
 from workbench.formula.tree import GOLDEN, Node, call, rebuild, substitute, variable, walk
 from workbench.messages import Message, later, tr
@@ -104,18 +104,22 @@ class EditContext:
 
     @cached_property
     def listing(self) -> Listing:
-        return listing_of(self.evaluator.case) or Listing({self.evaluator.name: self.tree})
+        return listing_for(self.evaluator)
 
     @cached_property
     def originals(self) -> dict[Node, Node]:
         """The node of the author's formula whose place each node takes."""
-        return counterparts(self.tree, self.listing.program[self.evaluator.name])
+        return counterparts(self.tree, self.listing.program.get(self.evaluator.name, self.tree))
 
     @cached_property
     def own_names(self) -> dict[Node, str]:
         """The author's names."""
         names = self.listing.names
         return {node: names[original] for node, original in self.originals.items() if original in names and node.args}
+
+    def may_round(self, node: Node, dtype: str) -> bool:
+        """Whether the reference itself rounds this value so."""
+        return self.listing.rounded.get(self.originals.get(node, node)) == dtype
 
     def twins(self, node: Node) -> list[tuple[Node, ...]]:
         """Sets of the nodes that the same code may have made on each pass through a loop, this one among them."""

@@ -35,6 +35,7 @@ _PLAIN_EVALUATION = 2.5
 _MOST_STEPS = 36
 _MOST_POLISHES = 7
 _CHEAPEST_RIVAL = 9  # what an edit of a later stage is likely to cost
+_NARROW = Practice.NARROW_OPERANDS | Practice.REFERENCE_STEPS
 _OPERAND_ROUNDINGS = frozenset({"intermediate precision", "reduced mantissa", "unstable formula"})
 
 
@@ -167,8 +168,8 @@ class Search:
         return any(found.cost <= candidate.cost + _CHEAPEST_RIVAL for found in self._convincing)
 
     def _expand(self, candidate: Candidate, stage: int) -> None:
-        # Where a matrix unit rounds its operands, no other rounding of that size can be held against the kernel.
-        hidden = not candidate.bad.any() and Practice.NARROW_OPERANDS in candidate.practices
+        # Where a correct kernel rounds to 16 bits, no other rounding of that size can be held against the kernel.
+        hidden = not candidate.bad.any() and any(practice in _NARROW for practice in candidate.practices)
         step = Step(candidate, self._stages(candidate)[stage], self.budget, _OPERAND_ROUNDINGS if hidden else ())
         for child in step.children():
             if self._is_worth_keeping(child, candidate):

@@ -41,6 +41,7 @@ _PRACTICES = {
     Practice.ABSOLUTE_ACTIVATIONS: later("a function whose error near zero is absolute"),
     Practice.NARROW_OPERANDS: later("the operands of a matrix product rounded to the 16-bit type of the inputs"),
     Practice.TRUNCATING_PRODUCTS: later("a matrix accumulator that truncates"),
+    Practice.REFERENCE_STEPS: later("steps that are rounded to 16 bits, as they are in the reference"),
     Practice.ROUNDED_GOLDEN: later("the rounding of the expected values themselves"),
 }
 

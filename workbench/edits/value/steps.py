@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from workbench.case.dtypes import DTYPES, bit_width, kind_of, widen
+from workbench.check.reference_roundings import permitted_roundings, with_roundings
 from workbench.edits.context import Edit, EditContext, family
 from workbench.edits.fit.thresholds import block_sizes
 from workbench.formula.evaluation.selection import blocks
@@ -138,6 +139,8 @@ def sound_evaluations(context: EditContext) -> Iterator[Edit]:
 
     plain = stepwise(context, dtype, inputs=True)
     yield edit(plain, 1, later("each step is in {dtype}"))
+    if roundings := permitted_roundings(context.evaluator, plain):
+        yield edit(with_roundings(plain, roundings), 1.25, later("each step is rounded as it is in the reference"))
     on_host = stepwise(context, dtype, scalars="host")
     yield edit(on_host, 1.5, later("each step is in {dtype}, after the host combines scalars"))
     yield edit(stepwise(context, dtype, steps=False), 2, later("scalars are {dtype}"))

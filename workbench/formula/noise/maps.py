@@ -8,11 +8,12 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from workbench.case.dtypes import widen
+from workbench.case.dtypes import float_format, widen
 from workbench.formula.evaluation.selection import Selection
 from workbench.formula.language import FUNCTIONS
 from workbench.formula.noise.model import EXACT, ROUNDING, SIGMAS, Error, Practice, error_of
 from workbench.formula.parse import expression
+from workbench.formula.primitives.convert import convert
 from workbench.formula.primitives.elementwise import CONVERSIONS
 from workbench.formula.tree import Node, walk
 
@@ -84,6 +85,17 @@ def error(noise: Noise, node: Node, selection: Selection) -> Error:
         return error_of(0.0, np.maximum(-change, 0), np.maximum(change, 0))
     own = _rounding_variance(noise, node, selection, values, inherited)
     return _finite(_joined([inherited, error_of(own)]), values)
+
+
+def rounded(noise: Noise, node: Node, selection: Selection, error: Error, dtype: np.dtype) -> Error:
+    """With the error of a rounding that a kernel may or may not make."""
+    form, values = float_format(dtype), noise.values(node, selection)
+    change = np.nan_to_num(widen(convert(values, dtype)) - values, posinf=0, neginf=0)
+    if error is EXACT:
+        return error_of(0.0, np.maximum(-change, 0), np.maximum(change, 0))
+    largest = np.maximum(abs(values), 2.0**form.min_exponent) * 2.0 ** -(form.mantissa + 1)
+    is_exact = (error.total == 0) & (change == 0)
+    return _finite(_joined([error, error_of(np.where(is_exact, 0, ROUNDING * largest) ** 2)]), values)
 
 
 def _is_softmax_shift(noise: Noise, node: Node) -> bool:

@@ -27,6 +27,7 @@ class Practice(enum.Flag):
     ABSOLUTE_ACTIVATIONS = enum.auto()  # the error of sigmoid, erf or sin is small beside 1, not beside its value
     NARROW_OPERANDS = enum.auto()  # a matrix product rounds its operands to the 16-bit type of the inputs
     TRUNCATING_PRODUCTS = enum.auto()  # the accumulator of a matrix unit rounds toward zero
+    REFERENCE_STEPS = enum.auto()  # values are rounded to 16 bits where the traced reference rounds them
     ROUNDED_GOLDEN = enum.auto()  # a golden of 16 bits or fewer has a rounding error of its own
 
 
@@ -36,6 +37,7 @@ class Model:
     level: float = 1.0  # the share of the practices' errors that this kernel shows
     gain: float = 1.0  # corrects the whole estimate, where real evaluations disagree with it
     measured: bool = False  # long sums are also run in float32, in several orders
+    roundings: dict[Node, str] = field(default_factory=dict)  # for `REFERENCE_STEPS`
 
     def __contains__(self, practice: Practice) -> bool:
         return bool(practice & self.practices)

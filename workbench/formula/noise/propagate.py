@@ -17,7 +17,7 @@ from workbench.formula.evaluation.pieces import Recent, halves, is_cheaper_whole
 from workbench.formula.evaluation.selection import Selection, lengths, narrow, pick, whole, with_rank
 from workbench.formula.language import FUNCTIONS
 from workbench.formula.noise import choices, maps, opaque, sums
-from workbench.formula.noise.model import EXACT, SIGMAS, Error, Model, error_of, working_dtype
+from workbench.formula.noise.model import EXACT, SIGMAS, Error, Model, Practice, error_of, working_dtype
 from workbench.formula.primitives.convert import convert
 from workbench.formula.tree import Node, users_of
 
@@ -98,6 +98,8 @@ class Noise:
         found = self._recent.get((node, selection))
         if found is None:
             found = self._worked_out(node, selection)
+            if node in self._roundings:
+                found = maps.rounded(self, node, selection, found, DTYPES[self._roundings[node]])
             if node in self._sources and found is not EXACT:
                 found = _as_source(node, found)
             size = 0 if found is EXACT else math.prod(lengths(selection)) * (1 + len(found.shared))
@@ -140,10 +142,24 @@ class Noise:
 
     def is_exact(self, node: Node) -> bool:
         """Whether a node is exact whatever the values of the tensors are."""
+        if node in self._after_roundings:
+            return False
         key = ("is exact", node, self.dtype)
         if key not in self.evaluator.memo:
             self.evaluator.memo[key] = not self._has_own_error(node) and all(map(self.is_exact, node.args))
         return self.evaluator.memo[key]
+
+    @cached_property
+    def _roundings(self) -> dict[Node, str]:
+        return self.model.roundings if Practice.REFERENCE_STEPS in self.model else {}
+
+    @cached_property
+    def _after_roundings(self) -> set[Node]:
+        found = set(self._roundings)
+        for node in self.users if found else ():
+            if not found.isdisjoint(node.args):
+                found.add(node)
+        return found
 
     def _has_own_error(self, node: Node) -> bool:
         function, own = FUNCTIONS.get(node.op), self.evaluator.type(node)
