@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 import math
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, field, replace
@@ -75,6 +76,7 @@ class EditContext:
     rules: frozenset[Node] = frozenset()  # fitted conditions inside the tree, which are not edited again
     names: dict[Node | Site, Message] = field(default_factory=dict)
     focus: set[Node] | None = None  # the nodes that are worth editing, if not all
+    _next_steps: dict[tuple, list[Node]] = field(default_factory=dict, init=False)
     left_out: bool = False  # a generator skipped a node, because the formula or the node is too large
 
     def of(self, tree: Node) -> EditContext:
@@ -121,24 +123,30 @@ class EditContext:
         """Whether the reference itself rounds this value so."""
         return self.listing.rounded.get(self.originals.get(node, node)) == dtype
 
+    def focus_on(self, nodes: set[Node]) -> None:
+        """Edit only these nodes and, of a loop, only its first and last passes. `in_loops` reaches the others."""
+        passes: dict[object, list[Node]] = {}
+        for node in (node for node in self.users if node in nodes):
+            source = self._source(node)
+            passes.setdefault(source if source[0] else node, []).append(node)
+        self.focus = {node for twins in passes.values() for node in (*twins[:2], *twins[-2:])}
+
     def twins(self, node: Node) -> list[tuple[Node, ...]]:
-        """Sets of the nodes that the same code may have made on each pass through a loop, this one among them."""
+        """Sets of nodes that the same code as this one's may have made, in a loop or in other calls of a function."""
         same = [other for other in self.users if self._source(other) == self._source(node)]
-        if not self._source(node)[0] or len(same) < 2:
+        if not self._source(node)[0]:
             return []
 
-        def marks(node: Node) -> list[tuple]:
-            """One line can hold the same step twice. Their operands, or their users, tell them apart."""
-            operands = [(self._source(arg), arg if self._source(arg)[0] is None else None) for arg in node.args]
-            return [(), tuple(self._source(user) for user in self.users[node][:1]), *operands, *zip(node.args)]
+        def marks(node: Node) -> list[object]:
+            """One line can hold the same step twice. Their operands tell them apart, and so do their callers."""
+            callers = self.listing.lines.get(self.originals.get(node, node))
+            return [None, callers, tuple(map(self._source, node.args)), *map(self._source, node.args), *node.args]
 
-        sets = (
-            tuple(n for n in same if marks(n)[place : place + 1] == [mark]) for place, mark in enumerate(marks(node))
-        )
-        return [found for found in dict.fromkeys(sets) if len(found) > 1]
+        sets = (tuple(n for n in same if marks(n)[place] == mark) for place, mark in enumerate(marks(node)))
+        return [found for found in dict.fromkeys(sets) if found and found != (node,)]
 
     def _source(self, node: Node) -> tuple:
-        return self.listing.lines.get(self.originals.get(node, node)), node.op, len(node.args)
+        return self.listing.lines.get(self.originals.get(node, node), ())[:1], node.op, len(node.args)
 
     @cached_property
     def sites(self) -> list[Site]:
@@ -302,11 +310,20 @@ class EditContext:
         cost += 2 * (site != Site(site.node))
         message = tr(summary, subject=self.name(where), **arguments)
         # A wrong address is a mistake of the step that reads, and so is anything that happens to an input.
-        readers = [site.user] if site.user else self.users.get(site.node, [])
+        readers = self._readers(site.node, site.user)
         is_read = site.user or not site.node.args or mechanism in ADDRESSING
-        steps = [*readers, site.node] if is_read else [site.node, *readers]
+        steps = [*readers[:1], site.node, *readers[1:]] if is_read else [site.node, *readers]
         places = tuple(self.originals[step] for step in steps if step in self.originals)
         return Edit(self.tree, cost, mechanism, message, scalar=scalar, changes=changes, places=places)
+
+    def _readers(self, node: Node, user: Node | None) -> list[Node]:
+        """The next few steps that compute with a value, the nearest first."""
+        if (node, user) not in self._next_steps:
+            steps = [user] if user else self.users.get(node, [])[:]
+            for step in itertools.islice(steps, _MOST_USERS):
+                steps += self.users[step]
+            self._next_steps[node, user] = sorted(steps[:_MOST_USERS], key=lambda step: family(step) == "move")
+        return self._next_steps[node, user]
 
     def edit_all(self, changes: Mapping[Node, Node], cost: float, mechanism: str, summary: Message) -> Edit:
         """One mistake that shows in several places. Each change is also made inside the others."""
@@ -319,14 +336,15 @@ class EditContext:
         return Edit(self.tree, cost, mechanism, summary, changes={node: done[node] for node in changes}, places=places)
 
     def in_loops(self, edit: Edit) -> Iterator[Edit]:
-        """An edit of one step, made on every pass through that step's code."""
+        """An edit of one step, made wherever that step's code runs. The step may belong to another output."""
         if len(edit.changes) != 1:
             return
         ((node, new),) = edit.changes.items()
+        if not node.args:
+            return
         for twins in self.twins(node):
             changes = {twin: substitute(new, dict(zip((node, *node.args), (twin, *twin.args)))) for twin in twins}
-            summary = tr("{cause}, on each pass of the loop", cause=edit.summary)
-            together = self.edit_all(changes, edit.cost - 0.5, edit.mechanism, summary)
+            together = self.edit_all(changes, edit.cost - 0.5, edit.mechanism, edit.summary)
             yield replace(together, places=edit.places, sound=edit.sound)
 
 

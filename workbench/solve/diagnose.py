@@ -10,7 +10,7 @@ import numpy as np
 from workbench.case import Case, Output
 from workbench.case.dtypes import bit_width, kind_of
 from workbench.check.cases import is_sound, likeliest
-from workbench.edits.context import Edit
+from workbench.edits.context import Edit, EditContext
 from workbench.edits.mechanisms import mechanisms_named
 from workbench.errors import InputError, blaming
 from workbench.formula import catalogue
@@ -83,7 +83,10 @@ def _diagnosed(case: Case, golden: Case | None, allowed: set[str], budget: Budge
         return Diagnosis(case, "undecided", why, format_program(case, program), evidence_of(case))
     scalars, source = _unrecorded(case, golden, program)
     complete, results = with_values(case, scalars), []
-    for option in likeliest(complete):
+    options = likeliest(complete)
+    if evidence_of(case) in ("trace", "partial trace"):  # a trace offers every edit that the function does
+        options = [one for one in options if all(tree.op != "reference" for tree in one.program.values())] or options
+    for option in options:
         builder = _solved(complete, option.program, scalars, Settings(budget, allowed))
         diagnosis = judged(draft_of(case, builder, option, budget), builder, allowed)
         results.append(doubts.weighed(diagnosis, builder, source))
@@ -118,7 +121,7 @@ def _solved(case: Case, program: Program, scalars: dict[str, int | float], setti
     # A fault shows most plainly in the shortest formula, and is then the first suspect for the others.
     order = sorted(program, key=lambda name: len(walk(program[name])))
     for name in [*order, *order]:
-        shared = _shared_faults(solved, program[name])
+        shared = _shared_faults(solved, evaluators[name], program[name])
         if name not in solved or solved[name].verdict == "unexplained" and len(shared) > tried[name]:
             if shared:
                 settings.budget.grant(1 / 8)
@@ -128,10 +131,12 @@ def _solved(case: Case, program: Program, scalars: dict[str, int | float], setti
     return FindingBuilder(case, program, scalars, {name: solved[name] for name in program})
 
 
-def _shared_faults(solved: dict[str, Solved], tree: Node) -> list[Edit]:
-    """The faults of other outputs in values that this tree uses too. Their description has been paid for."""
-    nodes = set(walk(tree))
+def _shared_faults(solved: dict[str, Solved], evaluator: Evaluator, tree: Node) -> list[Edit]:
+    """The faults of other outputs, in values or in code that this tree uses too. They have been paid for."""
+    context = EditContext(evaluator, tree, evaluator.output.array, np.empty(0, int))
     answers = [answer for one in solved.values() if one.verdict == "defect" for answer in one.answers]
-    edits = {frozenset(edit.changes.items()): edit for answer in answers[::-1] for edit in answer.edits}
-    shared = [edit for edit in edits.values() if not edit.sound and not nodes.isdisjoint(edit.changes)]
-    return [replace(edit, formula=tree, cost=edit.cost / 4) for edit in shared]
+    shared: dict[Node, Edit] = {}
+    for fault in (edit for answer in answers for edit in answer.edits if not edit.sound):
+        for edit in [replace(fault, formula=tree), *context.in_loops(fault)]:
+            shared.setdefault(edit.tree, replace(edit, cost=edit.cost / 4))
+    return [edit for edit in shared.values() if edit.tree is not tree]

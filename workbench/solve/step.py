@@ -19,7 +19,7 @@ from workbench.solve.candidate import Candidate, loss_of
 from workbench.solve.scope import MOST_RULES, bad_region, confined, context_of, scoped
 from workbench.solve.screen import screen_of
 
-_WHOLLY_EDITED = 100  # nodes; in a larger formula, only those that reach the screen's block are edited
+_WHOLLY_EDITED = 48  # nodes; in a larger formula, only those that reach the screen's block are edited
 _LOOPED = 12  # of the best edits, which are also tried on every pass of a loop
 _WITNESSES = 96
 _WITNESS_VALUES = 1 << 15
@@ -51,7 +51,7 @@ class Step:
         context = context_of(candidate, self.witnesses.positions[self.aimed])
         screen = screen_of(candidate) if candidate.is_deep else None
         if screen and len(context.users) > _WHOLLY_EDITED:
-            context.focus = screen.variants.reached
+            context.focus_on(screen.variants.reached)
         proposed = [edit for edit in self._proposed(context, stage) if edit.mechanism not in left_out]
         self.mechanisms = list(dict.fromkeys(edit.mechanism for edit in proposed))
         # Costs must form a code, so where many cheap edits are tried together, each pays for being the one.

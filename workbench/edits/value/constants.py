@@ -89,18 +89,24 @@ def _explanations(context: EditContext, node: Node) -> Iterator[tuple[Node, floa
 
 
 def _numbers(context: EditContext) -> list[Node]:
-    return [
-        n for n in context.nodes if n in context.scalars or n.op in ("constant", "size") if context.kind(n) != "bool"
-    ]
+    """The scalars and constants, and what a host works out from them."""
+    single = [node for node in context.nodes if context.is_scalar(node) and context.kind(node) != "bool"]
+    given = [node for node in single if node in context.scalars or node.op in ("constant", "size")]
+    final = [node for node in single if any(context.shape(user) for user in context.users[node])]
+    return list(
+        dict.fromkeys([*given, *(node for node in final if family(node) == "map" and node.op not in CONVERSIONS)])
+    )
 
 
 def related_scalars(context: EditContext) -> Iterator[Edit]:
     """A scalar acts as a simple function of itself."""
-    for node in _numbers(context):
+    numbers = set(_numbers(context))
+    for site in (site for site in context.sites if site.node in numbers):
+        node = site.node
         for new, cost in _explanations(context, node):
             mechanism = "wrong attribute" if node in context.scalars else "wrong constant"
             cost += 2 * (node.op == "constant")
-            yield context.edit(node, new, cost, mechanism, _ACTS_AS, value=to_text(new))
+            yield context.edit(site, new, cost, mechanism, _ACTS_AS, value=to_text(new))
 
 
 def solved_scalars(context: EditContext) -> Iterator[Edit]:

@@ -29,6 +29,7 @@ _CORRECTLY_ROUNDED = {"add", "subtract", "multiply", "divide", "sqrt", "square"}
 _LOGICAL = {"logical_and", "logical_or", "logical_xor", "logical_not"}
 _CACHE_BYTES = 48 << 20
 _BLOCK = 1 << 16
+_SHORT_AXIS = 4096  # a rule is worked out once for all of it
 _CALL_WORK = 4000  # one call from Python takes as long as this many values
 _MISFITS = (ValueError, TypeError, IndexError, KeyError, OverflowError, ZeroDivisionError)
 _serial = itertools.count()
@@ -305,7 +306,14 @@ class Evaluator:
         return as_integers(operands, function.growth)
 
     def rule(self, rule: Node, index: np.ndarray, length: int) -> np.ndarray:
-        """An index rule's value for each of these indexes."""
+        """An index rule's value for each of these indexes, which lie in an axis of this length."""
+        if length > _SHORT_AXIS:
+            return self._rule_at(rule, index, length)
+        if ("rule", rule, length) not in self.memo:
+            self.memo["rule", rule, length] = self._rule_at(rule, np.arange(length), length)
+        return self.memo["rule", rule, length][index]
+
+    def _rule_at(self, rule: Node, index: np.ndarray, length: int) -> np.ndarray:
         # Each call makes new nodes, whose types would otherwise pile up over the blocks of a long proof.
         scratch = self.fork()
         scratch._types = {}

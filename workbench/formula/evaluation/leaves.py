@@ -113,6 +113,7 @@ def _reference(evaluator: Evaluator, node: Node) -> np.ndarray:
                     other_shape=evaluator.type(arg).shape,
                 )
             )
+    evaluator.spend(16 * sum(tensor.size for tensor in case.tensors.values()), calls=100)
     if (values := results_of(case, arguments)[1][evaluator.name]).size != evaluator.output.size:
         raise InputError(
             tr(

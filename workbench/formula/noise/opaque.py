@@ -6,10 +6,10 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from workbench.case.dtypes import bit_width, float_format, widen
+from workbench.case.dtypes import bit_width, float_format, kind_of, widen
 from workbench.formula.evaluation.evaluator import Evaluator
 from workbench.formula.evaluation.selection import MOST_VALUES, Selection, blocks, pick
-from workbench.formula.noise.model import SIGMAS, Error, Practice, error_of
+from workbench.formula.noise.model import EXACT, SIGMAS, Error, Practice, error_of
 from workbench.formula.tree import Node
 
 if TYPE_CHECKING:
@@ -22,6 +22,8 @@ _LONG_FORMULA = 64  # the same with sums, whose terms may be larger than the res
 
 def error(noise: Noise, node: Node, selection: Selection) -> Error:
     evaluator, model = noise.evaluator, noise.model
+    if kind_of(evaluator.full(node).dtype) != "float":
+        return EXACT
     everything, size = evaluator.full(node), abs(noise.values(node, selection))
     size = np.where(np.isfinite(size), size, 0)
     form = float_format(everything.dtype)
