@@ -139,6 +139,18 @@ def test_an_omitted_output_keeps_its_place(tmp_path):
     assert np.allclose(wb.emulate(case)["y1"], rstd)
 
 
+def test_a_pool_that_is_turned_channels_first_does_not_keep_its_default_format(tmp_path):
+    cells = {
+        "op_name": "max_pool", "input_shapes": "((1,4,4,2),)", "input_dtypes": "('fp32',)",
+        "input_formats": "('NHWC',)",
+        "output_shapes": "((1,2,2,2),)", "output_dtypes": "('fp32',)", "output_formats": "('NHWC',)",
+        "attributes": "{'ksize': [1,2,2,1], 'strides': [1,2,2,1], 'padding': 'VALID'}",
+    }  # fmt: skip
+    case = wb.load(write_table(tmp_path / "cases.csv", cells))
+    wanted = case.inputs["x0"].storage.reshape(2, 2, 2, 2, 2).max((1, 3))
+    assert np.array_equal(wb.emulate(case)["y"], wanted.ravel())
+
+
 def test_nested_paddings_are_numbers_and_tolerance_columns_choose_no_standard(tmp_path):
     cells = {
         "op_name": "pad", "input_shapes": "((2,3),(2,2))", "input_dtypes": "('fp32','int32')",

@@ -11,6 +11,7 @@ import numpy as np
 
 from workbench.case import Case, Scalar, Shape
 from workbench.errors import InputError
+from workbench.formula import catalogue
 from workbench.formula.catalogue.call import HAS_CHANNELS
 from workbench.messages import later, listed, tr
 
@@ -138,6 +139,7 @@ def channels_first(case: Case, orders: Mapping[str, str]) -> Case:
         for name, scalar in case.scalars.items():
             if name in ("strides", "dilations", "ksize") and np.size(scalar.value) == len(order):
                 inputs[name] = Scalar.of([scalar.value[axis] for axis in _axes("", order, len(order))])
-            elif name == "data_format":
-                inputs[name] = Scalar.of(_ORDERS[len(order)][0])
+        entry = catalogue.lookup(str(case.op), "cann")
+        if "data_format" in inputs or entry and any(p.name == "data_format" for p in entry.parameters):
+            inputs["data_format"] = Scalar.of(_ORDERS[len(order)][0])
     return case.replace(inputs=inputs, outputs={name: turned(name, value) for name, value in case.outputs.items()})
