@@ -106,7 +106,8 @@ def test_known_outputs_are_judged_and_the_others_are_named():
     found = wb.diagnose(pooled(pairs.max(-1), indices))
     assert found.verdict == "undecided" and "does not give y1" in found.summary
     found = wb.diagnose(pooled(2 * pairs.max(-1), indices))
-    assert found.verdict == "defect" and "y1 = unjudged" in found.expected
+    assert found.verdict == "defect" and found.caveats == ["These outputs were not judged: y1."]
+    assert catalogue.formula_for(pooled(pairs.max(-1), indices).replace(reference=print)) is None
     for given, verdict in ((indices, {"correct"}), (1 - indices, {"defect", "unexplained"})):
         output = wb.Output(**vars(wb.Output.of(given)) | {"golden": indices})
         assert wb.diagnose(pooled(pairs.max(-1), output), budget=0.5).verdict in verdict

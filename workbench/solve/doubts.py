@@ -87,7 +87,7 @@ def _partly_dumped(diagnosis: Diagnosis, builder: FindingBuilder) -> str | None:
 def _partly_judged(diagnosis: Diagnosis, builder: FindingBuilder) -> str | None:
     left = [name for name, tree in builder.program.items() if tree is UNJUDGED]
     if diagnosis.verdict == "correct" and left:
-        return tr("the formula does not give {names}, so only the rest was judged; it is correct", names=listed(left))
+        return tr("what was judged is correct, but the formula does not give {names}", names=listed(left))
     return None
 
 

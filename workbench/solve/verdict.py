@@ -11,6 +11,7 @@ from workbench.edits.mechanisms import FIXES, same_kind
 from workbench.formula.evaluation.leaves import attempt_for, trace_of
 from workbench.formula.noise.model import Practice
 from workbench.formula.program import formula_of
+from workbench.formula.tree import UNJUDGED
 from workbench.messages import later, listed, tr
 from workbench.solve.budget import BACKSTOP, Budget
 from workbench.solve.candidate import Candidate
@@ -77,7 +78,9 @@ def draft_of(case: Case, builder: FindingBuilder, option: Permitted, budget: Bud
     elif stopped:
         template = later("The search used its budget of {seconds:g} s of work; a larger one may find more.")
         caveats.append(tr(template, seconds=budget.seconds))
-    if unknown := sum(solved.unknown for solved in outputs):
+    if left := [name for name, tree in builder.program.items() if tree is UNJUDGED]:
+        caveats.append(tr("These outputs were not judged: {names}.", names=listed(left)))
+    if unknown := sum(solved.unknown for name, solved in builder.solved_outputs.items() if name not in left):
         caveats.append(
             tr("The formula leaves {count:,} of the elements open, as by a division by zero.", count=unknown)
         )

@@ -80,7 +80,8 @@ def _batch_norm(a: Arguments) -> str:
         saved = f", m, {a.either('r', 'v')}" if a.framework == "aclnn" else ""
         return moments + _channel_affine(a, "(x - m) * r") + saved
     mean, variance = (a.along(role, _channel(a), a.rank()) for role in ("runningmean", "runningvar"))
-    return _channel_affine(a, f"(x - {mean}) * rsqrt({variance} + eps)")
+    unwritten = ", unjudged, unjudged" if a.framework == "aclnn" else ""
+    return _channel_affine(a, f"(x - {mean}) * rsqrt({variance} + eps)") + unwritten
 
 
 def _attention(a: Arguments) -> str:

@@ -182,7 +182,9 @@ def _likelihood(scores: str) -> Callable[[Arguments], str]:
             spread = f"sum(s * {a.along('weight', 1, a.rank())}, 1) / size(1, x)"
             picked = f"(1 - labelsmoothing) * ({picked}) - labelsmoothing * {spread}"
         total = "unjudged" if a.value("reduction") in ("none", 0) else "sum(w)"
-        return steps + _reduced(a, f"where(kept, {picked}, 0)", "sum({}) / sum(w)") + f", {total}, s"
+        return (
+            steps + _reduced(a, f"where(kept, {picked}, 0)", "sum({}) / sum(w)") + f", {total}, s, unjudged, unjudged"
+        )
 
     return formula
 

@@ -65,10 +65,10 @@ def _once(entry: Entry, case: Case, names: dict[str, str], choice: int) -> tuple
 
 def _not_given(case: Case, output: Output) -> Node:
     """For an output that the formula lacks. Indexes have no rounding error, so a golden can judge them."""
-    if kind_of(output.dtype) == "float":
-        return UNJUDGED
-    require(output.golden is not None or case.reference is None, tr("the catalogue does not give all of its outputs"))
-    return UNJUDGED if output.golden is None else GOLDEN
+    if kind_of(output.dtype) != "float" and output.golden is not None:
+        return GOLDEN
+    require(case.reference is None, tr("the catalogue does not give all of its outputs"))
+    return UNJUDGED
 
 
 def _each(entry: Entry, case: Case, names: dict[str, str], choice: int) -> tuple[Program, Arguments]:
