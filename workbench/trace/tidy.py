@@ -80,6 +80,30 @@ def _reshaped(builder: Builder, node: Node) -> Node | None:
     return call("reshape", x, shape=shape)
 
 
+def _with_batch_axes(builder: Builder, node: Node) -> Node | None:
+    """A library joins the batch axes for a matrix product, and parts them afterwards."""
+    if node.op not in _RESHAPES:
+        return None
+    x, shape = node.args[0], builder.shape(node)
+    joined = builder.shape(x)
+    if len(shape) <= len(joined) or len(joined) not in (2, 3) or shape[1 - len(joined) :] != joined[1:]:
+        return None
+
+    def parted(part: Node) -> Node:
+        return call("reshape", part, shape=(*shape[: 1 - len(joined)], *builder.shape(part)[1:]))
+
+    if x.op == "transpose" and x.get("axes") == (0, 2, 1) and x.args[0].op in _RESHAPES:
+        return call("transpose", parted(x.args[0]), axes=(*range(len(shape) - 2), len(shape) - 1, len(shape) - 2))
+    if x.op == "add" and x.args[0].op == "matmul" and len(builder.shape(x.args[1])) == 1:
+        return x.with_args(parted(x.args[0]), x.args[1])
+    if x.op != "matmul" or not any(part.op in _RESHAPES for part in x.args):
+        return None
+    a, b = x.args
+    if len(joined) == 2 == len(builder.shape(a)) == len(builder.shape(b)):
+        return x.with_args(parted(a), b)
+    return x.with_args(parted(a), parted(b)) if builder.shape(a)[:-2] == builder.shape(b)[:-2] == joined[:1] else None
+
+
 def _added_axes(short: Shape, long: Shape) -> tuple[int, ...]:
     """The axes of length 1 that make one shape into the other. Empty if there are no such axes."""
     left, added = list(short), list[int]()
@@ -92,6 +116,10 @@ def _added_axes(short: Shape, long: Shape) -> tuple[int, ...]:
 
 
 def _transposed(builder: Builder, node: Node) -> Node | None:
+    if node.op == "swapaxes" and node.args[0].op == "transpose":
+        order, swapped = np.arange(len(builder.shape(node))), [node.get("axis1"), node.get("axis2")]
+        order[swapped] = order[swapped[::-1]]
+        return call("transpose", *node.args, axes=tuple(order.tolist()))
     if node.op != "transpose" or node.get("axes") is None:
         return None
     x, axes = node.args[0], node.get("axes")
@@ -133,7 +161,7 @@ def _broadcast_last(builder: Builder, node: Node) -> Node | None:
 
 
 def _without_identity(builder: Builder, node: Node) -> Node | None:
-    if node.op == "extend" and not np.any(node.get("widths")):
+    if node.op == "extend" and not np.any(node.get("widths")) or node.op == "concatenate" and len(node.args) == 1:
         return node.args[0]
     if node.op == "mod" and node.args[1].op == "constant" and all(x.op != "variable" for x in walk(node)):
         return node.args[0] if np.array_equal(builder.values(node), builder.values(node.args[0])) else None
@@ -178,4 +206,4 @@ def _unwrapped(builder: Builder, node: Node, outer: Node) -> Node:
     return node.args[0] if bit_width(DTYPES[node.op]) >= bit_width(DTYPES[outer.op]) else node
 
 
-_RULES = (_spread, _reshaped, _transposed, _broadcast_last, _without_identity, _without_conversion)
+_RULES = (_spread, _reshaped, _with_batch_axes, _transposed, _broadcast_last, _without_identity, _without_conversion)

@@ -71,7 +71,12 @@ def _norm(a: Any) -> str:
 
 def _top(a: Any) -> list[str]:
     key = "..., " if a.dim in (-1, a.self.ndim - 1) else ":, " * (a.dim % a.self.ndim)
-    return [f"{name}(self, dim, descending={a.largest})[{key}:{a.k}]" for name in ("sort", "argsort")]
+    return [f"{text}[{key}:{a.k}]" for text in ("sort(self, dim, largest)", "argsort(self, dim, largest, 'any')")]
+
+
+def _sorted(a: Any) -> list[str]:
+    ties = "first" if getattr(a, "stable", False) else "any"
+    return ["sort(self, dim, descending)", f"argsort(self, dim, descending, {ties!r})"]
 
 
 def _range(a: Any) -> str:
@@ -87,8 +92,9 @@ def _leading(name: str, shape: Any, within: Any, axis: int | None = None) -> str
 
 
 def _scatter(a: Any) -> str | None:
-    name = {None: "scatter", "add": "scatter_add"}.get(getattr(a, "reduce", None))
-    return name and f"{name}(self, index, {'src' if hasattr(a, 'src') else 'value'}, axis=dim)"
+    name = {None: "scatter", "add": "scatter_add", "sum": "scatter_add"}.get(getattr(a, "reduce", None))
+    start = "self" if getattr(a, "include_self", True) else "scatter(self, index, 0, axis=dim)"
+    return name and f"{name}({start}, index, {'src' if hasattr(a, 'src') else 'value'}, axis={a.dim % a.self.ndim})"
 
 
 def _padded(mode: str) -> Callable[[Any], str]:
@@ -102,7 +108,7 @@ def _padded(mode: str) -> Callable[[Any], str]:
 
 def _product(text: str) -> Callable[[Any], str]:
     """With beta=0, NaN in the added tensor is ignored."""
-    return lambda a: f"alpha * ({text})" if a.beta == 0 else f"beta * self + alpha * ({text})"
+    return lambda a: f"alpha * ({text})" if a.beta == 0 else f"alpha * ({text}) + beta * self"
 
 
 def _convolution(a: Any) -> str | None:
@@ -163,6 +169,7 @@ def _batch_norm(a: Any) -> list[str]:
     text, *statistics = _standardised("input", axes)
     latest = {"running_mean": f"mean(input, {axes})", "running_var": f"var(input, {axes}, 1)"}
     updates = [f"(1 - momentum) * {name} + momentum * {value}" for name, value in latest.items()]
+    updates = [] if getattr(a, "running_mean", None) is None else updates
     return [_affine(text, a, shape), *statistics, *updates]
 
 
@@ -177,7 +184,7 @@ def _attention(a: Any) -> str | None:
         return None
     key, value = (
         f"repeat({name}, {a.query.shape[-3] // x.shape[-3]}, -3)"
-        if a.enable_gqa and x.shape[-3] != a.query.shape[-3]
+        if min(x.ndim, a.query.ndim) > 2 and 1 < x.shape[-3] < a.query.shape[-3]
         else name
         for name, x in (("key", a.key), ("value", a.value))
     )
@@ -258,7 +265,7 @@ FORMULAS: dict[str, Any] = {
     "linalg_vector_norm": _norm,
     "_softmax": "softmax(self, dim)",
     "_log_softmax": "log_softmax(self, dim)",
-    "sort": ["sort(self, dim, descending)", "argsort(self, dim, descending)"],
+    "sort": _sorted,
     "topk": _top,
     # Products and layers
     **dict.fromkeys(("mm", "bmm", "_int_mm"), "self @ mat2"),
@@ -267,6 +274,7 @@ FORMULAS: dict[str, Any] = {
     "addmm": _product("mat1 @ mat2"),
     "baddbmm": _product("batch1 @ batch2"),
     "addbmm": _product("sum(batch1 @ batch2, 0)"),
+    "_scaled_dot_product_flash_attention_for_cpu": lambda a: [_attention(a), None],
     "convolution": _convolution,
     **{f"max_pool{n}d_with_indices": _pool(f"max_pool{n}d", "dilation, ceil_mode") for n in (2, 3)},
     **{f"avg_pool{n}d": _pool(f"avg_pool{n}d", "ceil_mode, count_include_pad, divisor_override") for n in (2, 3)},
@@ -290,7 +298,8 @@ FORMULAS: dict[str, Any] = {
     "take": "take(self, index)",
     "gather": lambda a: f"take_along_axis({_leading('self', a.index.shape, a.self.shape, a.dim)}, index, axis=dim)",
     "scatter": _scatter,
-    "scatter_add": "scatter_add(self, index, src, axis=dim)",
+    "scatter_reduce": _scatter,
+    "scatter_add": lambda a: f"scatter_add(self, index, src, axis={a.dim % a.self.ndim})",
     "index_add": lambda a: f"index_add(self, index, alpha * source, axis={a.dim % a.self.ndim})",
     "index_copy": lambda a: f"index_copy(self, index, source, axis={a.dim % a.self.ndim})",
 }

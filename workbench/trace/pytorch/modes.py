@@ -44,6 +44,11 @@ def recording(recorder: Recorder) -> Iterator[None]:
         yield
 
 
+def _is_composite(op: Any) -> bool:
+    """Whether PyTorch itself builds the operation from others."""
+    return torch._C._dispatch_has_kernel_for_dispatch_key(op.name(), _COMPOSITE)
+
+
 def _tensors(values: Any) -> list[torch.Tensor]:
     return [_real(value) for value in tree_leaves(values) if isinstance(value, torch.Tensor)]
 
@@ -57,6 +62,7 @@ class _Operations(TorchDispatchMode):
     def __init__(self, recorder: Recorder) -> None:
         super().__init__()
         self.recorder = recorder
+        self.in_parts: list[Any] = []  # the operations that are being taken apart
         self.numbers: list[Any] = []  # those in the Python call that is running, since ATen gets only their values
 
     @classmethod
@@ -77,7 +83,7 @@ class _Operations(TorchDispatchMode):
         kwargs, name = kwargs or {}, op._schema.name.partition("::")[2]
         if self.recorder.refusal or name in ("lift_fresh", "set_"):
             return op(*args, **kwargs)
-        if op.namespace == "prims" or op.has_kernel_for_dispatch_key(_COMPOSITE) and name not in WHOLE:
+        if op.namespace == "prims" or _is_composite(op) and name not in WHOLE:
             return self._in_parts(op, args, kwargs)
         if op.is_view or name in _UNMARKED_VIEWS or torch.Tag.inplace_view in op.tags and name != "resize_":
             result = op(*args, **kwargs)
@@ -89,6 +95,8 @@ class _Operations(TorchDispatchMode):
         with self.guarded():
             call.translate()
         result = op(*args, **kwargs)
+        if self.recorder.careful and "empty" in name:
+            result.zero_()  # as its formula says
         if not self.recorder.refusal:
             with self.guarded():
                 call.bind(result)
@@ -124,9 +132,8 @@ class _Call:
                 self.recorder.looked(operand)
             return
         real = not any(isinstance(x, complex) or torch.is_tensor(x) and x.is_complex() for x in tree_leaves(self.given))
+        self.operands = [self.recorder.verified(operand) for operand in operands]
         self.nodes = (self._by_formula() if real else None) or self._by_parts(real) or []
-        if not self.nodes or None in self.nodes or self.recorder.careful:
-            self.operands = [self.recorder.verified(operand) for operand in operands]
 
     def _by_formula(self) -> list[Node | None] | None:
         if (entry := FORMULAS.get(self.name)) is None:
@@ -139,7 +146,12 @@ class _Call:
             values = vars(arguments) if callable(entry) else values
             texts = [texts] if isinstance(texts, str) else texts
             return [self._formula(text, values) if text else None for text in texts]
-        except (InputError, IndexError, AttributeError):  # a rare form, such as an axis of a tensor that has none
+        except (
+            InputError,
+            IndexError,
+            AttributeError,
+            ZeroDivisionError,
+        ):  # a rare form, such as an axis of a tensor that has none
             return None
 
     def _formula(self, text: str, values: dict[str, Any]) -> Node:
@@ -163,13 +175,14 @@ class _Call:
             parts = getattr(torch.ops.aten, self.name, None)
         elif self.name.startswith("_foreach_"):
             parts = functools.partial(REWRITES["_foreach"], self.name.removeprefix("_foreach_"))
-        elif self.op.has_kernel_for_dispatch_key(_COMPOSITE):
+        elif _is_composite(self.op):
             parts = functools.partial(self.op._op_dk, _COMPOSITE)
         else:
             parts = REWRITES.get(self.name, decomposition_table.get(self.op)) if real and not self.written else None
-        if parts is None:
+        if parts is None or self.op in self.mode.in_parts:  # some decompositions end in their own operation
             return None
         numbers = self.mode.numbers
+        self.mode.in_parts.append(self.op)
         try:
             with _Calls(self.mode), self.mode:
                 results = parts(*list(self.named.values())[: len(self.args)], **kwargs)
@@ -177,22 +190,25 @@ class _Call:
             return None
         finally:
             self.mode.numbers = numbers
+            self.mode.in_parts.pop()
         if isinstance(results, Written):
             return [self.recorder.formula(results.formula, **results.operands)]
-        return [self.recorder.node_of(result) for result in _tensors(results)]
+        return [x if x is None else self.recorder.node_of(x) for x in _results(results, {}, [])]
 
     def bind(self, returned: Any) -> None:
         results = _results(returned, self.given, self.written)
         if self.random:
-            for result in results:
+            for result in _tensors(results):
                 self.recorder.forget(result)
             return
         if torch.Tag.dynamic_output_shape in self.op.tags and not self.nodes:
             for operand in _tensors(self.given):
                 self.recorder.looked(operand)
         for number, result in enumerate(results):
+            if result is None:
+                continue
             if number < len(self.nodes) and (node := self.nodes[number]) is not None:
-                with contextlib.suppress(Disagreement):
+                with contextlib.suppress(Disagreement, InputError):
                     self.recorder.bind(result, node)
                     continue
             outline = tree_map_only(torch.Tensor, lambda x: torch.empty_like(x, device="meta"), self.given)
@@ -204,10 +220,11 @@ def _outs_of(op: Any) -> list[str]:
     return [argument.name for argument in op._schema.arguments if argument.is_out]
 
 
-def _results(returned: Any, given: dict[str, Any], written: list[str]) -> list[torch.Tensor]:
-    """The new tensors, then those that were overwritten."""
+def _results(returned: Any, given: dict[str, Any], written: list[str]) -> list[Any]:
+    """The new tensors, then those that were overwritten. None keeps the place of anything else."""
     changed = tree_leaves([given.get(name) for name in written])
-    return _tensors([[x for x in tree_leaves(returned) if not any(x is other for other in changed)], changed])
+    fresh = [] if returned is None else [x for x in tree_leaves(returned) if all(x is not other for other in changed)]
+    return [_real(x) if torch.is_tensor(x) else None for x in (*fresh, *changed)]
 
 
 def _rerun(op: Any, outline: dict[str, Any], written: list[str], number: int, *operands: Any) -> Any:
@@ -230,6 +247,16 @@ def _rerun(op: Any, outline: dict[str, Any], written: list[str], number: int, *o
     return Tensor.of(_results(returned, dict(zip(outline, positional)) | given, written)[number]).array
 
 
+def _setting_for(name: str, arguments: list) -> Any:
+    """The setting in which a call shows its most readable steps."""
+    if name == "lstm":  # the fused kernel would be one opaque step
+        return torch.backends.mkldnn.flags(enabled=False, allow_tf32=None)
+    needs_gradient = torch.is_grad_enabled() and any(torch.is_tensor(x) and x.requires_grad for x in arguments)
+    if name in WHOLE and not needs_gradient:  # autograd would take it apart
+        return torch._C._AutoDispatchBelowAutograd()
+    return contextlib.nullcontext()
+
+
 class _Calls(TorchFunctionMode):
     def __init__(self, operations: _Operations) -> None:
         super().__init__()
@@ -242,10 +269,7 @@ class _Calls(TorchFunctionMode):
         args, kwargs = mapped(for_torch, (args, kwargs))
         leaves = tree_leaves((args, kwargs))
         self.operations.numbers = [x for x in leaves if isinstance(x, int | float)]
-        needs_gradient = torch.is_grad_enabled() and any(torch.is_tensor(x) and x.requires_grad for x in leaves)
-        # Autograd would take these apart before the other hook sees them.
-        whole = name in WHOLE and not needs_gradient
-        with torch._C._AutoDispatchBelowAutograd() if whole else contextlib.nullcontext():
+        with _setting_for(name, leaves):
             result = function(*args, **kwargs)
         self.operations.numbers = []
         if not self.recorder.refusal and args:

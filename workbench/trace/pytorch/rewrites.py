@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from functools import partial
 from typing import Any, NamedTuple
 
 import torch
@@ -72,16 +73,39 @@ def _repeated_positions(repeats: Tensor, output_size: int | None = None) -> Tens
     return (torch.arange(int(ends[-1]))[:, None] >= ends).sum(1)
 
 
+def _windows(length: int, count: int) -> Tensor:
+    """For each element, whether each of an adaptive pooling's windows holds it."""
+    place, window = torch.arange(length)[:, None], torch.arange(count)
+    return (place >= window * length // count) & (place < ((window + 1) * length + count - 1) // count)
+
+
 def _adaptive_average(x: Tensor, size: list[int]) -> Tensor:
-    """Along each axis, a product with the matrix of the windows, unless they are all alike."""
     x, lengths = x.float() if x.itemsize == 2 else x, x.shape[-len(size) :]
     if not any(n % count for n, count in zip(lengths, size)):
         return getattr(aten, f"avg_pool{len(size)}d")(x, [n // count for n, count in zip(lengths, size)])
-    for axis, n, count in zip(range(-len(size), 0), lengths, size):
-        place, window = torch.arange(n)[:, None], torch.arange(count)
-        inside = (place >= window * n // count) & (place < ((window + 1) * n + count - 1) // count)
+    for axis, inside in zip(range(-len(size), 0), map(_windows, lengths, size)):
         x = (torch.where(inside, x.movedim(axis, -1)[..., None], 0).sum(-2) / inside.sum(0)).movedim(-1, axis)
     return x
+
+
+def _adaptive_average_backward(rank: int, grad: Tensor, x: Tensor) -> Tensor:
+    for axis in range(-rank, 0):
+        inside = _windows(x.shape[axis], grad.shape[axis])
+        grad = torch.where(inside, (grad.movedim(axis, -1) / inside.sum(0))[..., None, :], 0).sum(-1).movedim(-1, axis)
+    return grad
+
+
+def _average_backward(
+    rank: int, grad: Tensor, x: Tensor, kernel: list, stride: list, padding: list, *how: Any
+) -> Tensor:
+    """Each window's share, spread over its elements by a transposed convolution."""
+    kernel, stride, padding = ((values * rank)[:rank] for values in (kernel, stride or kernel, padding))
+    pool, ones = getattr(aten, f"avg_pool{rank}d"), torch.ones(1, *x.shape[-rank:])
+    share = pool(ones, kernel, stride, padding, *how) / pool(ones, kernel, stride, padding, *how[:2], 1)
+    planes = (grad.double() * share).reshape(-1, 1, *grad.shape[-rank:])
+    spread = aten.convolution(planes, planes.new_ones(1, 1, *kernel), None, stride, [0], [1], True, [0], 1)
+    sides = [side for p, n, m in zip(padding[::-1], x.shape[::-1], spread.shape[::-1]) for side in (-p, n + p - m)]
+    return torch.constant_pad_nd(spread, sides)
 
 
 def _patches(x: Tensor, kernel: list[int], dilation: list[int], padding: list[int], stride: list[int]) -> Tensor:
@@ -102,13 +126,25 @@ def _convolution_backward(grad: Tensor, x: Tensor, weight: Tensor, _: Any, *opti
     if wanted[0]:
         sizes = zip(wide.shape[2:], weight.shape[2:], stride, padding, dilation)
         left_over = [(n + 2 * p - d * (k - 1) - 1) % s * (not transposed) for n, k, s, p, d in sizes]
-        results[0] = aten.convolution(grad, weight, None, stride, padding, dilation, not transposed, left_over, groups)
+        spread = aten.convolution(grad, weight, None, stride, padding, dilation, not transposed, left_over, groups)
+        results[0] = spread[(..., *map(slice, x.shape[2:]))]
     if wanted[1]:
         # The batch is what is summed over, so it changes places with the channels.
         images = wide.unflatten(1, (groups, -1)).transpose(0, 2).flatten(1, 2)
         taps = aten.convolution(images, narrow.transpose(0, 1), None, dilation, padding, stride, False, [0], groups)
         results[1] = taps.transpose(0, 1)[(..., *map(slice, weight.shape[2:]))]
     return results
+
+
+def _attention_backward(*args: Any, attn_mask: Tensor | None = None, scale: float | None = None) -> list[Tensor]:
+    grad, query, key, value, _, _, _, is_causal = args
+    scale = query.shape[-1] ** -0.5 if scale is None else scale
+    scores = query @ key.mT * scale if attn_mask is None else query @ key.mT * scale + attn_mask
+    if is_causal:
+        scores = scores.masked_fill(torch.arange(key.shape[-2]) > torch.arange(query.shape[-2])[:, None], -torch.inf)
+    weights, of_weights = scores.softmax(-1), grad @ value.mT
+    of_scores = weights * (of_weights - (weights * of_weights).sum(-1, keepdim=True)) * scale
+    return [of_scores @ key, of_scores.mT @ query, weights.mT @ grad]
 
 
 REWRITES: dict[str, Any] = {
@@ -119,6 +155,10 @@ REWRITES: dict[str, Any] = {
     "masked_scatter": _masked_scatter,
     "repeat_interleave": _repeated_positions,
     **dict.fromkeys(("_adaptive_avg_pool2d", "_adaptive_avg_pool3d"), _adaptive_average),
+    **{f"_adaptive_avg_pool{n}d_backward": partial(_adaptive_average_backward, n) for n in (2, 3)},
+    **{f"avg_pool{n}d_backward": partial(_average_backward, n) for n in (2, 3)},
+    "_cdist_forward": lambda a, b, p, mode: torch.linalg.vector_norm(a[..., None, :] - b[..., None, :, :], p, -1),
+    "_scaled_dot_product_flash_attention_for_cpu_backward": _attention_backward,
     "im2col": _patches,
     "convolution_backward": _convolution_backward,
 }
