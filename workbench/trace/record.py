@@ -13,7 +13,6 @@ import numpy as np
 
 from workbench.case import Shape, Tensor
 from workbench.formula.listing import Listing
-from workbench.formula.tree import Node
 
 
 class Untraceable(Exception):
@@ -26,7 +25,6 @@ class Step(NamedTuple):
     run: Callable[..., np.ndarray]  # takes each operand's values, in any dtype
     shape: Shape
     dtype: np.dtype
-    only: Node | None = None  # a saved step has just its result, which holds for this node alone
 
 
 @dataclass(eq=False)

@@ -41,7 +41,7 @@ def attempt_for(case: Case) -> Attempt:
         return Attempt(case.trace)
     source = case.trace if case.reference is None else case.reference
     inputs = [(name, weakref.ref(x) if isinstance(x, Tensor) else repr(x)) for name, x in case.inputs.items()]
-    outputs = [(name, output.inplace) for name, output in case.outputs.items()]
+    outputs = [(name, output.inplace, output.shape) for name, output in case.outputs.items()]
     key = (id(source), *inputs, *outputs, "scalars" in case.lost)
     known = _attempts.setdefault(next(iter(case.tensors.values()), case), {})
     if key not in known:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import hashlib
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -17,7 +18,7 @@ from workbench.formula.listing import Listing, SourceLine
 from workbench.formula.parse import parse
 from workbench.formula.program import formula_of, trace_of
 from workbench.formula.text import to_text
-from workbench.formula.tree import variable, walk
+from workbench.formula.tree import Node, variable, walk
 from workbench.messages import tr
 from workbench.trace.record import Step, Trace, unused
 
@@ -41,8 +42,12 @@ def with_saved_trace(case: Case) -> Case:
     def by_label(table: dict) -> dict[str, Any]:
         return {to_text(labels.get(node, node)): value for node, value in table.items() if node.op != "constant"}
 
+    def text_of(node: Node) -> str:
+        operands = () if node.op == "opaque" else node.args  # only its result is kept, since running it takes code
+        return to_text(node.with_args(*(labels.get(operand, operand) for operand in operands)))
+
     entries = {
-        "steps": by_label({node: to_text(node.with_args(*(labels.get(x, x) for x in node.args))) for node in nodes}),
+        "steps": by_label({node: text_of(node) for node in nodes}),
         "outputs": {name: to_text(labels.get(tree, tree)) for name, tree in listing.program.items()},
         "names": by_label(listing.names),
         "rounded": by_label(listing.rounded),
@@ -69,16 +74,22 @@ def _unpacked(case: Case, entries: dict[str, Any], tensors: dict[str, Tensor]) -
     text = "\n".join(f"{label} = {formula}" for label, formula in (entries["steps"] | outputs).items())
     nodes = {name: variable(name) for name in (*case.inputs, *tensors)} | parse(text, case.inputs)
     source = [SourceLine(str(file), int(number), str(line)) for file, number, line in entries["source"]]
+    program = {name: nodes[label] for name, label in zip(case.outputs, outputs)}
+    used = set(walk(*program.values()))
+
+    def by_node(key: str) -> list[tuple[Node, Any]]:
+        return [(nodes[label], value) for label, value in entries[key].items() if nodes[label] in used]
+
     listing = Listing(
-        {name: nodes[label] for name, label in zip(case.outputs, outputs)},
-        {nodes[label]: unused(name, ()) for label, name in entries["names"].items()},
-        {nodes[label]: tuple(source[number] for number in own) for label, own in entries["lines"].items()},
-        {nodes[label]: DTYPES[dtype].name for label, dtype in entries["rounded"].items()},
+        program,
+        {node: unused(name, ()) for node, name in by_node("names")},
+        {node: tuple(source[number] for number in own) for node, own in by_node("lines")},
+        {node: DTYPES[dtype].name for node, dtype in by_node("rounded")},
     )
     trace = Trace(listing, looked=bool(entries["looked"]))
     for label, tensor in tensors.items():
         if nodes[label].op == "opaque":
-            step = Step(lambda *operands, kept=tensor: kept.array, tensor.shape, tensor.dtype, only=nodes[label])
+            step = Step(partial(np.array, tensor.array), tensor.shape, tensor.dtype)
             trace.steps[nodes[label].get("step")] = step
         else:
             trace.held[label] = tensor

@@ -128,6 +128,13 @@ def _transposed(builder: Builder, node: Node) -> Node | None:
     return x if axes == tuple(range(len(axes))) else None
 
 
+def _counted(builder: Builder, node: Node) -> Node | None:
+    """`position(axis, x)` would repeat the whole of `x` in the formula's text."""
+    if node.op != "position" or node.get("of") is None or node.get("axis") is None:
+        return None
+    return call("reshape", call("arange", n=int(np.prod(builder.shape(node)))), shape=builder.shape(node))
+
+
 def _spread(builder: Builder, node: Node) -> Node | None:
     """A tensor of one value stays that, however it is rearranged."""
     if node.op not in _REARRANGING:
@@ -144,9 +151,10 @@ def _spread(builder: Builder, node: Node) -> Node | None:
 def _unbroadcast(builder: Builder, node: Node) -> Node:
     node = node.args[0] if node.op == "broadcast_to" else node
     if node.op == "expand_dims":
-        inner = builder.shape(node.args[0])
-        if builder.shape(node)[len(builder.shape(node)) - len(inner) :] == inner:
-            return node.args[0]
+        shape, inner = builder.shape(node), builder.shape(node.args[0])
+        while len(shape) > len(inner) and shape[0] == 1:
+            shape = shape[1:]
+        return builder.tidy(call("reshape", node, shape=shape))
     return node
 
 
@@ -206,4 +214,13 @@ def _unwrapped(builder: Builder, node: Node, outer: Node) -> Node:
     return node.args[0] if bit_width(DTYPES[node.op]) >= bit_width(DTYPES[outer.op]) else node
 
 
-_RULES = (_spread, _reshaped, _with_batch_axes, _transposed, _broadcast_last, _without_identity, _without_conversion)
+_RULES = (
+    _counted,
+    _spread,
+    _reshaped,
+    _with_batch_axes,
+    _transposed,
+    _broadcast_last,
+    _without_identity,
+    _without_conversion,
+)

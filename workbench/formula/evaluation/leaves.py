@@ -39,7 +39,7 @@ def named_value(case: Case, name: str) -> Tensor | Scalar | None:
 
 def opaque_step(case: Case, node: Node) -> Step:
     step = trace.steps.get(node.get("step")) if (trace := trace_of(case)) else None
-    if step is None or step.only not in (None, node):
+    if step is None:
         raise InputError(tr("only the reference function can run the step {name}; give it", name=node.get("step")))
     return step
 
@@ -74,14 +74,14 @@ def leaf_values(evaluator: Evaluator, node: Node) -> np.ndarray:
         case "golden" if output.golden is not None:
             return output.golden
         case "opaque":
-            return _opaque(evaluator, node)
+            return run_opaque(evaluator, node, [evaluator.full(arg) for arg in node.args])
         case "reference" if evaluator.case.reference is not None:
             return _reference(evaluator, node)
     raise InputError(tr("the formula uses {op}, which this case does not have or which cannot stand there", op=node.op))
 
 
-def _opaque(evaluator: Evaluator, node: Node) -> np.ndarray:
-    step, operands = opaque_step(evaluator.case, node), [evaluator.full(arg) for arg in node.args]
+def run_opaque(evaluator: Evaluator, node: Node, operands: list[np.ndarray]) -> np.ndarray:
+    step = opaque_step(evaluator.case, node)
     try:
         values = np.asarray(step.run(*operands)).reshape(step.shape)
     except Exception as error:

@@ -2,29 +2,32 @@
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from workbench.case.dtypes import bit_width, float_format, kind_of, widen
+from workbench.case.dtypes import bit_width, float_format, widen
 from workbench.formula.evaluation.evaluator import Evaluator
-from workbench.formula.evaluation.selection import MOST_VALUES, Selection, blocks, pick
-from workbench.formula.noise.model import EXACT, SIGMAS, Error, Practice, error_of
+from workbench.formula.evaluation.leaves import run_opaque
+from workbench.formula.evaluation.selection import MOST_VALUES, Selection, blocks, pick, whole
+from workbench.formula.noise.model import SIGMAS, Error, Practice, error_of
 from workbench.formula.tree import Node
 
 if TYPE_CHECKING:
     from workbench.formula.noise.propagate import Noise
 
 OPAQUE = ("golden", "reference", "opaque")
+_TRIALS = 4
 _SHORT_FORMULA = 16  # the largest error of a few steps, in roundings of the result
 _LONG_FORMULA = 64  # the same with sums, whose terms may be larger than the result
 
 
 def error(noise: Noise, node: Node, selection: Selection) -> Error:
     evaluator, model = noise.evaluator, noise.model
-    if kind_of(evaluator.full(node).dtype) != "float":
-        return EXACT
     everything, size = evaluator.full(node), abs(noise.values(node, selection))
+    inherited = _inherited(noise, node, selection) if node.op == "opaque" else 0.0
+    if evaluator.type(node).kind != "float":
+        return error_of(0.0, inherited, inherited)
     size = np.where(np.isfinite(size), size, 0)
     form = float_format(everything.dtype)
     radius = _SHORT_FORMULA * noise.unit * size + 2.0**noise.format.min_exponent
@@ -35,7 +38,31 @@ def error(noise: Noise, node: Node, selection: Selection) -> Error:
     if Practice.ROUNDED_GOLDEN in model and bit_width(everything.dtype) < bit_width(noise.dtype):
         exponent = np.maximum(np.frexp(np.maximum(size, 2.0**form.min_exponent))[1] - 1, form.min_exponent)
         half_step = np.ldexp(1 + 2.0**-20, exponent - form.mantissa - 1)
-    return error_of((radius / SIGMAS) ** 2, half_step, half_step)
+    return error_of((radius / SIGMAS) ** 2 + inherited**2, half_step, half_step)
+
+
+def _inherited(noise: Noise, node: Node, selection: Selection) -> Any:
+    """How far an opaque step's results move when it runs on operands with typical errors."""
+    evaluator = noise.evaluator
+    inexact = [arg for arg in node.args if evaluator.type(arg).kind == "float" and not noise.is_exact(arg)]
+    if not inexact:
+        return 0.0
+    key = ("inherited", node, noise.model, noise.strict)
+    if key not in evaluator.memo:
+        random, change = np.random.default_rng(0), np.zeros(evaluator.type(node).shape)
+        sizes = {arg: np.sqrt(noise.at(arg, whole(evaluator.type(arg).shape)).smooth().total) for arg in inexact}
+        for _ in range(_TRIALS):
+            operands = [evaluator.full(arg) for arg in node.args]
+            for place, arg in enumerate(node.args):
+                if arg in sizes:
+                    shift = sizes[arg] * random.choice([-1, 1], operands[place].shape)
+                    operands[place] = operands[place] + np.nan_to_num(shift, posinf=0, neginf=0).reshape(
+                        operands[place].shape
+                    )
+            moved = run_opaque(evaluator, node, operands).astype(np.float64)
+            change = np.fmax(change, abs(moved - evaluator.full(node)))
+        evaluator.memo[key] = change
+    return pick(evaluator.memo[key], selection)
 
 
 def term_size(evaluator: Evaluator, node: Node) -> float:

@@ -13,12 +13,12 @@ from typing import Any
 
 import torch
 
+from workbench.case.dtypes import dtype_named
 from workbench.formula.primitives.elementwise import ELEMENTWISE
 
 _RENAMED = {
     "neg": "negative", "sgn": "sign", "bitwise_not": "invert", "lgamma": "gammaln", "asin": "arcsin", "acos": "arccos",
     "atan": "arctan", "atan2": "arctan2", "asinh": "arcsinh", "acosh": "arccosh", "atanh": "arctanh", "mul": "multiply",
-    "eq": "equal", "ne": "not_equal", "lt": "less", "le": "less_equal", "gt": "greater", "ge": "greater_equal",
     "remainder": "mod", "bitwise_left_shift": "left_shift", "bitwise_right_shift": "right_shift",
     "__lshift__": "left_shift", "__ilshift__": "left_shift", "__rshift__": "right_shift", "__irshift__": "right_shift",
 }  # fmt: skip
@@ -27,9 +27,21 @@ _SAME_NAME = (  # not a message
     "floor ceil trunc isnan isinf signbit copysign maximum minimum fmax fmin fmod floor_divide gcd hypot logaddexp "
     "sigmoid logical_and logical_or logical_xor logical_not bitwise_and bitwise_or bitwise_xor"
 )
+_COMPARISONS = {"eq": "==", "ne": "!=", "lt": "<", "le": "<=", "gt": ">", "ge": ">="}
 _FILLS = {"zeros": "0", "ones": "1", "empty": "0", "full": "fill_value"}
 _DIVISIONS = {None: "self / other", "trunc": "trunc_divide(self, other)", "floor": "self // other"}
 _TANH_GELU = "0.5 * self * (1 + tanh(sqrt(2 / pi) * (self + 0.044715 * self ** 3)))"
+
+
+def _comparison(symbol: str) -> Callable[[Any], str]:
+    """PyTorch rounds a number to the tensor's dtype before it compares them."""
+
+    def formula(a: Any) -> str:
+        narrow = a.self.dtype in (torch.float16, torch.bfloat16) and isinstance(a.other, int | float)
+        changes = narrow and torch.tensor(a.other, dtype=a.self.dtype).item() != a.other
+        return f"self {symbol} {dtype_named(a.self.dtype).name}(other)" if changes else f"self {symbol} other"
+
+    return formula
 
 
 def _axes(a: Any) -> str:
@@ -230,6 +242,7 @@ FORMULAS: dict[str, Any] = {
     "arange": _range,
     "resize": lambda a: f"extend(ravel(self), 0, {(0, math.prod(a.size) - a.self.numel())})",
     # Element by element
+    **{name: _comparison(symbol) for name, symbol in _COMPARISONS.items()},
     "add": "self + alpha * other",
     "sub": "self - alpha * other",
     "rsub": "other - alpha * self",

@@ -26,7 +26,7 @@ from workbench.trace.agreement import Disagreement
 from workbench.trace.numbers import Number, plain
 from workbench.trace.numpy.array import for_torch, mapped, this_thread
 from workbench.trace.pytorch.formulas import FORMULAS, WHOLE
-from workbench.trace.pytorch.rewrites import REWRITES, Written
+from workbench.trace.pytorch.rewrites import COMPLEX_REWRITES, REWRITES, Written
 from workbench.trace.record import Untraceable
 from workbench.trace.recorder import Recorder
 from workbench.trace.reference import copy_for
@@ -177,8 +177,10 @@ class _Call:
             parts = functools.partial(REWRITES["_foreach"], self.name.removeprefix("_foreach_"))
         elif _is_composite(self.op):
             parts = functools.partial(self.op._op_dk, _COMPOSITE)
+        elif not real:
+            parts = COMPLEX_REWRITES.get(self.name)
         else:
-            parts = REWRITES.get(self.name, decomposition_table.get(self.op)) if real and not self.written else None
+            parts = None if self.written else REWRITES.get(self.name, decomposition_table.get(self.op))
         if parts is None or self.op in self.mode.in_parts:  # some decompositions end in their own operation
             return None
         numbers = self.mode.numbers

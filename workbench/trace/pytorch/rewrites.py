@@ -147,6 +147,12 @@ def _attention_backward(*args: Any, attn_mask: Tensor | None = None, scale: floa
     return [of_scores @ key, of_scores.mT @ query, weights.mT @ grad]
 
 
+def _complex_product(x: Tensor, y: Tensor) -> Tensor:
+    (a, b), (c, d) = torch.view_as_real(x).unbind(-1), torch.view_as_real(y).unbind(-1)
+    return torch.stack([a * c - b * d, a * d + b * c], -1)
+
+
+COMPLEX_REWRITES = {"mul": _complex_product}
 REWRITES: dict[str, Any] = {
     "_foreach": _for_each,
     **dict.fromkeys(("index", "_unsafe_index"), _index),
