@@ -105,3 +105,16 @@ def test_narrow_floats_round_as_in_pytorch(dtype):
         arithmetic[lambda meta: (256 // meta["BLOCK"],)](a, b, y, total, 0.1)
     assert torch.equal(y, ((a * b + a).float() * 0.1).to(dtype))
     torch.testing.assert_close(total[0], a.float().tanh().sum())
+
+
+@triton.jit
+def lanes_chosen(y_ptr, SKIP: tl.constexpr):
+    lanes = tl.arange(0, 8)
+    tl.store(y_ptr + lanes, 1, mask=(not SKIP and lanes > 1 and not lanes > 4) or lanes == 7)
+
+
+def test_and_or_not_apply_to_each_lane():
+    y = torch.zeros(8, dtype=torch.int32)
+    with wb.triton_interpreter():
+        lanes_chosen[(1,)](y, False)
+    assert y.tolist() == [0, 0, 1, 1, 1, 0, 0, 1]

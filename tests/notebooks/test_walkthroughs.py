@@ -46,10 +46,11 @@ EXPECTED = {
     "08": (["by chance"], "found.fixed and found.depends_on == ('chance',) and stale.depends_on == ('history',)"),
     "09": (["2 of 100 cases fail, in 1 cause", "float32 cannot hold"], "found.fixed"),
     "10": (["accumulates in float16"], "found.fixed and all(other.verdict == 'defect' for other in recorded)"),
+    "11": (["k.shape[0] % 32 != 0"], "found.fixed and found.kernel_lines[0].source.startswith('k = tl.load')"),
 }
 AFTERWARDS = """import sys, time
 assert time.process_time() < 60, "too slow"
-assert not {"torch", "onnxruntime", "dask"} & sys.modules.keys(), "needs an optional library"
+assert "triton" in dir() or not {"torch", "onnxruntime", "dask"} & sys.modules.keys(), "needs an optional library"
 assert """
 
 
@@ -71,6 +72,9 @@ def is_conclusion(cell):
 
 @pytest.mark.parametrize("path", NOTEBOOKS, ids=lambda path: path.stem)
 def test_notebook_reaches_its_conclusion(path, folder):
+    if "triton" in path.name:
+        pytest.importorskip("torch")
+        pytest.importorskip("triton")
     notebook, (phrases, claim) = nbformat.read(path, 4), EXPECTED[path.name[:2]]
     assert notebook.cells[0].metadata.tags == ["parameters"]
     assert not any(cell.get("outputs") or cell.get("execution_count") for cell in notebook.cells)
@@ -79,7 +83,7 @@ def test_notebook_reaches_its_conclusion(path, folder):
     ((shown,),) = (cell.outputs for cell in notebook.cells if is_conclusion(cell))
     for phrase in phrases:
         assert phrase in " ".join(shown.data["text/plain"].split())
-    assert ("emulated" in shown.data["text/html"]) == (path.name[:2] != "10")
+    assert ("emulated" in shown.data["text/html"]) == (path.name[:2] < "10")
     everything = nbformat.writes(notebook)
     assert not re.findall(
         "has nothing under.{30}|cannot be used.{80}|has no factor|not a suspect|stderr.{200}", everything
@@ -125,7 +129,7 @@ def own_dump(folder, monkeypatch):
     return str(wb.save(wb.Case("a - b", {"a": a, "b": b}, swapped(a, b), name="mine"), folder / "mine"))
 
 
-ABOUT_VALUES = [path for path in NOTEBOOKS[1:] if path.name[:2] != "03"]
+ABOUT_VALUES = [path for path in NOTEBOOKS[1:] if path.name[:2] not in ("03", "11")]
 
 
 @pytest.mark.parametrize("path", ABOUT_VALUES, ids=lambda path: path.stem)

@@ -237,6 +237,7 @@ class Planner:
                 return False
             changes: dict[str, Any] = {}
             options = {
+                experiments.sweep_values: {"brief": self._found_by in ("shape", "layout")},
                 experiments.sweep_scalars: {"always": False},
                 experiments.vary_layout: {"brief": self.runner.tries > 1},
             }

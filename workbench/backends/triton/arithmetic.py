@@ -22,7 +22,7 @@ from workbench.case.dtypes import DTYPES, kind_of, widen
 from workbench.formula.primitives.convert import convert
 
 _NARROW = {"bf16": "bfloat16", "fp8e4nv": "float8_e4m3fn", "fp8e5": "float8_e5m2"}
-_WATCHED = ("binary_op", "unary_op", "ternary_op", "create_rsqrt", "create_fma", "create_dot")
+_WATCHED = ("binary_op", "unary_op", "ternary_op", "create_rsqrt", "create_fma")
 _LIBRARY: dict[str, Any] = {
     name: getattr(np, name, None) or getattr(special, name)
     for name in (
@@ -51,8 +51,7 @@ def corrections(watch: Watch) -> Iterator[tuple[Any, str, Any]]:
     yield builder, "cast_impl", lambda _, *arguments: _cast(watch, *arguments)
     yield builder, "create_fp_to_fp", lambda _, *arguments: _cast(watch, *arguments)
     yield interpreter.ReduceOps, "sum", lambda reduction, values: _sum(watch, reduction, values)
-    if watch.skips_nan:
-        yield builder, "create_dot", _dot_without_nan
+    yield builder, "create_dot", _watched(watch, _dot_without_nan if watch.skips_nan else builder.create_dot)
     for name in _WATCHED:
         yield builder, name, _watched(watch, getattr(builder, name))
 

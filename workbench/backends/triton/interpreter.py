@@ -7,6 +7,7 @@ import functools
 import inspect
 import itertools
 import math
+import warnings
 from collections.abc import Callable, Iterator
 from types import SimpleNamespace
 from typing import Any
@@ -21,6 +22,7 @@ from triton.runtime.interpreter import InterpretedFunction, TensorHandle
 from workbench.backends.base import Backend, Refusal
 from workbench.backends.function import FunctionBackend
 from workbench.backends.triton.arithmetic import corrections, numpy_dtype, with_library_functions
+from workbench.backends.triton.logic import WithTensorLogic, logic
 from workbench.backends.triton.watch import Watch, watch_for_a_run
 from workbench.case import Tensor
 from workbench.messages import tr
@@ -52,7 +54,9 @@ def from_file(target: str, **options: Any) -> Backend:
 
 @functools.lru_cache(maxsize=256)
 def _rewritten(function: Callable[..., Any]) -> Callable[..., Any]:
-    return InterpretedFunction(function).rewriter.rewrite_ast()
+    rewriter = InterpretedFunction(function).rewriter
+    rewriter.ast_transformer = WithTensorLogic()
+    return rewriter.rewrite_ast()
 
 
 def _launch(watch: Watch, function: Callable[..., Any], grid: Any, arguments: tuple, keywords: dict) -> None:
@@ -72,6 +76,7 @@ def _launch(watch: Watch, function: Callable[..., Any], grid: Any, arguments: tu
                 stack.enter_context(with_library_functions(function.__globals__, watch))
             return _rewritten(function)
 
+        stack.enter_context(warnings.catch_warnings(action="ignore", category=RuntimeWarning))  # a device gives none
         stack.enter_context(triton.knobs.runtime.scope())
         triton.knobs.runtime.interpret = True
         # It patches the modules of the language that it finds among a function's globals.
@@ -81,6 +86,7 @@ def _launch(watch: Watch, function: Callable[..., Any], grid: Any, arguments: tu
             stack.enter_context(patch.object(kind, "__get__", _as_method, create=True))
         for owner, name, replacement in (*corrections(watch), *_memory_operations(watch)):
             stack.enter_context(patch.object(owner, name, replacement))
+        stack.enter_context(patch.object(interpreter.interpreter_semantic, "logic", logic, create=True))
         given = {
             name: value if "constexpr" in str(signature.parameters[name].annotation) else _converted(watch, name, value)
             for name, value in bound.arguments.items()

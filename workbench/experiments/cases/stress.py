@@ -6,14 +6,12 @@ import math
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
-import numpy as np
-
-from workbench.case.dtypes import float_format, kind_of, widen
+from workbench.case.dtypes import float_format, kind_of
 from workbench.experiments.cases.builder import CaseBuilder
 from workbench.experiments.cases.fills import Fill
 from workbench.experiments.cases.scalars import numeric_scalars, scalar_like
 from workbench.experiments.cases.spec import CaseSpec
-from workbench.experiments.cases.value_classes import ordinary_classes, plain_fills, special_classes
+from workbench.experiments.cases.value_classes import fills_like_its_own, ordinary_classes, plain_fills, special_classes
 from workbench.experiments.cases.views import ViewKind
 
 # Past the usual blocks, past a row that one block holds, and past 8-bit and 16-bit counts.
@@ -21,7 +19,6 @@ _LONG = (257, 4097, 1000, 129, 1025, 65537, 768, 8193, 2048, 32769)
 # Squares and cubes of these fit in float32, as most kernels assume.
 _PEAKS = (30, 1e-3, 300, 1e4, 1e-6)
 _SPECIAL = (0.0, -math.inf, math.inf, math.nan)
-_MANY_VALUES = 64
 _USUAL_ELEMENTS = 1 << 14
 Choices = Sequence[CaseSpec | None]  # a case, then others to try if the kernel or the reference refuses it
 
@@ -33,14 +30,8 @@ class StressCases:
         self._builder = builder
         self._written = written
         self._plain = plain_fills(builder, builder.original)
-        self.base = builder.original.but(fills={name: self._like_its_own(name) for name in self._plain})
+        self.base = builder.original.but(fills=fills_like_its_own(builder, self._plain))
         self._floats = [name for name in builder.data if kind_of(self.base.dtypes[name]) == "float"]
-
-    def _like_its_own(self, name: str) -> Fill:
-        """Repeating the example would hide a read from the wrong block, so its values are drawn in a new order."""
-        own = self._builder.case.tensors[name]
-        few = kind_of(own.dtype) == "float" and np.unique(widen(own.array)).size < _MANY_VALUES
-        return self._plain[name] if few or name in self._builder.kept else Fill("drawn")
 
     def __iter__(self) -> Iterator[tuple[str, Choices]]:
         """Each with the suspect that it varies."""
@@ -57,6 +48,7 @@ class StressCases:
         yield from (("values", [spec]) for spec in self._special_values())
         for length in _LONG[6:]:
             yield from (("shape", self._lengths(name, length)) for name, _ in sizes)
+        yield from (("values", choices) for choices in self._long_and_extreme())
         if outputs := [name for name in self.base.memory if name not in self._builder.case.inputs]:
             yield "memory", [self.base.but(memory=dict.fromkeys(outputs, "nan"))]
 
@@ -66,6 +58,16 @@ class StressCases:
         lengths = dict.fromkeys([*aligned, 1 << (length - 1).bit_length()])
         limit = max(_USUAL_ELEMENTS, 4 * self._builder.elements(self.base), 2 * length)
         return [self._builder.reduced(self.base.but(sizes={name: n}), name, limit) for n in lengths if 0 < n != own]
+
+    def _long_and_extreme(self) -> Iterator[Choices]:
+        """Long rows take a loop of their own, whose running maximum or sum meets these values in another way."""
+        for dimension in reversed(self.base.sizes):
+            name = self._builder.dimensions[dimension][0]
+            if name in self._floats:
+                plain = self._plain[name]
+                for fill in (replace(plain, planted=-math.inf), replace(plain, sign="negative", peak=1e3)):
+                    lengths = [*self._lengths(dimension, 65537), *self._lengths(dimension, 1025)]
+                    yield [spec and spec.but(fills={name: fill}) for spec in lengths]
 
     def _ordinary_values(self) -> Iterator[CaseSpec]:
         yield self.base.but(fills={name: self._plain[name] for name in self._floats})

@@ -17,6 +17,7 @@ from workbench.formula.evaluation.emulate import emulate
 from workbench.rules.features.values import value_features
 from workbench.rules.priors import MAGNITUDES
 
+_MANY_VALUES = 32
 # Features by which a class of values differs from ordinary data.
 _SPECIAL = {
     "nan", "infinity", "not_finite", "negative_infinity", "positive_infinity", "subnormal", "zero", "negative_zero",
@@ -49,6 +50,16 @@ def plain_fills(builder: CaseBuilder, baseline: CaseSpec) -> dict[str, Fill]:
         if in_domain(builder, baseline.but(fills=fills)):
             return fills
     return dict(baseline.fills)
+
+
+def fills_like_its_own(builder: CaseBuilder, plain: dict[str, Fill]) -> dict[str, Fill]:
+    """The case's own values in a new order, if it has enough. Repeating them would hide a read of the wrong block."""
+    fills = dict(plain)
+    for name, tensor in builder.case.tensors.items():
+        few = kind_of(tensor.dtype) == "float" and np.unique(widen(tensor.array)).size < _MANY_VALUES
+        if not few and name not in builder.kept:
+            fills[name] = Fill("drawn")
+    return fills
 
 
 def _plain_fill(builder: CaseBuilder, name: str, peak: float, signed: bool) -> Fill:

@@ -8,7 +8,13 @@ from workbench.experiments.cases.describe import first_few
 from workbench.experiments.cases.factors import magnitude_factor
 from workbench.experiments.cases.fills import Fill
 from workbench.experiments.cases.spec import CaseSpec
-from workbench.experiments.cases.value_classes import in_domain, ordinary_classes, plain_fills, special_classes
+from workbench.experiments.cases.value_classes import (
+    fills_like_its_own,
+    in_domain,
+    ordinary_classes,
+    plain_fills,
+    special_classes,
+)
 from workbench.experiments.runner import ExperimentResult, Runner
 from workbench.experiments.suspects.experiment import Results, boundary_result, experiment
 from workbench.messages import later, tr
@@ -19,12 +25,20 @@ _MOST_SEARCHED = 3  # inputs whose classes of values are tried
 
 
 @experiment(later("value sweep"), "values")
-def sweep_values(runner: Runner) -> Results:
-    """Replace the data with ordinary values. If the failure goes, find the tensors and the class that bring it back."""
+def sweep_values(runner: Runner, *, brief: bool = False) -> Results:
+    """Replace the data with ordinary values. If the failure goes, find the tensors and the class that bring it back.
+
+    With `brief`, it is enough that the failure stays with other values like the case's own.
+    """
     if not runner.builder.has_reference:
         return
     base = runner.baseline
     plain = plain_fills(runner.builder, base)
+    alike = base.but(fills=fills_like_its_own(runner.builder, plain))
+    draws = (alike, alike.redrawn())
+    if brief and all(runner.fails(spec, tr("other values like its own"), suspect="values") for spec in draws):
+        yield ExperimentResult(baseline=alike)
+        return
     fails = runner.fails(base.but(fills=plain), tr("ordinary random values"), suspect="values")
     if fails is False:
         yield from _find_the_class(runner, plain)
