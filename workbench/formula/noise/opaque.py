@@ -47,7 +47,7 @@ def _inherited(noise: Noise, node: Node, selection: Selection) -> Any:
     inexact = [arg for arg in node.args if evaluator.type(arg).kind == "float" and not noise.is_exact(arg)]
     if not inexact:
         return 0.0
-    key = ("inherited", node, noise.model, noise.strict)
+    key = ("inherited", node, noise.model.practices, noise.model.level, noise.strict)
     if key not in evaluator.memo:
         random, change = np.random.default_rng(0), np.zeros(evaluator.type(node).shape)
         sizes = {arg: np.sqrt(noise.at(arg, whole(evaluator.type(arg).shape)).smooth().total) for arg in inexact}
