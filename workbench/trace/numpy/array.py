@@ -136,8 +136,8 @@ class Array(StandIn):
         if name == "flat":
             return self.reshape(-1)
         if callable(found):
-            return functools.partial(apply, f".{name}", lambda x, *a, **k: getattr(x, name)(*a, **k), self)
-        return apply(f".{name}", operator.attrgetter(name), self)
+            return functools.partial(apply, name, lambda x, *a, **k: getattr(x, name)(*a, **k), self)
+        return apply(name, operator.attrgetter(name), self)
 
     def __len__(self) -> int:
         return len(self.value)

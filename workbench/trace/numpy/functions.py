@@ -318,8 +318,8 @@ _ENTRIES: dict[str, Callable[..., Any]] = {
 
 
 def translated(name: str, args: Any, keywords: dict[str, Any]) -> Any:
-    """A tree for each result of a call, or None. A method's name has a dot in front."""
-    entry = _ENTRIES.get(name.lstrip("."))
+    """A tree for each result of a call, or None. A method has the entry of the function of its name."""
+    entry = _ENTRIES.get(name)
     if "where" not in keywords:
         keywords = {key: value for key, value in keywords.items() if key != "out"}
     try:

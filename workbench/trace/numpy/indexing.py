@@ -53,7 +53,7 @@ def unmasked_result(name: str, function: Any, args: Any, keywords: dict[str, Any
         return _Unmasked(tree("a", args[1]), args[0].copy()) if _is_mask(args[1], args[0]) else None
     known = next((x.unmasked for x in args if type(x) is Array and x.unmasked), None)
     ufunc = getattr(function, "__self__", function)
-    is_map = isinstance(getattr(np, name, ufunc), np.ufunc) or name.lstrip(".") in ("where", "clip", "astype", "round")
+    is_map = isinstance(getattr(np, name, ufunc), np.ufunc) or name in ("where", "clip", "astype", "round")
     if known is None or not is_map or name == "matmul" or any(type(x) is Array for x in leaves(keywords)):
         return None
     wholes = [_whole(x, known.mask) if isinstance(x, np.ndarray | list) else x for x in args]

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Callable, Collection, Iterator
 from contextlib import contextmanager
 from typing import Any
@@ -14,6 +15,7 @@ from workbench.formula.primitives.convert import convert
 from workbench.formula.tree import Node, walk
 from workbench.messages import tr
 from workbench.trace import numbers
+from workbench.trace.agreement import Disagreement
 from workbench.trace.numpy import indexing
 from workbench.trace.numpy.array import Array, leaves, mapped, real, this_thread
 from workbench.trace.numpy.functions import DESCRIBING, KEEPING_VALUES, translated
@@ -33,7 +35,7 @@ class Tracer:
         self.recorder, self._tensors = recorder, tensors
         self.running = False
         self._decisions = self._integers = 0
-        self._masks: dict[tuple[int, ...], Any] = {}
+        self._masks: dict[tuple[int, ...], Any] = {}  # what each result of `nonzero` came from
 
     @contextmanager
     def active(self) -> Iterator[None]:
@@ -53,52 +55,60 @@ class Tracer:
             raise Untraceable(self.recorder.refusal)
         if name in DESCRIBING:
             return function(*real(args), **real(keywords))
-        args, keywords = mapped(self._from_torch, (args, keywords))
-        given = leaves((args, keywords))
-        operands = [leaf for leaf in given if type(leaf) is Array or isinstance(leaf, numbers.Number)]
+        args, keywords = mapped(_from_torch, (args, keywords))
         if name in ("getitem", "setitem"):
             args = (args[0], self._key(args[1]), *args[2:])
-        # A step may overwrite its operands, so they are read first.
-        before = [self.node_of(operand) for operand in operands]
+        given = leaves((args, keywords))
+        operands = [leaf for leaf in given if type(leaf) is Array or isinstance(leaf, numbers.Number)]
         unmasked = indexing.unmasked_result(name, function, args, keywords)
         found = translated(name, args, keywords)
+        before = functools.cache(lambda: [self.node_of(operand) for operand in operands])
+        if name != "getitem" and (found is None or self.recorder.careful):
+            before()  # the step may overwrite its operands
         with _tracing_by(None):
             result = function(*real(args), **real(keywords))
-        writes = result is None and bool(args) and isinstance(args[0], np.ndarray)
-        results = [real(args[0])] if writes else _members(result)
+        in_place = result is None and bool(args) and isinstance(args[0], np.ndarray)
+        results = [real(args[0])] if in_place else _members(result)
         if not all(map(_is_numeric, results)):
-            if self._sources(*before):
+            if self._sources(*before()):
                 raise self.recorder.refuse(tr("it passes a tensor through {name}, which gives no array", name=name))
             return result
         if not operands and all(isinstance(member, int | np.integer | np.bool_) for member in results):
             return result
-
-        def opaque(number: int, like: np.ndarray) -> Node:
-            run = _rerun(function, (args, keywords), operands, None if writes else number)
-            return self.recorder.opaque(name.lstrip("."), run, before, like)
-
         arrays = [Array(self, np.asarray(x)[()] if type(x) in (bool, int, float) else x) for x in results]
-        for number, array in enumerate(arrays):
-            sharing = [leaf for leaf in given if _shares(leaf, array.array)]
-            is_written = writes or keywords.get("out") is not None
-            if sharing and not is_written and (found is None or name.lstrip(".") in KEEPING_VALUES):
-                self.recorder.viewed(array.array)
+        writes = in_place or keywords.get("out") is not None
+        for number, array in enumerate(member.array for member in arrays):
+            sharing = [leaf for leaf in given if _shares(leaf, array)]
+            if sharing and not writes and (found is None or name in KEEPING_VALUES):
+                self.recorder.viewed(array)
             elif sharing and all(type(leaf) is not Array for leaf in sharing):
                 raise self.recorder.refuse(tr("it writes to an array that was made outside it"))
-            elif isinstance(found, indexing.Write):
-                self.recorder.bind(found.view, found.node)
-            elif found is not None and (operands or array.ndim):
-                self.recorder.bind(array.array, found[number])
-            elif before or is_written:
-                self.recorder.bind(array.array, opaque(number, array.array))
+            elif (operands or found and array.ndim) and not self._bound(name, array, found, number):
+                run = _rerun(function, (args, keywords), operands, None if in_place else number)
+                self.recorder.bind(array, self.recorder.opaque(name, run, before(), array))
         arrays[0].unmasked = unmasked and unmasked._replace(part=self.node_of(arrays[0]))
-        if name.lstrip(".") in _COUNTING and found is None and type(args[0]) is Array:
-            self.recorder.looked(args[0].array)
-            if name.lstrip(".") in ("nonzero", "where") and args[0].dtype == bool:
-                self._masks[tuple(map(id, arrays))] = args[0].copy(), arrays, list(map(self.node_of, arrays))
-        if writes:
-            return None
-        return getattr(result, "_make", type(result))(arrays) if isinstance(result, list | tuple) else arrays[0]
+        if name in _COUNTING and found is None and type(args[0]) is Array:
+            self._counted(name, args[0], arrays)
+        if isinstance(result, list | tuple):
+            return getattr(result, "_make", type(result))(arrays)
+        return None if in_place else arrays[0]
+
+    def _bound(self, name: str, array: np.ndarray, found: Any, number: int) -> bool:
+        """Give a result its tree. False if it has none, or if a careful recorder finds that to be wrong."""
+        if found is None:
+            return False
+        if name in ("empty", "empty_like"):
+            array.view(f"u{array.itemsize}").fill(0)
+        try:
+            self.recorder.bind(*(found if isinstance(found, indexing.Write) else (array, found[number])))
+        except Disagreement:
+            return False
+        return True
+
+    def _counted(self, name: str, source: Array, results: list[Array]) -> None:
+        self.recorder.looked(source.array)
+        if name in ("nonzero", "where") and source.dtype == bool:
+            self._masks[tuple(map(id, results))] = source.copy(), results, list(map(self.node_of, results))
 
     def node_of(self, value: Any) -> Node:
         """The tree of a stand-in, a number, or a list of them."""
@@ -159,8 +169,9 @@ class Tracer:
             return part
         return Array(self, part.array) if "float" in self._sources(self.node_of(part)) else int(part)
 
-    def _from_torch(self, value: Any) -> Any:
-        return value.detach().numpy() if hasattr(type(value), "untyped_storage") else value
+
+def _from_torch(value: Any) -> Any:
+    return value.detach().numpy() if hasattr(type(value), "untyped_storage") else value
 
 
 @contextmanager
@@ -203,7 +214,9 @@ def _rerun(function: Callable[..., Any], arguments: Any, operands: list[Any], nu
                 return real(leaf)
             if type(leaf) is not Array:
                 return type(real(leaf))(values[places[id(leaf)]])
-            held = np.array(convert(values[places[id(leaf)]], dtype_named(leaf.dtype))).view(leaf.dtype)
+            is_rounded = kind_of(leaf.dtype) == "float" and leaf.itemsize == 2  # which a formula's steps are not
+            dtype = np.dtype(np.float32) if is_rounded else leaf.dtype
+            held = np.array(convert(values[places[id(leaf)]], dtype_named(dtype))).view(dtype)
             return held if isinstance(leaf, np.ndarray) else held[()]
 
         args, keywords = mapped(replaced, arguments)
