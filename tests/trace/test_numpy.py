@@ -252,3 +252,8 @@ def test_other_threads_and_later_calls_get_numpy_itself():
     assert "only while" in attempt_for(case_of(reference)).reason
     assert all(kind is np.ndarray and scalar is f32 for kind, scalar in seen) and len(seen) == 3
     assert type(np) is type(math) is type(copy) and ThreadPoolExecutor
+
+
+def test_a_wrong_output_is_searched_beside_a_table_that_the_reference_holds():
+    case = wb.Case(None, {"x": inputs(0)["x"]}, inputs(1)["x"], reference=lambda x: x * TABLE)
+    assert wb.diagnose(case, budget=0.5).verdict == "unexplained"

@@ -6,9 +6,9 @@ import functools
 import itertools
 import math
 from collections.abc import Iterable, Iterator
-from typing import NamedTuple
+from typing import NamedTuple, cast
 
-from workbench.case import Layout, Shape, dense_strides
+from workbench.case import Layout, Shape, Tensor, dense_strides
 from workbench.edits.context import Edit, EditContext, Site, family, literal_cost
 from workbench.edits.fit.thresholds import block_cost, block_name, block_sizes
 from workbench.formula.match import pattern
@@ -106,7 +106,7 @@ def all_lengths(context: EditContext) -> set[int]:
 def shifted_inputs(context: EditContext) -> Iterator[Edit]:
     """An input of a reduction starts a little early or late. For other inputs, a look-up finds any start."""
     for node in (node for node in context.first(4, context.tensors) if node not in context.elementwise_path):
-        tensor = context.evaluator.case.tensors[node.get("name")]
+        tensor = cast(Tensor, context.evaluator.tensor(node))
         sizes = (*range(1, 9), *range(8, 65, 8), *priors.BLOCK_SIZES, *tensor.strides)
         for shift in {sign * size for size in sizes for sign in (1, -1)}:
             if -tensor.offset <= shift <= tensor.storage.size - tensor.extent:
@@ -125,7 +125,7 @@ def layouts(context: EditContext) -> Iterator[Edit]:
     lengths = all_lengths(context) if len(context.tensors) < 6 else set()
     together: dict[tuple, tuple[Message, dict[Node, Node]]] = {}
     for node in context.tensors:
-        tensor = context.evaluator.case.tensors[node.get("name")]
+        tensor = cast(Tensor, context.evaluator.tensor(node))
         for strides, offset, cost, mechanism, how in other_layouts(tensor, lengths):
             if (new := _viewed(node, tensor, strides, offset)) is not node:
                 yield context.edit(node, new, cost, mechanism, IS_READ, how=how)
