@@ -13,6 +13,7 @@ RANDOM = np.random.default_rng(0)
 A, B = RANDOM.normal(size=(2, 16, 16)).astype(F)
 SMALL = RANDOM.integers(-100, 100, (16, 16)).astype(np.int8)
 PRODUCT = SMALL.astype(np.int32) @ SMALL
+LARGE = np.random.default_rng(1).integers(-(2**27), 2**27, (16, 16, 16), np.int32)
 TENTHS = {"x0": F([1, 7]), "x1": F([0.1, 2])}
 CROSSED = {"x0": F([0, 5, -5]), "x1": F([2]), "x2": F([1])}
 NEAR_ZERO = RANDOM.uniform(0, 1e-3, 256).astype(F)
@@ -41,6 +42,8 @@ SCALES = {"x0": SMALL, "x1": SMALL, "x2": F([-5.4567])}
 CONTRACTS = [
     ("cann.truncate_div", TENTHS, F([10, 3]), F([10, 4])),
     ("torch.div", TENTHS | {"rounding_mode": "trunc"}, F([10, 3]), F([11, 3])),
+    ("cann.truncate_div", {"x0": LARGE, "x1": B}, np.trunc(F(LARGE) / B), np.trunc(F(LARGE) / F(H(B)))),
+    ("cann.floor_div", {"x0": F(LARGE), "x1": B}, np.floor(F(LARGE) / B), np.floor(F(LARGE) / F(H(B)))),
     ("aclnnDivMod", TENTHS | {"mode": 2}, F([10, 3]), F([10, 4])),
     ("torch.floor_divide", TENTHS, F([9, 3]), F([10, 3])),
     ("cann.clip_by_value", CROSSED, F([2, 2, 2]), F([1, 1, 1])),

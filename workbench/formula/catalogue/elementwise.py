@@ -32,9 +32,8 @@ def _whole_quotient(a: Arguments, rounding: str) -> str:
     divisors = (a.like_x("other"), "other")
     forms = [f"x // {divisor}" if rounding == "floor" else f"trunc_divide(x, {divisor})" for divisor in divisors]
     if not a.whole("x", "other") and kind_of(a.out.dtype) == "float" and (rounding == "trunc" or a.on_ascend):
-        dividend = "float32(x)" if a.whole("x") and a.out.dtype.itemsize < 8 else "x"
         widths = ("float64",) if a.out.dtype.itemsize == 8 else ("float32", a.out.dtype.name)
-        forms += [f"{rounding}({width}({dividend} / {divisor}))" for width in widths for divisor in divisors]
+        forms[:0] = [f"{rounding}({width}(x / {divisor}))" for width in widths for divisor in divisors]
     return a.either(*forms)
 
 
