@@ -11,8 +11,7 @@ PLUGIN = """
 import pathlib, torch
 pathlib.Path(__file__).with_name("ran").touch()
 __golden__ = {"e2e": {"own.plain": "plain", "own.hidden": "hidden"}}
-def plain(x0): return x0 * x0 + 1
-def traced(x0): return torch.exp(x0) + 1
+def plain(x0): return torch.exp(x0) + 1
 def hidden(x): return torch.tensor([float(repr(value)) for value in x.tolist()])
 """
 
@@ -48,5 +47,4 @@ def test_only_a_plugin_that_is_named_is_run(tmp_path, capsys):
     assert [row["evidence"] for row in listed(capsys, table)[1]] == ["none", "none"]
     assert not (tmp_path / "ran").exists()
     found = listed(capsys, table, "--plugin", tmp_path / "golden.py")[1]
-    assert found[1]["evidence"] == "reference function"
-    assert listed(capsys, table, "--reference", f"{tmp_path / 'golden.py'}:traced")[1][0]["evidence"] == "trace"
+    assert [row["evidence"] for row in found] == ["trace", "reference function"]
