@@ -44,6 +44,7 @@ def permitted(case: Case) -> Iterator[Permitted]:
     own = reference_program(case)
     if own != program:
         yield Permitted(own, tr("what the reference function computes"))
+    if formula_of(case):
         return
     for dtype in ("float64", "float32"):
         narrower = [

@@ -44,7 +44,7 @@ class Edit:
     summary: Message
     sound: bool = False  # harmless, as long as the result stays within rounding error
     scalar: tuple[Node, Node] | None = None  # a scalar that it changes, before and after
-    arbitrary: bool = False  # it holds in a place that has to be given by number
+    arbitrary: float = 0  # the bits of its cost that give its place by number, if nothing natural does
     choice: float = 0  # further bits to pick it from the edits that were tried with it
     changes: Mapping[Node, Node] = field(default_factory=dict)
     places: tuple[Node, ...] = ()  # the steps of the author's formula that it concerns, the likeliest first

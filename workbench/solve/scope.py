@@ -113,7 +113,8 @@ def confined(base: Candidate, edit: Edit, rule: Rule) -> Candidate:
     cause = tr("the output is not written") if edit.tree is UNWRITTEN else edit.summary
     summary = tr("{cause} {place}", cause=cause, place=rule.words)
     scoped = edit.with_tree(_joined(rule.node, *branches), cost=edit.cost + rule.cost, summary=summary)
-    scoped = dataclasses.replace(scoped, arbitrary=not rule.natural or rule.cost > _PLAIN_RULE + 1)
+    if not rule.natural or rule.cost > _PLAIN_RULE + 1:
+        scoped = dataclasses.replace(scoped, arbitrary=rule.cost)
     return base.then(scoped, rule.node)
 
 

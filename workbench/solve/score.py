@@ -92,7 +92,10 @@ def _saved_on_places(candidate: Candidate, rival: Candidate) -> float:
         width = bit_width(rival.predicted.dtype)
         # A large error is the usual kind, so only a small one says much by its size.
         reach = 0 if candidate.bad.any() else math.log2(width) if rival.loss.max() < width / 4 else 1
-        return reach + place_bits(rival.bad) - place_bits(candidate.bad)
+        saved = reach + place_bits(rival.bad) - place_bits(candidate.bad)
+        # The rival can give a place by number as well as the candidate can, so then only the values are evidence.
+        by_number = sum(edit.arbitrary for edit in candidate.edits if edit not in rival.edits)
+        return min(saved, by_number) if by_number and not candidate.garbage.any() else saved
     if not candidate.exact.all():
         return 0
     return min(place_bits(~rival.exact), place_bits(~rival.exact & ~rival.near_ties) + int(rival.near_ties.sum()))

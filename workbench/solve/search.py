@@ -163,9 +163,9 @@ class Search:
 
     def _is_outdone(self, candidate: Candidate) -> bool:
         """Whether a further edit is unlikely to give a better solution than one that is known."""
-        if candidate.is_deep and any(len(found.faults) <= len(candidate.faults) + 1 for found in self._convincing):
-            return True
-        return any(found.cost <= candidate.cost + _CHEAPEST_RIVAL for found in self._convincing)
+        # Each stage of a deep formula takes long, so there any plain solution ends the search.
+        margin = 2 * _CHEAPEST_RIVAL if candidate.is_deep else _CHEAPEST_RIVAL
+        return any(found.cost <= candidate.cost + margin for found in self._convincing)
 
     def _expand(self, candidate: Candidate, stage: int) -> None:
         # Where a correct kernel rounds to 16 bits, no other rounding of that size can be held against the kernel.

@@ -43,13 +43,14 @@ class Step:
         self.chosen, self.aimed = _witnesses(candidate)
         sample = candidate.sample
         self.witnesses = Sample(sample.evaluator, sample.observed, sample.positions[self.chosen])
+        self._is_screened = candidate.is_deep or sample.evaluator.work(candidate.tree) > 1
         self.edits: list[Edit] = []
         self.stopped = False  # by the budget
         self.complete = True  # no generator left out a part of the formula
         self._predictions: list[np.ndarray] = []
         self._surveyed: dict[int, Candidate] = {}
         context = context_of(candidate, self.witnesses.positions[self.aimed])
-        screen = screen_of(candidate) if candidate.is_deep else None
+        screen = screen_of(candidate) if self._is_screened else None
         if screen and len(context.users) > _WHOLLY_EDITED:
             context.focus_on(screen.variants.reached)
         proposed = [edit for edit in self._proposed(context, stage) if edit.mechanism not in left_out]
@@ -59,7 +60,6 @@ class Step:
         if screen:
             proposed = screen.best(proposed, self._must_stop)
             proposed += [looped for edit in proposed[:_LOOPED] for looped in context.in_loops(edit)]
-            self.complete = False
         for edit in proposed:
             if self._must_stop():
                 return
@@ -79,7 +79,7 @@ class Step:
         for generator in stage:
             try:
                 for edit in generator(context):
-                    is_local = edit.changes and self.candidate.is_deep  # its whole tree is not built yet
+                    is_local = edit.changes and self._is_screened  # its whole tree is not built yet
                     context.evaluator.spend(0, calls=2 if is_local else 2 + len(context.users) // 2)
                     if self._must_stop():
                         return []
@@ -107,7 +107,7 @@ class Step:
             return
         losses, before = losses[:, aimed], before[aimed]
         mends = (losses <= (0 if polishing else 0.4 * before)).mean(1) >= (0.95 if polishing else 0.15)
-        for child in self._on_survey(_best(mends, np.minimum(losses, before).sum(1) + costs, losses, 3, 2)):
+        for child in self._on_survey(_best(mends, np.minimum(losses, before).sum(1) + costs, losses, 3, 5 if candidate.is_deep else 2)):
             for result in until_input_error(scoped(candidate, child)):
                 solved |= not result.bad.any()
                 yield result
