@@ -6,6 +6,7 @@ finding made on one draw can be checked on another. Its name seeds both.
 
 from kernels import (
     addresses,
+    deep,
     formulas_and_attributes,
     overruns_and_stale_state,
     precision,
@@ -25,5 +26,6 @@ _FAMILIES = (
     special_values,
     precision,
     several_faults,
+    deep,
 )
 FAULTY = [kernel for family in _FAMILIES for kernel in vars(family).values() if isinstance(kernel, FaultyKernel)]

@@ -24,6 +24,7 @@ _POINTS_TO = {
     "overrun": "shape",
     "terms miscounted": "shape",
     "padding included": "shape",
+    "wrong merge": "shape",
     "special values": "values",
     "unstable formula": "values",
 }

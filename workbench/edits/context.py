@@ -17,6 +17,7 @@ from workbench.edits.mechanisms import ADDRESSING
 from workbench.formula.evaluation.evaluator import Evaluator
 from workbench.formula.language import FUNCTIONS
 from workbench.formula.listing import Listing, counterparts
+from workbench.formula.match import matches, pattern
 from workbench.formula.normal_form import normal_forms
 from workbench.formula.primitives.elementwise import CONVERSIONS
 from workbench.formula.text import to_text
@@ -31,6 +32,11 @@ _STEPS = {
     "max_pool": later("the pooling"),
     "avg_pool": later("the pooling"),
 }
+_KNOWN_STEPS = [
+    ("exp(a - max(b))", later("the exponential of the softmax")),
+    ("sum(exp(a - max(b)))", later("the denominator of the softmax")),
+    ("exp(a - max(b)) / sum(c)", later("the softmax")),
+]
 _REARRANGEMENTS = ("transpose", "swapaxes", "moveaxis", "reshape", "expand_dims", "squeeze", "flip", "roll")
 _MOST_WORK = 1 << 31
 _MOST_HELD = 1 << 23  # elements of an intermediate that an edit may need whole
@@ -260,6 +266,9 @@ class EditContext:
         if name := self.own_names.get(plain):
             return tr("{code}", code=name)
         code = self._short_code(plain)
+        for form, words in _KNOWN_STEPS:
+            if any(matches(pattern(form), plain)):
+                return tr(words)
         if node in self.scalars:
             return tr("the scalar {name}", name=code)
         if not plain.args and code or not is_root and 0 < len(code) <= _LONGEST_NAME:

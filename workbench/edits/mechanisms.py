@@ -37,6 +37,7 @@ FIXES = {
     "stale state": later("Write real zeros before accumulating; do not multiply old contents by zero."),
     "terms miscounted": later("Use the real length of the reduced axis, and recompute counts after alignment."),
     "padding included": later("Mask the padding, or fill it with the operation's identity."),
+    "wrong merge": later("Bring the partial results to one scale, and weight each by its share, before merging."),
     "lost update": later("Add atomically, or combine duplicate indexes first."),
     "evaluation order": "",
 }
@@ -50,7 +51,7 @@ _KINDS = [
     {"wrong formula", "wrong attribute", "wrong constant", "special values", "tie-breaking", "applied twice"},
     ADDRESSING,
     {"unwritten", "garbage", "stale state", "lost update"},
-    {"terms miscounted", "padding included"},
+    {"terms miscounted", "padding included", "wrong merge"},
 ]  # fmt: skip
 _OTHER_NAMES = {  # not a message
     "tf32": "reduced mantissa", "hf32": "reduced mantissa", "ftz": "flushed subnormals", "flush": "flushed subnormals",

@@ -5,7 +5,7 @@ from __future__ import annotations
 from workbench.edits.address import addresses, lookup, orders
 from workbench.edits.address.windows import misplaced_windows
 from workbench.edits.context import Generator, before_moves
-from workbench.edits.reduction import parts, terms, tiles
+from workbench.edits.reduction import merges, parts, terms, tiles
 from workbench.edits.reduction.padding import padding
 from workbench.edits.value import constants, conversions, operators, rewrites, steps
 from workbench.edits.value.other_values import other_lengths, other_values
@@ -38,6 +38,7 @@ STEPS: Stage = [
 ]
 STORAGE: Stage = [conversions.reinterpreted, addresses.layouts]
 IDENTITIES: Stage = [rewrites.identities]
+MERGES: Stage = [merges.softmax_parts, merges.means_of_means, merges.short_carries, merges.ties_by_lane]
 OPERANDS: Stage = [addresses.common_operand_maps, parts.lost_parts, parts.skipped_parts]
 REDUCTIONS: Stage = [
     some_steps,

@@ -11,7 +11,7 @@ from typing import Any
 
 from workbench.formula.language import FUNCTIONS, OPERATORS
 from workbench.formula.primitives.function import DTYPE_OPTIONS
-from workbench.formula.tree import Node, Program, variable, walk
+from workbench.formula.tree import Node, Program, call, variable, walk
 
 _INFIX = {name: (symbol, binding) for symbol, (name, binding) in OPERATORS.items()}
 _PREFIX = {"negative": "-", "invert": "~"}
@@ -25,7 +25,7 @@ def to_text(node: Node, names: Mapping[Node, str] | None = None) -> str:
     """One expression; a long part that is used twice is assigned first. Parts in `names` are taken as known."""
     if names is None:
         return program_text({"": node})
-    printer = _Printer()
+    printer = _Printer(names)
     printer.spelled = {part: (name, _ATOM) for part, name in names.items() if part is not node}
     return printer.text(node)
 
@@ -36,12 +36,16 @@ def program_text(program: Program, names: Mapping[Node, str] | None = None) -> s
 
 def assignments(program: Program, names: Mapping[Node, str]) -> list[tuple[str, Node, str]]:
     """Each statement's name, value and text. Values get their `names`, and so does a long one that is used twice."""
+    speller, statements = _Printer(names), []
     nodes = walk(*program.values())
-    uses = Counter(arg for node in nodes for arg in node.args)
+    shown = set(program.values())
+    for node in reversed(nodes):
+        shown.update(speller.operands(node) if node in shown else ())
+    nodes = [node for node in nodes if node in shown]
+    uses = Counter(arg for node in nodes for arg in speller.operands(node))
     variables = {node.get("name") for node in nodes}
     taken = {*program, *variables}
     fresh = (f"t{number}" for number in itertools.count(1) if f"t{number}" not in {*taken, *names.values()})
-    speller, statements = _Printer(), []
     for node in nodes:
         text = speller.text(node)
         name = names[node] if node in names and names[node] not in taken and uses[node] and node.args else None
@@ -61,8 +65,23 @@ def assignments(program: Program, names: Mapping[Node, str]) -> list[tuple[str, 
 
 
 class _Printer:
-    def __init__(self) -> None:
+    def __init__(self, names: Mapping[Node, str]) -> None:
+        self.names = names
         self.spelled: dict[Node, tuple[str, int]] = {}
+
+    def operands(self, node: Node) -> tuple[Node, ...]:
+        """The parts that a node's text is made of."""
+        return (found[0],) if (found := self._softmax(node)) else node.args
+
+    def _softmax(self, node: Node) -> tuple[Node, object] | None:
+        """The operand and the axis, if the node is a softmax as the parser writes it out, with no named step."""
+        if node.op != "divide" or (weights := node.args[0]).op != "exp" or weights.args[0].op != "subtract":
+            return None
+        x, top = weights.args[0].args
+        how = {"axis": top.get("axis"), "keepdims": True}
+        steps = (top, weights.args[0], weights, node.args[1])
+        is_plain = top is call("max", x, **how) and node.args[1] is call("sum", weights, **how)
+        return (x, how["axis"]) if is_plain and not any(step in self.names for step in steps) else None
 
     def text(self, value: Any, binding: int = 0) -> str:
         if isinstance(value, tuple):
@@ -75,6 +94,8 @@ class _Printer:
         return text if own >= binding else f"({text})"
 
     def _spell(self, node: Node) -> tuple[str, int]:
+        if found := self._softmax(node):
+            return f"softmax({self.text(found[0])}, axis={self.text(found[1])})", _ATOM
         match node.op, node.args:
             case "variable", _:
                 return node.get("name"), _ATOM

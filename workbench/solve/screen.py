@@ -62,7 +62,7 @@ class Screen:
             if stacked:
                 predicted = self.variants.stored([edit.changes for edit in edits])
             else:
-                predicted = self.candidate.sample.evaluator.stored(edits[0].tree, self.block).reshape(1, -1)
+                predicted = self.variants.stored_alone(edits[0].tree)
             losses = loss_of(predicted, self.actual)
         except (InputError, ValueError, IndexError, TypeError, OverflowError):
             # One edit that does not fit the case must not hide the others.

@@ -116,7 +116,7 @@ class Search:
         if candidate.is_deep:
             return _deep_stages(candidate, whole)
         first = whole + stages.CONVERSIONS + stages.STORAGE + stages.IDENTITIES + stages.STEPS
-        later = [stages.REDUCTIONS, stages.INDEX_MAPS, stages.OPERANDS]
+        later = [stages.REDUCTIONS + stages.MERGES, stages.INDEX_MAPS, stages.OPERANDS]
         return [first, *later, stages.FREE_CONSTANTS + stages.RARE_PRECISIONS]
 
     def _push(self, candidate: Candidate, stage: int) -> None:
@@ -198,7 +198,7 @@ class Search:
 def _deep_stages(candidate: Candidate, whole: stages.Stage) -> list[stages.Stage]:
     """Small stages, since each takes long. The size of the errors says whether a rounding is the likelier cause."""
     roundings = [whole + stages.CONVERSIONS]
-    mistakes = [stages.STEPS, stages.OPERANDS]
+    mistakes = [stages.STEPS, stages.MERGES, stages.OPERANDS]
     likely = roundings + mistakes if candidate.has_small_errors else mistakes + roundings
     rest = [stages.STORAGE, stages.FREE_CONSTANTS, stages.REDUCTIONS, stages.RARE_OPERANDS, stages.INDEX_MAPS]
     return [*likely, *rest, stages.IDENTITIES, stages.RARE_PRECISIONS]

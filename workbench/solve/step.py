@@ -107,7 +107,9 @@ class Step:
             return
         losses, before = losses[:, aimed], before[aimed]
         mends = (losses <= (0 if polishing else 0.4 * before)).mean(1) >= (0.95 if polishing else 0.15)
-        for child in self._on_survey(_best(mends, np.minimum(losses, before).sum(1) + costs, losses, 3, 5 if candidate.is_deep else 2)):
+        for child in self._on_survey(
+            _best(mends, np.minimum(losses, before).sum(1) + costs, losses, 3, 5 if candidate.is_deep else 2)
+        ):
             for result in until_input_error(scoped(candidate, child)):
                 solved |= not result.bad.any()
                 yield result

@@ -34,6 +34,7 @@ class Variants:
         self._changes: Sequence[Changes] = [{}]
         # One run through every real step shows which parts of the formula reach the block.
         self._changed = {node: self._can_stack(node) and evaluator.type(node).kind == "float" for node in walk(root)}
+        self._nodes = set(self._changed)
         self._at(root, block)
         self.reached = {node for node, _ in self._stack} | set(walk(*(node for node, _ in self._unchanged)))
         self._unchanged |= self._stack
@@ -65,6 +66,13 @@ class Variants:
             values = convert(self._operand(self.root, self.block), self.evaluator.output.dtype)
             rows.append(np.broadcast_to(values, self._shape(self.block)).reshape(len(self._changes), -1))
         return np.concatenate(rows)
+
+    def stored_alone(self, tree: Node) -> np.ndarray:
+        """One row for any other formula. What it shares with the first is not worked out again."""
+        self._changes, self._stack = [{}], {}
+        self._changed = {node: self._can_stack(node) and node not in self._nodes for node in walk(tree)}
+        values = convert(self._operand(tree, self.block), self.evaluator.output.dtype)
+        return np.broadcast_to(values, self._shape(self.block)).reshape(1, -1)
 
     def _shape(self, selection: Selection) -> tuple[int, ...]:
         return len(self._changes), *lengths(selection)[1:]
@@ -104,10 +112,22 @@ class Variants:
             if (node, selection) not in self._sources:
                 self._sources[node, selection] = sources_of(evaluator, node, selection)
             return self._sources[node, selection].gathered(self._at)
+        if node.op == "take" and not self._is_changed(node.args[0]):
+            return self._taken(node, selection)
         if function.whole or function.family == "move":
             return np.concatenate([self._alone(node, selection, row) for row in range(len(self._changes))])
         evaluator.spend(len(self._changes) * math.prod(lengths(selection)) * evaluator.terms(node) // 16)
         return function.run(dataclasses.replace(evaluator.call(node, selection), at=self._at))
+
+    def _taken(self, node: Node, selection: Selection) -> np.ndarray:
+        """Unchanged values, by changed indexes."""
+        (x, index), axis = node.args, self.evaluator.type(node).options["axis"]
+        values = self.evaluator.full(x).ravel() if axis is None else self.evaluator.full(x)
+        first = (axis or 0) % values.ndim
+        last = first + len(self.evaluator.type(index).shape)
+        values = pick(values, (*selection[:first], range(values.shape[first]), *selection[last:]))[0]
+        indexes = self._at(index, selection[first:last]).astype(np.int64) % values.shape[first]
+        return np.moveaxis(np.take(values, indexes, first), first, 0)
 
     def _alone(self, node: Node, selection: Selection, row: int) -> np.ndarray:
         """One variant of a step that needs its operands whole."""

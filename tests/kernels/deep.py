@@ -1,0 +1,137 @@
+"""Kernels of language models, whose faults lie under several reductions."""
+
+import numpy as np
+
+from kernels.parts import between, bf16, coarse, example, f16, f32, faulty, normal, pick, ragged, softmax
+
+SCORES = "s = q @ swapaxes(k, -1, -2) * scale; "
+ATTENTION = SCORES + "softmax(s, axis=-1) @ v"
+HALF = (2.0**-9, 2e-3)
+SINGLE = (2e-5, 2e-5)
+
+
+def heads(values, rows, keys, count=3, shared=None):
+    q, k, v = (normal(values, *shape, 16, dtype=f16) for shape in ((count, rows), *[(shared or count, keys)] * 2))
+    return {"q": q, "k": k, "v": v, "scale": float(values.uniform(0.2, 0.3))}
+
+
+def scores(q, k, scale):
+    return q.astype(f32) @ k.astype(f32).swapaxes(-1, -2) * f32(scale)
+
+
+def weighted(weights, v):
+    """A matrix unit takes the weights in 16 bits."""
+    return weights.astype(f16).astype(f32) @ v.astype(f32)
+
+
+def online(s, v, tile, rescale_total=True, rescale_output=True):
+    top, total, out = np.full((*s.shape[:-1], 1), -np.inf, f32), f32(0), f32(0)
+    for start in range(0, s.shape[-1], tile):
+        part = s[..., start : start + tile]
+        higher = np.maximum(top, part.max(-1, keepdims=True))
+        weights, factor = np.exp(part - higher), np.exp(top - higher)
+        total = total * (factor if rescale_total else 1) + weights.sum(-1, keepdims=True)
+        out = out * (factor if rescale_output else 1) + weighted(weights, v[..., start : start + tile, :])
+        top = higher
+    return (out / total).astype(f16)
+
+
+@faulty("wrong merge")
+def attention_output_is_not_rescaled(shapes, values):
+    tile = pick(shapes, 16, 32)
+    given = heads(values, 10, ragged(shapes, tile))
+    y = online(scores(given["q"], given["k"], given["scale"]), given["v"], tile, rescale_output=False)
+    return example(ATTENTION, given, y, HALF)
+
+
+@faulty("wrong merge")
+def causal_attention_total_is_not_rescaled(shapes, values):
+    given = heads(values, 50, 50, count=2)
+    s = np.where(np.tri(50, dtype=bool), scores(given["q"], given["k"], given["scale"]), f32(-np.inf))
+    formula = SCORES + "softmax(where(position(2, s) <= position(1, s), s, -inf), axis=-1) @ v"
+    return example(formula, given, online(s, given["v"], 16, rescale_total=False), HALF)
+
+
+@faulty("wrong merge")
+def split_keys_are_merged_in_the_wrong_base(shapes, values):
+    given = heads(values, 10, 90)
+    parts = np.split(scores(given["q"], given["k"], given["scale"]), 3, -1)
+    outs = np.stack([weighted(softmax(s, -1), v) for s, v in zip(parts, np.split(given["v"], 3, 1))])
+    logs = np.stack([np.log2(np.exp(s).sum(-1, keepdims=True)) for s in parts])
+    return example(ATTENTION, given, (softmax(logs, 0) * outs).sum(0).astype(f16), HALF)
+
+
+@faulty("wrong address")
+def grouped_heads_take_turns(shapes, values):
+    given = heads(values, 9, 40, count=6, shared=3)
+    chosen = np.arange(6) % 3
+    y = online(scores(given["q"], given["k"][chosen], given["scale"]), given["v"][chosen], 16)
+    formula = "s = q @ swapaxes(repeat(k, 2, axis=0), -1, -2) * scale; softmax(s, axis=-1) @ repeat(v, 2, axis=0)"
+    return example(formula, given, y, HALF)
+
+
+@faulty("wrong formula or wrong constant or wrong attribute")
+def sliding_window_is_one_too_wide(shapes, values):
+    given, window = heads(values, 40, 40), between(shapes, 7, 15)
+    distance = np.arange(40)[:, None] - np.arange(40)
+    s = np.where((distance >= 0) & (distance <= window), scores(given["q"], given["k"], given["scale"]), -np.inf)
+    formula = SCORES + "d = position(1, s) - position(2, s); softmax(where((d >= 0) & (d < w), s, -inf), axis=-1) @ v"
+    return example(formula, given | {"w": window}, weighted(softmax(s, -1), given["v"]).astype(f16), HALF)
+
+
+@faulty("terms miscounted")
+def attention_skips_the_last_keys(shapes, values):
+    given = heads(values, 10, ragged(shapes, 16))
+    whole = given["k"].shape[1] // 16 * 16
+    y = online(scores(given["q"], given["k"][:, :whole], given["scale"]), given["v"][:, :whole], 16)
+    return example(ATTENTION, given, y, HALF)
+
+
+@faulty("wrong address")
+def rotation_pairs_neighbours_for_halves(shapes, values):
+    x, c, s = coarse(values, 3, 11, 24), coarse(values, 11, 12), coarse(values, 11, 12)
+    y = np.empty_like(x)
+    y[..., ::2], y[..., 1::2] = x[..., ::2] * c - x[..., 1::2] * s, x[..., 1::2] * c + x[..., ::2] * s
+    formula = "a = x[..., :12]; b = x[..., 12:]; concatenate([a * c - b * s, b * c + a * s], axis=-1)"
+    return example(formula, {"x": x, "c": c, "s": s}, y)
+
+
+@faulty("wrong formula")
+def norm_gradient_sums_before_the_weight(shapes, values):
+    x, dy, w = normal(values, 12, 70), normal(values, 12, 70), normal(values, 70)
+    rstd = 1 / np.sqrt((x * x).mean(-1, keepdims=True))
+    y = rstd * (dy * w - x * rstd * (dy * x * rstd).mean(-1, keepdims=True))
+    formula = "r = rsqrt(mean(x * x, axis=-1, keepdims=True)); g = dy * w; h = x * r; "
+    formula += "r * (g - h * mean(g * h, axis=-1, keepdims=True))"
+    return example(formula, {"x": x, "dy": dy, "w": w}, y, SINGLE)
+
+
+@faulty("wrong address")
+def group_scales_take_turns(shapes, values):
+    x, scales = coarse(values, 9, 64, dtype=bf16), coarse(values, 4, 20, dtype=bf16)
+    w = values.integers(-8, 8, (64, 20)).astype(np.int8)
+    y = x.astype(f32) @ (w * scales.astype(f32)[np.arange(64) % 4])
+    return example("x @ (w * repeat(scales, 16, axis=0))", {"x": x, "w": w, "scales": scales}, y, SINGLE)
+
+
+@faulty("wrong merge")
+def mean_of_the_means_of_tiles(shapes, values):
+    x = normal(values, 30, ragged(shapes, 32))
+    y = np.mean([x[:, start : start + 32].mean(-1) for start in range(0, x.shape[1], 32)], axis=0)
+    return example("mean(x, axis=-1)", {"x": x}, y, SINGLE)
+
+
+@faulty("wrong merge")
+def scan_carries_only_the_previous_tile(shapes, values):
+    x = coarse(values, 6, ragged(shapes, 16, 3, 5))
+    tiles = [np.cumsum(x[:, start : start + 16], -1) for start in range(0, x.shape[1], 16)]
+    y = np.hstack([tiles[0], *(tile + last[:, -1:] for last, tile in zip(tiles, tiles[1:]))])
+    return example("cumsum(x, axis=-1)", {"x": x}, y)
+
+
+@faulty("tie-breaking")
+def argmax_breaks_ties_by_lane(shapes, values):
+    x = values.integers(0, 9, (120, 64)).astype(f32)
+    lanes = x.reshape(120, 8, 8)
+    lane = lanes.max(1).argmax(-1)
+    return example("argmax(x, axis=-1)", {"x": x}, lanes[np.arange(120), :, lane].argmax(-1) * 8 + lane)
