@@ -23,6 +23,7 @@ from workbench.solve.candidate import Candidate, loss_of
 
 _TELLING = 24  # wrong elements in the block
 _LARGEST_BLOCK = 1 << 13
+_MOST_TERMS = 1 << 18
 _WIDEST = 64  # of its last axis, before the others grow
 _KEPT = 24  # edits that behave differently
 _ALIKE = 8  # edits that behave like the best one
@@ -94,10 +95,11 @@ def _telling_block(candidate: Candidate) -> tuple[Selection, np.ndarray]:
     typical = aimed & (candidate.loss >= np.quantile(candidate.loss[aimed], 0.25))
     first = np.unravel_index(sample.positions[typical.argmax()], shape)
     size = 4 * _TELLING
+    largest = min(_LARGEST_BLOCK, math.prod(shape), _MOST_TERMS // sample.evaluator.work(candidate.tree))
     while True:
         block = _block_at(first, shape, size)
         wrong = _aimed_at(candidate, block, aimed)
-        if wrong.sum() >= _TELLING or size >= min(_LARGEST_BLOCK, math.prod(shape)):
+        if wrong.sum() >= _TELLING or size >= largest:
             return block, wrong
         size *= 4
 

@@ -43,7 +43,7 @@ class Step:
         self.chosen, self.aimed = _witnesses(candidate)
         sample = candidate.sample
         self.witnesses = Sample(sample.evaluator, sample.observed, sample.positions[self.chosen])
-        self._is_screened = candidate.is_deep or sample.evaluator.work(candidate.tree) > 1
+        self._is_screened = candidate.is_deep or not self.polishing and sample.evaluator.work(candidate.tree) > 1
         self.edits: list[Edit] = []
         self.stopped = False  # by the budget
         self.complete = True  # no generator left out a part of the formula
