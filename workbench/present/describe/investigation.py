@@ -74,7 +74,7 @@ def describe(found: Investigation, *, leads: Sequence[Block] = ()) -> Document:
 
 
 def _about_the_dump(diagnosis: Diagnosis) -> Iterator[Block]:
-    yield Section(tr("The diagnosis"), [shown_diagnosis.conclusion(diagnosis)], detail=True, folded=True)
+    yield Section(tr("The diagnosis"), [shown_diagnosis.conclusion(dataclasses.replace(diagnosis, next_steps=[]))], detail=True, folded=True)
     yield dataclasses.replace(shown_diagnosis.golden_section(diagnosis), detail=True, folded=True)
     yield shown_diagnosis.expected_section(diagnosis)
 
@@ -251,7 +251,7 @@ def _affected(found: Investigation) -> Grid:
             fails = [tr("all {count} layouts that were tried", count=len(fails))]
         own = {"route": found.backend, "siblings": found.case.op, "dtype": _dtypes(found.case)}.get(suspect)
         if runs:
-            rows.append((tr(label), clauses(own, *fails), clauses(*passes), clauses(*others)))
+            rows.append((tr(label), clauses(own or tr("as in this case"), *fails), clauses(*passes), clauses(*others)))
     columns = [tr("what changed"), tr("affected"), tr("passes"), tr("other results")]
     width = len(columns) if any(row[-1] for row in rows) else len(columns) - 1
     return Grid(columns[:width], [row[:width] for row in rows], tr("Only what is listed here was run."))
@@ -262,7 +262,7 @@ def _dtypes(case: Case) -> str:
 
 
 def regression_table(found: Investigation) -> Grid:
-    columns = [tr("case"), tr("arguments"), tr("before the fix")]
+    columns = [tr("case"), tr("arguments"), tr("before the fix") if found.verification else tr("outcome")]
     rows: list[list[Cell]] = [[each.name, _in_brief(each.case), marked(each.outcome)] for each in found.regression]
     if found.verification:
         columns.append(tr("with the fix"))

@@ -26,7 +26,7 @@ def describe(found: SummationOrder) -> Document:
     regions = [(Code(each.where), each.outputs, each.words) for each in found.regions if each.where]
     backend = marked_if_emulated(found.backend, found.emulated)
     cost = tr("{runs} on {backend}", runs=run_count(found.runs), backend=backend)
-    call = f"wb.summation_order(case, <{found.backend}>, seed={found.seed})"
+    call = f"wb.summation_order(case, <{found.backend.strip('<>')}>, seed={found.seed})"
     blocks: list[Block] = [
         Facts([*_conclusion(found), (tr("cost"), cost)]),
         Section(tr("Orders by position"), [Grid((tr("where"), tr("outputs"), tr("order")), regions)]),

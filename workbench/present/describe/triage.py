@@ -161,7 +161,7 @@ def _suspects(separation: Separation, failing: int, with_figure: bool) -> Iterat
         for one in separation.suspects
     ]
     yield Grid((tr("suspect"), tr("status"), tr("the failing cases share"), tr("passing cases that share it")), rows)
-    if with_figure and separation.rule:
+    if with_figure and separation.rule and len(rows) > 1:
         caption = tr("What the failing cases share, and how many passing cases share it too.")
         yield Figure(partial(_draw, separation), caption, 0.9 + 0.32 * sum(bool(s.shared) for s in separation.suspects))
     compared = tr_count(
@@ -202,6 +202,7 @@ def _draw(separation: Separation, figure: Any) -> None:
     axes.set_yticks(range(len(shown)), [style.literal(suspect.shared[:70]) for suspect in shown])
     axes.set_xlim(0, separation.passing * 1.2)
     axes.set_xlabel(tr("passing cases that share it, of {total:,}", total=separation.passing))
+    axes.locator_params(axis="x", integer=True)
     axes.invert_yaxis()
 
 

@@ -28,6 +28,7 @@ from workbench.present.document import (
 from workbench.present.render.text import printable
 
 _LONG_WORD = re.compile(r"[!-~]{25}")  # must be broken, or it pushes the other columns off the page
+_SHORT = 12  # characters that stay on one line
 # not a message
 _PAGE = """<!doctype html>
 <html lang="{language}">
@@ -123,7 +124,9 @@ def _table(table: Grid) -> str:
     numeric = table.numeric()
 
     def entry(tag: str, value: Cell, column: int) -> str:
-        kind = "wb-number" if numeric[column] else "wb-long" if _LONG_WORD.search(cell_text(value)) else "wb-text"
+        text = cell_text(value)
+        kind = "wb-long" if _LONG_WORD.search(text) else "wb-short" if len(text) <= _SHORT else "wb-text"
+        kind = "wb-number" if numeric[column] else kind
         return f'<{tag} class="{kind}" data-label="{escape(table.columns[column])}">{_cell(value)}</{tag}>'
 
     def line(tag: str, row: Sequence[Cell]) -> str:
