@@ -78,6 +78,10 @@ def run_all(page, lab, notebook):
     pytest.fail("the notebook did not start to run")
 
 
+def test_make_lab_starts_as_root():
+    assert "--allow-root" in subprocess.check_output(["make", "--dry-run", "lab"], cwd=ROOT, text=True)
+
+
 def test_working_the_widgets_changes_their_results(browser, lab, tmp_path):
     page, requests = browser.new_page(viewport={"width": 1400, "height": 1000}), []
     page.on("request", lambda request: requests.append(request.url))
@@ -100,6 +104,11 @@ def test_working_the_widgets_changes_their_results(browser, lab, tmp_path):
     picker.locator("header").get_by_text("never written; gaps intact").wait_for()
     assert name in picker.locator("header").inner_text() and page.evaluate("window.ran") is None
 
+    (tmp_path / "other/case.json").write_text((tmp_path / "other/case.json").read_text().replace("log(x)", "x"))
+    picker.get_by_label("path").press("Enter")
+    picker.locator(".wb-verdict", has_text="correct").wait_for()
+    assert not page.locator(".wb-saved").first.is_visible()
+
     with page.expect_response(lambda response: response.request.method == "PUT" and ".ipynb" in response.url):
         page.locator("[data-command='docmanager:save']").click()
     saved = tmp_path / "notebooks/00_start_here.ipynb"
@@ -107,5 +116,19 @@ def test_working_the_widgets_changes_their_results(browser, lab, tmp_path):
     exported = saved.with_suffix(".html").read_text()
     assert "4,080 of 4,080" in exported and "☑ s passes through float32" in exported and "<script" not in exported
     assert exported.count('class="wb-still"') == 3
+
+    page.get_by_role("menuitem", name="Run", exact=True).click()
+    page.locator(".lm-Menu [data-command='runmenu:run-all']").click()
+    explorer.get_by_text("0 of 4 elements wrong").first.wait_for()
+    assert picker.get_by_label("path").input_value() == "../other"
+
+    # A copy has a kernel of its own, which knows none of the saved views.
+    shutil.copy(saved, saved.with_name("reopened.ipynb"))
+    page.goto(f"http://{lab[0]}/lab/workspaces/other/tree/notebooks/reopened.ipynb")
+    page.locator(".wb-saved").get_by_text("4,080 of 4,080").wait_for()
+    page.get_by_text("model not found").first.wait_for(state="attached")
+    assert not page.get_by_text("model not found").filter(visible=True).count()
+    page.evaluate("document.body.dataset.jpThemeLight = 'false'")
+    assert page.locator(".wb-verdict").first.evaluate("word => getComputedStyle(word).color") == "rgb(20, 24, 30)"
 
     assert all(url.startswith((f"http://{lab[0]}/", "data:", "blob:")) for url in requests)

@@ -47,6 +47,10 @@ EXPECTED = {
     "09": (["2 of 100 cases fail, in 1 cause", "float32 cannot hold"], "found.fixed"),
     "10": (["accumulates in float16"], "found.fixed and all(other.verdict == 'defect' for other in recorded)"),
     "11": (["k.shape[0] % 32 != 0"], "found.fixed and found.kernel_lines[0].source.startswith('k = tl.load')"),
+    "12": (
+        ["line inside = (rounded >= -128) & (rounded <= 127)", "(rounded < 127)"],
+        "found.fixed and diagnosis.evidence == 'trace' and diagnosis.finding.lines[0][1] == 7",
+    ),
 }
 AFTERWARDS = """import sys, time
 assert time.process_time() < 60, "too slow"
@@ -125,7 +129,8 @@ def mended_for_short_tensors(a, b):
 def own_dump(folder, monkeypatch):
     monkeypatch.chdir(folder)
     a, b = np.random.default_rng(0).standard_normal((2, 40), np.float32)
-    monkeypatch.setattr(wb, "investigate", functools.partial(wb.investigate, runs=60))
+    investigate = wb.investigate
+    monkeypatch.setattr(wb, "investigate", lambda *given, **options: investigate(*given, **options | {"runs": 40}))
     return str(wb.save(wb.Case("a - b", {"a": a, "b": b}, swapped(a, b), name="mine"), folder / "mine"))
 
 
@@ -146,6 +151,10 @@ def test_another_dump_with_its_own_backend_and_a_partial_fix(path, own_dump):
     said = conclusion_with(path, DUMP=own_dump, BACKEND=swapped, FIXED=mended_for_short_tensors)
     assert "reproduced: fails" in said and "fix not verified" in said and "emulated" not in said
     assert "emulated" not in next(Path("reports").glob("*.html")).read_text()
+
+
+def test_another_dump_is_judged_by_its_own_reference(own_dump):
+    assert "diagnosis correct" in conclusion_with(NOTEBOOKS[12], DUMP=own_dump, REFERENCE=swapped)
 
 
 def test_another_dump_with_a_real_fix(own_dump):

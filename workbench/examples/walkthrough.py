@@ -51,9 +51,9 @@ class CopiedFirst(Backend):
         return dataclasses.replace(run, seconds=run.seconds and run.seconds + copying)
 
 
-def _loaded(dump: str | Path | Case) -> Case:
+def _loaded(dump: str | Path | Case, **options: Any) -> Case:
     """By its whole path, so that an error shows the folder from which a relative one starts."""
-    return dump if isinstance(dump, Case) else load(Path(dump).expanduser().absolute())
+    return dump if isinstance(dump, Case) else load(Path(dump).expanduser().absolute(), **options)
 
 
 def verified(found: Investigation, fixed: Any) -> Investigation:
@@ -64,14 +64,17 @@ def verified(found: Investigation, fixed: Any) -> Investigation:
     return found.with_links(Link(FIX, "", reason, "not tested"))
 
 
-def set_up(example: Any, dump: str | Path | Case | None, backend: Any, fixed: Any) -> tuple[Case, Any, Any]:
+def set_up(
+    example: Any, dump: str | Path | Case | None, backend: Any, fixed: Any, **options: Any
+) -> tuple[Case, Any, Any]:
     """The case, the backend that runs it, and the backend with the fix, or None.
 
     `example` has `case()`, `device()` and `fixed_device()`. Its devices are never mixed with the reader's own.
+    `options` are for `load`, so a dump that is already a `Case` must hold them itself.
     """
     if dump is None and backend is None:
         return example.case(), example.device(), fixed or example.fixed_device()
-    case = example.case() if dump is None else _loaded(dump)
+    case = example.case() if dump is None else _loaded(dump, **options)
     return case, backend or NoBackend(), fixed
 
 

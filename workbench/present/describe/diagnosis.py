@@ -159,7 +159,7 @@ def _as_difference(finding: Finding, label: str) -> Iterator[tuple[str, Cell]]:
         yield label, _if_short(finding.formula, details)
     for change in finding.changes:
         if change.source:
-            yield tr("line"), Code(change.source, f"{Path(change.file).name}:{change.line}")
+            yield tr("line"), Code(change.source.strip(), f"{Path(change.file).name}:{change.line}")
         yield tr("expected"), Code(change.before)
         yield label, Code(change.after, details) if change.after else tr("this step is left out")
         details = ""

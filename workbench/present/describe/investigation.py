@@ -36,7 +36,6 @@ from workbench.solve.diagnosis import Diagnosis
 
 _MARKERS = {"implicated": (WRONG, "X"), "ruled out": (RIGHT, "o"), "not tested": (GREY, "o")}
 _MOST_SWEEPS = 4
-_FEW = 4  # layouts that are worth naming when all of them fail
 _AFFECTED = {
     "route": later("route"),
     "siblings": later("operator"),
@@ -56,7 +55,7 @@ def describe(found: Investigation, *, leads: Sequence[Block] = ()) -> Document:
         conclusion(found),
         Section(tr("Attribution chain"), chain_blocks(found.chain)),
         *leads,
-        Section(tr("Who is affected"), [_affected(found)] if found.outcome == "reproduced" else []),
+        Section(tr("Who is affected"), [_affected(found)] if found.outcome == "reproduced" else [], detail=True),
         Section(tr("Caveats"), [Items(found.caveats)]),
         Section(tr("Where it starts to fail"), sweep_figures(found), detail=True),
         Section(tr("The smallest failing case"), lambda: _minimal(found), detail=True, folded=True, part="steps"),
@@ -74,7 +73,12 @@ def describe(found: Investigation, *, leads: Sequence[Block] = ()) -> Document:
 
 
 def _about_the_dump(diagnosis: Diagnosis) -> Iterator[Block]:
-    yield Section(tr("The diagnosis"), [shown_diagnosis.conclusion(dataclasses.replace(diagnosis, next_steps=[]))], detail=True, folded=True)
+    yield Section(
+        tr("The diagnosis"),
+        [shown_diagnosis.conclusion(dataclasses.replace(diagnosis, next_steps=[]))],
+        detail=True,
+        folded=True,
+    )
     yield dataclasses.replace(shown_diagnosis.golden_section(diagnosis), detail=True, folded=True)
     yield shown_diagnosis.expected_section(diagnosis)
 
@@ -247,10 +251,10 @@ def _affected(found: Investigation) -> Grid:
         fails = [seen.change for seen in runs if seen.outcome == found.symptom]
         passes = [seen.change for seen in runs if seen.outcome == "passes"]
         others = [seen.in_words() for seen in runs if seen.outcome not in (found.symptom, "passes", "cannot fail")]
-        if suspect == "layout" and len(fails) == len(runs) > _FEW:
-            fails = [tr("all {count} layouts that were tried", count=len(fails))]
         own = {"route": found.backend, "siblings": found.case.op, "dtype": _dtypes(found.case)}.get(suspect)
-        if runs:
+        if runs and suspect == "layout" and found.link(suspect).status == "ruled out":
+            rows.append((tr(label), tr("any; it fails with {count} other layouts too", count=len(fails)), "", ""))
+        elif runs:
             rows.append((tr(label), clauses(own or tr("as in this case"), *fails), clauses(*passes), clauses(*others)))
     columns = [tr("what changed"), tr("affected"), tr("passes"), tr("other results")]
     width = len(columns) if any(row[-1] for row in rows) else len(columns) - 1

@@ -94,14 +94,14 @@ def diagnosis_command(diagnosis: Diagnosis, allowed: list[str]) -> Section:
 
 
 def python_call(case: Case, call: str) -> Iterator[Block]:
-    """`call` uses the name `case`."""
-    if not call:
-        return
-    if (origin := _origin(case)) is None:
-        yield Text(tr(_IN_MEMORY))
-    path, options = origin or ("case", {"reference": case.reference})
-    keywords = "".join(f", {key}={_typed(value)!r}" for key, value in options.items() if value)
-    yield Code(f"case = wb.load({path!r}{keywords})\n{call}")
+    """With a line that loads the case, if the call takes one."""
+    if "(case," in call:
+        if (origin := _origin(case)) is None:
+            yield Text(tr(_IN_MEMORY))
+        path, options = origin or ("case", {"reference": case.reference})
+        keywords = "".join(f", {key}={_typed(value)!r}" for key, value in options.items() if value)
+        call = f"case = wb.load({path!r}{keywords})\n{call}"
+    yield Code(call)
     if "<" in call:
         yield Text(tr("Replace each name in angle brackets with the Python object that it stands for."), quiet=True)
 

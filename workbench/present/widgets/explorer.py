@@ -182,7 +182,8 @@ def _bit_table(rows: list[_Row]) -> Markup:
     )
     dtype, number, bits = map(escape, (tr("dtype"), tr("value"), tr("bits; those not as expected are coloured")))
     head = f'<th></th><th>{dtype}</th><th class="wb-number">{number}</th><th>{bits}</th>'
-    return Markup(f'<div class="wb-table"><table><thead><tr>{head}</tr></thead><tbody>{body}</tbody></table></div>')
+    table = f"<table><thead><tr>{head}</tr></thead><tbody>{body}</tbody></table>"
+    return Markup(f'<div class="wb-table wb-rows">{table}</div>')
 
 
 def _bits(value: np.ndarray, wanted: np.ndarray | None) -> str:
