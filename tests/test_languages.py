@@ -6,6 +6,7 @@ import json
 import os
 import re
 import shutil
+import string
 import subprocess
 import sys
 import unicodedata
@@ -107,6 +108,27 @@ def test_updating_keeps_translations_and_adds_every_template(tmp_path):
     templates = catalogues.templates()
     assert catalogues.translations(folder) == {key: text for key, text in kept.items() if key in templates}
     assert sum(missing.values()) == len(templates.keys() - kept.keys()) and {"solve", "present"} <= missing.keys()
+
+
+def fields_of(template):
+    named = {(name, form, kind) for _, name, form, kind in string.Formatter().parse(template) if name is not None}
+    return named | set(re.findall(r"%(?:\(\w+\))?[sr]", template))
+
+
+def test_a_translation_has_the_fields_of_its_template():
+    for template, text in catalogues.translations().items():
+        assert fields_of(text) == fields_of(template if isinstance(template, str) else template[1]), template
+
+
+@pytest.mark.xfail(strict=True, reason="the Chinese catalogue is not complete")
+def test_every_message_is_translated():
+    missing = catalogues.templates().keys() - catalogues.translations().keys()
+    assert not missing, "run `make translations`, and fill in the empty entries of workbench/locale/zh"
+
+
+def test_a_report_in_chinese_has_the_trackers_headings(chinese):
+    text = wb.render(wb.diagnose(demo.narrowed_scalar_measured()), "markdown")
+    assert re.findall("^## (.*)", text, re.MULTILINE) == ["问题描述", "环境信息", "重现步骤", "预期结果", "日志 / 截图"]
 
 
 class Recorder(gettext.NullTranslations):

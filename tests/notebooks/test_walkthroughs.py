@@ -87,7 +87,7 @@ def test_notebook_reaches_its_conclusion(path, folder):
     ((shown,),) = (cell.outputs for cell in notebook.cells if is_conclusion(cell))
     for phrase in phrases:
         assert phrase in " ".join(shown.data["text/plain"].split())
-    assert ("emulated" in shown.data["text/html"]) == (path.name[:2] < "10")
+    assert ("emulated" in shown.data["text/html"]) == (path.name[:2] not in ("10", "11"))
     everything = nbformat.writes(notebook)
     assert not re.findall(
         "has nothing under.{30}|cannot be used.{80}|has no factor|not a suspect|stderr.{200}", everything

@@ -159,13 +159,18 @@ def _as_difference(finding: Finding, label: str) -> Iterator[tuple[str, Cell]]:
         yield label, _if_short(finding.formula, details)
     for change in finding.changes:
         if change.source:
-            yield tr("line"), Code(change.source.strip(), f"{Path(change.file).name}:{change.line}")
-        yield tr("expected"), Code(change.before)
+            yield tr("line"), Code(change.source.strip(), _place(change.file, change.line))
+        yield tr("expected"), None if change.before == change.source.strip() else Code(change.before)
         yield label, Code(change.after, details) if change.after else tr("this step is left out")
         details = ""
     named = {(change.file, change.line) for change in finding.changes}
-    others = [f"{Path(file).name}:{line}" for file, line in finding.lines if (file, line) not in named]
+    others = [_place(file, line) for file, line in finding.lines if (file, line) not in named]
     yield tr("see also"), listed(others) if others else None
+
+
+def _place(file: str, line: int) -> str:
+    """A notebook's cell is a temporary file, whose name says nothing."""
+    return tr("line {line} of its cell", line=line) if "ipykernel_" in file else f"{Path(file).name}:{line}"
 
 
 def formulas(diagnosis: Diagnosis) -> list[tuple[str, Cell]]:
@@ -213,7 +218,7 @@ def _call(diagnosis: Diagnosis) -> Iterator[Block]:
 
 def expected_section(diagnosis: Diagnosis, *, folded: bool = True) -> Section:
     def blocks() -> Iterator[Block]:
-        yield Code(diagnosis.expected or "")
+        yield Code((diagnosis.expected or "").replace("; ", "\n"))
         yield from actual_against_expected(diagnosis, with_solved_scalars(diagnosis))
 
     return Section(tr("Actual against expected"), blocks, detail=True, folded=folded, part="expected")
