@@ -205,7 +205,7 @@ def _has_own_rounding(survey: Sample, tree: Node, node: Node) -> bool:
 def _gain(survey: Sample, tree: Node) -> float:
     """The estimate takes a sum's error to be independent of its terms'. Check that against a real evaluation."""
     evaluator, count = survey.evaluator, len(survey.positions)
-    if count > _REALLY_RUN:
+    if count > _REALLY_RUN and not survey.parts:
         positions = np.random.default_rng(0).choice(survey.positions, _REALLY_RUN, replace=False)
         survey = Sample(evaluator, survey.observed, np.sort(positions))
     noise = Noise(evaluator, tree, Model(Practice.LONG_CHAINS))

@@ -78,6 +78,10 @@ class Checker:
             classes[suspects] = self._of_inexact(points, few, np.ones(few.shape, bool)).ravel()
         return classes
 
+    def classes_at(self, selection: Selection, actual: np.ndarray, which: np.ndarray) -> np.ndarray:
+        """The classes of some elements of a selection."""
+        return self.classes(*_picked(selection, actual, which)).ravel()
+
     def _of_inexact(self, selection: Selection, actual: np.ndarray, suspects: np.ndarray) -> np.ndarray:
         if ranking(self.tree) and kind_of(actual.dtype) == "int":
             tied = points_to_a_tie(self.noise, selection, actual, self.survey.observed)
@@ -85,11 +89,11 @@ class Checker:
         copies = all(node.op in _KEEP_THE_SIGN or _is_move(node) for node in walk(self.tree))
         if copies and self.noise.is_exact(self.tree):  # even the sign of a zero counts
             return np.full(actual.shape, Element.WRONG, np.int8)
-        classes = _by_estimate(self.noise, selection, actual)
+        classes = by_estimate(self.noise, selection, actual)
         wrong = suspects & (classes == Element.WRONG)
         if wrong.any() and (longest := self._longest_sum) > 1:
             # Errors that all go one way reach this much further than a random walk.
-            in_doubt = _by_estimate(self.noise, selection, actual, 4 * math.sqrt(longest)) != Element.WRONG
+            in_doubt = by_estimate(self.noise, selection, actual, 4 * math.sqrt(longest)) != Element.WRONG
             if in_doubt[wrong].all():
                 classes[wrong] = self._by_real_sums(selection, actual, wrong)
         return classes
@@ -112,7 +116,7 @@ class Checker:
             batch, waiting = np.sort(waiting[:count]), waiting[count:]
             chosen = np.flatnonzero(doubts)[distinct[batch]]
             points, few = _picked(selection, actual, np.unravel_index(chosen, actual.shape))
-            classes[batch] = _by_estimate(noise, points, few).ravel()
+            classes[batch] = by_estimate(noise, points, few).ravel()
             if (classes[batch] == Element.WRONG).mean() > 0.5:
                 break
             count = min(4 * count, max((1 << 22) // self._longest_sum, 1))
@@ -123,7 +127,7 @@ class Checker:
         model = self.noise.model
         for practice in sorted(model.practices, key=lambda practice: -practice.value):
             without = dataclasses.replace(model, practices=model.practices & ~practice)
-            classes = sample.each(self.tree, partial(_by_estimate, Noise(self.evaluator, self.tree, without)))
+            classes = sample.each(self.tree, partial(by_estimate, Noise(self.evaluator, self.tree, without)))
             if not (noisy & (classes == Element.WRONG)).any():
                 model = without
         return list(model.practices)
@@ -148,7 +152,7 @@ def _picked(selection: Selection, actual: np.ndarray, which: np.ndarray | tuple)
     return points, actual[which].reshape(lengths(points))
 
 
-def _by_estimate(noise: Noise, selection: Selection, actual: np.ndarray, margin: float = 1.0) -> np.ndarray:
+def by_estimate(noise: Noise, selection: Selection, actual: np.ndarray, margin: float = 1.0) -> np.ndarray:
     """The class of values that are not exact. Zeros of either sign are equal here."""
     tree, dtype = noise.root, actual.dtype
     below, above = noise.operand(tree, selection).reach(margin * noise.model.gain)

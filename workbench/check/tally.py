@@ -4,12 +4,16 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
+from functools import partial
 
 import numpy as np
 
 from workbench.check.elements import Checker, Element
+from workbench.check.quick import QuickCheck
 from workbench.compare.parallel import in_parallel
 from workbench.formula.evaluation.selection import Selection, blocks, pick
+from workbench.formula.noise.sums import is_matrix_product
+from workbench.formula.tree import walk
 
 _EXAMPLES = 16  # from each block
 _MOST_EXAMPLES = 2048
@@ -37,8 +41,8 @@ class Tally:
         return np.concatenate([every[:quarter], every[:: len(every) // (2 * quarter)], every[-quarter:]])
 
 
-def block_classes(checker: Checker, block: Selection) -> np.ndarray:
-    return checker.fork().classes(block, pick(checker.survey.observed, block)).ravel()
+def block_classes(checker: Checker, block: Selection, quick: QuickCheck | None = None) -> np.ndarray:
+    return (quick or checker).fork().classes(block, pick(checker.survey.observed, block)).ravel()
 
 
 def _blocks(checker: Checker) -> list[tuple[int, Selection]]:
@@ -47,7 +51,7 @@ def _blocks(checker: Checker) -> list[tuple[int, Selection]]:
 
 
 def _each_block(checker: Checker, function: Callable) -> Iterator:
-    threads = checker.evaluator.work(checker.tree) == 1  # BLAS has threads of its own
+    threads = not any(map(is_matrix_product, walk(checker.tree)))  # BLAS has threads of its own
     return in_parallel(function, ((checker, *block) for block in _blocks(checker)), threads=threads)
 
 
@@ -57,10 +61,10 @@ def all_classes(checker: Checker) -> np.ndarray:
     return np.concatenate([np.empty(0, np.int8), *parts]).reshape(checker.survey.observed.shape)
 
 
-def tally(checker: Checker, advance: Callable[[float], object] = lambda share: None) -> Tally:
-    """`advance` is told each further share of the elements that has been checked."""
+def tally(checker: Checker, advance: Callable[[float], object] = lambda share: None, *, exactly: bool = False) -> Tally:
+    """`advance` is told each further share that has been checked. Without `exactly`, exact elements may count as noise."""
     total, count = Tally(), len(_blocks(checker))
-    for part in _each_block(checker, _tally_block):
+    for part in _each_block(checker, partial(_tally_block, None if exactly else QuickCheck.of(checker))):
         total.noise += part.noise
         total.wrong += part.wrong
         total.unknown += part.unknown
@@ -69,10 +73,10 @@ def tally(checker: Checker, advance: Callable[[float], object] = lambda share: N
     return total
 
 
-def _tally_block(checker: Checker, start: int, block: Selection) -> Tally:
-    classes = block_classes(checker, block)
+def _tally_block(quick: QuickCheck | None, checker: Checker, start: int, block: Selection) -> Tally:
+    classes = block_classes(checker, block, quick)
     counted = Tally.of(classes)
-    if not counted.wrong and not counted.noise:
+    if not counted.wrong and (quick or not counted.noise):
         return counted
     shown = (
         np.flatnonzero(classes == Element.WRONG) if counted.wrong else np.array([(classes == Element.NOISE).argmax()])

@@ -75,3 +75,5 @@ ROUNDINGS: Stage = [
     terms.accumulators,
 ]
 HIDDEN_BY_LENGTH: Stage = [before_moves(terms.solved_miscounts), padding, conversions.any_mantissa]
+# Where inner values are rounded to 16 bits, nothing can be exact, and only a bias can still be seen.
+UNDER_NARROW_OPERANDS: Stage = [conversions.changed]

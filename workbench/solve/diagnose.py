@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable
+import contextlib
+from collections.abc import Iterable, Iterator
 from dataclasses import replace
 
 import numpy as np
@@ -10,6 +11,7 @@ import numpy as np
 from workbench.case import Case, Output
 from workbench.case.dtypes import bit_width, kind_of
 from workbench.check.cases import is_sound, likeliest
+from workbench.check.permitted import Permitted, permitted
 from workbench.edits.context import Edit, EditContext
 from workbench.edits.mechanisms import mechanisms_named
 from workbench.errors import InputError, blaming
@@ -83,11 +85,7 @@ def _diagnosed(case: Case, golden: Case | None, allowed: set[str], budget: Budge
         return Diagnosis(case, "undecided", why, format_program(case, program), evidence_of(case))
     scalars, source = _unrecorded(case, golden, program)
     complete, results = with_values(case, scalars), []
-    options = likeliest(complete)
-    if evidence_of(case) in ("trace", "partial trace"):  # a trace offers every edit that the function does
-        options = [one for one in options if all(tree.op != "reference" for tree in one.program.values())] or options
-    for option in options:
-        builder = _solved(complete, option.program, scalars, Settings(budget, allowed))
+    for option, builder in _attempts(complete, scalars, Settings(budget, allowed)):
         diagnosis = judged(draft_of(case, builder, option, budget), builder, allowed)
         results.append(doubts.weighed(diagnosis, builder, source))
         if diagnosis.verdict != "unexplained":
@@ -95,6 +93,24 @@ def _diagnosed(case: Case, golden: Case | None, allowed: set[str], budget: Budge
         if budget.is_spent():
             break
     return results[0]
+
+
+def _attempts(
+    case: Case, scalars: dict[str, int | float], settings: Settings
+) -> Iterator[tuple[Permitted, FindingBuilder]]:
+    """The case solved against each permitted computation, the likeliest first."""
+    options = list(permitted(case))
+    if len(options) > 1:
+        with contextlib.suppress(InputError):  # a reference may refuse one dtype and take another
+            builder = _solved(case, options[0].program, scalars, settings._replace(only_if_correct=True))
+            if not builder.defective:
+                yield options[0], builder
+                return
+        options = likeliest(case)
+    if evidence_of(case) in ("trace", "partial trace"):  # a trace offers every edit that the function does
+        options = [one for one in options if all(tree.op != "reference" for tree in one.program.values())] or options
+    for option in options:
+        yield option, _solved(case, option.program, scalars, settings)
 
 
 def _unrecorded(case: Case, golden: Case | None, program: Program) -> tuple[dict[str, int | float], str]:

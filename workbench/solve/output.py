@@ -85,6 +85,8 @@ def _solve_view(survey: Sample, tree: Node, settings: Settings) -> Solved:
     examples, fallback = np.empty(0, int), None
     for _ in range(_ROUNDS):
         root = Candidate(survey.including(examples), tree)
+        if settings.only_if_correct and root.bad.any():
+            return Solved("unexplained")
         # A survey that holds only a few wrong elements says little about where the others are.
         sparse = not (survey.complete or len(examples))
         if sparse and survey.evaluator.work(tree) > 1 and 0 < root.bad.sum() < _FEW:
@@ -104,7 +106,7 @@ def _solve_view(survey: Sample, tree: Node, settings: Settings) -> Solved:
         counts = _tally(best, budget)
         if not counts.wrong:
             fallback = _verified(search, best, ranked[1:], counts)
-            may_become_exact = counts.noise and best.exact.all() and not len(examples)
+            may_become_exact = counts.noise and counts.examples and best.exact.all() and not len(examples)
             if survey.complete or not may_become_exact:
                 return fallback
         examples = np.concatenate([examples, counts.positions()])
@@ -151,7 +153,8 @@ def _in_float32_steps(candidate: Candidate) -> Candidate:
 def _tally(candidate: Candidate, budget: Budget) -> Tally:
     if candidate.sample.complete:
         return Tally.of(candidate.classes)
-    return tally(candidate.checker, budget.verifying())
+    # A fault is proved bit for bit where it can be. A correct output needs no such proof.
+    return tally(candidate.checker, budget.verifying(), exactly=bool(candidate.faults) and candidate.exact.all())
 
 
 def _answer(candidate: Candidate, counts: Tally, total: int) -> Answer:

@@ -141,7 +141,9 @@ def _fitted_together(root: Candidate, names: list[str]) -> dict[str, int | float
 
     def residuals(values: np.ndarray) -> np.ndarray:
         tree = substitute(root.tree, {variable(name): constant(float(v)) for name, v in zip(names, values)})
-        errors = evaluator.operand(tree, sample.selection or ()).ravel() - sample.actual.astype(np.float64)
+        errors = sample.each(tree, lambda selection, _: evaluator.operand(tree, selection)) - sample.actual.astype(
+            np.float64
+        )
         return np.nan_to_num(errors.astype(np.float64), nan=0, posinf=0, neginf=0)
 
     fit = least_squares(residuals, np.ones(len(names)), max_nfev=_SWEEPS, xtol=1e-15, ftol=1e-15, gtol=1e-15)

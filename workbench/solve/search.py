@@ -16,6 +16,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from workbench.check.calibrate import nested_reductions
 from workbench.edits import stages
 from workbench.edits.context import Edit
 from workbench.formula.language import FUNCTIONS
@@ -44,12 +45,13 @@ class Settings(NamedTuple):
     allowed: set[str]  # mechanisms that the user accepts
     extra: Sequence[Edit] = ()  # edits of the root from outside, such as the catalogue's other values of an attribute
     suspects: Sequence[Edit] = ()  # those that are tried before any other
+    only_if_correct: bool = False  # give up at the first wrong element
 
 
 class Search:
     def __init__(self, root: Candidate, settings: Settings) -> None:
         self.root = root
-        self.budget, self.allowed, self.extra, self._suspects = settings
+        self.budget, self.allowed, self.extra, self._suspects, _ = settings
         self.solutions: list[Candidate] = []  # candidates that leave no surveyed element wrong
         self.nearest = root
         self.stopped = False  # by the budget
@@ -205,6 +207,11 @@ def _deep_stages(candidate: Candidate, whole: stages.Stage) -> list[stages.Stage
 
 
 def _polishing_stages(candidate: Candidate) -> list[stages.Stage]:
+    if (
+        nested_reductions(candidate.sample.evaluator, candidate.tree) > 2
+        and Practice.NARROW_OPERANDS in candidate.practices
+    ):
+        return [stages.UNDER_NARROW_OPERANDS]
     evaluator, found = candidate.sample.evaluator, [stages.SOUND]
     # In an output of full width, a library function's error hides any rounding that stays within the noise.
     has_library = any(node.op in FUNCTIONS and FUNCTIONS[node.op].ulps > 2 for node in walk(candidate.tree))
