@@ -62,7 +62,7 @@ def all_classes(checker: Checker) -> np.ndarray:
 
 
 def tally(checker: Checker, advance: Callable[[float], object] = lambda share: None, *, exactly: bool = False) -> Tally:
-    """`advance` is told each further share that has been checked. Without `exactly`, exact elements may count as noise."""
+    """`advance` is told each further share that is checked. Without `exactly`, exact elements may count as noise."""
     total, count = Tally(), len(_blocks(checker))
     for part in _each_block(checker, partial(_tally_block, None if exactly else QuickCheck.of(checker))):
         total.noise += part.noise

@@ -8,6 +8,7 @@ from __future__ import annotations
 import math
 from collections.abc import Iterator
 
+from workbench.edits.address.addresses import all_lengths
 from workbench.edits.context import Edit, EditContext, Site
 from workbench.edits.fit.thresholds import block_cost, block_sizes
 from workbench.formula.match import pattern
@@ -41,7 +42,10 @@ _WEIGHTS = [
 
 def _tile_sizes(context: EditContext, n: int) -> Iterator[tuple[int, float]]:
     tiles = {size: block_cost(size, context.itemsize) for size in block_sizes(4, min(n - 1, max(priors.TILE_SIZES)))}
-    yield from ({-(-n // parts): 2.0 for parts in _SPLITS if n > 2 * parts} | tiles).items()
+    shares = {-(-n // parts): 2.0 for parts in _SPLITS if n > 2 * parts}
+    # A cached prefix is as long as the axis, less one of the case's other lengths.
+    prefixes = {n - length: 3.0 for length in all_lengths(context) if 4 < length < n / 2}
+    yield from (prefixes | shares | tiles).items()
 
 
 def _after_tile(scan: str, x: Node, axis: int, size: int, *, alone: bool = False) -> Node:

@@ -48,7 +48,7 @@ def lost_parts(context: EditContext) -> Iterator[Edit]:
     pages = all_lengths(context)
     for site in context.sites:
         node, families = site.node, {family(user) for user in _readers(context, site)}
-        is_input = site == Site(node) and node in context.tensors and node not in context.elementwise_path
+        is_input = site == Site(node) and node in context.tensors and node not in context.before_moves.elementwise_path
         if site.reduced is not None or not (is_input or families & {"sum", "product", "extreme", "rank"}):
             continue
         fills: tuple[float, ...] = (0,)
@@ -62,7 +62,7 @@ def lost_parts(context: EditContext) -> Iterator[Edit]:
 
 def skipped_parts(context: EditContext) -> Iterator[Edit]:
     for node in context.nodes:
-        if family(node) != "map" or len(node.args) != 2 or node in context.elementwise_path:
+        if family(node) != "map" or len(node.args) != 2 or node in context.before_moves.elementwise_path:
             continue
         for kept, lost in (node.args, node.args[::-1]):
             if (context.shape(kept), context.kind(kept)) == (context.shape(node), context.kind(node)):
