@@ -367,7 +367,11 @@ def before_moves(generator: Generator) -> Generator:
     def edits(context: EditContext) -> Iterator[Edit]:
         inner = context.before_moves
         for edit in generator(inner):
-            yield edit if inner is context else replace(edit, formula=context.tree, changes=edit.changes or {inner.tree: edit.tree})
+            yield (
+                edit
+                if inner is context
+                else replace(edit, formula=context.tree, changes=edit.changes or {inner.tree: edit.tree})
+            )
         context.left_out |= inner.left_out
 
     return edits

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import textwrap
 from collections.abc import Iterator, Sequence
 
 from workbench.edits.context import Edit
@@ -34,12 +35,12 @@ def changes_of(listing: Listing, output: str, edits: Sequence[Edit]) -> Iterator
     originals = counterparts(before, original)
     places = [place for number in faults for place in edits[number].places]
     for name, node, text in changed[:_MOST_CHANGES]:
-        steps = [originals.get(step) for step in _own_steps(node, set(known.names))]
+        steps = [originals.get(step, step) for step in _own_steps(node, set(known.names))]
         marked = [step for step in [*places, *steps] if step in steps and step in listing.lines]
-        line = listing.lines[marked[0]][0] if marked else None  # type: ignore[index]
         now = [*added, f"{name} = {new[name]}"] if name in new else []
         added = [] if now else added
-        yield Change(f"{name} = {text}", "; ".join(now), *line or ())
+        file, number, source = listing.lines[marked[0]][0] if marked else ("", 0, "")
+        yield Change(f"{name} = {text}", "; ".join(now), file, number, textwrap.dedent(source))
 
 
 def _own_steps(node: Node, named: set[Node]) -> list[Node]:
