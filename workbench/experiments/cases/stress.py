@@ -61,7 +61,7 @@ class StressCases:
 
     def _long_and_extreme(self) -> Iterator[Choices]:
         """Long rows take a loop of their own, whose running maximum or sum meets these values in another way."""
-        for dimension in reversed(self.base.sizes):
+        for dimension in list(self.base.sizes)[::-1]:
             name = self._builder.dimensions[dimension][0]
             if name in self._floats:
                 plain = self._plain[name]
