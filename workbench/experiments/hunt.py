@@ -82,7 +82,7 @@ class _Search:
         if self._failure:
             return
         self._runner = self._runner.keeping(PreconditionFinder(self._runner).find())
-        cases = StressCases(self._runner.builder, written=kernel_writes)
+        cases = StressCases(self._runner.builder, written=kernel_writes, slow=self._log.interpreted)
         self._runner = replace(self._runner, baseline=cases.base)
         seen = {repr(None)}
         for suspect, choices in cases:

@@ -150,7 +150,10 @@ class Runner:
         if matter is None:
             matter = list(filter(self.log.matters, ("scalars", "values")))
         ranks = sorted({probe.spec.dropped for probe in self.log.changing("shape") if probe.spec})
-        return RandomCases(self.builder, self.baseline, random, switches=self.switches, matter=matter, ranks=ranks)
+        cases = RandomCases(self.builder, self.baseline, random, switches=self.switches, matter=matter, ranks=ranks)
+        if self.log.interpreted:  # each row may be a program, which takes it a millisecond
+            cases.usual_elements = min(cases.usual_elements, max(512, self.builder.elements(self.baseline) // 4))
+        return cases
 
     def run(self, case: Case, switches: Mapping[str, Any]) -> Run:
         most_hangs = 3 * _MOST_HANGS if self.symptom == TIMED_OUT else _MOST_HANGS

@@ -47,6 +47,8 @@ def corrections(watch: Watch) -> Iterator[tuple[Any, str, Any]]:
     """Each is an owner, the name of its attribute, and what replaces that."""
     builder = interpreter.InterpreterBuilder
     yield interpreter, "_get_np_dtype", numpy_dtype
+    # Looking for overflow takes most of the time of integer arithmetic, and reports nothing outside debug mode.
+    yield interpreter.interpreter_builder, "options", interpreter.InterpreterOptions(sanitize_overflow=False)
     yield TensorHandle, "__post_init__", lambda _: None  # a value whose rounding is left out is wider than its type
     yield builder, "cast_impl", lambda _, *arguments: _cast(watch, *arguments)
     yield builder, "create_fp_to_fp", lambda _, *arguments: _cast(watch, *arguments)

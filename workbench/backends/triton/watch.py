@@ -23,7 +23,7 @@ from workbench.messages import tr
 _RANGE_BITS = 44
 _FIRST_RANGE = 16  # real addresses lie below it
 _WILD_BYTES = 2 << 20  # a device maps memory in pages of this size, so an access further out is a fault there
-_MOST_STEPS = 120_000
+_MOST_STEPS = 60_000
 Kind = Literal["stray read", "stray write", "two writers", "unwritten", "unread", "padding", "not finite", "rounding"]
 
 

@@ -24,11 +24,15 @@ Choices = Sequence[CaseSpec | None]  # a case, then others to try if the kernel 
 
 
 class StressCases:
-    """With `written`, the kernel is given its outputs, so their layouts are varied too."""
+    """With `written`, the kernel is given its outputs, so their layouts are varied too.
 
-    def __init__(self, builder: CaseBuilder, *, written: bool) -> None:
+    With `slow`, a long dimension leaves the others short.
+    """
+
+    def __init__(self, builder: CaseBuilder, *, written: bool, slow: bool) -> None:
         self._builder = builder
         self._written = written
+        self._slow = slow
         self._plain = plain_fills(builder, builder.original)
         self.base = builder.original.but(fills=fills_like_its_own(builder, self._plain))
         self._floats = [name for name in builder.data if kind_of(self.base.dtypes[name]) == "float"]
@@ -57,6 +61,8 @@ class StressCases:
         aligned = (math.ceil(length / step) * step for step in (1, 2, 16, own or 1))
         lengths = dict.fromkeys([*aligned, 1 << (length - 1).bit_length()])
         limit = max(_USUAL_ELEMENTS, 4 * self._builder.elements(self.base), 2 * length)
+        if self._slow and length > 3 * own:
+            limit = 3 * length
         return [self._builder.reduced(self.base.but(sizes={name: n}), name, limit) for n in lengths if 0 < n != own]
 
     def _long_and_extreme(self) -> Iterator[Choices]:
