@@ -165,6 +165,7 @@ def test_an_unknown_function_is_one_opaque_step(text):
     check(text, opaque=True)
 
 
+@pytest.mark.filterwarnings("ignore:__array_wrap__")  # torch's, in np.exp(tensor)
 @pytest.mark.parametrize(
     "text",
     [

@@ -139,7 +139,8 @@ def moved_steps(context: EditContext) -> Iterator[Edit]:
 def replaced_inputs(context: EditContext) -> Iterator[Edit]:
     """One input stands in for another, or an attribute takes another value."""
     numbers = context.given_numbers
-    tensors = [variable(name) for name in context.evaluator.case.tensors]
+    given = [variable(name) for name in context.evaluator.case.tensors]
+    tensors = list(dict.fromkeys([*given, *context.tensors]))  # a traced reference may hold more
     read_from = later("{subject} is read from {name}")
     for site in context.sites:
         node = site.node
