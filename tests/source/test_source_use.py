@@ -163,7 +163,7 @@ def test_leads(library, op, mechanisms, hits, others, siblings):
     found = leads(diagnosis(op, *mechanisms), library)
     operators = [[hit.operator for hit in group] for group in (found.hits, found.others, found.siblings)]
     assert operators == [hits, others, siblings]
-    assert ("Leads, not proof" in render(found)) == any(operators)
+    assert ("Hints, not proof" in render(found)) == any(operators)
 
 
 def test_diagnose_lists_leads(library, tmp_path, capsys):

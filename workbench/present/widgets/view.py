@@ -140,9 +140,6 @@ class View:
         frame = f'<div class="wb-still">{note}{printable(_still(self._controls))}{self.panel.value}</div>'
         return f'<div class="wb tex2jax_ignore"><style>{widget_style()}</style>{frame}</div>'
 
-    def _repr_mimebundle_(self, **options: Any) -> dict[str, Any]:
-        return self.widget._repr_mimebundle_(**options) | {"text/html": self.picture(), "text/plain": repr(self)}
-
     def _saved_picture(self) -> dict[str, str]:
         """The live view hides it. In a notebook that is opened again, it hides the view that can no longer load."""
         return {
