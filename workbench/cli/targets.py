@@ -11,7 +11,6 @@ from workbench.files import files_named, protect, refuse_if_input
 from workbench.messages import tr
 
 _TARGETS = ("report", "csv", "out", "save")
-_DUMPS = ("paths", "control")  # besides `inputs`
 _NOT_FILES = ("command_line", "formula", "rule", "environment")
 
 
@@ -36,6 +35,6 @@ def _protect_dumps(args: argparse.Namespace) -> None:
     with suppress(InputError):
         if "inputs" in args:
             entries_from(args)
-        for key in _DUMPS:
-            for path in getattr(args, key, ()):
+        if "paths" in args:  # `routes`, whose controls are dumps too
+            for path in (*args.paths, *args.control):
                 cases(path)
