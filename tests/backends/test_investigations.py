@@ -40,7 +40,7 @@ def test_the_lost_write_back_through_aclnn(builds):
     outcomes = lost_write_back.matrix(built_in)
     assert outcomes.index.get_level_values("operator").nunique() == 8
     for scenario, column in outcomes.items():
-        assert set(column) - {""} == {"passes" if scenario == "other stepped" else "fails"}
+        assert set(column) - {""} == {"passes" if scenario == "other sliced with a step" else "fails"}
 
 
 def test_only_the_in_place_foreach_route_of_pytorch_rounds_its_scalar():

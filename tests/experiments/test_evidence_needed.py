@@ -65,7 +65,7 @@ def test_a_sibling_that_was_refused_is_not_ruled_out():
 def test_an_answer_beyond_what_was_tested_comes_with_a_warning():
     found = wb.investigate(NEGATION, loses_the_tail)
     huge = wb.Case("-x", {"x": np.ones(1 << 18, np.float32)}, wb.Output.blank("float32", (1 << 18,)))
-    with pytest.warns(UserWarning, match="no probe had more than 131,072 elements"):
+    with pytest.warns(UserWarning, match="no tensor that was tried had more than 131,072 elements"):
         found.fails(huge)
     with pytest.warns(UserWarning, match="not confirmed"):
         wb.investigate(NEGATION, loses_the_tail, runs=90).fails(NEGATION)

@@ -31,17 +31,19 @@ def test_narrowed_scalar():
 def test_lost_write_back():
     found = wb.investigate(lost_write_back.case(), lost_write_back.device(), fix=lost_write_back.fixed_device())
     assert (found.summary, found.depends_on, found.fixed) == ("fails when x is not contiguous", ("layout",), True)
-    assert "nothing was written, and nothing overrun" in found.observations[0].note
+    assert "nothing was written, inside the view or outside it" in found.observations[0].note
     assert found.minimal.tensors["x"].shape == (2,)
 
 
 def test_lost_write_back_matrix():
     matrix = lost_write_back.matrix(lost_write_back.device())
     assert len(set(matrix.index.get_level_values("operator"))) == 8
-    assert (matrix[["x stepped", "x transposed"]] == "fails").all(axis=None)
-    lists = matrix[matrix["other stepped"] != ""]
+    assert (matrix[["x sliced with a step", "x transposed"]] == "fails").all(axis=None)
+    lists = matrix[matrix["other sliced with a step"] != ""]
     assert len(lists) == 15
-    assert set(lists["other stepped"]) == {"passes"} and set(lists["x stepped, other stepped"]) == {"fails"}
+    assert set(lists["other sliced with a step"]) == {"passes"} and set(
+        lists["x sliced with a step, other sliced with a step"]
+    ) == {"fails"}
 
 
 @pytest.mark.parametrize(

@@ -163,7 +163,7 @@ def test_a_changed_input_is_a_failure():
         ("repeat_runs", "run 12", None),
         ("vary_history", "after a longer call", None),
         ("vary_memory", "the output holds NaN", None),
-        ("vary_layout", "x stepped", None),
+        ("vary_layout", "x sliced with a step", None),
         ("vary_dtype", "x, y as float16", None),
         ("sweep_values", "ordinary random values", None),
         ("sweep_sizes", "x.shape[0] = 65", "x.shape[0] = 64"),

@@ -43,7 +43,7 @@ EXPECTED = {
         ["not shifted by the maximum"],
         "found.fixed and 'values' in found.depends_on and 'NaN' in swallowed.summary",
     ),
-    "08": (["by chance"], "found.fixed and found.depends_on == ('chance',) and stale.depends_on == ('history',)"),
+    "08": (["intermittently"], "found.fixed and found.depends_on == ('chance',) and stale.depends_on == ('history',)"),
     "09": (["2 of 100 cases fail, in 1 cause", "float32 cannot hold"], "found.fixed"),
     "10": (["accumulates in float16"], "found.fixed and all(other.verdict == 'defect' for other in recorded)"),
     "11": (["k.shape[0] % 32 != 0"], "found.fixed and found.kernel_lines[0].source.startswith('k = tl.load')"),

@@ -75,7 +75,13 @@ def test_the_lost_write_back_has_all_that_its_authors_gave(tmp_path):
     assert said["steps"].count("[1.0, -777.0, 2.0, -777.0, 4.0, -777.0, 8.0, -777.0]") == 2
     holds(said["expected"], "| 0.6931472 | 2.0 |", "none of 4 elements changed")
     holds(said["logs"], *example.OPERATORS, "| route | aclnn | PyTorch |", "float16", "x transposed", "| x contiguous")
-    holds(said["logs"], "other stepped: 0 of 15 fail", "ForeachZeroInplace", 'this->Input("x")', ".AutoContiguous()")
+    holds(
+        said["logs"],
+        "other sliced with a step: 0 of 15 fail",
+        "ForeachZeroInplace",
+        'this->Input("x")',
+        ".AutoContiguous()",
+    )
     assert re.search(r"^> +\d+ ", said["logs"], re.MULTILINE) and str(tmp_path) not in "".join(said.values())
 
 

@@ -23,7 +23,7 @@ def learned(fails, flipped=0):
         (lambda m, k: k > 256 and k % 32, "fails when K > 256 and K % 32 != 0"),
         (lambda m, k: m % 16 or k > 384, "fails when K > 384, or when M % 16 != 0"),
         (lambda m, k: 64 < m <= 256, "fails when M > 64 and M <= 256"),
-        (lambda m, k: True, "fails whatever the case"),
+        (lambda m, k: True, "fails in every case"),
     ],
 )
 def test_the_rule_is_the_short_true_one(fails, text):

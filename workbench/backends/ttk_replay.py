@@ -81,7 +81,10 @@ class TtkReplay(Backend):
             write.write_table(self.folder, list(self.rows.values()))
         if status := self.rows[name][_REFUSAL]:
             return Run("crashed" if "CRASH" in status else "refused", case, tr("TTK reported {status}", status=status))
-        message = tr("pending: run {script} where the board is, and bring it back", script=self.folder / write.SCRIPT)
+        message = tr(
+            "pending: run {script} on the machine with the board, then copy the folder back",
+            script=self.folder / write.SCRIPT,
+        )
         return Run("refused", case, message, pending=True)
 
     def _answer(self, case: Case, entry: CaseEntry) -> Run:

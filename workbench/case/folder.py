@@ -191,7 +191,7 @@ def _read_limits(entry: Any) -> tuple[float, float] | None:
         return None
     ends = [_unspelled(end) for end in _get(entry, "limits", list)]
     if len(ends) != 2 or not all(isinstance(end, int | float) for end in ends) or not ends[0] <= ends[1]:
-        raise InputError(tr('"limits" must be the lowest and the highest value; write such as [2, 5]'))
+        raise InputError(tr('"limits" must be the lowest and the highest value; for example, [2, 5]'))
     return ends[0], ends[1]
 
 

@@ -7,7 +7,7 @@ from pathlib import Path
 
 from workbench import demo
 from workbench.cli.output import EXIT_STATUS, add_output_arguments, print_json
-from workbench.messages import later, listed, tr
+from workbench.messages import listed, tr
 from workbench.present.describe.diagnosis import data, describe
 from workbench.present.describe.steps import with_command
 from workbench.present.document import Document, Section
@@ -32,7 +32,7 @@ def run(args: argparse.Namespace) -> int:
         sections.append(Section(labelled(document.title, document.headline), document.blocks))
         entries.append(data(diagnosis) | {"reports": paths})
         if not args.json:
-            wrote = tr("wrote {path}", path=listed(paths, later(" and ")))
+            wrote = tr("wrote {path}", path=listed(paths))
             print(document.title, render(document), printable(f"\n  {wrote}\n"), sep="\n")
     if args.json:
         print_json(entries)

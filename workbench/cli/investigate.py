@@ -41,18 +41,18 @@ def add_experiment_arguments(parser: argparse.ArgumentParser, runs: int) -> Any:
     group = parser.add_argument_group(tr("experiments"))
     add = group.add_argument
     add("--runs", metavar="N", type=int, default=runs, help=tr("the most runs (default: %(default)s)"))
-    add("--seed", metavar="N", type=int, default=0, help=tr("for the probes' values (default: 0)"))
+    add("--seed", metavar="N", type=int, default=0, help=tr("for the random inputs (default: 0)"))
     add("--timeout", metavar="SECONDS", type=float, help=tr("the limit for one run in a worker process"))
     add("--generate", metavar="FILE.py:FUNCTION", help=tr("takes a probe's inputs, and returns valid ones"))
     add("--max-elements", metavar="N", type=int, help=tr("the most elements in a probe's tensor"))
-    add("--control", metavar="BACKEND", help=tr("a kernel that is known to be right; probes that it fails are dropped"))
+    add("--control", metavar="BACKEND", help=tr("a kernel that is known to be right; cases that it fails are dropped"))
     return group
 
 
 def experiment_options(args: argparse.Namespace, stack: contextlib.ExitStack) -> dict[str, Any]:
     from tqdm import tqdm
 
-    bar = stack.enter_context(tqdm(desc=tr("investigating"), unit=tr(" probes"), leave=False, disable=None, delay=1))
+    bar = stack.enter_context(tqdm(desc=tr("investigating"), unit=tr(" runs"), leave=False, disable=None, delay=1))
     return {
         "runs": args.runs,
         "seed": args.seed,

@@ -71,7 +71,7 @@ class AlternativeTester:
         baseline = self._runner.baseline
         case = self._runner.case
         base = self._builder.original.but(switches=baseline.switches)
-        yield tr("fresh values and prefill"), base.but(fills=baseline.fills, memory=baseline.memory)
+        yield tr("new inputs and new initial output values"), base.but(fills=baseline.fills, memory=baseline.memory)
         for name in scalars.numeric_scalars(case)[:4]:
             own = base.scalars[name]
             near = [own.value * factor for factor in (1.013, 0.771, -1.37, 1.5)]
@@ -109,7 +109,9 @@ class AlternativeTester:
         elif spec.sizes == self._builder.original.sizes:
             self._search(case)
             probe.seen.note = (
-                tr("no candidate reproduces it") if self._candidates == before else tr("it refines the finding")
+                tr("no candidate reproduces it")
+                if self._candidates == before
+                else tr("it makes the formula more exact")
             )
 
     def _search(self, case: Case) -> None:

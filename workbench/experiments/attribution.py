@@ -80,24 +80,26 @@ def links_of(runner: Runner, diagnosis: Diagnosis | None, guilty: set[str], clau
 
 
 def links_without_a_failure(runner: Runner, diagnosis: Diagnosis | None) -> list[Link]:
-    links = [
-        Link(suspect, "", tr("there is no failure to attribute"), "not tested") for suspect in (*SUSPECTS, "route")
-    ]
+    links = [Link(suspect, "", tr("nothing failed"), "not tested") for suspect in (*SUSPECTS, "route")]
     return [_golden_link(diagnosis), *links]
 
 
 def _link(runner: Runner, suspect: str, guilty: set[str], clauses: Clauses) -> Link:
     if suspect == "scalars" and not runner.case.scalars:
-        return Link(suspect, "", tr("the operator takes none"), "ruled out")
+        return Link(suspect, "", tr("the operator has no scalars"), "ruled out")
     probes = runner.log.changing(suspect)
     experiments = listed(map(tr, dict.fromkeys(probe.seen.experiment for probe in probes)))
     if conclusion := runner.conclusions.get(suspect):
         return Link(suspect, experiments or tr(_UNSTEADY[suspect]), conclusion.observation, conclusion.status)
     status, parts = _status(runner, suspect, suspect in guilty, clauses)
     for outcome, count in Counter(probe.seen.outcome for probe in probes if probe.failed is None).items():
-        template = later("{count} passed by luck") if outcome == PASSES else later("{count} {outcome}")
+        template = (
+            later("{count} passed, but could not have shown the defect")
+            if outcome == PASSES
+            else later("{count} {outcome}")
+        )
         parts.append(tr(template, count=count, outcome=tr(outcome)))
-    untried = tr(_UNTRIED.get(suspect, later("no probe was run")))
+    untried = tr(_UNTRIED.get(suspect, later("it was not varied")))
     return Link(suspect, experiments, listed(parts or [untried], later("; ")), status)
 
 
@@ -142,7 +144,11 @@ def _evidence(runner: Runner, suspect: str, passing: list[Probe], clauses: Claus
         template = later("passes with {changes}") if runner.symptom == FAILS else later("finishes with {changes}")
         return tr(template, changes=first_few([each.seen.change for each in passing], 3, later("; ")))
     conditions = [str(condition) for condition in conditions_of(clauses) if condition.feature.suspect == suspect]
-    return tr("the rule needs {conditions}", conditions=listed(conditions)) if conditions else tr("the rule needs it")
+    return (
+        tr("it fails only when {conditions}", conditions=listed(conditions))
+        if conditions
+        else tr("it is part of the failure condition")
+    )
 
 
 def _golden_link(diagnosis: Diagnosis | None) -> Link:

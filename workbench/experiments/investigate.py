@@ -104,7 +104,9 @@ def _record(planner: Planner, interrupted: bool) -> Investigation:
     caveats = [*planner.caveats, *kept_in_words(runner.builder)]
     if rule and planner.probes_may_be_invalid:
         rule = replace(rule, confirmed=False)
-        caveats.append(tr("almost every probe fails, as invalid calls would; give `control` or `generate` to tell"))
+        caveats.append(
+            tr("almost every run fails, so the generated calls may be invalid; give `control` or `generate` to check")
+        )
     # The rule's other clauses describe further failures that were found on the way.
     own_clauses = search.clauses_met_by(runner.baseline) if search and rule and rule.confirmed else ()
     guilty = implicated(runner, own_clauses, rule.roughly if rule else ()) if log.first_failure else set()
@@ -160,7 +162,7 @@ def _outcome(planner: Planner, interrupted: bool) -> InvestigationOutcome:
 def _other_summary(runner: Runner) -> str:
     log = runner.log
     if log.pending:
-        return tr_count("{count} probe waits to be run", "{count} probes wait to be run", log.pending)
+        return tr_count("{count} case waits to be run", "{count} cases wait to be run", log.pending)
     if not log.probes:
         return tr("nothing was run")
     if (first := log.probes[0].seen).outcome in (REFUSED, NOT_TESTED):
@@ -177,7 +179,7 @@ def _failure_summary(runner: Runner, rule: TriggerRule | None, guilty: set[str])
     failure = tr(_VERBS[runner.symptom])
     needs_a_comma = False
     if "chance" in guilty:
-        failure = tr("{failure} by chance", failure=failure)
+        failure = tr("{failure} intermittently", failure=failure)
         needs_a_comma = bool(rule and rule.always_holds)
     elif "history" in guilty:
         failure = tr("{failure}, depending on earlier calls", failure=failure)

@@ -82,7 +82,7 @@ def _symptoms(case: Case, inside: int, beyond: int) -> list[str]:
         output.before is not None and same_bits(np.asarray(output.storage), output.before).all()
         for output in case.outputs.values()
     ]
-    notes: list[str] = [tr("nothing was written, and nothing overrun")] if inside and all(untouched) else []
+    notes: list[str] = [tr("nothing was written, inside the view or outside it")] if inside and all(untouched) else []
     if beyond > 0:
         notes.append(tr("elements outside the view were written ({beyond:,} changed)", beyond=beyond))
     return notes

@@ -95,7 +95,7 @@ def axis_order(layout: str, physical: Shape, logical: Shape, stated: str = "ND")
         )
         raise InputError(message)
     if len(fitting) > 1:
-        choices = listed(fitting.values(), later(" and "))
+        choices = listed(fitting.values(), later(" or "))
         message = tr(
             "{layout} shape {physical} fits {choices}; dump the tensor unblocked",
             layout=layout,

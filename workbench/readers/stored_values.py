@@ -12,7 +12,7 @@ from workbench.case.dtypes import kind_of
 from workbench.errors import InputError
 from workbench.formula import catalogue
 from workbench.formula.catalogue.entry import role_of
-from workbench.messages import later, listed, tr
+from workbench.messages import listed, tr
 from workbench.python_file import parameters_of
 from workbench.readers.guard import natural
 
@@ -63,7 +63,7 @@ def check_order(case: Case, given: Collection[str]) -> None:
         return
     if by_place != sorted(by_place, key=natural) or not _COUNTING.fullmatch(" ".join(by_place)):
         parameters = [parameter for parameter, name in first[1].items() if name in by_place]
-        questions = listed((tr("which is {name}", name=name) for name in parameters), later(" and "))
+        questions = listed(tr("which is {name}", name=name) for name in parameters)
         example = f"{parameters[0]}={by_place[0]}"
         message = tr(
             "nothing gives the order of {names}; say {questions}, as in {example}",

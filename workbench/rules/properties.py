@@ -33,7 +33,7 @@ class Subject(NamedTuple):
 SUBJECTS = {
     "argument": Subject("{name}"),
     "gaps": Subject(later("the storage around {name}"), suspect="memory"),
-    "before": Subject(later("{name} beforehand"), suspect="memory"),
+    "before": Subject(later("{name} before the run"), suspect="memory"),
     "result": Subject(later("the exact result"), cost=1),
     "scalar": Subject(later("the scalar {name}")),
     "output": Subject(later("the output")),
@@ -85,7 +85,7 @@ _LAYOUT = {
     ),
     "broadcast": _flag("layout", 1.3, later("{it} is a stride-0 broadcast"), later("{it} is not a stride-0 broadcast")),
     "has_gaps": _flag("layout", 1.5, later("{it} has gaps"), later("{it} has no gaps")),
-    "stepped": _flag("layout", 1.6, later("{it} is stepped"), later("{it} is not stepped")),
+    "stepped": _flag("layout", 1.6, later("{it} is sliced with a step"), later("{it} is not sliced with a step")),
     "unit_last_stride": _flag(
         "layout", 1.5, later("{it} has a unit last stride"), later("{it} has no unit last stride")
     ),

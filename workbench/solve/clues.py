@@ -18,13 +18,14 @@ from workbench.solve.scope import bad_region, context_of, rules_for
 from workbench.solve.score import MARGIN, saved_bits
 from workbench.solve.search import Search
 
-REPEAT = later("Run the same case several times and compare the bits: a race moves between runs.")
+REPEAT = later("Run the same case several times and compare the outputs. If they differ, look for a race.")
 PREFILL = later(
-    "Prefill the output, and the bytes around the inputs, with NaN and then zeros: stale state follows them."
+    "Fill the output and the memory around the inputs with NaN and run, then with zeros and run. "
+    "If the results differ, the kernel reads old memory."
 )
 SIZES = later("Sweep each dimension across block and tile multiples, with inputs that encode their own positions.")
-VALUES = later("Sweep the size of the inputs logarithmically, and bisect to where the error starts.")
-ORDER = later("Recover the order and width of the sum with `summation_order`.")
+VALUES = later("Scale the input values by powers of ten, and find the magnitude at which the error starts.")
+ORDER = later("Use `summation_order` to find the order and the dtype of the sum.")
 MORE_DATA = later("Run a case with more output elements, or run several cases: a cause has to hold on all of them.")
 
 
@@ -64,7 +65,7 @@ def _places(candidate: Candidate) -> Iterator[Clue]:
     sample, bad = candidate.sample, candidate.bad
     positions = sample.positions[bad]
     first, last = (tuple(map(int, np.unravel_index(place, sample.observed.shape))) for place in positions[[0, -1]])
-    runs = tr_count("1 run", "{count:,} runs", 1 + int((np.diff(positions) > 1).sum()))
+    runs = tr_count("1 stretch", "{count:,} stretches", 1 + int((np.diff(positions) > 1).sum()))
     template = later("{wrong:,} of {total:,} elements are not reproduced, in {runs} from index {first} to {last}.")
     if not sample.complete:
         template = later(
@@ -77,7 +78,7 @@ def _places(candidate: Candidate) -> Iterator[Clue]:
     elif (bad & ~gross).any() and (rules := rules_for(candidate, gross, ~bad)):
         yield Clue(tr("The largest errors lie {place}.", place=rules[0].words), VALUES)
     elif len(positions) < len(bad) / 2:
-        yield Clue(tr("No short rule of position or value says where they are."), REPEAT)
+        yield Clue(tr("Their positions follow no simple rule."), REPEAT)
 
 
 def _values(candidate: Candidate) -> Iterator[Clue]:

@@ -98,7 +98,7 @@ def _too_many_unknown(diagnosis: Diagnosis, builder: FindingBuilder) -> str | No
         share = 1 / 1000 if kind_of(output.dtype) == "float" else 1 / 2
         if diagnosis.verdict == "correct" and solved.unknown > share * output.size:
             return tr(
-                "on these inputs the formula leaves {unknown:,} elements of {name} open to any value",
+                "on these inputs the formula has no definite value for {unknown:,} elements of {name}",
                 unknown=solved.unknown,
                 name=name,
             )
@@ -123,7 +123,7 @@ def _may_be_noise(diagnosis: Diagnosis, builder: FindingBuilder) -> str | None:
     size = _NARROW_NOISE if diagnosis.finding is None else _WIDE_NOISE
     if not all(_differs_little(solved, size) for solved in builder.solved_outputs.values()):
         return None
-    return tr("the differences are small, and without a formula they may be rounding noise")
+    return tr("the differences are small, and without a formula they may be rounding error")
 
 
 def _differs_little(solved: Solved, size: float) -> bool:

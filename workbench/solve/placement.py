@@ -38,7 +38,7 @@ def _solved_layouts(output: Output) -> Iterator[Misreading]:
     yield output.strides, int(changed[0]), 7 + literal_cost(shift) / 2, "wrong address", shift_words(shift)
     if len(output.shape) > 1 and output.shape[0] > 1:
         pitch = output.strides[0] + (int(changed[-1]) + 1 - output.extent) // (output.shape[0] - 1)
-        words = tr("with a pitch of {pitch}, not {stride}", pitch=pitch, stride=output.strides[0])
+        words = tr("with a stride of {pitch}, not {stride}", pitch=pitch, stride=output.strides[0])
         yield (pitch, *output.strides[1:]), output.offset, 7 + literal_cost(pitch) / 2, "wrong address", words
 
 

@@ -39,7 +39,7 @@ _CAVEATS = {
 _PRACTICES = {
     Practice.LONG_CHAINS: later("long sums that add one term after another"),
     Practice.FAST_EXP: later("exp(x) computed as exp2(x * log2(e))"),
-    Practice.ABSOLUTE_ACTIVATIONS: later("a function whose error near zero is absolute"),
+    Practice.ABSOLUTE_ACTIVATIONS: later("a function with a fixed absolute error near zero"),
     Practice.NARROW_OPERANDS: later("the operands of a matrix product rounded to the 16-bit type of the inputs"),
     Practice.TRUNCATING_PRODUCTS: later("a matrix accumulator that truncates"),
     Practice.REFERENCE_STEPS: later("steps that are rounded to 16 bits, as they are in the reference"),
@@ -73,7 +73,7 @@ def draft_of(case: Case, builder: FindingBuilder, option: Permitted, budget: Bud
     caveats: list[str] = [tr(_CAVEATS[limit]) if limit in _CAVEATS else limit for limit in case.lost]
     caveats += _limits_of(case, evidence)
     if stopped and budget.stopped_by_clock:
-        template = later("The clock stopped the search after {seconds:g} s, so a less busy machine may find more.")
+        template = later("The search timed out after {seconds:g} s. A less busy machine may find more.")
         caveats.append(tr(template, seconds=BACKSTOP * budget.seconds))
     elif stopped:
         template = later("The search used its budget of {seconds:g} s of work; a larger one may find more.")
@@ -82,7 +82,11 @@ def draft_of(case: Case, builder: FindingBuilder, option: Permitted, budget: Bud
         caveats.append(tr("These outputs were not judged: {names}.", names=listed(left)))
     if unknown := sum(solved.unknown for name, solved in builder.solved_outputs.items() if name not in left):
         caveats.append(
-            tr("The formula leaves {count:,} of the elements open, as by a division by zero.", count=unknown)
+            tr(
+                "{count:,} elements were not judged, because the formula has no definite value there "
+                "(for example, it divides by zero).",
+                count=unknown,
+            )
         )
     practices: list[str] = [option.remark] if option.remark else []
     if evidence not in ("reference function", "golden"):  # what is inside a reference or a golden is not known
@@ -121,7 +125,9 @@ def judged(draft: Diagnosis, builder: FindingBuilder, allowed: set[str]) -> Diag
         finding=finding,
         alternatives=alternatives,
         ruled_out=_ruled_out(builder, findings),
-        next_steps=[tr("Run `investigate` with a backend to separate the alternatives.")] if alternatives else [],
+        next_steps=[tr("Run `investigate` with a backend to find which of these formulas is the real one.")]
+        if alternatives
+        else [],
     )
 
 
@@ -129,7 +135,7 @@ def _correct(draft: Diagnosis, finding: Finding | None) -> Diagnosis:
     summary = tr("reproduced bit for bit: {how}", how=finding.summary) if finding else tr("within rounding error")
     if draft.practices:
         practices = listed(draft.practices, later("; "))
-        summary = tr("{summary}, allowing for {practices}", summary=summary, practices=practices)
+        summary = tr("{summary}, with this normal behaviour: {practices}", summary=summary, practices=practices)
     return replace(draft, verdict="correct", summary=summary, finding=finding)
 
 

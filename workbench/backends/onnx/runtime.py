@@ -89,7 +89,7 @@ class OnnxRuntime(Backend):
             memory.store(name, array if form else np.broadcast_to(array, case.outputs[name].shape))
         called = ", ".join(node.op_type for node in graph.nodes[: -len(results)])
         origin = {"library": f"ONNX Runtime {onnxruntime.__version__}", "device": session.get_providers()[0]}
-        log = tr("ran {operators} on dense copies", operators=called) + "\n"
+        log = tr("ran {operators} on contiguous copies", operators=called) + "\n"
         return memory.finished(self, seconds, log, call=called, **origin)
 
 

@@ -92,7 +92,7 @@ def _other_pitches(layout: Layout, axis: int, lengths: set[int]) -> Iterator[Mis
         }
         for pitch, outer in itertools.product(sorted(aligned | lengths | {stride - 1, stride + 1}), {False, axis > 0}):
             words = tr(
-                "with a pitch of {pitch}, not {stride}, along axis {axis}", pitch=pitch, stride=stride, axis=axis
+                "with a stride of {pitch}, not {stride}, along axis {axis}", pitch=pitch, stride=stride, axis=axis
             )
             yield pitched(pitch, outer), offset, 8 + (pitch not in aligned) + outer / 2, _ADDRESS, words
 
@@ -171,9 +171,9 @@ def _index_maps(n: int, itemsize: int) -> Iterator[IndexMap]:
     yield IndexMap("length() - 1", 8, tr("always at the last index"))
     yield IndexMap("length() - 1 - index()", 7, tr("backwards"))
     yield IndexMap("maximum(index() - 1, 0)", 8, tr("one place early"))
-    yield IndexMap("(index() - 1) % length()", 8.5, tr("one place early, wrapping round"))
+    yield IndexMap("(index() - 1) % length()", 8.5, tr("one place early, wrapping around at the ends"))
     yield IndexMap("minimum(index() + 1, length() - 1)", 8, tr("one place late"))
-    yield IndexMap("(index() + 1) % length()", 8.5, tr("one place late, wrapping round"))
+    yield IndexMap("(index() + 1) % length()", 8.5, tr("one place late, wrapping around at the ends"))
     if n % 2 == 0 and n > 2:
         yield IndexMap("(index() + length() // 2) % length()", 7.5, tr("with its halves swapped"))
     yield from _digit_maps(n)

@@ -67,5 +67,5 @@ def misplaced_windows(context: EditContext) -> Iterator[Edit]:
             yield context.edit(node, _without_column_check(context, node, padding), 8.5, "padding included", summary)
         if node.op.startswith("avg_pool"):
             new = node.with_options(divisor_override=math.prod(cut.get("kernel")))
-            summary = later("{subject} divides overhanging windows by the whole kernel")
+            summary = later("{subject} divides by the full window size even at the edges")
             yield context.edit(node, new, 6.5, "padding included", summary)

@@ -102,9 +102,9 @@ def _natural(n: int, itemsize: int) -> Iterator[Threshold]:
     if itemsize != NOT_IN_BYTES:
         yield from _at_repeat_limits(n, itemsize)
     for cores in priors.CORE_COUNTS:
-        why = later("left over from {number} equal shares")
+        why = later("the remainder after {number} equal parts")
         yield Threshold(n // cores * cores, f"n // {cores} * {cores}", 8.5, why, cores)
-        why = later("the last of {number} cores' shares")
+        why = later("the part of the last of {number} cores")
         yield Threshold(-(-n // cores) * (cores - 1), f"-(-n // {cores}) * {cores - 1}", 8.5, why, cores)
 
 

@@ -58,7 +58,7 @@ def scans(context: EditContext) -> Iterator[Edit]:
     for node in (node for node in context.nodes if node.op.startswith("cum") and not node.get("restart")):
         shape = context.shape(node)
         axis = context.evaluator.call(node, ()).axis()
-        summary = later("{subject} loses its carry at the start of each {block}")
+        summary = later("{subject} loses its running total at the start of each {block}")
         for block in block_sizes(largest=shape[axis] - 1):
             name = block_name(block, context.itemsize)
             yield context.edit(node, node.with_options(restart=block), 7, _MISCOUNTED, summary, block=name)

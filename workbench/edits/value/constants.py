@@ -229,15 +229,21 @@ def _constant_at(context: EditContext, node: Node, value: float) -> Iterator[Edi
     edit = functools.partial(context.edit, node, value=value)
     cost = _cost_at(context, node, value) - 1
     for op, reduction, summary in (
-        ("minimum", "min", later("{subject} is held at or below {value}")),
-        ("maximum", "max", later("{subject} is held at or above {value}")),
+        ("minimum", "min", later("{subject} is clamped to at most {value}")),
+        ("maximum", "max", later("{subject} is clamped to at least {value}")),
     ):
         if node.op == reduction:
             yield edit(call(op, node, value), cost - 1, "padding included", later("{subject} starts from {value}"))
         else:
             yield edit(call(op, node, value), cost, "saturation", summary)
     clipped = call("clip", node, -abs(value), abs(value))
-    yield edit(clipped, cost + 0.5, "saturation", later("{subject} is held within {value} of zero"), value=abs(value))
+    yield edit(
+        clipped,
+        cost + 0.5,
+        "saturation",
+        later("{subject} is clamped to between -{value} and {value}"),
+        value=abs(value),
+    )
     if node.args and family(node) != "map":
         lengths = {n: call("size", axis=axis, of=node.args[0]) for axis, n in enumerate(context.shape(node.args[0]))}
         if value in lengths:  # a count of some terms, say, that counts them all

@@ -39,12 +39,12 @@ Variants = list[tuple[dict[str, Any], float, str]]
 _FLOAT_THROUGH_FLOAT: Variants = [
     ({}, 0, _PASSES),
     ({"round": "zero"}, 3, later("{subject} passes through {target}, rounded toward zero")),
-    ({"round": "away"}, 5, later("{subject} passes through {target}, with ties away")),
+    ({"round": "away"}, 5, later("{subject} passes through {target}, with ties rounded away from zero")),
     ({"saturate": True}, 4, later("{subject} passes through {target}, which saturates")),
 ]
 _INTEGER_THROUGH_FLOAT: Variants = [
     ({}, 0, _PASSES),
-    ({"saturate": True}, 1, later("{subject} passes through {target}, and saturates on the way back")),
+    ({"saturate": True}, 1, later("{subject} passes through {target}, and saturates when it is converted back")),
     ({"saturate": "lowest"}, 2, later("{subject} passes through {target}; overflow gives the minimum")),
 ]
 _FLOATS = ("float32", "float64", "float16", "bfloat16")

@@ -62,9 +62,9 @@ _IDENTITIES = [
     ("(a * b) / c", "a * (b / c)", later("{subject} is grouped in another way")),
     ("a * (b / c)", "(a * b) / c", later("{subject} is grouped in another way")),
     ("(a / b) * c", "(a * c) / b", later("{subject} is grouped in another way")),
-    ("(a - b) * c", "a * c - b * c", later("{subject} is multiplied out")),
-    ("(a + b) * c", "a * c + b * c", later("{subject} is multiplied out")),
-    ("a + b * (c - a)", "(1 - b) * a + b * c", later("{subject} is multiplied out")),
+    ("(a - b) * c", "a * c - b * c", later("{subject} is computed with its brackets expanded")),
+    ("(a + b) * c", "a * c + b * c", later("{subject} is computed with its brackets expanded")),
+    ("a + b * (c - a)", "(1 - b) * a + b * c", later("{subject} is computed with its brackets expanded")),
 ]
 # Equal only for finite values: 0 times NaN or infinity is NaN.
 _MASKINGS = [
@@ -81,8 +81,8 @@ _MISTAKES = [
     ("minimum(a, b)", "fmin(a, b)", _NAN, later("{subject} drops NaN")),
     ("maximum(a, b)", "where(a > b, a, b)", _NAN, _DROPS_ONE_NAN),
     ("minimum(a, b)", "where(a < b, a, b)", _NAN, _DROPS_ONE_NAN),
-    ("fmax(a, b)", "maximum(a, b)", _NAN, later("{subject} passes NaN on")),
-    ("fmin(a, b)", "minimum(a, b)", _NAN, later("{subject} passes NaN on")),
+    ("fmax(a, b)", "maximum(a, b)", _NAN, later("{subject} propagates NaN")),
+    ("fmin(a, b)", "minimum(a, b)", _NAN, later("{subject} propagates NaN")),
     ("clip(a, b, c)", "fmin(fmax(a, b), c)", _NAN, later("{subject} turns NaN into its lower limit")),
     ("clip(a, b, c)", "fmax(fmin(a, c), b)", _NAN, later("{subject} turns NaN into its upper limit")),
     ("clip(a, b, c)", "clip(a, -c, c)", "saturation", later("{subject} is clamped symmetrically")),
@@ -117,7 +117,7 @@ _MISTAKES = [
     ("arctan2(a, b)", "arctan(a / b)", _FORMULA, later("{subject} ignores the quadrant")),
     ("sqrt(a + b)", "sqrt(maximum(a, b))", _FORMULA, later("{subject} takes a maximum in place of a sum")),
     ("rsqrt(a + b)", "rsqrt(maximum(a, b))", _FORMULA, later("{subject} takes a maximum in place of a sum")),
-    ("rsqrt(a + b)", "1 / (sqrt(a) + b)", _FORMULA, later("{subject} adds after the root, not before")),
+    ("rsqrt(a + b)", "1 / (sqrt(a) + b)", _FORMULA, later("{subject} adds after the square root, not before")),
     ("mean(a)", "sum(a) / (size(axis, a) - 1)", "wrong constant", later("{subject} divides by the count minus 1")),
     ("mean(a)", "sum(a) / size(None, a)", "wrong constant", later("{subject} divides by the whole tensor's size")),
     ("mean(a)", "sum(a) // size(axis, a)", _ROUNDING, later("{subject} uses integer division")),

@@ -223,11 +223,13 @@ def narrow_evaluations(context: EditContext) -> Iterator[Edit]:
         yield edit(dtype, cost + 2, later("inputs and steps are all in {dtype}"), inputs=True)
         yield edit(dtype, cost + 1, later("scalars pass through {dtype}"), "narrowed scalar", steps=False)
     yield edit(narrow[0], 9, later("every step is rounded to {dtype}, toward zero"), scalars=None, round="zero")
-    yield edit(narrow[0], 9, later("every step is rounded to {dtype}, with ties away"), scalars=None, round="away")
+    yield edit(
+        narrow[0], 9, later("every step is rounded to {dtype}, with ties away from zero"), scalars=None, round="away"
+    )
     wide = working_dtype(context.evaluator).name
     summary = later("every step flushes subnormal results to zero")
     yield edit(wide, 9, summary, "flushed subnormals", scalars=None, flush=True)
     yield edit(wide, 10, later("every step rounds toward zero"), "rounding mode", scalars=None, round="zero")
     widened = rebuild(context.tree, lambda old, new: new.args[0] if old.op in narrow and old in context.users else new)
-    summary = tr("steps that the contract rounds are kept wide, and the result is rounded once")
+    summary = tr("the result is rounded once, though the specification rounds each step")
     yield Edit(widened, 5, "intermediate precision", summary)

@@ -10,7 +10,7 @@ from workbench.messages import later, listed, tr, tr_count
 
 
 def describe_change(builder: CaseBuilder, baseline: CaseSpec, spec: CaseSpec) -> str:
-    return listed(_differences(builder, baseline, spec)) or tr("fresh values")
+    return listed(_differences(builder, baseline, spec)) or tr("new values")
 
 
 def describe_sizes(spec: CaseSpec) -> str:

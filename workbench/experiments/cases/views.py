@@ -21,7 +21,7 @@ class ViewKind(Enum):
     NO_OFFSET = later("{name} without its offset")
     SMALL_OFFSET = later("{name} at offset 3")
     ALIGNED_OFFSET = later("{name} at offset {guard}")
-    STEPPED = later("{name} stepped")
+    STEPPED = later("{name} sliced with a step")
     TRANSPOSED = later("{name} transposed")
     PADDED_ROWS = later("{name} with padded rows")
     FIRST_AXES_SWAPPED = later("{name} with its first axes swapped")

@@ -91,7 +91,7 @@ class _FixCheck:
     def _why_untested(self) -> str:
         found = self._found
         if not self._backend.keeps_layout and {"layout", "memory"}.intersection(found.depends_on):
-            return tr("this backend sees only dense copies, which cannot show the failure")
+            return tr("this backend gets only contiguous copies, which cannot show the failure")
         if self._runner.in_batches and "history" in found.depends_on:
             return tr("this backend runs each case by itself, which cannot show the failure")
         if self._reference_is_missing and (found.failures or not found.built_failures):

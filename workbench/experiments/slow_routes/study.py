@@ -72,8 +72,8 @@ def study_routes(
     rule = fit(study.timings) if enough and all(timing.operands for timing in study.timings) else None
     if study.verdict == "slow route" and not rule:
         note = tr(
-            "No rule was fitted: it takes the layouts of all cases, {count} or more of them different, "
-            "and a gain to keep.",
+            "No rule was fitted. That needs the layout of every case, at least {count} different layouts, "
+            "and a case that gets faster.",
             count=_FEWEST_TO_FIT,
         )
         study = replace(study, notes=(*study.notes, note))

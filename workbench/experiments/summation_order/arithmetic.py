@@ -104,7 +104,7 @@ def mixed(tree: SumTree, letters: Mapping[int, str]) -> Iterator[SumArithmetic]:
             for inner, outer in ((inner, outer) for inner in sorted(seen) for outer in outers if inner != outer):
                 yield from _fused_or_not((*form[:2], ("in", inner, form[2]), form[3]), outer)
                 yield from _fused_or_not((*form[:3], ("terms", inner, form[3])), outer)
-    dtypes = listed(sorted(seen), later(" and ")) or tr("one step")
+    dtypes = listed(sorted(seen)) or tr("one step")
     precision = tr("{dtypes}, rounded as the tree marks", dtypes=dtypes)
     narrow_nodes = any(letters[node] in ("b", "h") for node in rounding)
     wider_letters = [("s",), ("s", "d", "")] if seen.intersection(_16_BITS) else [("s",)]

@@ -46,7 +46,7 @@ class SummationOrder(Finding, Result):
 
     @property
     def links(self) -> list[Link]:
-        experiment = tr("planted probes in {runs:,} runs, then fresh data", runs=self.runs)
+        experiment = tr("special inputs in {runs:,} runs, then random data", runs=self.runs)
         return [Link(later("summation order"), experiment, *self._observation_and_status())]
 
     def _observation_and_status(self) -> tuple[str, LinkStatus]:

@@ -122,7 +122,9 @@ class _OrderSearch:
             first = harness.run(case)
             same = same_bits(first, harness.run(case)) & same_bits(first, harness.run(case))
             if changed := np.count_nonzero(~same):
-                template = later("the same input gave other bits in {changed:,} of {size:,} outputs when run again")
+                template = later(
+                    "the same input gave different results in {changed:,} of {size:,} outputs when run again"
+                )
                 raise _Varies(tr(template, changed=changed, size=first.size))
 
     def _alike_outputs(self) -> list[np.ndarray]:

@@ -40,11 +40,11 @@ def vary_history(runner: Runner) -> Results:
             return
         fails = [bool(probe.failed) for probe in reruns.probes[-_CONFIRMATIONS - 1 :]]
         if not any(fails):
-            template = later("after {calls} the same case passes, {count} times running")
+            template = later("after {calls} the same case passes, {count} times in a row")
         elif usually_fails:
-            template = later("after {calls} the same case gives other wrong values, {count} times running")
+            template = later("after {calls} the same case gives other wrong values, {count} times in a row")
         else:
-            template = later("after {calls} the same case fails, {count} times running")
+            template = later("after {calls} the same case fails, {count} times in a row")
         observation = tr(template, calls=tr(calls.words), count=len(fails))
         yield concluding("history", "implicated", observation, earlier_calls=calls if all(fails) else None)
         if all(fails):

@@ -84,7 +84,7 @@ def _try_view(runner: Runner, base: CaseSpec, names: list[str], kind: ViewKind, 
     changed = [group for group, members in _groups(runner).items() if members[0] in names]
     change = listed(tr(kind.value, name=group, guard=GUARD) for group in changed)
     if not runner.backend.keeps_layout:
-        runner.skip(change, tr("this backend sees only dense copies"), suspect=suspect)
+        runner.skip(change, tr("this backend gets only contiguous copies"), suspect=suspect)
     elif kind is not ViewKind.CONTIGUOUS and all(_is_plain(new[name]) for name in names):
         runner.skip(change, tr("at this shape that view is contiguous"), suspect=suspect)
     elif not suspect or any(_addressing(new[name]) != _addressing(old[name]) for name in names):

@@ -14,7 +14,7 @@ from workbench.experiments.suspects.experiment import Results, experiment
 from workbench.messages import later, tr
 
 _WORDS = {
-    "sentinel": later("a sentinel"),
+    "sentinel": later("a marker value"),
     "zero": later("zeros"),
     "nan": later("NaN"),
     "inf": later("infinity"),
@@ -27,7 +27,7 @@ _WORDS = {
 def vary_memory(runner: Runner) -> Results:
     """Prefill the outputs, and the gaps in the inputs' storage. Then put a guard band on each side of every tensor."""
     if not runner.backend.keeps_layout:
-        runner.skip(tr("any prefill"), tr("this backend sees only dense copies"), suspect="memory")
+        runner.skip(tr("any prefill"), tr("this backend gets only contiguous copies"), suspect="memory")
         return
     base = runner.baseline
     layouts = runner.builder.layouts(base)
@@ -67,4 +67,4 @@ def _discount_passes(probes: list[Probe]) -> None:
         if probe.failed is False:
             probe.failed = None
             probe.seen.outcome = CANNOT_FAIL
-            probe.seen.note = tr("it hides the stray write")
+            probe.seen.note = tr("it hides the write outside the output")

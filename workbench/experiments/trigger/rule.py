@@ -73,7 +73,9 @@ class TriggerRule:
         if self.dtypes and dtypes not in self.dtypes:
             return tr("the rule was not confirmed for these dtypes")
         if 0 < self.most_elements < max(argument.size for argument in arguments.values()):
-            return tr("no probe had more than {most_elements:,} elements in a tensor", most_elements=self.most_elements)
+            return tr(
+                "no tensor that was tried had more than {most_elements:,} elements", most_elements=self.most_elements
+            )
         return ""
 
     @property
@@ -84,7 +86,7 @@ class TriggerRule:
     def when(self) -> str:
         """The rule in words, without its verb."""
         if self.always_holds:
-            return tr("whatever the case")
+            return tr("in every case")
         each = (tr("when {conditions}", conditions=words) for words in sorted(map(self._words, self.clauses)))
         return listed(each, later(", or "))
 

@@ -46,7 +46,9 @@ def search(tree: Tree) -> Iterator[Remark]:
                 yield Remark(severity, operators[0].name, read.place, message, remedy)
         for read, cause in doubts[:1]:
             message = tr("cannot tell which attribute is read: {cause}", cause=cause)
-            yield Remark("cannot tell", operators[0].name, read.place, message, tr("compare it with the OpDef by eye"))
+            yield Remark(
+                "cannot tell", operators[0].name, read.place, message, tr("compare it with the OpDef yourself")
+            )
 
 
 def _is_excused(read: Read, borrowers: list[SourceOperator]) -> bool:

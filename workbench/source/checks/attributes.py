@@ -27,7 +27,7 @@ def search(tree: Tree) -> Iterator[Remark]:
                 "cannot tell whether the attributes match the proto's ({place}): helpers or macros may declare some",
                 place=str(proto.place),
             )
-            yield Remark("cannot tell", opdef.name, opdef.place, message, tr("compare the two lists by eye"))
+            yield Remark("cannot tell", opdef.name, opdef.place, message, tr("compare the two lists yourself"))
             continue
         yield from _order(opdef, proto)
         for ours in opdef.attributes:

@@ -75,7 +75,7 @@ def _loss(operator: str, place: Place, scalar: str, carrier: str, data: str) -> 
             limit=limit,
         )
         return Remark(
-            "error", operator, place, message, tr("choose the carrier from the tensor's type: {data} here", data=data)
+            "error", operator, place, message, tr("keep the scalar in the tensor's type: {data} here", data=data)
         )
     if scalar in ("float", "double") and carrier in ("half", "bfloat16_t", "float") and digits < TYPES[scalar].digits:
         # Some contracts round the scalar to the tensor's dtype, so this need not be a fault.

@@ -65,7 +65,7 @@ class Cells:
         def checked(shape: Any) -> Any:
             if shape is not None and not (isinstance(shape, tuple) and all(map(_is_whole, shape))):
                 message = tr(
-                    "{column}: {shape!r} is not a shape; write such as ((2,3),(3,))",
+                    "{column}: {shape!r} is not a shape; for example, ((2,3),(3,))",
                     column=column,
                     shape=str(shape)[:40],
                 )

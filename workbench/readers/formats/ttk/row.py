@@ -98,7 +98,7 @@ def _attributes(cells: Cells) -> dict[str, Any]:
     merged: dict[str, Any] = {}
     for column in ("other_compilation_params", "other_runtime_params", *(f"attributes{n or ''}" for n in range(10))):
         if not isinstance(value := cells.value(column) or {}, dict):
-            raise InputError(tr("{column} is not a dict; write such as {{'axis': 1}}", column=column))
+            raise InputError(tr("{column} is not a dict; for example, {{'axis': 1}}", column=column))
         merged |= {str(key).removesuffix("_in__"): part for key, part in value.items()}
     return {key: value for key, value in merged.items() if not key.startswith(("!", "#", "@"))}
 
@@ -108,7 +108,7 @@ def _bounds(cells: Cells, column: str, structure: Structure) -> list[list[tuple[
     bounds = [[leaf if isinstance(leaf, tuple) else (leaf,) for leaf in slot] for slot in fitted]
     if not all(end is None or isinstance(end, int | float) for slot in bounds for leaf in slot for end in leaf):
         message = tr(
-            "{column}: {text!r} is not made of numbers; write such as ((-1, 1),)",
+            "{column}: {text!r} is not made of numbers; for example, ((-1, 1),)",
             column=column,
             text=cells.text(column)[:40],
         )
