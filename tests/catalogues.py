@@ -36,6 +36,7 @@ def templates():
             if arguments and all(isinstance(argument, ast.Constant) for argument in arguments):
                 texts = tuple(argument.value for argument in arguments)
                 found.setdefault(texts if len(texts) > 1 else texts[0], []).append(path.relative_to(ROOT).as_posix())
+    found.pop("", None)  # gettext keeps the empty text for its header
     return found
 
 

@@ -10,6 +10,7 @@ import contextlib
 import functools
 import gettext
 import os
+import re
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import Any
@@ -17,6 +18,9 @@ from typing import Any
 LANGUAGES = ("en", "zh")
 CATALOGUES = Path(__file__).parent / "locale"  # LANGUAGE/PACKAGE.po
 _VARIABLE = "WORKBENCH_LANG"
+_GAP = "\0"  # a template's space beside an argument, until the argument is known
+_HAN, _MARKS = "[\u4e00-\u9fff]", "[，。、；：？（）“”]"
+_NEEDLESS_GAP = f"(?<={_HAN}){_GAP}(?={_HAN})|(?<={_MARKS}){_GAP}|{_GAP}(?={_MARKS})"
 
 
 def language() -> str:
@@ -87,15 +91,23 @@ def _message(text: str, template: str, arguments: dict[str, Any]) -> Message:
     return message
 
 
+def _filled(text: str, arguments: dict[str, Any]) -> str:
+    """Chinese has a space beside a Latin word or a number, but not between its own words. An argument is either."""
+    if not isinstance(_translations, _Chinese):
+        return text.format_map(arguments)
+    filled = text.replace(" {", _GAP + "{").replace("} ", "}" + _GAP).format_map(arguments)
+    return re.sub(_NEEDLESS_GAP, "", filled).replace(_GAP, " ")
+
+
 def tr(template: str, /, **arguments: Any) -> Message:
     """`tr("{name} has shape {shape}", name=name, shape=shape)`. The template is a literal, or one marked by `later`."""
-    return _message(_translations.gettext(template).format_map(arguments), template, arguments)
+    return _message(_filled(_translations.gettext(template), arguments), template, arguments)
 
 
 def tr_count(singular: str, plural: str, count: int, /, **arguments: Any) -> Message:
     """`tr_count("{count} run", "{count:,} runs", count)`."""
     arguments = {"count": count, **arguments}
-    return _message(_translations.ngettext(singular, plural, count).format_map(arguments), plural, arguments)
+    return _message(_filled(_translations.ngettext(singular, plural, count), arguments), plural, arguments)
 
 
 def later(template: str) -> str:
@@ -106,7 +118,8 @@ def later(template: str) -> str:
 def listed(parts: Iterable[str], separator: str = later(", ")) -> Message:
     """Names or phrases in a row. For whole clauses, give `later("; ")` as the separator."""
     members = tuple(parts)
-    return _message(tr(separator).join(members), separator, {"parts": members})
+    text = _filled(tr(separator).join(f"{{parts[{i}]}}" for i in range(len(members))), {"parts": members})
+    return _message(text, separator, {"parts": members})
 
 
 @contextlib.contextmanager
