@@ -34,8 +34,11 @@ def _passes(case: Case, program: Program) -> bool:
 
 
 @np.errstate(all="ignore")
-def likeliest(case: Case) -> list[Permitted]:
-    """The permitted computation that accounts for the output. If none does, all of them, the nearest first."""
+def likeliest(case: Case, *, best: bool = False) -> list[Permitted]:
+    """The permitted computation that accounts for the output. If none does, all of them, the nearest first.
+
+    With `best`, one that gives every bit comes before an earlier one that is only within noise.
+    """
     first, *others = permitted(case)
     if not others:
         return [first]
@@ -54,7 +57,8 @@ def likeliest(case: Case) -> list[Permitted]:
             left_open = sum(counts.unknown for counts in tallies)
         elif sum(counts.unknown for counts in tallies) > left_open:
             continue  # a form in which rounding errors can give any value would account for every output
-        if not count and all(checker.survey.complete for checker in checkers):
+        is_exact = not any(counts.noise or counts.unknown for counts in tallies)
+        if not count and all(checker.survey.complete for checker in checkers) and (is_exact or not best):
             return [option]
         misses.append((count, option))
         if not count:

@@ -130,7 +130,7 @@ class EditContext:
         return self.listing.rounded.get(self.originals.get(node, node)) == dtype
 
     def focus_on(self, nodes: set[Node]) -> None:
-        """Edit only these nodes and, of a loop, only its first and last passes. `in_loops` reaches the others."""
+        """Edit only these nodes and, of a loop, only its first and last passes. `repeated` reaches the others."""
         passes: dict[object, list[Node]] = {}
         for node in (node for node in self.users if node in nodes):
             source = self._source(node)
@@ -344,17 +344,34 @@ class EditContext:
                 done[node] = substitute(changes[node], done)
         return Edit(self.tree, cost, mechanism, summary, changes={node: done[node] for node in changes}, places=places)
 
-    def in_loops(self, edit: Edit) -> Iterator[Edit]:
+    def siblings(self, node: Node) -> tuple[Node, ...]:
+        """The tensors that a kernel addresses with the same code as this one: keys and values, or sines and cosines."""
+
+        def form(node: Node) -> tuple:
+            steps = (node.op, node.options, *map(form, node.args[:1])) if family(node) == "move" else (bool(node.args),)
+            return self.shape(node), *steps
+
+        return tuple(
+            other for other in self.users if self.shape(other) == self.shape(node) and form(other) == form(node)
+        )
+
+    def repeated(self, edit: Edit) -> Iterator[Edit]:
         """An edit of one step, made wherever that step's code runs. The step may belong to another output."""
         if len(edit.changes) != 1:
             return
         ((node, new),) = edit.changes.items()
-        if not node.args:
-            return
-        for twins in self.twins(node):
-            changes = {twin: substitute(new, dict(zip((node, *node.args), (twin, *twin.args)))) for twin in twins}
-            together = self.edit_all(changes, edit.cost - 0.5, edit.mechanism, edit.summary)
-            yield replace(together, places=edit.places, sound=edit.sound)
+
+        def made_at(nodes: tuple[Node, ...], cost: float, summary: Message) -> Edit:
+            changes = {other: substitute(new, dict(zip((node, *node.args), (other, *other.args)))) for other in nodes}
+            return replace(self.edit_all(changes, cost, edit.mechanism, summary), places=edit.places, sound=edit.sound)
+
+        for twins in self.twins(node) if node.args else ():
+            yield made_at(twins, edit.cost - 0.5, edit.summary)
+        if edit.mechanism in ADDRESSING and node in self.users:
+            for other in self.siblings(node)[:_MOST_USERS]:
+                if other is not node:
+                    summary = tr("{cause}, and so is {other}", cause=edit.summary, other=self.name(other))
+                    yield made_at((node, other), edit.cost + 1.5, summary)
 
 
 Generator = Callable[[EditContext], Iterator[Edit]]

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from workbench.edits.address import addresses, lookup, orders
+from workbench.edits.address import addresses, indexes, lookup, orders
 from workbench.edits.address.windows import misplaced_windows
 from workbench.edits.context import Generator, before_moves
 from workbench.edits.reduction import merges, parts, terms, tiles
@@ -23,6 +23,9 @@ CONVERSIONS: Stage = [
 ]
 STEPS: Stage = [
     addresses.broadcasts,
+    indexes.other_axes,
+    indexes.other_tables,
+    indexes.moved_slices,
     orders.shared_groups,
     orders.other_pairs,
     rewrites.wrong_rewrites,
@@ -34,6 +37,8 @@ STEPS: Stage = [
     operators.moved_steps,
     other_values,
     other_lengths,
+    conversions.packed_signs,
+    conversions.compared_as_integers,
     constants.related_scalars,
 ]
 STORAGE: Stage = [conversions.reinterpreted, addresses.layouts]
@@ -49,7 +54,10 @@ REDUCTIONS: Stage = [
     padding,
     tiles.scans,
     tiles.unmerged,
-    tiles.local_indexes,
+    tiles.shared_by_rows,
+    indexes.local_indexes,
+    indexes.lost_within_tiles,
+    indexes.stored_at_the_start,
     misplaced_windows,
 ]
 INDEX_MAPS: Stage = [addresses.index_maps, addresses.device_layouts, before_moves(lookup.moved_reads)]

@@ -106,7 +106,7 @@ def _attempts(
             if not builder.defective:
                 yield options[0], builder
                 return
-        options = likeliest(case)
+        options = likeliest(case, best=True)
     if evidence_of(case) in ("trace", "partial trace"):  # a trace offers every edit that the function does
         options = [one for one in options if all(tree.op != "reference" for tree in one.program.values())] or options
     for option in options:
@@ -153,6 +153,6 @@ def _shared_faults(solved: dict[str, Solved], evaluator: Evaluator, tree: Node) 
     answers = [answer for one in solved.values() if one.verdict == "defect" for answer in one.answers]
     shared: dict[Node, Edit] = {}
     for fault in (edit for answer in answers for edit in answer.edits if not edit.sound):
-        for edit in [replace(fault, formula=tree), *context.in_loops(fault)]:
+        for edit in [replace(fault, formula=tree), *context.repeated(fault)]:
             shared.setdefault(edit.tree, replace(edit, cost=edit.cost / 4))
     return [edit for edit in shared.values() if edit.tree is not tree]

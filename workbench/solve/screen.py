@@ -18,6 +18,7 @@ from workbench.edits.context import Edit
 from workbench.errors import InputError
 from workbench.formula.evaluation.selection import Selection, lengths, pick
 from workbench.formula.evaluation.variants import Variants
+from workbench.formula.program import shaped_for_output
 from workbench.formula.tree import Node
 from workbench.solve.candidate import Candidate, loss_of
 
@@ -43,6 +44,8 @@ class Screen:
         for edit in edits:
             try:
                 stacks = edit.changes and self.variants.can_replace(edit.changes)
+                if not stacks and shaped_for_output(self.variants.evaluator, edit.tree) is not edit.tree:
+                    continue
             except InputError:
                 continue
             groups[frozenset(edit.changes) if stacks else None].append(edit)

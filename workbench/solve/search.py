@@ -194,7 +194,8 @@ class Search:
             return False
         if child.bad.any():
             return parent.loss.sum() - child.loss.sum() > 2 * edit.cost
-        return parent is root or saved_bits(child, parent) > 0
+        # A further fault that holds only in a region needs evidence of its own.
+        return parent is root or saved_bits(child, parent) > (0 if child.rules == parent.rules else MARGIN)
 
 
 def _deep_stages(candidate: Candidate, whole: stages.Stage) -> list[stages.Stage]:

@@ -20,7 +20,6 @@ from workbench.solve.scope import MOST_RULES, bad_region, confined, context_of, 
 from workbench.solve.screen import screen_of
 
 _WHOLLY_EDITED = 48  # nodes; in a larger formula, only those that reach the screen's block are edited
-_LOOPED = 12  # of the best edits, which are also tried on every pass of a loop
 _WITNESSES = 96
 _WITNESS_VALUES = 1 << 15
 
@@ -59,7 +58,7 @@ class Step:
         choice = math.log2(max(sum(2.0**-edit.cost for edit in proposed), 1))
         if screen:
             proposed = screen.best(proposed, self._must_stop)
-            proposed += [looped for edit in proposed[:_LOOPED] for looped in context.in_loops(edit)]
+            proposed += screen.best([again for edit in proposed for again in context.repeated(edit)], self._must_stop)
         for edit in proposed:
             if self._must_stop():
                 return

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import math
 from collections.abc import Callable, Iterator
 
 from workbench.edits.context import Edit, EditContext, family
@@ -23,7 +24,7 @@ Lengthen = Callable[[Node], Node]
 def lengthenings(context: EditContext, axis: int, n: int, block: int) -> Iterator[tuple[Lengthen, float, Message]]:
     """Ways to make a tensor a whole number of blocks along an axis: how, at what cost, and what the rest then holds."""
 
-    def filled(fill: int, node: Node) -> Node:
+    def filled(fill: float, node: Node) -> Node:
         return call("pad", node, fill, multiple=block, axis=axis)
 
     def read_on(node: Node) -> Node:
@@ -37,6 +38,7 @@ def lengthenings(context: EditContext, axis: int, n: int, block: int) -> Iterato
     yield functools.partial(filled, 0), 0, tr("zeros")
     yield read_on, 1.5, tr("what follows in storage")
     yield functools.partial(filled, 1), 2, tr("ones")
+    yield functools.partial(filled, -math.inf), 2, tr("minus infinity")
     yield functools.partial(remapped, f"minimum(index(), {n - 1})"), 3, tr("the last element again")
     yield functools.partial(remapped, f"index() % {n}"), 4, tr("the first elements again")
     if n > block:
@@ -68,7 +70,10 @@ def padding_words(n: int, block: int, itemsize: int) -> dict[str, Message]:
 
 def _blocks(n: int, itemsize: int) -> list[int]:
     """The likeliest block for each padded length."""
-    ordered = sorted(block_sizes(4, max(priors.TILE_SIZES)), key=lambda block: -block_cost(block, itemsize))
+    next_power = 1 << (n - 1).bit_length()
+    ordered = sorted(
+        {*block_sizes(4, max(priors.TILE_SIZES)), max(next_power, 4)}, key=lambda block: -block_cost(block, itemsize)
+    )
     return list({-n % block: block for block in ordered if n % block}.values())
 
 

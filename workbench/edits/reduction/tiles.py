@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 from collections.abc import Iterator
 
-from workbench.edits.context import Edit, EditContext, family
+from workbench.edits.context import Edit, EditContext
 from workbench.edits.fit.thresholds import block_cost, block_name, block_sizes
 from workbench.formula.parse import expression
 from workbench.formula.tree import Node, call, rebuild
@@ -70,21 +70,12 @@ def scans(context: EditContext) -> Iterator[Edit]:
             yield context.edit(node, new, 7.5, "stale state", later("{subject} carries its total on into the next row"))
 
 
-def local_indexes(context: EditContext) -> Iterator[Edit]:
-    """An index that is read, or worked out, lacks its tile's start or is off by one."""
-    for node in context.nodes:
-        if family(node) == "rank":
-            summary = later("{subject} gives an index within its {block}")
-            for block in block_sizes(8):
-                name = block_name(block, context.itemsize)
-                yield context.edit(node, call("mod", node, block), 7.5, "wrong address", summary, block=name)
-        if node.op.startswith(("take", "index_", "scatter")):
-            x, index, *rest = node.args
-            n = context.shape(x)[node.get("axis", 0)] if node.get("axis") is not None else math.prod(context.shape(x))
-            forms = [f"(i + {step}) % {n}" for step in (1, -1)] + [f"clip(i + {step}, 0, {n - 1})" for step in (1, -1)]
-            for block in block_sizes(largest=n - 1):
-                forms += [f"i % {block}", f"i // {block} * {block}", f"minimum(i, {block - 1})"]
-            summary = later("{subject} uses {form} in place of each index i")
-            for form in (*forms, "abs(i)", "maximum(i, 0)"):
-                new = node.with_args(x, expression(form, i=index), *rest)
-                yield context.edit(node, new, 8, "wrong address", summary, form=form)
+def shared_by_rows(context: EditContext) -> Iterator[Edit]:
+    """A reduction takes in the neighbouring rows too, so that a block of them shares one result."""
+    summary = later("{subject} also runs over each block of {size} along axis {axis}")
+    for node in (node for node in context.nodes if node.op in _IDENTITY and context.can_hold(node)):
+        for axis, n in enumerate(context.shape(node)):
+            for size in [*(size for size in block_sizes(largest=min(n - 1, 128)) if n % size == 0), n][n == 1 :]:
+                again = call(node.op, node, axis=axis, keepdims=True)
+                new = _in_tiles(context, again, axis, size)
+                yield context.edit(node, new, 8, _MISCOUNTED, summary, size=size, axis=axis)

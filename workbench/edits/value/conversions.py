@@ -9,7 +9,7 @@ from collections.abc import Callable, Iterator
 from dataclasses import replace
 from typing import Any, NamedTuple
 
-from workbench.case.dtypes import DTYPES, bit_width, kind_of
+from workbench.case.dtypes import DTYPES, bit_width, kind_of, widen
 from workbench.edits.context import Edit, EditContext, Site, family
 from workbench.edits.mechanisms import INTEGER_THROUGH_FLOAT
 from workbench.edits.value.steps import narrow_floats, rounds
@@ -309,3 +309,34 @@ def reinterpreted(context: EditContext) -> Iterator[Edit]:
         if same_width or context.can_hold(context.tree, 1 << 21):
             written = call("bitcast" if same_width else "view", call(name, context.tree), dtype=context.dtype.name)
             yield context.edit(context.tree, written, cost + 1, mismatch, summary, dtype=name)
+
+
+def packed_signs(context: EditContext) -> Iterator[Edit]:
+    """A field of a few bits gets the wrong sign, or wraps round at one end of its range."""
+    for node in context.nodes:
+        is_field = node.op in ("bitwise_and", "right_shift", "mod") or node in context.tensors
+        if not is_field or context.kind(node) != "int" or not context.can_hold(node):
+            continue
+        values = widen(context.evaluator.full(node))
+        if not values.size or values.min() < -8 or not 3 < values.max() < 16:
+            continue
+        low, other = (-8, "uint4") if values.min() < 0 else (0, "int4")
+        yield context.edit(
+            node, call(other, node), 6, "dtype mismatch", later("{subject} is read as {target}"), target=other
+        )
+        for value, acts in ((low, low + 16), (low + 15, low - 1)):
+            new = call("where", call("equal", node, value), acts, node)
+            summary = later("{subject} acts as {acts} where it is {value}: its 4 bits wrap round")
+            yield context.edit(node, new, 8, "narrowed integer", summary, acts=acts, value=value)
+
+
+def compared_as_integers(context: EditContext) -> Iterator[Edit]:
+    """As in an atomic maximum or a radix sort. That is right only for numbers that are not negative."""
+    summary = later("{subject} compares the bits of its floats as {dtype}, which misorders negative numbers")
+    for node in context.nodes:
+        if family(node) in ("extreme", "rank") and context.kind(node.args[0]) == "float" and "pool" not in node.op:
+            for dtype in ("int32", "uint32"):
+                new = node.with_args(call("bitcast", call("float32", node.args[0]), dtype=dtype))
+                if family(node) == "extreme":
+                    new = call("bitcast", call(dtype, new), dtype="float32")
+                yield context.edit(node, new, 8, "dtype mismatch", summary, dtype=dtype)

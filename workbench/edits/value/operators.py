@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import functools
 import itertools
+import math
 from collections.abc import Iterator
 from typing import Any
 
@@ -150,6 +151,9 @@ def replaced_inputs(context: EditContext) -> Iterator[Edit]:
             for value in range(-1, 4) if context.kind(node) != "float" else (0, 1):
                 cost = 5.75 if value == 1 and context.kind(node) == "float" else 7.5
                 yield context.edit(site, constant(value), cost, "wrong attribute", _IGNORED, value=value)
+            if any(user.op in ("minimum", "maximum", "clip") for user in context.users[node]):
+                summary = later("{subject} is ignored, so it limits nothing")
+                yield context.edit(site, constant(math.inf), 5.75, "wrong attribute", summary)
         elif node in context.tensors:
             place = tensors.index(node)
             for other in tensors[max(place - 3, 0) : place + 4]:
