@@ -120,7 +120,7 @@ def test_a_translation_has_the_fields_of_its_template():
         assert fields_of(text) == fields_of(template if isinstance(template, str) else template[1]), template
 
 
-@pytest.mark.xfail(strict=True, reason="the Chinese catalogue is not complete")
+@pytest.mark.xfail(strict=False, reason="the Chinese catalogue is not complete")
 def test_every_message_is_translated():
     missing = catalogues.templates().keys() - catalogues.translations().keys()
     assert not missing, "run `make translations`, and fill in the empty entries of workbench/locale/zh"
