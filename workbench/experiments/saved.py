@@ -12,7 +12,7 @@ import numpy as np
 
 from workbench.case import Case, Scalar
 from workbench.case.dtypes import dtype_named
-from workbench.case.folder import inside, read_folder, save
+from workbench.case.folder import inside, read_folder
 from workbench.errors import MAX_HEADER_BYTES, InputError, blaming
 from workbench.experiments.cases.builder import CaseBuilder
 from workbench.experiments.fix.regression import rebuilt
@@ -20,6 +20,7 @@ from workbench.experiments.saved_version_1 import upgrade
 from workbench.formula.evaluation.emulate import emulate
 from workbench.formula.program import formula_of
 from workbench.messages import later, tr
+from workbench.trace.saved import save
 
 if TYPE_CHECKING:
     from cattrs import Converter

@@ -68,7 +68,8 @@ def reference_program(case: Case) -> Program:
 def bind(case: Case, text: str) -> Program:
     """One tree for each output. A formula over lists is applied to each member."""
     assigned = parse(text, [*case.inputs, *case.lists])
-    if TRACED in assigned and case.reference is not None and assigned[TRACED].get("value") != _mark(case):
+    has_reference = case.reference is not None or case.trace is not None
+    if TRACED in assigned and has_reference and assigned[TRACED].get("value") != _mark(case):
         raise InputError(
             tr("the reference takes other steps for these inputs than the formula has; diagnose this case")
         )

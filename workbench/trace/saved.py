@@ -30,7 +30,7 @@ def save(case: Case, path: str | Path) -> Path:
 
 def with_saved_trace(case: Case) -> Case:
     if formula_of(case) or (trace := trace_of(case)) is None:
-        return case
+        return case.replace(trace=None)
     listing, tensors = trace.listing, dict(trace.held)
     nodes = [node for node in walk(*listing.program.values()) if node.op not in ("variable", "constant")]
     labels = {node: variable(unused(f"t{number}", {*case.inputs, *tensors})) for number, node in enumerate(nodes)}
@@ -59,14 +59,13 @@ def with_saved_trace(case: Case) -> Case:
     return case.replace(trace=SavedTrace(entries, tensors))
 
 
-def restored(case: Case) -> Trace:
+def restored(case: Case) -> Trace | None:
+    """None if the case no longer has the inputs that the trace holds for."""
     try:
         trace = _unpacked(case, case.trace.entries, case.trace.tensors)
     except (KeyError, TypeError, ValueError, IndexError, AttributeError) as error:
         raise InputError(tr('the saved "trace" is damaged ({error!r}); save the case again', error=error)) from error
-    if case.trace.entries.get("inputs") != _fingerprint(case, trace):
-        raise InputError(tr("the saved formula was traced for other inputs; give the reference function"))
-    return trace
+    return trace if case.trace.entries.get("inputs") == _fingerprint(case, trace) else None
 
 
 def _unpacked(case: Case, entries: dict[str, Any], tensors: dict[str, Tensor]) -> Trace:

@@ -121,7 +121,7 @@ class SumHarness:
     def _places(self, operand: Node) -> tuple[str, np.ndarray]:
         """The input behind an operand, and the operand's value if each element of that input held its own address."""
         operand = _unconverted(operand)
-        read = [node for node in walk(operand) if self.evaluator.tensor(node)]
+        read = [node for node in walk(operand) if node.get("name") in self.case.tensors]
         if len(read) != 1 or any(family(node) not in (None, "move") for node in walk(operand)):
             raise self._unsuitable(tr("computes its terms before it adds them"))
         tensor = self.case.tensors[name := read[0].get("name")]

@@ -260,6 +260,8 @@ FORMULAS: dict[str, Any] = {
     "where": "where(condition, self, other)",
     "masked_fill": "where(mask, value, self)",
     "relu": "relu(self)",
+    "leaky_relu": "where(self > 0, self, self * negative_slope)",
+    "elu": "scale * where(self > 0, self, alpha * expm1(self * input_scale))",
     "silu": "silu(self)",
     "gelu": lambda a: _TANH_GELU if a.approximate == "tanh" else "gelu(self)",
     "softplus": "where(self * beta > threshold, self, log1p(exp(self * beta)) / beta)",

@@ -186,7 +186,8 @@ class _Call:
         numbers = self.mode.numbers
         self.mode.in_parts.append(self.op)
         try:
-            with _Calls(self.mode), self.mode:
+            # Python's hook would send the call of a composite back to this operation.
+            with contextlib.nullcontext() if _is_composite(self.op) else _Calls(self.mode), self.mode:
                 results = parts(*list(self.named.values())[: len(self.args)], **kwargs)
         except Exception:  # a decomposition need not take every argument that its operation does
             return None
