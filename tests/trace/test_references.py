@@ -181,7 +181,7 @@ def test_an_investigation_traces_each_shape_and_keeps_the_weights(tmp_path):
         y[len(x) // 8 * 8 :] = 0
         return y
 
-    found = wb.investigate(wb.Case(None, {"x": X}, kernel(X), reference=reference), backend=kernel)
+    found = wb.investigate(wb.Case(None, {"x": X}, kernel(X), reference=reference), backend=kernel, runs=80)
     assert "x.shape[0] % 8 != 0" in found.summary
     opened = wb.load_investigation(found.save(tmp_path / "saved"))
     assert "table" in opened.report(tmp_path / "report.md").read_text()
