@@ -1,8 +1,10 @@
 """What a user sees of a reference function: how it is called, what its trace says, and how that is saved."""
 
 import json
+import re
 import subprocess
 import sys
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -44,6 +46,14 @@ def test_a_listing_has_the_names_lines_and_roundings():
     lines = [line.text.strip() for line in listing.lines[nodes["variance"]]]
     assert lines == ["return x.pow(2).mean(-1, keepdim=True)", "variance = squares(x.float())"]
     assert listing.rounded == {nodes["x_2"]: "float16"}
+
+
+def test_the_example_in_the_readme_prints_its_comments(tmp_path):
+    readme = (Path(__file__).parents[2] / "README.md").read_text(encoding="utf-8")
+    code = re.findall(r"```python\n(.*?)```", readme, re.DOTALL)[0].partition("print(wb.investigate")[0]  # slow
+    (tmp_path / "example.py").write_text(code)
+    done = subprocess.run([sys.executable, tmp_path / "example.py"], capture_output=True, text=True, check=True)
+    assert done.stdout.splitlines() == re.findall(r"^# (.*)", code, re.MULTILINE)
 
 
 @pytest.mark.parametrize(
@@ -118,25 +128,32 @@ def behind_its_back(x):
     return y + 1
 
 
-def too_deep(x):
-    for _ in range(501):
-        x = torch.sin(x) + 1
-    return x
-
-
 @pytest.mark.parametrize(
     ("reference", "reason"),
     [
         (behind_its_back, "does not give its result"),
         (lambda x: x + torch.rand(12, 40), "other results each time"),
         (lambda x: torch.tensor([int(row.argmax()) for row in x]), "in Python"),
-        (too_deep, "1,000"),
+        (lambda x: torch.add(x, 1.5 * 2**23) - 1.5 * 2**23, "rounding of its steps"),
+        (lambda x: sum([torch.sin(x)] * 30), "more than 20 of its steps"),
     ],
 )
-def test_without_a_true_trace_the_function_is_a_black_box(reference, reason):
+def test_without_a_true_trace_the_function_is_a_black_box(reference, reason, monkeypatch):
+    monkeypatch.setattr("workbench.trace.recorder.MAX_FORMULA_DEPTH", 20)
     found = wb.diagnose(case_of(reference, x=X), budget=0.1)
     assert found.evidence == "reference function"
     assert any(reason in caveat for caveat in found.caveats), found.caveats
+
+
+def test_a_long_chain_has_a_text_that_runs():
+    case = case_of(lambda x: torch.nn.Sequential(*[torch.nn.Tanh()] * 250)(x), x=W)
+    np.testing.assert_allclose(wb.emulate(case, text_of(case))["y"], case.outputs["y"].array, rtol=1e-5)
+
+
+def test_strides_within_a_reference_do_not_depend_on_the_dump():
+    case = case_of(lambda x: torch.clone(x.unfold(0, 4, 2)), x=W[:20].copy())
+    predicted = wb.emulate(case.with_inputs(x=W[1::2]), text_of(case))["y"]
+    np.testing.assert_array_equal(predicted.reshape(9, 4), np.lib.stride_tricks.sliding_window_view(W[1::2], 4)[::2])
 
 
 def test_ties_in_16_bits_do_not_spoil_a_trace():
@@ -182,6 +199,6 @@ def test_an_investigation_traces_each_shape_and_keeps_the_weights(tmp_path):
         return y
 
     found = wb.investigate(wb.Case(None, {"x": X}, kernel(X), reference=reference), backend=kernel, runs=80)
-    assert "x.shape[0] % 8 != 0" in found.summary
+    assert found.outcome == "reproduced" and found.minimal.tensors["x"].size < X.size
     opened = wb.load_investigation(found.save(tmp_path / "saved"))
     assert "table" in opened.report(tmp_path / "report.md").read_text()

@@ -18,6 +18,7 @@ _PREFIX = {"negative": "-", "invert": "~"}
 _UNARY, _ATOM = 8, 10
 _POSITIONAL = {"position": ("axis", "of"), "size": ("axis", "of"), "remap": ("source",), "reshape": ("shape",)}
 _POSITIONAL |= {"arange": ("n",), "broadcast_to": ("shape",)}
+_DEEPEST = 100  # the parser limits the nesting of one expression
 _SHORTEST_NAMED = 24  # a repeated part with fewer characters reads better in place
 
 
@@ -49,7 +50,8 @@ def assignments(program: Program, names: Mapping[Node, str]) -> list[tuple[str, 
     for node in nodes:
         text = speller.text(node)
         name = names[node] if node in names and names[node] not in taken and uses[node] and node.args else None
-        if name or uses[node] > 1 and node.args and len(text) >= _SHORTEST_NAMED:
+        too_deep = uses[node] and node.depth > _DEEPEST and len(text) > 4 * _DEEPEST
+        if name or too_deep or uses[node] > 1 and node.args and len(text) >= _SHORTEST_NAMED:
             speller.spelled[node] = (name or next(fresh), _ATOM)
             statements.append((speller.text(node), node, text))
     # An in-place output that has its input's name must not be assigned before the others have read it.

@@ -22,20 +22,20 @@ class Disagreement(Untraceable):
     pass
 
 
-def agrees(found: np.ndarray, wanted: np.ndarray) -> bool:
-    """Equal, or as near as the library's own rounding errors explain. NaN equals NaN."""
+def agrees(found: np.ndarray, wanted: np.ndarray, share: float = 1.0) -> bool:
+    """Whether this share of the elements are as near as the library's rounding errors explain. NaN equals NaN."""
     stored, real = widen(convert(found, wanted.dtype)), widen(wanted)
     same = (stored == real) | (stored != stored) & (real != real)
     if same.all() or kind_of(wanted.dtype) != "float" or wanted.itemsize == 1:
-        return bool(same.all())
+        return bool(same.sum() >= share * same.size)
     form, size = float_format(wanted.dtype), np.abs(real.astype(np.float64))
     typical = size[np.isfinite(size)].mean() if np.isfinite(size).any() else 0.0
     tolerance = max(_ROUNDINGS * 2.0 ** -(form.mantissa + 1), _FINEST)
     near = abs(found.astype(np.float64) - real) <= tolerance * (size + typical) + 2.0**form.min_exponent
-    return bool((same | near & np.isfinite(real)).all())
+    return bool((same | near & np.isfinite(real)).sum() >= share * same.size)
 
 
-def gives(case: Case, tree: Node, wanted: np.ndarray) -> bool:
+def gives(case: Case, tree: Node, wanted: np.ndarray, share: float = 1.0) -> bool:
     """Whether a tree has these values. Of a large tensor, blocks from one end to the other are compared."""
     evaluator = Evaluator(case.replace(outputs=Output.blank(wanted.dtype, wanted.shape), lists={}), "y")
     if evaluator.type(tree).shape != wanted.shape:
@@ -43,7 +43,7 @@ def gives(case: Case, tree: Node, wanted: np.ndarray) -> bool:
     parts = [block for _, block in blocks(wanted.shape, _BLOCK)] if wanted.size else []
     chosen = np.linspace(0, len(parts) - 1, min(len(parts), _MOST_BLOCKS)).astype(int)
     with np.errstate(all="ignore"):
-        return all(agrees(evaluator.spread_over(tree, parts[k]), pick(wanted, parts[k])) for k in chosen)
+        return all(agrees(evaluator.spread_over(tree, parts[k]), pick(wanted, parts[k]), share) for k in chosen)
 
 
 class StepCheck:

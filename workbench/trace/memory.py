@@ -42,8 +42,7 @@ class Buffer:
             if (cuts := cuts_of(view, place)) is not None:
                 return _picked(self._as(place), place.shape, cuts, view)
         strides, offset = self._in_elements(view)
-        flat = self.builder.tidy(self._as(self._flat))
-        return call("view", flat, shape=view.shape, strides=strides, offset=offset)
+        return call("view", self._memory(), shape=view.shape, strides=strides, offset=offset)
 
     def write(self, view: Place, node: Node) -> None:
         if view.fills(self.place.address, self.place.size * self.place.dtype.itemsize):
@@ -74,6 +73,11 @@ class Buffer:
     def _flat(self) -> Place:
         return Place.dense(self.place.address, (self.place.size,), self.place.dtype)
 
+    def _memory(self) -> Node:
+        """An operand for `view`. It is never a bare input, of which `view` would read the dump's own storage."""
+        flat = self.read(self._flat)
+        return call("expand_dims", flat, axis=0) if flat.op == "variable" else flat
+
     def _in_elements(self, view: Place) -> tuple[tuple[int, ...], int]:
         item = view.dtype.itemsize
         return tuple(stride // item for stride in view.strides), (view.address - self.place.address) // item
@@ -92,7 +96,7 @@ class Buffer:
             bits = call("bitcast", call(own.name, self.read(self.place)), dtype=dtype.name)
             return Buffer(self.builder, self.place._replace(dtype=dtype), bits)
         shape = (self.place.size * own.itemsize // dtype.itemsize,)
-        flat = call(own.name, self.read(self._flat))
+        flat = call(own.name, self._memory())
         bits = call("view", flat, shape=shape, strides=(1,), offset=0, dtype=dtype.name)
         return Buffer(self.builder, Place.dense(self.place.address, shape, dtype), bits)
 

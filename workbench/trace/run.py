@@ -24,6 +24,8 @@ from workbench.trace.recorder import Recorder
 from workbench.trace.reference import Library, called, copy_for, named_results, results_of
 from workbench.trace.saved import restored
 
+_MOSTLY = 0.75
+
 
 class Attempt(NamedTuple):
     trace: Trace | None
@@ -87,7 +89,12 @@ def _checked_trace(case: Case, library: Library, wanted: dict[str, np.ndarray]) 
         if all(gives(recorded, tree, wanted[name]) for name, tree in trace.listing.program.items()):
             return trace
     # Rounding may have turned a tie the other way, which only a check of each step can tell from a mistake.
-    return _recorded(case, library, careful=True)[0]
+    trace = _recorded(case, library, careful=True)[0]
+    recorded, trees = case.replace(reference=None, trace=trace), trace.listing.program
+    many_ties = trace.listing.rounded or any(node.op in ("argsort", "opaque") for node in walk(*trees.values()))
+    if not many_ties and not all(gives(recorded, trees[name], wanted[name], _MOSTLY) for name in trees):
+        raise Untraceable(tr("its result comes from the rounding of its steps"))  # as in x + 2**23 - 2**23
+    return trace
 
 
 def _holds_for_other_floats(case: Case, trace: Trace) -> bool:
