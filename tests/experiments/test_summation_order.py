@@ -235,7 +235,7 @@ def test_the_command_gives_json_and_a_report_with_the_tree(tmp_path, capsys):
     assert main(["order", str(tmp_path / "case"), "--backend", backend, "--json", "--report", str(page)]) == 0
     result = json.loads(capsys.readouterr().out)
     assert (result["regions"][0]["order"], result["explains_dump"]) == ("halving", False)
-    assert "(emulated)" in page.read_text() and "How its first 32 terms meet" in page.read_text()
+    assert "(emulated)" in page.read_text() and "How its first 32 terms are added" in page.read_text()
 
 
 @pytest.mark.parametrize(
