@@ -118,6 +118,15 @@ def test_offsets_stay_sorted_and_end_at_the_last_row():
     assert len({rows for rows, _ in seen}) > 4
 
 
+def test_widths_that_are_equal_in_the_example_stay_equal():
+    def kernel(q, k, v):
+        return (q @ k.T @ v)[:, : q.shape[1]]
+
+    found = wb.hunt(kernel, "q @ k.T @ v", {"q": normal(3, 8), "k": normal(5, 8), "v": normal(5, 8)}, runs=20)
+    assert found.outcome == "passes" and "refused" not in set(found.probes().outcome)
+    assert "q.shape[1] and v.shape[1]" in found.caveats[-1]
+
+
 def centre(x, mean):
     """It trusts a saved mean, which the reference works out again."""
     return x - mean

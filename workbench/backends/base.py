@@ -10,6 +10,7 @@ from typing import Any, Literal, Self
 import numpy as np
 
 from workbench.case import Case
+from workbench.compare.gaps import gaps_of
 from workbench.errors import InputError
 from workbench.messages import later, listed, tr
 
@@ -31,6 +32,12 @@ class Run:
     pending: bool = False  # a refusal for now: the case is queued, and a later call will have its answer
     returned: dict[str, np.ndarray] = field(default_factory=dict)  # results that the kernel made, in its own dtypes
     interpreted: bool = False  # it ran a kernel in Triton's interpreter
+
+    @property
+    def wrote_outside(self) -> bool:
+        """Whether it changed an input, a guard band, or an output's storage outside its view."""
+        outputs = self.case.outputs.values()
+        return bool(self.changed_inputs or self.overruns) or any(gaps_of(output).changed for output in outputs)
 
 
 class Refusal(Exception):

@@ -13,6 +13,7 @@ from workbench.case import Case
 from workbench.case.dtypes import widen
 from workbench.check.cases import wrong_elements
 from workbench.errors import InputError
+from workbench.experiments.cases.axes import alike_axes
 from workbench.experiments.cases.describe import describe_change
 from workbench.experiments.cases.example import as_the_kernel_returns, example_case
 from workbench.experiments.cases.spec import CaseSpec
@@ -81,6 +82,9 @@ class _Search:
         kernel_writes = self._run_the_example()
         if self._failure:
             return
+        valid = self._runner.builder.valid
+        if not valid.control:
+            self._runner = self._runner.keeping(replace(valid, tied_axes=alike_axes(self._runner.case)))
         self._runner = self._runner.keeping(PreconditionFinder(self._runner).find())
         cases = StressCases(self._runner.builder, written=kernel_writes, slow=self._log.interpreted)
         self._runner = replace(self._runner, baseline=cases.base)

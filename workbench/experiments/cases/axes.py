@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import functools
 import itertools
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 
 from workbench.case import Case, Shape
 from workbench.formula.language import FUNCTIONS
@@ -62,6 +62,32 @@ def tied_axes(case: Case) -> dict[str, tuple[Axis, ...]]:
     return {
         next((letters[a] for a in group if a in letters), "{}.shape[{}]".format(*group[0])): group for group in groups
     }
+
+
+def alike_axes(case: Case) -> tuple[tuple[Axis, Axis], ...]:
+    """Axes that the formula leaves apart and a kernel may not, such as the widths of attention's keys and values.
+
+    They have the same length and the same place in different tensors.
+    """
+
+    def place(axis: Axis) -> tuple[int, ...]:
+        shape = case.tensors[axis[0]].shape
+        return shape[axis[1]], axis[1], len(shape)
+
+    return tuple(
+        (first[0], second[0])
+        for first, second in itertools.combinations(tied_axes(case).values(), 2)
+        if place(first[0]) == place(second[0]) and place(first[0])[0] > 1 and not dict(first).keys() & dict(second)
+    )
+
+
+def joined(groups: Mapping[str, tuple[Axis, ...]], pairs: Iterable[tuple[Axis, Axis]]) -> dict[str, tuple[Axis, ...]]:
+    found = dict(groups)
+    for pair in pairs:
+        names = [name for name, axes in found.items() if {*axes} & {*pair}]
+        if len(names) == 2:
+            found[names[0]] += found.pop(names[1])
+    return found
 
 
 def _subsets(axes: list[Axis], shapes: Mapping[str, Shape], together_first: bool) -> Iterator[tuple[Axis, ...]]:

@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 
 from workbench.case import Case, Layout, Output, Scalar, Shape, Tensor
-from workbench.experiments.cases.axes import Axis, tied_axes
+from workbench.experiments.cases.axes import Axis, joined, tied_axes
 from workbench.experiments.cases.fills import Fill, extremes_last, prefill
 from workbench.experiments.cases.growth import Growth
 from workbench.experiments.cases.spec import CaseSpec
@@ -46,7 +46,8 @@ class CaseBuilder:
         self.arguments = arguments_of(case)
         self.written = written_by(case)
         self._shapes = {name: tensor.shape for name, tensor in case.tensors.items()}
-        self.axes = tied = {name: axes for name, axes in tied_axes(case).items() if not {*axes} & {*valid.fixed_axes}}
+        tied = joined(tied_axes(case), valid.tied_axes)
+        self.axes = tied = {name: axes for name, axes in tied.items() if not {*axes} & {*valid.fixed_axes}}
         self._dimension_of = {axis: name for name, axes in tied.items() for axis in axes}
         self.dimensions = {name: (*axes[0], len(self._shapes[axes[0][0]])) for name, axes in tied.items()}
         self._own = infer_own(case)

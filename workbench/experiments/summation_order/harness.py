@@ -12,7 +12,6 @@ import numpy as np
 from workbench.backends.base import Backend
 from workbench.case import Case, Tensor
 from workbench.case.dtypes import kind_of
-from workbench.compare.gaps import gaps_of
 from workbench.errors import InputError
 from workbench.formula.evaluation.evaluator import Evaluator
 from workbench.formula.language import FUNCTIONS
@@ -159,7 +158,7 @@ class SumHarness:
         if run.status != "ok":
             template = later("run {number:,} ended as {status}: {message}")
             raise OrderNotFound(tr(template, number=self.runs, status=tr(run.status), message=run.message))
-        if run.changed_inputs or run.overruns or gaps_of(run.case.outputs[self.name]).changed:
+        if run.wrote_outside:
             raise OrderNotFound(tr("run {runs:,} wrote outside its output; use `investigate` first", runs=self.runs))
         return run.case.outputs[self.name].array.flatten()
 

@@ -18,7 +18,6 @@ from workbench.backends.triton.watch import Event, Watch, watched_by
 from workbench.case import Case
 from workbench.case.dtypes import kind_of, widen
 from workbench.check.cases import wrong_elements
-from workbench.compare.gaps import gaps_of
 from workbench.errors import InputError
 from workbench.experiments.cases.validity import holding
 from workbench.experiments.chain import Link
@@ -55,7 +54,7 @@ class LineFinder:
         self._case = case.with_inputs() if runner.builder.has_reference else case
         self._watch = Watch(noting=True)
         run = self._run(self._watch)
-        self._strays = _wrote_outside(run)
+        self._strays = run.wrote_outside
         self._actual = _results(run.case)
         self._right = _right_results(case)
         wrong = np.concatenate([mask.ravel() for mask in wrong_elements(run.case).values()])
@@ -85,8 +84,6 @@ class LineFinder:
         if event.kind == "rounding" or run.status != "ok":
             return self._mends(run)
         changed = _differ(_results(run.case), self._actual)
-        if event.kind == "not finite":
-            changed &= ~np.isfinite(self._actual) | ~np.isfinite(self._right) | self._wrong
         return event.kind == "stray write" and self._strays or self._overlaps(changed)
 
     def _overlaps(self, changed: np.ndarray) -> bool:
@@ -122,10 +119,6 @@ def link_of(lines: list[KernelLine]) -> Link:
         return Link(LINE, experiment, tr("no load, store, conversion or NaN accounts for the errors"), "not tested")
     each = (tr("{file}:{line} `{source}`: {observation}", **line._asdict()) for line in lines)
     return Link(LINE, experiment, listed(each, later("; ")), "implicated")
-
-
-def _wrote_outside(run: Run) -> bool:
-    return bool(run.overruns or run.changed_inputs) or any(gaps_of(out).changed for out in run.case.outputs.values())
 
 
 def _results(case: Case) -> np.ndarray:

@@ -100,6 +100,9 @@ def kept_in_words(builder: CaseBuilder) -> Iterator[str]:
     valid = builder.valid
     if valid.generate:
         yield tr("the values that the generator gives were not varied in any other way")
+    for pair in valid.tied_axes:
+        first, second = (f"{name}.shape[{axis}]" for name, axis in pair)
+        yield tr("{first} and {second} are equal in the example, and stayed equal", first=first, second=second)
     if builder.positions:
         yield tr(
             "the values of {names} look like lengths or positions, so they were only scaled with the shapes",
