@@ -63,7 +63,7 @@ def test_the_flag_changes_no_key_verdict_or_status(chinese, tmp_path, capsys):
     assert capsys.readouterr().out.startswith("缺陷")
     with pytest.raises(SystemExit):
         main(["diagnose", "--help", "--lang", "zh"])
-    assert capsys.readouterr().out.startswith("用法")
+    assert capsys.readouterr().out.startswith("用法：workbench diagnose ")
     assert main(["diagnose", path, "--lang", "fr"]) == 2
 
 

@@ -26,7 +26,7 @@ def blaming(where: object) -> Iterator[None]:
     try:
         yield
     except InputError as error:
-        raise InputError(f"{where}: {error}") from error
+        raise InputError(tr("{label}: {text}", label=str(where), text=str(error))) from error
     except OSError as error:
         message = tr("cannot be read ({cause}); check the path", cause=error.strerror)
-        raise InputError(f"{where}: {message}") from error
+        raise InputError(tr("{label}: {text}", label=str(where), text=message)) from error

@@ -98,7 +98,7 @@ def _examine(entry: CaseEntry, allow: Sequence[str], budget: float, backend: Any
     run = backend.run(case)
     if run.status != "ok":
         verdict: TriageVerdict = "not run" if run.status == "refused" else "error"
-        return replace(known, verdict=verdict, summary=f"{tr(run.status)}: {run.message}")
+        return replace(known, verdict=verdict, summary=tr("{label}: {text}", label=tr(run.status), text=run.message))
     outcome = _with_damage(_diagnosed(run.case, entry, replace(known, passed=None, standard=""), allow, budget), run)
     if known.passed is False and not outcome.faulty:
         summary = tr("the table reports FAIL, and this run did not show the fault; dump the run that failed")
@@ -123,7 +123,12 @@ def _with_damage(outcome: Outcome, run: Run) -> Outcome:
         mechanisms=sorted({mechanism for one in found for mechanism in one.mechanisms}),
         detail=_each_once([found[0].detail, *damage]),
     )
-    return replace(outcome, verdict="defect", summary=f"{kernel.summary} ({_each_once(damage)})", kernel=kernel)
+    return replace(
+        outcome,
+        verdict="defect",
+        summary=tr("{text} ({note})", text=kernel.summary, note=_each_once(damage)),
+        kernel=kernel,
+    )
 
 
 def _each_once(texts: Iterable[str]) -> str:

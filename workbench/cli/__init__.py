@@ -36,7 +36,6 @@ _FROM_ARGPARSE = (
     later("options"),
     later("positional arguments"),
     later("show this help message and exit"),
-    later("show program's version number and exit"),
     later("the following arguments are required: %s"),
     later("unrecognized arguments: %s"),
     later("expected one argument"),
@@ -104,6 +103,7 @@ def _run(arguments: Sequence[str]) -> int:
     parser = _Parser(prog=f"workbench {name}", description=tr(_COMMANDS[name]), epilog=tr(_STATUSES))
     parser.set_defaults(command_line=["workbench", *arguments])  # for reports, which say how to get them again
     command.add_arguments(parser)
+    parser.usage = parser.format_usage().removeprefix(tr("usage: "))  # argparse would cut off seven characters
     args = parser.parse_intermixed_args(_with_formula_joined(words[1:]))
     check_targets(args)
     return command.run(args)
@@ -124,7 +124,8 @@ def _overview(arguments: Sequence[str]) -> int:
     from workbench.present.describe.provenance import version
 
     parser = _Parser(prog="workbench", description=tr("Find what a kernel really computed."), epilog=tr(_STATUSES))
-    parser.add_argument("--version", action="version", version=f"workbench {version()}")
+    shows_it = tr("show program's version number and exit")
+    parser.add_argument("--version", action="version", version=f"workbench {version()}", help=shows_it)
     commands = parser.add_subparsers(title=tr("commands"), metavar="COMMAND")
     for name, summary in _COMMANDS.items():
         commands.add_parser(name, help=tr(summary))

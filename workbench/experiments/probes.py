@@ -36,7 +36,9 @@ class Observation:
 
     def in_words(self) -> str:
         outcome = tr(self.outcome)
-        return f"{self.change}: {outcome} ({self.note})" if self.note else f"{self.change}: {outcome}"
+        if self.note:
+            outcome = tr("{text} ({note})", text=outcome, note=self.note)
+        return tr("{label}: {text}", label=self.change, text=outcome)
 
     def add_note(self, note: str) -> None:
         self.note = listed(filter(None, (note, self.note)), later("; "))

@@ -32,7 +32,7 @@ def _differences(builder: CaseBuilder, baseline: CaseSpec, spec: CaseSpec) -> It
         if spec.dtypes[name] != baseline.dtypes[name]:
             yield tr("{name} as {dtype}", name=name, dtype=spec.dtypes[name].name)
         if spec.fills.get(name) != baseline.fills.get(name):
-            yield f"{name}: {spec.fills[name]}"
+            yield tr("{label}: {text}", label=name, text=str(spec.fills[name]))
         if spec.memory[name] != baseline.memory[name]:
             yield tr("{name}'s storage prefilled ({prefill})", name=name, prefill=spec.memory[name])
     yield from (tr("{name} in full along axis {axis}", name=name, axis=axis) for (name, axis), _ in spec.expanded)

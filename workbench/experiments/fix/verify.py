@@ -183,5 +183,5 @@ class _FixCheck:
 
 
 def _in_words(seen: Observation) -> str:
-    note = f": {seen.note}" if seen.note else ""
-    return f"{seen.change} ({tr(seen.outcome)}{note})"
+    outcome = tr("{label}: {text}", label=tr(seen.outcome), text=seen.note) if seen.note else tr(seen.outcome)
+    return tr("{text} ({note})", text=seen.change, note=outcome)

@@ -58,7 +58,7 @@ def try_ordinary_classes(runner: Runner, base: CaseSpec, plain: dict[str, Fill])
         classes = {name: ordinary_classes(builder, name, plain[name]) for name in group}
         for number, fill in enumerate(classes[group[0]]):
             spec = base.but(fills={name: own[min(number, len(own) - 1)] for name, own in classes.items()})
-            change = f"{first_few(group, 3)}: {fill}"
+            change = tr("{label}: {text}", label=first_few(group, 3), text=str(fill))
             if not in_domain(builder, spec) or (probe := runner.probe(spec, change, suspect="values")) is None:
                 continue
             # One draw can hide a defect by luck, as when a lost term happens to be small.

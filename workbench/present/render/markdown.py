@@ -64,7 +64,7 @@ def _paragraphs(blocks: Iterable[Block], level: int) -> Iterator[str]:
                 yield f"{fence}{language or 'text'}\n{text if language else _without_folders(text)}\n{fence}"
             case Facts():
                 yield "\n".join(
-                    f"- **{_prose(label)}:** {_cell(value)}" if label else f"  - {_cell(value)}"
+                    f"- **{tr('{label}:', label=_prose(label))}** {_cell(value)}" if label else f"  - {_cell(value)}"
                     for label, value in block.shown()
                 )
             case Items(items, numbered):
@@ -88,7 +88,7 @@ def _without_folders(text: str) -> str:
 
 def _cell(cell: Cell) -> str:
     if isinstance(cell, Code):
-        return f"{_code(cell.text)} ({_prose(cell.note)})" if cell.note else _code(cell.text)
+        return tr("{text} ({note})", text=_code(cell.text), note=_prose(cell.note)) if cell.note else _code(cell.text)
     return _prose(cell_text(cell))
 
 
