@@ -43,8 +43,8 @@ def add_experiment_arguments(parser: argparse.ArgumentParser, runs: int) -> Any:
     add("--runs", metavar="N", type=int, default=runs, help=tr("the most runs (default: %(default)s)"))
     add("--seed", metavar="N", type=int, default=0, help=tr("for the random inputs (default: 0)"))
     add("--timeout", metavar="SECONDS", type=float, help=tr("the limit for one run in a worker process"))
-    add("--generate", metavar="FILE.py:FUNCTION", help=tr("takes a probe's inputs, and returns valid ones"))
-    add("--max-elements", metavar="N", type=int, help=tr("the most elements in a probe's tensor"))
+    add("--generate", metavar="FILE.py:FUNCTION", help=tr("takes a case's inputs, and returns valid ones"))
+    add("--max-elements", metavar="N", type=int, help=tr("the most elements in a generated tensor"))
     add("--control", metavar="BACKEND", help=tr("a kernel that is known to be right; cases that it fails are dropped"))
     return group
 

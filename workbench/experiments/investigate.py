@@ -46,7 +46,7 @@ def investigate(
 
     `backend` is a function, a `Backend` or a name such as "torch:cuda"; `switches` are its settings for this case.
     `routes` are other backends by name, `siblings` other operators, and `fix` a backend that should pass.
-    Three options keep the probes valid calls: `generate` takes a probe's inputs and returns those to use in their
+    Three options keep the probes valid calls: `generate` takes a case's inputs and returns those to use in their
     place, `max_elements` limits each tensor, and `control` is a kernel that is known to be right.
     Interrupting gives the results so far.
     """

@@ -102,7 +102,7 @@ class Planner:
         with self._stage(tr("testing the rule")):
             self._doubt_a_rule_with_one_side(self.search)
         self._shrink(self.search, reserve // 4)
-        with self._stage(tr("separating the alternatives")):
+        with self._stage(tr("choosing between the formulas that fit")):
             self._test_alternatives(self.search)
 
     @contextlib.contextmanager
@@ -202,7 +202,7 @@ class Planner:
         if stopped:
             self._check_steadiness()
         elif self.runner.has_concluded("chance", "implicated"):
-            unknown = tr("an earlier call's effect cannot be told from chance")
+            unknown = tr("it fails intermittently, so the effect of an earlier call cannot be tested")
             self.runner = self.runner.knowing(concluding("history", "not tested", unknown))
 
     def _look_for_a_failure(self, experiment: Experiment) -> None:
@@ -225,7 +225,7 @@ class Planner:
         has_reference = self.runner.builder.has_reference
         if not has_reference:
             self.caveats.append(tr("only the golden says what is right, so values, scalars and shapes were not varied"))
-        with self._stage(tr("isolating the suspects"), reserve + (self._budget - self.log.runs) // 4):
+        with self._stage(tr("changing one thing at a time"), reserve + (self._budget - self.log.runs) // 4):
             if has_reference:
                 self._find_preconditions()
             start = self.runner.baseline

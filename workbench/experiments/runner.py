@@ -230,7 +230,7 @@ class Runner:
         too_late = self.earlier_calls and self.earlier_calls.must_be_first and _shapes(case) in self.log.shapes
         run, judgement = self.run_until_failure(case, spec.switches, self.earlier_cases(spec), tries)
         if too_late and judgement.outcome == PASSES:
-            judgement = RunJudgement(CANNOT_FAIL, note=tr("an earlier probe had the same shape"))
+            judgement = RunJudgement(CANNOT_FAIL, note=tr("an earlier run had the same shape"))
         if labels.get("suspect") == "memory" and run.status == "ok" and not same_start(case, run.case):
             judgement = RunJudgement(REFUSED, note=tr("this backend cannot set what the output holds beforehand"))
         if judgement.outcome in (FAILS, CRASHED, self.symptom) and not self.control_passes(case):

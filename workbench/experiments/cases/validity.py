@@ -53,7 +53,7 @@ class ValidCalls:
     fixed_axes: tuple[Axis, ...] = ()  # they keep their lengths
     tied_axes: tuple[tuple[Axis, Axis], ...] = ()  # they change together, although the formula does not ask it
     max_elements: int | None = None  # in a tensor
-    generate: Any = None  # a function that takes a probe's inputs, and returns those to use in their place
+    generate: Any = None  # a function that takes a case's inputs, and returns those to use in their place
     control: Any = None  # a backend that is known to be right; a probe that it does not pass is no valid call
 
     def allows(self, shapes: Mapping[str, Shape]) -> bool:

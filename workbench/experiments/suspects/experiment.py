@@ -54,9 +54,9 @@ class Experiment:
                 for result in self.results(runner, *arguments, **options):
                     runner = runner.knowing(result)
             except OutOfRuns:
-                runner.skip(tr("the remaining probes"), tr("out of runs"), NOT_TESTED)
+                runner.skip(tr("the remaining runs"), tr("out of runs"), NOT_TESTED)
             except KeyboardInterrupt:
-                runner.skip(tr("the remaining probes"), tr("interrupted"), NOT_TESTED)
+                runner.skip(tr("the remaining runs"), tr("interrupted"), NOT_TESTED)
         probes = table([probe.seen for probe in runner.log.probes]).drop(columns=["experiment", "suspect"])
         if probes.setting.isna().all():
             probes = probes.drop(columns=["factor", "setting"])

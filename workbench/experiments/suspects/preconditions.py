@@ -113,7 +113,7 @@ def kept_in_words(builder: CaseBuilder) -> Iterator[str]:
         kept.append(tr("the values of {names} are cut from the case's own", names=listed(valid.own_data)))
     if kept:
         template = later(
-            "the kernel seems to assume something of its inputs, so in every probe {kept}; "
+            "the kernel seems to assume something of its inputs, so in every run {kept}; "
             "if it should not, give the reference as `control`"
         )
         yield tr(template, kept=listed(kept, later("; ")))
