@@ -26,7 +26,8 @@ EXPECTED = {
     ),
     "02": (
         ["x is not contiguous", "never written; gaps intact"],
-        "found.fixed and set(affected['x stepped']) == {'fails'} and set(affected['other stepped']) == {'', 'passes'}",
+        "found.fixed and set(affected['x sliced with a step']) == {'fails'} "
+        "and set(affected['other sliced with a step']) == {'', 'passes'}",
     ),
     "03": (
         ["slow route", "cost model", "verified: the fix is faster in 2 of 2"],
