@@ -27,7 +27,12 @@ def test_five_kinds_of_comparison_are_diagnosed_in_a_worker(tmp_path):
     reports = dict(re.findall(r"_ (test_\w+)\S* _+\n(.*?)(?=\n_+ test|\n=====)", printed, re.S))
     said = {name: text.partition("- diagnosis -")[2] for name, text in reports.items()}
     for name, phrases in {
-        "test_assert_close": ["defect:", "after the root", "return x * torch.rsqrt", ": assert_close(rms_norm_kernel"],
+        "test_assert_close": [
+            "defect:",
+            "after the square root",
+            "return x * torch.rsqrt",
+            ": assert_close(rms_norm_kernel",
+        ],
         "test_allclose_with_the_reference_first": ["defect:", "drops the last 6 of its 70 terms", "a @ b"],
         "test_kernel_written_in_torch": ["defect:", "is the tanh approximation"],
         "test_numpy": ["defect:", "zero in the last 4", "the golden alone"],
@@ -38,7 +43,7 @@ def test_five_kinds_of_comparison_are_diagnosed_in_a_worker(tmp_path):
     assert "6 failed, 1 passed" in printed
     (saved,) = (tmp_path / "kept").glob("*test_assert_close*")
     assert (saved / "report.html").exists() and set(wb.load(saved).inputs) == {"x", "weight"}
-    assert "after the root" in wb.diagnose(wb.load(saved)).summary
+    assert "after the square root" in wb.diagnose(wb.load(saved)).summary
 
 
 def test_nothing_heavy_is_imported_without_the_option(tmp_path):
