@@ -68,6 +68,7 @@ x + torch.full_like(x, 3), x * torch.scalar_tensor(2), x + torch.eye(4, 6)
 torch.empty(4, 6).copy_(x), torch.empty_strided((4, 6), (1, 4)).copy_(x), torch.add(x, y, out=torch.empty(0))
 torch._foreach_addcdiv([x, v], [y, v], [y, v], 2), torch._foreach_norm([x, v]), x / x.abs().max().item()
 torch.view_as_real(torch.view_as_complex(x.view(4, 3, 2)) * torch.polar(y[:, :3], y[:, 3:]))
+torch.addmm(v, x.T, y)[None], torch.addmm(v, image.view(-1, 4), y).view(1, 2, 30, 6)
 torch.lstm(image[0], [v.new_zeros(1, 5, 1)] * 2, [x, y[:, :1]], False, 1, 0.0, False, False, False)
 """.strip().splitlines(),
 ]

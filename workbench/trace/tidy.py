@@ -95,7 +95,8 @@ def _with_batch_axes(builder: Builder, node: Node) -> Node | None:
     if x.op == "transpose" and x.get("axes") == (0, 2, 1) and x.args[0].op in _RESHAPES:
         return call("transpose", parted(x.args[0]), axes=(*range(len(shape) - 2), len(shape) - 1, len(shape) - 2))
     if x.op == "add" and x.args[0].op == "matmul" and len(builder.shape(x.args[1])) == 1:
-        return x.with_args(parted(x.args[0]), x.args[1])
+        product = _with_batch_axes(builder, parted(x.args[0]))
+        return product and x.with_args(product, x.args[1])
     if x.op != "matmul" or not any(part.op in _RESHAPES for part in x.args):
         return None
     a, b = x.args
