@@ -79,7 +79,9 @@ class FunctionBackend(Backend):
             for name, values in call.results(returned).items():
                 memory.store(name, Tensor.of(values).array)
         except Exception as error:
-            return Run(watch.stopped[0], case, watch.stopped[1]) if watch.stopped else Refusal.of(case, error)
+            if watch.stopped:
+                return Run(watch.stopped[0], case, watch.stopped[1], interpreted=True)
+            return Refusal.of(case, error)
         if not watch.arguments:
             return memory.finished(self, seconds)
         run = memory.finished(self, device=tr("Triton's interpreter, on the CPU"))
@@ -87,9 +89,9 @@ class FunctionBackend(Backend):
 
 
 def _triton_has_no_device() -> bool:
-    if "triton" not in sys.modules or "torch" not in sys.modules:
+    if "triton" not in sys.modules or (torch := sys.modules.get("torch")) is None:
         return False
-    return os.environ.get("TRITON_INTERPRET") == "1" or not sys.modules["torch"].accelerator.is_available()
+    return os.environ.get("TRITON_INTERPRET") == "1" or not getattr(torch, "accelerator", torch.cuda).is_available()
 
 
 class KernelCall:

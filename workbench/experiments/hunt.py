@@ -67,6 +67,7 @@ class _Search:
         self._runs = runner.limit
         self._runner = replace(runner, experiment=later("hunt"), limit=max(2 * runner.limit // 3, 2))
         self._log = runner.log
+        self._too_long: dict[str, int] = {}  # by dimension, a length that Triton's interpreter gave up on
         self._diagnosis: Diagnosis | None = None  # of the failure, or until then of the example
 
     def result(self) -> Investigation:
@@ -122,9 +123,15 @@ class _Search:
     def _answers(self, spec: CaseSpec | None, suspect: str) -> bool:
         """Run the case if it is a valid call. Returns whether the kernel took it."""
         runner = self._runner
-        if spec is None or not runner.builder.accepts(spec) or not in_domain(runner.builder, spec, special_too=True):
+        if spec is None or any(spec.sizes[name] >= n for name, n in self._too_long.items()):
+            return False
+        if not runner.builder.accepts(spec) or not in_domain(runner.builder, spec, special_too=True):
             return False
         probe = runner.probe(spec, describe_change(runner.builder, runner.baseline, spec), suspect=suspect)
+        if probe and probe.seen.outcome == REFUSED and self._log.last_run and self._log.last_run.interpreted:
+            longer = {name: n for name, n in spec.sizes.items() if n > runner.baseline.sizes[name]}
+            if len(longer) == 1:
+                self._too_long |= longer
         if probe and probe.seen.outcome in (FAILS, CRASHED):
             self._confirm(probe, self._log.last_case)
         return probe is not None and probe.seen.outcome not in (REFUSED, NOT_TESTED)
