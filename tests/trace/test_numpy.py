@@ -211,6 +211,7 @@ def test_names_lines_and_roundings_are_kept():
         "x + np.frombuffer(y.tobytes(), f32).reshape(4, 6)",
         "x * x.dtype.type(y[0, 0])",
         "x * x.dtype.type(y.max().item())",
+        "x + sum(map(y[0, 0].__mul__, range(2000)))",
         "x + int(y.max() * 100)",
         "x * [1 if value > 0 else 2 for value in y.ravel()][0]",
         "plain = np.random.default_rng(0).random((4, 6)); plain[:] = y; x * plain",
@@ -220,7 +221,7 @@ def test_names_lines_and_roundings_are_kept():
         "x + ThreadPoolExecutor(1).submit(np.exp, y).result()",
     ],
 )
-def test_a_value_that_leaves_the_trace_never_comes_back_as_a_constant(text):
+def test_what_cannot_be_followed_is_refused_and_never_becomes_a_constant(text):
     assert attempt_for(case := case_of(compiled(text))).trace is None
     assert wb.diagnose(case).verdict == "correct"
 

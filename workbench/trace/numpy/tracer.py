@@ -26,6 +26,7 @@ from workbench.trace.recorder import Recorder
 # Past these, Python does the work itself, and the formula would hold for this data alone.
 _MOST_DECISIONS = 16
 _MOST_INTEGERS = 256
+_MOST_SCALAR_STEPS = 1000  # such a loop is slow to record, and gives no formula that a person can read
 _COUNTING = ("nonzero", "where", "flatnonzero", "argwhere", "unique")  # the values decide the shape of the result
 
 
@@ -34,7 +35,7 @@ class Tracer:
         """`tensors` are the names of the input tensors."""
         self.recorder, self._tensors = recorder, tensors
         self.running = False
-        self._decisions = self._integers = 0
+        self._decisions = self._integers = self._scalar_steps = 0
         self._masks: dict[tuple[int, ...], Any] = {}  # what each result of `nonzero` came from
 
     @contextmanager
@@ -76,6 +77,9 @@ class Tracer:
         if not operands and all(isinstance(member, int | np.integer | np.bool_) for member in results):
             return result
         arrays = [Array(self, np.asarray(x)[()] if type(x) in (bool, int, float) else x) for x in results]
+        self._scalar_steps += not arrays[0].ndim
+        if self._scalar_steps > _MOST_SCALAR_STEPS:
+            raise self.recorder.refuse(tr("it computes with the elements of a tensor one by one"))
         writes = in_place or keywords.get("out") is not None
         for number, array in enumerate(member.array for member in arrays):
             sharing = [leaf for leaf in given if _shares(leaf, array)]
