@@ -15,6 +15,12 @@ def placeholders(text):
     return fields | set(re.findall(r"%(?:\(\w+\))?[sr]", text))
 
 
+def test_every_message_is_translated_and_no_translation_is_obsolete():
+    templates, translated = catalogues.templates().keys(), catalogues.translations().keys()
+    assert not templates - translated, "run `make translations`, and fill in the empty entries of workbench/locale/zh"
+    assert not translated - templates, "run `make translations` to remove these"
+
+
 def test_a_translation_has_the_placeholders_of_its_template():
     for template, text in catalogues.translations().items():
         english = template[1] if isinstance(template, tuple) else template
