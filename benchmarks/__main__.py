@@ -12,6 +12,7 @@ import numpy as np
 
 from benchmarks import accuracy, commands, elementwise, operators, peers, readers, stock, triage, upstream, widgets
 from benchmarks.measure import Run
+from benchmarks.real_operators import real_operators
 
 SECTIONS = {
     "comparison": elementwise.comparison,
@@ -20,6 +21,7 @@ SECTIONS = {
     "reductions": operators.reductions,
     "matmul": operators.matmul,
     "convolution": operators.convolution,
+    "operators": real_operators,
     "readers": readers.readers,
     "triage": triage.triage,
     "report": commands.report,

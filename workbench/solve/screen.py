@@ -8,6 +8,7 @@ from __future__ import annotations
 import math
 from collections import defaultdict
 from collections.abc import Callable
+from functools import cached_property
 
 import numpy as np
 
@@ -26,14 +27,16 @@ _TELLING = 24  # wrong elements in the block
 _LARGEST_BLOCK = 1 << 13
 _MOST_TERMS = 1 << 18
 _WIDEST = 64  # of its last axis, before the others grow
+_LATER = 0.71  # not a round share, since tiles begin at those
 _KEPT = 24  # edits that behave differently
 _ALIKE = 8  # edits that behave like the best one
 
 
 class Screen:
-    def __init__(self, candidate: Candidate) -> None:
-        self.candidate = candidate
-        self.block, self.wrong = _telling_block(candidate)
+    def __init__(self, candidate: Candidate, place: float = 0) -> None:
+        """`place` is the share of the errors that come before the block."""
+        self.candidate, self.place = candidate, place
+        self.block, self.wrong = _telling_block(candidate, place)
         self.variants = Variants(candidate.sample.evaluator, candidate.tree, self.block)
         self.actual = pick(candidate.sample.observed, self.block).ravel()
         self.before = loss_of(candidate.sample.evaluator.stored(candidate.tree, self.block).ravel(), self.actual)
@@ -59,7 +62,16 @@ class Screen:
         for _, behaviour, edit in sorted(scored, key=lambda entry: entry[0]):
             if behaviour in kept or len(kept) < _KEPT:
                 kept.setdefault(behaviour, []).append(edit)
-        return [edit for rank, alike in enumerate(kept.values()) for edit in alike[: 2 * _ALIKE >> min(rank, 3)]]
+        ranked = list(kept.values())
+        # Many index maps agree near the start, so a later block has to tell them apart.
+        if ranked and len(ranked[0]) > 2 * _ALIKE and not self.place:
+            ranked.insert(0, self._later.best(ranked[0], must_stop))
+        best = [edit for rank, alike in enumerate(ranked) for edit in alike[: 2 * _ALIKE >> min(rank, 3)]]
+        return list(dict.fromkeys(best))
+
+    @cached_property
+    def _later(self) -> Screen:
+        return Screen(self.candidate, _LATER)
 
     def _scored(self, edits: list[Edit], *, stacked: bool) -> list[tuple[float, bytes, Edit]]:
         try:
@@ -90,13 +102,13 @@ def screen_of(candidate: Candidate) -> Screen:
     return candidate.memo["screen"]
 
 
-def _telling_block(candidate: Candidate) -> tuple[Selection, np.ndarray]:
-    """The smallest block at the first errors that holds enough of them, and which of its elements they are."""
+def _telling_block(candidate: Candidate, place: float) -> tuple[Selection, np.ndarray]:
+    """The smallest block that holds enough errors, and which of its elements they are."""
     sample, shape = candidate.sample, candidate.sample.observed.shape
     aimed = candidate.bad if candidate.bad.any() else ~candidate.exact
     # The first few may be the edge of the noise, so start at one that is as wrong as most.
     typical = aimed & (candidate.loss >= np.quantile(candidate.loss[aimed], 0.25))
-    first = np.unravel_index(sample.positions[typical.argmax()], shape)
+    first = np.unravel_index(sample.positions[typical][int(place * typical.sum())], shape)
     size = 4 * _TELLING
     largest = min(_LARGEST_BLOCK, math.prod(shape), _MOST_TERMS // sample.evaluator.work(candidate.tree))
     while True:

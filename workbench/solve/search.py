@@ -202,6 +202,8 @@ def _deep_stages(candidate: Candidate, whole: stages.Stage) -> list[stages.Stage
     """Small stages, since each takes long. The size of the errors says whether a rounding is the likelier cause."""
     roundings = [whole + stages.CONVERSIONS]
     mistakes = [stages.STEPS, stages.MERGES, stages.OPERANDS]
+    if candidate.bad.mean() < 0.9:  # what spares many elements is most often a matter of position
+        mistakes = [stages.OPERANDS, stages.STEPS, stages.MERGES]
     likely = roundings + mistakes if candidate.has_small_errors else mistakes + roundings
     rest = [stages.STORAGE, stages.FREE_CONSTANTS, stages.REDUCTIONS, stages.RARE_OPERANDS, stages.INDEX_MAPS]
     return [*likely, *rest, stages.IDENTITIES, stages.RARE_PRECISIONS]
@@ -214,6 +216,8 @@ def _polishing_stages(candidate: Candidate) -> list[stages.Stage]:
     ):
         return [stages.UNDER_NARROW_OPERANDS]
     evaluator, found = candidate.sample.evaluator, [stages.SOUND]
+    if candidate.is_deep and candidate.edits:
+        return found
     # In an output of full width, a library function's error hides any rounding that stays within the noise.
     has_library = any(node.op in FUNCTIONS and FUNCTIONS[node.op].ulps > 2 for node in walk(candidate.tree))
     hidden = has_library and evaluator.output.dtype == working_dtype(evaluator)

@@ -16,6 +16,7 @@ import numpy as np
 
 from workbench.case.dtypes import widen
 from workbench.formula.evaluation.evaluator import Evaluator
+from workbench.formula.evaluation.pieces import BLAS_SPEED
 from workbench.formula.evaluation.selection import MOST_VALUES, Selection, lengths, narrow, pick, whole, with_rank
 from workbench.formula.evaluation.sources import Sources, has_sources, sources_of
 from workbench.formula.language import FUNCTIONS
@@ -38,7 +39,6 @@ class Variants:
         self._at(root, block)
         self.reached = {node for node, _ in self._stack} | set(walk(*(node for node, _ in self._unchanged)))
         self._unchanged |= self._stack
-        self._largest = max(values.size for values in self._unchanged.values())
 
     def can_replace(self, changes: Changes) -> bool:
         """Whether each new node fits the place of the old one, and every later step can run on a stack."""
@@ -59,7 +59,8 @@ class Variants:
     def stored(self, variants: Sequence[Changes]) -> np.ndarray:
         """One row for each variant, as the output would hold it. All of them replace the same nodes."""
         self._changed = dict.fromkeys(variants[0], True)
-        count = max(MOST_VALUES // 4 // self._largest, 1)
+        largest = max(values.size for (node, _), values in self._unchanged.items() if self._is_changed(node) or node is self.root)
+        count = max(MOST_VALUES // 4 // max(largest, 1), 1)
         rows = []
         for start in range(0, len(variants), count):
             self._changes, self._stack = variants[start : start + count], {}
@@ -89,11 +90,13 @@ class Variants:
         key = (node, selection)
         if not self._is_changed(node):
             if key not in self._unchanged:
-                self._unchanged[key] = self.evaluator.spread_over(node, selection)
+                values = self.evaluator.at(node, selection)
+                values = values.astype(self.evaluator.real, copy=False) if values.dtype.kind == "f" else values
+                self._unchanged[key] = np.broadcast_to(values, lengths(selection))
             return self._unchanged[key]
         if key not in self._stack:
             values = self._stack[key] = widen(self._worked_out(node, selection))
-            self.evaluator.spend(values.size)
+            self.evaluator.spend(values.size // 2)
         return self._stack[key]
 
     def _worked_out(self, node: Node, selection: Selection) -> np.ndarray:
@@ -107,6 +110,11 @@ class Variants:
         function = FUNCTIONS[node.op]
         if function.family == "map":
             return evaluator.apply(node, [self._operand(arg, selection) for arg in node.args])
+        if node.op in ("transpose", "swapaxes"):  # a view is far cheaper than picking the values
+            ranks = np.arange(len(selection))
+            order = function.run(dataclasses.replace(evaluator.call(node, ()), full=lambda _: np.empty(ranks))).shape
+            values = self._at(node.args[0], tuple(selection[order.index(axis)] for axis in ranks))
+            return values.transpose(0, *(axis + 1 for axis in order))
         new_index = "index" in function.operands and self._is_changed(node.args[1])
         if has_sources(evaluator, node) and not new_index:
             if (node, selection) not in self._sources:
@@ -116,7 +124,7 @@ class Variants:
             return self._taken(node, selection)
         if function.whole or function.family == "move":
             return np.concatenate([self._alone(node, selection, row) for row in range(len(self._changes))])
-        evaluator.spend(len(self._changes) * math.prod(lengths(selection)) * evaluator.terms(node) // 16)
+        evaluator.spend(len(self._changes) * math.prod(lengths(selection)) * evaluator.terms(node) // (2 * BLAS_SPEED))
         return function.run(dataclasses.replace(evaluator.call(node, selection), at=self._at))
 
     def _taken(self, node: Node, selection: Selection) -> np.ndarray:
