@@ -10,7 +10,7 @@ from babel.messages import Catalog
 from babel.messages.pofile import read_po, write_po
 
 import workbench
-from workbench.edits.mechanisms import FIXES
+from workbench.edits.mechanisms import MECHANISMS
 from workbench.messages import CATALOGUES
 
 ROOT = Path(workbench.__file__).parent
@@ -28,7 +28,7 @@ msgstr ""
 
 def templates():
     """Each template, or pair of singular and plural, with the files that use it."""
-    found = {name: ["edits/mechanisms.py"] for name in FIXES}
+    found = {name: ["edits/mechanisms.py"] for name in MECHANISMS}
     for path in sorted(ROOT.rglob("*.py")):
         calls = [node for node in ast.walk(ast.parse(path.read_bytes())) if isinstance(node, ast.Call)]
         for call in sorted(calls, key=lambda call: (call.lineno, call.col_offset)):

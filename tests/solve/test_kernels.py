@@ -8,7 +8,7 @@ from kernels.prediction import draw, predicts
 from kernels.sound import corrupted_case, is_plainly_damaged, sound_case
 
 import workbench as wb
-from workbench.edits.mechanisms import FIXES
+from workbench.edits.mechanisms import MECHANISMS
 
 # Kernels whose finding has the right formula under another mechanism, and so gives the wrong advice.
 MISNAMED = {
@@ -35,7 +35,7 @@ def test_a_finding_predicts_fresh_inputs_and_names_the_mechanism(kernel):
 
 
 def test_kernels_declare_mechanisms_that_exist():
-    assert {name for kernel in FAULTY for fault in kernel.faults for name in fault} <= FIXES.keys()
+    assert {name for kernel in FAULTY for fault in kernel.faults for name in fault} <= set(MECHANISMS)
     assert MISNAMED.issubset(kernel.name for kernel in FAULTY)
 
 

@@ -20,7 +20,7 @@ from fixtures.source_trees import (
 
 import workbench as wb
 from workbench.cli import main
-from workbench.edits.mechanisms import FIXES
+from workbench.edits.mechanisms import MECHANISMS
 from workbench.present.report import render
 from workbench.solve.diagnosis import Cause
 from workbench.source import leads
@@ -177,4 +177,4 @@ def test_diagnose_lists_leads(library, tmp_path, capsys):
 
 
 def test_checks_name_only_mechanisms_that_a_diagnosis_can_give():
-    assert {mechanism for check in CHECKS for mechanism in check.mechanisms} <= set(FIXES)
+    assert {mechanism for check in CHECKS for mechanism in check.mechanisms} <= set(MECHANISMS)

@@ -46,7 +46,7 @@ _MOST_HELD = 1 << 23  # elements of an intermediate that an edit may need whole
 class Edit:
     formula: Node  # the whole formula, with `changes` still to be made
     cost: float  # bits to describe it; commoner mechanisms are cheaper
-    mechanism: str  # a key of `mechanisms.FIXES`
+    mechanism: str  # one of `MECHANISMS`
     summary: Message
     sound: bool = False  # harmless, as long as the result stays within rounding error
     scalar: tuple[Node, Node] | None = None  # a scalar that it changes, before and after

@@ -35,6 +35,7 @@ STEPS: Stage = [
     operators.attributes,
     operators.replaced_inputs,
     operators.moved_steps,
+    operators.extra_steps,
     other_values,
     other_lengths,
     conversions.packed_signs,

@@ -84,7 +84,8 @@ class Candidate:
     def has_small_errors(self) -> bool:
         """Whether most wrong elements are about as near as a rounding to 16 bits leaves them."""
         actual, predicted = (widen(values).astype(np.float64) for values in (self.sample.actual, self.predicted))
-        return bool(np.nanmedian(abs(actual - predicted)[self.bad]) <= np.nanmedian(abs(predicted)) / 32)
+        errors = np.nan_to_num(abs(actual - predicted)[self.bad], nan=np.inf)
+        return bool(np.median(errors) <= np.median(np.nan_to_num(abs(predicted))) / 32)
 
     @cached_property
     def checker(self) -> Checker:

@@ -137,20 +137,29 @@ def _solved(case: Case, program: Program, scalars: dict[str, int | float], setti
     # A fault shows most plainly in the shortest formula, and is then the first suspect for the others.
     order = sorted(program, key=lambda name: len(walk(program[name])))
     for name in [*order, *order]:
-        shared = _shared_faults(solved, evaluators[name], program[name])
-        if name not in solved or solved[name].verdict == "unexplained" and len(shared) > tried[name]:
+        shared = _shared_faults(
+            [one for other, one in solved.items() if other != name], evaluators[name], program[name]
+        )
+        if name not in solved or _may_be_simpler(solved[name]) and len(shared) > tried[name]:
             if shared:
                 settings.budget.grant(1 / 8)
             attributes = [Edit(other[name], 5.5, "wrong attribute", summary) for summary, other in others]
             own = settings._replace(extra=attributes, suspects=shared)
-            solved[name], tried[name] = solve_output(evaluators[name], program[name], own), len(shared)
+            again, tried[name] = solve_output(evaluators[name], program[name], own), len(shared)
+            if name not in solved or again.verdict != "unexplained":
+                solved[name] = again
     return FindingBuilder(case, program, scalars, {name: solved[name] for name in program})
 
 
-def _shared_faults(solved: dict[str, Solved], evaluator: Evaluator, tree: Node) -> list[Edit]:
+def _may_be_simpler(solved: Solved) -> bool:
+    several = any(sum(not edit.sound for edit in answer.edits) > 1 for answer in solved.answers[:1])
+    return several or solved.verdict == "unexplained"
+
+
+def _shared_faults(solved: list[Solved], evaluator: Evaluator, tree: Node) -> list[Edit]:
     """The faults of other outputs, in values or in code that this tree uses too. They have been paid for."""
     context = EditContext(evaluator, tree, evaluator.output.array, np.empty(0, int))
-    answers = [answer for one in solved.values() if one.verdict == "defect" for answer in one.answers]
+    answers = [answer for one in solved if one.verdict == "defect" for answer in one.answers]
     shared: dict[Node, Edit] = {}
     for fault in (edit for answer in answers for edit in answer.edits if not edit.sound):
         for edit in [replace(fault, formula=tree), *context.repeated(fault)]:

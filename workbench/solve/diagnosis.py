@@ -20,7 +20,6 @@ class Cause:
 
     mechanism: str  # its class, such as "narrowed scalar"; what `allow` accepts and triage groups by
     summary: str  # "the scalar s passes through float32"
-    fix: str = ""  # the usual remedy
     detail: str = ""  # true of this dump only: "s = 1605116159 acts as 1605116160"
     sound: bool = False  # a sound kernel may do this
 

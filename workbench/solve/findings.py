@@ -11,7 +11,6 @@ from workbench.case import Case
 from workbench.case.dtypes import widen
 from workbench.compare.gaps import gaps_of
 from workbench.edits.context import Edit
-from workbench.edits.mechanisms import FIXES
 from workbench.formula.evaluation.evaluator import Evaluator
 from workbench.formula.listing import Listing
 from workbench.formula.program import format_program, listing_of
@@ -83,8 +82,7 @@ class FindingBuilder:
         )
 
     def _cause(self, outputs: list[str], edit: Edit, sound: bool) -> Cause:
-        fix = tr(FIXES[edit.mechanism]) if FIXES[edit.mechanism] else ""
-        return Cause(edit.mechanism, self._summary(outputs, edit), fix, self._detail(outputs[0], edit), sound)
+        return Cause(edit.mechanism, self._summary(outputs, edit), self._detail(outputs[0], edit), sound)
 
     @cached_property
     def _gaps_intact(self) -> bool:

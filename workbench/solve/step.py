@@ -14,11 +14,13 @@ from workbench.edits.context import Edit, EditContext
 from workbench.edits.stages import Stage
 from workbench.errors import InputError
 from workbench.formula.program import shaped_for_output
+from workbench.formula.tree import walk
 from workbench.solve.budget import Budget
 from workbench.solve.candidate import Candidate, loss_of
 from workbench.solve.scope import MOST_RULES, bad_region, confined, context_of, scoped
 from workbench.solve.screen import screen_of
 
+_SHORT = 12  # nodes of an elementwise formula that needs no screen
 _WHOLLY_EDITED = 48  # nodes; in a larger formula, only those that reach the screen's block are edited
 _WITNESSES = 96
 _WITNESS_VALUES = 1 << 15
@@ -42,7 +44,8 @@ class Step:
         self.chosen, self.aimed = _witnesses(candidate)
         sample = candidate.sample
         self.witnesses = Sample(sample.evaluator, sample.observed, sample.positions[self.chosen])
-        self._is_screened = candidate.is_deep or not self.polishing and sample.evaluator.work(candidate.tree) > 1
+        is_short = sample.evaluator.work(candidate.tree) == 1 and len(walk(candidate.origin)) <= _SHORT
+        self._is_screened = candidate.is_deep or not (self.polishing or is_short)
         self.edits: list[Edit] = []
         self.stopped = False  # by the budget
         self.complete = True  # no generator left out a part of the formula

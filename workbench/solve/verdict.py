@@ -7,7 +7,7 @@ from dataclasses import replace
 from workbench.case import Case
 from workbench.check.cases import reproduces
 from workbench.check.permitted import Permitted
-from workbench.edits.mechanisms import FIXES, same_kind
+from workbench.edits.mechanisms import same_kind
 from workbench.formula.evaluation.leaves import attempt_for, trace_of
 from workbench.formula.noise.model import Practice
 from workbench.formula.program import formula_of
@@ -143,8 +143,8 @@ def _ruled_out(builder: FindingBuilder, findings: list[Finding]) -> list[str]:
     """What was searched to the end for every wrong output, less the kinds of the findings."""
     searches = [solved.search for solved in builder.solved_outputs.values() if solved.verdict != "correct"]
     lists = [search.ruled_out() if search else [] for search in searches]
-    named = same_kind({cause.mechanism for finding in findings for cause in finding.causes})
-    found = [mechanism for mechanism in lists[0] if all(mechanism in other for other in lists) and FIXES[mechanism]]
+    named = same_kind({cause.mechanism for finding in findings for cause in finding.causes}) | {"evaluation order"}
+    found = [mechanism for mechanism in lists[0] if all(mechanism in other for other in lists)]
     if any(finding.gaps for finding in findings):
         found.append("overrun")
     return [mechanism for mechanism in found if mechanism not in named]

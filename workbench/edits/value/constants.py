@@ -106,7 +106,10 @@ def related_scalars(context: EditContext) -> Iterator[Edit]:
         for new, cost in _explanations(context, node):
             mechanism = "wrong attribute" if node in context.scalars else "wrong constant"
             cost += 2 * (node.op == "constant")
-            yield context.edit(site, new, cost, mechanism, _ACTS_AS, value=to_text(new))
+            value = (
+                widen(context.evaluator.full(new)).item() if node.op == "constant" else to_text(new, context.own_names)
+            )
+            yield context.edit(site, new, cost, mechanism, _ACTS_AS, value=value)
 
 
 def solved_scalars(context: EditContext) -> Iterator[Edit]:
@@ -197,6 +200,8 @@ def _scaled(context: EditContext, node: Node, factor: float) -> Iterator[Edit]:
         options.append(("divide", constant(divisor), _cost_at(context, node, divisor), _WRONG))
     for op, value in (("multiply", factor), ("divide", 1 / factor if factor else math.inf)):
         options += [(op, term, _OWN_TERMS, "wrong formula") for term in _in_own_terms(context, value, ("s", "sqrt(s)"))]
+    if math.isclose(abs(math.log(abs(factor) or 1)), -math.log(math.log(2)), rel_tol=1e-3):  # the wrong base
+        options.append(("divide" if factor > 1 else "multiply", call("log", 2), _OWN_TERMS, "wrong formula"))
     for op, term, cost, mechanism in options:
         yield context.edit(node, call(op, node, term), cost, mechanism, _SCALED[op], value=to_text(term))
 

@@ -10,6 +10,7 @@ from typing import Any
 
 from workbench.edits.context import Edit, EditContext, family
 from workbench.formula.language import FUNCTIONS
+from workbench.formula.parse import expression
 from workbench.formula.primitives.elementwise import CONVERSIONS
 from workbench.formula.tree import BEFORE, UNWRITTEN, Node, call, constant, variable, walk
 from workbench.messages import later, tr
@@ -56,6 +57,14 @@ _OPTIONS: list[tuple[str, tuple, str, str]] = [
     ("fill", (0, 1), "padding included", later("{subject} is padded with {value}")),
     *((flag, (True, False), "wrong attribute", _RUNS_WITH) for flag in _FLAGS),
     ("mode", ("clip", "wrap"), "wrong address", later("{subject} handles indexes out of range in {value} mode")),
+]
+
+_EXTRA_STEPS = [
+    ("x / sum(x, axis=-1, keepdims=True)", later("{subject} is normalised, so that each row sums to 1")),
+    ("maximum(x, 0)", later("{subject} passes through a ReLU")),
+    ("abs(x)", later("{subject} loses its sign")),
+    ("-x", later("{subject} has the wrong sign")),
+    *((f"{op}(x)", later("{subject} has an extra step: {form}")) for op in ("exp", "log", "sqrt", "square", "sigmoid")),
 ]
 
 # How an accumulator joins its start value, that value, the cost and the summary.
@@ -121,6 +130,14 @@ def operands(context: EditContext) -> Iterator[Edit]:
             for kept, again in (node.args, node.args[::-1]) if FUNCTIONS[node.op].commutative else (node.args,):
                 cost = 8 if context.shape(kept) else 9
                 yield edit(node.with_args(node, again), cost, "applied twice", summary, value=context.name(again))
+
+
+def extra_steps(context: EditContext) -> Iterator[Edit]:
+    """A step that belongs to another mode of the operator is applied."""
+    for node in (node for node in context.nodes if context.kind(node) == "float" and context.shape(node)):
+        if node is context.tree or node in context.tensors or node in context.own_names:
+            for form, summary in _EXTRA_STEPS:
+                yield context.edit(node, expression(form, x=node), 9, "wrong formula", summary, form=form)
 
 
 def moved_steps(context: EditContext) -> Iterator[Edit]:

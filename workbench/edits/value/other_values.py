@@ -2,15 +2,24 @@
 
 from __future__ import annotations
 
+import itertools
 import math
 from collections.abc import Iterator
 
 from workbench.edits.context import Edit, EditContext, family
+from workbench.formula.parse import expression
 from workbench.formula.text import to_text
 from workbench.formula.tree import Node, call, constant, walk
 from workbench.messages import later
+from workbench.rules import priors
 
 _NEAR = 3  # steps between the two values
+_WHOLE_PAGES = [
+    ("n // block * block", later("{subject} is rounded down to a multiple of {block}")),
+    ("(n + block - 1) // block * block", later("{subject} is rounded up to a multiple of {block}")),
+    ("n + block * (n % block == 0)", later("{subject} is {block} too large where it is a multiple of {block}")),
+    ("n - block * (n % block == 0)", later("{subject} is {block} too small where it is a multiple of {block}")),
+]
 _IN_PLACE = later("{other} is used in place of {subject}")
 
 
@@ -69,3 +78,7 @@ def other_lengths(context: EditContext) -> Iterator[Edit]:
                     later("{subject} is off by {value}"),
                     value=to_text(constant(step)),
                 )
+        if node in context.tensors:
+            for block, (form, summary) in itertools.product(priors.ALIGNMENTS, _WHOLE_PAGES):
+                new = expression(form, n=node, block=block)
+                yield context.edit(node, new, 8.5, "terms miscounted", summary, block=block)

@@ -9,7 +9,7 @@ from workbench.edits.mechanisms import INTEGER_THROUGH_FLOAT
 from workbench.edits.value.steps import in_orders, narrow_floats, stepwise, usual_orders
 from workbench.formula.match import filled, matches, pattern
 from workbench.formula.noise.model import working_dtype
-from workbench.formula.tree import Node
+from workbench.formula.tree import Node, walk
 from workbench.messages import later, tr
 
 _VARIANCE = later("{subject} is computed as mean(x * x) - mean(x) ** 2")
@@ -100,6 +100,7 @@ _MISTAKES = [
     ("a != b", "(a < b) | (a > b)", _NAN, later("{subject} is false for NaN")),
     ("sign(a)", "(a > 0) - (a < 0)", _NAN, later("{subject} gives 0 for NaN")),
     ("sign(a)", "where(a < 0, -1, 1)", _FORMULA, later("{subject} gives 1 for zero")),
+    ("sign(a)", "where(a > 0, 1, -1)", _FORMULA, later("{subject} gives -1 for zero")),
     ("sign(a)", "a / abs(a)", _NAN, later("{subject} gives NaN for zero")),
     ("-a", "0 - a", _NAN, later("{subject} subtracts from zero, which loses the sign of a zero")),
     ("abs(a)", "where(a < 0, -a, a)", _NAN, later("{subject} keeps the sign of a zero")),
@@ -148,6 +149,11 @@ def wrong_rewrites(context: EditContext) -> Iterator[Edit]:
         for node, replacement in _rewritten(context, old, new):
             if mechanism != _NAN or _has_floats(context, node):
                 cost = 5 + min(replacement.depth - node.depth, 3) * 0.7
+                # A pattern's step that lands on a lone number is a coincidence, not the textbook's mistake.
+                new_steps = set(walk(replacement)) - set(walk(node))
+                cost += 3 * any(
+                    step.args and context.is_scalar(step) and step.op in ("sqrt", "abs") for step in new_steps
+                )
                 yield context.edit(node, replacement, cost, mechanism, summary)
 
 

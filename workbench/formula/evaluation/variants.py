@@ -59,7 +59,9 @@ class Variants:
     def stored(self, variants: Sequence[Changes]) -> np.ndarray:
         """One row for each variant, as the output would hold it. All of them replace the same nodes."""
         self._changed = dict.fromkeys(variants[0], True)
-        largest = max(values.size for (node, _), values in self._unchanged.items() if self._is_changed(node) or node is self.root)
+        largest = max(
+            values.size for (node, _), values in self._unchanged.items() if self._is_changed(node) or node is self.root
+        )
         count = max(MOST_VALUES // 4 // max(largest, 1), 1)
         rows = []
         for start in range(0, len(variants), count):
