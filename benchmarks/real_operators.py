@@ -40,7 +40,9 @@ def _operators(torch):
     yield Operator("causal attention", causal, attention, dict.fromkeys("xkv", (heads, "float16")), 4)
     formula = "logsumexp(x, axis=-1) - take_along_axis(x, t[:, None], axis=1)[:, 0]"
     inputs = {"x": ((1280, 32_000), "float32"), "t": ((1280,), "int64")}
-    yield Operator("cross entropy", formula, lambda x, t: functional.cross_entropy(x, t, reduction="none"), inputs, None)
+    yield Operator(
+        "cross entropy", formula, lambda x, t: functional.cross_entropy(x, t, reduction="none"), inputs, None
+    )
     yield Operator("cumsum", "cumsum(x, axis=-1)", lambda x: x.cumsum(-1), {"x": ((1024, 4096), "float32")}, None)
     inputs = {"x": ((512, 2048), "float16"), "w": (square, "int8"), "s": ((2048,), "float16")}
     yield Operator("quantised matmul", "x @ w * s", lambda x, w, s: x @ w.to(x.dtype) * s, inputs, None)
@@ -64,7 +66,9 @@ def _widened(inputs, dtype):
 
 
 def _theirs(torch, operator, inputs, y):
-    torch.testing.assert_close(y, operator.reference(**_widened(inputs, torch.float64)).to(y.dtype), rtol=0.02, atol=0.02)
+    torch.testing.assert_close(
+        y, operator.reference(**_widened(inputs, torch.float64)).to(y.dtype), rtol=0.02, atol=0.02
+    )
 
 
 def _ours(run, operator, inputs, y, verdict, *, traced):

@@ -75,6 +75,16 @@ class Sample:
         larger._unbiased = self.survey_alone
         return larger
 
+    def blocks_with(self, marked: np.ndarray, count: int) -> Sample | None:
+        """The few blocks that hold the most marked elements. None unless blocks hold most of those."""
+        inside = [
+            np.isin(self.positions[marked], _positions_of(self.observed.shape, [part])).sum() for part in self.parts
+        ]
+        if 2 * sum(inside) <= marked.sum():
+            return None
+        parts = [self.parts[number] for number in np.argsort(inside, kind="stable")[-count:]]
+        return Sample(self.evaluator, self.observed, np.unique(_positions_of(self.observed.shape, parts)), parts)
+
     @property
     def survey_alone(self) -> Sample:
         """Without the elements that were included because they are wrong."""
@@ -104,7 +114,7 @@ def _some_blocks(shape: Shape, work: int) -> list[Selection]:
     height = min(max(_VALUES // 8 // _BLOCKS // work, 1), _SURVEYED // _BLOCKS // width, shape[-2])
     random, found = np.random.default_rng(0), []
     for row, share in zip([0, *random.integers(0, rows, _BLOCKS - 2), rows - 1], np.linspace(0, 1, _BLOCKS)):
-        *outer, top = map(int, np.unravel_index(row, shape[:-1]))
+        *outer, top = map(int, np.unravel_index(int(row), shape[:-1]))
         top, left = min(top, shape[-2] - height), int(share * (shape[-1] - width))
         found.append((*(range(i, i + 1) for i in outer), range(top, top + height), range(left, left + width)))
     return found

@@ -50,6 +50,11 @@ class Budget:
         self._left = max(self._left, share * self.seconds * WORK_PER_SECOND)
         self._deadline = max(self._deadline, time.perf_counter() + BACKSTOP * share * self.seconds)
 
+    def add(self, work: float) -> None:
+        """Allow more work, since each step of the search takes longer in a large case."""
+        self._left += work * min(self.seconds / 10, 1)
+        self._deadline += BACKSTOP * work / WORK_PER_SECOND
+
     def is_spent(self) -> bool:
         if self._evaluator is not None:
             self._left -= self._evaluator.spent - self._charged

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import dataclasses
+import math
 from dataclasses import dataclass, field
 
 import numpy as np
@@ -32,6 +33,7 @@ from workbench.solve.special_values import first_overflow
 
 MOST_ALTERNATIVES = 8
 _ROUNDS = 5
+_EVALUATIONS = 4  # of a whole formula with reductions, which a search may spend beyond its budget
 _FEW = 16
 _RIVAL_COST = 5.5  # bits by which an alternative may be longer than the finding
 
@@ -65,6 +67,8 @@ def solve_output(evaluator: Evaluator, tree: Node, settings: Settings) -> Solved
         return Solved("correct", [Answer(tree, (), "exact", 0, 0)])
     results = []
     evaluator.pinned = set(walk(tree))
+    if not settings.only_if_correct and evaluator.work(tree) > 1:
+        settings.budget.add(_EVALUATIONS * sum(math.prod(evaluator.type(node).shape) for node in evaluator.pinned))
     for layout, misplaced in placements(evaluator, tree):
         assert output.storage is not None
         # Where the writes lie is evidence enough that the reads have the same mistake.

@@ -87,7 +87,9 @@ def _fitted(base: Candidate, positions: np.ndarray, inside: np.ndarray) -> list[
         for n in inner.elementwise_path
         if not inner.is_scalar(n) and n.op not in CONVERSIONS and family(n) != "source"
     ]
-    cheap = [node for node in varying if evaluator.work(node) * len(positions) <= 1 << 22]
+    cheap = [
+        node for node in varying if evaluator.work(node) * len(positions) <= 1 << 22 and not evaluator.is_huge(node)
+    ]
     subjects = {}
     for node in sorted(cheap, key=lambda node: (bool(node.args), node is not inner.tree))[:7]:
         if inner is context or context.shape(node) == context.shape(inner.tree):

@@ -172,7 +172,8 @@ class Search:
     def _expand(self, candidate: Candidate, stage: int) -> None:
         # Where a correct kernel rounds to 16 bits, no other rounding of that size can be held against the kernel.
         hidden = not candidate.bad.any() and any(practice in _NARROW for practice in candidate.practices)
-        step = Step(candidate, self._stages(candidate)[stage], self.budget, _OPERAND_ROUNDINGS if hidden else ())
+        with candidate.sample.evaluator.refusing_huge_nodes():
+            step = Step(candidate, self._stages(candidate)[stage], self.budget, _OPERAND_ROUNDINGS if hidden else ())
         for child in step.children():
             if self._is_worth_keeping(child, candidate):
                 self._offer(child)

@@ -41,9 +41,13 @@ class Step:
         """Edits of the mechanisms in `left_out` are not tried."""
         self.candidate, self.budget = candidate, budget
         self.polishing = not candidate.bad.any()
-        self.chosen, self.aimed = _witnesses(candidate)
-        sample = candidate.sample
-        self.witnesses = Sample(sample.evaluator, sample.observed, sample.positions[self.chosen])
+        sample, target = candidate.sample, ~candidate.exact if self.polishing else candidate.bad
+        if blocks := sample.blocks_with(target, 2):
+            self.witnesses, self.chosen = blocks, np.searchsorted(sample.positions, blocks.positions)
+        else:
+            self.chosen = _witnesses(candidate, target)
+            self.witnesses = Sample(sample.evaluator, sample.observed, sample.positions[self.chosen])
+        self.aimed = target[self.chosen]
         is_short = sample.evaluator.work(candidate.tree) == 1 and len(walk(candidate.origin)) <= _SHORT
         self._is_screened = candidate.is_deep or not (self.polishing or is_short)
         self.edits: list[Edit] = []
@@ -51,7 +55,8 @@ class Step:
         self.complete = True  # no generator left out a part of the formula
         self._predictions: list[np.ndarray] = []
         self._surveyed: dict[int, Candidate] = {}
-        context = context_of(candidate, self.witnesses.positions[self.aimed])
+        wrong = self.witnesses.positions[self.aimed]
+        context = context_of(candidate, wrong[:: len(wrong) // _WITNESSES + 1])
         screen = screen_of(candidate) if self._is_screened else None
         if screen and len(context.users) > _WHOLLY_EDITED:
             context.focus_on(screen.variants.reached)
@@ -99,7 +104,7 @@ class Step:
             return
         candidate, aimed, polishing = self.candidate, self.aimed, self.polishing
         losses, before = loss_of(np.stack(self._predictions), self.witnesses.actual), candidate.loss[self.chosen]
-        totals, costs = losses.sum(1), np.array([edit.cost for edit in self.edits]) * len(before) / 48
+        totals, costs = losses.sum(1), np.array([edit.cost for edit in self.edits]) * min(len(before), _WITNESSES) / 48
         better, solved = totals <= before.sum() * (0.7 if polishing else 0.96), False
         for child in self._on_survey(_best(better, totals + costs, losses, 4, 12 if totals.min() == 0 else 3)):
             if child.loss.sum() < candidate.loss.sum() and not (polishing and child.bad.any()):
@@ -134,9 +139,8 @@ class Step:
                 continue
 
 
-def _witnesses(candidate: Candidate) -> tuple[np.ndarray, np.ndarray]:
-    """Indexes into the survey, and which of them are to be mended; the others are to be left as they are."""
-    target = candidate.bad if candidate.bad.any() else ~candidate.exact
+def _witnesses(candidate: Candidate, target: np.ndarray) -> np.ndarray:
+    """Indexes into the survey: some of the elements that are to be mended, and some that are to be left as they are."""
     count = min(max(_WITNESS_VALUES // candidate.sample.evaluator.work(candidate.tree), 6), _WITNESSES)
     random, parts = np.random.default_rng(len(candidate.edits)), []
     # Where nearly all are wrong the rest are right by chance, and must not outvote an edit that moves them.
@@ -147,8 +151,7 @@ def _witnesses(candidate: Candidate) -> tuple[np.ndarray, np.ndarray]:
             worst = indexes[np.argpartition(-candidate.loss[indexes], share // 8)[: share // 8]]
             indexes = np.unique([*indexes[[0, -1]], *worst, *random.choice(indexes, max(share - 2, 0), replace=False)])
         parts.append(indexes)
-    chosen = np.concatenate(parts)
-    return chosen, target[chosen]
+    return np.concatenate(parts)
 
 
 def _best(eligible: np.ndarray, scores: np.ndarray, losses: np.ndarray, distinct: int, alike: int) -> Iterator[int]:

@@ -18,6 +18,9 @@ from workbench.formula.tree import Node
 if TYPE_CHECKING:
     from workbench.formula.evaluation.evaluator import Evaluator
 
+At = Callable[[Node, Selection], np.ndarray]
+_PERMUTING = ("transpose", "swapaxes", "moveaxis")
+_LONGEST_CHECKED = 1 << 16
 _MOST_NUMBERED = 1 << 25  # elements of the operands
 
 
@@ -33,7 +36,7 @@ class Sources(NamedTuple):
     parts: list[_Part]
     fill: Any  # what the other places hold
 
-    def gathered(self, at: Callable[[Node, Selection], np.ndarray]) -> np.ndarray:
+    def gathered(self, at: At) -> np.ndarray:
         """The move's values, from a function that gives its operands'. They may be stacked on the leading axis."""
         size = math.prod(self.shape)
         taken = []
@@ -55,13 +58,40 @@ def _data(node: Node) -> list[Node]:
     return [node.args[0]] if "index" in FUNCTIONS[node.op].operands else list(dict.fromkeys(node.args))
 
 
+def moved_part(evaluator: Evaluator, node: Node, block: Selection, at: At, known: dict) -> np.ndarray:
+    """A block of a move, from a function that gives blocks of its operands. `known` remembers the sources."""
+    function, call = FUNCTIONS[node.op], evaluator.call(node, block)
+    if node.op in _PERMUTING:
+        axes = np.arange(len(block))
+        order = function.run(dataclasses.replace(call, full=lambda _: np.empty(axes))).shape
+        values = at(node.args[0], tuple(block[order.index(axis)] for axis in axes))
+        return values.transpose(0, *(axis + 1 for axis in order))
+    if maps_one_axis(evaluator, node):
+        return function.run(dataclasses.replace(call, at=at))
+    if (node, block) not in known:
+        known[node, block] = _sources_of(evaluator, node, block)
+    return known[node, block].gathered(at)
+
+
+def maps_one_axis(evaluator: Evaluator, node: Node) -> bool:
+    """Whether a node is a `remap` along one short axis that stays inside it."""
+    if node.op != "remap" or node.get("axis") is None:
+        return False
+    if (n := evaluator.type(node).shape[evaluator.call(node, ()).axis()]) > _LONGEST_CHECKED:
+        return False
+    taken = evaluator.rule(node.get("source"), np.arange(n), n)
+    return bool(n and 0 <= taken.min() and taken.max() < n)
+
+
 def has_sources(evaluator: Evaluator, node: Node) -> bool:
     if FUNCTIONS[node.op].family != "move" or node.op in ("view", "store"):
         return False
+    if node.op in _PERMUTING or maps_one_axis(evaluator, node):
+        return True
     return sum(math.prod(evaluator.type(operand).shape) for operand in _data(node)) <= _MOST_NUMBERED
 
 
-def sources_of(evaluator: Evaluator, node: Node, block: Selection) -> Sources:
+def _sources_of(evaluator: Evaluator, node: Node, block: Selection) -> Sources:
     """Number the operands' elements from 1, and move the numbers."""
     firsts, count = {}, 1
     for operand in _data(node):

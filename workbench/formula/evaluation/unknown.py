@@ -9,6 +9,7 @@ import numpy as np
 
 from workbench.formula.evaluation.evaluator import Evaluator
 from workbench.formula.evaluation.selection import Selection, lengths, narrow, pick, whole, with_rank
+from workbench.formula.evaluation.sources import maps_one_axis
 from workbench.formula.language import FUNCTIONS
 from workbench.formula.tree import Node, walk
 
@@ -20,7 +21,8 @@ def unknown(evaluator: Evaluator, root: Node, selection: Selection) -> np.ndarra
     suspect: set[Node] = set()
     for node in walk(root):
         recorded = node.op in ("unwritten", "before") and evaluator.output.before is not None
-        if node.op in _SOURCES and not recorded or not suspect.isdisjoint(node.args):
+        inside = node.op == "remap" and maps_one_axis(evaluator, node)
+        if node.op in _SOURCES and not (recorded or inside) or not suspect.isdisjoint(node.args):
             suspect.add(node)
     if not suspect:
         return None

@@ -18,7 +18,7 @@ from workbench.case.dtypes import widen
 from workbench.formula.evaluation.evaluator import Evaluator
 from workbench.formula.evaluation.pieces import BLAS_SPEED
 from workbench.formula.evaluation.selection import MOST_VALUES, Selection, lengths, narrow, pick, whole, with_rank
-from workbench.formula.evaluation.sources import Sources, has_sources, sources_of
+from workbench.formula.evaluation.sources import Sources, has_sources, moved_part
 from workbench.formula.language import FUNCTIONS
 from workbench.formula.primitives.convert import convert
 from workbench.formula.tree import Node, walk
@@ -112,16 +112,9 @@ class Variants:
         function = FUNCTIONS[node.op]
         if function.family == "map":
             return evaluator.apply(node, [self._operand(arg, selection) for arg in node.args])
-        if node.op in ("transpose", "swapaxes"):  # a view is far cheaper than picking the values
-            ranks = np.arange(len(selection))
-            order = function.run(dataclasses.replace(evaluator.call(node, ()), full=lambda _: np.empty(ranks))).shape
-            values = self._at(node.args[0], tuple(selection[order.index(axis)] for axis in ranks))
-            return values.transpose(0, *(axis + 1 for axis in order))
         new_index = "index" in function.operands and self._is_changed(node.args[1])
         if has_sources(evaluator, node) and not new_index:
-            if (node, selection) not in self._sources:
-                self._sources[node, selection] = sources_of(evaluator, node, selection)
-            return self._sources[node, selection].gathered(self._at)
+            return moved_part(evaluator, node, selection, self._at, self._sources)
         if node.op == "take" and not self._is_changed(node.args[0]):
             return self._taken(node, selection)
         if function.whole or function.family == "move":
@@ -146,6 +139,8 @@ class Variants:
         def full(operand: Node) -> np.ndarray:
             if not self._is_changed(operand):
                 return evaluator.full(operand)
+            if evaluator.is_huge(operand):
+                raise OverflowError(operand.op)
             values = self._at(operand, whole(evaluator.type(operand).shape))
             return values[min(row, len(values) - 1), ...]
 

@@ -15,6 +15,7 @@ from workbench.case.dtypes import DTYPES, float_format, kind_of, widen
 from workbench.formula.evaluation.evaluator import Evaluator
 from workbench.formula.evaluation.pieces import Recent, halves, is_cheaper_whole
 from workbench.formula.evaluation.selection import Selection, lengths, narrow, pick, whole, with_rank
+from workbench.formula.evaluation.sources import moved_part
 from workbench.formula.language import FUNCTIONS
 from workbench.formula.noise import choices, maps, opaque, sums
 from workbench.formula.noise.model import EXACT, SIGMAS, Error, Model, Practice, error_of, working_dtype
@@ -113,6 +114,8 @@ class Noise:
             return opaque.error(self, node, selection)
         if function is None:
             return self.narrowed(node, selection)
+        if evaluator.is_cheaper_in_part(node, selection):
+            return choices.moved(self, node, selection)
         if function.whole or is_cheaper_whole(evaluator, node, selection):
             key = (node, self.strict)
             if key not in self._wholes:
@@ -201,6 +204,8 @@ class Noise:
         def full(operand: Node) -> np.ndarray:
             return at(operand, whole(evaluator.type(operand).shape))[0, ...]
 
+        if index is None and evaluator.is_cheaper_in_part(node, selection):
+            return moved_part(evaluator, node, selection, at, {})
         call = evaluator.call(node, selection)
         options = {key: options.get(key, value) for key, value in call.options.items()}
         call = dataclasses.replace(call, at=at, full=full, index=index, options=options)

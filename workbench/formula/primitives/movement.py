@@ -116,7 +116,12 @@ def _remap(call: Call) -> np.ndarray:
         flat = call.evaluator.rule(rule, addresses(call.selection, dense_strides(shape)), math.prod(shape))
         return read(call, source, _unravelled(flat, shape))
     indexes, axis = coordinates(call.selection), call.axis()
-    indexes[axis] = call.evaluator.rule(rule, indexes[axis], shape[axis])
+    indexes[axis] = taken = call.evaluator.rule(rule, indexes[axis], shape[axis])
+    if isinstance(call.selection[axis], range) and taken.size and 0 <= taken.min() <= taken.max() < shape[axis]:
+        span = range(taken.min(), taken.max() + 1)
+        part = (*call.selection[:axis], span, *call.selection[axis + 1 :])
+        values = call.at(source, part)
+        return np.broadcast_to(values, (len(values), *lengths(part)[1:])).take(taken.ravel() - span.start, axis + 1)
     return read(call, source, indexes)
 
 
