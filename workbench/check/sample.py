@@ -112,7 +112,7 @@ def _some_blocks(shape: Shape, work: int) -> list[Selection]:
         return []
     width = min(shape[-1], _SURVEYED // _BLOCKS // 4)
     height = min(max(_VALUES // 8 // _BLOCKS // work, 1), _SURVEYED // _BLOCKS // width, shape[-2])
-    random, found = np.random.default_rng(0), []
+    random, found = np.random.default_rng(0), list[Selection]()
     for row, share in zip([0, *random.integers(0, rows, _BLOCKS - 2), rows - 1], np.linspace(0, 1, _BLOCKS)):
         *outer, top = map(int, np.unravel_index(int(row), shape[:-1]))
         top, left = min(top, shape[-2] - height), int(share * (shape[-1] - width))

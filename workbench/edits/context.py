@@ -21,7 +21,7 @@ from workbench.formula.match import matches, pattern
 from workbench.formula.normal_form import normal_forms
 from workbench.formula.primitives.elementwise import CONVERSIONS
 from workbench.formula.text import to_text
-from workbench.formula.tree import GOLDEN, Node, call, rebuild, substitute, variable, walk
+from workbench.formula.tree import GOLDEN, Node, call, substitute, variable, walk
 from workbench.messages import Message, later, tr
 
 _LONGEST_NAME = 40
@@ -300,9 +300,8 @@ class EditContext:
     def replaced(self, changes: Mapping[Node, Node]) -> Node:
         return substitute(self.tree, changes)
 
-    def with_options(self, nodes: list[Node], **options: object) -> Node:
-        """The tree with options set on several nodes, which may contain one another."""
-        return rebuild(self.tree, lambda old, new: new.with_options(**options) if old in nodes else new)
+    def with_options(self, nodes: list[Node], cost: float, mechanism: str, summary: Message, **options: object) -> Edit:
+        return self.edit_all({node: node.with_options(**options) for node in nodes}, cost, mechanism, summary)
 
     def edit(self, where: Node | Site, new: Node, cost: float, mechanism: str, summary: str, **arguments: Any) -> Edit:
         """Put `new` in a node's place. `summary` is a template, in which `{subject}` is that node."""
@@ -336,12 +335,13 @@ class EditContext:
 
     def edit_all(self, changes: Mapping[Node, Node], cost: float, mechanism: str, summary: Message) -> Edit:
         """One mistake that shows in several places. Each change is also made inside the others."""
-        places = tuple(self.originals[node] for node in changes if node in self.originals)
+        steps = [step for node in changes for step in ([node] if node.args else self._readers(node, None)[:1])]
+        places = tuple(self.originals[step] for step in steps if step in self.originals)
         done: dict[Node, Node] = {}
         for node in walk(*changes):
             done[node] = node.with_args(*(done[arg] for arg in node.args))
             if node in changes:
-                done[node] = substitute(changes[node], done)
+                done[node] = substitute(changes[node], {part: done[part] for part in walk(node)})
         return Edit(self.tree, cost, mechanism, summary, changes={node: done[node] for node in changes}, places=places)
 
     def siblings(self, node: Node) -> tuple[Node, ...]:

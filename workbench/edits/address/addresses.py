@@ -133,7 +133,7 @@ def layouts(context: EditContext) -> Iterator[Edit]:
                 changes[node] = new
     for (cost, mechanism, _), (how, changes) in together.items():
         if len(changes) > 1:
-            yield Edit(context.replaced(changes), cost + 1, mechanism, tr(IS_READ, subject=tr("each input"), how=how))
+            yield context.edit_all(changes, cost + 1, mechanism, tr(IS_READ, subject=tr("each input"), how=how))
 
 
 def broadcasts(context: EditContext) -> Iterator[Edit]:

@@ -109,4 +109,6 @@ def padding(context: EditContext) -> Iterator[Edit]:
                 if node is reductions[-1] and len(reductions) > 1:
                     longer = {r: lengthened(context, r.args[0], axis, n, lengthen, nested=True) for r in reductions}
                     tree = context.replaced({r: r.with_args(operand) for r, operand in longer.items()})
-                    yield Edit(tree, cost + 0.25, _PADDING, tr(_RUNS_ON, subject=tr("every reduction"), **words))
+                    summary = tr(_RUNS_ON, subject=tr("every reduction"), **words)
+                    places = tuple(context.originals.get(r, r) for r in reductions)
+                    yield Edit(tree, cost + 0.25, _PADDING, summary, places=places)

@@ -126,19 +126,16 @@ def miscounts(context: EditContext) -> Iterator[Edit]:
     """The commonest ways to lose terms, for reductions that `solved_miscounts` cannot see into."""
     reductions = _having(context, "times")
     for node, n in reductions:
-        places = (context.originals.get(node, node),)
         for rule, cost, summary in _count_rules(context, node, n, context.name(node)):
-            yield Edit(context.with_options([node], times=rule), cost, _MISCOUNTED, summary, places=places)
+            yield context.with_options([node], cost, _MISCOUNTED, summary, times=rule)
             if node.op == "mean" and rule.op == "less":
                 count = substitute(rule.args[1], {call("length"): call("size", axis=node.get("axis"), of=node.args[0])})
                 kept = call("divide", call("sum", *node.args, **dict(node.options), times=rule), count)
                 summary = tr("{cause}, and divides by the number of the rest", cause=summary)
-                yield Edit(context.replaced({node: kept}), cost + 1.5, _MISCOUNTED, summary, places=places)
+                yield context.edit_all({node: kept}, cost + 1.5, _MISCOUNTED, summary)
     if len(reductions) > 1 and len({n for _, n in reductions}) == 1:
         for rule, cost, summary in _count_rules(context, *reductions[0], tr("every reduction")):
-            yield Edit(
-                context.with_options([node for node, _ in reductions], times=rule), cost + 1, _MISCOUNTED, summary
-            )
+            yield context.with_options([node for node, _ in reductions], cost + 1, _MISCOUNTED, summary, times=rule)
 
 
 def _terms_at(context: EditContext, node: Node, positions: np.ndarray) -> np.ndarray:

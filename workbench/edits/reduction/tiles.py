@@ -8,7 +8,7 @@ from collections.abc import Iterator
 from workbench.edits.context import Edit, EditContext
 from workbench.edits.fit.thresholds import block_cost, block_name, block_sizes
 from workbench.formula.parse import expression
-from workbench.formula.tree import Node, call, rebuild
+from workbench.formula.tree import Node, call
 from workbench.messages import later, tr
 from workbench.rules import priors
 
@@ -46,12 +46,8 @@ def unmerged(context: EditContext) -> Iterator[Edit]:
         for node, axis in changed.items():
             yield context.edit(node, _in_tiles(context, node, axis, block), cost, _MISCOUNTED, summary, block=name)
         if len(changed) > 1:
-            tree = _all_in_tiles(context, changed, block)
-            yield Edit(tree, cost, _MISCOUNTED, tr(summary, subject=tr("every reduction"), block=name))
-
-
-def _all_in_tiles(context: EditContext, axes: dict[Node, int], block: int) -> Node:
-    return rebuild(context.tree, lambda old, new: _in_tiles(context, new, axes[old], block) if old in axes else new)
+            changes = {node: _in_tiles(context, node, axis, block) for node, axis in changed.items()}
+            yield context.edit_all(changes, cost, _MISCOUNTED, tr(summary, subject=tr("every reduction"), block=name))
 
 
 def scans(context: EditContext) -> Iterator[Edit]:

@@ -181,8 +181,8 @@ def inserted_together(context: EditContext) -> Iterator[Edit]:
                 cost -= 2  # matrix units do exactly this, so it outranks float16, which has as many mantissa bits
             else:
                 cost += 0.5
-            tree = context.replaced({node: apply(node) for node in members})
-            yield Edit(tree, cost, mechanism, tr(summary, subject=subject, target=target))
+            changes = {node: apply(node) for node in members}
+            yield context.edit_all(changes, cost, mechanism, tr(summary, subject=subject, target=target))
 
 
 def any_mantissa(context: EditContext) -> Iterator[Edit]:

@@ -183,7 +183,7 @@ def replaced_inputs(context: EditContext) -> Iterator[Edit]:
     for inputs, cost, mechanism in ((context.scalars, 7, "wrong attribute"), (context.tensors, 8, "wrong formula")):
         for a, b in itertools.combinations(context.first(6, inputs), 2):
             summary = tr("{a} and {b} are swapped", a=context.name(a), b=context.name(b))
-            yield Edit(context.replaced({a: b, b: a}), cost, mechanism, summary)
+            yield context.edit_all({a: b, b: a}, cost, mechanism, summary)
     for pairs, summary in (
         (zip(numbers[1:], numbers), later("every attribute is read one slot early")),
         (zip(numbers, numbers[1:]), later("every attribute is read one slot late")),
@@ -236,7 +236,7 @@ def options(context: EditContext) -> Iterator[Edit]:
     if len(along) > 1:
         for axis in range(len(context.shape(along[0].args[0]))):
             summary = tr("every reduction runs along axis {axis}", axis=axis)
-            yield Edit(context.with_options(along, axis=axis), 7, "wrong attribute", summary)
+            yield context.with_options(along, 7, "wrong attribute", summary, axis=axis)
 
 
 def old_contents(context: EditContext) -> Iterator[Edit]:

@@ -80,7 +80,7 @@ def maps_one_axis(evaluator: Evaluator, node: Node) -> bool:
     if (n := evaluator.type(node).shape[evaluator.call(node, ()).axis()]) > _LONGEST_CHECKED:
         return False
     taken = evaluator.rule(node.get("source"), np.arange(n), n)
-    return bool(n and 0 <= taken.min() and taken.max() < n)
+    return bool(n and taken.min() >= 0 and taken.max() < n)
 
 
 def has_sources(evaluator: Evaluator, node: Node) -> bool:
