@@ -135,3 +135,57 @@ def argmax_breaks_ties_by_lane(shapes, values):
     lanes = x.reshape(120, 8, 8)
     lane = lanes.max(1).argmax(-1)
     return example("argmax(x, axis=-1)", {"x": x}, lanes[np.arange(120), :, lane].argmax(-1) * 8 + lane)
+
+
+@faulty("wrong address")
+def every_tile_is_stored_at_the_start(shapes, values):
+    x = coarse(values, 7, ragged(shapes, 32))
+    y = np.zeros_like(x)
+    for start in range(0, x.shape[1], 32):
+        tile = x[:, start : start + 32] * 3
+        y[:, : tile.shape[1]] = tile
+    return example("x * 3", {"x": x}, y)
+
+
+@faulty("lost update")
+def updates_are_lost_within_a_tile(shapes, values):
+    x, index, updates = coarse(values, 20, 12), values.integers(0, 20, 90), coarse(values, 90, 12)
+    y = x.copy()
+    for start in range(0, 90, 16):
+        y[index[start : start + 16]] += updates[start : start + 16]
+    return example("index_add(x, index, updates)", {"x": x, "index": index, "updates": updates}, y)
+
+
+@faulty("wrong address")
+def rows_are_gathered_by_the_inverse_permutation(shapes, values):
+    x, order = coarse(values, 30, 14), values.permutation(30)
+    y = np.empty_like(x)
+    y[order] = x
+    return example("take(x, order, axis=0)", {"x": x, "order": order}, y)
+
+
+@faulty("wrong address")
+def bias_is_cut_from_the_wrong_end(shapes, values):
+    x, w, table = coarse(values, 11, 24), coarse(values, 24, 30), coarse(values, 70)
+    y = softmax(x @ w / 8 + table[:30], -1)
+    return example("softmax(x @ w / 8 + table[-30:])", {"x": x, "w": w, "table": table}, y, SINGLE)
+
+
+@faulty("dtype mismatch")
+def nibbles_are_read_as_signed(shapes, values):
+    x, packed = coarse(values, 9, 32), values.integers(0, 256, (32, 20)).astype(np.uint8)
+    low = (packed & 15).astype(np.int8)
+    return example("x @ (packed & 15)", {"x": x, "packed": packed}, x @ np.where(low > 7, low - 16, low).astype(f32))
+
+
+@faulty("dtype mismatch")
+def maximum_compares_bit_patterns(shapes, values):
+    x = normal(values, 200, 6) - 1
+    return example("max(x, axis=-1)", {"x": x}, x.view(np.int32).max(-1).view(f32))
+
+
+@faulty("terms miscounted")
+def four_rows_share_one_scale(shapes, values):
+    x = normal(values, 24, 40)
+    largest = np.repeat(abs(x).reshape(6, -1).max(-1), 4)[:, None]
+    return example("x / max(abs(x), axis=-1, keepdims=True)", {"x": x}, x / largest, SINGLE)

@@ -63,6 +63,8 @@ class Case(Result):
         Keywords describe the first output, but `golden` may be a mapping too. A blank in-place output takes the layout
         of the input that it overwrites.
         """
+        if not isinstance(formula, str | None):
+            raise InputError(tr("a formula is text; to use a function, give `Case(None, ..., reference=function)`"))
         self.formula = formula
         self.provenance = {}
         self.standard = {}

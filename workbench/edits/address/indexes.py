@@ -6,6 +6,9 @@ import itertools
 import math
 from collections.abc import Iterator
 
+import numpy as np
+
+from workbench.compare.distance import same_bits
 from workbench.edits.context import Edit, EditContext, family
 from workbench.edits.fit.thresholds import block_cost, block_name, block_sizes
 from workbench.formula.match import pattern
@@ -111,9 +114,18 @@ def other_axes(context: EditContext) -> Iterator[Edit]:
 
 def stored_at_the_start(context: EditContext) -> Iterator[Edit]:
     summary = later("every {block} along axis {axis} is stored at the start, without its offset")
-    rest = constant(0) if context.evaluator.output.before is None else UNWRITTEN
+    output = context.evaluator.output
+    rest = constant(0) if output.before is None else UNWRITTEN
+    untouched = (
+        np.broadcast_to(np.zeros((), output.dtype), output.shape)
+        if output.before is None
+        else output.over(output.before)
+    )
     for axis, n in enumerate(context.observed.shape if context.shape(context.tree) == context.observed.shape else ()):
         for block in block_sizes(largest=min(n - 1, max(priors.BLOCK_SIZES))):
+            second = (*(slice(None),) * axis, block)
+            if not same_bits(context.observed[second], untouched[second]).all():
+                continue
             last = pattern(f"index() + (length() - 1 - index()) // {block} * {block}")
             is_first = call("less", call("position", axis=axis), block)
             tree = call("where", is_first, call("remap", context.tree, source=last, axis=axis), rest)

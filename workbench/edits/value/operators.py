@@ -9,7 +9,7 @@ from collections.abc import Iterator
 from typing import Any
 
 from workbench.edits.context import Edit, EditContext, family
-from workbench.formula.language import FUNCTIONS
+from workbench.formula.language import FUNCTIONS, OPERATORS
 from workbench.formula.parse import expression
 from workbench.formula.primitives.elementwise import CONVERSIONS
 from workbench.formula.tree import BEFORE, UNWRITTEN, Node, call, constant, variable, walk
@@ -40,6 +40,7 @@ _NEIGHBOURS = [
     ("scatter_add", "scatter"),
 ]
 
+_SYMBOLS = {name: symbol for symbol, (name, binding) in OPERATORS.items() if binding == 1}  # of comparisons
 _FLAGS = ("exclusive", "reverse", "descending", "count_include_pad", "ceil_mode")
 _PADDING_MODES = ("zeros", "replicate", "reflect", "circular")
 _RUNS_WITH = later("{subject} runs with {key}={value}")
@@ -86,7 +87,8 @@ def neighbours(context: EditContext) -> Iterator[Edit]:
             near = other.startswith(node.op) or node.op.startswith(other) or len(node.args) == 1 or "_div" in other
             new = call(other, *node.args, **kept)
             mechanism = "rounding mode" if other in _ROUNDINGS else "wrong formula"
-            yield context.edit(node, new, 6 if near else 7.5, mechanism, summary, other=other, op=node.op)
+            names = {"other": _SYMBOLS.get(other, other), "op": _SYMBOLS.get(node.op, node.op)}
+            yield context.edit(node, new, 6 if near else 7.5, mechanism, summary, **names)
 
 
 def _dropped_operands(context: EditContext, node: Node) -> Iterator[Edit]:
