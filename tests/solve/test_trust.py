@@ -240,3 +240,10 @@ def test_a_result_that_is_rounded_twice_is_correct_against_a_reference():
     twice = np.cumsum(x, dtype=f64).astype(f32).astype(f16)
     assert (twice != np.cumsum(x, dtype=f64).astype(f16)).any()
     assert verdict(None, {"x": x}, twice, reference=lambda x: np.cumsum(x)) == "correct"
+
+
+def test_a_convolution_may_round_a_computed_operand():
+    x, w = normal(2, 3, 20, dtype=f16), normal(4, 3, 3, dtype=f16)
+    windows = np.lib.stride_tricks.sliding_window_view(np.exp(x).astype(f32), 3, axis=-1)[:, :, ::2]
+    y = np.einsum("ncli,oci->nol", windows, w.astype(f32)).astype(f16)
+    assert verdict("conv1d(exp(x), w, stride=2)", {"x": x, "w": w}, y) == "correct"

@@ -119,7 +119,7 @@ class _Total:
 
             def independent(operand: Node, selection: Selection, place: int = place, together: dict = together) -> Any:
                 error = self.noise.at(operand, selection).smooth()
-                part = error.variance + self._narrowing(place, selection)
+                part = error.variance + self._narrowing(place, operand, selection)
                 for source, share in error.shared.items():
                     repeats = self._repeats(source, place)
                     if repeats == self.terms > 1:
@@ -180,10 +180,11 @@ class _Total:
         stated = self.evaluator.type(operand).dtype is not None
         return not stated or place == 0 and self._is_scaled_for_another_product
 
-    def _narrowing(self, place: int, selection: Selection) -> Any:
+    def _narrowing(self, place: int, operand: Node, selection: Selection) -> Any:
+        """`operand` is the one at that place or, in a convolution, its windows."""
         if self._narrow_dtype is None or not self._is_narrowed(place):
             return 0.0
-        form, values = float_format(self._narrow_dtype), self.noise.values(self.node.args[place], selection)
+        form, values = float_format(self._narrow_dtype), self.noise.values(operand, selection)
         size = np.maximum(abs(values), 2.0**form.min_exponent * (values != 0))
         largest = np.minimum(size * 2.0 ** -(form.mantissa + 1), abs(values))
         return (ROUNDING * self.model.level * largest) ** 2
