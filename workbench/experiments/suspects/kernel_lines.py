@@ -79,7 +79,9 @@ class LineFinder:
         if event.kind == "unread":
             return self._overlaps(self._depending_on_the_unread(event))
         if event.kind == "padding":
-            return any(self._mends(self._run(Watch(altered=event, padding=value))) for value in _PADDINGS)
+            # Sums that leave out NaN would mend any NaN, wherever it came from.
+            values = _PADDINGS[1:] if np.isnan(self._actual).any() else _PADDINGS
+            return any(self._mends(self._run(Watch(altered=event, padding=value))) for value in values)
         run = self._run(Watch(altered=event))
         if event.kind == "rounding" or run.status != "ok":
             return self._mends(run)
