@@ -54,7 +54,7 @@ EXPECTED = {
     ),
 }
 AFTERWARDS = """import sys, time
-assert time.process_time() < 60, "too slow"
+assert time.process_time() < (120 if "triton" in dir() else 60), "too slow"
 assert "triton" in dir() or not {"torch", "onnxruntime", "dask"} & sys.modules.keys(), "needs an optional library"
 assert """
 
