@@ -161,7 +161,7 @@ def diagonal_tiles_are_added_twice(shapes, values):
     return example("a @ b", {"a": a, "b": b}, (a @ b) * np.where(rows == columns, f32(2), f32(1)))
 
 
-@faulty("wrong formula or terms miscounted", seed=3)
+@faulty("wrong merge", seed=3)
 def softmax_is_not_rescaled_between_tiles(shapes, values):
     x = normal(values, 30, 4, 64)
     e = np.exp(x - x.max(-1, keepdims=True)).reshape(30, -1)

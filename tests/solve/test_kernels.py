@@ -80,7 +80,7 @@ def test_a_sound_sum_in_lanes_is_reproduced_bit_for_bit():
     assert (diagnosis.verdict, diagnosis.finding.fit) == ("correct", "exact")
 
 
-def test_ties_broken_in_lane_order_are_not_called_garbage():
+def test_ties_broken_in_lane_order_are_named():
     x, order = np.random.default_rng(0).integers(0, 6, (200, 128)).astype(f16), np.arange(128).reshape(-1, 8).T.ravel()
     case = wb.Case("argmax(x, axis=-1)", {"x": x}, order[x[:, order].argmax(-1)])
-    assert wb.diagnose(case, budget=120).verdict == "unexplained"
+    assert "8 lanes" in wb.diagnose(case).summary

@@ -195,7 +195,7 @@ def test_the_search_stops_at_the_same_point_in_every_process(tmp_path):
 def test_the_clock_is_a_backstop_that_is_reported(monkeypatch):
     monkeypatch.setattr(budget, "BACKSTOP", 0)
     diagnosis = wb.diagnose(noisy_product())
-    assert diagnosis.timed_out and any("clock" in caveat for caveat in diagnosis.caveats)
+    assert diagnosis.timed_out and any("timed out" in caveat for caveat in diagnosis.caveats)
 
 
 def peak_megabytes(case):

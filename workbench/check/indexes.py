@@ -48,6 +48,8 @@ def points_to_a_tie(noise: Noise, selection: Selection, actual: np.ndarray, obse
     tied = inside & np.where(equal, rank.get("ties") == "any", near)
     if rank.op == "argsort" and tied.any():
         everywhere = np.broadcast_to(evaluator.operand(places, whole(observed.shape)), (1, *observed.shape)).ravel()
+        if len(np.unique(everywhere)) < len(everywhere):  # a formula that repeats one index does not excuse several
+            return np.zeros(actual.shape, bool)
         taken, counts = np.unique(_keys(noise, rank, everywhere, widen(observed).ravel()), return_counts=True)
         tied &= ~np.isin(_keys(noise, rank, positions, chosen), taken[counts > 1])
     return tied.reshape(actual.shape)

@@ -52,7 +52,8 @@ class Budget:
 
     def add(self, work: float) -> None:
         """Allow more work, since each step of the search takes longer in a large case."""
-        self._left += work * min(self.seconds / 10, 1)
+        work *= min(self.seconds / 10, 1)
+        self._left += work
         self._deadline += BACKSTOP * work / WORK_PER_SECOND
 
     def is_spent(self) -> bool:

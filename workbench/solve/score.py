@@ -13,6 +13,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from workbench.case.dtypes import bit_width, bits_of, widen
+from workbench.check.indexes import ranking
 from workbench.check.sample import Sample
 from workbench.compare.distance import same_bits
 from workbench.edits.fit.regions import place_bits
@@ -91,7 +92,8 @@ def _saved_on_places(candidate: Candidate, rival: Candidate) -> float:
     if rival.bad.any():
         width = bit_width(rival.predicted.dtype)
         # A large error is the usual kind, so only a small one says much by its size.
-        reach = 0 if candidate.bad.any() else math.log2(width) if rival.loss.max() < width / 4 else 1
+        is_small = rival.loss.max() < width / 4 and ranking(rival.tree) is None  # every index is a small number
+        reach = 0 if candidate.bad.any() else math.log2(width) if is_small else 1
         saved = reach + place_bits(rival.bad) - place_bits(candidate.bad)
         # The rival can give a place by number as well as the candidate can, so then only the values are evidence.
         by_number = sum(edit.arbitrary for edit in candidate.edits if edit not in rival.edits)
