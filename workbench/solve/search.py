@@ -34,6 +34,7 @@ _LONGEST = 40
 _A_FEW_STEPS = 3  # the loss of an error of three steps
 _PLAIN_EVALUATION = 2.5
 _MOST_STEPS = 36
+_LIKELY_STAGES = 3
 _MOST_POLISHES = 7
 _CHEAPEST_RIVAL = 9  # what an edit of a later stage is likely to cost
 _NARROW = Practice.NARROW_OPERANDS | Practice.REFERENCE_STEPS
@@ -157,17 +158,20 @@ class Search:
                 if polishes >= _MOST_POLISHES or candidate.cost + 1 + 4 * stage >= exact:
                     continue
                 polishes += 1
-            elif steps >= _MOST_STEPS and candidate is not self.root or self._is_outdone(candidate):
+            elif steps >= _MOST_STEPS and candidate is not self.root or self._is_outdone(candidate, stage):
                 continue
             else:
                 steps += _MOST_STEPS // 5 if self._convincing and candidate is not self.root else 1
             self._expand(candidate, stage)
 
-    def _is_outdone(self, candidate: Candidate) -> bool:
+    def _is_outdone(self, candidate: Candidate, stage: int) -> bool:
         """Whether a further edit is unlikely to give a better solution than one that is known."""
-        # Each stage of a deep formula takes long, so there any plain solution ends the search.
-        margin = 2 * _CHEAPEST_RIVAL if candidate.is_deep else _CHEAPEST_RIVAL
-        return any(found.cost <= candidate.cost + margin for found in self._convincing)
+        for found in self._convincing:
+            # Each stage of a deep formula takes long. A plain solution ends the search, or any after the likely ones.
+            is_enough = candidate.is_deep and (stage >= _LIKELY_STAGES or len(found.faults) == 1 and not found.rules)
+            if found.cost <= candidate.cost + (2 if is_enough else 1) * _CHEAPEST_RIVAL:
+                return True
+        return False
 
     def _expand(self, candidate: Candidate, stage: int) -> None:
         # Where a correct kernel rounds to 16 bits, no other rounding of that size can be held against the kernel.

@@ -94,6 +94,8 @@ def neighbours(context: EditContext) -> Iterator[Edit]:
 def _dropped_operands(context: EditContext, node: Node) -> Iterator[Edit]:
     choices = {"where": node.args[1:], "clip": node.args[:1]}.get(node.op, node.args)
     for kept in dict.fromkeys(choices):
+        if context.kind(node) == "bool" != context.kind(kept):  # a number in a condition's place is another mistake
+            continue
         lost = [arg for arg in node.args if arg is not kept]
         ignores_scalars = len(node.args) > 1 and all(arg in context.scalars for arg in lost)
         # A scalar that is still used elsewhere did reach the kernel.

@@ -2,6 +2,10 @@
 
 from __future__ import annotations
 
+import contextlib
+import itertools
+import sys
+from collections.abc import Iterator
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -91,6 +95,23 @@ def run_opaque(evaluator: Evaluator, node: Node, operands: list[np.ndarray]) -> 
     return values
 
 
+@contextlib.contextmanager
+def _charging_a_run(evaluator: Evaluator) -> Iterator[None]:
+    """A reference that loops in Python is slow whatever its size, so its calls are counted on one run."""
+    key, profiler, events = ("calls of the reference",), sys.getprofile(), itertools.count()
+    # The first run may import modules, and a profiler that is running cannot be put back.
+    counts = evaluator.memo.get(key) == 0 and profiler is None
+    if counts:
+        sys.setprofile(lambda *_: next(events))
+    try:
+        yield
+    finally:
+        if counts:
+            sys.setprofile(None)
+    calls = evaluator.memo[key] = evaluator.memo.get(key) or next(events) // 8
+    evaluator.spend(16 * sum(tensor.size for tensor in evaluator.case.tensors.values()), calls=calls)
+
+
 def _reference(evaluator: Evaluator, node: Node) -> np.ndarray:
     from workbench.trace.reference import results_of
 
@@ -113,8 +134,9 @@ def _reference(evaluator: Evaluator, node: Node) -> np.ndarray:
                     other_shape=evaluator.type(arg).shape,
                 )
             )
-    evaluator.spend(16 * sum(tensor.size for tensor in case.tensors.values()), calls=100)
-    if (values := results_of(case, arguments)[1][evaluator.name]).size != evaluator.output.size:
+    with _charging_a_run(evaluator):
+        values = results_of(case, arguments)[1][evaluator.name]
+    if values.size != evaluator.output.size:
         raise InputError(
             tr(
                 "the reference function gives shape {shape}, not {other_shape}; correct it",
