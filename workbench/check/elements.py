@@ -16,7 +16,7 @@ from workbench.check.sample import Sample
 from workbench.compare.distance import same_bits
 from workbench.formula.evaluation.selection import Points, Selection, coordinates, lengths
 from workbench.formula.evaluation.unknown import unknown
-from workbench.formula.language import FUNCTIONS
+from workbench.formula.language import FUNCTIONS, family
 from workbench.formula.noise.model import Practice
 from workbench.formula.noise.propagate import Noise
 from workbench.formula.primitives.convert import convert
@@ -86,7 +86,7 @@ class Checker:
         if ranking(self.tree) and kind_of(actual.dtype) == "int":
             tied = points_to_a_tie(self.noise, selection, actual, self.survey.observed)
             return np.where(tied, Element.NOISE, Element.WRONG).astype(np.int8)
-        copies = all(node.op in _KEEP_THE_SIGN or _is_move(node) for node in walk(self.tree))
+        copies = all(node.op in _KEEP_THE_SIGN or family(node) == "move" for node in walk(self.tree))
         if copies and self.noise.is_exact(self.tree):  # even the sign of a zero counts
             return np.full(actual.shape, Element.WRONG, np.int8)
         classes = by_estimate(self.noise, selection, actual)
@@ -140,10 +140,6 @@ def _ends_in_library_error(node: Node) -> bool:
         if factor in factors and factor.op in ("multiply", "divide", "negative"):
             factors += factor.args
     return any(factor.op in FUNCTIONS and FUNCTIONS[factor.op].ulps > 2 for factor in factors)
-
-
-def _is_move(node: Node) -> bool:
-    return node.op in FUNCTIONS and FUNCTIONS[node.op].family == "move"
 
 
 def _picked(selection: Selection, actual: np.ndarray, which: np.ndarray | tuple) -> tuple[Selection, np.ndarray]:

@@ -6,7 +6,7 @@ import numpy as np
 
 from workbench.case.dtypes import widen
 from workbench.formula.evaluation.selection import Points, Selection, lengths, whole
-from workbench.formula.language import FUNCTIONS
+from workbench.formula.language import family
 from workbench.formula.noise.propagate import Noise
 from workbench.formula.tree import Node, call, substitute
 
@@ -16,9 +16,9 @@ def ranking(tree: Node) -> tuple[Node, Node] | None:
     while tree.op in ("int32", "int64"):
         tree = tree.args[0]
     node = tree
-    while len(node.args) == 1 and node.op in FUNCTIONS and FUNCTIONS[node.op].family == "move":
+    while len(node.args) == 1 and family(node) == "move":
         node = node.args[0]
-    if node.op not in FUNCTIONS or FUNCTIONS[node.op].family != "rank" or node.get("times") is not None:
+    if family(node) != "rank" or node.get("times") is not None:
         return None
     return node, substitute(tree, {node: call("position", of=node)})
 

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from workbench.formula.evaluation.evaluator import Evaluator
-from workbench.formula.language import FUNCTIONS
+from workbench.formula.language import family
 from workbench.formula.listing import Listing, counterparts
 from workbench.formula.program import listing_of
 from workbench.formula.tree import Node, call, rebuild, users_of
@@ -35,8 +35,8 @@ def permitted_roundings(evaluator: Evaluator, tree: Node) -> dict[Node, str]:
 
 
 def _only_passes_on(node: Node) -> bool:
-    is_move = node.op in FUNCTIONS and FUNCTIONS[node.op].family in ("move", "extreme")
-    return is_move or node.op in ("where", "maximum", "minimum", "negative", "abs", "float32", "float64")
+    chooses = node.op in ("where", "maximum", "minimum", "negative", "abs", "float32", "float64")
+    return chooses or family(node) in ("move", "extreme")
 
 
 def with_roundings(tree: Node, roundings: dict[Node, str]) -> Node:

@@ -14,29 +14,15 @@ import numpy as np
 from workbench.case import Shape
 from workbench.check.reference_roundings import listing_for
 from workbench.edits.mechanisms import ADDRESSING
+from workbench.edits.naming import node_name, site_name, unconverted
 from workbench.formula.evaluation.evaluator import Evaluator
-from workbench.formula.language import FUNCTIONS
+from workbench.formula.language import family
 from workbench.formula.listing import Listing, counterparts
-from workbench.formula.match import matches, pattern
 from workbench.formula.normal_form import normal_forms
-from workbench.formula.primitives.elementwise import CONVERSIONS
-from workbench.formula.text import to_text
-from workbench.formula.tree import GOLDEN, Node, call, substitute, variable, walk
-from workbench.messages import Message, later, tr
+from workbench.formula.tree import Node, call, substitute, variable, walk
+from workbench.messages import Message, tr
 
-_LONGEST_NAME = 40
 _MOST_USERS = 6  # of a value that is also edited for one of them at a time
-_STEPS = {
-    "matmul": later("the matrix product"),
-    "conv": later("the convolution"),
-    "max_pool": later("the pooling"),
-    "avg_pool": later("the pooling"),
-}
-_KNOWN_STEPS = [
-    ("exp(a - max(b))", later("the exponential of the softmax")),
-    ("sum(exp(a - max(b)))", later("the denominator of the softmax")),
-    ("exp(a - max(b)) / sum(c)", later("the softmax")),
-]
 _REARRANGEMENTS = ("transpose", "swapaxes", "moveaxis", "reshape", "expand_dims", "squeeze", "flip", "roll")
 _MOST_WORK = 1 << 31
 _MOST_HELD = 1 << 23  # elements of an intermediate that an edit may need whole
@@ -129,31 +115,6 @@ class EditContext:
         """Whether the reference itself rounds this value so."""
         return self.listing.rounded.get(self.originals.get(node, node)) == dtype
 
-    def focus_on(self, nodes: set[Node]) -> None:
-        """Edit only these nodes and, of a loop, only its first and last passes. `repeated` reaches the others."""
-        passes: dict[object, list[Node]] = {}
-        for node in (node for node in self.users if node in nodes):
-            source = self._source(node)
-            passes.setdefault(source if source[0] else node, []).append(node)
-        self.focus = {node for twins in passes.values() for node in (*twins[:2], *twins[-2:])}
-
-    def twins(self, node: Node) -> list[tuple[Node, ...]]:
-        """Sets of nodes that the same code as this one's may have made, in a loop or in other calls of a function."""
-        same = [other for other in self.users if self._source(other) == self._source(node)]
-        if not self._source(node)[0]:
-            return []
-
-        def marks(node: Node) -> list[object]:
-            """One line can hold the same step twice. Their operands tell them apart, and so do their callers."""
-            callers = self.listing.lines.get(self.originals.get(node, node))
-            return [None, callers, tuple(map(self._source, node.args)), *map(self._source, node.args), *node.args]
-
-        sets = (tuple(n for n in same if marks(n)[place] == mark) for place, mark in enumerate(marks(node)))
-        return [found for found in dict.fromkeys(sets) if found and found != (node,)]
-
-    def _source(self, node: Node) -> tuple:
-        return self.listing.lines.get(self.originals.get(node, node), ())[:1], node.op, len(node.args)
-
     @cached_property
     def sites(self) -> list[Site]:
         nodes = set(self.nodes)
@@ -245,57 +206,8 @@ class EditContext:
     def name(self, where: Node | Site) -> Message:
         """A node as a sentence's subject."""
         if where not in self.names:
-            self.names[where] = self._site_name(where) if isinstance(where, Site) else self._node_name(where)
+            self.names[where] = site_name(self, where) if isinstance(where, Site) else node_name(self, where)
         return self.names[where]
-
-    def _site_name(self, site: Site) -> Message:
-        value = self.name(site.node)
-        if site.user is not None:
-            return tr("{value} (as {user} uses it)", value=value, user=self.name(site.user))
-        if site.reduced is None:
-            return value
-        if site.reduced:
-            return tr("{value} (inside the reductions)", value=value)
-        return tr("{value} (outside the reductions)", value=value)
-
-    def _node_name(self, node: Node) -> Message:
-        plain = unconverted(node)
-        is_root = node is self.tree and bool(node.args)
-        if plain is GOLDEN or is_root and family(plain) in ("map", "move", "leaf"):
-            return tr("the result")
-        if name := self.own_names.get(plain):
-            return tr("{code}", code=name)
-        code = self._short_code(plain)
-        for form, words in _KNOWN_STEPS:
-            if any(matches(pattern(form), plain)):
-                return tr(words)
-        if node in self.scalars:
-            return tr("the scalar {name}", name=code)
-        if not plain.args and code or not is_root and 0 < len(code) <= _LONGEST_NAME:
-            return tr("{code}", code=code)
-        if family(plain) == "map":
-            step = tr("the {op} step", op=plain.op)
-        else:
-            known = _STEPS.get(plain.op.rstrip("123d"))
-            step = tr(known) if known else tr("the {op}", op=plain.op)
-        while node not in self.own_names and self.users.get(node):
-            node = self.users[node][0]
-        return tr("{step} of {name}", step=step, name=self.own_names[node]) if node in self.own_names else step
-
-    def _short_code(self, node: Node) -> str:
-        """The node in the author's names, without its conversions. Empty if that is long."""
-        room = _LONGEST_NAME // 2
-
-        def plain(part: Node) -> Node:
-            nonlocal room
-            room -= 1
-            part = unconverted(part)
-            if part in self.own_names:
-                return variable(self.own_names[part])
-            return part.with_args(*map(plain, part.args)) if room > 0 else part
-
-        short = plain(node)
-        return to_text(short, self.own_names) if room > 0 else ""
 
     def replaced(self, changes: Mapping[Node, Node]) -> Node:
         return substitute(self.tree, changes)
@@ -344,35 +256,6 @@ class EditContext:
                 done[node] = substitute(changes[node], {part: done[part] for part in walk(node)})
         return Edit(self.tree, cost, mechanism, summary, changes={node: done[node] for node in changes}, places=places)
 
-    def siblings(self, node: Node) -> tuple[Node, ...]:
-        """The tensors that a kernel addresses with the same code as this one: keys and values, or sines and cosines."""
-
-        def form(node: Node) -> tuple:
-            steps = (node.op, node.options, *map(form, node.args[:1])) if family(node) == "move" else (bool(node.args),)
-            return self.shape(node), *steps
-
-        return tuple(
-            other for other in self.users if self.shape(other) == self.shape(node) and form(other) == form(node)
-        )
-
-    def repeated(self, edit: Edit) -> Iterator[Edit]:
-        """An edit of one step, made wherever that step's code runs. The step may belong to another output."""
-        if len(edit.changes) != 1:
-            return
-        ((node, new),) = edit.changes.items()
-
-        def made_at(nodes: tuple[Node, ...], cost: float, summary: Message) -> Edit:
-            changes = {other: substitute(new, dict(zip((node, *node.args), (other, *other.args)))) for other in nodes}
-            return replace(self.edit_all(changes, cost, edit.mechanism, summary), places=edit.places, sound=edit.sound)
-
-        for twins in self.twins(node) if node.args else ():
-            yield made_at(twins, edit.cost - 0.5, edit.summary)
-        if edit.mechanism in ADDRESSING and node in self.users:
-            for other in self.siblings(node)[:_MOST_USERS]:
-                if other is not node:
-                    summary = tr("{cause}, and so is {other}", cause=edit.summary, other=self.name(other))
-                    yield made_at((node, other), edit.cost + 1.5, summary)
-
 
 Generator = Callable[[EditContext], Iterator[Edit]]
 
@@ -384,24 +267,13 @@ def before_moves(generator: Generator) -> Generator:
     def edits(context: EditContext) -> Iterator[Edit]:
         inner = context.before_moves
         for edit in generator(inner):
-            yield (
-                edit
-                if inner is context
-                else replace(edit, formula=context.tree, changes=edit.changes or {inner.tree: edit.tree})
-            )
+            if inner is context:
+                yield edit
+            else:
+                yield replace(edit, formula=context.tree, changes=edit.changes or {inner.tree: edit.tree})
         context.left_out |= inner.left_out
 
     return edits
-
-
-def family(node: Node) -> str:
-    return FUNCTIONS[node.op].family if node.op in FUNCTIONS else "leaf"
-
-
-def unconverted(node: Node) -> Node:
-    while node.op in CONVERSIONS:
-        node = node.args[0]
-    return node
 
 
 def literal_cost(value: float) -> float:

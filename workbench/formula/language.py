@@ -13,6 +13,7 @@ from workbench.formula.primitives.function import REQUIRED, Call, Function
 from workbench.formula.primitives.movement import MOVEMENT
 from workbench.formula.primitives.reductions import REDUCTIONS
 from workbench.formula.primitives.windows import CUT_WINDOWS, WINDOWED
+from workbench.formula.tree import Node
 from workbench.messages import tr
 
 
@@ -112,3 +113,7 @@ OPERATORS = {
     "*": ("multiply", 7), "/": ("divide", 7), "//": ("floor_divide", 7), "%": ("mod", 7), "@": ("matmul", 7),
     "**": ("power", 9),
 }  # fmt: skip
+
+
+def family(node: Node) -> str:
+    return FUNCTIONS[node.op].family if node.op in FUNCTIONS else "leaf"

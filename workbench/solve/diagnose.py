@@ -14,6 +14,7 @@ from workbench.check.cases import is_sound, likeliest
 from workbench.check.permitted import Permitted, permitted
 from workbench.edits.context import Edit, EditContext
 from workbench.edits.mechanisms import mechanisms_named
+from workbench.edits.repeats import repeated
 from workbench.errors import InputError, blaming
 from workbench.formula import catalogue
 from workbench.formula.evaluation.evaluator import Evaluator
@@ -162,6 +163,6 @@ def _shared_faults(solved: list[Solved], evaluator: Evaluator, tree: Node) -> li
     answers = [answer for one in solved if one.verdict == "defect" for answer in one.answers]
     shared: dict[Node, Edit] = {}
     for fault in (edit for answer in answers for edit in answer.edits if not edit.sound):
-        for edit in [replace(fault, formula=tree), *context.repeated(fault)]:
+        for edit in [replace(fault, formula=tree), *repeated(context, fault)]:
             shared.setdefault(edit.tree, replace(edit, cost=edit.cost / 4))
     return [edit for edit in shared.values() if edit.tree is not tree]

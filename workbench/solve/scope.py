@@ -8,10 +8,12 @@ from collections.abc import Iterator
 import numpy as np
 
 from workbench.case.dtypes import bit_width, kind_of, widen
-from workbench.edits.context import Edit, EditContext, family
+from workbench.edits.context import Edit, EditContext
 from workbench.edits.fit.coordinates import position_coordinates, value_coordinates
 from workbench.edits.fit.regions import Rule, choice_bits, fit_rules
+from workbench.formula.evaluation.pieces import is_huge
 from workbench.formula.evaluation.selection import scattered
+from workbench.formula.language import family
 from workbench.formula.primitives.elementwise import CONVERSIONS
 from workbench.formula.tree import GARBAGE, UNWRITTEN, Node, call, walk
 from workbench.messages import tr
@@ -88,7 +90,7 @@ def _fitted(base: Candidate, positions: np.ndarray, inside: np.ndarray) -> list[
         if not inner.is_scalar(n) and n.op not in CONVERSIONS and family(n) != "source"
     ]
     cheap = [
-        node for node in varying if evaluator.work(node) * len(positions) <= 1 << 22 and not evaluator.is_huge(node)
+        node for node in varying if evaluator.work(node) * len(positions) <= 1 << 22 and not is_huge(evaluator, node)
     ]
     subjects = {}
     for node in sorted(cheap, key=lambda node: (bool(node.args), node is not inner.tree))[:7]:

@@ -11,8 +11,9 @@ from collections.abc import Iterator
 import numpy as np
 
 from workbench.case.dtypes import DTYPES, float_format
-from workbench.edits.context import EditContext, family
+from workbench.edits.context import EditContext
 from workbench.formula.evaluation.selection import blocks
+from workbench.formula.language import family
 from workbench.formula.noise.model import working_dtype
 from workbench.formula.text import to_text
 from workbench.formula.tree import Node, call, constant, substitute, walk

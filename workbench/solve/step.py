@@ -11,6 +11,7 @@ import numpy as np
 
 from workbench.check.sample import Sample
 from workbench.edits.context import Edit, EditContext
+from workbench.edits.repeats import first_and_last_passes, repeated
 from workbench.edits.stages import Stage
 from workbench.errors import InputError
 from workbench.formula.program import shaped_for_output
@@ -22,6 +23,7 @@ from workbench.solve.screen import screen_of
 
 _SHORT = 12  # nodes of an elementwise formula that needs no screen
 _WHOLLY_EDITED = 48  # nodes; in a larger formula, only those that reach the screen's block are edited
+_PLAIN = 6  # the cost of a rounding to nearest
 _WITNESSES = 96
 _WITNESS_VALUES = 1 << 15
 
@@ -59,14 +61,19 @@ class Step:
         context = context_of(candidate, wrong[:: len(wrong) // _WITNESSES + 1])
         screen = screen_of(candidate) if self._is_screened else None
         if screen and len(context.users) > _WHOLLY_EDITED:
-            context.focus_on(screen.variants.reached)
+            context.focus = first_and_last_passes(context, screen.variants.reached)
         proposed = [edit for edit in self._proposed(context, stage) if edit.mechanism not in left_out]
         self.mechanisms = list(dict.fromkeys(edit.mechanism for edit in proposed))
         # Costs must form a code, so where many cheap edits are tried together, each pays for being the one.
         choice = math.log2(max(sum(2.0**-edit.cost for edit in proposed), 1))
         if screen:
+            # One pass's rounding is too small a part of a loop's error to show on its own.
+            roundings = [
+                edit for edit in proposed if edit.mechanism == "intermediate precision" and edit.cost <= _PLAIN
+            ]
             proposed = screen.best(proposed, self._must_stop)
-            proposed += screen.best([again for edit in proposed for again in context.repeated(edit)], self._must_stop)
+            again = [other for edit in dict.fromkeys(proposed + roundings) for other in repeated(context, edit)]
+            proposed += screen.best(again, self._must_stop)
         for edit in proposed:
             if self._must_stop():
                 return

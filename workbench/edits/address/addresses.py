@@ -9,8 +9,9 @@ from collections.abc import Iterable, Iterator
 from typing import NamedTuple, cast
 
 from workbench.case import Layout, Shape, Tensor, dense_strides
-from workbench.edits.context import Edit, EditContext, Site, family, literal_cost
+from workbench.edits.context import Edit, EditContext, Site, literal_cost
 from workbench.edits.fit.thresholds import block_cost, block_name, block_sizes
+from workbench.formula.language import family
 from workbench.formula.match import pattern
 from workbench.formula.parse import expression
 from workbench.formula.tree import Node, call

@@ -5,12 +5,14 @@ from __future__ import annotations
 import itertools
 import math
 from collections.abc import Iterator
+from typing import Any
 
 import numpy as np
 
 from workbench.compare.distance import same_bits
-from workbench.edits.context import Edit, EditContext, family
+from workbench.edits.context import Edit, EditContext
 from workbench.edits.fit.thresholds import block_cost, block_name, block_sizes
+from workbench.formula.language import family
 from workbench.formula.match import pattern
 from workbench.formula.parse import expression
 from workbench.formula.tree import UNWRITTEN, Node, call, constant
@@ -123,7 +125,7 @@ def stored_at_the_start(context: EditContext) -> Iterator[Edit]:
     )
     for axis, n in enumerate(context.observed.shape if context.shape(context.tree) == context.observed.shape else ()):
         for block in block_sizes(largest=min(n - 1, max(priors.BLOCK_SIZES))):
-            second = (*(slice(None),) * axis, block)
+            second: Any = (*(slice(None),) * axis, block)
             if not same_bits(context.observed[second], untouched[second]).all():
                 continue
             last = pattern(f"index() + (length() - 1 - index()) // {block} * {block}")

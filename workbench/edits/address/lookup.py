@@ -11,8 +11,9 @@ import numpy as np
 from workbench.case import Shape, dense_strides
 from workbench.case.dtypes import widen
 from workbench.edits.address.addresses import IS_READ, shift_words
-from workbench.edits.context import Edit, EditContext, family, literal_cost
+from workbench.edits.context import Edit, EditContext, literal_cost
 from workbench.edits.fit.invert import required
+from workbench.formula.language import family
 from workbench.formula.tree import Node, call
 from workbench.messages import later, listed, tr
 

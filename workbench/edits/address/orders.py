@@ -5,7 +5,8 @@ from __future__ import annotations
 import itertools
 from collections.abc import Iterator
 
-from workbench.edits.context import Edit, EditContext, family
+from workbench.edits.context import Edit, EditContext
+from workbench.formula.language import family
 from workbench.formula.parse import expression
 from workbench.formula.tree import Node, call, walk
 from workbench.messages import later, listed, tr

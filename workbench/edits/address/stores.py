@@ -10,9 +10,10 @@ import numpy as np
 
 from workbench.case import Layout, Shape
 from workbench.case.dtypes import widen
-from workbench.edits.context import Edit, EditContext, family, literal_cost
+from workbench.edits.context import Edit, EditContext, literal_cost
 from workbench.edits.fit.thresholds import block_cost
 from workbench.edits.reduction.padding import lengthened, lengthenings, padding_words
+from workbench.formula.language import family
 from workbench.formula.tree import GARBAGE, Node, call
 from workbench.messages import Message, later, tr
 from workbench.rules import priors

@@ -6,9 +6,9 @@ import functools
 import math
 from collections.abc import Callable, Iterator
 
-from workbench.edits.context import Edit, EditContext, family
+from workbench.edits.context import Edit, EditContext
 from workbench.edits.fit.thresholds import block_cost, block_name, block_sizes
-from workbench.formula.language import FUNCTIONS
+from workbench.formula.language import FUNCTIONS, family
 from workbench.formula.parse import expression
 from workbench.formula.tree import Node, call
 from workbench.messages import Message, later, tr, tr_count

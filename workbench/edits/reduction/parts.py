@@ -9,8 +9,9 @@ import math
 from collections.abc import Iterator
 
 from workbench.edits.address.addresses import all_lengths
-from workbench.edits.context import Edit, EditContext, Site, family
+from workbench.edits.context import Edit, EditContext, Site
 from workbench.edits.fit.thresholds import Threshold, natural_thresholds
+from workbench.formula.language import family
 from workbench.formula.tree import Node, call, constant
 from workbench.messages import Message, later, tr
 

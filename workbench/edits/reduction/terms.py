@@ -10,13 +10,13 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from workbench.edits.context import Edit, EditContext, family
+from workbench.edits.context import Edit, EditContext
 from workbench.edits.fit.invert import required
 from workbench.edits.fit.thresholds import block_sizes, natural_thresholds, thresholds_within
 from workbench.edits.mechanisms import INTEGER_THROUGH_FLOAT
 from workbench.edits.value.steps import Summation, narrow_floats
 from workbench.formula.evaluation.selection import narrow, scattered
-from workbench.formula.language import FUNCTIONS
+from workbench.formula.language import FUNCTIONS, family
 from workbench.formula.parse import expression
 from workbench.formula.primitives.reductions import matmul_operands, reduced_terms
 from workbench.formula.primitives.windows import conv_operands

@@ -10,11 +10,12 @@ from collections.abc import Iterator
 import numpy as np
 
 from workbench.case.dtypes import bits_of, widen
-from workbench.edits.context import Edit, EditContext, family, literal_cost
+from workbench.edits.context import Edit, EditContext, literal_cost
 from workbench.edits.fit.invert import modular, most_shared, observed_at, required, simplest
 from workbench.edits.fit.newton import fitted_ranges
 from workbench.edits.fit.thresholds import block_sizes
 from workbench.formula.evaluation.selection import blocks, scattered
+from workbench.formula.language import family
 from workbench.formula.parse import expression
 from workbench.formula.primitives.elementwise import CONVERSIONS
 from workbench.formula.primitives.windows import WINDOWED

@@ -10,10 +10,10 @@ from dataclasses import replace
 from typing import Any, NamedTuple
 
 from workbench.case.dtypes import DTYPES, bit_width, kind_of, widen
-from workbench.edits.context import Edit, EditContext, Site, family
+from workbench.edits.context import Edit, EditContext, Site
 from workbench.edits.mechanisms import INTEGER_THROUGH_FLOAT
 from workbench.edits.value.steps import narrow_floats, rounds
-from workbench.formula.language import FUNCTIONS
+from workbench.formula.language import FUNCTIONS, family
 from workbench.formula.noise.model import working_dtype
 from workbench.formula.noise.opaque import OPAQUE
 from workbench.formula.noise.sums import is_matrix_product

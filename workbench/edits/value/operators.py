@@ -8,8 +8,8 @@ import math
 from collections.abc import Iterator
 from typing import Any
 
-from workbench.edits.context import Edit, EditContext, family
-from workbench.formula.language import FUNCTIONS, OPERATORS
+from workbench.edits.context import Edit, EditContext
+from workbench.formula.language import FUNCTIONS, OPERATORS, family
 from workbench.formula.parse import expression
 from workbench.formula.primitives.elementwise import CONVERSIONS
 from workbench.formula.tree import BEFORE, UNWRITTEN, Node, call, constant, variable, walk

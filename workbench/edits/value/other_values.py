@@ -6,7 +6,8 @@ import itertools
 import math
 from collections.abc import Iterator
 
-from workbench.edits.context import Edit, EditContext, family
+from workbench.edits.context import Edit, EditContext
+from workbench.formula.language import family
 from workbench.formula.parse import expression
 from workbench.formula.text import to_text
 from workbench.formula.tree import Node, call, constant, walk

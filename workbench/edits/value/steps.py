@@ -10,10 +10,10 @@ import numpy as np
 
 from workbench.case.dtypes import DTYPES, bit_width, kind_of, widen
 from workbench.check.reference_roundings import permitted_roundings, with_roundings
-from workbench.edits.context import Edit, EditContext, family
+from workbench.edits.context import Edit, EditContext
 from workbench.edits.fit.thresholds import block_sizes
 from workbench.formula.evaluation.selection import blocks
-from workbench.formula.language import FUNCTIONS
+from workbench.formula.language import FUNCTIONS, family
 from workbench.formula.noise.model import working_dtype
 from workbench.formula.primitives.convert import convert
 from workbench.formula.stepwise import can_round

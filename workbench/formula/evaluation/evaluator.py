@@ -15,9 +15,16 @@ from workbench.case import Case, Scalar, Shape, Tensor
 from workbench.case.dtypes import DTYPES, Kind, float_format, kind_of, widen
 from workbench.errors import MAX_ELEMENTS, MAX_HELD_ELEMENTS, InputError
 from workbench.formula.evaluation.leaves import leaf_values, named_value, opaque_step
-from workbench.formula.evaluation.pieces import BLAS_SPEED, Recent, halves, is_cheaper_whole
+from workbench.formula.evaluation.pieces import (
+    BLAS_SPEED,
+    Recent,
+    halves,
+    is_cheaper_in_part,
+    is_cheaper_whole,
+    is_huge,
+)
 from workbench.formula.evaluation.selection import Selection, lengths, narrow, pick, whole, with_rank
-from workbench.formula.evaluation.sources import has_sources, moved_part
+from workbench.formula.evaluation.sources import moved_part
 from workbench.formula.language import FUNCTIONS
 from workbench.formula.primitives.arithmetic import as_integers, as_real, held_exactly
 from workbench.formula.primitives.convert import convert
@@ -32,7 +39,6 @@ _CORRECTLY_ROUNDED = {"add", "subtract", "multiply", "divide", "sqrt", "square"}
 _LOGICAL = {"logical_and", "logical_or", "logical_xor", "logical_not"}
 _CACHE_BYTES = 48 << 20
 _BLOCK = 1 << 16
-_HUGE = 1 << 25
 _SHORT_AXIS = 4096  # a rule is worked out once for all of it
 _CALL_WORK = 4000  # one call from Python takes as long as this many values
 _MISFITS = (ValueError, TypeError, IndexError, KeyError, OverflowError, ZeroDivisionError)
@@ -172,7 +178,7 @@ class Evaluator:
             if function is None:
                 found = leaf_values(self, node)
             elif (math.prod(shape := self.type(node).shape) > MAX_HELD_ELEMENTS and function.family != "move") or (
-                self._refuses_huge and self.is_huge(node)
+                self._refuses_huge and is_huge(self, node)
             ):
                 raise InputError(
                     tr(
@@ -197,7 +203,7 @@ class Evaluator:
             if node.op == "given":
                 found = self._given[node].reshape(-1, *(1,) * len(selection))
                 found = np.broadcast_to(found, (len(found), *lengths(selection)[1:]))
-            elif self.is_cheaper_in_part(node, selection):
+            elif node not in self._wholes and is_cheaper_in_part(self, node, selection):
                 found = moved_part(self, node, selection, self.at, {})
             elif function is None or function.whole or function.terms and is_cheaper_whole(self, node, selection):
                 found = pick(self.full(node), selection)
@@ -211,23 +217,6 @@ class Evaluator:
             self._values.put(key, found, found.nbytes)
             self.spend(found.size)
         return found
-
-    def is_cheaper_in_part(self, node: Node, selection: Selection) -> bool:
-        """Whether this is a small block of a move that is too costly to work out whole, or that a search tries once."""
-        if node.op not in FUNCTIONS or FUNCTIONS[node.op].family != "move" or node in self._wholes:
-            return False
-        is_block = all(isinstance(part, range) for part in selection) and not self.type(node).per_point
-        is_small = math.prod(self.type(node).shape) >= max(4 * _BLOCK, 4 * math.prod(lengths(selection)))
-        is_passing = bool(self.pinned) and node not in self.pinned
-        return is_block and is_small and (is_passing or self.is_huge(node)) and has_sources(self, node)
-
-    def is_huge(self, root: Node) -> bool:
-        """Whether working a node out whole takes seconds."""
-        if ("is huge", root) not in self.memo:
-            is_step = root.op in FUNCTIONS and FUNCTIONS[root.op].family != "move"
-            own = is_step and math.prod(self.type(root).shape) > _HUGE
-            self.memo["is huge", root] = own or any(map(self.is_huge, root.args))
-        return self.memo["is huge", root]
 
     @contextlib.contextmanager
     def refusing_huge_nodes(self) -> Iterator[None]:

@@ -7,13 +7,15 @@ from collections.abc import Hashable
 from typing import TYPE_CHECKING, Generic, TypeVar
 
 from workbench.formula.evaluation.selection import MOST_VALUES, Points, Selection, lengths
-from workbench.formula.language import FUNCTIONS
+from workbench.formula.evaluation.sources import has_sources
+from workbench.formula.language import FUNCTIONS, family
 from workbench.formula.tree import Node
 
 if TYPE_CHECKING:
     from workbench.formula.evaluation.evaluator import Evaluator
 
 BLAS_SPEED = 32  # terms of a matrix product that take as long as one value
+_LARGE, _HUGE = 1 << 18, 1 << 25  # elements
 Value = TypeVar("Value")
 
 
@@ -56,6 +58,26 @@ def is_cheaper_whole(evaluator: Evaluator, node: Node, selection: Selection) -> 
     if node.op == "matmul" and not node.get("accumulate") and size <= 2 * MOST_VALUES:
         return size + size * terms // BLAS_SPEED < _values_needed(evaluator, node, points, spans)
     return points >= lines_of(evaluator, node)
+
+
+def is_cheaper_in_part(evaluator: Evaluator, node: Node, selection: Selection) -> bool:
+    """Whether this is a small block of a move that is too costly to work out whole, or that a search tries once."""
+    if family(node) != "move":
+        return False
+    own = evaluator.type(node)
+    is_block = all(isinstance(part, range) for part in selection) and not own.per_point
+    is_small = math.prod(own.shape) >= max(_LARGE, 4 * math.prod(lengths(selection)))
+    is_passing = bool(evaluator.pinned) and node not in evaluator.pinned
+    return is_block and is_small and (is_passing or is_huge(evaluator, node)) and has_sources(evaluator, node)
+
+
+def is_huge(evaluator: Evaluator, node: Node) -> bool:
+    """Whether working a node out whole takes seconds."""
+    key = ("is huge", node)
+    if key not in evaluator.memo:
+        own = family(node) not in ("move", "leaf") and math.prod(evaluator.type(node).shape) > _HUGE
+        evaluator.memo[key] = own or any(is_huge(evaluator, arg) for arg in node.args)
+    return evaluator.memo[key]
 
 
 def halves(evaluator: Evaluator, node: Node, selection: Selection) -> tuple[int, list[Selection]] | None:

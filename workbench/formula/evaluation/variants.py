@@ -16,7 +16,7 @@ import numpy as np
 
 from workbench.case.dtypes import widen
 from workbench.formula.evaluation.evaluator import Evaluator
-from workbench.formula.evaluation.pieces import BLAS_SPEED
+from workbench.formula.evaluation.pieces import BLAS_SPEED, is_huge
 from workbench.formula.evaluation.selection import MOST_VALUES, Selection, lengths, narrow, pick, whole, with_rank
 from workbench.formula.evaluation.sources import Sources, has_sources, moved_part
 from workbench.formula.language import FUNCTIONS
@@ -139,7 +139,7 @@ class Variants:
         def full(operand: Node) -> np.ndarray:
             if not self._is_changed(operand):
                 return evaluator.full(operand)
-            if evaluator.is_huge(operand):
+            if is_huge(evaluator, operand):
                 raise OverflowError(operand.op)
             values = self._at(operand, whole(evaluator.type(operand).shape))
             return values[min(row, len(values) - 1), ...]

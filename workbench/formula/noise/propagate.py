@@ -13,7 +13,7 @@ import numpy as np
 
 from workbench.case.dtypes import DTYPES, float_format, kind_of, widen
 from workbench.formula.evaluation.evaluator import Evaluator
-from workbench.formula.evaluation.pieces import Recent, halves, is_cheaper_whole
+from workbench.formula.evaluation.pieces import Recent, halves, is_cheaper_in_part, is_cheaper_whole
 from workbench.formula.evaluation.selection import Selection, lengths, narrow, pick, whole, with_rank
 from workbench.formula.evaluation.sources import moved_part
 from workbench.formula.language import FUNCTIONS
@@ -114,7 +114,7 @@ class Noise:
             return opaque.error(self, node, selection)
         if function is None:
             return self.narrowed(node, selection)
-        if evaluator.is_cheaper_in_part(node, selection):
+        if is_cheaper_in_part(evaluator, node, selection):
             return choices.moved(self, node, selection)
         if function.whole or is_cheaper_whole(evaluator, node, selection):
             key = (node, self.strict)
@@ -204,7 +204,7 @@ class Noise:
         def full(operand: Node) -> np.ndarray:
             return at(operand, whole(evaluator.type(operand).shape))[0, ...]
 
-        if index is None and evaluator.is_cheaper_in_part(node, selection):
+        if index is None and is_cheaper_in_part(evaluator, node, selection):
             return moved_part(evaluator, node, selection, at, {})
         call = evaluator.call(node, selection)
         options = {key: options.get(key, value) for key, value in call.options.items()}

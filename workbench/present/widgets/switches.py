@@ -8,9 +8,8 @@ from dataclasses import dataclass
 
 from workbench.case import Case, dense_strides
 from workbench.case.dtypes import bit_width, kind_of
-from workbench.edits.context import family
 from workbench.formula.evaluation.evaluator import Evaluator
-from workbench.formula.language import FUNCTIONS
+from workbench.formula.language import FUNCTIONS, family
 from workbench.formula.parse import expression
 from workbench.formula.primitives.elementwise import CONVERSIONS
 from workbench.formula.tree import Node, Program, call, rebuild, walk
