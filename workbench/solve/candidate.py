@@ -87,8 +87,9 @@ class Candidate:
         errors = np.nan_to_num(abs(actual - predicted)[self.bad], nan=np.inf)
         return bool(np.median(errors) <= np.median(np.nan_to_num(abs(predicted))) / 32)
 
-    @cached_property
+    @property
     def checker(self) -> Checker:
+        """A new one each time, since it holds many values and a search holds many candidates."""
         return Checker(self.sample.survey_alone, self.tree)
 
     @cached_property

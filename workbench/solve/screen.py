@@ -6,6 +6,7 @@ The block is where the errors begin. In a recurrence that is the first faulty st
 from __future__ import annotations
 
 import math
+import weakref
 from collections import defaultdict
 from collections.abc import Callable
 from functools import cached_property
@@ -35,7 +36,8 @@ _ALIKE = 8  # edits that behave like the best one
 class Screen:
     def __init__(self, candidate: Candidate, place: float = 0) -> None:
         """`place` is the share of the errors that come before the block."""
-        self.candidate, self.place = candidate, place
+        self.candidate = candidate
+        self.place = place
         self.block, self.wrong = _telling_block(candidate, place)
         self.variants = Variants(candidate.sample.evaluator, candidate.tree, self.block)
         self.actual = pick(candidate.sample.observed, self.block).ravel()
@@ -98,7 +100,7 @@ class Screen:
 
 def screen_of(candidate: Candidate) -> Screen:
     if "screen" not in candidate.memo:
-        candidate.memo["screen"] = Screen(candidate)
+        candidate.memo["screen"] = Screen(weakref.proxy(candidate))  # a cycle would keep both in memory
     return candidate.memo["screen"]
 
 

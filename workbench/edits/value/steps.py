@@ -15,6 +15,7 @@ from workbench.edits.fit.thresholds import block_sizes
 from workbench.formula.evaluation.selection import blocks
 from workbench.formula.language import FUNCTIONS, family
 from workbench.formula.noise.model import working_dtype
+from workbench.formula.noise.sums import is_matrix_product
 from workbench.formula.primitives.convert import convert
 from workbench.formula.stepwise import can_round
 from workbench.formula.tree import Node, call, rebuild, walk
@@ -182,6 +183,8 @@ def in_orders(context: EditContext, tree: Node, summations: Iterable[Summation])
     options = {node: FUNCTIONS[node.op].options for node in walk(tree) if rounds(context, node)}
     sums = {node for node in options if "accumulate" in options[node] and not node.get("accumulate")}
     if not sums or any(math.prod(context.shape(node)) * context.evaluator.terms(node) > _MOST_ORDERED for node in sums):
+        return
+    if sum(map(is_matrix_product, sums)) > 1:  # a library gives each product an order of its own
         return
     for summation in summations:
         how = summation.options(dtype)
