@@ -84,7 +84,8 @@ def neighbours(context: EditContext) -> Iterator[Edit]:
     for node in context.nodes:
         for other in (other for group in _NEIGHBOURS if node.op in group for other in group if other != node.op):
             kept = {key: value for key, value in node.options if key in FUNCTIONS[other].options}
-            near = other.startswith(node.op) or node.op.startswith(other) or len(node.args) == 1 or "_div" in other
+            near = other.startswith(node.op) or node.op.startswith(other) or "_div" in other
+            near |= len(node.args) == 1 and family(node) == FUNCTIONS[other].family
             new = call(other, *node.args, **kept)
             mechanism = "rounding mode" if other in _ROUNDINGS else "wrong formula"
             names = {"other": _SYMBOLS.get(other, other), "op": _SYMBOLS.get(node.op, node.op)}
