@@ -189,3 +189,17 @@ def four_rows_share_one_scale(shapes, values):
     x = normal(values, 24, 40)
     largest = np.repeat(abs(x).reshape(6, -1).max(-1), 4)[:, None]
     return example("x / max(abs(x), axis=-1, keepdims=True)", {"x": x}, x / largest, SINGLE)
+
+
+@faulty("wrong attribute")
+def both_cache_scales_are_ignored(shapes, values):
+    given = heads(values, 8, 40) | {"ks": float(values.uniform(0.3, 0.5)), "vs": float(values.uniform(1.5, 2))}
+    y = online(scores(given["q"], given["k"], given["scale"]), given["v"], 16)
+    return example("softmax(q @ swapaxes(k * ks, -1, -2) * scale, axis=-1) @ (v * vs)", given, y, HALF)
+
+
+@faulty("wrong constant")
+def block_exponent_is_taken_after_a_division(shapes, values):
+    x = (normal(values, 500, 8) * np.exp2(values.uniform(-3, 3, (500, 1)))).astype(bf16)
+    y = np.frexp(abs(x.astype(np.float64)).max(-1) / 6)[1] + 126
+    return example("floor(log2(max(abs(x), axis=-1))) + 125", {"x": x}, y.astype(np.uint8))

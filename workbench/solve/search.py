@@ -246,7 +246,7 @@ def _is_patchwork(candidate: Candidate, root: Candidate) -> bool:
     length = sum(min(edit.cost, _LONGEST / 2) for edit in candidate.faults)
     if len(candidate.faults) > _MOST_FAULTS or length > _LONGEST or by_number and len(candidate.rules) > 1:
         return True
-    if candidate.is_deep and len(candidate.faults) == _MOST_FAULTS and candidate.rules:
+    if len(candidate.faults) == _MOST_FAULTS and len(candidate.rules) > (0 if candidate.is_deep else 1):
         return True
     # One rounded statistic tips a whole row, so errors of a step or two hold far less evidence than their number.
     only_rounding = root.bad.any() and np.median(root.loss[root.bad]) <= _A_FEW_STEPS

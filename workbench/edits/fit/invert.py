@@ -7,8 +7,9 @@ import numpy as np
 from workbench.case.dtypes import bit_width, kind_of, widen
 from workbench.edits.context import EditContext
 from workbench.formula.evaluation.selection import Selection, pick, scattered
-from workbench.formula.tree import Node
+from workbench.formula.tree import Node, walk
 
+_MOST_VALUES = 1 << 23
 _SIZES = 2.0 ** np.array([-120, -60, -40, *range(-30, -6, 4), *range(-6, 8), *range(8, 34, 4), 40, 62])
 _GRID = np.concatenate([-_SIZES[::-1], [0], _SIZES])
 
@@ -35,6 +36,11 @@ def required(context: EditContext, node: Node, positions: np.ndarray) -> tuple[n
         return target - slack, target + slack
     if context.kind(node) == "int" and (values := modular(context, node, positions)) is not None:
         return (np.where(values[1] >= min(bit_width(context.dtype), 16), values[0], np.nan),) * 2
+    # Beneath a reduction, each value that is tried needs a whole row of its own.
+    rows = [n for user in context.users if (n := context.evaluator.terms(user)) > 1 and node in walk(*user.args)]
+    if max(rows, default=1) * len(_GRID) * len(positions) > _MOST_VALUES:
+        context.left_out = True
+        return (np.full(len(positions), np.nan),) * 2
     integer = context.kind(node) != "float"
     grid = np.unique(np.trunc(_GRID)) if integer else _GRID
 

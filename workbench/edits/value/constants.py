@@ -160,6 +160,19 @@ def _by_inversion(context: EditContext, node: Node, positions: np.ndarray) -> It
     ratios = np.sort([low / own, high / own], axis=0)
     for value in _voted(*np.where(np.isfinite(ratios), ratios, np.nan), whole=False)[0]:
         yield from _scaled(context, node, int(value) if whole and value % 1 == 0 else value)
+    if not whole and context.dtype.itemsize == 1:
+        yield from _by_coarse_results(context, node, positions)
+
+
+def _by_coarse_results(context: EditContext, node: Node, wrong: np.ndarray) -> Iterator[Edit]:
+    """A result of 8 bits leaves a wide range for a factor, so the elements that are right have to narrow it too."""
+    size = context.observed.size
+    positions = np.union1d(wrong, np.arange(0, size, size // 512 + 1))
+    own = context.evaluator.operand(node, scattered(context.observed.shape, positions)).ravel()
+    divisors = np.sort([own / end for end in required(context, node, positions)], axis=0)
+    for value in _voted(*np.where(np.isfinite(divisors), divisors, np.nan), whole=False)[0]:
+        new = call("divide", node, value)
+        yield context.edit(node, new, _cost_at(context, node, value), _WRONG, _SCALED["divide"], value=value)
 
 
 def _by_fitting(context: EditContext, node: Node, positions: np.ndarray) -> Iterator[Edit]:

@@ -189,6 +189,10 @@ def replaced_inputs(context: EditContext) -> Iterator[Edit]:
         for a, b in itertools.combinations(context.first(6, inputs), 2):
             summary = tr("{a} and {b} are swapped", a=context.name(a), b=context.name(b))
             yield context.edit_all({a: b, b: a}, cost, mechanism, summary)
+    factors = [node for node in context.scalars if context.kind(node) == "float"]
+    for a, b in itertools.combinations(context.first(6, factors), 2):
+        summary = tr("{a} and {b} are both ignored, and act as 1", a=context.name(a), b=context.name(b))
+        yield context.edit_all({a: constant(1), b: constant(1)}, 8, "wrong attribute", summary)
     for pairs, summary in (
         (zip(numbers[1:], numbers), later("every attribute is read one slot early")),
         (zip(numbers, numbers[1:]), later("every attribute is read one slot late")),
