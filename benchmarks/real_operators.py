@@ -19,11 +19,15 @@ class Operator(NamedTuple):
 def _operators(torch):
     functional = torch.nn.functional
 
+    def wide(x):
+        """PyTorch's own 16-bit products take many seconds on most CPUs, so references widen their operands."""
+        return x if x.dtype == torch.float64 else x.float()
+
     def rms_norm(x, w):
         return x * torch.rsqrt((x * x).mean(-1, keepdim=True) + 1e-6) * w
 
     def attention(x, k, v):
-        return functional.scaled_dot_product_attention(x[None], k[None], v[None], is_causal=True)[0]
+        return functional.scaled_dot_product_attention(wide(x)[None], wide(k)[None], wide(v)[None], is_causal=True)[0]
 
     def silu_backward(x, dy):
         x = x.detach().requires_grad_()
@@ -34,9 +38,11 @@ def _operators(torch):
     yield Operator("softmax", "softmax(x)", lambda x: x.softmax(-1), {"x": ((64, 151_936), "float32")}, 0.5)
     formula = "x * rsqrt(mean(x * x, axis=-1, keepdims=True) + 1e-6) * w"
     yield Operator("RMS norm", formula, rms_norm, {"x": (rows, "bfloat16"), "w": ((4096,), "bfloat16")}, 0.5)
-    yield Operator("matmul", "x @ w", lambda x, w: x @ w, dict.fromkeys("xw", (square, "float16")), 0.5)
+    yield Operator("matmul", "x @ w", lambda x, w: wide(x) @ wide(w), dict.fromkeys("xw", (square, "float16")), 0.5)
     inputs = {"x": ((8, 64, 56, 56), "float16"), "w": ((64, 64, 3, 3), "float16")}
-    yield Operator("convolution", "conv2d(x, w, padding=1)", lambda x, w: functional.conv2d(x, w, padding=1), inputs, 1)
+    yield Operator(
+        "convolution", "conv2d(x, w, padding=1)", lambda x, w: functional.conv2d(wide(x), wide(w), padding=1), inputs, 1
+    )
     yield Operator("causal attention", causal, attention, dict.fromkeys("xkv", (heads, "float16")), 4)
     formula = "logsumexp(x, axis=-1) - take_along_axis(x, t[:, None], axis=1)[:, 0]"
     inputs = {"x": ((1280, 32_000), "float32"), "t": ((1280,), "int64")}
@@ -45,7 +51,7 @@ def _operators(torch):
     )
     yield Operator("cumsum", "cumsum(x, axis=-1)", lambda x: x.cumsum(-1), {"x": ((1024, 4096), "float32")}, None)
     inputs = {"x": ((512, 2048), "float16"), "w": (square, "int8"), "s": ((2048,), "float16")}
-    yield Operator("quantised matmul", "x @ w * s", lambda x, w, s: x @ w.to(x.dtype) * s, inputs, None)
+    yield Operator("quantised matmul", "x @ w * s", lambda x, w, s: wide(x) @ w.to(wide(x).dtype) * s, inputs, None)
     formula = "g = sigmoid(x); dy * g * (1 + x * (1 - g))"
     yield Operator("SiLU backward", formula, silu_backward, dict.fromkeys(("x", "dy"), (square, "float32")), None)
 

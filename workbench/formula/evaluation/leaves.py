@@ -98,7 +98,7 @@ def run_opaque(evaluator: Evaluator, node: Node, operands: list[np.ndarray]) -> 
 @contextlib.contextmanager
 def _charging_a_run(evaluator: Evaluator) -> Iterator[None]:
     """A reference that loops in Python is slow whatever its size, so its calls are counted on one run."""
-    key, profiler, events = ("calls of the reference",), sys.getprofile(), itertools.count()
+    key, profiler, events = ("reference_calls",), sys.getprofile(), itertools.count()
     # The first run may import modules, and a profiler that is running cannot be put back.
     counts = evaluator.memo.get(key) == 0 and profiler is None
     if counts:
