@@ -104,3 +104,12 @@ def test_the_references_roundings_do_not_excuse_other_errors():
     one_step_out = rounding_at([])
     one_step_out.view(np.uint16)[3, 4] += 2
     assert judged(one_step_out).verdict != "correct"
+
+
+def scaled_softmax(x):
+    return (weights := np.exp(x / 8 - (x / 8).max(-1, keepdims=True))) / weights.sum(-1, keepdims=True) @ X.T @ X
+
+
+def test_steps_of_one_line_may_hold_a_number_that_the_edit_holds_too():
+    y = scaled_softmax(X[np.arange(24) // 8 * 8])
+    assert "8-element tile" in wb.diagnose(wb.Case(None, {"x": X.copy()}, y, reference=scaled_softmax)).summary

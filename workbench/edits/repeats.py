@@ -22,7 +22,7 @@ def repeated(context: EditContext, edit: Edit) -> Iterator[Edit]:
     ((node, new),) = edit.changes.items()
 
     def made_at(nodes: tuple[Node, ...], cost: float, summary: Message) -> Edit:
-        changes = {other: substitute(new, dict(zip((node, *node.args), (other, *other.args)))) for other in nodes}
+        changes = {other: substitute(new, _in_place_of(node, other)) for other in nodes}
         return replace(context.edit_all(changes, cost, edit.mechanism, summary), places=edit.places, sound=edit.sound)
 
     for twins in _twins(context, node):
@@ -31,6 +31,11 @@ def repeated(context: EditContext, edit: Edit) -> Iterator[Edit]:
         for other in _siblings(context, node)[:_MOST_SIBLINGS]:
             summary = tr("{cause}, and so is {other}", cause=edit.summary, other=context.name(other))
             yield made_at((node, other), edit.cost + 1.5, summary)
+
+
+def _in_place_of(node: Node, other: Node) -> dict[Node, Node]:
+    """Constants are left alone, since the same number may also stand in the edit's own rule."""
+    return {node: other} | {arg: twin for arg, twin in zip(node.args, other.args) if arg.op != "constant"}
 
 
 def first_and_last_passes(context: EditContext, nodes: set[Node]) -> set[Node]:
