@@ -5,6 +5,7 @@ The block is where the errors begin. In a recurrence that is the first faulty st
 
 from __future__ import annotations
 
+import contextlib
 import math
 import weakref
 from collections import defaultdict
@@ -67,7 +68,8 @@ class Screen:
         ranked = list(kept.values())
         # Many index maps agree near the start, so a later block has to tell them apart.
         if ranked and len(ranked[0]) > 2 * _ALIKE and not self.place:
-            ranked.insert(0, self._later.best(ranked[0], must_stop))
+            with contextlib.suppress(InputError):
+                ranked.insert(0, self._later.best(ranked[0], must_stop))
         best = [edit for rank, alike in enumerate(ranked) for edit in alike[: 2 * _ALIKE >> min(rank, 3)]]
         return list(dict.fromkeys(best))
 
@@ -98,9 +100,13 @@ class Screen:
         ]
 
 
-def screen_of(candidate: Candidate) -> Screen:
+def screen_of(candidate: Candidate) -> Screen | None:
+    """None if even one block needs too much of the formula."""
     if "screen" not in candidate.memo:
-        candidate.memo["screen"] = Screen(weakref.proxy(candidate))  # a cycle would keep both in memory
+        try:
+            candidate.memo["screen"] = Screen(weakref.proxy(candidate))  # a cycle would keep both in memory
+        except InputError:
+            candidate.memo["screen"] = None
     return candidate.memo["screen"]
 
 

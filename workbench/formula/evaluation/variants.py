@@ -54,7 +54,10 @@ class Variants:
 
     def _can_stack(self, node: Node) -> bool:
         function = FUNCTIONS.get(node.op)
-        return function is not None and function.family != "source" and node.op not in ("view", "store")
+        if function is None or function.family == "source" or node.op in ("view", "store"):
+            return False
+        needs_all = not has_sources(self.evaluator, node) and (function.whole or function.family == "move")
+        return not (needs_all and is_huge(self.evaluator, node))
 
     def stored(self, variants: Sequence[Changes]) -> np.ndarray:
         """One row for each variant, as the output would hold it. All of them replace the same nodes."""
