@@ -10,7 +10,7 @@ from typing import NamedTuple, cast
 
 from workbench.case import Layout, Shape, Tensor, dense_strides
 from workbench.edits.context import Edit, EditContext, Site, literal_cost
-from workbench.edits.fit.thresholds import block_cost, block_name, block_sizes
+from workbench.edits.fit.thresholds import NOT_IN_BYTES, block_cost, block_name, block_sizes
 from workbench.formula.language import family
 from workbench.formula.match import pattern
 from workbench.formula.parse import expression
@@ -167,7 +167,8 @@ def broadcasts(context: EditContext) -> Iterator[Edit]:
         yield context.edit(node, plain, 7, _ADDRESS, later("{subject} is reshaped, not transposed"))
 
 
-def _index_maps(n: int, itemsize: int) -> Iterator[IndexMap]:
+def _index_maps(n: int, itemsize: int, innermost: bool = True) -> Iterator[IndexMap]:
+    """Only along the innermost axis is a block a number of bytes."""
     yield IndexMap("0", 6, tr("always at index 0"))
     yield IndexMap("length() - 1", 8, tr("always at the last index"))
     yield IndexMap("length() - 1 - index()", 7, tr("backwards"))
@@ -188,7 +189,7 @@ def _index_maps(n: int, itemsize: int) -> Iterator[IndexMap]:
         else:
             yield IndexMap(f"index() % {block}", cost + 0.5, words)
         if block <= max(priors.TILE_SIZES):
-            words = tr("at the start of each {block}", block=block_name(block, itemsize))
+            words = tr("at the start of each {block}", block=block_name(block, itemsize if innermost else NOT_IN_BYTES))
             yield IndexMap(f"index() // {block} * {block}", cost, words)
         if block in priors.TILE_SIZES and 8 <= block <= n // 2:
             words = tr("one {size}-element tile behind", size=block)
@@ -270,16 +271,22 @@ def index_maps(context: EditContext) -> Iterator[Edit]:
         shape = context.shape(site.node)
         long = [axis for axis, n in enumerate(shape) if n > 1]
         for axis in [*long, None] if len(long) > 1 else long:
-            maps = _flat_maps(shape, context.itemsize) if axis is None else _index_maps(shape[axis], context.itemsize)
+            if axis is None:
+                maps = _flat_maps(shape, context.itemsize)
+            else:
+                maps = _index_maps(shape[axis], context.itemsize, axis == long[-1])
             yield from _mapped(context, site, axis, maps)
 
 
 def _operand_maps(context: EditContext, cheapest: float, dearest: float) -> Iterator[Edit]:
-    maps = functools.cache(lambda n: [m for m in _index_maps(n, context.itemsize) if cheapest < m.cost <= dearest])
+    @functools.cache
+    def maps(n: int, innermost: bool) -> list[IndexMap]:
+        return [found for found in _index_maps(n, context.itemsize, innermost) if cheapest < found.cost <= dearest]
+
     for site in _operands(context):
         for axis, n in enumerate(context.shape(site.node)):
             if n > 1:
-                yield from _mapped(context, site, axis, maps(n))
+                yield from _mapped(context, site, axis, maps(n, axis == len(context.shape(site.node)) - 1))
 
 
 def common_operand_maps(context: EditContext) -> Iterator[Edit]:
