@@ -247,3 +247,13 @@ def test_a_convolution_may_round_a_computed_operand():
     windows = np.lib.stride_tricks.sliding_window_view(np.exp(x).astype(f32), 3, axis=-1)[:, :, ::2]
     y = np.einsum("ncli,oci->nol", windows, w.astype(f32)).astype(f16)
     assert verdict("conv1d(exp(x), w, stride=2)", {"x": x, "w": w}, y) == "correct"
+
+
+def test_a_library_function_that_leans_toward_zero_is_not_a_rounding_mode():
+    from scipy.special import erf
+
+    x = normal(4000, dtype=f16) * f16(3)
+    exact = erf(x.astype(f64) / np.sqrt(2))
+    nearest = exact.astype(f32)
+    leaning = np.where(abs(nearest) > abs(exact), np.nextafter(nearest, f32(0)), nearest)
+    assert verdict("gelu(x)", {"x": x}, (x.astype(f32) / 2 * (1 + leaning)).astype(f16)) == "correct"

@@ -232,7 +232,9 @@ def narrow_evaluations(context: EditContext) -> Iterator[Edit]:
     wide = working_dtype(context.evaluator).name
     summary = later("every step flushes subnormal results to zero")
     yield edit(wide, 9, summary, "flushed subnormals", scalars=None, flush=True)
-    yield edit(wide, 10, later("every step rounds toward zero"), "rounding mode", scalars=None, round="zero")
+    # A library function's own error leans as far as this, so beside one it cannot be told.
+    if not any(node.op in FUNCTIONS and FUNCTIONS[node.op].ulps > 2 for node in context.users):
+        yield edit(wide, 10, later("every step rounds toward zero"), "rounding mode", scalars=None, round="zero")
     widened = rebuild(context.tree, lambda old, new: new.args[0] if old.op in narrow and old in context.users else new)
     summary = tr("the result is rounded once, though the specification rounds each step")
     yield Edit(widened, 5, "intermediate precision", summary)
