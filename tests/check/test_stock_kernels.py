@@ -82,3 +82,9 @@ def test_a_real_defect_is_found_and_predicts_fresh_data(entry_of, mechanism):
     assert {cause.mechanism for cause in finding.causes if not cause.sound} == {mechanism}
     assert reproduces(pytorch.case_of(fresh, "bfloat16"), finding.formula)
     assert defects.is_modelled(entry, "bfloat16", case) and not defects.is_modelled(fresh, "bfloat16", case)
+
+
+def test_a_few_last_bits_of_a_layer_norm_are_not_fitted_with_a_region():
+    cases = [case for _, _, _, case in sweep.cases(pytorch, 92) if case.op == "torch.nn.functional.layer_norm"]
+    wide = [case for case in cases if any(y.shape == (37, 1031) for y in case.outputs.values())]
+    assert {wb.diagnose(case).verdict for case in wide} == {"correct"}

@@ -194,6 +194,9 @@ class Search:
         # Within the noise, enough freedom will fit anything: a first fault there has to be plain and hold throughout.
         if parent.sound and not root.bad.any() and (child.rules or parent.cost > _PLAIN_EVALUATION):
             return False
+        # Nor can a region mend such a fault: fitted to a few last bits, it would make a false one look exact.
+        if parent.faults and not root.bad.any() and child.rules != parent.rules:
+            return False
         # A second region must be the reference's trouble, not what an earlier edit broke.
         if len(child.rules) > 1 and child.rules != parent.rules and (parent.bad & ~child.bad & ~root.bad).any():
             return False
