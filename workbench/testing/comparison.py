@@ -20,7 +20,7 @@ _ASSERTIONS = {
 _REFERENCE_WORDS = ("ref", "expect", "golden", "want", "baseline", "desired", "truth")
 
 
-class Comparison(NamedTuple):
+class FailedComparison(NamedTuple):
     first: Any
     second: Any
     frames: list[FrameType]  # from the test to the assertion
@@ -54,12 +54,12 @@ def frames_of(error: BaseException) -> list[tuple[FrameType, int]]:
     return [pair for pair in frames if _package(pair[0]) not in ("_pytest", "pluggy", "workbench", "unittest")]
 
 
-def comparison_behind(error: AssertionError) -> Comparison | None:
+def comparison_behind(error: AssertionError) -> FailedComparison | None:
     """For the assertions that take the arrays as arguments, which the traceback still holds."""
     frames = [frame for frame, _ in frames_of(error)]
     for depth, frame in enumerate(frames):
         if names := _ASSERTIONS.get((_package(frame), frame.f_code.co_name)):
-            return Comparison(frame.f_locals[names[0]], frame.f_locals[names[1]], frames[:depth])
+            return FailedComparison(frame.f_locals[names[0]], frame.f_locals[names[1]], frames[:depth])
     return None
 
 

@@ -24,7 +24,7 @@ import workbench
 from workbench.messages import tr
 from workbench.present.describe.diagnosis import golden_is_wrong
 from workbench.testing.assertion import diagnosed
-from workbench.testing.comparison import Comparison, comparison_behind, frames_of
+from workbench.testing.comparison import FailedComparison, comparison_behind, frames_of
 from workbench.testing.recording import PREDICATES, TestRecorder
 
 _STATES = pytest.StashKey[tuple]()
@@ -83,14 +83,14 @@ class Diagnoser:
         return tr("wrote {path}", path=diagnosis.report(folder / "report.html"))
 
 
-def _is_worth_recording(error: AssertionError, comparison: Comparison | None) -> bool:
+def _is_worth_recording(error: AssertionError, comparison: FailedComparison | None) -> bool:
     if comparison is not None:
         return comparison.of_tensors
     frame, _ = frames_of(error)[-1]
     return any(name in frame.f_code.co_names for name in PREDICATES)
 
 
-def _recorded_again(item: Any, error: AssertionError, states: tuple) -> Comparison | None:
+def _recorded_again(item: Any, error: AssertionError, states: tuple) -> FailedComparison | None:
     """None unless the test fails at the same place again."""
     recorder = TestRecorder()
     later_states = _random_states()

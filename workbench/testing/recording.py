@@ -15,7 +15,7 @@ from workbench.case import Case, Tensor
 from workbench.errors import InputError
 from workbench.formula.listing import Listing
 from workbench.formula.tree import Node, rebuild, variable, walk
-from workbench.testing.comparison import Comparison, comparison_behind, frames_of
+from workbench.testing.comparison import FailedComparison, comparison_behind, frames_of
 from workbench.trace.agreement import gives
 from workbench.trace.frames import named_arrays
 from workbench.trace.record import Trace, Untraceable, unused
@@ -60,12 +60,14 @@ class TestRecorder(Recorder):
 
         return noted
 
-    def comparison_behind(self, error: AssertionError) -> Comparison | None:
+    def comparison_behind(self, error: AssertionError) -> FailedComparison | None:
         frames = frames_of(error)
         found = comparison_behind(error)
         if found is None and self._last_false and self._last_false[2] is frames[-1][0]:
             first, second, _, line = self._last_false
-            found = Comparison(first, second, [frame for frame, _ in frames]) if line >= frames[-1][1] - 1 else None
+            found = (
+                FailedComparison(first, second, [frame for frame, _ in frames]) if line >= frames[-1][1] - 1 else None
+            )
         return found and found._replace(recovered=self._case_for)
 
     def _case_for(self, actual: Any, expected: Any, frames: list[FrameType]) -> Case | None:

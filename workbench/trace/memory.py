@@ -7,28 +7,28 @@ import math
 from collections.abc import Sequence
 
 from workbench.formula.tree import Node, call, constant
-from workbench.trace.places import Cut, Place, cuts_of, reshapes_for
-from workbench.trace.tidy import Builder, sliced
+from workbench.trace.places import ArrayPlace, Cut, cuts_of, reshapes_for
+from workbench.trace.tidy import TreeBuilder, sliced
 
 Box = tuple[range, ...]  # consecutive indexes along each axis
 
 
-class Buffer:
-    def __init__(self, builder: Builder, place: Place, node: Node) -> None:
+class TracedBuffer:
+    def __init__(self, builder: TreeBuilder, place: ArrayPlace, node: Node) -> None:
         self.builder = builder
-        self.views: dict[Place, Node] = {place: node}  # those that were read or written since the last change
+        self.views: dict[ArrayPlace, Node] = {place: node}  # those that were read or written since the last change
         self._hold(place, node)
 
-    def _hold(self, place: Place, node: Node) -> None:
+    def _hold(self, place: ArrayPlace, node: Node) -> None:
         self.place = place  # fills the allocation
         self.writes: list[tuple[Box, Node]] = [(tuple(map(range, place.shape)), node)]
 
-    def read(self, view: Place) -> Node:
+    def read(self, view: ArrayPlace) -> Node:
         if view not in self.views:
             self.views[view] = self.builder.tidy(self._read(view))
         return self.views[view]
 
-    def _read(self, view: Place) -> Node:
+    def _read(self, view: ArrayPlace) -> Node:
         if view.dtype != self.place.dtype:
             return self._reinterpreted(view).read(view)
         if (cuts := cuts_of(view, self.place)) is not None:
@@ -44,14 +44,14 @@ class Buffer:
         strides, offset = self._in_elements(view)
         return call("view", self._memory(), shape=view.shape, strides=strides, offset=offset)
 
-    def write(self, view: Place, node: Node) -> None:
+    def write(self, view: ArrayPlace, node: Node) -> None:
         if view.fills(self.place.address, self.place.size * self.place.dtype.itemsize):
             self._hold(view, node)
         else:
             self._write_part(view, node)
         self.views = {view: node}
 
-    def _write_part(self, view: Place, node: Node) -> None:
+    def _write_part(self, view: ArrayPlace, node: Node) -> None:
         if view.dtype != self.place.dtype:
             other = self._reinterpreted(view)
             self.place, self.writes = other.place, other.writes
@@ -70,35 +70,35 @@ class Buffer:
         self._hold(self._flat, call("index_copy", self._as(self._flat), index, node))
 
     @property
-    def _flat(self) -> Place:
-        return Place.dense(self.place.address, (self.place.size,), self.place.dtype)
+    def _flat(self) -> ArrayPlace:
+        return ArrayPlace.dense(self.place.address, (self.place.size,), self.place.dtype)
 
     def _memory(self) -> Node:
         """An operand for `view`. It is never a bare input, of which `view` would read the dump's own storage."""
         flat = self.read(self._flat)
         return call("expand_dims", flat, axis=0) if flat.op == "variable" else flat
 
-    def _in_elements(self, view: Place) -> tuple[tuple[int, ...], int]:
+    def _in_elements(self, view: ArrayPlace) -> tuple[tuple[int, ...], int]:
         item = view.dtype.itemsize
         return tuple(stride // item for stride in view.strides), (view.address - self.place.address) // item
 
-    def _as(self, place: Place) -> Node:
+    def _as(self, place: ArrayPlace) -> Node:
         """Everything, in the shape of another place that fills the allocation."""
         everything = _assembled(tuple(map(range, self.place.shape)), self.writes)
         order = _permutation(dict(zip(sorted(place.long_axes), place.long_axes)), len(place.shape))
         laid = _laid_out(everything, self.place, self.place.long_axes, tuple(place.shape[axis] for axis in order))
         return call("transpose", laid, axes=tuple(map(order.index, range(len(order)))))
 
-    def _reinterpreted(self, view: Place) -> Buffer:
+    def _reinterpreted(self, view: ArrayPlace) -> TracedBuffer:
         """The same bits as another dtype."""
         own, dtype = self.place.dtype, view.dtype
         if own.itemsize == dtype.itemsize:
             bits = call("bitcast", call(own.name, self.read(self.place)), dtype=dtype.name)
-            return Buffer(self.builder, self.place._replace(dtype=dtype), bits)
+            return TracedBuffer(self.builder, self.place._replace(dtype=dtype), bits)
         shape = (self.place.size * own.itemsize // dtype.itemsize,)
         flat = call(own.name, self._memory())
         bits = call("view", flat, shape=shape, strides=(1,), offset=0, dtype=dtype.name)
-        return Buffer(self.builder, Place.dense(self.place.address, shape, dtype), bits)
+        return TracedBuffer(self.builder, ArrayPlace.dense(self.place.address, shape, dtype), bits)
 
 
 def _shifted(indexes: range, origin: int) -> range:
@@ -111,12 +111,12 @@ def _permutation(sources: dict[int, int], rank: int) -> tuple[int, ...]:
     return tuple(sources[place] if place in sources else next(short) for place in range(rank))
 
 
-def _laid_out(node: Node, place: Place, order: Sequence[int], shape: tuple[int, ...]) -> Node:
+def _laid_out(node: Node, place: ArrayPlace, order: Sequence[int], shape: tuple[int, ...]) -> Node:
     axes = _permutation(dict(zip(sorted(order), order)), len(place.shape))
     return call("reshape", call("transpose", node, axes=axes), shape=shape)
 
 
-def _picked(node: Node, shape: tuple[int, ...], cuts: list[Cut], view: Place) -> Node:
+def _picked(node: Node, shape: tuple[int, ...], cuts: list[Cut], view: ArrayPlace) -> Node:
     """The view of a tensor that these cuts describe."""
     lengths = tuple(n if axis in view.long_axes else 1 for axis, n in enumerate(view.shape))
     keeps_rank = len(shape) <= len(lengths)

@@ -13,22 +13,26 @@ from workbench.case import Shape, dense_strides
 from workbench.case.dtypes import dtype_named
 
 
-class Place(NamedTuple):
+class ArrayPlace(NamedTuple):
     address: int
     shape: Shape
     strides: Shape  # in bytes
     dtype: np.dtype
 
     @staticmethod
-    def of(array: Any) -> Place:
+    def of(array: Any) -> ArrayPlace:
         if isinstance(array, np.ndarray):
-            return Place(array.__array_interface__["data"][0], array.shape, array.strides, dtype_named(array.dtype))
+            return ArrayPlace(
+                array.__array_interface__["data"][0], array.shape, array.strides, dtype_named(array.dtype)
+            )
         dtype = dtype_named(array.dtype)
-        return Place(array.data_ptr(), tuple(array.shape), tuple(n * dtype.itemsize for n in array.stride()), dtype)
+        return ArrayPlace(
+            array.data_ptr(), tuple(array.shape), tuple(n * dtype.itemsize for n in array.stride()), dtype
+        )
 
     @staticmethod
-    def dense(address: int, shape: Shape, dtype: np.dtype) -> Place:
-        return Place(address, shape, tuple(n * dtype.itemsize for n in dense_strides(shape)), dtype)
+    def dense(address: int, shape: Shape, dtype: np.dtype) -> ArrayPlace:
+        return ArrayPlace(address, shape, tuple(n * dtype.itemsize for n in dense_strides(shape)), dtype)
 
     @property
     def size(self) -> int:
@@ -42,7 +46,7 @@ class Place(NamedTuple):
 
     def fills(self, start: int, length: int) -> bool:
         """Whether it has each element of this memory once."""
-        packed = Place.dense(start, tuple(self.shape[axis] for axis in self.long_axes), self.dtype)
+        packed = ArrayPlace.dense(start, tuple(self.shape[axis] for axis in self.long_axes), self.dtype)
         in_order = packed.strides == tuple(self.strides[axis] for axis in self.long_axes)
         return in_order and self.address == start and packed.size == self.size == length // self.dtype.itemsize
 
@@ -74,7 +78,7 @@ class Cut(NamedTuple):
     axis: int | None = None  # the view's axis that runs along it
 
 
-def cuts_of(view: Place, base: Place) -> list[Cut] | None:
+def cuts_of(view: ArrayPlace, base: ArrayPlace) -> list[Cut] | None:
     """One cut for each axis of `base`, or None if slicing and transposing it cannot give the view."""
     cuts, offset = [Cut(range(1))] * len(base.shape), view.address - base.address
     for axis in base.long_axes:
@@ -90,7 +94,7 @@ def cuts_of(view: Place, base: Place) -> list[Cut] | None:
     return cuts if inside and not offset else None
 
 
-def reshapes_for(view: Place, base: Place) -> Iterator[Place]:
+def reshapes_for(view: ArrayPlace, base: ArrayPlace) -> Iterator[ArrayPlace]:
     """Other shapes of a dense place, from which the view may be a slice."""
     length, item = base.size * base.dtype.itemsize, base.dtype.itemsize
     if view.fills(base.address, length):
@@ -100,4 +104,4 @@ def reshapes_for(view: Place, base: Place) -> Iterator[Place]:
     for steps in (wanted | own, wanted | {step for step in own if step > max(wanted, default=0)}, wanted):
         pairs = list(itertools.pairwise(sorted({length, item, *steps}, reverse=True)))
         if not any(outer % inner for outer, inner in pairs):
-            yield Place.dense(base.address, tuple(outer // inner for outer, inner in pairs), base.dtype)
+            yield ArrayPlace.dense(base.address, tuple(outer // inner for outer, inner in pairs), base.dtype)

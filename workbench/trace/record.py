@@ -19,7 +19,7 @@ class Untraceable(Exception):
     """The reference has no formula. The message is the reason, as a clause."""
 
 
-class Step(NamedTuple):
+class OpaqueStep(NamedTuple):
     """An operation that the formula language lacks. `opaque("name", a, b)` runs it."""
 
     run: Callable[..., np.ndarray]  # takes each operand's values, in any dtype
@@ -31,7 +31,7 @@ class Step(NamedTuple):
 class Trace:
     listing: Listing
     held: dict[str, Tensor] = field(default_factory=dict)  # tensors that are not inputs, such as a module's weights
-    steps: dict[str, Step] = field(default_factory=dict)
+    steps: dict[str, OpaqueStep] = field(default_factory=dict)
     looked: bool = False  # Python saw values of tensors, so other values may give another formula
     took_floats: bool = False  # some of those values became Python floats
 

@@ -24,11 +24,11 @@ from workbench.formula.tree import Node, call, constant, variable, walk
 from workbench.messages import tr
 from workbench.trace import frames, numbers
 from workbench.trace.agreement import StepCheck
-from workbench.trace.memory import Buffer
-from workbench.trace.places import Place, allocation, is_array
-from workbench.trace.record import Step, Trace, Untraceable, unused
+from workbench.trace.memory import TracedBuffer
+from workbench.trace.places import ArrayPlace, allocation, is_array
+from workbench.trace.record import OpaqueStep, Trace, Untraceable, unused
 from workbench.trace.storing import Storing
-from workbench.trace.tidy import Builder, sliced
+from workbench.trace.tidy import TreeBuilder, sliced
 
 _MOST_TRACED_NUMBERS = 64  # that Python takes from one array
 
@@ -51,10 +51,10 @@ class Recorder:
         self.careful = careful
         self._trace = Trace(Listing({}))
         self._case = Case(None, {}, Output.blank("float32", ()), trace=self._trace)
-        self._builder = Builder(Evaluator(self._case, "y"), self._made)
+        self._builder = TreeBuilder(Evaluator(self._case, "y"), self._made)
         self._storing = Storing(self._builder)
         self._check = StepCheck(self._case) if careful else None
-        self._buffers: dict[int, tuple[int, weakref.ref, Buffer]] = {}  # by address, with their length and owner
+        self._buffers: dict[int, tuple[int, weakref.ref, TracedBuffer]] = {}  # by address, with their length and owner
         self._names: dict[Node, str] = {}
         self._lines: dict[Node, tuple[SourceLine, ...]] = {}
         self._stack: list[FrameType] = []
@@ -69,7 +69,7 @@ class Recorder:
         self._case.inputs[name] = values
         self._taken.add(name)
         if values.size:
-            self._allocate(array, Place.of(array), variable(name))
+            self._allocate(array, ArrayPlace.of(array), variable(name))
 
     def number(self, name: str, scalar: Scalar) -> Any:
         """The value to pass for a scalar input."""
@@ -92,7 +92,7 @@ class Recorder:
             return Node("tuple", tuple(map(self.node_of, value)))
         if not is_array(value):
             return constant(value.item() if isinstance(value, np.generic) else value)
-        place = Place.of(value)
+        place = ArrayPlace.of(value)
         if not place.size:
             return call("broadcast_to", np.zeros((), place.dtype).item(), shape=place.shape)
         self._here = None
@@ -108,7 +108,7 @@ class Recorder:
     def bind(self, array: Any, node: Node) -> None:
         """The array, new or written in place, now holds this tree: broadcast to its shape, and cast to its dtype."""
         self._step()
-        if not (place := Place.of(array)).size:
+        if not (place := ArrayPlace.of(array)).size:
             return
         node, shape = self._builder.tidy(node), self.type(node).shape
         same_size = np.prod(shape) == place.size
@@ -127,7 +127,7 @@ class Recorder:
     def opaque(self, name: str, run: Callable[..., Any], operands: Sequence[Node], result: Any) -> Node:
         """A step that has no formula. `run` takes a NumPy array for each operand, and gives one like `result`."""
         name = unused(name, self._trace.steps)
-        self._trace.steps[name] = Step(run, tuple(result.shape), dtype_named(result.dtype))
+        self._trace.steps[name] = OpaqueStep(run, tuple(result.shape), dtype_named(result.dtype))
         return call("opaque", *operands, step=name)
 
     def cast(self, value: Any, dtype: np.dtype) -> Node:
@@ -135,7 +135,7 @@ class Recorder:
 
     def forget(self, array: Any) -> None:
         """The array now holds values that have no formula, such as random ones. They are held as constants."""
-        place, (_, start, length) = Place.of(array), allocation(array)
+        place, (_, start, length) = ArrayPlace.of(array), allocation(array)
         if place.fills(start, length):
             self._buffers.pop(start, None)
         elif place.size:
@@ -156,7 +156,7 @@ class Recorder:
 
     def as_numbers(self, array: Any, values: Any) -> Any:
         """Python takes an array's values, as a number or nested lists. Give it what this returns in their place."""
-        node, place = self.node_of(array), Place.of(array)
+        node, place = self.node_of(array), ArrayPlace.of(array)
         if not self.looked(array) or kind_of(place.dtype) != "float":
             return values
         self._trace.took_floats = True
@@ -219,11 +219,11 @@ class Recorder:
             return self._builder.tidy(value.node) if isinstance(value, float) else None
         try:
             buffer = self._buffer(value) if is_array(value) else None
-            return buffer.views.get(Place.of(value)) if buffer else None
+            return buffer.views.get(ArrayPlace.of(value)) if buffer else None
         except (InputError, RuntimeError):  # an array of another kind, such as a sparse one
             return None
 
-    def _buffer(self, array: Any) -> Buffer | None:
+    def _buffer(self, array: Any) -> TracedBuffer | None:
         _, start, length = allocation(array)
         # Another library may know only a part of the allocation.
         for address in itertools.chain(self._buffers.keys() & {start}, self._buffers):
@@ -232,22 +232,24 @@ class Recorder:
                 return buffer
         return None
 
-    def _allocate(self, array: Any, place: Place, node: Node) -> Buffer:
+    def _allocate(self, array: Any, place: ArrayPlace, node: Node) -> TracedBuffer:
         owner, start, length = allocation(array)
         self._buffers = {address: entry for address, entry in self._buffers.items() if entry[1]() is not None}
-        self._buffers[start] = (length, weakref.ref(owner), buffer := Buffer(self._builder, place, node))
+        self._buffers[start] = (length, weakref.ref(owner), buffer := TracedBuffer(self._builder, place, node))
         return buffer
 
-    def _capture(self, array: Any) -> Buffer:
+    def _capture(self, array: Any) -> TracedBuffer:
         """Hold the whole allocation behind an array that was made without the inputs."""
         _, start, length = allocation(array)
         stack = frames.user_frames(self._outside)
         scopes = [*self.scopes, *(frame.f_locals for frame in stack[::-1]), *(frame.f_globals for frame in stack)]
         named = [*frames.named_arrays(scopes), ("table", array)]
         sharing = [(name, other) for name, other in named if _starts_at(other, start) and other.dtype == array.dtype]
-        name, whole = next((pair for pair in sharing if Place.of(pair[1]).fills(start, length)), (sharing[0][0], None))
+        name, whole = next(
+            (pair for pair in sharing if ArrayPlace.of(pair[1]).fills(start, length)), (sharing[0][0], None)
+        )
         values = np.array(Tensor.of(array).storage if whole is None else Tensor.of(whole).array, order="C")
-        place = Place.dense(start, values.shape, values.dtype) if whole is None else Place.of(whole)
+        place = ArrayPlace.dense(start, values.shape, values.dtype) if whole is None else ArrayPlace.of(whole)
         if (bits_of(values) == bits_of(values).flat[0]).all() and (name == "table" or values.size == 1):
             first = widen(values).flat[0]
             value = float(str(first)) if values.dtype == np.float32 else first.item()  # 0.1, as it was written

@@ -20,7 +20,7 @@ from workbench.formula.program import formula_of, trace_of
 from workbench.formula.text import to_text
 from workbench.formula.tree import Node, variable, walk
 from workbench.messages import tr
-from workbench.trace.record import Step, Trace, unused
+from workbench.trace.record import OpaqueStep, Trace, unused
 
 
 def save(case: Case, path: str | Path) -> Path:
@@ -88,7 +88,7 @@ def _unpacked(case: Case, entries: dict[str, Any], tensors: dict[str, Tensor]) -
     trace = Trace(listing, looked=bool(entries["looked"]))
     for label, tensor in tensors.items():
         if nodes[label].op == "opaque":
-            step = Step(partial(np.array, tensor.array), tensor.shape, tensor.dtype)
+            step = OpaqueStep(partial(np.array, tensor.array), tensor.shape, tensor.dtype)
             trace.steps[nodes[label].get("step")] = step
         else:
             trace.held[label] = tensor

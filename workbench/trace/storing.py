@@ -9,13 +9,13 @@ from workbench.formula.language import FUNCTIONS
 from workbench.formula.primitives.convert import convert
 from workbench.formula.stepwise import can_round
 from workbench.formula.tree import Node, call, constant
-from workbench.trace.tidy import Builder
+from workbench.trace.tidy import TreeBuilder
 
 _NEVER_LARGER = ("bitwise_and", "bitwise_or", "bitwise_xor", "right_shift", "mod", "fmod", "floor_divide", "clip")
 
 
 class Storing:
-    def __init__(self, builder: Builder) -> None:
+    def __init__(self, builder: TreeBuilder) -> None:
         self.builder = builder
         self.rounded: dict[Node, str] = {}
         self._dtypes: dict[Node, np.dtype] = {}  # of the first array that held each node

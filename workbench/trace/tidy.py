@@ -21,7 +21,7 @@ _NEUTRAL = {"multiply": 1, "divide": 1, "power": 1, "add": 0, "subtract": 0}
 _ARITHMETIC = ("add", "subtract", "multiply", "divide", "matmul")
 
 
-class Builder:
+class TreeBuilder:
     def __init__(self, evaluator: Evaluator, made: Callable[[Node], None]) -> None:
         """`made` is told of each node when it is first built."""
         self.type, self.values, self._made = evaluator.type, evaluator.full, made
@@ -65,7 +65,7 @@ def _key_part(part: range | int, length: int) -> Node:
     return Node("span", tuple(map(constant, ends)))
 
 
-def _reshaped(builder: Builder, node: Node) -> Node | None:
+def _reshaped(builder: TreeBuilder, node: Node) -> Node | None:
     """One step for a chain of reshapes, and one that names no lengths where it can."""
     if node.op not in _RESHAPES:
         return None
@@ -80,7 +80,7 @@ def _reshaped(builder: Builder, node: Node) -> Node | None:
     return call("reshape", x, shape=shape)
 
 
-def _with_batch_axes(builder: Builder, node: Node) -> Node | None:
+def _with_batch_axes(builder: TreeBuilder, node: Node) -> Node | None:
     """A library joins the batch axes for a matrix product, and parts them afterwards."""
     if node.op not in _RESHAPES:
         return None
@@ -116,7 +116,7 @@ def _added_axes(short: Shape, long: Shape) -> tuple[int, ...]:
     return tuple(added) if not left and all(long[axis] == 1 for axis in added) else ()
 
 
-def _transposed(builder: Builder, node: Node) -> Node | None:
+def _transposed(builder: TreeBuilder, node: Node) -> Node | None:
     if node.op == "swapaxes" and node.args[0].op == "transpose":
         order, swapped = np.arange(len(builder.shape(node))), [node.get("axis1"), node.get("axis2")]
         order[swapped] = order[swapped[::-1]]
@@ -129,14 +129,14 @@ def _transposed(builder: Builder, node: Node) -> Node | None:
     return x if axes == tuple(range(len(axes))) else None
 
 
-def _counted(builder: Builder, node: Node) -> Node | None:
+def _counted(builder: TreeBuilder, node: Node) -> Node | None:
     """`position(axis, x)` would repeat the whole of `x` in the formula's text."""
     if node.op != "position" or node.get("of") is None or node.get("axis") is None:
         return None
     return call("reshape", call("arange", n=int(np.prod(builder.shape(node)))), shape=builder.shape(node))
 
 
-def _spread(builder: Builder, node: Node) -> Node | None:
+def _spread(builder: TreeBuilder, node: Node) -> Node | None:
     """A tensor of one value stays that, however it is rearranged."""
     if node.op not in _REARRANGING:
         return None
@@ -149,7 +149,7 @@ def _spread(builder: Builder, node: Node) -> Node | None:
     return call("broadcast_to", x.args[0], shape=shape) if uniform else None
 
 
-def _unbroadcast(builder: Builder, node: Node) -> Node:
+def _unbroadcast(builder: TreeBuilder, node: Node) -> Node:
     node = node.args[0] if node.op == "broadcast_to" else node
     if node.op == "expand_dims":
         shape, inner = builder.shape(node), builder.shape(node.args[0])
@@ -159,7 +159,7 @@ def _unbroadcast(builder: Builder, node: Node) -> Node:
     return node
 
 
-def _broadcast_last(builder: Builder, node: Node) -> Node | None:
+def _broadcast_last(builder: TreeBuilder, node: Node) -> Node | None:
     """Elementwise steps broadcast their operands themselves."""
     if node.op not in FUNCTIONS or FUNCTIONS[node.op].family != "map":
         return None
@@ -169,7 +169,7 @@ def _broadcast_last(builder: Builder, node: Node) -> Node | None:
     return call("reshape" if np.prod(builder.shape(plain)) == np.prod(shape) else "broadcast_to", plain, shape=shape)
 
 
-def _without_identity(builder: Builder, node: Node) -> Node | None:
+def _without_identity(builder: TreeBuilder, node: Node) -> Node | None:
     if node.op == "extend" and not np.any(node.get("widths")) or node.op == "concatenate" and len(node.args) == 1:
         return node.args[0]
     if node.op == "mod" and node.args[1].op == "constant" and all(x.op != "variable" for x in walk(node)):
@@ -185,7 +185,7 @@ def _without_identity(builder: Builder, node: Node) -> Node | None:
     return None
 
 
-def _without_conversion(builder: Builder, node: Node) -> Node | None:
+def _without_conversion(builder: TreeBuilder, node: Node) -> Node | None:
     """Conversions that the step makes needless."""
     if node.op in CONVERSIONS and not node.options:
         x = node.args[0]
@@ -200,11 +200,11 @@ def _without_conversion(builder: Builder, node: Node) -> Node | None:
     return None
 
 
-def _is_widened(builder: Builder, node: Node) -> bool:
+def _is_widened(builder: TreeBuilder, node: Node) -> bool:
     return node.op in ("float32", "float64") and builder.type(node.args[0]).kind != "float"
 
 
-def _unwrapped(builder: Builder, node: Node, outer: Node) -> Node:
+def _unwrapped(builder: TreeBuilder, node: Node, outer: Node) -> Node:
     """Without a conversion between integers that keeps all the bits that the outer one does."""
     if (
         node.op not in CONVERSIONS

@@ -37,7 +37,7 @@ class Event(NamedTuple):
 
 
 @dataclass
-class Argument:
+class PointerArgument:
     name: str
     tensor: Tensor  # it shares the kernel's memory
     address: int  # of the storage
@@ -62,7 +62,7 @@ class Watch:
 
     def __init__(self, *, noting: bool = False, altered: Event | None = None, padding: float = np.nan) -> None:
         self.events: Counter[Event] = Counter()  # the earliest first
-        self.arguments: list[Argument] = []
+        self.arguments: list[PointerArgument] = []
         self.overruns: dict[str, None] = {}
         self.stopped: tuple[Literal["refused", "crashed"], str] | None = None
         self.closely = noting or altered is not None
@@ -80,7 +80,7 @@ class Watch:
         in_view = np.zeros(tensor.storage.size, bool)
         tensor.over(in_view)[...] = True
         read, writer = (same[0].read, same[0].writer) if same else (np.zeros_like(in_view), np.zeros(in_view.size, int))
-        self.arguments.append(Argument(name, tensor, address, read, writer, in_view))
+        self.arguments.append(PointerArgument(name, tensor, address, read, writer, in_view))
         middle = (2 * (_FIRST_RANGE + len(self.arguments)) - 1) << (_RANGE_BITS - 1)
         return middle + tensor.offset * tensor.dtype.itemsize
 
@@ -206,13 +206,13 @@ def _kernel_line() -> tuple[str, int]:
     return frame.f_code.co_filename, frame.f_lineno
 
 
-def _at_any_byte(argument: Argument, dtype: np.dtype) -> np.ndarray:
+def _at_any_byte(argument: PointerArgument, dtype: np.dtype) -> np.ndarray:
     """The storage, indexed by byte, since a kernel may cast its pointer to another type."""
     raw = argument.tensor.storage.view(np.uint8)
     return np.ndarray(max(raw.size - dtype.itemsize + 1, 0), dtype, raw, strides=(1,))
 
 
-def _elements(argument: Argument, offsets: np.ndarray, dtype: np.dtype) -> np.ndarray:
+def _elements(argument: PointerArgument, offsets: np.ndarray, dtype: np.dtype) -> np.ndarray:
     size = argument.tensor.dtype.itemsize
     return (offsets[:, None] + np.arange(0, dtype.itemsize, size)) // size
 

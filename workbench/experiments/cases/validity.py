@@ -19,7 +19,7 @@ from workbench.trace.reference import returned_by
 INVALID = "invalid"  # in a built case's provenance: why it must not be run
 
 
-class Pattern(NamedTuple):
+class InputPattern(NamedTuple):
     words: str
     impose: Callable[[np.ndarray], np.ndarray]  # along the last axis; values that have the pattern stay as they are
     step: int = 1  # the last axis is a multiple of this
@@ -35,12 +35,12 @@ def _distinct(values: np.ndarray) -> np.ndarray:
 
 
 PATTERNS = {
-    "halves": Pattern(later("{name} has equal halves"), lambda x: np.tile(x[..., : x.shape[-1] // 2], 2), step=2),
-    "pairs": Pattern(later("{name} repeats in pairs"), lambda x: np.repeat(x[..., ::2], 2, -1), step=2),
-    "distinct": Pattern(later("{name} has no value twice"), _distinct),
-    "rising": Pattern(later("{name} is sorted"), lambda x: np.sort(x, -1)),
-    "falling": Pattern(later("{name} is sorted, largest first"), lambda x: np.sort(x, -1)[..., ::-1]),
-    "shares": Pattern(
+    "halves": InputPattern(later("{name} has equal halves"), lambda x: np.tile(x[..., : x.shape[-1] // 2], 2), step=2),
+    "pairs": InputPattern(later("{name} repeats in pairs"), lambda x: np.repeat(x[..., ::2], 2, -1), step=2),
+    "distinct": InputPattern(later("{name} has no value twice"), _distinct),
+    "rising": InputPattern(later("{name} is sorted"), lambda x: np.sort(x, -1)),
+    "falling": InputPattern(later("{name} is sorted, largest first"), lambda x: np.sort(x, -1)[..., ::-1]),
+    "shares": InputPattern(
         later("the rows of {name} sum to 1"), lambda x: np.abs(x) / np.abs(x).sum(-1, keepdims=True), tolerance=0.01
     ),
 }

@@ -19,7 +19,7 @@ from workbench.messages import tr
 
 if TYPE_CHECKING:
     from workbench.formula.evaluation.evaluator import Evaluator
-    from workbench.trace.record import Step, Trace
+    from workbench.trace.record import OpaqueStep, Trace
     from workbench.trace.run import Attempt
 
 
@@ -41,7 +41,7 @@ def named_value(case: Case, name: str) -> Tensor | Scalar | None:
     return trace.held.get(name) if (trace := trace_of(case)) else None
 
 
-def opaque_step(case: Case, node: Node) -> Step:
+def opaque_step(case: Case, node: Node) -> OpaqueStep:
     step = trace.steps.get(node.get("step")) if (trace := trace_of(case)) else None
     if step is None:
         raise InputError(tr("only the reference function can run the step {name}; give it", name=node.get("step")))

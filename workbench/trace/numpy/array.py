@@ -55,7 +55,7 @@ def leaves(value: Any) -> list[Any]:
 
 def real(value: Any) -> Any:
     """What NumPy would have had without the trace."""
-    return mapped(lambda leaf: leaf.value if type(leaf) in (Array, Function) else numbers.plain(leaf), value)
+    return mapped(lambda leaf: leaf.value if type(leaf) in (Array, RecordedFunction) else numbers.plain(leaf), value)
 
 
 def for_torch(value: Any) -> Any:
@@ -74,7 +74,7 @@ def apply(name: str, function: Callable[..., Any], /, *args: Any, **keywords: An
     return function(*real(args), **real(keywords))
 
 
-class Function:
+class RecordedFunction:
     """A function of NumPy, or one of its scalar types, whose calls are recorded."""
 
     def __init__(self, name: str, value: Any) -> None:
@@ -88,7 +88,7 @@ class Function:
     def __getattr__(self, name: str) -> Any:
         found = getattr(object.__getattribute__(self, "value"), name)
         is_method = isinstance(self.value, np.ufunc) and callable(found)
-        return Function(f"{self.name}.{name}", found) if is_method else found
+        return RecordedFunction(f"{self.name}.{name}", found) if is_method else found
 
     def __eq__(self, other: object) -> bool:
         return bool(self.value == real(other))

@@ -22,7 +22,7 @@ import numpy as np
 from workbench.formula.language import FUNCTIONS, SYNONYMS
 from workbench.formula.tree import call
 from workbench.trace import frames, numbers
-from workbench.trace.numpy.array import Array, Function, for_torch, mapped, this_thread
+from workbench.trace.numpy.array import Array, RecordedFunction, for_torch, mapped, this_thread
 
 _ARRAY_MODULES = re.compile(r"numpy(\.(linalg|fft|random|lib\.stride_tricks))?|scipy\.[a-z]+|ml_dtypes|en_dtypes")
 _TO_TORCH = ("from_numpy", "tensor", "as_tensor", "asarray")
@@ -80,12 +80,12 @@ def _recording(value: Any) -> Any:
     """What stands in for a library's function."""
     if isinstance(value, type):
         is_scalar = issubclass(value, np.generic) and not value.__subclasses__()
-        return Function("array", value) if is_scalar else value
-    if not callable(value) or type(value) is Function:
+        return RecordedFunction("array", value) if is_scalar else value
+    if not callable(value) or type(value) is RecordedFunction:
         return value
     name, module = getattr(value, "__name__", ""), str(getattr(value, "__module__", None))
     if isinstance(value, np.ufunc) or module.partition(".")[0] in ("numpy", "scipy"):
-        return Function(name, value)
+        return RecordedFunction(name, value)
     if name in _TO_TORCH and module.partition(".")[0] == "torch":
         return functools.partial(_to_torch, value)
     return functools.partial(_math, value) if module == "math" else value
@@ -117,7 +117,7 @@ def _math(function: Callable[..., Any], *args: Any, **keywords: Any) -> Any:
     return numbers.traced(function(*args), call(name, *(getattr(x, "node", x) for x in args)))
 
 
-class _Float(Function):
+class _Float(RecordedFunction):
     def __call__(self, value: Any = 0.0, /) -> Any:  # type: ignore[override]
         if hasattr(value, "dtype"):
             value = value.item()
