@@ -1,7 +1,8 @@
 """Judge the goldens of real TTK rows as if a kernel had written them. None should be accused.
 
 This runs the plugins in the source trees that you name, such as checkouts of ops-nn and ops-math. Each runs in a worker
-with limits on time and memory. A plugin that opens a connection or starts a program is not run.
+with limits on time and memory, the smallest rows first. A plugin that opens a connection or starts a program is
+not run.
 """
 
 import argparse
@@ -12,6 +13,7 @@ import re
 import signal
 import sys
 import tempfile
+import time
 import warnings
 from collections import Counter, defaultdict
 from pathlib import Path
@@ -33,14 +35,14 @@ FULL_SOLVER = ("formula", "trace", "partial trace")
 def arguments(argv):
     parser = argparse.ArgumentParser("python -m benchmarks upstream", description=__doc__)
     parser.add_argument("trees", nargs="+", type=Path, metavar="TREE")
-    parser.add_argument("--rows", type=int, default=3, help="of each table, chosen at random (default: 3)")
+    parser.add_argument("--rows", type=int, help="of each table, chosen at random (default: all)")
     parser.add_argument("--elements", type=int, default=100_000, help="the most in a row's tensors (default: 100,000)")
     parser.add_argument("--only", default="", metavar="PATTERN", help="only tables whose path matches")
     parser.add_argument("--seconds", type=int, default=60, help="the most processor time for a row (default: 60)")
     parser.add_argument("--gigabytes", type=int, default=4, help="the most memory for the worker (default: 4)")
     parser.add_argument("--no-catalogue", action="store_true", help="judge every row by its plugin alone")
     parser.add_argument("--seed", type=int, default=0)
-    parser.add_argument("--json", type=Path, metavar="FILE", help="also write one line for each row that was tried")
+    parser.add_argument("--json", type=Path, metavar="FILE", help="add a line for each row, and skip the rows it has")
     return parser.parse_args(argv)
 
 
@@ -102,6 +104,7 @@ def survey(table, args):
             safe = not any(REACHES_OUT.search(file.read_text("utf-8", "replace")) for file in files)
             row |= {
                 "formula": formula_of(outline) is not None,
+                "elements": size,
                 "usable": bool(files) and safe and size <= args.elements,
             }
         except wb.InputError as error:
@@ -109,21 +112,35 @@ def survey(table, args):
         yield entry, row
 
 
-def sweep(tables, args, folder):
+def chosen(surveyed, args):
+    """The usable rows to try, the smallest first, so that a run that is stopped early leaves the largest."""
+    picked = []
+    for table in surveyed:
+        usable = [(entry, row) for entry, row in table if row.get("usable")]
+        picked += [usable[number] for number in np.random.default_rng(args.seed).permutation(len(usable))[: args.rows]]
+    return sorted(picked, key=lambda pair: pair[1]["elements"])
+
+
+def sweep(picked, args, folder):
+    """Add its outcome to each row, from the journal if that has it."""
+    journal = args.json or Path(folder, "rows.jsonl")
+    journal.touch()
+    done = {(row["table"], row["name"]): row for row in map(json.loads, journal.read_text().splitlines())}
     pool = None
-    for table in tables:
-        rows = list(survey(table, args))
-        usable = [(entry, row) for entry, row in rows if row.get("usable")]
-        for number in np.random.default_rng(args.seed).permutation(len(usable))[: args.rows]:
-            entry, row = usable[number]
-            pool = pool or loky.ProcessPoolExecutor(1, initializer=confine, initargs=(args.gigabytes, folder))
-            try:
-                row |= pool.submit(judge, entry, args.seconds, args.no_catalogue).result(timeout=20 * args.seconds)
-            except (loky.BrokenProcessPool, TimeoutError):
-                row |= {"outcome": "over the limits", "why": "its worker was ended"}
-                pool.shutdown(kill_workers=True)
-                pool = None
-        yield from (row for _, row in rows)
+    for entry, row in picked:
+        if earlier := done.get((row["table"], row["name"])):
+            row |= earlier
+            continue
+        pool = pool or loky.ProcessPoolExecutor(1, initializer=confine, initargs=(args.gigabytes, folder))
+        started = time.monotonic()
+        try:
+            row |= pool.submit(judge, entry, args.seconds, args.no_catalogue).result(timeout=20 * args.seconds)
+        except (loky.BrokenProcessPool, TimeoutError):
+            row |= {"outcome": "over the limits", "why": "its worker was ended"}
+            pool.shutdown(kill_workers=True)
+            pool = None
+        with journal.open("a") as file:
+            print(json.dumps(row | {"seconds": round(time.monotonic() - started, 2)}), file=file)
     if pool:
         pool.shutdown(kill_workers=True)
 
@@ -168,10 +185,12 @@ def report(rows):
 def main(argv):
     args = arguments(argv)
     tables = sorted(table.resolve() for tree in args.trees for table in tree.rglob("*.csv"))
-    with tempfile.TemporaryDirectory(prefix="workbench-upstream-") as folder:
-        rows = list(sweep([table for table in tables if re.search(args.only, str(table))], args, folder))
+    surveyed = [list(survey(table, args)) for table in tables if re.search(args.only, str(table))]
+    rows = [row for table in surveyed for _, row in table]
     if not rows:
         sys.exit("no TTK table was found; name the root of a source tree")
-    if args.json:
-        args.json.write_text("".join(json.dumps(row) + "\n" for row in rows if "outcome" in row))
+    picked = chosen(surveyed, args)
+    print(f"{len(picked):,} rows to try, of {sum(bool(row['plugin']) for row in rows):,} with a plugin", flush=True)
+    with tempfile.TemporaryDirectory(prefix="workbench-upstream-") as folder:
+        sweep(picked, args, folder)
     return report(rows)
