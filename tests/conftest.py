@@ -1,12 +1,25 @@
 import os
 import shutil
 
+import hypothesis
 import pytest
 
 # Test processes already fill the cores; a pool of threads in each would only wait for the others.
 os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
 os.environ.setdefault("OMP_NUM_THREADS", "1")
 os.environ["WORKBENCH_LANG"] = "en"  # tests read English, whatever the locale
+
+# The same few examples on every run. For a longer search: pytest --hypothesis-profile=thorough
+hypothesis.settings.register_profile(
+    "quick",
+    max_examples=40,
+    derandomize=True,
+    database=None,
+    deadline=None,
+    suppress_health_check=[hypothesis.HealthCheck.too_slow],
+)
+hypothesis.settings.register_profile("thorough", hypothesis.settings.get_profile("quick"), max_examples=1000)
+hypothesis.settings.load_profile("quick")
 
 
 @pytest.fixture
