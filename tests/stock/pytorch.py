@@ -186,23 +186,26 @@ def large(draw):
     ]  # fmt: skip
 
 
-def _as_argument(value, dtype):
+def _as_argument(value, dtype, device):
     if isinstance(value, list):
-        return [_as_argument(member, dtype) for member in value]
+        return [_as_argument(member, dtype, device) for member in value]
     if not isinstance(value, np.ndarray | np.generic):
         return value
-    tensor = torch.from_numpy(np.array(value))
+    tensor = torch.from_numpy(np.array(value)).to(device)
     return tensor.to(getattr(torch, dtype)) if tensor.is_floating_point() else tensor
 
 
-def case_of(entry, dtype="float32"):
+def case_of(entry, dtype="float32", device="cpu"):
     """The call and its result, or None if PyTorch does not have it in this dtype."""
     name, args, keywords = entry
     given = {f"x{k}": value for k, value in enumerate(args)} | keywords
-    inputs = {key: str(arg) if isinstance(arg, torch.dtype) else _as_argument(arg, dtype) for key, arg in given.items()}
-    keywords = {key: _as_argument(value, dtype) for key, value in keywords.items()}
+    inputs = {
+        key: str(arg) if isinstance(arg, torch.dtype) else _as_argument(arg, dtype, device)
+        for key, arg in given.items()
+    }
+    keywords = {key: _as_argument(value, dtype, device) for key, value in keywords.items()}
     try:
-        result = attrgetter(name)(torch)(*_as_argument(list(args), dtype), **keywords)
+        result = attrgetter(name)(torch)(*_as_argument(list(args), dtype, device), **keywords)
     except RuntimeError:
         if dtype == "float32":
             raise

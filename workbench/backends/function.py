@@ -7,7 +7,7 @@ import dataclasses
 import os
 import sys
 import time
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from typing import Any
 
 import numpy as np
@@ -16,9 +16,14 @@ from workbench.backends.base import NO_SWITCHES, Backend, Refusal, Run, Switches
 from workbench.backends.memory import Memory
 from workbench.backends.triton.watch import Watch, watch_for_a_run
 from workbench.case import Case, Tensor
-from workbench.messages import listed, tr
+from workbench.messages import later, listed, tr
 from workbench.python_file import parameters_of
-from workbench.trace.reference import Library, libraries_for
+from workbench.trace.reference import libraries_for
+
+_HOST = ("numpy", "cpu")
+_LOST = later(
+    "{error}. This process can no longer use the device; the backend torch:DEVICE:FILE.py:FUNCTION survives such faults"
+)
 
 
 class FunctionBackend(Backend):
@@ -27,7 +32,7 @@ class FunctionBackend(Backend):
     A parameter `out` gets the output view (a list for a tensor list, a tuple for several outputs), and a parameter
     named after an output gets that one. Otherwise the kernel returns its results, or changes an input in place.
 
-    The kernel gets NumPy arrays or torch tensors, whichever it was written for.
+    The kernel gets NumPy arrays or torch tensors, whichever it was written for, on the device of the case.
     With `interpret`, Triton kernels run in the interpreter even where there is a device for them.
     """
 
@@ -44,54 +49,94 @@ class FunctionBackend(Backend):
         self.switches = switches
         self.emulated = emulated
         self.name = name or str(getattr(kernel, "__name__", type(kernel).__name__))
-        self._library: Library | None = None  # once a call has worked
+        self._place = ""  # where its arguments were in the first call that worked
         self._interpret = interpret
+        self._lost_device = False  # after which every call fails, whatever the kernel does
 
     def run(self, case: Case, **switches: Any) -> Run:
         settings = self.settings(switches)
+        watch = watch_for_a_run()
+        if self._interpret or _triton_has_no_device() or watch.closely and "triton" in sys.modules:
+            with _interpreter(watch):
+                return self._first_that_runs(case, settings, watch, self._places(case, interpreted=True))
+        return self._first_that_runs(case, settings, watch, self._places(case, interpreted=False))
+
+    def _places(self, case: Case, interpreted: bool) -> list[str]:
+        """Where the kernel's arguments may have to be, the likeliest first: "numpy", or a PyTorch device."""
+        if self._place:
+            return ["cpu" if interpreted and self._place != "numpy" else self._place]
+        places = ["cpu" if library == "torch" else library for library in libraries_for(self.kernel, case)]
+        if interpreted or "cpu" not in places:
+            return places
+        # A kernel that also runs on the CPU must be tested where its example was.
+        return [case.device] if case.device else [*places, *_accelerators()]
+
+    def _first_that_runs(self, case: Case, settings: Mapping[str, Any], watch: Watch, places: list[str]) -> Run:
         refusals = []
-        for library in [self._library] if self._library else libraries_for(self.kernel, case):
-            watch = watch_for_a_run()
-            run = self._run(case, settings, library, watch)
+        for place in places:
+            run = self._run(case, settings, place, watch)
             if run.status != "refused" or watch.arguments:
-                self._library = library
+                self._place = self._place or place
                 return run
             refusals.append(run)
         return refusals[0]
 
-    def _run(self, case: Case, settings: Mapping[str, Any], library: Library, watch: Watch) -> Run:
+    def _run(self, case: Case, settings: Mapping[str, Any], place: str, watch: Watch) -> Run:
         memory = Memory(case)
         try:
-            with contextlib.ExitStack() as stack, np.errstate(all="ignore"):
-                inputs, outputs = memory.arguments(), memory.views()
-                if library == "torch":
-                    from workbench.backends.tensors import torch_arguments
-
-                    inputs, outputs = stack.enter_context(torch_arguments(memory))
-                if self._interpret or _triton_has_no_device():
-                    from workbench.backends.triton.interpreter import triton_interpreter
-
-                    stack.enter_context(triton_interpreter(watch))
+            with _arguments(memory, place) as (inputs, outputs), np.errstate(all="ignore"):
                 call = KernelCall(self.kernel, case, inputs, outputs, settings)
                 start = time.perf_counter()
-                returned = call()
+                returned = call.results(call())
+                results = {name: Tensor.of(values).array for name, values in returned.items()}
                 seconds = time.perf_counter() - start
-            for name, values in call.results(returned).items():
-                memory.store(name, Tensor.of(values).array)
+            for name, values in results.items():
+                memory.store(name, values)
         except Exception as error:
+            if place not in _HOST and not self._lost_device and not _is_alive(place):
+                self._lost_device = True
+                return Run("crashed", case, tr(_LOST, error=Refusal.of(case, error).message))
             if watch.stopped:
                 return Run(watch.stopped[0], case, watch.stopped[1], interpreted=True)
             return Refusal.of(case, error)
         if not watch.arguments:
-            return memory.finished(self, seconds)
+            return memory.finished(self, seconds, **({} if place in _HOST else {"device": place}))
         run = memory.finished(self, device=tr("Triton's interpreter, on the CPU"))
         return dataclasses.replace(run, overruns=(*run.overruns, *watch.overruns), interpreted=True)
 
 
+@contextlib.contextmanager
+def _arguments(memory: Memory, place: str) -> Iterator[tuple[dict[str, Any], dict[str, Any]]]:
+    if place == "numpy":
+        yield memory.arguments(), memory.views()
+        return
+    from workbench.backends.tensors import known_contents, torch_arguments
+
+    with torch_arguments(memory, place) as arguments, known_contents(memory):
+        yield arguments
+
+
+def _is_alive(device: str) -> bool:
+    from workbench.backends.tensors import is_alive
+
+    return is_alive(device)
+
+
+def _interpreter(watch: Watch) -> contextlib.AbstractContextManager:
+    from workbench.backends.triton.interpreter import triton_interpreter
+
+    return triton_interpreter(watch)
+
+
+def _accelerators() -> list[str]:
+    accelerator = getattr(sys.modules["torch"], "accelerator", None)
+    return [accelerator.current_accelerator().type] if accelerator and accelerator.is_available() else []
+
+
 def _triton_has_no_device() -> bool:
-    if "triton" not in sys.modules or (torch := sys.modules.get("torch")) is None:
+    if "triton" not in sys.modules or "torch" not in sys.modules:
         return False
-    return os.environ.get("TRITON_INTERPRET") == "1" or not getattr(torch, "accelerator", torch.cuda).is_available()
+    return os.environ.get("TRITON_INTERPRET") == "1" or not _accelerators()
 
 
 class KernelCall:

@@ -45,6 +45,7 @@ class Case(Result):
     undumped: tuple[str, ...] = ()  # outputs of the call that the dump lacks, so that it cannot be called correct
     standard: dict[str, Any] = field(default_factory=dict)  # the user's pass criterion: "name" and its thresholds
     carried: dict[str, str] = field(default_factory=dict)  # the own dtype of each tensor that is held in another
+    device: str = ""  # the accelerator that its torch tensors were given on, such as "cuda:0"; it is not saved
     trace: Any = None  # a `Trace` or a `SavedTrace`, which stands in for the reference function
 
     def __init__(
@@ -74,7 +75,10 @@ class Case(Result):
                 raise TypeError(f"Case() got an unexpected keyword argument {key!r}")  # not a message
             setattr(self, key, value)
         self.lists = dict(details.get("lists", {}))
-        self.inputs = {name: _as_input(value) for name, value in self._flatten(inputs).items()}
+        given = self._flatten(inputs)
+        self.inputs = {name: _as_input(value) for name, value in given.items()}
+        devices = (str(value.device) for value in given.values() if hasattr(value, "untyped_storage"))
+        self.device = next((device for device in devices if device != "cpu"), self.device)
         named = outputs if isinstance(outputs, Mapping) else {"y": outputs}
         self.outputs = {name: Output.of(value) for name, value in self._flatten(named).items()}
         if not self.outputs:

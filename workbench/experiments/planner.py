@@ -161,9 +161,12 @@ class Planner:
             self._do(experiments.repeat_runs, _MOST_REPEATS)
 
     def _find_lines(self) -> None:
-        if self.lines is None and self.log.interpreted and self.runner.symptom == FAILS and self.log.first_failure:
-            self.lines = []
-            self.lines += LineFinder(self.runner, self.log.first_failure).lines()
+        may_be_triton = self.log.interpreted or self.runner.case.device
+        if self.lines is None and may_be_triton and self.runner.symptom == FAILS and self.log.first_failure:
+            finder = LineFinder(self.runner, self.log.first_failure)
+            if self.log.interpreted or finder.fails_in_the_interpreter:
+                self.lines = []
+                self.lines += finder.lines()
 
     def _run_the_case(self) -> Probe:
         run = self.runner.run(self.runner.case, self.runner.baseline.switches)

@@ -162,7 +162,7 @@ class Runner:
         self.log.runs += 1
         self.log.shapes.add(_shapes(case))
         self.log.last_run = run = self.backend.run(case, **switches)
-        self.log.interpreted |= run.interpreted
+        self.log.interpreted |= run.interpreted and not self.case.device  # on a device, it only finds lines
         self.log.hangs += run.status == TIMED_OUT
         return run
 

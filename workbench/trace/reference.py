@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import functools
 import inspect
 import sys
@@ -18,7 +19,7 @@ from workbench.messages import listed, tr
 from workbench.python_file import parameters_of
 from workbench.trace.places import is_array
 
-Library = Literal["numpy", "torch"]
+Library = Literal["numpy", "torch", "moved torch"]  # the last is for code that names an accelerator
 
 
 def copy_for(library: Library, values: np.ndarray) -> Any:
@@ -41,6 +42,14 @@ def libraries_for(function: Callable[..., Any], case: Case) -> Iterator[Library]
     yield "numpy"
     if "torch" in sys.modules:
         yield "torch"
+
+
+def setting_for(library: Library) -> contextlib.AbstractContextManager:
+    if library != "moved torch":
+        return contextlib.nullcontext()
+    from workbench.trace.pytorch.devices import OnTheCpu
+
+    return OnTheCpu(copies=True)
 
 
 def _is_from_torch(array: Any) -> bool:
@@ -87,10 +96,13 @@ def returned_by(case: Case, values: Mapping[str, Any]) -> tuple[Library, dict[st
     """The kind of array that the reference took, its arguments, and its result as it is."""
     assert case.reference is not None
     errors = []
-    for library in libraries_for(case.reference, case):
+    libraries = list(libraries_for(case.reference, case))
+    if "torch" in libraries:
+        libraries.append("moved torch")
+    for library in libraries:
         try:
             given = {name: copy_for(library, x) if name in case.tensors else x for name, x in values.items()}
-            with np.errstate(all="ignore"):
+            with np.errstate(all="ignore"), setting_for(library):
                 return library, given, called(case, given)
         except Exception as error:
             errors.append(error)

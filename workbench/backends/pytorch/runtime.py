@@ -1,4 +1,4 @@
-"""PyTorch on any device, with the case's strides and offsets. Only the CPU has been tested."""
+"""PyTorch on any device, with the case's strides and offsets."""
 
 from __future__ import annotations
 
@@ -9,15 +9,15 @@ from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager, suppress
 from typing import Any
 
-import numpy as np
 import torch
 
 from workbench.backends.base import NO_SWITCHES, Backend, Refusal, Run, Switches
 from workbench.backends.function import KernelCall, named_results
-from workbench.backends.memory import Guarded, Memory
-from workbench.backends.pytorch.formula import TorchFormula, to_device
+from workbench.backends.memory import Memory
+from workbench.backends.pytorch.formula import TorchFormula
 from workbench.backends.pytorch.operators import NoOut, TorchOperator
-from workbench.case import Case, Layout, Tensor
+from workbench.backends.tensors import is_alive, torch_arguments
+from workbench.case import Case, Tensor
 from workbench.errors import InputError
 from workbench.messages import tr
 from workbench.python_file import load_function
@@ -80,7 +80,8 @@ class PyTorch(Backend):
         try:
             return self._first_that_runs(case, settings)
         except Exception as error:
-            return Refusal.of(case, error) if self._alive() else Run("crashed", case, Refusal.of(case, error).message)
+            refusal = Refusal.of(case, error)
+            return refusal if is_alive(self.device) else Run("crashed", case, refusal.message)
 
     def _first_that_runs(self, case: Case, settings: Mapping[str, Any]) -> Run:
         """Each attempt gets fresh memory, and the result records which one ran."""
@@ -92,7 +93,7 @@ class PyTorch(Backend):
                     return self._run(case, operator, settings, out=True)
                 return self._run(case, operator, settings)
             except Exception:  # an operator that merely has the same formula may not take these arguments
-                if routed or operator.form is None or operator.form.named or not self._alive():
+                if routed or operator.form is None or operator.form.named or not is_alive(self.device):
                     raise
         if routed:
             raise Refusal(tr("a formula has only one route; name a PyTorch operator to compare its routes"))
@@ -100,23 +101,14 @@ class PyTorch(Backend):
 
     def _run(self, case: Case, operator: TorchOperator | None, settings: Mapping[str, Any], out: bool = False) -> Run:
         memory = Memory(case)
-        storages = {block: to_device(block.storage, self.device) for block in memory.blocks}
-
-        def view(layout: Layout, block: Guarded) -> Any:
-            return storages[block].as_strided(layout.shape, layout.strides, layout.offset)
-
-        inputs = memory.arguments() | {name: view(x, memory.inputs[name]) for name, x in case.tensors.items()}
-        outputs = {name: view(y, memory.outputs[name]) for name, y in case.outputs.items()}
-        with torch.no_grad(), self._timed() as seconds:
+        with torch_arguments(memory, self.device) as (inputs, outputs):
+            with torch.no_grad(), self._timed() as seconds:
+                if settings["contiguous"]:
+                    inputs |= {name: inputs[name].contiguous() for name in case.tensors}
+                results, called = self._compute(case, operator, inputs, outputs, settings, out)
             if settings["contiguous"]:
-                inputs |= {name: inputs[name].contiguous() for name in case.tensors}
-            results, called = self._compute(case, operator, inputs, outputs, settings, out)
-        if settings["contiguous"]:
-            results = {name: inputs[y.inplace] for name, y in case.outputs.items() if y.inplace} | results
-        unstored = {name: Tensor.of(y).array.copy() for name, y in results.items() if y is not outputs[name]}
-        for block, storage in storages.items():
-            if block.storage.size and self.device.type != "cpu":
-                block.storage.view(np.uint8)[:] = storage.cpu().view(torch.uint8).numpy()
+                results = {name: inputs[y.inplace] for name, y in case.outputs.items() if y.inplace} | results
+            unstored = {name: Tensor.of(y).array.copy() for name, y in results.items() if y is not outputs[name]}
         for name, values in unstored.items():
             memory.store(name, values)
         origin = {"library": f"PyTorch {torch.__version__}", "device": self._device_name, "call": called}
@@ -156,14 +148,6 @@ class PyTorch(Backend):
             self._module.synchronize(self.device)
         else:
             self._module.synchronize()
-
-    def _alive(self) -> bool:
-        """After an illegal access or a device-side assertion, every later call in the process fails too."""
-        try:
-            self._synchronize()
-        except RuntimeError:
-            return False
-        return True
 
     def _allow_tf32(self, allowed: bool) -> None:
         if self.device.type == "npu":

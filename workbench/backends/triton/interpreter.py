@@ -27,13 +27,14 @@ from workbench.backends.triton.watch import Watch, watch_for_a_run
 from workbench.case import Tensor
 from workbench.messages import tr
 from workbench.python_file import load_function
+from workbench.trace.pytorch.devices import OnTheCpu
 
 
 @contextlib.contextmanager
 def triton_interpreter(watch: Watch | None = None) -> Iterator[None]:
     """Inside, Triton kernels run on the CPU, with a device's rounding and with every address checked.
 
-    An autotuned kernel runs in its first configuration.
+    An autotuned kernel runs in its first configuration. Tensors that are made for a device are made on the CPU.
     """
 
     def run(kernel: Any, *arguments: Any, grid: Any, warmup: bool, **keywords: Any) -> None:
@@ -44,6 +45,7 @@ def triton_interpreter(watch: Watch | None = None) -> Iterator[None]:
         patch.object(triton.runtime.JITFunction, "run", run),
         patch.object(InterpretedFunction, "run", run),
         patch.object(triton.runtime.Autotuner, "_bench", lambda *_, **__: [0.0]),
+        OnTheCpu(copies=False),
     ):
         yield
 

@@ -54,11 +54,16 @@ class LineFinder:
         self._case = case.with_inputs() if runner.builder.has_reference else case
         self._watch = Watch(noting=True)
         run = self._run(self._watch)
+        self.fails_in_the_interpreter = False
+        if run.status != "ok" or not run.interpreted:
+            self._watch.events.clear()
+            return
         self._strays = run.wrote_outside
         self._actual = _results(run.case)
         self._right = _right_results(case)
         wrong = np.concatenate([mask.ravel() for mask in wrong_elements(run.case).values()])
-        self._wrong = wrong if wrong.any() or self._strays else _differ(self._actual, self._right)
+        self.fails_in_the_interpreter = bool(wrong.any() or self._strays)
+        self._wrong = wrong if self.fails_in_the_interpreter else _differ(self._actual, self._right)
 
     def lines(self) -> Iterator[KernelLine]:
         kinds = list(_WORDS)
