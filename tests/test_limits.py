@@ -1,6 +1,7 @@
 """Each limit in docs/limits.md through the command line, under caps on memory and CPU time; full disks; interrupts."""
 
 import json
+import math
 import os
 import signal
 import subprocess
@@ -9,29 +10,24 @@ import zipfile
 
 import numpy as np
 import pytest
+from fixtures.capped import cap, capped
 from fixtures.dump_files import torch_archive
 
 import workbench as wb
 from workbench import errors
+from workbench.cli import main
 from workbench.readers import guard
 
-resource = pytest.importorskip("resource")
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="only Linux enforces the cap on memory")
 HEADER = "testcase_name,api_name,tensor_view_shapes,tensor_dtypes,output_tensor_indexes"
 ROW = 'm,aclnnAbs,"(({0},),({0},))","(\'float32\',)","(1,)"'
 HUGE = 100_000
 
 
-def capped(folder, *arguments, file_size=resource.RLIM_INFINITY, code=None):
-    def cap():
-        resource.setrlimit(resource.RLIMIT_AS, (2 << 30, 2 << 30))
-        resource.setrlimit(resource.RLIMIT_CPU, (30, 30))
-        resource.setrlimit(resource.RLIMIT_FSIZE, (file_size, file_size))
-        signal.signal(signal.SIGINT, signal.SIG_DFL)
-
-    command = [sys.executable, "-B", *(["-c", code] if code else ["-m", "workbench"]), *map(str, arguments)]
-    environment = os.environ | {"XDG_CACHE_HOME": str(folder / "cache")}
-    return subprocess.run(command, cwd=folder, env=environment, capture_output=True, text=True, preexec_fn=cap)
+def script(folder, code, arguments, **caps):
+    command = [sys.executable, "-B", "-c", code, *arguments.split()]
+    settings = {"env": os.environ | {"XDG_CACHE_HOME": str(folder / "cache")}, "preexec_fn": lambda: cap(**caps)}
+    return subprocess.run(command, cwd=folder, capture_output=True, text=True, **settings)
 
 
 def case(formula, x=(4,), y=(4,), stride=1):
@@ -79,9 +75,35 @@ def zipped(name, member, size):
     return write
 
 
-def many_values(folder):
-    torch_archive(folder / "t.pt", b"\x80\x02](" + b"K\x01" * (HUGE + 2) + b"e.")
-    return ["diagnose", "t.pt", "--formula", "x"]
+def pickled(program):
+    def write(folder):
+        torch_archive(folder / "t.pt", b"\x80\x02" + program)
+        return ["diagnose", "t.pt", "--formula", "x"]
+
+    return write
+
+
+def zeros(formula, shape):
+    """An input and an output in one sparse file."""
+
+    def write(folder):
+        sparse("data.bin", math.prod(shape))(folder)
+        view = {"file": "data.bin", "dtype": "int8", "shape": shape}
+        entries = {"version": 1, "formula": formula, "inputs": {"x": view}, "outputs": {"y": view}}
+        (folder / "case.json").write_text(json.dumps(entries))
+        return ["diagnose", "."]
+
+    return write
+
+
+def long_product(folder):
+    wb.save(wb.Case("prod(x)", {"x": np.full(600, 2**40)}, np.zeros(())), folder / "case")
+    return ["diagnose", "case"]
+
+
+def long_sum(folder):
+    case("sum(x)", ((1 << 20) + 1,), (), stride=0)(folder)
+    return ["order", ".", "--backend", "emulator"]
 
 
 LONG_HEADER = (errors.MAX_HEADER_BYTES + 1).to_bytes(8, "little")
@@ -99,11 +121,15 @@ REFUSALS = {
     "an outer product": (case("sum(x[:, None] * x[None, :])", (HUGE,), (), stride=0), "expand"),
     "a formula that broadcasts": (case("sum(broadcast_to(x, (2500000000, 4)), axis=0)"), "expand"),
     "a tower of powers": (case("x * 9**9**9**9"), "1,000 bits"),
+    "an integer product": (long_product, "20,000 bits"),
+    "a sort": (zeros("sort(x)", (errors.MAX_HELD_ELEMENTS + 1,)), "536,870,912 elements"),
     "case.json": (sparse("case.json", errors.MAX_HEADER_BYTES + 1), "16 MiB"),
     "safetensors header": (sparse("t.safetensors", 32 << 20, start=LONG_HEADER), "16 MiB"),
     "CANN header": (sparse("Abs.a.1.2.1767225600000001", 32 << 20, start=LONG_HEADER), "not a dump in a known"),
     ".pt index": (zipped("t.pt", "saved/data.pkl", errors.MAX_HEADER_BYTES + 1), "16 MiB"),
-    ".pt values": (many_values, "100,000 values"),
+    ".pt values": (pickled(b"](" + b"K\x01" * (HUGE + 2) + b"e."), "100,000 values"),
+    ".pt tuple": (pickled(b"(" + b"K\x01" * 5002 + b"t."), "5,000 values"),
+    "saved investigation": (sparse("investigation.json", errors.MAX_HEADER_BYTES + 1, "investigate", "."), "16 MiB"),
     "JSON dump": (sparse("dump.json", guard.MAX_JSON_BYTES + 1), "512 MiB"),
     "compressed tensor": (zipped("t.npz", "x.npy", guard.MAX_INFLATED_BYTES + 1), "2 GiB"),
     "table size": (sparse("cases.csv", guard.MAX_TABLE_BYTES + 1), "64 MiB"),
@@ -114,6 +140,8 @@ REFUSALS = {
     "table cell past the CSV reader": (table(HEADER, ROW.format("1," * HUGE + "1")), "100,000 characters"),
     "data drawn for a row": (table(HEADER, ROW.format(10**10)), "2 GiB"),
     "notebook": (sparse("n.ipynb", (256 << 20) + 1, "export", "n.ipynb"), "256 MiB"),
+    "source file": (sparse("abs_def.cpp", (16 << 20) + 1, "check-source", "."), "16 MiB"),
+    "terms of a sum": (long_sum, "1,048,576 terms"),
 }
 
 
@@ -123,6 +151,32 @@ def test_past_a_limit_comes_one_line_that_names_it(name, tmp_path):
     done = capped(tmp_path, *write(tmp_path))
     assert (done.returncode, done.stdout, done.stderr.count("\n")) == (2, "", 1), done.stderr
     assert said in done.stderr
+
+
+def test_too_many_folders_are_refused(tmp_path, monkeypatch, capsys):
+    """With a lower limit, since 200,000 folders take long to make."""
+    monkeypatch.setattr("workbench.readers.discover.MAX_FOLDERS", 3)
+    (tmp_path / "a/b/c").mkdir(parents=True)
+    assert main(["list", str(tmp_path)]) == 2
+    assert "more than 3 folders" in capsys.readouterr().err
+
+
+def test_a_dump_that_cannot_be_mapped_is_out_of_memory(tmp_path):
+    done = capped(tmp_path, *zeros("x", (4 << 30,))(tmp_path))
+    assert (done.returncode, done.stderr.count("\n")) == (3, 1) and "out of memory" in done.stderr
+
+
+@pytest.mark.parametrize(
+    ("body", "said"),
+    [
+        ("for _ in range(1001):\n        x = abs(x)\n    return x", "more than 1,000 of its steps"),
+        ("return [x * n for n in range(30_000)][1]", "more than 2,500 arrays"),
+    ],
+)
+def test_past_a_limit_of_traces_the_reference_is_a_black_box(body, said, tmp_path):
+    (tmp_path / "right.py").write_text(f"def f(x):\n    {body}")
+    done = capped(tmp_path, *case(None)(tmp_path), "--reference", "right.py:f")
+    assert (done.returncode, done.stderr) == (0, "") and said in " ".join(done.stdout.split())
 
 
 @pytest.mark.parametrize("formula", ["abs(" * 140 + "x" + ")" * 140, "t = x; " + "t = maximum(t, t); " * 60 + "t"])
@@ -175,7 +229,7 @@ def results(folder):
 @pytest.mark.parametrize("name", WRITERS)
 def test_a_full_disk_leaves_what_was_there(name, campaign):
     earlier, (code, arguments) = earlier_result(campaign, name), WRITERS[name]
-    done = capped(campaign, *arguments.split(), code=code, file_size=100)
+    done = script(campaign, code, arguments, file_size=100)
     assert done.returncode == (2 if arguments else 1) and f"out/{name}: cannot be written" in done.stderr
     assert results(campaign) == earlier
 
@@ -183,6 +237,6 @@ def test_a_full_disk_leaves_what_was_there(name, campaign):
 @pytest.mark.parametrize("name", WRITERS)
 def test_an_interrupt_leaves_what_was_there(name, campaign):
     earlier, (code, arguments) = earlier_result(campaign, name), WRITERS[name]
-    done = capped(campaign, *arguments.split(), code=INTERRUPT + code)
+    done = script(campaign, INTERRUPT + code, arguments)
     assert done.returncode == (130 if arguments else -signal.SIGINT), done.stderr
     assert results(campaign) == earlier

@@ -35,6 +35,8 @@ def reading(where: object) -> Iterator[None]:
             yield
         except (InputError, OSError):
             raise
+        except MemoryError as error:  # a damaged header can ask for any amount
+            raise InputError(tr("does not fit in memory; save it uncompressed, or use a larger machine")) from error
         except Exception as error:
             cause = " ".join(f"{type(error).__name__}: {error}".split())[:120]
             message = tr("is damaged or not in the expected format ({cause}); write it again", cause=cause)

@@ -16,7 +16,7 @@ import numpy as np
 
 from workbench.case import Case, Output, Scalar, Tensor
 from workbench.case.dtypes import bits_of, dtype_named, kind_of, widen
-from workbench.errors import MAX_FORMULA_DEPTH, MAX_RECORDED_STEPS, InputError
+from workbench.errors import MAX_FORMULA_DEPTH, MAX_LIVE_ARRAYS, MAX_RECORDED_STEPS, InputError
 from workbench.formula.evaluation.evaluator import Evaluator
 from workbench.formula.listing import Listing, SourceLine
 from workbench.formula.parse import RESERVED, expression, make_room_for
@@ -207,6 +207,8 @@ class Recorder:
         self._count += 1
         if self._count > MAX_RECORDED_STEPS:
             raise self.refuse(tr("it takes more than {limit:,} steps", limit=MAX_RECORDED_STEPS))
+        if len(self._buffers) > MAX_LIVE_ARRAYS:
+            raise self.refuse(tr("it holds more than {limit:,} arrays at once", limit=MAX_LIVE_ARRAYS))
         stack = frames.user_frames(self._outside)
         for frame in dict.fromkeys([*stack[::-1], *self._stack[::-1]]):
             for name, value in frames.variables(frame.f_locals):
