@@ -68,10 +68,12 @@ def judge(entry, seconds, no_catalogue):
         case = entry.load()
     except Exception as error:
         return {"outcome": "does not load", "why": str(error.__cause__ or error)}
+    outputs = {name: output for name, output in case.outputs.items() if output.golden is not None}
+    if not outputs:
+        return {"outcome": "does not load", "why": "the plugin gives no golden"}
+    case = case.replace(outputs=outputs)
     storages = {}
-    for name, output in case.outputs.items():
-        if output.golden is None:
-            return {"outcome": "does not load", "why": f"the plugin gives no golden for {name}"}
+    for name, output in outputs.items():
         storages[name] = np.zeros(output.storage_size, output.dtype) if output.before is None else output.before.copy()
         output.over(storages[name])[...] = convert(output.golden, output.dtype)
     if no_catalogue and case.reference:

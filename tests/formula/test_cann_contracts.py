@@ -68,6 +68,8 @@ CONTRACTS = [
      F(H(IMAGE[:, :1])) + F(H(A[0, 0])), F(H(IMAGE[:, :1])) + top_bits(A[0, :1], 18)),
     ("aclnnAddmm", {"x0": H(B), "x1": H(A), "x2": H(B), "beta": 0.3, "alpha": 0.7},
      H(F(H(F(H(A)) @ F(H(B)))) * F(0.7)) + H(F(H(B)) * F(0.3)), H(A @ B * F(0.7) + B * F(0.31))),
+    ("cann.pack", {"x0": [A, B], "axis": 1}, np.hstack([A, B]), np.stack([A, B], 2).reshape(16, 32)),
+    ("cann.lp_norm_v2", {"x0": A, "p": 1, "axes": (1, -1, 1)}, abs(A).sum(1), abs(A).sum(0)),
     ("cann.ger", {"x0": A[0], "x1": B[0], "dynamic_shape": True}, np.outer(A[0], B[0]), np.outer(B[0], A[0])),
     ("cann.instance_norm", {"x0": IMAGE, "x1": A[0], "x2": B[0], "data_format": "NHWC"},
      standardised(IMAGE, (1, 2), 1e-6) * A[0] + B[0], standardised(IMAGE, (0, 1, 2), 1e-6) * A[0] + B[0]),
@@ -96,6 +98,11 @@ def test_conv2d_is_channels_last_unless_it_says_otherwise():
     assert catalogue.formula_for(case.with_inputs(data_format="NCHW")) == catalogue.formula_for(
         case.replace(op="cann.conv2dv2")
     )
+
+
+def test_packed_weights_are_left_to_the_plugin():
+    inputs = {"x0": H(A), "x1": np.zeros((16, 2), np.int32), "x2": H(B[0])}  # eight int4 values to a word
+    assert "packed" in catalogue.obstacle(wb.Case(None, inputs, H(A), op="aclnnWeightQuantBatchMatmulV2"))
 
 
 def pooled(values, indices):

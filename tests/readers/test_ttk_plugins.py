@@ -1,3 +1,4 @@
+import json
 import subprocess
 import sys
 from pathlib import Path
@@ -75,6 +76,18 @@ def test_narrow_floats_are_passed_and_taken_in_ttks_own_types(tmp_path):
     assert np.array_equal(wb.emulate(case)["y"].astype("f4"), 2 ** np.floor(case.inputs["x"].storage.astype("f4")))
 
 
+def test_a_golden_that_cannot_take_bfloat16_gets_float32(tmp_path):
+    pytest.importorskip("torch")
+    source = DECLARED + "import torch\ndef golden(x):\n    x += 1\n    return (torch.from_numpy(x) * 2).numpy()"
+    row = ROW | {"input_shapes": "((2,3),)", "input_dtypes": "('bf16',)", "output_dtypes": "('bf16',)"}
+    case = loaded(tmp_path, source, row)
+    x = case.inputs["x"].storage
+    right = (x.astype("f4") + 1) * 2
+    assert np.array_equal(case.outputs["y"].golden.ravel(), right)
+    assert wb.diagnose(case.with_results({"y": right.astype(x.dtype)})).verdict == "correct"
+    assert wb.diagnose(case.with_results({"y": (right + 2).astype(x.dtype)})).verdict == "defect"
+
+
 def test_an_output_that_the_golden_leaves_out_is_not_called_correct(tmp_path):
     row = ROW | {"output_shapes": "((4,3),(2,))", "output_dtypes": "('fp32','fp32')"}
     case = loaded(tmp_path, DECLARED + "def golden(x, rows): return -x, None", row)
@@ -84,11 +97,15 @@ def test_an_output_that_the_golden_leaves_out_is_not_called_correct(tmp_path):
 
 @pytest.mark.skipif(sys.platform != "linux", reason="the worker's limits are Linux's")
 def test_the_upstream_benchmark_names_an_accused_row(tmp_path):
-    for op, result in (("add", "a + b"), ("mul", "a * b + 1")):
+    for op, result in (("add", "a + b"), ("sub", "a - b"), ("mul", "a * b + 1")):
         (assets := tmp_path / op / "tests" / "assets").mkdir(parents=True)
         (assets / "golden.py").write_text(DECLARED.replace("odd", op) + f"def golden(a, b): return {result}")
         row = {"testcase_name": f"{op}_1", "op_name": op, "input_shapes": "((2,3),(2,3))", "input_dtypes": "('fp32',)"}
         write_table(assets.parent / "cases.csv", ROW | row)
-    command = [sys.executable, "-m", "benchmarks", "upstream", str(tmp_path)]
+    journal = tmp_path / "rows.jsonl"
+    earlier = {"table": str(tmp_path / "add/tests/cases.csv"), "name": "add_1", "outcome": "raises", "why": "earlier"}
+    journal.write_text(json.dumps(earlier) + "\n")
+    command = [sys.executable, "-m", "benchmarks", "upstream", str(tmp_path), "--json", str(journal)]
     done = subprocess.run(command, cwd=Path(__file__).parents[2], capture_output=True, text=True)
     assert done.returncode == 1 and "Accused: 1 rows\n  cases.csv mul_1" in done.stdout
+    assert "add_1: raises: earlier" in done.stdout and len(journal.read_text().splitlines()) == 3

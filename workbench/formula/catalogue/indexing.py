@@ -54,8 +54,14 @@ def _one_hot(a: Arguments) -> str:
     return f"where(expand_dims({index}, {axis}) == position({axis}), {on}, {off})"
 
 
-def _joined(name: str) -> Callable[[Arguments], str]:
-    return lambda a: f"{name}([{', '.join(a.members())}], {a.integer('axis')})"
+def _joined(a: Arguments, name: str) -> str:
+    return f"{name}([{', '.join(a.members())}], {a.integer('axis')})"
+
+
+def _stack(a: Arguments) -> str:
+    """A kernel's table may merge the new axis with a neighbour, since TTK compares flat buffers."""
+    merged = a.framework == "cann" and len(a.out.shape) == a.rank()
+    return f"reshape({_joined(a, 'stack')}, {a.out.shape})" if merged else _joined(a, "stack")
 
 
 def _split(a: Arguments) -> str:
@@ -195,10 +201,10 @@ OPERATORS = (
     Operator("one_hot", _one_hot, "OneHot(x, #numClasses:_, onValue:on, offValue:off, axis=-1)",
              "OneHot(x, depth:_, on_value:on, off_value:off, axis=-1)", "one_hot(tensor:x, num_classes:_=-1)",
              "OneHot(indices:x, depth:_, values, axis=-1) -> output"),
-    Operator("cat", _joined("concatenate"), "Cat(*tensors:x, dim=0)",
+    Operator("cat", lambda a: _joined(a, "concatenate"), "Cat(*tensors:x, dim=0)",
              "ConcatD|ConcatV2(*x:x, concat_dim:axis, N:_=None); Concat(concat_dim:axis, *x:x, N:_=None)",
              "cat|concat|concatenate(*tensors:x, dim=0)", "Concat(*inputs:x, axis)"),
-    Operator("stack", _joined("stack"), "Stack(*tensors:x, dim=0)", "Pack(*x:x, axis=0, N:_=None)",
+    Operator("stack", _stack, "Stack(*tensors:x, dim=0)", "Pack(*x:x, axis=0, N:_=None)",
              "stack(*tensors:x, dim=0)"),
     Operator("split", _split, "SplitTensor(x, #splitSections:sizes, #dim); SplitWithSize(x, @splitSize:sizes, #dim)",
              "Split(split_dim:axis, x, num_split:count); SplitD(x, split_dim:axis, num_split:count);"

@@ -32,6 +32,8 @@ def _axes(a: Arguments) -> tuple[int, ...]:
         all(-max(a.rank(), 1) <= axis < max(a.rank(), 1) for axis in axes),
         tr("the axes {axes} are out of range", axes=axes),
     )
+    if a.framework == "cann":  # a kernel takes an axis that is listed twice once
+        axes = tuple({axis % max(a.rank(), 1): axis for axis in axes}.values())
     return axes if axes or noop else tuple(range(a.rank()))
 
 

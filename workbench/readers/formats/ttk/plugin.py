@@ -28,7 +28,14 @@ from workbench.readers.entry import Options
 from workbench.readers.files.elements import element_type
 from workbench.readers.formats.ttk import notes
 from workbench.readers.formats.ttk.build import Builder, first_members
-from workbench.readers.formats.ttk.plugin_call import as_array, as_ttk_holds, as_we_hold, called, positional_names
+from workbench.readers.formats.ttk.plugin_call import (
+    as_array,
+    as_ttk_holds,
+    as_we_hold,
+    called,
+    positional_names,
+    promoted,
+)
 from workbench.readers.formats.ttk.row import TtkRow
 from workbench.trace.numpy.watch import followed
 
@@ -87,7 +94,12 @@ class Plugin:
 
     def __call__(self, /, **inputs: Any) -> dict[str, Any]:
         row = self.row
-        results = called(followed(self.golden), row, self._tensors(inputs), inputs)
+        tensors = self._tensors(inputs)
+        wider = promoted(tensors)  # made first, since the golden may change its arguments
+        try:
+            results = called(followed(self.golden), row, tensors, inputs)
+        except TypeError:  # a golden that relies on TTK's promotion hands torch a dtype that it refuses
+            results = called(followed(self.golden), row, wider, inputs)
         if row.returns:  # the table does not describe what an e2e call returns
             results = _flat(results)
             return {f"y{number}" if len(results) > 1 else "y": value for number, value in enumerate(results)}

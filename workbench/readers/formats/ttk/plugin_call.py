@@ -70,6 +70,14 @@ def as_ttk_holds(value: Any, mode: str, own: str = "") -> Any:
     return value
 
 
+def promoted(value: Any) -> Any:
+    """With bfloat16 and the 8-bit floats as float32, which is how TTK's default mode gives them to a golden."""
+    if isinstance(value, list):
+        return [promoted(member) for member in value]
+    is_narrow = isinstance(value, np.ndarray) and value.dtype.name.startswith(("bfloat16", "float8"))
+    return value.astype(np.float32) if is_narrow else value
+
+
 def as_we_hold(value: Any, dtype: np.dtype, own: str = "") -> Any:
     """What a plugin gave for a tensor of this dtype. Some give the bit patterns of a narrow float."""
     if own in CODED:
