@@ -5,6 +5,8 @@ import math
 
 import numpy as np
 import pytest
+from hypothesis import given
+from hypothesis import strategies as st
 
 from workbench.case import Case, Output, Scalar, Tensor
 from workbench.case.dtypes import DTYPES, bit_width
@@ -62,6 +64,12 @@ def test_scalars_stay_exact(value, tmp_path):
     back = reloaded(case, tmp_path)
     assert repr(back.grouped(back.inputs)["s"]) == repr(case.grouped(case.inputs)["s"])
     json.loads((tmp_path / "case/case.json").read_text(), parse_constant=pytest.fail)
+
+
+@given(st.integers(-(2**63), 2**64 - 1) | st.floats() | st.tuples(st.floats(), st.integers(-9, 9)))
+def test_any_number_stays_exact(tmp_path_factory, value):
+    back = reloaded(Case("x", {"x": BASE, "s": value}, BASE), tmp_path_factory.mktemp("number"))
+    assert repr(back.inputs["s"].value) == repr(value)
 
 
 def test_lists_in_place_and_details(tmp_path):

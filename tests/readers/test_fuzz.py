@@ -1,7 +1,5 @@
 """Every parser, on damaged copies of a good file: it loads or is refused in one line, in bounded memory."""
 
-import os
-import random
 import re
 import tracemalloc
 import zipfile
@@ -10,35 +8,21 @@ import numpy as np
 import openpyxl
 import pytest
 from fixtures import dump_files as write
+from hypothesis import given, settings
+from hypothesis import strategies as st
 from safetensors.numpy import save_file
 
 import workbench as wb
 from workbench.readers.formats.ttk import build
 from workbench.readers.formats.ttk.write import write_ttk
 
-ROUNDS = int(os.environ.get("FUZZ_ROUNDS", 60))
 X = np.arange(6, dtype=np.float16).reshape(2, 3)
 ROW = {
     "testcase_name": "m", "api_name": "aclnnMuls", "tensor_view_shapes": "((2,3),(2,3))", "tensor_dtypes": "('fp16',)",
     "tensor_view_strides": "((3,1),None)", "scalar_dtypes": "('float32',)", "attributes": "{'other': 2}",
     "output_tensor_indexes": "(1,)", "input_data_ranges": "((-1,1),)", "precision_tolerances": "((0.1,0.1),)",
 }  # fmt: skip
-TOKENS = [
-    b"9" * 11,
-    b"-1",
-    b"0",
-    b"None",
-    b"null",
-    b"()",
-    b"[]",
-    b"{}",
-    b"nan",
-    b"'a'",
-    b"1e999",
-    b"\xff" * 8,
-    b",",
-    b'"',
-]
+TOKENS = [b"9" * 11, b"\xff" * 8, *b"""-1 0 None null () [] {} nan 'a' 1e999 , \"""".split()]
 
 
 def table(folder):
@@ -100,27 +84,30 @@ def polygraphy(folder):
     return write.write_polygraphy(folder, [{"x": X}], {"trt": [{"y": X}]}), None
 
 
-def damaged(data, chance):
-    at = chance.randrange(len(data))
-    words = list(re.finditer(rb"\w+", data))
-    word = chance.choice(words) if words else None
-    return chance.choice(
-        [
-            data[:at] or b"\0",
-            data[:at] + bytes([chance.randrange(256)]) + data[at + 1 :],
-            data[:at] + chance.choice(TOKENS) + data[at + chance.randrange(9) :],
-            *[data[: word.start()] + chance.choice(TOKENS) + data[word.end() :] if word else data] * 2,
-        ]
-    )
+@st.composite
+def damaged(draw, good):
+    """Cut short, or with a stretch or a word replaced, once or twice."""
+    for _ in range(draw(st.integers(1, 2))):
+        at = draw(st.integers(0, len(good)))
+        spans = [(at, len(good)), (at, at + 1), (at, at + draw(st.integers(0, 8)))]
+        words = [word.span() for word in re.finditer(rb"\w+", good)]
+        start, end = draw(st.sampled_from(spans) | st.sampled_from(words or spans))
+        good = good[:start] + draw(st.sampled_from(TOKENS) | st.binary(max_size=1)) + good[end:]
+    return good
 
 
 def survives(path):
+    tracemalloc.start()
     try:
         for entry in wb.cases(path):
             entry.load()
     except wb.InputError as error:
         assert str(path.parent) in str(error) and "MemoryError" not in str(error)
         return False
+    finally:
+        peak = tracemalloc.get_traced_memory()[1]
+        tracemalloc.stop()
+        assert peak < 64 << 20
     return True
 
 
@@ -131,26 +118,28 @@ def survives(path):
 def test_damaged_files(tmp_path, monkeypatch, make):
     monkeypatch.setattr(build, "MAX_DRAWN_BYTES", 1 << 20)
     path, victim = make(tmp_path)
-    victim, chance = victim or path, random.Random(make.__name__)
-    good, results = victim.read_bytes(), []
+    victim, results = victim or path, []
     assert survives(path)
-    tracemalloc.start()
-    try:
-        for _ in range(ROUNDS):
-            victim.unlink()  # the earlier file may still be mapped
-            victim.write_bytes(damaged(damaged(good, chance) if chance.random() < 0.3 else good, chance))
-            results.append(survives(path))
-        assert tracemalloc.get_traced_memory()[1] < 64 << 20
-    finally:
-        tracemalloc.stop()
+
+    @given(damaged(victim.read_bytes()))
+    def read(contents):
+        victim.unlink()  # the earlier file may still be mapped
+        victim.write_bytes(contents)
+        results.append(survives(path))
+
+    read()
     assert not all(results)
 
 
 def test_damaged_pickles_inside_a_sound_archive(tmp_path):
     """Damage to the archive itself is mostly caught by its checksums, before the pickle is reached."""
-    path, victim = pt(tmp_path)
-    program, chance = zipfile.ZipFile(victim).read("saved/data.pkl"), random.Random(0)
-    results = [
-        survives(path) for _ in range(3 * ROUNDS) if write.torch_archive(victim, damaged(program, chance), X.tobytes())
-    ]
+    (path, victim), results = pt(tmp_path), []
+
+    @settings(max_examples=4 * settings().max_examples)
+    @given(damaged(zipfile.ZipFile(victim).read("saved/data.pkl")))
+    def read(program):
+        write.torch_archive(victim, program, X.tobytes())
+        results.append(survives(path))
+
+    read()
     assert any(results) and not all(results)

@@ -2,6 +2,8 @@ import math
 
 import openpyxl
 import pytest
+from hypothesis import given
+from hypothesis import strategies as st
 
 from workbench.errors import InputError
 from workbench.readers.files import table
@@ -65,6 +67,19 @@ def test_other_encodings_and_oversized_tables_are_refused_with_the_remedy(tmp_pa
 )
 def test_cells(text, value):
     assert repr(literal(text)) == repr(value)
+
+
+WORDS = st.text(st.characters(codec="ascii"), max_size=5)
+VALUES = st.recursive(
+    st.none() | st.booleans() | st.integers() | st.floats() | WORDS,
+    lambda inner: st.lists(inner, max_size=3).map(tuple) | st.dictionaries(WORDS, inner, max_size=3),
+    max_leaves=8,
+)
+
+
+@given(VALUES)
+def test_what_python_writes_is_read_back(value):
+    assert repr(literal(repr(value))) == repr(value)
 
 
 @pytest.mark.parametrize(

@@ -1,53 +1,55 @@
 import numpy as np
 import pytest
 from fixtures.dump_files import contents, play_board
+from hypothesis import given
+from hypothesis import strategies as st
+from hypothesis.extra.numpy import array_shapes, arrays
 
 import workbench as wb
 from workbench.case import Output, Scalar, Tensor, dense_strides
 from workbench.case.dtypes import DTYPES, bit_width
 from workbench.readers.formats.ttk.write import write_ttk
 
+DTYPE_NAMES = ["float16", "bfloat16", "int64", "int4", "float8_e5m2", "float4_e2m1fn", "bool"]
+NAMES = st.sampled_from(["case", "用例 &1"]) | st.text(max_size=8)
 
-def random_case(random, op):
+
+@st.composite
+def any_case(draw, op):
     """Any bits in any dtype, through any view that the operator's mode can take."""
-    dtype = DTYPES[random.choice(["float16", "bfloat16", "int64", "int4", "float8_e5m2", "float4_e2m1fn", "bool"])]
-    shape = tuple(random.integers(0 if random.random() < 0.1 else 1, 4, random.integers(0, 4)).tolist())
-    views = op != "mul"
+    dtype = DTYPES[draw(st.sampled_from(DTYPE_NAMES))]
+    shape = draw(array_shapes(min_dims=0, max_dims=3, min_side=0, max_side=3))
+    has_run, in_place, views = draw(st.booleans()), draw(st.booleans()), op != "mul"
+    spare = st.integers(0, 2 * views)
 
     def bits(count):
-        return random.integers(0, 2 ** min(bit_width(dtype), 8), count * dtype.itemsize, np.uint8).view(dtype)
+        elements = st.integers(0, 2 ** min(bit_width(dtype), 8) - 1)
+        return arrays(np.uint8, count * dtype.itemsize, elements=elements).map(lambda raw: raw.view(dtype))
 
     def tensor():
-        strides = tuple(random.integers(0, 5, len(shape)).tolist()) if views else dense_strides(shape)
-        layout = Output(dtype, shape, strides, int(random.integers(3)) * views)
-        return Tensor(dtype, shape, strides, layout.offset, bits(layout.extent + int(random.integers(3)) * views))
+        strides = tuple(draw(st.integers(0, 4)) for _ in shape) if views else dense_strides(shape)
+        layout = Output(dtype, shape, strides, draw(spare))
+        return Tensor(dtype, shape, strides, layout.offset, draw(bits(layout.extent + draw(spare))))
 
     def output(source, name):
-        ran, inplace = (bits(source.storage.size) if has_run else None), name if in_place else None
-        before = bits(source.storage.size) if op == "aclnnOwn" and random.random() < 0.5 else None
-        golden = random.random(shape).astype(np.float32) if random.random() < 0.5 else None
-        return Output(dtype, shape, source.strides, source.offset, ran, before, inplace, golden)
+        ran = draw(bits(source.storage.size)) if has_run else None
+        before = draw(st.none() | bits(source.storage.size)) if op == "aclnnOwn" else None
+        golden = draw(st.none() | arrays(np.float32, shape))
+        return Output(dtype, shape, source.strides, source.offset, ran, before, name if in_place else None, golden)
 
-    has_run, in_place, count = random.random() < 0.5, random.random() < 0.3, int(random.integers(3))
-    a = [tensor() for _ in range(count)] or tensor()
-    y = [output(member, f"a_{n}") for n, member in enumerate(a)] if count else output(a, "a")
+    a = [tensor() for _ in range(draw(st.integers(0, 2)))] or tensor()
+    y = [output(member, f"a_{n}") for n, member in enumerate(a)] if isinstance(a, list) else output(a, "a")
     scalars = {"s0": Scalar.of(2**62 + 1), "s2": Scalar.of(-0.0, "float32"), "dims": (0, 1), "mode": 'it\'s, "so"'}
-    details = {
-        "op": op,
-        "name": random.choice(["case", "用例 &1"]).item(),
-        "standard": {"name": "cosine"},
-        "emulated": True,
-    }
+    details = {"op": op, "name": draw(NAMES), "standard": {"name": "cosine"}, "emulated": True}
     return wb.Case("a", {"a": a, **scalars, "b": tensor()}, {"out": y}, **details)
 
 
 @pytest.mark.parametrize("op", ["aclnnOwn", "torch.mul", "mul"])
-def test_cases_read_back_identical(tmp_path, op):
-    random = np.random.default_rng(len(op))
-    written = [random_case(random, op) for _ in range(60)]
-    entries = wb.cases(write_ttk(written, tmp_path / "trip"))
-    for case, entry in zip(written, entries, strict=True):
-        assert contents(entry.load()) == contents(case)
+@given(data=st.data())
+def test_cases_read_back_identical(tmp_path_factory, op, data):
+    written = data.draw(st.lists(any_case(op), min_size=1, max_size=3))
+    entries = wb.cases(write_ttk(written, tmp_path_factory.mktemp("ttk") / "trip"))
+    assert [contents(entry.load()) for entry in entries] == [contents(case) for case in written]
 
 
 def test_results_from_the_board_replace_the_recorded_ones(tmp_path):

@@ -1,7 +1,6 @@
 """The command, the leads, and folders as users really have them."""
 
 import json
-import random
 
 import numpy as np
 import pytest
@@ -17,6 +16,8 @@ from fixtures.source_trees import (
     tiling,
     write,
 )
+from hypothesis import given
+from hypothesis import strategies as st
 
 import workbench as wb
 from workbench.cli import main
@@ -104,34 +105,34 @@ def test_windows_files_give_the_same_hits(library, encoding):
     assert wb.check_source(library).hits == clean != []
 
 
-def test_half_written_files_never_crash_a_check(tmp_path):
-    rng = random.Random(0)
+@given(st.data())
+def test_half_written_files_never_crash_a_check(tmp_path_factory, data):
     files = LIBRARY | {
         "aclnn_a.h": header("A", "const aclTensor *x"),
         "blur/op_graph/op_proto.h": proto("Blur", ATTRIBUTES),
     }
-    sound = operator("Whole", NO_OUTPUT)
-    for _ in range(40):
-        cuts = {name: rng.randrange(len(text)) for name, text in files.items()}
-        damaged = {
-            name: text[: cuts[name]] + text[cuts[name] + rng.choice((1, 9, 999)) :] for name, text in files.items()
-        }
-        assert "Whole" in {hit.operator for hit in wb.check_source(write(tmp_path, damaged | sound)).errors}
+    for name, text in files.items():
+        cut, lost = data.draw(st.tuples(st.integers(0, len(text)), st.sampled_from((1, 9, 999))))
+        files[name] = text[:cut] + text[cut + lost :]
+    tree = write(tmp_path_factory.mktemp("tree"), files | operator("Whole", NO_OUTPUT))
+    assert "Whole" in {hit.operator for hit in wb.check_source(tree).errors}
 
 
-def test_brackets_split_only_at_their_own_commas():
-    rng = random.Random(1)
+def listed(items):
+    return st.lists(items, min_size=1, max_size=4)
 
-    def item(depth):
-        if depth == 0:
-            return rng.choice(["a", "p->q", '"),("', "','", "1 < 2", r'"\""'])
-        opening, closing = rng.choice(["()", "[]", "{}"])
-        return opening + ", ".join(item(rng.randrange(depth)) for _ in range(rng.randint(1, 3))) + closing
 
-    for _ in range(200):
-        items = [item(rng.randrange(4)) for _ in range(rng.randint(1, 4))]
-        call = f"f({', '.join(items)})"
-        assert bracketed(call + ".g(1);", 1) == (items, len(call))
+ITEMS = st.recursive(
+    st.sampled_from(["a", "p->q", '"),("', "','", "1 < 2", r'"\""']),
+    lambda inner: st.builds(str.format, st.sampled_from(["({})", "[{}]", "{{{}}}"]), listed(inner).map(", ".join)),
+    max_leaves=10,
+)
+
+
+@given(listed(ITEMS))
+def test_brackets_split_only_at_their_own_commas(items):
+    call = f"f({', '.join(items)})"
+    assert bracketed(call + ".g(1);", 1) == (items, len(call))
 
 
 def test_comments_go_and_strings_and_lines_stay(tmp_path):
