@@ -63,8 +63,7 @@ class TtkReplay(Backend):
         return sum(row["is_enabled"] == "True" for row in self.rows.values())
 
     def run(self, case: Case, **switches: Any) -> Run:
-        if switches:
-            raise InputError(tr("{backend} has no switch {switch!r}", backend=self.name, switch=next(iter(switches))))
+        self.settings(switches)
         op = self.op or write.operator_of(case)
         queued = _as_ttk_starts(case, keeps_contents=write.mode_of(op) != "kernel")
         digest = _digest(queued, op)

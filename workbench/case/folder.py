@@ -15,7 +15,7 @@ import numpy as np
 
 from workbench.case.case import Case, SavedTrace
 from workbench.case.dtypes import bytes_of, dtype_named
-from workbench.case.tensor import Layout, Output, Scalar, Tensor, dense_strides
+from workbench.case.tensor import Layout, Output, Scalar, Tensor
 from workbench.errors import MAX_HEADER_BYTES, InputError, blaming
 from workbench.files import atomic, protect
 from workbench.messages import later, tr
@@ -62,14 +62,18 @@ def map_file(path: Path, dtype: np.dtype) -> np.ndarray:
     size = path.stat().st_size
     if not path.is_file():
         raise InputError(tr("is not a plain file; name a data file"))
-    if size % dtype.itemsize:
+    return as_elements(np.asarray(np.memmap(path, np.uint8, "r")) if size else np.empty(0, np.uint8), dtype)
+
+
+def as_elements(raw: np.ndarray, dtype: np.dtype) -> np.ndarray:
+    if raw.size % dtype.itemsize:
         message = tr(
             "its {size:,} bytes are not whole {dtype} elements; it is truncated or of another dtype",
-            size=size,
+            size=raw.size,
             dtype=dtype.name,
         )
         raise InputError(message)
-    return np.asarray(np.memmap(path, np.uint8, "r")).view(dtype) if size else np.empty(0, dtype)
+    return raw.view(dtype) if raw.size else np.empty(0, dtype)
 
 
 def read_folder(path: str | Path) -> Case:
@@ -143,9 +147,9 @@ def _read_layout(entry: Any) -> Layout:
     strides = _get(entry, "strides", list, None)
     if not all(type(number) is int for number in (*shape, *(strides or ()))):
         raise InputError(tr('"shape" and "strides" must hold whole numbers'))
-    checked = Layout(dtype_named(dtype), tuple(shape), (0,) * len(shape), 0)
-    strides = dense_strides(checked.shape) if strides is None else tuple(strides)
-    return Layout(checked.dtype, checked.shape, strides, _get(entry, "offset", int, 0))
+    dense = Layout.dense(dtype_named(dtype), tuple(shape))
+    strides = dense.strides if strides is None else tuple(strides)
+    return replace(dense, strides=strides, offset=_get(entry, "offset", int, 0))
 
 
 def _read_storage(name: str, layout: Layout, folder: Path) -> np.ndarray:

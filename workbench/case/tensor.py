@@ -8,12 +8,12 @@ from typing import Any
 
 import numpy as np
 
+from workbench.case.ascend import format_named, is_plain
 from workbench.case.dtypes import dtype_named, integer_range, kind_of
 from workbench.errors import MAX_ELEMENTS, MAX_RANK, InputError
 from workbench.messages import tr
 
 Shape = tuple[int, ...]
-_PLAIN_NPU_FORMATS = (0, 1, 2, 27, 30, 47)  # NCHW, NHWC, ND, NDHWC, NCDHW and NCL
 
 
 def dense_strides(shape: Shape) -> Shape:
@@ -46,6 +46,11 @@ class Layout:
                 limit=MAX_ELEMENTS,
             )
             raise InputError(message)
+
+    @staticmethod
+    def dense(dtype: np.dtype, shape: Shape) -> Layout:
+        """Row-major. The shape is checked first, since the strides of a damaged one could take minutes."""
+        return replace(Layout(dtype, shape, (0,) * len(shape), 0), strides=dense_strides(shape))
 
     @property
     def size(self) -> int:
@@ -126,7 +131,7 @@ def _from_torch(tensor: Any) -> Tensor:
     import torch
 
     dtype = dtype_named(tensor.dtype)
-    if tensor.device.type == "npu" and torch.ops.npu.get_npu_format(tensor) not in _PLAIN_NPU_FORMATS:
+    if tensor.device.type == "npu" and not is_plain(format_named(torch.ops.npu.get_npu_format(tensor))):
         tensor = tensor.cpu()  # which undoes a private format such as FRACTAL_NZ; a copy of its bytes cannot
     raw = torch.empty(0, dtype=torch.uint8, device=tensor.device).set_(tensor.untyped_storage()).cpu().numpy()
     # Torch negates such a view only when it is read.

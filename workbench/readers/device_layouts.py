@@ -10,27 +10,15 @@ from typing import Any
 import numpy as np
 
 from workbench.case import Case, Scalar, Shape
+from workbench.case.ascend import is_plain
 from workbench.errors import InputError
 from workbench.formula import catalogue
 from workbench.formula.catalogue.call import HAS_CHANNELS
 from workbench.messages import later, listed, tr
 
-FORMATS = {
-    0: "NCHW", 1: "NHWC", 2: "ND", 3: "NC1HWC0", 4: "FRACTAL_Z", 14: "CHWN", 16: "HWCN", 27: "NDHWC", 29: "FRACTAL_NZ",
-    30: "NCDHW", 31: "DHWCN", 32: "NDC1HWC0", 33: "FRACTAL_Z_3D", 34: "CN", 35: "NC", 36: "DHWNC", 47: "NCL",
-}  # fmt: skip
 BLOCKED = ("FRACTAL_NZ", "NC1HWC0", "FRACTAL_Z", "NDC1HWC0", "FRACTAL_Z_3D")
 _ORDERS = {4: ("NCHW", "NHWC", "HWCN"), 5: ("NCDHW", "NDHWC", "DHWCN")}
 _ROWS = 16
-
-
-def format_named(number: int) -> str:
-    return FORMATS.get(number & 0xFF, f"format {number & 0xFF}")
-
-
-def is_plain(layout: str) -> bool:
-    """Whether a format's name only labels the axes of a row-major tensor."""
-    return layout.isalpha() and layout not in ("MD", "YUV")
 
 
 def _blocking(layout: str, shape: Shape, c0: int) -> tuple[Shape, Shape, Shape]:

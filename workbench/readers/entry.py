@@ -82,6 +82,14 @@ def described_entry(
         return CaseEntry(name, format, str(path), error=str(error).removeprefix(f"{path}: "), **known)
 
 
+def or_unreadable(path: Path, format: str, find: Callable[[], list[CaseEntry]]) -> list[CaseEntry]:
+    """The cases of one file in a folder, or an entry that says why it has none."""
+    try:
+        return find()
+    except InputError as error:
+        return [CaseEntry(path.name, format, str(path), error=str(error))]
+
+
 def of_case(name: str, format: str, path: Path, read: Callable[[], Case], **known: Any) -> CaseEntry:
     """The entry of a case that is cheap to open."""
 
@@ -139,14 +147,14 @@ def attribute(value: Any) -> Scalar | Tensor | None:
     """An attribute as an argument. Nested lists of numbers are flattened, and None is an omitted argument."""
     if value is None or isinstance(value, Scalar | Tensor):
         return value
-    members = _flattened(value)
+    members = flattened(value)
     if not all(isinstance(member, int | float) for member in members):
         return Scalar.of(str(value))
     return Scalar.of(members if isinstance(value, list | tuple) else value)
 
 
-def _flattened(value: Any) -> list[Any]:
-    return [member for part in value for member in _flattened(part)] if isinstance(value, list | tuple) else [value]
+def flattened(value: Any) -> list[Any]:
+    return [member for part in value for member in flattened(part)] if isinstance(value, list | tuple) else [value]
 
 
 def attributes(named: Mapping[Any, Any]) -> dict[str, Any]:

@@ -6,9 +6,8 @@ import os
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from pathlib import Path
-from typing import NoReturn
 
-from workbench.errors import InputError
+from workbench.errors import InputError, blaming
 from workbench.files import folders_under, protect
 from workbench.messages import tr
 from workbench.source.cpp import SourceFile
@@ -82,24 +81,16 @@ def is_kernel(file: SourceFile) -> bool:
 
 def read(path: Path) -> str:
     protect(path)
-    try:
+    with blaming(path):
         if path.stat().st_size > MAX_FILE_BYTES:
-            message = tr(
-                "{path}: is over {limit} MiB; check a folder that does not hold it",
-                path=path,
-                limit=MAX_FILE_BYTES >> 20,
-            )
+            message = tr("is over {limit} MiB; check a folder that does not hold it", limit=MAX_FILE_BYTES >> 20)
             raise InputError(message)
         return path.read_text(encoding="utf-8-sig", errors="replace")
-    except OSError as error:
-        _refuse(error)
 
 
-def _refuse(error: OSError) -> NoReturn:
-    message = tr(
-        "{filename}: cannot be read ({cause}); check its permissions", filename=error.filename, cause=error.strerror
-    )
-    raise InputError(message) from error
+def _refuse(error: OSError) -> None:
+    with blaming(error.filename):
+        raise error
 
 
 def _walk(root: Path) -> Iterator[Path]:

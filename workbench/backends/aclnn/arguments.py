@@ -8,14 +8,14 @@ from typing import Any
 
 import numpy as np
 
-from workbench.backends.aclnn.codes import FORMATS
 from workbench.backends.aclnn.header import CParameter
 from workbench.backends.aclnn.runtime import Buffer, Runtime
 from workbench.backends.base import Refusal
 from workbench.backends.memory import Guarded, Memory, holds, number
 from workbench.case import Layout, Output, Scalar, Tensor
+from workbench.case.ascend import ACL_NUMBERS, FORMAT_NUMBERS
 from workbench.case.dtypes import DTYPES, bit_width, dtype_named, kind_of
-from workbench.formula.catalogue.call import ACL_TYPES, Argument, foreach_carrier, format_of
+from workbench.formula.catalogue.call import Argument, foreach_carrier, format_of
 from workbench.formula.primitives.convert import convert
 from workbench.messages import tr
 
@@ -27,9 +27,9 @@ _ARRAYS = {"aclIntArray*": "int64", "aclFloatArray*": "float32", "aclBoolArray*"
 
 
 def _code(dtype: np.dtype) -> int:
-    if dtype.name not in ACL_TYPES or bit_width(dtype) in (4, 6):
+    if dtype.name not in ACL_NUMBERS or bit_width(dtype) in (4, 6):
         raise Refusal(tr("{dtype} cannot be passed to aclnn: it has no such type, or packs it", dtype=dtype.name))
-    return ACL_TYPES[dtype.name]
+    return ACL_NUMBERS[dtype.name]
 
 
 def _longs(values: tuple[int, ...]) -> Any:
@@ -113,7 +113,7 @@ class AclnnArguments:
         dense = view.contiguous and view.size == buffer.size
         allocation = view.shape if dense else (buffer.size,)
         layout = _longs(view.shape), len(view.shape), _code(view.dtype), _longs(view.strides), view.offset
-        label = FORMATS[format_of(self.op, len(view.shape))]
+        label = FORMAT_NUMBERS[format_of(self.op, len(view.shape))]
         return self.runtime.create(owner, "Tensor", *layout, label, _longs(allocation), len(allocation), buffer.address)
 
     def _scalar(self, owner: ExitStack, held: np.ndarray) -> int:

@@ -1,8 +1,7 @@
-"""CANN's numbers: formats and error codes."""
+"""CANN's error codes."""
 
 from workbench.messages import later
 
-FORMATS = {"NCHW": 0, "ND": 2, "NCDHW": 30, "NCL": 47}
 INITIALISED_TWICE = 100002
 TIMEOUTS = (507014, 507034, 507046)
 MEANINGS = {

@@ -8,7 +8,6 @@ import math
 import os
 import shlex
 import shutil
-import signal
 import subprocess
 import tempfile
 from collections.abc import Sequence
@@ -19,7 +18,7 @@ import numpy as np
 
 from workbench.backends.base import NO_SWITCHES, Backend, Refusal, Run, Switches
 from workbench.backends.memory import Memory
-from workbench.backends.process.worker import MAX_LOG_BYTES, with_last_line
+from workbench.backends.process.worker import MAX_LOG_BYTES, ending, with_last_line
 from workbench.case import Case
 from workbench.case.folder import map_file, read_folder, save
 from workbench.errors import InputError, blaming
@@ -70,18 +69,13 @@ class Command(Backend):
                 log = errors.read().decode(errors="replace")
             if code:
                 status: Any = "refused" if 0 < code <= _SHELL_SIGNALS else "crashed"
-                return Run(status, case, with_last_line(_ending(code), log), log=log)
+                cause = tr("{label}: {text}", label=self.name, text=ending(code))
+                return Run(status, case, with_last_line(cause, log), log=log)
             try:
                 _collect(folder, memory)
                 return memory.finished(self, _seconds(folder / "seconds.txt"), log)
             except (Refusal, InputError) as error:
                 return dataclasses.replace(Refusal.of(case, error), log=log)
-
-
-def _ending(code: int) -> str:
-    if code < 0:
-        return tr("the command ended by signal {number} ({meaning})", number=-code, meaning=signal.strsignal(-code))
-    return tr("the command exited with status {code}", code=code)
 
 
 def _collect(folder: Path, memory: Memory) -> None:

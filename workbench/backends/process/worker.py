@@ -41,7 +41,7 @@ class Lost(Exception):
         self.timed_out = timed_out
 
 
-def _ending(code: int) -> str:
+def ending(code: int) -> str:
     """How a process ended, from its return code."""
     if code < 0:
         return tr("ended by signal {number} ({meaning})", number=-code, meaning=signal.strsignal(-code))
@@ -104,7 +104,7 @@ class _Process:
         except (EOFError, OSError):
             code = self._child.wait()
             self.stop()
-            cause = tr("no answer within {seconds:g} s", seconds=seconds) if expired.is_set() else _ending(code)
+            cause = tr("no answer within {seconds:g} s", seconds=seconds) if expired.is_set() else ending(code)
             raise Lost(cause, expired.is_set()) from None
         except BaseException:  # after Ctrl-C the late answer must not be taken for the next run's
             self.stop()

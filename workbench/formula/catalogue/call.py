@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from workbench.case import Case, Scalar
+from workbench.case.ascend import ACL_NUMBERS
 from workbench.case.dtypes import DTYPES, dtype_named, kind_of
 from workbench.formula.catalogue.arguments import match_inputs, match_outputs, require, with_lists
 from workbench.formula.catalogue.entry import Entry, Parameter, folded
@@ -17,11 +18,6 @@ from workbench.messages import tr
 
 Argument = list[tuple[str, Any]]  # each member's name in the case, or "", and its tensor, output or scalar
 
-ACL_TYPES = {
-    "float32": 0, "float16": 1, "int8": 2, "int32": 3, "uint8": 4, "int16": 6, "uint16": 7, "uint32": 8, "int64": 9,
-    "uint64": 10, "float64": 11, "bool": 12, "bfloat16": 27, "int4": 29, "float8_e5m2": 35, "float8_e4m3fn": 36,
-    "float8_e8m0fnu": 37, "float6_e3m2fn": 38, "float6_e2m3fn": 39, "float4_e2m1fn": 40,
-}  # fmt: skip
 HAS_CHANNELS = re.compile(r"conv(?!ert)|pool|^aclnnBatchNorm$", re.IGNORECASE)
 _PER_AXIS = ("kernelsize", "stride", "padding", "dilation", "outputpadding", "outputsize")
 
@@ -99,7 +95,7 @@ def _as_taken(entry: Entry, parameter: Parameter, argument: Argument, case: Case
         return argument
     values = [n for _, s in argument for n in (s.value if isinstance(s.value, tuple) else (s.value,))]
     if folded(parameter.name) in ("dtype", "dsttype") and isinstance(first.value, str):
-        return [(name, Scalar.of(ACL_TYPES.get(dtype_named(first.value).name, -1)))]
+        return [(name, Scalar.of(ACL_NUMBERS.get(dtype_named(first.value).name, -1)))]
     is_text = isinstance(first.value, str) and not isinstance(parameter.default, str)
     require(not is_text, tr("{name} needs a number, not {values}; give it one", name=parameter.name, values=values))
     out = next(iter(case.outputs.values()))

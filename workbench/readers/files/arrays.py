@@ -14,14 +14,14 @@ from typing import Any
 
 import numpy as np
 
-from workbench.case import Layout, Scalar, Shape, Tensor, dense_strides
+from workbench.case import Layout, Scalar, Shape, Tensor
 from workbench.case.carried import as_pairs
 from workbench.case.dtypes import dtype_named
 from workbench.errors import MAX_HEADER_BYTES, InputError
 from workbench.messages import listed, tr
 from workbench.readers.files import torch_file
 from workbench.readers.files.archive import member_bytes
-from workbench.readers.files.elements import byte_count, element_type, file_bytes, is_packed, unpack
+from workbench.readers.files.elements import element_type, file_bytes, has_count, is_packed, unpack
 from workbench.readers.files.pickles import Members, Unpickler, members_of, text_scalar
 from workbench.readers.formats import atb
 from workbench.readers.guard import natural, reading
@@ -35,8 +35,8 @@ _SAFETENSORS = {"F8_E4M3": "float8_e4m3fn", "F8_E5M2": "float8_e5m2", "F8_E8M0":
 
 def dense(values: np.ndarray, shape: Shape) -> Tensor:
     """A row-major tensor over exactly these elements."""
-    layout = Layout(values.dtype, shape, (0,) * len(shape), 0)
-    if values.size != layout.size and not (is_packed(values.dtype) and values.size == layout.size + layout.size % 2):
+    layout = Layout.dense(values.dtype, shape)
+    if not has_count(values, layout.size):
         message = tr(
             "it holds {count:,} {dtype} elements but shape {shape} has {expected:,}; correct the dtype or the shape",
             count=values.size,
@@ -45,7 +45,7 @@ def dense(values: np.ndarray, shape: Shape) -> Tensor:
             expected=layout.size,
         )
         raise InputError(message)
-    return Tensor(values.dtype, shape, dense_strides(shape), 0, values[: layout.size])
+    return Tensor(**vars(layout), storage=values[: layout.size])
 
 
 def _npy_parts(raw: np.ndarray) -> tuple[dict[str, Any], np.ndarray]:
@@ -199,5 +199,5 @@ def as_dtype(tensor: Tensor, dtype: np.dtype) -> Tensor:
     if tensor.dtype.kind not in "ui" or dtype.kind in "iub" or tensor.dtype.itemsize != dtype.itemsize:
         message = tr("holds {stored}, not {dtype}; correct the dtype", stored=tensor.dtype.name, dtype=dtype.name)
         raise InputError(message)
-    storage = tensor.storage & 15 if byte_count(dtype, 2) == 1 else tensor.storage
+    storage = tensor.storage & 15 if is_packed(dtype) else tensor.storage
     return Tensor(dtype, tensor.shape, tensor.strides, tensor.offset, storage.view(dtype))

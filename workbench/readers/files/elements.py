@@ -1,4 +1,4 @@
-"""Bytes to elements and back: packed types, and the names and numbers that Ascend tools give to dtypes."""
+"""Bytes to elements and back: packed types, and the names that Ascend tools give to dtypes."""
 
 from __future__ import annotations
 
@@ -6,8 +6,9 @@ from pathlib import Path
 
 import numpy as np
 
+from workbench.case import Layout
 from workbench.case.dtypes import DTYPES, bit_width, bytes_of, dtype_named
-from workbench.case.folder import map_file
+from workbench.case.folder import as_elements, map_file
 from workbench.errors import InputError
 from workbench.messages import tr
 
@@ -23,18 +24,6 @@ _SPELLINGS = {
 }  # fmt: skip
 TTK_NAMES = {"float8_e8m0fnu": "float8_e8m0", "float4_e2m1fn": "float4_e2m1"}  # as the package en_dtypes has them
 _PREFIXES = {"fp8": "float8", "f8": "float8", "fp4": "float4", "f4": "float4"}
-
-# Each dtype's number in a dump's header, then in ACL and GE.
-_NUMBERS = {
-    "float32": (1, 0), "float16": (2, 1), "int8": (3, 2), "uint8": (4, 4), "int16": (5, 6), "uint16": (6, 7),
-    "int32": (7, 3), "int64": (8, 9), "uint32": (9, 8), "uint64": (10, 10), "bool": (11, 12), "float64": (12, 11),
-    "complex64": (16, 16), "complex128": (17, 17), "bfloat16": (27, 27), "int4": (28, 29), "uint1": (29, 30),
-    "int2": (30, 31), "uint2": (31, 32), "complex32": (32, 33), "hifloat8": (33, 34), "float8_e5m2": (34, 35),
-    "float8_e4m3fn": (35, 36), "float8_e8m0": (36, 37), "float6_e3m2": (37, 38), "float6_e2m3": (38, 39),
-    "float4_e2m1": (39, 40), "float4_e1m2": (40, 41), "hifloat4": (41, 42),
-}  # fmt: skip
-DUMP_DTYPES = {number: name for name, (number, _) in _NUMBERS.items()}
-ACL_DTYPES = {number: name for name, (_, number) in _NUMBERS.items()}
 
 
 def canonical(spelling: object) -> str:
@@ -63,16 +52,16 @@ def byte_count(dtype: np.dtype, count: int) -> int:
     return (count + 1) // 2 if is_packed(dtype) else count * dtype.itemsize
 
 
+def has_count(values: np.ndarray | Layout, count: int) -> bool:
+    """An odd number of packed elements comes with one more, which fills the last byte."""
+    return values.size == count or is_packed(values.dtype) and values.size == count + count % 2
+
+
 def unpack(raw: np.ndarray, dtype: np.dtype) -> np.ndarray:
     """Raw bytes as elements. Four-bit types come two to a byte, low nibble first."""
     if is_packed(dtype):
         return np.stack([raw & 15, raw >> 4], axis=-1).reshape(-1).view(dtype)
-    if raw.size % dtype.itemsize:
-        message = tr(
-            "its {size:,} bytes are not whole {dtype} elements; correct the dtype", size=raw.size, dtype=dtype.name
-        )
-        raise InputError(message)
-    return raw.view(dtype) if raw.size else np.empty(0, dtype)
+    return as_elements(raw, dtype)
 
 
 def pack(values: np.ndarray) -> np.ndarray:

@@ -8,12 +8,13 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
-from workbench.case import Case, Layout, Tensor, dense_strides
+from workbench.case import Case, Layout, Tensor
+from workbench.case.ascend import ACL_DTYPES, format_named, is_plain
 from workbench.errors import InputError
 from workbench.messages import tr
-from workbench.readers.device_layouts import format_named, is_plain, to_logical
+from workbench.readers.device_layouts import to_logical
 from workbench.readers.entry import CaseEntry, Options, attributes, numbered, of_case
-from workbench.readers.files.elements import ACL_DTYPES, element_type, file_bytes, unpack
+from workbench.readers.files.elements import element_type, file_bytes, unpack
 from workbench.readers.guard import read_json, reading
 
 _MAGIC, _END, _HEADER_BYTES = b"$Version=", b"$End=1\n", 1 << 14
@@ -38,7 +39,7 @@ def read_tensor(path: Path) -> Tensor:
     header, payload = _split(path)
     dtype = element_type(ACL_DTYPES.get(int(header["dtype"]), header["dtype"]))
     shape = tuple(int(size) for size in header["dims"].split(",") if size)
-    layout = Layout(dtype, shape, dense_strides(shape[:64]), 0)
+    layout = Layout.dense(dtype, shape)
     if "data" in header:
         header, payload = _split(_original(path, header["data"]))
     start, length = (int(number) for number in header.get("$Object.data", f"0,{payload.size}").split(","))

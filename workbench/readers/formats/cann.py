@@ -11,12 +11,13 @@ from typing import Any
 import numpy as np
 
 from workbench.case import Case, Shape, Tensor
+from workbench.case.ascend import DUMP_DTYPES, format_named, is_plain
 from workbench.errors import MAX_HEADER_BYTES, MAX_RANK, InputError
 from workbench.messages import tr
-from workbench.readers.device_layouts import axis_order, channels_first, format_named, is_plain, to_logical
+from workbench.readers.device_layouts import axis_order, channels_first, to_logical
 from workbench.readers.entry import CaseEntry, Options, attributes, described_entry, numbered, signature
 from workbench.readers.files.arrays import dense
-from workbench.readers.files.elements import DUMP_DTYPES, byte_count, element_type, file_bytes, unpack
+from workbench.readers.files.elements import byte_count, element_type, file_bytes, unpack
 from workbench.readers.literal import literal_or_text
 
 _FILE_NAME = re.compile(r"[A-Za-z][^.]*\.(?:[^.]+\.)?\d+\.(?:\d+\.)?(\d{13,20})(?:\.\w+\.\d+\.\d+\.\d+)?")

@@ -15,7 +15,16 @@ from workbench.errors import InputError
 from workbench.formula import catalogue
 from workbench.formula.catalogue import elementwise
 from workbench.messages import tr
-from workbench.readers.entry import CaseEntry, Options, attribute, described_entry, identifier, numbered, signature
+from workbench.readers.entry import (
+    CaseEntry,
+    Options,
+    attribute,
+    described_entry,
+    identifier,
+    numbered,
+    or_unreadable,
+    signature,
+)
 from workbench.readers.files.arrays import read_tensor
 from workbench.readers.guard import read_json, reading
 
@@ -27,12 +36,7 @@ _SPREAD_SIZES = [f"Tensor.{name}" for name in ("view", "reshape", "permute", "ex
 
 
 def in_folder(folder: Path, files: list[str], options: Options) -> list[CaseEntry]:
-    if INDEX not in files:
-        return []
-    try:
-        return of_file(folder / INDEX)
-    except InputError as error:
-        return [CaseEntry(INDEX, "msprobe", str(folder / INDEX), error=str(error))]
+    return or_unreadable(folder / INDEX, "msprobe", partial(of_file, folder / INDEX)) if INDEX in files else []
 
 
 def of_file(path: Path) -> list[CaseEntry]:

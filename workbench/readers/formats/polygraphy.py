@@ -17,7 +17,7 @@ from workbench.case import Case, Output, Tensor
 from workbench.errors import InputError
 from workbench.formula.parse import RESULT, parse
 from workbench.messages import tr
-from workbench.readers.entry import CaseEntry, Options, identifier, of_case, renamed
+from workbench.readers.entry import CaseEntry, Options, identifier, of_case, or_unreadable, renamed
 from workbench.readers.files import torch_file
 from workbench.readers.files.archive import member_bytes
 from workbench.readers.files.arrays import npy_tensor
@@ -43,13 +43,7 @@ def _json_files(folder: Path, kind: str) -> list[Path]:
 
 def in_folder(folder: Path, files: list[str], options: Options) -> list[CaseEntry]:
     results = [folder / name for name in files if name.endswith(".json") and _kind(folder / name) == "outputs"]
-    entries = []
-    for path in results:
-        try:
-            entries += of_file(path, options)
-        except InputError as error:
-            entries.append(CaseEntry(path.name, "Polygraphy", str(path), error=str(error)))
-    return entries
+    return [entry for path in results for entry in or_unreadable(path, "Polygraphy", partial(of_file, path, options))]
 
 
 def of_file(path: Path, options: Options) -> list[CaseEntry]:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import zlib
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -18,7 +18,7 @@ from workbench.formula.evaluation.evaluator import Evaluator
 from workbench.formula.program import bind, formula_of
 from workbench.messages import later, tr
 from workbench.readers.device_layouts import axis_order, channels_first
-from workbench.readers.entry import attributes
+from workbench.readers.entry import attributes, numbered
 from workbench.readers.files.arrays import read_tensor
 from workbench.readers.files.elements import element_type
 from workbench.readers.formats.ttk import tensors
@@ -39,10 +39,6 @@ _STORAGE_OR_VIEW = later(
     "A raw dump of {name} is as large as both its view and its storage. It was read as the storage, which `--dump out` "
     "writes; `--dump-on-fail` alone writes the view. Dump as npy to be sure."
 )
-
-
-def _names(prefix: str, slot: Slot) -> list[str]:
-    return [f"{prefix}_{member}" if slot.is_list else prefix for member in range(len(slot.members))]
 
 
 def _places(slots: Sequence[Slot]) -> list[Place]:
@@ -86,8 +82,8 @@ class Builder:
         self._add_scalars()
         self.inputs |= {name: value for name, value in attributes(row.attributes).items() if name not in self._taken()}
         slots = [*self._returned(), *row.outputs] if row.returns else row.outputs
-        prefixes = ["y"] if len(slots) == 1 else [f"y{number}" for number in range(len(slots))]
-        outputs = self._outputs(slots, prefixes)
+        results = numbered("y", slots)
+        outputs = self._outputs(results)
         case = Case(
             None,
             self.inputs,
@@ -98,22 +94,23 @@ class Builder:
             lost=tuple(dict.fromkeys(self.lost)),
             undumped=tuple(self.undumped),
             carried=self.carried,
-            standard=standard_of(self.cells, [_names(*pair) for pair in zip(prefixes, slots)]),
+            standard=standard_of(self.cells, [slot.named(prefix) for prefix, slot in results.items()]),
         )
-        named = [*((f"x{n}", slot) for n, slot in enumerate(row.inputs)), *zip(prefixes, slots)]
+        every = numbered("x", row.inputs) | results
         self.orders = {
-            name: _order(spec) for prefix, slot in named for name, spec in zip(_names(prefix, slot), slot.members)
+            name: _order(spec) for prefix, slot in every.items() for name, spec in slot.named(prefix).items()
         }
         return case
 
     def _taken(self) -> set[str]:
         return {*self.inputs, *self.lists, *self.row.unused}
 
-    def _members(self, prefix: str, slot: Slot) -> Iterator[tuple[str, Spec]]:
-        if slot.is_list and slot.members:
-            self.lists[prefix] = tuple(_names(prefix, slot))
-        self.carried |= {name: spec.own for name, spec in zip(_names(prefix, slot), slot.members) if spec.own}
-        return zip(_names(prefix, slot), slot.members)
+    def _members(self, prefix: str, slot: Slot) -> Iterable[tuple[str, Spec]]:
+        named = slot.named(prefix)
+        if slot.is_list and named:
+            self.lists[prefix] = tuple(named)
+        self.carried |= {name: spec.own for name, spec in named.items() if spec.own}
+        return named.items()
 
     def _input_files(self) -> dict[Place, File]:
         """TTK numbers inputs in several ways, but always in order."""
@@ -121,12 +118,7 @@ class Builder:
         files = [file for _, file in sorted(self.dump.inputs.items())]
         if len(files) == len(places := _places(row.inputs)):
             return dict(zip(places, files))
-        slots = [(name[0], int(name[1:])) for name in row.order]
-        every = [
-            (side, n, m)
-            for side, n in slots
-            for m in range(len((row.inputs if side == "x" else row.outputs)[n].members))
-        ]
+        every = [(name[0], int(name[1:]), m) for name in row.order for m in range(len(row.slot(name).members))]
         if len(files) != len(every):
             message = tr(
                 "the row has {count} inputs and its dump {dumped}; use the table that made it",
@@ -244,13 +236,14 @@ class Builder:
             )
         return [Slot((tensors.returned_spec(files[0], spec) if files else spec,))]
 
-    def _outputs(self, slots: Sequence[Slot], prefixes: Sequence[str]) -> dict[str, Output]:
+    def _outputs(self, named: dict[str, Slot]) -> dict[str, Output]:
+        slots = list(named.values())
         unknown = bool(self.cells.indexes("output_shape_unknown_indexes"))
         if unknown and self.dump.outputs:
             slots = _as_reported(slots, self.cells, self.dump.outputs[max(self.dump.outputs)])
         results, goldens = (_by_place(files, slots, unknown) for files in (self.dump.outputs, self.dump.goldens))
         outputs = {}
-        for number, (prefix, slot) in enumerate(zip(prefixes, slots)):
+        for number, (prefix, slot) in enumerate(zip(named, slots)):
             if results and slot.members and (number, 0) not in results:
                 message = tr(
                     "output {number} is missing from its dump; run TTK again with --dump in,out,golden", number=number
@@ -270,7 +263,7 @@ class Builder:
         layout = vars(tensors.layout_of(spec))
         if slot.overwrites is not None:
             number, first = slot.overwrites
-            name = _names(f"x{number}", self.row.inputs[number])[first + place[1]]
+            name = list(self.row.inputs[number].named(f"x{number}"))[first + place[1]]
             return Output(**layout, inplace=name, before=self.inputs[name].storage)
         if self.row.mode == "e2e":
             prior = self.prior.get(place)
@@ -302,11 +295,8 @@ class Builder:
 
 
 def _order(spec: Spec) -> str:
-    return (
-        axis_order(spec.layout, spec.storage, spec.shape, spec.order)
-        if tensors.is_blocked(spec) and spec.strides is None
-        else spec.layout
-    )
+    is_unblocked = tensors.is_blocked(spec) and spec.strides is None
+    return axis_order(spec.layout, spec.storage, spec.shape, spec.order) if is_unblocked else spec.layout
 
 
 def _by_place(files: NumberedFiles, slots: Sequence[Slot], ends_with_shapes: bool) -> dict[Place, File]:

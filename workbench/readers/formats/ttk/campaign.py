@@ -15,7 +15,7 @@ from workbench.case.folder import inside
 from workbench.errors import InputError
 from workbench.formula.catalogue.arguments import TENSOR_ORDER
 from workbench.messages import later, tr
-from workbench.readers.entry import CaseEntry, Options, described_entry, signature
+from workbench.readers.entry import CaseEntry, Options, described_entry, flattened, signature
 from workbench.readers.files import table
 from workbench.readers.files.elements import UNSUPPORTED
 from workbench.readers.formats.ttk import notes
@@ -107,7 +107,7 @@ def _entries(name: str, mode: str, line: table.Row, path: Path, index: Index, op
 
     def describe(dump: Dump) -> dict[str, Any]:
         shown = [(spec.dtype, spec.shape) for slot in row.inputs for spec in slot.members]
-        manual = [str(path.parent / file) for column in _MANUAL for file in _names(cells, column) if file]
+        manual = [str(path.parent / file) for column in _MANUAL for file in flattened(cells.sequence(column)) if file]
         unsupported = [spec.dtype for spec in row.as_carried().specs() if spec.dtype in UNSUPPORTED]
         return {
             "read": partial(_read, row, cells, dump, path, options),
@@ -122,21 +122,21 @@ def _entries(name: str, mode: str, line: table.Row, path: Path, index: Index, op
     return [described_entry(title, FORMAT, path, partial(describe, dump), **known) for title, dump in named.items()]
 
 
-def _names(cells: Cells, column: str) -> list[Any]:
-    return [name for slot in cells.sequence(column) for name in (slot if isinstance(slot, tuple) else (slot,))]
-
-
 def _named_files(cells: Cells, column: str, folder: Path) -> dict[int, File]:
     """Paths in a cell, which must lie under the table's folder."""
-    names = _names(cells, column)
+    names = flattened(cells.sequence(column))
     return {number: File(inside(folder, name), is_storage=True) for number, name in enumerate(names) if name}
+
+
+def _facts(row: TtkRow, cells: Cells) -> dict[str, str]:
+    facts = {label: cells.text(column) for column, label in _FACTS.items()}
+    facts |= {TENSOR_ORDER: row.tensor_order, "framework": "cann" if row.mode == "kernel" else ""}
+    return {label: text for label, text in facts.items() if text}
 
 
 def _outline(row: TtkRow, cells: Cells, formula: str | None) -> Case:
     with reading(row.name):
-        facts = {label: cells.text(column) for column, label in _FACTS.items() if cells.text(column)}
-        facts |= {"framework": "cann"} if row.mode == "kernel" else {}
-        return Builder(row, cells, Dump(), None, formula).case().replace(provenance=facts)
+        return Builder(row, cells, Dump(), None, formula).case().replace(provenance=_facts(row, cells))
 
 
 def _read(row: TtkRow, cells: Cells, dump: Dump, path: Path, options: Options) -> Case:
@@ -146,10 +146,8 @@ def _read(row: TtkRow, cells: Cells, dump: Dump, path: Path, options: Options) -
         dump = replace(dump, inputs=_named_files(cells, column, path.parent), goldens=goldens)
     builder = Builder(row, cells, dump, options.seed, options.formula)
     facts = {"format": f"TTK {row.mode}", "build": dump.build, "TTK reported": status_of(cells)}
-    facts |= {label: cells.text(column) for column, label in _FACTS.items()}
     facts |= {"inputs": "" if dump.inputs else tr("drawn from the row's ranges, seed {seed}", seed=options.seed)}
-    facts |= {TENSOR_ORDER: notes.parameters(row), "framework": "cann" if row.mode == "kernel" else ""}
-    facts = {label: text for label, text in facts.items() if text}
+    facts = {label: text for label, text in facts.items() if text} | _facts(row, cells)
     if options.plugin is None:
         case = builder.case().replace(provenance=facts)
     else:

@@ -10,18 +10,8 @@ from workbench.case import Case, Scalar
 from workbench.case.dtypes import dtype_named
 from workbench.readers.formats.ttk.cells import Cells
 from workbench.readers.formats.ttk.dumps import Dump
-from workbench.readers.formats.ttk.row import TtkRow
 
 COLUMN = "workbench"
-
-
-def parameters(row: TtkRow) -> str:
-    """The order of the tensor parameters, with "-" for an omitted one; empty if it is inputs, then outputs."""
-    order = row.order or [
-        f"{side}{n}" for side, slots in (("x", row.inputs), ("y", row.outputs)) for n in range(len(slots))
-    ]
-    shown = [name if (row.inputs if name[0] == "x" else row.outputs)[int(name[1:])].members else "-" for name in order]
-    return " ".join(shown) if "-" in shown or [name[0] for name in shown] != sorted(name[0] for name in shown) else ""
 
 
 def noted(case: Case, names: dict[str, str]) -> str:

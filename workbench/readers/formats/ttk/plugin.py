@@ -24,7 +24,7 @@ from workbench.formula.program import formula_of
 from workbench.messages import tr
 from workbench.python_file import run_file
 from workbench.readers.device_layouts import channels_first
-from workbench.readers.entry import Options
+from workbench.readers.entry import Options, flattened, numbered
 from workbench.readers.files.elements import element_type
 from workbench.readers.formats.ttk import notes
 from workbench.readers.formats.ttk.build import Builder, first_members
@@ -101,15 +101,10 @@ class Plugin:
         except TypeError:  # a golden that relies on TTK's promotion hands torch a dtype that it refuses
             results = called(followed(self.golden), row, wider, inputs)
         if row.returns:  # the table does not describe what an e2e call returns
-            results = _flat(results)
-            return {f"y{number}" if len(results) > 1 else "y": value for number, value in enumerate(results)}
-        prefixes = ["y"] if len(row.outputs) == 1 else [f"y{number}" for number in range(len(row.outputs))]
-        places = [
-            (f"{prefix}_{member}" if slot.is_list else prefix, spec)
-            for prefix, slot in zip(prefixes, row.outputs)
-            for member, spec in enumerate(slot.members or [None])
-        ]
-        if len(results := _flat(results)) < len(places):  # nothing stands for an omitted output
+            return numbered("y", flattened(results))
+        slots = numbered("y", row.outputs)
+        places = [place for prefix, slot in slots.items() for place in slot.named(prefix).items() or [(prefix, None)]]
+        if len(results := flattened(results)) < len(places):  # nothing stands for an omitted output
             places = [(name, spec) for name, spec in places if spec]
         return {
             name: as_we_hold(value, element_type(spec.dtype), spec.own)
@@ -134,7 +129,7 @@ class Plugin:
         # An aclnn generator changes its arguments in place.
         results = tensors if results is None or self.row.mode != "kernel" else results
         for number, result in enumerate(results if isinstance(results, list | tuple) else [results]):
-            for name, value in zip(case.lists.get(f"x{number}", (f"x{number}",)), _flat(result)):
+            for name, value in zip(case.lists.get(f"x{number}", (f"x{number}",)), flattened(result)):
                 if name in case.tensors and value is not None:
                     tensor = case.tensors[name]
                     inputs[name] = _holding(tensor, as_array(value, tensor.dtype, case.carried.get(name, "")))
@@ -181,15 +176,15 @@ class Plugin:
 
     def _input_names(self, case: Case) -> dict[str, str]:
         row = self.row
-        numbered = [f"x{number}" for number in range(len(row.inputs))]
+        plain = [f"x{number}" for number in range(len(row.inputs))]
         names = positional_names(self.golden)
         if row.mode == "aclnn":
             names = [name for name in names if name not in row.attributes]
-        taken = {*case.outputs, *case.lists} - set(numbered)
+        taken = {*case.outputs, *case.lists} - set(plain)
         names = [f"{name}_in" if name in taken or re.fullmatch(r"y\d*", name) else name for name in names]
-        leading = list(row.order[: len(numbered)]) in ([], numbered)
-        fits = row.mode != "e2e" and leading and len(names) >= len(numbered)
-        return dict(zip(numbered, names if fits else numbered))
+        leading = list(row.order[: len(plain)]) in ([], plain)
+        fits = row.mode != "e2e" and leading and len(names) >= len(plain)
+        return dict(zip(plain, names if fits else plain))
 
 
 def with_plugin(builder: Builder, options: Options, provenance: dict[str, str]) -> Case:
@@ -225,10 +220,6 @@ def _renamed(case: Case, names: dict[str, str]) -> Case:
         lists={names.get(name, name): tuple(names.get(m, m) for m in members) for name, members in case.lists.items()},
         provenance=case.provenance | ({TENSOR_ORDER: order} if order else {}),
     )
-
-
-def _flat(value: Any) -> list[Any]:
-    return [leaf for member in value for leaf in _flat(member)] if isinstance(value, list | tuple) else [value]
 
 
 def _arguments(case: Case) -> dict[str, Any]:

@@ -10,10 +10,10 @@ from typing import Any
 import numpy as np
 
 from workbench.case import Tensor
+from workbench.case.ascend import is_plain
 from workbench.case.carried import CODED, COMPLEX, as_pairs, codes_of, values_of
 from workbench.case.dtypes import DTYPES
 from workbench.python_file import parameters_of
-from workbench.readers.device_layouts import is_plain
 from workbench.readers.entry import identifier
 from workbench.readers.files.elements import TTK_NAMES, element_type
 from workbench.readers.formats.ttk.row import Slot, Spec, TtkRow
@@ -36,7 +36,7 @@ def called(function: Callable[..., Any], row: TtkRow, tensors: list[Any], values
     if row.mode == "e2e":
         return _call(function, tensors, keywords)
     ordered = _c_parameters(function, row, tensors, values, keywords)
-    slots = [(row.inputs if name[0] == "x" else row.outputs)[int(name[1:])] for name in row.order]
+    slots = [row.slot(name) for name in row.order]
     described = {
         "tensor_dtypes": _each(slots, _dtype),
         "tensor_formats": _each(slots, _layout),
@@ -161,7 +161,7 @@ def _c_parameters(
         arrays = [np.full(spec.shape, value, element_type(spec.dtype)) for spec, value in zip(slot.members, given)]
         return as_ttk_holds(arrays if slot.is_list else next(iter(arrays), None), row.mode)
 
-    every = [tensors[int(n[1:])] if n[0] == "x" else filled(row.outputs[int(n[1:])], 1) for n in row.order]
+    every = [tensors[int(n[1:])] if n[0] == "x" else filled(row.slot(n), 1) for n in row.order]
     scalars = {name: filled(slot, values[name]) for name, slot in row.scalars.items()}
     unnamed = [value for name, value in scalars.items() if name not in keywords]
     pending = every[: len(tensors)] + unnamed + every[len(tensors) :]

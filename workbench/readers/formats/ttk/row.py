@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
 
@@ -62,6 +62,10 @@ class Slot:
     is_list: bool = False
     overwrites: tuple[int, int] | None = None  # for an output: the input slot, and the first member of it
 
+    def named(self, prefix: str) -> dict[str, Spec]:
+        """Each member under its name in a case."""
+        return {f"{prefix}_{number}" if self.is_list else prefix: spec for number, spec in enumerate(self.members)}
+
 
 @dataclass(frozen=True)
 class TtkRow:
@@ -82,6 +86,18 @@ class TtkRow:
             for slots in (self.inputs, self.outputs)
         )
         return replace(self, inputs=inputs, outputs=outputs)
+
+    def slot(self, name: str) -> Slot:
+        """The one that `order` calls "x0" or "y0"."""
+        return (self.inputs if name[0] == "x" else self.outputs)[int(name[1:])]
+
+    @property
+    def tensor_order(self) -> str:
+        """The order of the tensor parameters, with "-" for an omitted one; empty if it is inputs, then outputs."""
+        usual = [*(f"x{n}" for n in range(len(self.inputs))), *(f"y{n}" for n in range(len(self.outputs)))]
+        shown = [name if self.slot(name).members else "-" for name in self.order or usual]
+        sides = [name[0] for name in shown]
+        return " ".join(shown) if "-" in shown or sides != sorted(sides) else ""
 
     def specs(self) -> Iterator[Spec]:
         return (spec for slot in (*self.inputs, *self.outputs, *self.scalars.values()) for spec in slot.members)
@@ -140,17 +156,18 @@ def _kernel_slots(cells: Cells, side: str, shapes: Sequence[Any], **more: list[l
         order=cells.fitted(f"{side}_ori_formats", structure, "ND"),
         **more,
     )
-    if not any("C0" in spec.layout or "FRACTAL" in spec.layout for slot in slots for spec in slot.members):
+    if not any(_has_blocks(spec) for slot in slots for spec in slot.members):
         return slots
     # Only a blocked tensor's original shape matters. Elsewhere that column may hold -1 or be malformed.
-    originals = cells.fitted(f"{side}_ori_shapes", structure, None, runs=True)
-    return [
-        replace(slot, members=tuple(
-            replace(spec, shape=shape) if shape and ("C0" in spec.layout or "FRACTAL" in spec.layout) else spec
-            for spec, shape in zip(slot.members, shapes_of_slot)
-        ))
-        for slot, shapes_of_slot in zip(slots, originals)
-    ]  # fmt: skip
+    for number, originals in enumerate(cells.fitted(f"{side}_ori_shapes", structure, None, runs=True)):
+        pairs = zip(slots[number].members, originals)
+        members = (replace(spec, shape=shape) if shape and _has_blocks(spec) else spec for spec, shape in pairs)
+        slots[number] = replace(slots[number], members=tuple(members))
+    return slots
+
+
+def _has_blocks(spec: Spec) -> bool:
+    return "C0" in spec.layout or "FRACTAL" in spec.layout
 
 
 def _nested(shapes: Sequence[Any], lengths: Sequence[int | None]) -> Sequence[Any]:
@@ -282,7 +299,7 @@ def _scalars(row: TtkRow, cells: Cells, entry: catalogue.Entry | None) -> dict[s
     return {name: slot for name, slot in zip(names, slots) if slot.members}
 
 
-def standard_of(cells: Cells, outputs: Sequence[Sequence[str]]) -> dict[str, Any]:
+def standard_of(cells: Cells, outputs: Sequence[Collection[str]]) -> dict[str, Any]:
     """The standard that a result row names, else TTK's present default."""
     structure = [len(names) if len(names) != 1 else None for names in outputs]
     tolerances = cells.fitted("precision_tolerances", structure, None, runs=True)

@@ -7,14 +7,15 @@ from dataclasses import replace
 
 import numpy as np
 
-from workbench.case import Layout, Output, Tensor, dense_strides
+from workbench.case import Layout, Tensor, dense_strides
+from workbench.case.ascend import is_plain
 from workbench.case.carried import CODED, COMPLEX, values_of
 from workbench.case.dtypes import DTYPES, kind_of
 from workbench.errors import InputError
 from workbench.messages import tr
-from workbench.readers.device_layouts import is_plain, to_logical
+from workbench.readers.device_layouts import to_logical
 from workbench.readers.files.arrays import as_dtype, dense, describes_itself, npy_tensor, read_tensor
-from workbench.readers.files.elements import byte_count, element_type, file_bytes, is_packed, unpack
+from workbench.readers.files.elements import byte_count, element_type, file_bytes, has_count, unpack
 from workbench.readers.formats.ttk.dumps import File
 from workbench.readers.formats.ttk.row import Spec
 
@@ -29,16 +30,15 @@ def layout_of(spec: Spec) -> Layout:
     if min(spec.shape, default=0) < 0:
         message = tr("shape {shape} is settled only on the device; write the real sizes in the table", shape=spec.shape)
         raise InputError(message)
-    blank = Output.blank(element_type(spec.dtype), spec.shape)
+    layout = Layout.dense(element_type(spec.dtype), spec.shape)
     if is_blocked(spec):
-        return Layout(blank.dtype, blank.shape, blank.strides, 0)
-    strides = blank.strides if spec.strides is None else tuple(int(step) for step in spec.strides)
-    return Layout(blank.dtype, blank.shape, strides, int(spec.offset))
+        return layout
+    return replace(layout, strides=tuple(map(int, spec.strides or layout.strides)), offset=int(spec.offset))
 
 
 def storage_size(spec: Spec) -> int:
     layout = layout_of(spec)
-    size = layout.size if is_blocked(spec) else Output.blank(layout.dtype, tuple(spec.storage)).size
+    size = layout.size if is_blocked(spec) else Layout.dense(layout.dtype, tuple(spec.storage)).size
     if layout.extent > size:
         message = tr(
             "a view needs {needed:,} elements but its storage has {size:,}; correct the row",
@@ -64,10 +64,6 @@ def _unblocked(values: np.ndarray, spec: Spec) -> np.ndarray:
     return np.ascontiguousarray(to_logical(physical, spec.layout, turned).swapaxes(-1, -2))
 
 
-def _holds(tensor: Tensor, count: int) -> bool:
-    return tensor.size == count or is_packed(tensor.dtype) and tensor.size == count + count % 2
-
-
 def _read(file: File, spec: Spec, dtype: np.dtype) -> Tensor:
     if spec.own in COMPLEX and file.path.suffix == ".npy":
         return npy_tensor(file_bytes(file.path), pairs=True)
@@ -82,7 +78,7 @@ def read_storage(file: File, spec: Spec, *, is_storage: bool) -> tuple[np.ndarra
     layout = layout_of(spec)
     size = storage_size(spec)
     tensor = as_dtype(_read(file, spec, layout.dtype), layout.dtype)
-    if is_blocked(spec) and _holds(tensor, math.prod(spec.storage)):
+    if is_blocked(spec) and has_count(tensor, math.prod(spec.storage)):
         return _unblocked(tensor.array.reshape(-1), spec).reshape(-1), True
     same_view = (tensor.shape, tensor.strides, tensor.offset) == (layout.shape, layout.strides, layout.offset)
     if file.path.suffix == ".pt" and same_view and tensor.storage.size == size:
@@ -90,9 +86,9 @@ def read_storage(file: File, spec: Spec, *, is_storage: bool) -> tuple[np.ndarra
     if describes_itself(file.path) and tensor.shape in {spec.shape} ^ {tuple(spec.storage), (size,)}:
         is_storage = tensor.shape != spec.shape
     dense_view = layout.contiguous and layout.size == size
-    if _holds(tensor, size) and (is_storage or dense_view or not _holds(tensor, layout.size)):
+    if has_count(tensor, size) and (is_storage or dense_view or not has_count(tensor, layout.size)):
         return tensor.array.reshape(-1)[:size], True
-    if not _holds(tensor, layout.size):
+    if not has_count(tensor, layout.size):
         message = tr(
             "{file} holds {count:,} {dtype} elements, but the row's view has {expected:,} and its storage "
             "{size:,}; use the table that made this dump",

@@ -23,6 +23,7 @@ from workbench.formula.primitives.convert import convert
 from workbench.formula.program import expected
 from workbench.formula.tree import UNJUDGED
 from workbench.messages import tr
+from workbench.readers.entry import numbered
 from workbench.readers.files.elements import TTK_NAMES, pack
 from workbench.readers.formats.ttk import notes
 from workbench.readers.formats.ttk.dumps import RECORDED
@@ -176,12 +177,12 @@ def _call_as_given(case: Case, mode: str) -> _Call:
         name for name in given if name in case.lists or USUAL_SCALAR.fullmatch(name) or re.fullmatch(r"s\d*", name)
     ]
     named = [name for name in named if mode == "aclnn" and isinstance(given[name][0][1].value, int | float)]
-    numbered = numbered_as("s", ["x0", *named])
+    places = numbered_as("s", ["x0", *named])
     reason = tr("the order of its scalars is not known; call them s0, s1, ... in the header's order")
-    require(len(named) in (1, len(numbered)), reason)
+    require(len(named) in (1, len(places)), reason)
     scalars = [
         _Parameter(tuple(scalar for _, scalar in given.get(name, ())), is_list=name in case.lists)
-        for name in ([f"s{number}" for number in range(max(numbered.values()) + 1)] if numbered else named)
+        for name in ([f"s{number}" for number in range(max(places.values()) + 1)] if places else named)
     ]
     values = case.grouped({name: scalar.value for name, scalar in case.scalars.items()})
     attributes = {name: value for name, value in values.items() if name not in named or USUAL_SCALAR.fullmatch(name)}
@@ -283,8 +284,7 @@ def _names_on_reading(case: Case, parameters: list[_Parameter], mode: str) -> di
     inputs = [p for p in parameters if not p.written or p.names or p.read and mode == "aclnn"]
     for number, p in enumerate(inputs):
         names |= {name: f"x{number}_{member}" if p.is_list else f"x{number}" for member, name in enumerate(p.names)}
-    for number, p in enumerate(results):
-        prefix = "y" if len(results) == 1 else f"y{number}"
+    for prefix, p in numbered("y", results).items():
         for member, name in enumerate(p.written):
             names[f"{name} out"] = f"{prefix}_{member}" if p.is_list else prefix
     return names
@@ -295,20 +295,21 @@ def _write(path: Path, values: np.ndarray) -> None:
         file.write(pack(values).data)
 
 
+def _first_contents(member: Tensor | Output | Scalar) -> np.ndarray:
+    if isinstance(member, Scalar):
+        return convert([member.value], member.dtype)
+    storage = member.storage if isinstance(member, Tensor) else member.before
+    return np.ones(_size(member), member.dtype) if storage is None else storage
+
+
 def _write_data(folder: Path, case: Case, call: _Call) -> None:
-    loaded = [member for p in call.tensors if p.read for member in p.members or (None,)]
-    for number, member in enumerate(loaded):
-        if member is None:
-            (folder / f"input_{number}_none.bin").touch()
-        else:
-            storage = member.storage if isinstance(member, Tensor) else member.before
-            storage = np.ones(_size(member), member.dtype) if storage is None else storage
-            _write(folder / f"input_{number}_{_dtype(member)}.bin", storage)
-    for number, scalar in enumerate(member for p in call.scalars for member in p.members or (None,)):
-        if scalar is None:
-            (folder / f"scalar_{number}_none.bin").touch()
-        else:
-            _write(folder / f"scalar_{number}_{_dtype(scalar)}.bin", convert([scalar.value], scalar.dtype))
+    loaded = {"input": [p for p in call.tensors if p.read], "scalar": call.scalars}
+    for role, parameters in loaded.items():
+        for number, member in enumerate(member for p in parameters for member in p.members or (None,)):
+            if member is None:
+                (folder / f"{role}_{number}_none.bin").touch()
+            else:
+                _write(folder / f"{role}_{number}_{_dtype(member)}.bin", _first_contents(member))
     lacking = any(output.golden is None for output in case.outputs.values())
     program = (expected(case) if lacking else None) or {}
     computed = emulate(case) if program else {}
