@@ -103,6 +103,14 @@ def test_conv2d_is_channels_last_unless_it_says_otherwise():
 def test_packed_weights_are_left_to_the_plugin():
     inputs = {"x0": H(A), "x1": np.zeros((16, 2), np.int32), "x2": H(B[0])}  # eight int4 values to a word
     assert "packed" in catalogue.obstacle(wb.Case(None, inputs, H(A), op="aclnnWeightQuantBatchMatmulV2"))
+    held = {"op": "aclnnWeightQuantBatchMatmulV2", "carried": {"x1": "hifloat8"}}
+    assert catalogue.formula_for(wb.Case(None, inputs | {"x1": B}, H(A), **held))
+
+
+def test_an_operator_that_only_other_frameworks_have_says_so():
+    case = wb.Case(None, {"x0": IMAGE}, IMAGE, op="group_norm", provenance={"framework": "cann"})
+    assert "only for aclnn, torch" in catalogue.obstacle(case)
+    assert "is not in the catalogue" in catalogue.obstacle(case.replace(op="unheard_of"))
 
 
 def pooled(values, indices):

@@ -1,6 +1,6 @@
 import numpy as np
 import pytest
-from fixtures.dump_files import contents, play_board
+from fixtures.dump_files import contents, play_board, write_table
 from hypothesis import given
 from hypothesis import strategies as st
 from hypothesis.extra.numpy import array_shapes, arrays
@@ -8,7 +8,7 @@ from hypothesis.extra.numpy import array_shapes, arrays
 import workbench as wb
 from workbench.case import Output, Scalar, Tensor, dense_strides
 from workbench.case.dtypes import DTYPES, bit_width
-from workbench.readers.formats.ttk.write import write_ttk
+from workbench.readers.formats.ttk.write import row_of, write_ttk
 
 DTYPE_NAMES = ["float16", "bfloat16", "int64", "int4", "float8_e5m2", "float4_e2m1fn", "bool"]
 NAMES = st.sampled_from(["case", "用例 &1"]) | st.text(max_size=8)
@@ -61,6 +61,14 @@ def test_results_from_the_board_replace_the_recorded_ones(tmp_path):
     back = wb.load(folder)
     assert back.outputs["y"].array.tolist() == [3, 5, 7, 9] and back.outputs["y"].before.tolist() == [1] * 4
     assert (back.formula, back.emulated) == ("x * s", False)
+
+
+@pytest.mark.parametrize("scalars", ["", "('float32',)"])
+def test_a_row_outside_the_catalogue_goes_out_with_the_scalars_that_it_came_with(tmp_path, scalars):
+    row = {"api_name": "aclnnOwn", "tensor_view_shapes": "((2,),(2,))", "tensor_dtypes": "('fp32',)"}
+    table = write_table(tmp_path / "t.csv", row | {"attributes": "{'beta': 0.5}", "scalar_dtypes": scalars})
+    written = row_of("case", wb.backend("emulator:x0").run(wb.load(table)).case)
+    assert (written.get("scalar_dtypes", ""), written["attributes"]) == (scalars, "{'beta': 0.5}")
 
 
 def test_what_ttk_cannot_run_is_refused_and_leaves_nothing(tmp_path):

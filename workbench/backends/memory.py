@@ -13,13 +13,13 @@ from workbench.case import Case, Layout, Scalar, Shape, Tensor
 from workbench.case.carried import NOT_RUN
 from workbench.case.dtypes import bits_of, widen
 from workbench.errors import InputError
-from workbench.formula.catalogue.arguments import TENSOR_ORDER
+from workbench.formula.catalogue.arguments import NOT_SCALARS, TENSOR_ORDER
 from workbench.formula.primitives.convert import convert
 from workbench.messages import later, tr
 
 GUARD_BYTES = 4096
 GUARD_BYTE = 0xFE  # NaN or huge in every float type, so that a read outside the storage shows too
-_MEANING = ("framework", "opset", TENSOR_ORDER)  # provenance that says what the operator's name means
+_MEANING = ("framework", "opset", TENSOR_ORDER, NOT_SCALARS)  # provenance that says what the operator's name means
 
 
 def prefilled(case: Case) -> Case:

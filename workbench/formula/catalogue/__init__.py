@@ -15,7 +15,7 @@ from workbench.formula.catalogue.arguments import Declined, match_inputs, with_l
 from workbench.formula.catalogue.entry import FRAMEWORKS, Entry, Parameter
 from workbench.formula.catalogue.names import OPERATORS, entries
 from workbench.formula.catalogue.writing import write
-from workbench.messages import tr
+from workbench.messages import listed, tr
 
 __all__ = [
     "FRAMEWORKS", "OPERATORS", "Entry", "Parameter",
@@ -107,5 +107,11 @@ def _understood(case: Case) -> tuple[Entry, dict[str, str]]:
             tr("frameworks differ on what {op} means here; name it as {spellings}", op=case.op, spellings=spellings)
         )
     if not readings:
-        raise Declined(reasons[0] if reasons else tr("the operator {op!r} is not in the catalogue", op=case.op))
+        raise Declined(reasons[0] if reasons else _why_absent(case.op))
     return next(iter(readings.values()))
+
+
+def _why_absent(op: str) -> str:
+    if others := dict.fromkeys(entry.framework for framework in FRAMEWORKS for entry in entries(op, framework)):
+        return tr("the catalogue has {op!r} only for {frameworks}", op=op, frameworks=listed(others))
+    return tr("the operator {op!r} is not in the catalogue", op=op)

@@ -85,7 +85,8 @@ def _linear(a: Arguments) -> str:
 
 def _weight_quant(a: Arguments) -> str:
     """The weights are restored in the activations' dtype, or more finely, before the product."""
-    require(a.dtype("other").itemsize == 1, tr("weights that are packed into wider words are not understood"))
+    is_narrow = a.dtype("other").itemsize == 1 or a.names["other"] in a.case.carried
+    require(is_narrow, tr("weights that are packed into wider words are not understood"))
     flip_x, flip_weight = a.flag("transa"), a.flag("transb")
     scale, offset = ("transpose({})" if flip_weight else "{}" for _ in range(2))
     scale, offset = scale.format("scale"), offset.format("offset")

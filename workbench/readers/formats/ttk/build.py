@@ -25,7 +25,7 @@ from workbench.readers.formats.ttk import tensors
 from workbench.readers.formats.ttk.cells import Cells
 from workbench.readers.formats.ttk.draw import cast, draw, fixed, limits
 from workbench.readers.formats.ttk.dumps import Dump, File, NumberedFiles
-from workbench.readers.formats.ttk.row import USUAL_SCALAR, Slot, Spec, TtkRow, flat_places, standard_of
+from workbench.readers.formats.ttk.row import Slot, Spec, TtkRow, flat_places, standard_of
 from workbench.readers.guard import MAX_DRAWN_BYTES
 
 Place = tuple[int, int]  # a slot, and a member of it
@@ -207,10 +207,7 @@ class Builder:
 
     def _limits(self, dtype: np.dtype, spec: Spec) -> tuple[float, float] | None:
         """An attribute such as `alpha` overrides the range of one scalar, and the table may not say of which."""
-        unplaced = [
-            name for name in self.row.attributes.keys() - self.row.scalars.keys() if USUAL_SCALAR.fullmatch(name)
-        ]
-        return None if unplaced else limits(dtype, spec.bounds)
+        return None if self.row.named_like_scalars else limits(dtype, spec.bounds)
 
     def _returned(self) -> list[Slot]:
         """What an e2e call returns. Where no file says, its shape is the formula's and its dtype the first input's."""

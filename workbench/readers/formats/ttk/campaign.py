@@ -13,7 +13,7 @@ from typing import Any
 from workbench.case import Case
 from workbench.case.folder import inside
 from workbench.errors import InputError
-from workbench.formula.catalogue.arguments import TENSOR_ORDER
+from workbench.formula.catalogue.arguments import NOT_SCALARS, TENSOR_ORDER
 from workbench.messages import later, tr
 from workbench.readers.entry import CaseEntry, Options, described_entry, flattened, signature
 from workbench.readers.files import table
@@ -131,6 +131,7 @@ def _named_files(cells: Cells, column: str, folder: Path) -> dict[int, File]:
 def _facts(row: TtkRow, cells: Cells) -> dict[str, str]:
     facts = {label: cells.text(column) for column, label in _FACTS.items()}
     facts |= {TENSOR_ORDER: row.tensor_order, "framework": "cann" if row.mode == "kernel" else ""}
+    facts |= {NOT_SCALARS: " ".join(row.named_like_scalars) if row.mode == "aclnn" and not row.scalars else ""}
     return {label: text for label, text in facts.items() if text}
 
 

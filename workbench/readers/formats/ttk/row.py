@@ -99,6 +99,11 @@ class TtkRow:
         sides = [name[0] for name in shown]
         return " ".join(shown) if "-" in shown or sides != sorted(sides) else ""
 
+    @property
+    def named_like_scalars(self) -> list[str]:
+        """Attributes such as `alpha` that are not known to be one of the row's scalars."""
+        return [name for name in self.attributes if name not in self.scalars and USUAL_SCALAR.fullmatch(name)]
+
     def specs(self) -> Iterator[Spec]:
         return (spec for slot in (*self.inputs, *self.outputs, *self.scalars.values()) for spec in slot.members)
 

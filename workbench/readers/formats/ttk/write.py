@@ -16,7 +16,7 @@ from workbench.case.carried import NOT_RUN
 from workbench.errors import InputError
 from workbench.files import atomic, write_text
 from workbench.formula import catalogue
-from workbench.formula.catalogue.arguments import TENSOR_ORDER, Declined, numbered_as, require
+from workbench.formula.catalogue.arguments import NOT_SCALARS, TENSOR_ORDER, Declined, numbered_as, require
 from workbench.formula.catalogue.call import Argument, format_of, members_by_name, whole_call
 from workbench.formula.evaluation.emulate import emulate
 from workbench.formula.primitives.convert import convert
@@ -177,6 +177,7 @@ def _call_as_given(case: Case, mode: str) -> _Call:
         name for name in given if name in case.lists or USUAL_SCALAR.fullmatch(name) or re.fullmatch(r"s\d*", name)
     ]
     named = [name for name in named if mode == "aclnn" and isinstance(given[name][0][1].value, int | float)]
+    named = [name for name in named if name not in case.provenance.get(NOT_SCALARS, "").split()]
     places = numbered_as("s", ["x0", *named])
     reason = tr("the order of its scalars is not known; call them s0, s1, ... in the header's order")
     require(len(named) in (1, len(places)), reason)
