@@ -23,9 +23,7 @@ _NEUTRAL = {"alpha": 1, "beta": 1, "stride": 1, "dilation": 1, "groups": 1, "pad
 _HARMLESS = ("out", "layout", "device", "memory_format", "use_locking", "dynamic_shape", "is_contiguous")
 _LONGEST_ATTRIBUTE = 64
 TENSOR_ORDER = "tensor parameters"  # a key of a case's provenance: their names in order, with "-" for an omitted one
-NOT_SCALARS = (
-    "plain attributes"  # another key: attributes named like an aclScalar, in a row that has none
-)
+NOT_SCALARS = "plain attributes"  # another key: attributes named like an aclScalar, in a row that has none
 
 
 class Declined(Exception):
