@@ -36,6 +36,12 @@ def standardised(x, axes, eps):
     return (x - x.mean(axes, keepdims=True)) / np.sqrt(x.var(axes, keepdims=True) + F(eps))
 
 
+def in_two_halves(x):
+    above, below = np.maximum(x, 0), np.minimum(x, 0)
+    return np.log(np.exp(-above) + 1) + above + np.log(np.exp(below) + 1) - F(np.log(2))
+
+
+COUNTS = SMALL.T // 10
 TIES = top_bits(A, 12) + top_bits(A, 23) * F(2**-12)
 SCALES = {"x0": SMALL, "x1": SMALL, "x2": F([-5.4567])}
 # The operator, its inputs, what it gives, and a wrong result.
@@ -68,6 +74,8 @@ CONTRACTS = [
      F(H(IMAGE[:, :1])) + F(H(A[0, 0])), F(H(IMAGE[:, :1])) + top_bits(A[0, :1], 18)),
     ("aclnnAddmm", {"x0": H(B), "x1": H(A), "x2": H(B), "beta": 0.3, "alpha": 0.7},
      H(F(H(F(H(A)) @ F(H(B)))) * F(0.7)) + H(F(H(B)) * F(0.3)), H(A @ B * F(0.7) + B * F(0.31))),
+    ("cann.right_shift", {"x0": SMALL, "x1": COUNTS}, SMALL >> np.clip(COUNTS, 0, 7), SMALL >> (COUNTS & 7)),
+    ("cann.softplus", {"x0": 8 * A}, in_two_halves(8 * A), F(H(np.logaddexp(8 * A, 0)))),
     ("cann.pack", {"x0": [A, B], "axis": 1}, np.hstack([A, B]), np.stack([A, B], 2).reshape(16, 32)),
     ("cann.lp_norm_v2", {"x0": A, "p": 1, "axes": (1, -1, 1)}, abs(A).sum(1), abs(A).sum(0)),
     ("cann.ger", {"x0": A[0], "x1": B[0], "dynamic_shape": True}, np.outer(A[0], B[0]), np.outer(B[0], A[0])),

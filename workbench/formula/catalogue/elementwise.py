@@ -75,6 +75,15 @@ def _exponential_unit(text: str, exponent: str) -> Callable[[Arguments], str]:
     return lambda a: text.format(a.or_practice(f"expm1({exponent})", f"(exp({exponent}) - 1)", practice))
 
 
+def _softplus(a: Arguments) -> str:
+    if a.parameter("threshold"):
+        return "where(beta * x > threshold, x, logaddexp(beta * x, 0) / beta)"
+    if a.framework != "cann":
+        return "logaddexp(x, 0)"
+    halves = "p = maximum(x, 0); log(exp(-p) + 1) + p + log(exp(minimum(x, 0)) + 1) - log(2)"
+    return a.or_practice("logaddexp(x, 0)", halves, tr("a softplus whose error near zero is absolute, as in CANN"))
+
+
 def _nan_to_num(a: Arguments) -> str:
     if a.whole("x"):
         return "x"
@@ -145,6 +154,12 @@ def _copying(role: str) -> Callable[[Arguments], str]:
 def _isclose(a: Arguments) -> str:
     near = "(x == other) | isfinite(x - other) & (abs(x - other) <= atol + rtol * abs(other))"
     return f"{near} | isnan(x) & isnan(other)" if a.flag("equalnan") else near
+
+
+def _right_shift(a: Arguments) -> str:
+    """CANN keeps the count within the width, as TensorFlow does, so a negative count leaves `x` as it is."""
+    clamped = f"x >> clip(other, 0, {8 * a.dtype().itemsize - 1})"
+    return a.either("x >> other", clamped) if a.on_ascend else "x >> other"
 
 
 def _prelu(a: Arguments) -> str:
@@ -279,7 +294,7 @@ OPERATORS = (
     Operator("logical_not", "logical_not(x)", "LogicalNot", "LogicalNot", "logical_not", "Not"),
     Operator("left_shift", "x << other", "LeftShift(x, shiftBits:other); LeftShifts(x, $shiftBits:other)",
              "LeftShift(x, y:other) -> z", "bitwise_left_shift|__lshift__" + _PAIR),
-    Operator("right_shift", "x >> other", "RightShift(x, shiftBits:other)", "RightShift(x, y:other) -> z",
+    Operator("right_shift", _right_shift, "RightShift(x, shiftBits:other)", "RightShift(x, y:other) -> z",
              "bitwise_right_shift|__rshift__" + _PAIR),
     Operator("isnan", "isnan(x)", "", "IsNan", "isnan", "IsNaN"),
     Operator("isinf", "isinf(x)", "IsInf", "IsInf", "isinf", "IsInf(x, detect_negative=1, detect_positive=1)"),
@@ -321,8 +336,7 @@ OPERATORS = (
     Operator("silu", "x * sigmoid(beta * x)", "Silu; Swish(x, $betaOptional=1)", "Swish(x, scale:beta=1)",
              "silu(x, inplace:_=False)"),
     Operator("mish", "x * tanh(logaddexp(x, 0))", "Mish", "Mish", "mish(x, inplace:_=False)", "Mish"),
-    Operator("softplus", lambda a: "where(beta * x > threshold, x, logaddexp(beta * x, 0) / beta)"
-             if a.parameter("threshold") else "logaddexp(x, 0)", "Softplus(x, $beta=1, $threshold=20)",
+    Operator("softplus", _softplus, "Softplus(x, $beta=1, $threshold=20)",
              "Softplus; SoftplusV2(x, beta=1, threshold=20)", "softplus(x, beta=1, threshold=20)", "Softplus"),
     Operator("softsign", "x / (1 + abs(x))", "", "Softsign", "softsign", "Softsign"),
     Operator("log_sigmoid", "-logaddexp(-x, 0)", "LogSigmoid", "LogSigmoid", "logsigmoid"),
