@@ -122,6 +122,10 @@ def listed(parts: Iterable[str], separator: str = later(", ")) -> Message:
     return _message(text, separator, {"parts": members})
 
 
+def first_few(parts: list[str], most: int, separator: str = later(", ")) -> Message:
+    return listed(parts if len(parts) <= most else [*parts[:most], "..."], separator)
+
+
 @contextlib.contextmanager
 def translated_by(translations: gettext.NullTranslations) -> Iterator[None]:
     global _translations

@@ -9,8 +9,8 @@ from workbench.backends import Emulator
 from workbench.cli import main
 from workbench.examples.strided_mul import RULES, ModelledMul, controls, slow_cases
 from workbench.experiments.slow_routes import Route, RoutingRule
-from workbench.experiments.slow_routes.fit import fit
 from workbench.experiments.slow_routes.layouts import Operand, describe_operands, laid_out, layouts_across
+from workbench.experiments.slow_routes.rules import fit
 from workbench.experiments.slow_routes.timing import Speedup, Timing
 
 SMALL = controls((8, 38, 64))[0]

@@ -18,7 +18,7 @@ from ml_dtypes import bfloat16, float8_e4m3fn
 
 import workbench as wb
 from workbench.cli import main
-from workbench.experiments.summation_order.positions import region
+from workbench.experiments.summation_order.arithmetic import region
 
 f16, f32, f64 = np.float16, np.float32, np.float64
 ROWS = "sum(x, axis=-1)"

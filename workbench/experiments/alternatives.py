@@ -5,16 +5,14 @@ from __future__ import annotations
 from collections.abc import Callable, Iterator
 from dataclasses import replace
 
-import numpy as np
-
 from workbench.case import Case
 from workbench.check.cases import reproduces
 from workbench.compare.distance import same_bits
 from workbench.errors import InputError
 from workbench.experiments.cases import scalars
-from workbench.experiments.cases.describe import describe_sizes
 from workbench.experiments.cases.spec import CaseSpec
 from workbench.experiments.cases.value_classes import plain_fills, special_classes
+from workbench.experiments.judge import differences
 from workbench.experiments.runner import Runner
 from workbench.formula.evaluation.emulate import emulate
 from workbench.messages import later, tr
@@ -86,14 +84,15 @@ class AlternativeTester:
         cases = self._runner.random_cases("alternatives")
         for _ in range(20):
             if spec := cases.neighbour(baseline, {"shape"}):
-                yield describe_sizes(spec), spec
+                yield spec.sizes_in_words(), spec
 
     def _disagree(self, case: Case) -> bool:
         try:
             first, *rest = (emulate(case, candidate.formula) for candidate in self._candidates)
         except InputError:
             return False
-        return any(not _same_where_known(values, other[name]) for other in rest for name, values in first.items())
+        pairs = ((values, other[name]) for other in rest for name, values in first.items())
+        return any((~same_bits(a.data, b.data) & ~(a.mask | b.mask)).any() for a, b in pairs)
 
     def _test(self, change: str, spec: CaseSpec) -> None:
         probe = self._runner.probe(spec.but(switches=self._runner.baseline.switches), change)
@@ -108,11 +107,8 @@ class AlternativeTester:
             probe.seen.note = tr("{count} of {total} candidates reproduce it", count=len(kept), total=len(before))
         elif spec.sizes == self._builder.original.sizes:
             self._search(case)
-            probe.seen.note = (
-                tr("no candidate reproduces it")
-                if self._candidates == before
-                else tr("it makes the formula more exact")
-            )
+            same = self._candidates == before
+            probe.seen.note = tr("no candidate reproduces it") if same else tr("it makes the formula more exact")
 
     def _search(self, case: Case) -> None:
         """Diagnose a probe. Its finding counts only if it reproduces the dump and every run so far."""
@@ -145,11 +141,6 @@ def _about(dump: Case, finding: Finding) -> Finding:
     return replace(finding, fit="exact" if exact else "close", matched=total, total=total, causes=causes)
 
 
-def _same_where_known(a: np.ndarray, b: np.ndarray) -> bool:
-    unknown = np.ma.getmaskarray(a) | np.ma.getmaskarray(b)
-    return bool((same_bits(np.ma.getdata(a), np.ma.getdata(b)) | unknown).all())
-
-
 def _fits(case: Case, finding: Finding) -> bool:
     try:
         return reproduces(case, finding.formula)
@@ -159,7 +150,6 @@ def _fits(case: Case, finding: Finding) -> bool:
 
 def _gives_bits(case: Case, finding: Finding) -> bool:
     try:
-        results = emulate(case, finding.formula)
+        return not any(differences(case, emulate(case, finding.formula)))
     except InputError:
         return False
-    return all(_same_where_known(np.asarray(case.outputs[name].storage), values) for name, values in results.items())

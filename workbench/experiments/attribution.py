@@ -3,14 +3,14 @@
 from __future__ import annotations
 
 from collections import Counter
+from dataclasses import replace
 
-from workbench.experiments.cases.describe import first_few
 from workbench.experiments.chain import Link, LinkStatus
 from workbench.experiments.judge import FAILS, PASSES
 from workbench.experiments.probes import Probe
 from workbench.experiments.runner import Runner
 from workbench.experiments.trigger.rule import DEFECT_IS_VISIBLE, needs_the_finding, only_reveals
-from workbench.messages import later, listed, tr
+from workbench.messages import first_few, later, listed, tr
 from workbench.rules.condition import Clause, Clauses, conditions_of
 from workbench.solve.diagnosis import Diagnosis
 
@@ -41,7 +41,7 @@ def _informative_passes(runner: Runner, suspect: str) -> list[Probe]:
 
 def implicated(runner: Runner, clauses: Clauses, roughly: Clause = ()) -> set[str]:
     """The suspects behind this failure. `clauses` are those of a confirmed rule that it meets, if there are any."""
-    unsteady = {suspect for suspect in runner.conclusions if runner.has_concluded(suspect, "implicated")}
+    unsteady = runner.unsteady
     by_passes = {suspect for suspect in _VARIED if _informative_passes(runner, suspect)}
     if not clauses:
         if not unsteady:
@@ -90,7 +90,7 @@ def _link(runner: Runner, suspect: str, guilty: set[str], clauses: Clauses) -> L
     probes = runner.log.changing(suspect)
     experiments = listed(map(tr, dict.fromkeys(probe.seen.experiment for probe in probes)))
     if conclusion := runner.conclusions.get(suspect):
-        return Link(suspect, experiments or tr(_UNSTEADY[suspect]), conclusion.observation, conclusion.status)
+        return replace(conclusion, experiment=experiments or tr(_UNSTEADY[suspect]))
     status, parts = _status(runner, suspect, suspect in guilty, clauses)
     for outcome, count in Counter(probe.seen.outcome for probe in probes if probe.failed is None).items():
         template = (

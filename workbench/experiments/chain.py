@@ -3,14 +3,9 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
-from typing import Literal, NamedTuple
+from typing import Literal
 
 LinkStatus = Literal["ruled out", "implicated", "not tested"]
-
-
-class Conclusion(NamedTuple):
-    status: LinkStatus
-    observation: str
 
 
 @dataclass(frozen=True)

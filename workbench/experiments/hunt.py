@@ -10,11 +10,8 @@ from typing import Any
 import numpy as np
 
 from workbench.case import Case
-from workbench.case.dtypes import widen
-from workbench.check.cases import wrong_elements
 from workbench.errors import InputError
 from workbench.experiments.cases.axes import alike_axes
-from workbench.experiments.cases.describe import describe_change
 from workbench.experiments.cases.example import as_the_kernel_returns, example_case
 from workbench.experiments.cases.spec import CaseSpec
 from workbench.experiments.cases.stress import StressCases
@@ -22,7 +19,7 @@ from workbench.experiments.cases.value_classes import in_domain
 from workbench.experiments.chain import Link
 from workbench.experiments.investigate import call_of, investigated, started
 from workbench.experiments.investigation import Investigation, spelled
-from workbench.experiments.judge import CANNOT_FAIL, FAILS, NOT_TESTED, PASSES, judge
+from workbench.experiments.judge import CANNOT_FAIL, FAILS, NOT_TESTED, PASSES, flat, flat_wrong, judge
 from workbench.experiments.planner import Planner
 from workbench.experiments.probes import CRASHED, REFUSED, TIMED_OUT, Observation, Probe, ProbeLog
 from workbench.experiments.runner import OutOfRuns, Runner
@@ -127,7 +124,7 @@ class _Search:
             return False
         if not runner.builder.accepts(spec) or not in_domain(runner.builder, spec, special_too=True):
             return False
-        probe = runner.probe(spec, describe_change(runner.builder, runner.baseline, spec), suspect=suspect)
+        probe = runner.probe(spec, suspect=suspect)
         if probe and probe.seen.outcome == REFUSED and self._log.last_run and self._log.last_run.interpreted:
             longer = {name: n for name, n in spec.sizes.items() if n > runner.baseline.sizes[name]}
             if len(longer) == 1:
@@ -209,11 +206,4 @@ def _tallies(counts: Counter) -> list[str]:
 
 def _only_spreads_nan_less(case: Case) -> bool:
     """A reference multiplies a NaN by the zeros of a mask, and a kernel that skips them does better."""
-    right = emulate(case)
-    still_shows = False
-    for name, wrong in wrong_elements(case).items():
-        output = case.outputs[name]
-        if not np.isnan(widen(output.over(right[name].data))[wrong]).all():
-            return False
-        still_shows |= not np.isfinite(widen(output.array)).all()
-    return still_shows
+    return bool(np.isnan(flat(case, emulate(case))[flat_wrong(case)]).all() and not np.isfinite(flat(case)).all())

@@ -9,7 +9,7 @@ import numpy as np
 from workbench.backends import Run
 from workbench.case import Case, Output
 from workbench.case.dtypes import kind_of, widen
-from workbench.check.cases import is_sound
+from workbench.check.cases import is_sound, wrong_elements
 from workbench.compare.distance import same_bits, ulps
 from workbench.errors import InputError
 from workbench.formula.evaluation.emulate import emulate, run_emulated
@@ -52,23 +52,39 @@ class KnownDefect(NamedTuple):
         return KnownDefect(formula, is_sound(case), not placed)
 
 
+def flat(case: Case, storages: Storages | None = None) -> np.ndarray:
+    """The views of all the outputs in one row: the case's own results, or what these storages hold there."""
+    views = (out.array if storages is None else out.over(storages[name].data) for name, out in case.outputs.items())
+    return np.concatenate([widen(view).ravel() for view in views])
+
+
+def flat_wrong(case: Case) -> np.ndarray:
+    """The elements of that row whose errors are not rounding noise."""
+    return np.concatenate([mask.ravel() for mask in wrong_elements(case).values()])
+
+
+def damage(run: Run) -> list[str]:
+    """The writes outside the outputs' storages, which only the backend sees."""
+    return [*(tr("the input {name} was changed", name=name) for name in run.changed_inputs), *run.overruns]
+
+
 def judge(run: Run, suspected: KnownDefect | None = None) -> RunJudgement:
     if run.status != "ok":
         return RunJudgement(NOT_TESTED if run.pending else run.status, note=run.message)
     case = run.case
     try:
         right = emulate(case)
-        inside, beyond = _differences(case, right)
+        inside, beyond = differences(case, right)
         wrong = (inside or beyond) and (not is_sound(case) or _follows(case, right, suspected))
     except InputError as error:
         return RunJudgement(NOT_TESTED, note=str(error))
-    notes = [*(tr("the input {name} was changed", name=name) for name in run.changed_inputs), *run.overruns]
-    if wrong or notes:
-        return RunJudgement(FAILS, inside, listed(notes + _symptoms(case, inside, beyond), later("; ")))
+    if wrong or damage(run):
+        return RunJudgement(FAILS, inside, listed(damage(run) + _symptoms(case, inside, beyond), later("; ")))
     return _pass(case, right, inside)
 
 
-def _differences(case: Case, right: Storages) -> tuple[int, int]:
+def differences(case: Case, right: Storages) -> tuple[int, int]:
+    """How many known elements differ in their bits: inside the outputs' views, and outside them."""
     inside = every = 0
     for name, output in case.outputs.items():
         differs = ~same_bits(np.asarray(output.storage), right[name].data) & ~np.ma.getmaskarray(right[name])
@@ -92,7 +108,7 @@ def _pass(case: Case, right: Storages, differing: int) -> RunJudgement:
     results = [(output, output.over(right[name].data)) for name, output in case.outputs.items()]
     if all(out.before is not None and same_bits(values, out.over(out.before)).all() for out, values in results):
         return RunJudgement(CANNOT_FAIL, note=tr("the right result was already in the output"))
-    values = np.concatenate([widen(values).ravel() for _, values in results])
+    values = flat(case, right)
     if not np.isfinite(values).any() and not any(np.isnan(widen(t.array)).any() for t in case.tensors.values()):
         note = tr("no result is finite: the inputs lie outside the operator's domain")
         return RunJudgement(CANNOT_FAIL, note=note, weak=True)
@@ -100,13 +116,9 @@ def _pass(case: Case, right: Storages, differing: int) -> RunJudgement:
     return RunJudgement(PASSES, differing, weak=bool(uninformative))
 
 
+@np.errstate(all="ignore")
 def _distance(case: Case, storages: Storages) -> np.ndarray:
-    with np.errstate(all="ignore"):
-        gaps = [
-            np.abs(widen(output.array).astype(np.float64) - widen(output.over(storages[name].data))).ravel()
-            for name, output in case.outputs.items()
-        ]
-    return np.nan_to_num(np.concatenate(gaps), posinf=0)
+    return np.nan_to_num(np.abs(flat(case).astype(np.float64) - flat(case, storages)), posinf=0)
 
 
 def _follows(case: Case, right: Storages, suspected: KnownDefect | None) -> bool:

@@ -258,8 +258,7 @@ class Planner:
 
     def _find_preconditions(self) -> None:
         runner = self.runner
-        steady = not any(conclusion.status == "implicated" for conclusion in runner.conclusions.values())
-        if steady and runner.symptom == FAILS and not runner.in_batches and not self._found_by:
+        if not runner.unsteady and runner.symptom == FAILS and not runner.in_batches and not self._found_by:
             self.runner = runner.keeping(PreconditionFinder(runner).find())
         if self.runner.baseline.sizes != runner.baseline.sizes:
             for probe in self.log.probes:

@@ -21,7 +21,7 @@ from workbench.experiments.cases.factors import Factor
 from workbench.experiments.cases.random_cases import RandomCases
 from workbench.experiments.cases.spec import CaseSpec
 from workbench.experiments.cases.validity import INVALID, ValidCalls
-from workbench.experiments.chain import Conclusion
+from workbench.experiments.chain import Link
 from workbench.experiments.judge import CANNOT_FAIL, FAILS, NOT_TESTED, PASSES, KnownDefect, RunJudgement, judge
 from workbench.experiments.probes import CRASHED, REFUSED, TIMED_OUT, FailedProbe, Observation, Probe, ProbeLog
 from workbench.formula.program import bind, expected
@@ -42,7 +42,7 @@ class ExperimentResult:
     """Something that an experiment found. The caller decides whether later experiments use it."""
 
     baseline: CaseSpec | None = None  # a plainer case that still fails
-    conclusions: Mapping[str, Conclusion] = field(default_factory=dict)  # for suspects that passes alone do not settle
+    conclusions: Mapping[str, Link] = field(default_factory=dict)  # for suspects that passes alone do not settle
     boundaries: Mapping[str, Boundary] = field(default_factory=dict)  # by factor
     tries: int | None = None
     earlier_calls: EarlierCalls | None = None
@@ -72,7 +72,7 @@ class Runner:
     tries: int = 1  # runs before a probe counts as a pass, where failure is a matter of chance
     earlier_calls: EarlierCalls | None = None  # those that the failure needs
     garbage: bool = False  # the wrong values vary from run to run, but their places do not
-    conclusions: Mapping[str, Conclusion] = field(default_factory=dict)
+    conclusions: Mapping[str, Link] = field(default_factory=dict)
     boundaries: Mapping[str, Boundary] = field(default_factory=dict)
     partly_tried: frozenset[str] = frozenset()  # suspects whose experiment did not cover them whole
 
@@ -140,6 +140,11 @@ class Runner:
     @property
     def runs_left(self) -> int:
         return self.limit - self.log.runs
+
+    @property
+    def unsteady(self) -> set[str]:
+        """Chance and history, if they are implicated."""
+        return {suspect for suspect, link in self.conclusions.items() if link.status == "implicated"}
 
     def has_concluded(self, suspect: str, status: str) -> bool:
         return suspect in self.conclusions and self.conclusions[suspect].status == status
@@ -219,11 +224,15 @@ class Runner:
         """Run the case itself once, byte for byte."""
         return self.record(*self.run_until_failure(self.case, self.baseline.switches), change, **labels)
 
-    def probe(self, spec: CaseSpec | None, change: str, **labels: Any) -> Probe | None:
-        """Build and run a case. None if the formula or the size limit does not allow it."""
+    def probe(self, spec: CaseSpec | None, change: str = "", **labels: Any) -> Probe | None:
+        """Build and run a case. None if the formula or the size limit does not allow it.
+
+        By default, `change` lists how it differs from the baseline.
+        """
         if spec is None or not self.builder.accepts(spec):
             return None
         case = self.builder.build(spec)
+        change = change or spec.differences(self.baseline, self.builder.layouts(spec))
         if why := case.provenance.get(INVALID):
             return self.skip(change, why, NOT_TESTED, **labels)
         tries = self.tries if labels.get("suspect") in (None, "shape") else self.tries_to_implicate

@@ -15,10 +15,9 @@ from workbench.case import Case
 from workbench.case.dtypes import DTYPES
 from workbench.experiments.trigger.rule import DEFECT_IS_VISIBLE
 from workbench.rules.condition import Feature
-from workbench.rules.features import measure_data, measure_outline
-from workbench.rules.features.outline import Outline, arguments_of
+from workbench.rules.features.outline import Outline, arguments_of, measure_outline
 from workbench.rules.features.scalars import features_of_value
-from workbench.rules.features.values import class_features
+from workbench.rules.features.values import class_features, measure_data
 from workbench.rules.priors import CARRIERS
 
 _ROLES = {"the case itself": "original", "the smallest case": "smallest"}  # not a message

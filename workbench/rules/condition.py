@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from typing import Literal, NamedTuple
 
 from workbench.messages import later, listed, tr
@@ -46,6 +46,7 @@ class Feature(NamedTuple):
 
 
 Features = dict[Feature, float]  # a feature that is absent counts as 0
+Measured = Iterator[tuple[Feature, float]]
 
 
 class Condition(NamedTuple):

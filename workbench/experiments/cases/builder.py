@@ -13,18 +13,15 @@ import numpy as np
 from workbench.case import Case, Layout, Output, Scalar, Shape, Tensor
 from workbench.experiments.cases.axes import Axis, joined, tied_axes
 from workbench.experiments.cases.fills import Fill, extremes_last, prefill
-from workbench.experiments.cases.growth import Growth
-from workbench.experiments.cases.spec import CaseSpec
+from workbench.experiments.cases.spec import CaseSpec, ViewSpec
 from workbench.experiments.cases.validity import INVALID, ValidCalls, generated, with_patterns
-from workbench.experiments.cases.views import ViewSpec
 from workbench.formula.primitives.convert import convert
 from workbench.formula.program import expected, formula_of
 from workbench.formula.tree import variable, walk
 from workbench.messages import tr
 from workbench.rules.condition import Feature, Features
-from workbench.rules.features import measure_outline
-from workbench.rules.features.inference import Inferred, infer, infer_own
-from workbench.rules.features.outline import Outline, arguments_of, outside, storage_size, written_by
+from workbench.rules.features.inference import Growth, Inferred, infer, infer_own
+from workbench.rules.features.outline import Outline, arguments_of, measure_outline, outside, storage_size, written_by
 from workbench.rules.features.positions import holds_positions, positions_for
 
 _LONG_SUM = 1 << 13

@@ -11,8 +11,7 @@ from workbench.case.dtypes import kind_of
 from workbench.experiments.cases.builder import CaseBuilder
 from workbench.experiments.cases.fills import Fill
 from workbench.experiments.cases.scalars import numeric_scalars
-from workbench.experiments.cases.spec import CaseSpec
-from workbench.experiments.cases.views import ViewSpec
+from workbench.experiments.cases.spec import CaseSpec, ViewSpec
 from workbench.messages import later
 
 Change = Callable[[CaseBuilder, CaseSpec], CaseSpec]

@@ -10,9 +10,8 @@ from workbench.case.dtypes import float_format, kind_of
 from workbench.experiments.cases.builder import CaseBuilder
 from workbench.experiments.cases.fills import Fill
 from workbench.experiments.cases.scalars import numeric_scalars, scalar_like
-from workbench.experiments.cases.spec import CaseSpec
+from workbench.experiments.cases.spec import CaseSpec, ViewKind
 from workbench.experiments.cases.value_classes import fills_like_its_own, ordinary_classes, plain_fills, special_classes
-from workbench.experiments.cases.views import ViewKind
 
 # Past the usual blocks, past a row that one block holds, and past 8-bit and 16-bit counts.
 _LONG = (257, 4097, 1000, 129, 1025, 65537, 768, 8193, 2048, 32769)

@@ -13,6 +13,7 @@ from workbench.errors import InputError
 from workbench.experiments.cases.builder import CaseBuilder
 from workbench.experiments.cases.fills import Fill
 from workbench.experiments.cases.spec import CaseSpec
+from workbench.experiments.judge import flat
 from workbench.formula.evaluation.emulate import emulate
 from workbench.rules.features.values import value_features
 from workbench.rules.priors import MAGNITUDES
@@ -34,13 +35,11 @@ def in_domain(builder: CaseBuilder, spec: CaseSpec, *, special_too: bool = False
     """Whether every exact result is finite. With `special_too`, it may be an infinity or a NaN that an input holds."""
     case = builder.build(spec)
     try:
-        results = emulate(case)
+        results = flat(case, emulate(case))
     except InputError:
         return False
-    values = [widen(output.over(results[name].data)) for name, output in case.outputs.items()]
     given = [widen(tensor.array) for tensor in case.tensors.values() if special_too]
-    made = (any(test(x).any() for x in values) > any(test(x).any() for x in given) for test in (np.isnan, np.isinf))
-    return not any(made)
+    return all(any(test(x).any() for x in given) for test in (np.isnan, np.isinf) if test(results).any())
 
 
 def plain_fills(builder: CaseBuilder, baseline: CaseSpec) -> dict[str, Fill]:

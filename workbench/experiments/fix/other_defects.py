@@ -11,7 +11,8 @@ import numpy as np
 
 from workbench.case import Case
 from workbench.case.dtypes import kind_of, widen
-from workbench.check.cases import reproduces, wrong_elements
+from workbench.check.cases import reproduces
+from workbench.experiments.judge import flat, flat_wrong
 from workbench.formula.language import FUNCTIONS
 from workbench.formula.program import expected, format_program
 from workbench.formula.tree import Node, rebuild
@@ -47,8 +48,8 @@ def _sums_may_overflow(case: Case) -> bool:
 
 
 def _only_wrong_where_not_finite(run: Case) -> bool:
-    wrong = [widen(run.outputs[name].array)[mask] for name, mask in wrong_elements(run).items()]
-    return any(values.size for values in wrong) and not any(np.isfinite(values).any() for values in wrong)
+    wrong = flat(run)[flat_wrong(run)]
+    return bool(wrong.size) and not np.isfinite(wrong).any()
 
 
 def _only_rounds_early(run: Case, dtype: str, allowed: set[str]) -> bool:

@@ -1,30 +1,48 @@
 """Whether a second backend is free of an investigated failure.
 
 A fix is verified only after three steps: the regression set, every other probe that failed, and a new search.
+On a kernel that passes, no probe depends on an earlier answer. So a board needs only one trip.
 """
 
 from __future__ import annotations
 
+import contextlib
+import itertools
 import sys
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
+from workbench import experiments
 from workbench.backends import Backend
 from workbench.experiments.cases.spec import CaseSpec
-from workbench.experiments.chain import Conclusion, Link
+from workbench.experiments.cases.value_classes import plain_fills
+from workbench.experiments.chain import Link, LinkStatus
 from workbench.experiments.fix.other_defects import other_defect
 from workbench.experiments.fix.regression import RegressionCase, rebuilt
-from workbench.experiments.fix.search import is_triggered, search_for_a_failure
 from workbench.experiments.judge import CANNOT_FAIL, FAILS, NOT_TESTED, PASSES, KnownDefect, RunJudgement
 from workbench.experiments.probes import REFUSED, Observation, Probe
 from workbench.experiments.runner import OutOfRuns, Runner, normalise_message, same_start
+from workbench.experiments.suspects.values import try_ordinary_classes, try_special_classes
+from workbench.experiments.trigger.rule import DEFECT_IS_VISIBLE, measure
 from workbench.messages import later, listed, tr
+from workbench.rules.condition import conditions_of, satisfied
 
 if TYPE_CHECKING:
     from workbench.experiments.investigation import Investigation
 
 FIX = later("after the fix")  # the suspect's name in the chain
+_EXPERIMENT_RUNS = 300
+_RANDOM_CASES = 100
+_REPEATS_UNDER_CHANCE = 100
+_DRAWS = 6  # for each random case, to find one that the trigger holds for
+_BY_GOLDEN = (experiments.vary_history, experiments.vary_memory, experiments.vary_layout, experiments.combine_switches)
+_BY_REFERENCE = (
+    experiments.sweep_scalars,
+    experiments.vary_attributes,
+    experiments.sweep_sizes,
+    experiments.vary_dtype,
+)
 
 
 class _NotFixed(Exception):
@@ -35,18 +53,18 @@ def check_fix(found: Investigation, backend: Backend) -> tuple[list[Observation]
     """Every run on the fixed backend, those of the regression set first, and the link that states the result."""
     check = _FixCheck(found, backend)
     try:
-        conclusion = check.run()
+        status, observation = check.run()
     except _NotFixed as failure:
-        conclusion = Conclusion("implicated", str(failure))
+        status, observation = "implicated", str(failure)
     except OutOfRuns:
-        conclusion = Conclusion("implicated", tr("the backend hung too often"))
+        status, observation = "implicated", tr("the backend hung too often")
     except KeyboardInterrupt:
-        conclusion = Conclusion("not tested", tr("it was interrupted"))
+        status, observation = "not tested", tr("it was interrupted")
     seen = [probe.seen for probe in check.log.probes]
     seen += [Observation(later("fix"), each.name, NOT_TESTED) for each in found.regression[len(seen) :]]
     name = tr("{name} (emulated)", name=backend.name) if backend.emulated else backend.name
     experiment = tr("regression set and a new search on {name}", name=name)
-    return seen, Link(FIX, experiment, conclusion.observation, conclusion.status)
+    return seen, Link(FIX, experiment, observation, status)
 
 
 class _FixCheck:
@@ -64,13 +82,13 @@ class _FixCheck:
         self._unanswered = 0
         self._other_defects: set[str] = set()
 
-    def run(self) -> Conclusion:
+    def run(self) -> tuple[LinkStatus, str]:
         self._rerun_regression_set()
         self._rerun_other_failures()
         reruns = len(self.log.probes)
         self._search()
         if reason := self._why_untested():
-            return Conclusion("not tested", reason)
+            return "not tested", reason
         failing = reruns - sum(not each.failed for each in self._found.regression)
         searched = len(self.log.probes) - reruns
         parts = [
@@ -82,7 +100,7 @@ class _FixCheck:
         parts += [tr("{other}, which is another defect", other=other) for other in sorted(self._other_defects)]
         if missing := sorted(self._found.switches.keys() - self._offered(self._found.switches).keys()):
             parts.append(tr("this backend lacks the setting of {names}", names=listed(missing)))
-        return Conclusion("ruled out", listed(parts, later("; ")))
+        return "ruled out", listed(parts, later("; "))
 
     def _offered(self, switches: Mapping[str, Any]) -> dict[str, Any]:
         """A switch that the new backend lacks is left out, since a fix may remove it."""
@@ -136,13 +154,10 @@ class _FixCheck:
                 parts.append(tr("{broken} that passed no longer do", broken=broken))
             raise _NotFixed(listed(parts, later("; ")))
 
-    def _other_failures(self) -> Iterator[RegressionCase | None]:
-        yield from self._found.built_failures
-        if not self._reference_is_missing:
-            yield from (rebuilt(self._runner.builder, failure) for failure in self._found.failures)
-
     def _rerun_other_failures(self) -> None:
-        for each in self._other_failures():
+        failures = [] if self._reference_is_missing else self._found.failures
+        others = (rebuilt(self._runner.builder, failure) for failure in failures)
+        for each in itertools.chain(self._found.built_failures, others):
             if each is None:
                 self._unanswered += 1
             elif self._is_bad(probe := self._rerun(each, later("fix: other failures"))):
@@ -150,13 +165,49 @@ class _FixCheck:
                 raise _NotFixed(tr(template, probe=_in_words(probe.seen)))
 
     def _search(self) -> None:
+        """The experiments vary the first of the cases that failed before the fix."""
         found = self._found
-        known = [found.baseline, *(failure.spec for failure in found.failures)]
-        if self._reference_is_missing:
-            known = []
-        starts = [self._for_this_backend(spec) for spec in known if spec and self._runner.builder.outline(spec)]
+        known = [] if self._reference_is_missing else [found.baseline, *(failure.spec for failure in found.failures)]
+        failed = [self._for_this_backend(spec) for spec in known if spec and self._runner.builder.outline(spec)]
+        runner = replace(self._runner, baseline=failed[0]) if failed else self._runner
         self.log.on_probe = self._examine
-        search_for_a_failure(self._runner, starts or [self._runner.baseline], found.depends_on, found.rule)
+        with contextlib.suppress(OutOfRuns):
+            self._run_the_experiments(replace(runner, limit=self.log.runs + _EXPERIMENT_RUNS))
+        if runner.builder.has_reference:
+            self._run_random_cases(replace(runner, experiment=later("random cases")), failed or [runner.baseline])
+
+    def _run_the_experiments(self, runner: Runner) -> None:
+        repeats = {"times": _REPEATS_UNDER_CHANCE} if "chance" in self._found.depends_on else {}
+        list(experiments.repeat_runs.results(runner, **repeats))
+        for experiment in _BY_GOLDEN + _BY_REFERENCE if runner.builder.has_reference else _BY_GOLDEN:
+            list(experiment.results(runner))
+        if runner.builder.has_reference:
+            runner = replace(runner, experiment="value sweep")
+            plain = plain_fills(runner.builder, runner.baseline)
+            list(try_ordinary_classes(runner, runner.baseline, plain))
+            if "values" in self._found.depends_on:
+                for name, fill in plain.items():
+                    try_special_classes(runner, runner.baseline, name, fill)
+
+    def _run_random_cases(self, runner: Runner, failed: list[CaseSpec]) -> None:
+        """New cases near the failures. Three in four are chosen among those that the trigger holds for."""
+        cases = runner.random_cases("fix", self._found.depends_on)
+        suspects = {*self._found.depends_on, "shape", "layout", "scalars", "switches"}
+        parents = [spec for spec in failed if spec.dtypes == runner.baseline.dtypes]
+        for number in range(_RANDOM_CASES):
+            anywhere = number % 4 == 0
+            neighbours = (cases.neighbour(cases.pick(parents), suspects) for _ in range(_DRAWS))
+            if spec := next((each for each in neighbours if each and (anywhere or self._is_triggered(each))), None):
+                runner.probe(spec)
+                parents.append(runner.baseline if anywhere else spec)
+
+    def _is_triggered(self, spec: CaseSpec) -> bool:
+        """Whether the case would have failed before the fix. True if there is no rule to tell."""
+        if (rule := self._found.rule) is None:
+            return True
+        used = {condition.feature for condition in conditions_of(rule.clauses)} - {DEFECT_IS_VISIBLE}
+        features = measure(self._runner, Probe.planned(spec), {feature.suspect for feature in used})
+        return satisfied(rule.clauses, features | {DEFECT_IS_VISIBLE: True})
 
     def _for_this_backend(self, spec: CaseSpec) -> CaseSpec:
         offered = self._offered(spec.switches)
@@ -179,7 +230,7 @@ class _FixCheck:
             return found.symptom == REFUSED and any(normalise_message(seen.note) == message for seen in earlier[:1])
         if outcome == found.symptom or not earlier or probe.spec is None:
             return True
-        return is_triggered(self._runner, found.rule, probe.spec)
+        return self._is_triggered(probe.spec)
 
 
 def _in_words(seen: Observation) -> str:

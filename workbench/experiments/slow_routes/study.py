@@ -14,10 +14,9 @@ import numpy as np
 from workbench import backends
 from workbench.case import Case
 from workbench.errors import InputError
-from workbench.experiments.slow_routes.fit import fit
 from workbench.experiments.slow_routes.layouts import is_elementwise, laid_out, layouts_across, layouts_near
 from workbench.experiments.slow_routes.result import FITTED, RouteStudy
-from workbench.experiments.slow_routes.rules import RoutingRule
+from workbench.experiments.slow_routes.rules import RoutingRule, fit
 from workbench.experiments.slow_routes.table import read_study
 from workbench.experiments.slow_routes.timing import NotTimed, Route, Stopwatch, Timing, TimingRole
 from workbench.messages import later, tr

@@ -17,6 +17,7 @@ from workbench.check.cases import is_sound
 from workbench.compare.distance import same_bits, ulps
 from workbench.compare.gaps import gaps_of
 from workbench.errors import InputError
+from workbench.experiments.judge import damage
 from workbench.experiments.slow_routes.layouts import Operand, describe_operands
 from workbench.formula.program import expected
 from workbench.messages import later, listed, tr
@@ -182,9 +183,8 @@ class Stopwatch:
 def _damage(run: Run) -> str:
     """What the run wrote outside its outputs."""
     overwritten = [name for name, output in run.case.outputs.items() if gaps_of(output).changed]
-    inputs = [tr("changed the input {name}", name=name) for name in run.changed_inputs]
-    gaps = [tr("wrote outside the view of {name}", name=name) for name in overwritten]
-    return listed([*inputs, *run.overruns, *gaps], later("; "))
+    gaps = [tr("elements outside the view of {name} were written", name=name) for name in overwritten]
+    return listed([*damage(run), *gaps], later("; "))
 
 
 def _same_results(first: Run, second: Run) -> bool:
@@ -192,8 +192,8 @@ def _same_results(first: Run, second: Run) -> bool:
 
 
 def _agreement(first: Run, second: Run) -> tuple[Agreement, str]:
-    if damage := _damage(first) or _damage(second):
-        return "wrong", tr("a route {damage}", damage=damage)
+    if stray_writes := _damage(first) or _damage(second):
+        return "wrong", stray_writes
     judged = expected(first.case) is not None
     if _same_results(first, second):
         if judged and not is_sound(first.case):

@@ -14,7 +14,7 @@ from workbench.case import Case, Tensor
 from workbench.case.dtypes import kind_of
 from workbench.errors import InputError
 from workbench.formula.evaluation.evaluator import Evaluator
-from workbench.formula.language import FUNCTIONS
+from workbench.formula.language import FUNCTIONS, family
 from workbench.formula.primitives.convert import convert
 from workbench.formula.primitives.elementwise import CONVERSIONS
 from workbench.formula.program import expected, shaped_for_output
@@ -121,7 +121,7 @@ class SumHarness:
         """The input behind an operand, and the operand's value if each element of that input held its own address."""
         operand = _unconverted(operand)
         read = [node for node in walk(operand) if node.get("name") in self.case.tensors]
-        if len(read) != 1 or any(family(node) not in (None, "move") for node in walk(operand)):
+        if len(read) != 1 or any(family(node) not in ("leaf", "move") for node in walk(operand)):
             raise self._unsuitable(tr("computes its terms before it adds them"))
         tensor = self.case.tensors[name := read[0].get("name")]
         if kind_of(tensor.dtype) != "float" or kind_of(self.output.dtype) != "float":
@@ -161,10 +161,6 @@ class SumHarness:
         if run.wrote_outside:
             raise OrderNotFound(tr("run {runs:,} wrote outside its output; use `investigate` first", runs=self.runs))
         return run.case.outputs[self.name].array.flatten()
-
-
-def family(node: Node) -> str | None:
-    return FUNCTIONS[node.op].family if node.op in FUNCTIONS else None
 
 
 def _unconverted(tree: Node) -> Node:

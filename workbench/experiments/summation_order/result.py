@@ -6,8 +6,8 @@ from dataclasses import dataclass
 from typing import Literal
 
 from workbench.case import Case
-from workbench.compare.distance import same_bits
 from workbench.experiments.chain import Link, LinkStatus
+from workbench.experiments.judge import differences
 from workbench.experiments.summation_order.arithmetic import SumArithmetic
 from workbench.experiments.summation_order.trees import SumTree
 from workbench.formula.evaluation.emulate import emulate
@@ -65,5 +65,4 @@ class SummationOrder(Finding, Result):
 
 
 def gives_the_dump(case: Case, formula: str | None) -> bool:
-    ((name, storage),) = emulate(case, formula).items()
-    return bool(same_bits(case.outputs[name].over(storage.data), case.outputs[name].array).all())
+    return not differences(case, emulate(case, formula))[0]

@@ -15,9 +15,17 @@ from workbench.case.dtypes import bits_of
 from workbench.compare.distance import same_bits
 from workbench.errors import MAX_FORMULA_LENGTH, InputError
 from workbench.experiments.summation_order import trees, trials
-from workbench.experiments.summation_order.arithmetic import ENDINGS, SumArithmetic, computed, mixed, narrowed, uniform
+from workbench.experiments.summation_order.arithmetic import (
+    ENDINGS,
+    SumArithmetic,
+    computed,
+    mixed,
+    narrowed,
+    piecewise,
+    region,
+    uniform,
+)
 from workbench.experiments.summation_order.harness import OrderNotFound, SumHarness
-from workbench.experiments.summation_order.positions import piecewise, region
 from workbench.experiments.summation_order.probes import Prober, calibrate, find_precisions, find_tree
 from workbench.experiments.summation_order.result import OrderRegion, OrderVerdict, SummationOrder, gives_the_dump
 from workbench.experiments.summation_order.trees import Order, SumTree, shortest, tree_of

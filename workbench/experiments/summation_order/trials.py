@@ -16,11 +16,12 @@ from workbench.case import Case, Output
 from workbench.case.dtypes import float_format
 from workbench.compare.distance import same_bits
 from workbench.experiments.summation_order.arithmetic import ENDINGS, SumArithmetic, computed
-from workbench.experiments.summation_order.harness import SumHarness, SumOperand, family
+from workbench.experiments.summation_order.harness import SumHarness, SumOperand
 from workbench.experiments.summation_order.probes import ProbeScale, planted
 from workbench.experiments.summation_order.trees import SumTree
 from workbench.formula.evaluation.emulate import run_tree
 from workbench.formula.evaluation.evaluator import Evaluator
+from workbench.formula.language import family
 from workbench.formula.primitives.convert import convert
 from workbench.formula.tree import Node, call, rebuild
 

@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any
 from workbench.backends import opened
 from workbench.case import Case
 from workbench.errors import InputError
-from workbench.experiments.chain import Conclusion, LinkStatus
+from workbench.experiments.chain import Link, LinkStatus
 from workbench.experiments.judge import NOT_TESTED
 from workbench.experiments.probes import table
 from workbench.experiments.runner import RUNS, ExperimentResult, OutOfRuns, Runner
@@ -77,7 +77,7 @@ def refuse_unknown(names: Iterable[str] | None, known: Collection[str], template
 
 def concluding(suspect: str, status: LinkStatus, observation: str, **more: Any) -> ExperimentResult:
     """`more` are further fields of the result."""
-    return ExperimentResult(conclusions={suspect: Conclusion(status, observation)}, **more)
+    return ExperimentResult(conclusions={suspect: Link(suspect, "", observation, status)}, **more)
 
 
 def boundary_result(factor: str, boundary: Boundary | None) -> ExperimentResult:

@@ -17,10 +17,10 @@ from workbench.backends import Run
 from workbench.backends.triton.watch import Event, Watch, watched_by
 from workbench.case import Case
 from workbench.case.dtypes import kind_of, widen
-from workbench.check.cases import wrong_elements
 from workbench.errors import InputError
 from workbench.experiments.cases.validity import holding
 from workbench.experiments.chain import Link
+from workbench.experiments.judge import Storages, flat, flat_wrong
 from workbench.experiments.runner import Runner
 from workbench.formula.evaluation.emulate import emulate
 from workbench.messages import later, listed, tr
@@ -60,9 +60,8 @@ class LineFinder:
             return
         self._strays = run.wrote_outside
         self._actual = _results(run.case)
-        self._right = _right_results(case)
-        wrong = np.concatenate([mask.ravel() for mask in wrong_elements(run.case).values()])
-        self.fails_in_the_interpreter = bool(wrong.any() or self._strays)
+        self._right = _results(case, emulate(case))
+        wrong = flat_wrong(run.case)
         self._wrong = wrong if self.fails_in_the_interpreter else _differ(self._actual, self._right)
 
     def lines(self) -> Iterator[KernelLine]:
@@ -114,7 +113,7 @@ class LineFinder:
                 other = own + np.abs(own).max() + 1 if kind_of(own.dtype) == "float" else own == 0
                 try:
                     changed = holding(self._case, {name: np.where(unread.reshape(own.shape), other, own)})
-                    return _differ(_right_results(changed), self._right)
+                    return _differ(_results(changed, emulate(changed)), self._right)
                 except InputError:
                     break
         return np.zeros_like(self._wrong)
@@ -128,12 +127,8 @@ def link_of(lines: list[KernelLine]) -> Link:
     return Link(LINE, experiment, listed(each, later("; ")), "implicated")
 
 
-def _results(case: Case) -> np.ndarray:
-    return np.concatenate([widen(output.array).ravel() for output in case.outputs.values()], dtype=np.float64)
-
-
-def _right_results(case: Case) -> np.ndarray:
-    return _results(case.with_results({name: storage.data for name, storage in emulate(case).items()}))
+def _results(case: Case, storages: Storages | None = None) -> np.ndarray:
+    return flat(case, storages).astype(np.float64)
 
 
 def _differ(a: np.ndarray, b: np.ndarray) -> np.ndarray:

@@ -8,8 +8,7 @@ from collections.abc import Sequence
 
 from workbench.case import Layout
 from workbench.experiments.cases.factors import stride_factor
-from workbench.experiments.cases.spec import CaseSpec
-from workbench.experiments.cases.views import GUARD, ViewKind, ViewSpec
+from workbench.experiments.cases.spec import GUARD, CaseSpec, ViewKind, ViewSpec
 from workbench.experiments.runner import ExperimentResult, Runner
 from workbench.experiments.suspects.experiment import Results, boundary_result, experiment, refuse_unknown
 from workbench.messages import later, listed, tr

@@ -5,8 +5,7 @@ from __future__ import annotations
 from dataclasses import replace
 
 from workbench.experiments.cases.fills import prefills_for
-from workbench.experiments.cases.spec import CaseSpec
-from workbench.experiments.cases.views import GUARD
+from workbench.experiments.cases.spec import GUARD, CaseSpec
 from workbench.experiments.judge import CANNOT_FAIL
 from workbench.experiments.probes import Probe
 from workbench.experiments.runner import ExperimentResult, Runner

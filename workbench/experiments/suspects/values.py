@@ -4,7 +4,11 @@ from __future__ import annotations
 
 import functools
 
-from workbench.experiments.cases.describe import first_few
+import numpy as np
+
+from workbench.case import Case
+from workbench.case.dtypes import widen
+from workbench.check.cases import wrong_elements
 from workbench.experiments.cases.factors import magnitude_factor
 from workbench.experiments.cases.fills import Fill
 from workbench.experiments.cases.spec import CaseSpec
@@ -15,9 +19,11 @@ from workbench.experiments.cases.value_classes import (
     plain_fills,
     special_classes,
 )
+from workbench.experiments.judge import FAILS
 from workbench.experiments.runner import ExperimentResult, Runner
 from workbench.experiments.suspects.experiment import Results, boundary_result, experiment
-from workbench.messages import later, tr
+from workbench.formula.evaluation.emulate import emulate
+from workbench.messages import first_few, later, tr
 from workbench.rules.sweep import Sweep
 
 _MOST_REPLACED = 12  # inputs that are tried alone
@@ -102,3 +108,31 @@ def _bisect_magnitude(runner: Runner, base: CaseSpec, name: str, plain: Fill) ->
         sweep = Sweep(functools.partial(runner.fails_at, factor))
         boundary = sweep.bisect(float(plain.peak), float(fill.peak), most_runs=3 if runner.in_batches else 10)
         yield boundary_result(factor.name, boundary)
+
+
+@experiment(later("coded inputs"))
+def code_inputs(runner: Runner) -> Results:
+    """Make an error easy to read: one input holds its own positions or one nonzero term, and the others hold ones."""
+    if not runner.builder.has_reference:
+        return
+    ones = dict.fromkeys(runner.builder.data, Fill("constant", planted=1))
+    for name in runner.builder.data[:_MOST_SEARCHED]:
+        for fill in (Fill("position", "positive"), Fill("one-hot", "positive")):
+            if (probe := runner.probe(runner.baseline.but(fills=ones | {name: fill}), f"{name}: {fill}")) is None:
+                continue
+            probe.is_evidence = False  # such values hide most defects
+            if probe.failed and probe.seen.outcome == FAILS:
+                probe.seen.add_note(_first_wrong_element(runner.log.last_case))
+                yield ExperimentResult(examples=(runner.log.last_case,))
+
+
+def _first_wrong_element(case: Case) -> str:
+    right = emulate(case)
+    for name, mask in wrong_elements(case).items():
+        if mask.any():
+            output = case.outputs[name]
+            place = np.unravel_index(mask.argmax(), mask.shape)
+            got, wanted = (widen(np.atleast_1d(v[place]))[0] for v in (output.array, output.over(right[name].data)))
+            element = f"{name}[{', '.join(map(str, place))}]"
+            return tr("{element} is {got:.9g}, expected {wanted:.9g}", element=element, got=got, wanted=wanted)
+    return ""

@@ -9,10 +9,9 @@ from dataclasses import replace
 
 import numpy as np
 
-from workbench.experiments.cases.aiming import aim
+from workbench.experiments.cases.factors import aim
 from workbench.experiments.cases.scalars import probe_values, scalar_like
-from workbench.experiments.cases.spec import CaseSpec
-from workbench.experiments.cases.views import OFFSET_KINDS, ViewKind
+from workbench.experiments.cases.spec import OFFSET_KINDS, CaseSpec, ViewKind
 from workbench.experiments.probes import Probe
 from workbench.experiments.runner import Runner
 from workbench.experiments.trigger.rule import only_reveals

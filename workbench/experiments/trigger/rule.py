@@ -2,19 +2,23 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
 from workbench.case import Case
 from workbench.experiments.judge import KnownDefect, shows
+from workbench.experiments.probes import Probe
+from workbench.experiments.runner import Runner
 from workbench.messages import later, listed, tr
-from workbench.rules.condition import Clause, Clauses, Condition, Feature, all_of, conditions_of, satisfied
-from workbench.rules.features import measure_data, measure_outline
-from workbench.rules.features.outline import Dimensions, Outline, arguments_of
+from workbench.rules.condition import Clause, Clauses, Condition, Feature, Features, all_of, conditions_of, satisfied
+from workbench.rules.features.outline import Dimensions, Outline, arguments_of, measure_outline
+from workbench.rules.features.values import measure_data
 
 # Used where no plainer feature says which inputs a defect shows on, as with ties after a division.
 DEFECT_IS_VISIBLE = Feature("defect_is_visible")
+FINDING = "finding"  # asked for like a suspect: whether the diagnosed defect would be visible
+DATA_SUSPECTS = frozenset({"values", "memory", FINDING})
 
 
 def needs_the_finding(clauses: Clauses) -> bool:
@@ -102,3 +106,22 @@ class TriggerRule:
         if visible in clause and self.roughly:
             return tr("{conditions}, roughly", conditions=all_of([*plain, *self.roughly]))
         return all_of([*plain, visible] if visible in clause else plain)
+
+
+def measure(runner: Runner, probe: Probe, suspects: Iterable[str]) -> Features:
+    """The features of the outline, and those of the data for these suspects. The probe keeps them.
+
+    They are measured on demand, since most investigations never need a pass over the data.
+    """
+    assert probe.spec
+    if not probe.features:
+        probe.features = runner.builder.features(probe.spec)
+    if needed := set(DATA_SUSPECTS.intersection(suspects) - probe.measured):
+        case = runner.builder.build(probe.spec)
+        probe.features |= measure_data(case, needed, runner.watched)
+        if runner.known_defect and FINDING in needed:
+            # Assume that a failing run shows the defect, to save an emulation.
+            # A rule that uses this feature is still tested fairly, since planned probes are measured before they run.
+            probe.features[DEFECT_IS_VISIBLE] = bool(probe.failed) or shows(case, runner.known_defect)
+        probe.measured |= needed
+    return probe.features

@@ -9,14 +9,12 @@ from dataclasses import replace
 
 import numpy as np
 
-from workbench.experiments.cases.describe import describe_change
 from workbench.experiments.cases.spec import CaseSpec
 from workbench.experiments.probes import Probe
 from workbench.experiments.runner import OutOfRuns, Runner
 from workbench.experiments.suspects.settings import dtype_changes
 from workbench.experiments.trigger.counterexamples import CounterexampleGenerator
-from workbench.experiments.trigger.measure import FINDING, measure
-from workbench.experiments.trigger.rule import DEFECT_IS_VISIBLE, TriggerRule, needs_the_finding
+from workbench.experiments.trigger.rule import DEFECT_IS_VISIBLE, FINDING, TriggerRule, measure, needs_the_finding
 from workbench.messages import later, listed, tr
 from workbench.rules.condition import Clause, Clauses, Condition, Feature, Features, conditions_of, decisive, satisfied
 from workbench.rules.learn import RuleLearner
@@ -38,8 +36,7 @@ class TriggerSearch:
 
     def __init__(self, runner: Runner) -> None:
         self.clauses: Clauses = ()
-        unsteady = any(conclusion.status == "implicated" for conclusion in runner.conclusions.values())
-        self.steady = runner.tries == 1 and not unsteady
+        self.steady = runner.tries == 1 and not runner.unsteady
         self._runner = replace(runner, experiment=later("rule test"))
         self._log = runner.log
         # In a sum far longer than the case's own, a few wrong terms are lost in the noise.
@@ -273,7 +270,7 @@ class TriggerSearch:
         for plan in planned:
             assert plan.spec
             predicted = satisfied(self.clauses, plan.features)
-            probe = runner.probe(plan.spec, describe_change(runner.builder, runner.baseline, plan.spec))
+            probe = runner.probe(plan.spec)
             if probe is None or probe.failed is None:
                 continue
             answered = True

@@ -9,9 +9,9 @@ from typing import Any
 import numpy as np
 
 from workbench.case import Scalar
-from workbench.rules.condition import Feature
-from workbench.rules.features.outline import Measured
-from workbench.rules.features.values import carriers_of
+from workbench.case.dtypes import DTYPES, kind_of, widen
+from workbench.formula.primitives.convert import convert
+from workbench.rules.condition import Feature, Measured
 from workbench.rules.priors import CARRIERS
 
 _SMALL = 8  # a whole number up to this may be a mode or an axis
@@ -44,3 +44,15 @@ def features_of_value(name: str, value: Any) -> Measured:
     if isinstance(value, float) or -(1 << 63) <= value < 1 << 64:
         for carrier, fits in carriers_of(np.array([value])).items():
             yield Feature("scalar_fits", name, (carrier,)), fits
+
+
+def carriers_of(values: np.ndarray) -> dict[str, bool]:
+    """For each type that might carry these values, whether it leaves them unchanged."""
+    exact = values.astype(np.longdouble)
+    fits = {}
+    with np.errstate(all="ignore"):
+        for carrier in CARRIERS:
+            if kind_of(DTYPES[carrier]) == "float" or values.dtype.kind != "f":
+                carried = widen(convert(values, DTYPES[carrier])).astype(np.longdouble)
+                fits[carrier] = bool(((carried == exact) | np.isnan(exact)).all())
+    return fits

@@ -6,9 +6,8 @@ import numpy as np
 
 from workbench.case import Case, Layout
 from workbench.case.dtypes import widen
-from workbench.rules.condition import Feature, Features
-from workbench.rules.features.layouts import group_features, view_kinds
-from workbench.rules.features.outline import Measured, members_by_group
+from workbench.rules.condition import Feature, Features, Measured
+from workbench.rules.features.outline import group_features, members_by_group, view_kinds
 from workbench.rules.features.scalars import features_of_value
 from workbench.rules.features.values import class_features, has_subnormal
 from workbench.rules.priors import BLOCK_BYTES

@@ -1,30 +1,20 @@
-"""Features of the values in a tensor, and of the exact result."""
+"""Features of the values in a tensor, in the memory around it, and in the exact result."""
 
 from __future__ import annotations
+
+from collections.abc import Collection
 
 import numpy as np
 
 from workbench.case import Case, Output
-from workbench.case.dtypes import DTYPES, float_format, integer_range, kind_of, widen
+from workbench.case.dtypes import float_format, integer_range, kind_of, widen
 from workbench.errors import InputError
 from workbench.formula.evaluation.emulate import emulate
-from workbench.formula.primitives.convert import convert
-from workbench.rules.condition import Feature
+from workbench.rules.condition import Feature, Features, Measured
 from workbench.rules.features.inference import infer_own
-from workbench.rules.features.outline import Measured
-from workbench.rules.priors import CARRIERS, VECTOR_WIDTHS
-
-
-def carriers_of(values: np.ndarray) -> dict[str, bool]:
-    """For each type that might carry these values, whether it leaves them unchanged."""
-    exact = values.astype(np.longdouble)
-    fits = {}
-    with np.errstate(all="ignore"):
-        for carrier in CARRIERS:
-            if kind_of(DTYPES[carrier]) == "float" or values.dtype.kind != "f":
-                carried = widen(convert(values, DTYPES[carrier])).astype(np.longdouble)
-                fits[carrier] = bool(((carried == exact) | np.isnan(exact)).all())
-    return fits
+from workbench.rules.features.outline import arguments_of, outside
+from workbench.rules.features.scalars import carriers_of
+from workbench.rules.priors import VECTOR_WIDTHS
 
 
 def class_features(values: np.ndarray, argument: str, subject: str) -> Measured:
@@ -117,3 +107,24 @@ def result_features(case: Case) -> Measured:
     if whole:
         low, high = integer_range(output.dtype)
         yield Feature("overflow", details=(output.dtype.name,)), bool(((values < low) | (values > high)).any())
+
+
+def measure_data(case: Case, suspects: Collection[str], watched: Collection[str]) -> Features:
+    """The features of the suspects "values" and "memory". Values are measured only in the `watched` inputs."""
+    found: Features = {}
+    with np.errstate(all="ignore"):
+        if "values" in suspects:
+            for name, tensor in case.tensors.items():
+                if name in watched and tensor.size:
+                    found.update(value_features(name, tensor.array))
+            if len(case.inputs) > 1:
+                found.update(result_features(case))
+                found.update(address_features(case))
+        if "memory" in suspects:
+            for name, argument in arguments_of(case).items():
+                if isinstance(argument, Output):
+                    held = np.zeros(1) if argument.before is None else widen(argument.over(argument.before))
+                    found.update(class_features(held, name, "before"))
+                else:
+                    found.update(class_features(widen(outside(argument)), name, "gaps"))
+    return found
