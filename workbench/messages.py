@@ -122,6 +122,20 @@ def listed(parts: Iterable[str], separator: str = later(", ")) -> Message:
     return _message(text, separator, {"parts": members})
 
 
+def labelled(label: str, text: object) -> str:
+    return tr("{label}: {text}", label=label, text=text) if label and text else label or str(text)
+
+
+def clauses(*parts: str | None) -> Message:
+    """Those that are not empty, with semicolons between them."""
+    return listed(filter(None, parts), later("; "))
+
+
+def sentences(*parts: str | None) -> Message:
+    """Those that are not empty, as a paragraph."""
+    return listed(filter(None, parts), later(" "))
+
+
 def first_few(parts: list[str], most: int, separator: str = later(", ")) -> Message:
     return listed(parts if len(parts) <= most else [*parts[:most], "..."], separator)
 

@@ -119,7 +119,8 @@ def test_any_values_can_be_drawn(dtype, shape):
     actual, expected = (random.integers(0, top, size, np.uint8).view(DTYPES[dtype]).reshape(shape) for _ in range(2))
     result = wb.comparison(actual, expected, tile=8, cores=2)
     page = render(result, "html")
-    assert f"{result.differing} of {actual.size} elements differ" in page and ("<img" in page) == bool(actual.size)
+    assert f"{result.differing} of {actual.size} elements differ" in page and ("<b>" in page) == bool(actual.size)
+    assert ("<img" in page) == (actual.size > 1)
 
 
 def test_an_unexplained_output_shows_its_errors_and_claims_no_proof():

@@ -16,7 +16,7 @@ from workbench.case import Case
 from workbench.case.dtypes import bytes_of
 from workbench.compare.standards import judge
 from workbench.errors import InputError
-from workbench.messages import later, listed, tr
+from workbench.messages import clauses, tr
 from workbench.readers import CaseEntry
 from workbench.rules.condition import Features
 from workbench.rules.features.summary import summary_features
@@ -123,16 +123,12 @@ def _with_damage(outcome: Outcome, run: Run) -> Outcome:
         mechanisms=sorted({mechanism for one in found for mechanism in one.mechanisms}),
         detail=_each_once([found[0].detail, *damage]),
     )
-    return replace(
-        outcome,
-        verdict="defect",
-        summary=tr("{text} ({note})", text=kernel.summary, note=_each_once(damage)),
-        kernel=kernel,
-    )
+    summary = tr("{text} ({note})", text=kernel.summary, note=_each_once(damage))
+    return replace(outcome, verdict="defect", summary=summary, kernel=kernel)
 
 
 def _each_once(texts: Iterable[str]) -> str:
-    return listed(dict.fromkeys(filter(None, texts)), later("; "))
+    return clauses(*dict.fromkeys(texts))
 
 
 def _diagnosed(case: Case, entry: CaseEntry, known: Outcome, allow: Sequence[str], budget: float) -> Outcome:
@@ -147,7 +143,7 @@ def _diagnosed(case: Case, entry: CaseEntry, known: Outcome, allow: Sequence[str
         kernel=_explanation(diagnosis),
         golden=_explanation(diagnosis.golden) if diagnosis.golden else None,
         caveats=list(diagnosis.caveats),
-        traits=summary_features(_with_solved_scalars(case, diagnosis)),
+        traits=summary_features(diagnosis.solved_case),
         reads=_digests(tensor.array for tensor in case.tensors.values()) if entry.chain else [],
         writes=_digests(output.array for output in case.outputs.values()) if entry.chain else [],
         solved=bool(diagnosis.scalars),
@@ -161,15 +157,6 @@ def _outline(entry: CaseEntry) -> Features:
         return summary_features(entry.outline(), values=False) if entry.outline else {}
     except InputError:
         return {}
-
-
-def _with_solved_scalars(case: Case, diagnosis: Diagnosis) -> Case:
-    solved = {
-        name: replace(scalar, value=diagnosis.scalars[name])
-        for name, scalar in case.scalars.items()
-        if name in diagnosis.scalars
-    }
-    return case.replace(inputs=case.inputs | solved)
 
 
 def _explanation(diagnosis: Diagnosis) -> Explanation | None:

@@ -11,7 +11,7 @@ import sys
 from collections.abc import Sequence
 from typing import Any, NoReturn
 
-from workbench.cli.targets import check_targets
+from workbench.cli.output import check_targets
 from workbench.errors import InputError
 from workbench.messages import LANGUAGES, later, set_language, tr
 from workbench.present.render.text import printable

@@ -10,8 +10,6 @@ from workbench.cli.output import EXIT_STATUS, add_output_arguments, print_json
 from workbench.messages import listed, tr
 from workbench.present.describe.diagnosis import data, describe
 from workbench.present.describe.steps import with_command
-from workbench.present.document import Document, Section
-from workbench.present.phrases import labelled
 from workbench.present.render.text import printable
 from workbench.present.report import render, report
 from workbench.solve.diagnose import diagnose
@@ -25,11 +23,10 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def run(args: argparse.Namespace) -> int:
     """The defects are planted, so finding them is success."""
     diagnoses = [diagnose(case) for case in demo.cases()]
-    sections, entries = [], []
+    entries = []
     for diagnosis in diagnoses:
         document = with_command(describe(diagnosis), args.command_line)
         paths = [str(report(document, args.out / f"{diagnosis.case.name}{suffix}")) for suffix in (".html", ".md")]
-        sections.append(Section(labelled(document.title, document.headline), document.blocks))
         entries.append(data(diagnosis) | {"reports": paths})
         if not args.json:
             wrote = tr("wrote {path}", path=listed(paths))
@@ -37,7 +34,5 @@ def run(args: argparse.Namespace) -> int:
     if args.json:
         print_json(entries)
     if args.report:
-        headline = tr("Two published defects, diagnosed")
-        facts = dict(args.environment or ())
-        report(Document(tr("Demonstration"), "", headline, "neutral", sections), args.report, environment=facts)
+        report(diagnoses, args.report, environment=dict(args.environment or ()))
     return EXIT_STATUS["good" if all(diagnosis.verdict == "defect" for diagnosis in diagnoses) else "undecided"]

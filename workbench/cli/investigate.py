@@ -9,7 +9,6 @@ from typing import Any
 
 from workbench.backends import Backend, backend
 from workbench.backends.choose import USAGE
-from workbench.cli.diagnose import source_leads
 from workbench.cli.inputs import add_case_arguments, case_from
 from workbench.cli.output import add_output_arguments, deliver, say_written
 from workbench.errors import InputError
@@ -18,7 +17,6 @@ from workbench.experiments.investigation import Investigation, load_investigatio
 from workbench.experiments.runner import RUNS
 from workbench.experiments.saved import MANIFEST
 from workbench.messages import later, tr
-from workbench.present.describe.investigation import data, describe
 from workbench.python_file import load_function
 
 
@@ -117,7 +115,5 @@ def check_folders(args: argparse.Namespace) -> None:
 def delivered(found: Investigation, args: argparse.Namespace) -> int:
     if args.save:
         say_written(found.save(args.save))
-    values = data(found) if args.json else {}
-    document = describe(found, leads=source_leads(found.diagnosis, args.source, values))
-    status = deliver(found, args, document=document, values=values)
+    status = deliver(found, args)
     return 130 if found.interrupted else status

@@ -1,15 +1,18 @@
-"""How every command hands over its result."""
+"""How every command hands over its result, and never over an input."""
 
 from __future__ import annotations
 
 import argparse
 import json
 import math
+import os
 import sys
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
 from workbench.errors import InputError
+from workbench.files import files_named, protect, refuse_if_input
 from workbench.messages import tr
 from workbench.present.describe.steps import with_command
 from workbench.present.document import Document, Status
@@ -17,6 +20,8 @@ from workbench.present.render.text import printable
 from workbench.present.report import data, describe, medium_for, render, report
 
 EXIT_STATUS: dict[Status, int] = {"good": 0, "neutral": 0, "bad": 1, "undecided": 3}
+_TARGETS = ("report", "csv", "out", "save")
+_NOT_FILES = ("command_line", "formula", "rule", "environment")
 
 
 def add_output_arguments(parser: argparse.ArgumentParser, *, with_report: bool = True) -> None:
@@ -49,8 +54,17 @@ def deliver(result: Any, args: argparse.Namespace, *, document: Document | None 
     `document` and `values` stand in for the result's own description and JSON.
     """
     document = document or describe(result)
+    if args.json and values is None:
+        values = data(result)
+    if getattr(args, "source", None) is not None and (diagnosis := getattr(result, "diagnosis", result)):
+        from workbench.present.describe.source import with_leads
+        from workbench.source import leads
+
+        found = leads(diagnosis, args.source)
+        document = with_leads(document, found)
+        values = values and values | {"source": found.as_json()}
     if args.json:
-        print_json(data(result) if values is None else values)
+        print_json(values)
     else:
         print(render(document))
     if path := getattr(args, "report", None):
@@ -81,3 +95,30 @@ def _plain(value: Any) -> Any:
         return _plain(plain)
     exact = value is None or isinstance(value, int | str) or isinstance(value, float) and math.isfinite(value)
     return value if exact else str(value)
+
+
+def check_targets(args: argparse.Namespace) -> None:
+    """The files that a command will write are checked against its inputs before the work starts."""
+    options = vars(args)
+    targets = [options[key] for key in _TARGETS if options.get(key)]
+    if len(set(map(os.path.realpath, targets))) < len(targets):
+        raise InputError(tr("{path}: is named for two results; give each its own name", path=targets[0]))
+    protect(*files_named([value for key, value in options.items() if key not in (*_TARGETS, *_NOT_FILES)]))
+    existing = [target for target in targets if os.path.isfile(target)]
+    if existing:
+        _protect_dumps(args)
+    for target in existing:
+        refuse_if_input(target)
+
+
+def _protect_dumps(args: argparse.Namespace) -> None:
+    """Listing a dump's cases protects their files. If that fails, the command itself will say why."""
+    from workbench.cli.inputs import entries_from
+    from workbench.readers import cases
+
+    with suppress(InputError):
+        if "inputs" in args:
+            entries_from(args)
+        if "paths" in args:  # `routes`, whose controls are dumps too
+            for path in (*args.paths, *args.control):
+                cases(path)

@@ -6,9 +6,9 @@ import argparse
 import os
 
 from workbench.campaign import triage
+from workbench.cli.diagnose import add_search_arguments
 from workbench.cli.inputs import add_case_arguments, required_path
 from workbench.cli.output import add_output_arguments, deliver, say_written
-from workbench.cli.search import add_search_arguments
 from workbench.errors import InputError
 from workbench.messages import later, tr
 

@@ -13,7 +13,7 @@ from workbench.case import Case, Output
 from workbench.case.dtypes import DTYPES
 from workbench.experiments import layout_matrix
 from workbench.experiments.chain import Link
-from workbench.messages import later, listed, tr
+from workbench.messages import clauses, tr
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -97,4 +97,4 @@ def matrix_link(outcomes: pd.DataFrame) -> Link:
     ]
     experiment = tr("each operator in each dtype")
     failed = (outcomes == "fails").any(axis=None)
-    return Link("layout matrix", experiment, listed(counts, later("; ")), "implicated" if failed else "ruled out")
+    return Link("layout matrix", experiment, clauses(*counts), "implicated" if failed else "ruled out")

@@ -25,7 +25,7 @@ from workbench.experiments.probes import CRASHED, REFUSED, TIMED_OUT, Observatio
 from workbench.experiments.runner import OutOfRuns, Runner
 from workbench.experiments.suspects.preconditions import PreconditionFinder, kept_in_words
 from workbench.formula.evaluation.emulate import emulate
-from workbench.messages import later, listed, tr, tr_count
+from workbench.messages import clauses, later, listed, tr, tr_count
 from workbench.solve.diagnose import diagnose
 from workbench.solve.diagnosis import Diagnosis
 
@@ -185,7 +185,7 @@ class _Search:
             for name, own in self._runner.baseline.sizes.items():
                 lengths = [own, *(probe.spec.sizes[name] for probe in passed if probe.spec)]
                 parts.append(tr("{name} from {low:,} to {high:,}", name=name, low=min(lengths), high=max(lengths)))
-        return Link(suspect, tr("hunt"), listed(parts, later("; ")), "ruled out" if passed else "not tested")
+        return Link(suspect, tr("hunt"), clauses(*parts), "ruled out" if passed else "not tested")
 
     def _not_covered(self) -> Iterator[str]:
         builder = self._runner.builder

@@ -13,7 +13,7 @@ from workbench.check.cases import reproduces
 from workbench.experiments.alternatives import AlternativeTester
 from workbench.experiments.judge import CANNOT_FAIL, FAILS, NOT_TESTED, PASSES, KnownDefect, judge
 from workbench.experiments.probes import CRASHED, REFUSED, TIMED_OUT, Probe
-from workbench.experiments.runner import ExperimentResult, OutOfRuns, Runner, normalise_message
+from workbench.experiments.runner import OutOfRuns, Runner, normalise_message
 from workbench.experiments.suspects.comparisons import Siblings
 from workbench.experiments.suspects.experiment import Experiment, concluding
 from workbench.experiments.suspects.kernel_lines import KernelLine, LineFinder
@@ -117,17 +117,14 @@ class Planner:
             else:
                 self.caveats.append(tr("the backend hung too often while {stage}", stage=name))
 
-    def _do(self, experiment: Experiment, *arguments: Any, **options: Any) -> list[Case]:
-        """Run an experiment and accept its results. Returns its examples."""
-        examples: list[Case] = []
+    def _do(self, experiment: Experiment, *arguments: Any, **options: Any) -> None:
+        """Run an experiment and accept its results."""
         try:
             for result in experiment.results(self.runner, *arguments, **options):
                 self.runner = self.runner.knowing(result)
-                examples += result.examples
         except (OutOfRuns, KeyboardInterrupt):
-            self.runner = self.runner.knowing(ExperimentResult(partly_tried=frozenset({experiment.suspect})))
+            self.runner = self.runner.knowing({"partly_tried": {experiment.suspect}})
             raise
-        return examples
 
     def _nothing_failed(self) -> bool:
         return self.log.first_failure is None and not self.log.pending
@@ -288,7 +285,9 @@ class Planner:
     def _test_alternatives(self, search: TriggerSearch) -> None:
         if self._diagnosis is None or self.runner.symptom != FAILS or not search.steady:
             return
-        examples = self._do(experiments.code_inputs)[:2] if self._diagnosis.finding is None else []
+        if self._diagnosis.finding is None:
+            self._do(experiments.code_inputs)
+        examples = list(self.runner.examples[:2])
         if self.smallest:
             examples.append(self.smallest.case)
         self._alternatives = AlternativeTester(self.runner, self._diagnosis, search.clauses_met_by)

@@ -11,7 +11,7 @@ from workbench.backends import Run
 from workbench.case import Case
 from workbench.experiments.cases.spec import CaseSpec
 from workbench.experiments.judge import NOT_TESTED
-from workbench.messages import later, listed, tr
+from workbench.messages import clauses, later, tr
 from workbench.rules.condition import Features
 
 if TYPE_CHECKING:
@@ -41,7 +41,7 @@ class Observation:
         return tr("{label}: {text}", label=self.change, text=outcome)
 
     def add_note(self, note: str) -> None:
-        self.note = listed(filter(None, (note, self.note)), later("; "))
+        self.note = clauses(note, self.note)
 
 
 @dataclass(eq=False)

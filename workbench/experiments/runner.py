@@ -32,24 +32,12 @@ from workbench.rules.sweep import Boundary
 RUNS = 500
 _MOST_HANGS = 4  # three times as many if hanging is the failure
 
+# Something that an experiment found, as fields of the `Runner`. The caller decides whether later experiments use it.
+ExperimentResult = dict[str, Any]
+
 
 class OutOfRuns(Exception):
     """The limit on runs was reached, or the backend hung too often."""
-
-
-@dataclass(frozen=True)
-class ExperimentResult:
-    """Something that an experiment found. The caller decides whether later experiments use it."""
-
-    baseline: CaseSpec | None = None  # a plainer case that still fails
-    conclusions: Mapping[str, Link] = field(default_factory=dict)  # for suspects that passes alone do not settle
-    boundaries: Mapping[str, Boundary] = field(default_factory=dict)  # by factor
-    tries: int | None = None
-    earlier_calls: EarlierCalls | None = None
-    garbage: bool = False
-    watched: frozenset[str] = frozenset()
-    partly_tried: frozenset[str] = frozenset()
-    examples: tuple[Case, ...] = ()  # failed runs whose errors are easy to read
 
 
 @dataclass(frozen=True)
@@ -72,9 +60,10 @@ class Runner:
     tries: int = 1  # runs before a probe counts as a pass, where failure is a matter of chance
     earlier_calls: EarlierCalls | None = None  # those that the failure needs
     garbage: bool = False  # the wrong values vary from run to run, but their places do not
-    conclusions: Mapping[str, Link] = field(default_factory=dict)
-    boundaries: Mapping[str, Boundary] = field(default_factory=dict)
+    conclusions: Mapping[str, Link] = field(default_factory=dict)  # for suspects that passes alone do not settle
+    boundaries: Mapping[str, Boundary] = field(default_factory=dict)  # by factor
     partly_tried: frozenset[str] = frozenset()  # suspects whose experiment did not cover them whole
+    examples: tuple[Case, ...] = ()  # failed runs whose errors are easy to read
 
     @staticmethod
     def start(
@@ -115,17 +104,9 @@ class Runner:
         return any(node.get("accumulate") for node in walk(*trees))
 
     def knowing(self, result: ExperimentResult) -> Runner:
-        return replace(
-            self,
-            baseline=result.baseline or self.baseline,
-            conclusions={**self.conclusions, **result.conclusions},
-            boundaries={**self.boundaries, **result.boundaries},
-            tries=result.tries or self.tries,
-            earlier_calls=result.earlier_calls or self.earlier_calls,
-            garbage=self.garbage or result.garbage,
-            watched=self.watched | result.watched,
-            partly_tried=self.partly_tried | result.partly_tried,
-        )
+        """A mapping or a set in the result is added to the one that it names. Any other field is replaced."""
+        added = {key: getattr(self, key) | more for key, more in result.items() if isinstance(more, dict | set)}
+        return replace(self, **result | added)
 
     @property
     def in_batches(self) -> bool:

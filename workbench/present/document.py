@@ -7,9 +7,8 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
+from itertools import takewhile
 from typing import Any, Literal
-
-from workbench.messages import tr
 
 Status = Literal["good", "bad", "undecided", "neutral"]
 Part = Literal["environment", "steps", "command", "expected", "evidence"]  # "command" gives the report again
@@ -28,6 +27,7 @@ class Code:
     text: str
     note: str = ""  # a remark beside a fact's value
     language: str = ""  # of a file's contents, which are never altered
+    unlike: str = ""  # in a cell, a text of the same length; the characters that differ from it are coloured
 
 
 class Numeral(str):
@@ -95,7 +95,7 @@ class Section:
     part: Part = "evidence"  # its place in the bug tracker's form
 
     def contents(self) -> list[Block]:
-        return filled(self.blocks() if callable(self.blocks) else self.blocks)
+        return list(self.blocks() if callable(self.blocks) else self.blocks)
 
 
 Block = Text | Code | Facts | Items | Grid | Figure | Section
@@ -111,41 +111,5 @@ class Document:
     status: Status  # colours the verdict, and gives the command line's exit status
     blocks: Sequence[Block]
 
-
-def filled(blocks: Iterable[Block]) -> list[Block]:
-    """The blocks that have something to show."""
-
-    def has_content(block: Block) -> bool:
-        match block:
-            case Text(content) | Code(content):
-                return bool(content)
-            case Facts():
-                return bool(block.shown())
-            case Items():
-                return bool(block.items)
-            case Grid():
-                return bool(block.rows)
-        return True
-
-    return [block for block in blocks if has_content(block)]
-
-
-def cell_text(cell: Cell) -> str:
-    match cell:
-        case Code(text) | Marked(text):
-            return text
-        case bool():
-            return tr("yes") if cell else tr("no")
-        case int():
-            return f"{cell:,}"
-        case float():
-            return f"{cell:.4g}"
-    return "" if cell is None else str(cell)
-
-
-def spans(text: str) -> list[tuple[str, bool]]:
-    """The pieces of a text, each with whether it is code. An unpaired backtick is an ordinary character."""
-    pieces = text.split("`")
-    if len(pieces) % 2 == 0:
-        return [(text, False)]
-    return [(piece, number % 2 == 1) for number, piece in enumerate(pieces) if piece]
+    def opening(self) -> list[Block]:
+        return list(takewhile(lambda block: not isinstance(block, Section), self.blocks))

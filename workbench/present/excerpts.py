@@ -10,12 +10,12 @@ from typing import Any
 from workbench.experiments.fix.verify import FIX
 from workbench.experiments.investigation import Investigation
 from workbench.experiments.probes import Observation
-from workbench.messages import Message, tr
+from workbench.messages import Message, labelled, sentences, tr
 from workbench.present.describe.investigation import regression_table, standing, sweep_figures
-from workbench.present.document import Block, Document, Grid, Section, Text, filled
-from workbench.present.phrases import labelled, marked, marked_if_emulated, sentences, status_of, term
+from workbench.present.document import Block, Document, Grid, Section, Text
+from workbench.present.phrases import marked, marked_if_emulated, status_of, term
 from workbench.present.render.html import as_cell, as_fragment
-from workbench.present.render.text import as_text
+from workbench.present.render.text import as_text, filled
 from workbench.present.report import describe
 
 _MOST_PROBES = 6  # of each outcome
@@ -35,7 +35,7 @@ class Excerpt:
 def conclusion(*results: Any) -> Excerpt:
     """What each result says, without its evidence."""
     documents = [describe(result) for result in results if result is not None]
-    return Excerpt([dataclasses.replace(d, blocks=[b for b in d.blocks if type(b) is not Section]) for d in documents])
+    return Excerpt([dataclasses.replace(d, blocks=d.opening()) for d in documents])
 
 
 def excerpt(result: Any, *titles: str) -> Excerpt:
@@ -43,7 +43,9 @@ def excerpt(result: Any, *titles: str) -> Excerpt:
     sections = [block for block in describe(result).blocks if isinstance(block, Section)]
     blocks: list[Block] = []
     for title in titles:
-        found = [(section.title, section.contents()) for section in sections if _is_titled(section, title)]
+        found = [
+            (section.title, list(filled(section.contents()))) for section in sections if _is_titled(section, title)
+        ]
         shown = [Section(name, contents) for name, contents in found if contents]
         blocks += shown or [Text(tr("This result has nothing under “{title}”.", title=title), quiet=True)]
     return Excerpt([Document("", "", "", "neutral", blocks)])
@@ -66,9 +68,9 @@ def _about(found: Investigation, suspect: str) -> Document:
         headline = tr("{suspect}: not a suspect in this investigation", suspect=suspect)
         return Document("", tr("not tested"), headline, "neutral", [])
     own = [seen for seen in found.observations if seen.suspect == suspect]
-    blocks = filled([*sweep_figures(dataclasses.replace(found, observations=own)), *_probes(own)])
+    blocks = [*sweep_figures(dataclasses.replace(found, observations=own)), *_probes(own)]
     if suspect == FIX:
-        blocks = filled([regression_table(found)])
+        blocks = [regression_table(found)]
     title = tr("experiment: {name}", name=term(link.experiment) if link.experiment else tr("none"))
     return Document(
         marked_if_emulated(title, found.emulated),

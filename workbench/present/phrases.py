@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from workbench.messages import Message, later, listed, tr, tr_count
+from workbench.messages import Message, later, tr, tr_count
 from workbench.present.document import Marked, Status
 
 # Identifiers stay in English in attributes, JSON and CSV. Reports translate them, and colour them as listed here.
@@ -47,20 +47,6 @@ def marked(identifier: str) -> Marked:
 def term(identifier: str) -> str:
     """An identifier, such as a verdict or a mechanism, in the reader's language."""
     return identifier if isinstance(identifier, Message) or {"{", "}"} & set(identifier) else tr(identifier)
-
-
-def labelled(label: str, text: object) -> str:
-    return tr("{label}: {text}", label=label, text=text) if label and text else label or str(text)
-
-
-def clauses(*parts: str | None) -> Message:
-    """Those that are not empty, with semicolons between them."""
-    return listed(filter(None, parts), later("; "))
-
-
-def sentences(*parts: str | None) -> Message:
-    """Those that are not empty, as a paragraph."""
-    return listed(filter(None, parts), later(" "))
 
 
 def elements(count: int) -> Message:

@@ -5,16 +5,16 @@ from __future__ import annotations
 import importlib
 from collections.abc import Mapping
 from dataclasses import replace
-from itertools import takewhile
 from pathlib import Path
 from types import ModuleType
 from typing import Any, Literal
 
+import workbench
 from workbench.errors import InputError
 from workbench.files import write_text
-from workbench.messages import tr
+from workbench.messages import labelled, tr
 from workbench.present.document import Document, Facts, Marked, Section
-from workbench.present.phrases import labelled, term
+from workbench.present.phrases import term
 from workbench.present.render.html import as_cell, as_page
 from workbench.present.render.markdown import as_markdown
 from workbench.present.render.text import as_text
@@ -46,7 +46,7 @@ def describe(result: Any) -> Document:
     first, *others = map(describe, given)
     lines = [(other.title, Marked(labelled(other.verdict, other.headline), other.status)) for other in others]
     sections = [Section(labelled(other.title, other.headline), other.blocks) for other in others]
-    opening = list(takewhile(lambda block: not isinstance(block, Section), first.blocks))
+    opening = first.opening()
     return replace(first, blocks=[*opening, Facts(lines), *first.blocks[len(opening) :], *sections])
 
 
@@ -69,8 +69,12 @@ def report(
     document = describe(result)
     if source is not None:
         from workbench.present.describe.source import with_leads
+        from workbench.source import leads
 
-        document = with_leads(document, result[0] if isinstance(result, list | tuple) else result, source)
+        first = result[0] if isinstance(result, list | tuple) else result
+        if type(diagnosis := getattr(first, "diagnosis", first)) is not workbench.Diagnosis:
+            raise InputError(tr("only a diagnosis can be traced to the source; leave out `source`"))
+        document = with_leads(document, leads(diagnosis, source))
     if environment:
         facts = Facts([(term(name), str(value)) for name, value in environment.items()])
         document = replace(document, blocks=[*document.blocks, Section(tr("Environment"), [facts], part="environment")])

@@ -5,7 +5,7 @@ from __future__ import annotations
 from dataclasses import dataclass, field
 from typing import Literal
 
-from workbench.case import Case
+from workbench.case import Case, Scalar
 from workbench.messages import later, listed, tr
 from workbench.result import Result
 
@@ -81,6 +81,12 @@ class Diagnosis(Result):
     def has_formula(self) -> bool:
         """Whether the steps of the expected computation are known."""
         return self.evidence in ("formula", "trace", "partial trace")
+
+    @property
+    def solved_case(self) -> Case:
+        """The case, with the solved values of the scalars that were not recorded."""
+        solved = {name: Scalar.of(value) for name, value in self.scalars.items()}
+        return self.case.replace(inputs=self.case.inputs | solved) if solved else self.case
 
     def __repr__(self) -> str:
         return f"<Diagnosis of {self.case!r}: {self.verdict}: {self.summary}>"

@@ -20,7 +20,7 @@ from workbench.errors import InputError
 from workbench.experiments.judge import damage
 from workbench.experiments.slow_routes.layouts import Operand, describe_operands
 from workbench.formula.program import expected
-from workbench.messages import later, listed, tr
+from workbench.messages import clauses, later, tr
 
 TimingRole = Literal["case", "control", "sweep", "fresh"]  # a rule is fitted to cases and the sweep only
 SpeedOutcome = Literal["faster", "slower", "no difference", "inconclusive"]
@@ -184,7 +184,7 @@ def _damage(run: Run) -> str:
     """What the run wrote outside its outputs."""
     overwritten = [name for name, output in run.case.outputs.items() if gaps_of(output).changed]
     gaps = [tr("elements outside the view of {name} were written", name=name) for name in overwritten]
-    return listed([*damage(run), *gaps], later("; "))
+    return clauses(*damage(run), *gaps)
 
 
 def _same_results(first: Run, second: Run) -> bool:

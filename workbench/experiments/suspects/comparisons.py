@@ -18,7 +18,7 @@ from workbench.experiments.judge import CANNOT_FAIL, RunJudgement
 from workbench.experiments.runner import Runner
 from workbench.experiments.suspects.experiment import experiment
 from workbench.formula.program import formula_of
-from workbench.messages import later, listed
+from workbench.messages import clauses, later
 
 Siblings = Iterable[str | Case] | Mapping[str, str | Case]
 
@@ -35,7 +35,7 @@ def compare_routes(runner: Runner, routes: Mapping[str, Any]) -> None:
 def _try_route(runner: Runner, name: str, switches: Mapping[str, Any], suspect: str) -> None:
     earlier = runner.earlier_cases(runner.baseline)
     run, judgement = runner.run_until_failure(runner.case, switches, earlier, runner.tries_to_implicate)
-    note = listed(filter(None, [judgement.note, *run.log.splitlines()[-2:]]), later("; "))
+    note = clauses(judgement.note, *run.log.splitlines()[-2:])
     runner.record(run, judgement, name, suspect=suspect).seen.note = note
 
 

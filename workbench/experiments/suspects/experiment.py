@@ -77,8 +77,8 @@ def refuse_unknown(names: Iterable[str] | None, known: Collection[str], template
 
 def concluding(suspect: str, status: LinkStatus, observation: str, **more: Any) -> ExperimentResult:
     """`more` are further fields of the result."""
-    return ExperimentResult(conclusions={suspect: Link(suspect, "", observation, status)}, **more)
+    return {"conclusions": {suspect: Link(suspect, "", observation, status)}, **more}
 
 
 def boundary_result(factor: str, boundary: Boundary | None) -> ExperimentResult:
-    return ExperimentResult(boundaries={factor: boundary} if boundary else {})
+    return {"boundaries": {factor: boundary}} if boundary else {}

@@ -14,7 +14,7 @@ from workbench.experiments.judge import FAILS, NOT_TESTED, flat, flat_wrong
 from workbench.experiments.probes import TIMED_OUT, Probe
 from workbench.experiments.runner import ExperimentResult, Runner
 from workbench.experiments.suspects.experiment import Results, concluding, experiment
-from workbench.messages import later, listed, tr
+from workbench.messages import clauses, later, tr
 
 KEPT = 6  # different wrong results that are remembered
 _RUNS_IF_VARYING = 32  # enough to tell a cycle from luck
@@ -103,7 +103,7 @@ def _interpret(runner: Runner, reruns: Reruns, keys: list[ResultKey]) -> Results
     elif period or reruns.drifting:
         patterns = {None: tr("each call adds the same amount"), 1: tr("the first call differs from the rest")}
         pattern = patterns.get(period, tr("results recur every {period} calls", period=period))
-        yield concluding("history", "implicated", listed([tally, pattern], later("; ")), tries=period or 1)
+        yield concluding("history", "implicated", clauses(tally, pattern), tries=period or 1)
         yield concluding("chance", "ruled out", tr("{runs} identical runs vary, but in a fixed pattern", runs=runs))
     elif reruns.failures == runs and runner.symptom == FAILS and _always_in_one_place(runner):
         in_place = tr("{tally}, at the same elements; only the garbage there varies", tally=tally)
@@ -158,8 +158,9 @@ def vary_history(runner: Runner) -> Results:
         else:
             template = later("after {calls} the same case fails, {count} times in a row")
         observation = tr(template, calls=tr(calls.words), count=len(fails))
-        yield concluding("history", "implicated", observation, earlier_calls=calls if all(fails) else None)
+        yield concluding("history", "implicated", observation)
         if all(fails):
+            yield {"earlier_calls": calls}
             return
         implicated = True
         usual = key

@@ -23,7 +23,7 @@ from workbench.experiments.chain import Link
 from workbench.experiments.judge import Storages, flat, flat_wrong
 from workbench.experiments.runner import Runner
 from workbench.formula.evaluation.emulate import emulate
-from workbench.messages import later, listed, tr
+from workbench.messages import clauses, later, tr
 
 LINE = later("kernel line")  # the suspect's name in the chain
 _PADDINGS = (np.nan, -np.inf, 0.0, np.inf, 1.0)  # NaN marks lanes that every sum then leaves out
@@ -124,7 +124,7 @@ def link_of(lines: list[KernelLine]) -> Link:
     if not lines:
         return Link(LINE, experiment, tr("no load, store, conversion or NaN accounts for the errors"), "not tested")
     each = (tr("{file}:{line} `{source}`: {observation}", **line._asdict()) for line in lines)
-    return Link(LINE, experiment, listed(each, later("; ")), "implicated")
+    return Link(LINE, experiment, clauses(*each), "implicated")
 
 
 def _results(case: Case, storages: Storages | None = None) -> np.ndarray:

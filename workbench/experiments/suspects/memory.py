@@ -8,7 +8,7 @@ from workbench.experiments.cases.fills import prefills_for
 from workbench.experiments.cases.spec import GUARD, CaseSpec
 from workbench.experiments.judge import CANNOT_FAIL
 from workbench.experiments.probes import Probe
-from workbench.experiments.runner import ExperimentResult, Runner
+from workbench.experiments.runner import Runner
 from workbench.experiments.suspects.experiment import Results, experiment
 from workbench.messages import later, tr
 
@@ -38,7 +38,7 @@ def vary_memory(runner: Runner) -> Results:
         if names and (failing := _try_prefills(runner, base, subject, names)):
             # A uniform prefill carries over to any shape, which the dump's own contents may not.
             base = failing
-            yield ExperimentResult(baseline=base)
+            yield {"baseline": base}
     sentinels = {name: "sentinel" for name, held in base.memory.items() if held == "dump" and name not in outputs}
     bands = {0: tr("a guard band after every tensor"), GUARD: tr("a guard band on both sides of every tensor")}
     for before, change in bands.items():

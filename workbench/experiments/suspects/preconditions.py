@@ -18,7 +18,7 @@ from workbench.experiments.cases.builder import CaseBuilder
 from workbench.experiments.cases.validity import PATTERNS, ValidCalls, holding, patterns_in, with_patterns
 from workbench.experiments.judge import CANNOT_FAIL, FAILS, PASSES, judge
 from workbench.experiments.runner import Runner
-from workbench.messages import later, listed, tr
+from workbench.messages import clauses, later, listed, tr
 
 _SHUFFLES = 3  # that must all go wrong
 _MARGIN = 0.1  # the share of further wrong elements that luck does not explain
@@ -116,4 +116,4 @@ def kept_in_words(builder: CaseBuilder) -> Iterator[str]:
             "the kernel seems to assume something of its inputs, so in every run {kept}; "
             "if it should not, give the reference as `control`"
         )
-        yield tr(template, kept=listed(kept, later("; ")))
+        yield tr(template, kept=clauses(*kept))

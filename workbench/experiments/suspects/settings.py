@@ -12,7 +12,7 @@ import numpy as np
 from workbench.case.dtypes import DTYPES, kind_of
 from workbench.experiments.cases.factors import scalar_factor
 from workbench.experiments.cases.scalars import attribute_choices, probe_values, scalar_groups, scalar_like
-from workbench.experiments.runner import ExperimentResult, Runner
+from workbench.experiments.runner import Runner
 from workbench.experiments.suspects.experiment import Results, boundary_result, experiment, refuse_unknown
 from workbench.messages import first_few, later, listed, tr
 from workbench.rules.sweep import Boundary, Sweep, first_failure
@@ -100,4 +100,4 @@ def combine_switches(runner: Runner) -> Results:
         spec = runner.baseline.but(switches=changed)
         runner.probe(spec, listed(f"{name}={value}" for name, value in spec.switches.items()), suspect="switches")
     if len(others) >= _MOST_COMBINATIONS:
-        yield ExperimentResult(partly_tried=frozenset({"switches"}))
+        yield {"partly_tried": {"switches"}}

@@ -6,7 +6,7 @@ import math
 from collections.abc import Sequence
 
 from workbench.experiments.cases.factors import size_factor
-from workbench.experiments.runner import ExperimentResult, Runner
+from workbench.experiments.runner import Runner
 from workbench.experiments.suspects.experiment import Results, boundary_result, experiment, refuse_unknown
 from workbench.messages import later, tr
 from workbench.rules.priors import LENGTH_LIMITS
@@ -30,7 +30,7 @@ def sweep_sizes(
         yield boundary_result(name, _sweep(runner, name, lengths or _usual_lengths(own, thorough)))
     if dimensions is None:
         if len(known) > _MOST_DIMENSIONS:
-            yield ExperimentResult(partly_tried=frozenset({"shape"}))
+            yield {"partly_tried": {"shape"}}
         _expand_axes(runner)
         _change_all_at_once(runner)
         _lower_the_rank(runner)
@@ -112,4 +112,4 @@ def halve_while_failing(runner: Runner) -> Results:
             if not runner.fails(halved, f"{name} = {halved.sizes[name]}"):
                 break
             base = halved
-            yield ExperimentResult(baseline=base)
+            yield {"baseline": base}

@@ -20,7 +20,7 @@ from workbench.experiments.cases.value_classes import (
     special_classes,
 )
 from workbench.experiments.judge import FAILS
-from workbench.experiments.runner import ExperimentResult, Runner
+from workbench.experiments.runner import Runner
 from workbench.experiments.suspects.experiment import Results, boundary_result, experiment
 from workbench.formula.evaluation.emulate import emulate
 from workbench.messages import first_few, later, tr
@@ -43,7 +43,7 @@ def sweep_values(runner: Runner, *, brief: bool = False) -> Results:
     alike = base.but(fills=fills_like_its_own(runner.builder, plain))
     draws = (alike, alike.redrawn())
     if brief and all(runner.fails(spec, tr("other values like its own"), suspect="values") for spec in draws):
-        yield ExperimentResult(baseline=alike)
+        yield {"baseline": alike}
         return
     fails = runner.fails(base.but(fills=plain), tr("ordinary random values"), suspect="values")
     if fails is False:
@@ -51,7 +51,7 @@ def sweep_values(runner: Runner, *, brief: bool = False) -> Results:
         return
     if fails:
         base = base.but(fills=plain)
-        yield ExperimentResult(baseline=base)
+        yield {"baseline": base}
     yield from try_ordinary_classes(runner, base, plain)
 
 
@@ -71,7 +71,7 @@ def try_ordinary_classes(runner: Runner, base: CaseSpec, plain: dict[str, Fill])
             if probe.failed is False and runner.fails(spec.redrawn(), tr("{change}, redrawn", change=change)):
                 probe.failed = None
             if probe.failed and fill.style == "exact" and prefer_exact:
-                yield ExperimentResult(baseline=spec)
+                yield {"baseline": spec}
 
 
 def _find_the_class(runner: Runner, plain: dict[str, Fill]) -> Results:
@@ -83,14 +83,14 @@ def _find_the_class(runner: Runner, plain: dict[str, Fill]) -> Results:
             spec = base.but(fills={name: plain[name]})
             if runner.fails(spec, tr("only {name}: ordinary random values", name=name), suspect="values"):
                 base = spec
-                yield ExperimentResult(baseline=base)
+                yield {"baseline": base}
             else:
                 needed.append(name)
     for name in (needed or names)[:_MOST_SEARCHED]:
-        yield ExperimentResult(watched=frozenset({name}))
+        yield {"watched": {name}}
         if failing := try_special_classes(runner, base, name, plain[name]):
             base = base.but(fills={name: failing[0]})
-            yield ExperimentResult(baseline=base)
+            yield {"baseline": base}
             yield from _bisect_magnitude(runner, base, name, plain[name])
 
 
@@ -115,6 +115,7 @@ def code_inputs(runner: Runner) -> Results:
     """Make an error easy to read: one input holds its own positions or one nonzero term, and the others hold ones."""
     if not runner.builder.has_reference:
         return
+    examples = []
     ones = dict.fromkeys(runner.builder.data, Fill("constant", planted=1))
     for name in runner.builder.data[:_MOST_SEARCHED]:
         for fill in (Fill("position", "positive"), Fill("one-hot", "positive")):
@@ -123,7 +124,8 @@ def code_inputs(runner: Runner) -> Results:
             probe.is_evidence = False  # such values hide most defects
             if probe.failed and probe.seen.outcome == FAILS:
                 probe.seen.add_note(_first_wrong_element(runner.log.last_case))
-                yield ExperimentResult(examples=(runner.log.last_case,))
+                examples.append(runner.log.last_case)
+    yield {"examples": tuple(examples)}
 
 
 def _first_wrong_element(case: Case) -> str:

@@ -5,10 +5,10 @@ from __future__ import annotations
 from typing import Any
 
 from workbench.case import Case, Layout, Output, Scalar
-from workbench.messages import listed, tr, tr_count
+from workbench.messages import clauses, labelled, listed, tr, tr_count
 from workbench.present.describe.provenance import title_of
 from workbench.present.document import Block, Cell, Code, Document, Facts, Grid
-from workbench.present.phrases import clauses, labelled, term
+from workbench.present.phrases import term
 
 _MOST_ARGUMENTS = 24
 MOST_VALUES = 16

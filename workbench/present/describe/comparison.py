@@ -3,13 +3,14 @@
 from __future__ import annotations
 
 import dataclasses
+import itertools
 from collections.abc import Callable, Iterator, Mapping
 from typing import Any
 
 import numpy as np
 
 from workbench.case import Case, Shape
-from workbench.case.dtypes import kind_of
+from workbench.case.dtypes import bit_width, bits_of, float_format, kind_of
 from workbench.compare.distance import same_bits, ulps
 from workbench.compare.gaps import Gaps
 from workbench.compare.metrics import Comparison, Extreme, Metrics
@@ -17,14 +18,15 @@ from workbench.compare.standards import judge
 from workbench.formula.language import FUNCTIONS
 from workbench.formula.program import expected
 from workbench.formula.tree import walk
-from workbench.messages import later, listed, tr
+from workbench.messages import clauses, labelled, later, listed, tr
 from workbench.present.describe.provenance import provenance, title_of
 from workbench.present.document import Block, Cell, Code, Document, Facts, Grid, Marked, Numeral, Section
-from workbench.present.phrases import clauses, data_row, labelled, part_of_elements, term
+from workbench.present.phrases import data_row, part_of_elements, term
 from workbench.present.plots.errors import ULP_LABELS, error_against_input, error_map, ulp_histogram
-from workbench.present.plots.memory import bit_fields, storage_strip
+from workbench.present.plots.memory import storage_strip
 
 Predictor = Callable[[np.ndarray], np.ndarray]  # row-major positions, to the values there; masked where unknown
+BitRow = tuple[str, np.ndarray, np.ndarray | None]  # a label, one value, and the value that it should equal
 _MOST_OUTPUTS = 3
 _MOST_INPUTS = 3
 
@@ -225,9 +227,27 @@ def _plots(comparison: Comparison, name: str, wrong: bool = False) -> Iterator[B
         yield error_against_input(metrics, inputs_at(comparison.case, name, sample.positions), wrong)
     if metrics.differing and metrics.dtype != bool:
         (row,) = _worst_row(metrics)
-        pair = sample.expected[row : row + 1], sample.actual[row : row + 1]
-        values: dict[str, np.ndarray] = dict(zip((tr("expected"), tr("actual")), pair))
-        yield bit_fields(values, f"`{name}{_index(sample.positions[row], metrics.shape)}`")
+        wanted, actual = sample.expected[row : row + 1], sample.actual[row : row + 1]
+        element = name + _index(sample.positions[row], metrics.shape)
+        yield bit_table([(tr("expected"), wanted, None), (tr("actual"), actual, wanted)], element)
+
+
+def bit_table(rows: list[BitRow], element: str) -> Grid:
+    cells = []
+    for label, value, wanted in rows:
+        unlike = _bits(wanted) if wanted is not None and wanted.dtype == value.dtype else ""
+        cells.append((label, value.dtype.name, Numeral(value[0]), Code(_bits(value), unlike=unlike)))
+    return Grid((f"`{element}`", tr("dtype"), tr("value"), tr("bits")), cells)
+
+
+def _bits(value: np.ndarray) -> str:
+    """Floats are split into sign, exponent and mantissa, and integers into bytes."""
+    width = bit_width(value.dtype)
+    digits = f"{int(bits_of(value)[0]):0{width}b}"[-width:]
+    cuts = [0, *range(8, width, 8), width]
+    if kind_of(value.dtype) == "float" and "e8m0" not in value.dtype.name:
+        cuts = [0, 1, width - float_format(value.dtype).mantissa, width]
+    return " ".join(digits[start:stop] for start, stop in itertools.pairwise(cuts))
 
 
 def inputs_at(case: Case, name: str, positions: np.ndarray, most: int | None = _MOST_INPUTS) -> dict[str, np.ndarray]:

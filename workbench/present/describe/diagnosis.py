@@ -7,16 +7,15 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
-from workbench.case import Case, Scalar
 from workbench.compare.standards import judge
-from workbench.messages import later, listed, tr, tr_count
+from workbench.messages import clauses, labelled, later, listed, tr, tr_count
 from workbench.present.describe import case as shown_case
 from workbench.present.describe.comparison import standard
 from workbench.present.describe.evidence import actual_against_expected
 from workbench.present.describe.provenance import provenance, title_of
-from workbench.present.describe.steps import diagnosis_command, on_its_own
+from workbench.present.describe.steps import command_section, diagnosis_command, on_its_own
 from workbench.present.document import Block, Cell, Code, Document, Facts, Grid, Items, Marked, Section, Text
-from workbench.present.phrases import clauses, data_row, labelled, part_of_elements, status_of, term
+from workbench.present.phrases import data_row, part_of_elements, status_of, term
 from workbench.solve.diagnosis import Diagnosis, Finding
 
 _JUDGED_BY = {
@@ -35,8 +34,7 @@ _LONGEST_FORMULA = 480  # characters in the conclusion; a longer one is under "A
 _SHORT_LIST = 3  # alternatives in the terminal
 
 
-def describe(diagnosis: Diagnosis, *, leads: Sequence[Block] = ()) -> Document:
-    """`leads` go ahead of the evidence."""
+def describe(diagnosis: Diagnosis) -> Document:
     case = diagnosis.case
     settled = diagnosis.verdict in ("correct", "defect")
     blocks: list[Block] = [
@@ -45,12 +43,11 @@ def describe(diagnosis: Diagnosis, *, leads: Sequence[Block] = ()) -> Document:
         Section(tr("Clues"), [Items(diagnosis.clues)]),
         Section(tr("What to run next"), [] if diagnosis.finding else [Items(diagnosis.next_steps, numbered=True)]),
         Section(tr("Caveats"), [Items(diagnosis.caveats)]),
-        *leads,
         expected_section(diagnosis, folded=settled),
         Section(tr("Also consistent with this dump"), _alternatives(diagnosis), detail=True, folded=True),
         Section(tr("Ruled out"), _ruled_out(diagnosis), detail=diagnosis.verdict != "unexplained", folded=True),
         Section(tr("The call"), lambda: _call(diagnosis), detail=True, folded=True, part="steps"),
-        diagnosis_command(diagnosis, _allowed(diagnosis)),
+        command_section(lambda: diagnosis_command(case, _allowed(diagnosis))),
         provenance(case),
     ]
     return Document(title_of(case), term(diagnosis.verdict), _headline(diagnosis), status_of(diagnosis.verdict), blocks)
@@ -78,7 +75,7 @@ def golden_is_wrong(diagnosis: Diagnosis) -> bool:
 def data(diagnosis: Diagnosis) -> dict[str, Any]:
     return {
         **_verdict_data(diagnosis),
-        "standard": (judgement := judge(with_solved_scalars(diagnosis))) and dataclasses.asdict(judgement),
+        "standard": (judgement := judge(diagnosis.solved_case)) and dataclasses.asdict(judgement),
         "case": shown_case.data(diagnosis.case),
     }
 
@@ -113,7 +110,7 @@ def conclusion(diagnosis: Diagnosis) -> Facts:
         ("", tr("and {count} more that this dump cannot rule out", count=left_out) if left_out else None),
         *_rows(tr("next"), diagnosis.next_steps if diagnosis.finding else []),
         (tr("golden"), Marked(verdict_line(golden), status_of(golden.verdict)) if golden else None),
-        (tr("standard"), standard(with_solved_scalars(diagnosis))),
+        (tr("standard"), standard(diagnosis.solved_case)),
         data_row(diagnosis.case.emulated),
     ]
     return Facts(rows)
@@ -204,22 +201,16 @@ def _golden(diagnosis: Diagnosis) -> list[Block]:
     return [Text(text), Facts(_computed(golden)), Items(golden.clues)]
 
 
-def with_solved_scalars(diagnosis: Diagnosis) -> Case:
-    case = diagnosis.case
-    solved = {name: Scalar.of(value) for name, value in diagnosis.scalars.items()}
-    return case.replace(inputs=case.inputs | solved) if solved else case
-
-
 def _call(diagnosis: Diagnosis) -> Iterator[Block]:
     yield from shown_case.call(diagnosis.case)
     if status_of(diagnosis.verdict) == "bad":
-        yield from on_its_own(with_solved_scalars(diagnosis), diagnosis, diagnosis.summary)
+        yield from on_its_own(diagnosis.solved_case, diagnosis, diagnosis.summary)
 
 
 def expected_section(diagnosis: Diagnosis, *, folded: bool = True) -> Section:
     def blocks() -> Iterator[Block]:
         yield Code((diagnosis.expected or "").replace("; ", "\n"))
-        yield from actual_against_expected(diagnosis, with_solved_scalars(diagnosis))
+        yield from actual_against_expected(diagnosis, diagnosis.solved_case)
 
     return Section(tr("Actual against expected"), blocks, detail=True, folded=folded, part="expected")
 

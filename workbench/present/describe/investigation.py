@@ -15,22 +15,13 @@ from workbench.experiments.fix.verify import FIX
 from workbench.experiments.investigation import Investigation
 from workbench.experiments.probes import Observation
 from workbench.formula.evaluation.emulate import emulate
-from workbench.messages import later, listed, tr, tr_count
+from workbench.messages import clauses, labelled, later, listed, sentences, tr, tr_count
 from workbench.present.describe import case as shown_case
 from workbench.present.describe import diagnosis as shown_diagnosis
 from workbench.present.describe.provenance import provenance, recorded, title_of
 from workbench.present.describe.steps import command_section, on_its_own, python_call
 from workbench.present.document import Block, Cell, Document, Facts, Figure, Grid, Items, Marked, Section, Text
-from workbench.present.phrases import (
-    clauses,
-    labelled,
-    marked,
-    marked_if_emulated,
-    run_count,
-    sentences,
-    status_of,
-    term,
-)
+from workbench.present.phrases import marked, marked_if_emulated, run_count, status_of, term
 from workbench.present.plots.style import GREY, INK, PALE, RIGHT, WRONG, literal
 from workbench.solve.diagnosis import Diagnosis
 
@@ -49,12 +40,11 @@ _UNSTEADY = {
 }
 
 
-def describe(found: Investigation, *, leads: Sequence[Block] = ()) -> Document:
+def describe(found: Investigation) -> Document:
     origin = recorded(found.minimal) if found.minimal else {}
     blocks: list[Block] = [
         conclusion(found),
         Section(tr("Attribution chain"), chain_blocks(found.chain)),
-        *leads,
         Section(tr("Who is affected"), [_affected(found)] if found.outcome == "reproduced" else [], detail=True),
         Section(tr("Caveats"), [Items(found.caveats)]),
         Section(tr("Where it starts to fail"), sweep_figures(found), detail=True),

@@ -12,10 +12,10 @@ from workbench.experiments.slow_routes import FITTED, RouteStudy
 from workbench.experiments.slow_routes.layouts import most_strided
 from workbench.experiments.slow_routes.rules import FEATURES, RuleScore
 from workbench.experiments.slow_routes.timing import CONFIDENCE, MARGIN, Timing
-from workbench.messages import later, listed, tr, tr_count
+from workbench.messages import clauses, labelled, later, listed, sentences, tr, tr_count
 from workbench.present.describe.provenance import provenance
 from workbench.present.document import Block, Cell, Code, Document, Facts, Figure, Grid, Items, Marked, Section, Text
-from workbench.present.phrases import clauses, labelled, marked, sentences, status_of, term
+from workbench.present.phrases import marked, status_of, term
 from workbench.present.plots import style
 
 _SOURCES = {

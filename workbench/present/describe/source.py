@@ -9,14 +9,11 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
-from workbench.errors import InputError
-from workbench.messages import listed, tr, tr_count
+from workbench.messages import labelled, listed, tr, tr_count
 from workbench.present.describe.steps import command_section
 from workbench.present.document import Block, Code, Document, Facts, Grid, Section, Text
-from workbench.present.phrases import labelled, term
-from workbench.solve.diagnosis import Diagnosis
+from workbench.present.phrases import term
 from workbench.source import Hit, Leads, SourceReport
-from workbench.source import leads as find_leads
 from workbench.source.checks import CHECKS
 from workbench.source.files import read
 
@@ -64,17 +61,11 @@ def describe_report(report: SourceReport, all_notes: bool = False) -> Document:
     return Document(title, verdict, listed([checked, noted]), "bad" if errors else "good", blocks)
 
 
-def describe_leads(leads: Leads) -> list[Block]:
-    """To follow the blocks of a diagnosis or an investigation."""
-    return [Section(tr("Possible causes in the source"), list(_leads(leads))), _commit(leads.root)]
-
-
-def with_leads(document: Document, result: Any, tree: str | Path) -> Document:
-    if not isinstance(diagnosis := getattr(result, "diagnosis", result), Diagnosis):
-        raise InputError(tr("only a diagnosis can be traced to the source; leave out `source`"))
+def with_leads(document: Document, leads: Leads) -> Document:
+    """The leads go ahead of the evidence of a diagnosis or an investigation."""
     blocks = list(document.blocks)
     place = next(number for number, block in enumerate(blocks) if isinstance(block, Section) and block.detail)
-    blocks[place:place] = describe_leads(find_leads(diagnosis, tree))
+    blocks[place:place] = Section(tr("Possible causes in the source"), list(_leads(leads))), _commit(leads.root)
     return dataclasses.replace(document, blocks=blocks)
 
 
@@ -106,8 +97,7 @@ def _leads(leads: Leads) -> Iterator[Block]:
     if leads.hits or leads.others or leads.siblings:
         yield Text(tr("Hints, not proof: {root} may not be what was built, and none of its code was run.", root=root))
     for hit in leads.hits:
-        facts = Facts([(tr("where"), Code(hit.place)), (tr("found"), hit.message), (tr("remedy"), hit.remedy)])
-        yield Section(hit.operator, [facts, _in_context(root, hit)])
+        yield Section(hit.operator, [_facts(hit), _in_context(root, hit)])
     yield Section(tr("Other errors in {name}", name=name), _in_full(leads.others))
     rows = [(hit.operator, Code(hit.place)) for hit in leads.siblings]
     title = tr("Other operators with the same pattern") if name else tr("Operators with a pattern that could do this")
@@ -136,12 +126,12 @@ def _title(hits: list[Hit]) -> str:
 
 
 def _in_full(hits: list[Hit]) -> list[Block]:
+    return [Section(hit.operator, [_facts(hit, Code(hit.code))]) for hit in hits]
+
+
+def _facts(hit: Hit, code: Code | None = None) -> Facts:
     labels = tr("where"), tr("code"), tr("found"), tr("remedy")
-    return [Section(hit.operator, [Facts(list(zip(labels, _details(hit))))]) for hit in hits]
-
-
-def _details(hit: Hit) -> tuple[Code | str, ...]:
-    return Code(hit.place), Code(hit.code), hit.message, hit.remedy
+    return Facts(list(zip(labels, (Code(hit.place), code, hit.message, hit.remedy))))
 
 
 def _table(hits: list[Hit]) -> Grid:

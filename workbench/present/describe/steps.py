@@ -83,22 +83,23 @@ def _origin(case: Case) -> tuple[str, dict[str, Any]] | None:
     return path, options | {key: value for key, value in given.items() if value and value != getattr(again, key)}
 
 
-def diagnosis_command(diagnosis: Diagnosis, allowed: list[str]) -> Section:
-    def blocks() -> Iterator[Block]:
-        if (origin := _origin(diagnosis.case)) is None:
-            yield Text(tr(_IN_MEMORY))
-        path, options = origin or ("case", {"reference": diagnosis.case.reference})
-        yield Code(shlex.join(command_words("diagnose", path, options | {"allow": allowed})))
+def _loading(case: Case) -> tuple[Text, str, dict[str, Any]]:
+    """What the reader must do first, if anything. Then the path and the keywords that load the case."""
+    origin = _origin(case)
+    return (Text(""), *origin) if origin else (Text(tr(_IN_MEMORY)), "case", {"reference": case.reference})
 
-    return command_section(blocks)
+
+def diagnosis_command(case: Case, allowed: list[str]) -> Iterator[Block]:
+    first, path, options = _loading(case)
+    yield first
+    yield Code(shlex.join(command_words("diagnose", path, options | {"allow": allowed})))
 
 
 def python_call(case: Case, call: str) -> Iterator[Block]:
     """With a line that loads the case, if the call takes one."""
     if "(case," in call:
-        if (origin := _origin(case)) is None:
-            yield Text(tr(_IN_MEMORY))
-        path, options = origin or ("case", {"reference": case.reference})
+        first, path, options = _loading(case)
+        yield first
         keywords = "".join(f", {key}={_typed(value)!r}" for key, value in options.items() if value)
         call = f"case = wb.load({path!r}{keywords})\n{call}"
     yield Code(call)

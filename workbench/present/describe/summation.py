@@ -10,11 +10,11 @@ import numpy as np
 
 from workbench.experiments.summation_order import OrderRegion, SummationOrder
 from workbench.experiments.summation_order.trees import SumTree, uncommon_orders
-from workbench.messages import later, tr
+from workbench.messages import later, sentences, tr
 from workbench.present.describe.provenance import provenance, title_of
 from workbench.present.describe.steps import command_section, python_call
 from workbench.present.document import Block, Cell, Code, Document, Facts, Figure, Grid, Marked, Section, Status
-from workbench.present.phrases import marked_if_emulated, run_count, sentences, status_of, term
+from workbench.present.phrases import marked_if_emulated, run_count, status_of, term
 from workbench.present.plots import style
 
 _LONGEST_SHOWN = 400  # characters of a formula ahead of the first section

@@ -10,22 +10,12 @@ from typing import Any
 
 from workbench.campaign import Group, Outcome, Triage
 from workbench.campaign.separate import Separation
-from workbench.messages import listed, tr, tr_count
+from workbench.messages import clauses, labelled, listed, sentences, tr, tr_count
 from workbench.present.describe.diagnosis import claim
 from workbench.present.describe.provenance import provenance
 from workbench.present.describe.steps import command_section, command_words
 from workbench.present.document import Block, Cell, Code, Document, Facts, Figure, Grid, Items, Section, Text
-from workbench.present.phrases import (
-    case_count,
-    clauses,
-    data_row,
-    labelled,
-    marked,
-    marked_if_emulated,
-    sentences,
-    status_of,
-    term,
-)
+from workbench.present.phrases import case_count, data_row, marked, marked_if_emulated, status_of, term
 from workbench.present.plots import style
 from workbench.present.render.text import folded
 

@@ -13,9 +13,8 @@ from workbench.compare.distance import ulps
 from workbench.compare.geometry import Geometry
 from workbench.compare.metrics import Metrics
 from workbench.compare.tally import ULP_EDGES
-from workbench.messages import tr
+from workbench.messages import sentences, tr
 from workbench.present.document import Figure
-from workbench.present.phrases import sentences
 from workbench.present.plots.style import BLUE, GREY, INK, ORANGE, PALE, RIGHT, SKY, WRONG, literal
 
 _LINE = 128  # cells in one line of a wrapped vector

@@ -1,19 +1,17 @@
-"""Plots of what memory holds: an output's storage, and one element's bits."""
+"""A plot of what an output's storage holds."""
 
 from __future__ import annotations
 
-from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
 
 from workbench.case import Output
-from workbench.case.dtypes import bit_width, bits_of, float_format, kind_of
+from workbench.case.dtypes import bits_of
 from workbench.compare.gaps import in_view
-from workbench.messages import later, tr
+from workbench.messages import later, sentences, tr
 from workbench.present.document import Figure
-from workbench.present.phrases import sentences
-from workbench.present.plots.style import GREY, INK, ORANGE, PALE, SKY, WRONG, literal
+from workbench.present.plots.style import GREY, ORANGE, PALE, SKY, WRONG
 
 _WINDOW = 64
 _MOST_VALUES = 16  # up to this many elements, the strip shows their values
@@ -77,42 +75,3 @@ def _kinds(output: Output, places: np.ndarray) -> list[tuple[str, bool | None]]:
         return [(part, None) for part in parts]
     changed = bits_of(output.storage)[places] != bits_of(output.before)[places]
     return list(zip(parts, changed.tolist()))
-
-
-def bit_fields(values: Mapping[str, np.ndarray], subject: str) -> Figure:
-    """Single values of one dtype, by label. Bits that differ from the first value's are coloured."""
-    dtype = next(iter(values.values())).dtype
-    width = bit_width(dtype)
-    patterns = [int(bits_of(np.asarray(value)).item()) for value in values.values()]
-    fields = {}
-    if kind_of(dtype) == "float":
-        mantissa = float_format(dtype).mantissa
-        sign = width if "e8m0" in dtype.name else width - 1
-        fields = {tr("mantissa"): (0, mantissa), tr("exponent"): (mantissa, sign), tr("sign"): (sign, width)}
-
-    def draw(figure: Any) -> None:
-        axes = figure.subplots()
-        bits = range(width)
-        for row, pattern in enumerate(patterns):
-            differs = [(pattern ^ patterns[0]) >> bit & 1 for bit in bits]
-            axes.bar(bits, 0.86, 1, row - 0.43, color=[WRONG if d else PALE for d in differs], edgecolor="white")
-            for bit in bits:
-                style = {"color": "white", "weight": "bold"} if differs[bit] else {"color": INK}
-                axes.text(bit, row, str(pattern >> bit & 1), ha="center", va="center", **style)
-        for name, (low, high) in fields.items():
-            if high > low:
-                axes.text((low + high - 1) / 2, -0.55, name, ha="center", va="bottom", color=INK)
-            if high > low > 0:
-                axes.vlines(low - 0.5, -0.5, len(patterns) - 0.5, INK, linewidths=1)
-        axes.set_yticks(range(len(values)), [literal(label) for label in values])
-        axes.set(xlim=(width - 0.5, -0.5), ylim=(len(values) - 0.5, -0.5), xlabel=tr("bit"))
-        axes.set_xticks([*range(0, width - 1, 4), width - 1])
-        axes.tick_params(length=0)
-        axes.spines[:].set_visible(False)
-
-    caption = tr(
-        "The bits of {subject}, as {dtype}. Those that differ from the first row are coloured.",
-        subject=subject,
-        dtype=dtype.name,
-    )
-    return Figure(draw, caption, (0.7 if fields else 0.5) + 0.3 * len(values))

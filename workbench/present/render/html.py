@@ -9,23 +9,8 @@ from html import escape
 from importlib.resources import files
 
 from workbench.messages import language
-from workbench.present.document import (
-    Block,
-    Cell,
-    Code,
-    Document,
-    Facts,
-    Figure,
-    Grid,
-    Items,
-    Marked,
-    Section,
-    Text,
-    cell_text,
-    filled,
-    spans,
-)
-from workbench.present.render.text import printable
+from workbench.present.document import Block, Cell, Code, Document, Facts, Figure, Grid, Items, Marked, Section, Text
+from workbench.present.render.text import cell_text, filled, printable, spans
 
 _LONG_WORD = re.compile(r"[!-~]{25}")  # must be broken, or it pushes the other columns off the page
 _SHORT = 12  # characters that stay on one line
@@ -57,7 +42,7 @@ def as_cell(document: Document) -> str:
 
 def as_fragment(blocks: Iterable[Block]) -> str:
     """A notebook cell without a verdict."""
-    return _styled(_blocks(filled(blocks), True, 2))
+    return _styled(_blocks(blocks, True, 2))
 
 
 def page(title: str, body: str, more_style: str = "") -> str:
@@ -75,8 +60,8 @@ def _style() -> str:
 
 
 def _body(document: Document, cell: bool) -> str:
-    blocks = filled(document.blocks)
-    first = next((number for number, block in enumerate(blocks) if isinstance(block, Section)), len(blocks))
+    blocks = document.blocks
+    first = len(document.opening())
     verdict = f'<span class="wb-verdict">{escape(document.verdict)}</span> ' if document.verdict else ""
     tag = "div" if cell else "h1"  # a heading in a cell would join the notebook's table of contents
     return (
@@ -87,7 +72,7 @@ def _body(document: Document, cell: bool) -> str:
 
 
 def _blocks(blocks: Iterable[Block], cell: bool, level: int) -> str:
-    return "\n".join(filter(None, (_block(block, cell, level) for block in blocks)))
+    return "\n".join(filter(None, (_block(block, cell, level) for block in filled(blocks))))
 
 
 def _block(block: Block, cell: bool, level: int) -> str:
@@ -140,6 +125,9 @@ def _table(table: Grid) -> str:
 
 def _cell(cell: Cell) -> str:
     match cell:
+        case Code(text, unlike=unlike) if unlike:
+            marked = (escape(own) if own == other else f"<b>{escape(own)}</b>" for own, other in zip(text, unlike))
+            return f'<code class="wb-bits">{"".join(marked)}</code>'
         case Code(text, note):
             remark = f'<div class="wb-quiet">{_prose(note)}</div>' if note else ""
             return f"<code>{escape(text)}</code>{remark}"

@@ -7,23 +7,9 @@ import re
 from collections.abc import Iterable, Iterator
 from html import escape
 
-from workbench.messages import later, tr
-from workbench.present.document import (
-    Block,
-    Cell,
-    Code,
-    Document,
-    Facts,
-    Grid,
-    Items,
-    Section,
-    Text,
-    cell_text,
-    filled,
-    spans,
-)
-from workbench.present.phrases import labelled
-from workbench.present.render.text import printable
+from workbench.messages import labelled, later, tr
+from workbench.present.document import Block, Cell, Code, Document, Facts, Grid, Items, Section, Text
+from workbench.present.render.text import cell_text, filled, printable, spans
 
 # Brackets act only as part of a link, and underscores only at the edge of a word.
 _SPECIAL = re.compile(r"[\\`*<>|&#~$@]|(?<=\])[(\[:]|(?<![^\W_])_|_(?![^\W_])")
@@ -37,7 +23,7 @@ _FORM = {  # the fields of the CANN trackers' bug form, after the first
 
 
 def as_markdown(document: Document) -> str:
-    blocks = filled(document.blocks)
+    blocks = document.blocks
     sections = [block for block in blocks if isinstance(block, Section)]
     verdict = labelled(document.verdict, document.headline)
     conclusion = [f"**{_prose(verdict)}**", *_paragraphs((b for b in blocks if not isinstance(b, Section)), 3)]
@@ -55,7 +41,7 @@ def as_markdown(document: Document) -> str:
 
 
 def _paragraphs(blocks: Iterable[Block], level: int) -> Iterator[str]:
-    for block in blocks:
+    for block in filled(blocks):
         match block:
             case Text(text):
                 yield _prose(text)
@@ -73,7 +59,7 @@ def _paragraphs(blocks: Iterable[Block], level: int) -> Iterator[str]:
                 head, *body = ([re.sub(r"\\?\|", r"\\|", _cell(cell)) for cell in row] for row in (columns, *rows))
                 rule = ["--:" if numeric else "---" for numeric in block.numeric()]
                 yield "\n".join(f"| {' | '.join(row)} |" for row in (head, rule, *body))
-                yield from _paragraphs(filled([Text(caption)]), level)
+                yield from _paragraphs([Text(caption)], level)
             case Section(attached=True) if inner := list(_paragraphs(block.contents(), level)):
                 yield from (f"<details><summary>{escape(block.title)}</summary>", *inner, "</details>")
             case Section() if inner := list(_paragraphs(block.contents(), level + 1)):

@@ -6,8 +6,8 @@ import re
 import unicodedata
 from collections.abc import Iterable, Iterator
 
-from workbench.present.document import Block, Code, Document, Facts, Grid, Items, Section, Text, cell_text, filled
-from workbench.present.phrases import labelled
+from workbench.messages import labelled, tr
+from workbench.present.document import Block, Cell, Code, Document, Facts, Grid, Items, Marked, Section, Text
 
 _WIDTH = 116
 # A line may end at a space or beside a Chinese character, but must not start with closing punctuation.
@@ -17,7 +17,7 @@ _CONTROLS = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\
 
 def as_text(document: Document) -> str:
     first = labelled(document.verdict, document.headline)
-    return printable("\n".join([first, *(f"  {line}".rstrip() for line in _lines(filled(document.blocks)))]))
+    return printable("\n".join([first, *(f"  {line}".rstrip() for line in _lines(document.blocks))]))
 
 
 def printable(text: str) -> str:
@@ -25,8 +25,41 @@ def printable(text: str) -> str:
     return _CONTROLS.sub(lambda found: ascii(found[0])[1:-1], text)
 
 
-def _lines(blocks: Iterable[Block]) -> Iterator[str]:
+def filled(blocks: Iterable[Block]) -> Iterator[Block]:
+    """The blocks that have something to show."""
     for block in blocks:
+        match block:
+            case Text("") | Code("") | Items([]) | Grid(_, []):
+                pass
+            case Facts() if not block.shown():
+                pass
+            case _:
+                yield block
+
+
+def cell_text(cell: Cell) -> str:
+    match cell:
+        case Code(text) | Marked(text):
+            return text
+        case bool():
+            return tr("yes") if cell else tr("no")
+        case int():
+            return f"{cell:,}"
+        case float():
+            return f"{cell:.4g}"
+    return "" if cell is None else str(cell)
+
+
+def spans(text: str) -> list[tuple[str, bool]]:
+    """The pieces of a text, each with whether it is code. An unpaired backtick is an ordinary character."""
+    pieces = text.split("`")
+    if len(pieces) % 2 == 0:
+        return [(text, False)]
+    return [(piece, number % 2 == 1) for number, piece in enumerate(pieces) if piece]
+
+
+def _lines(blocks: Iterable[Block]) -> Iterator[str]:
+    for block in filled(blocks):
         match block:
             case Text(text):
                 yield from _wrapped("", text)

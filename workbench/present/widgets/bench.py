@@ -12,16 +12,16 @@ from workbench.case import Case
 from workbench.check.cases import checker_of, reproduces
 from workbench.check.elements import Element
 from workbench.check.sample import Sample
-from workbench.compare.distance import same_bits
 from workbench.compare.metrics import comparison
+from workbench.experiments.judge import differences
 from workbench.formula.evaluation.emulate import emulate
 from workbench.formula.evaluation.evaluator import Evaluator
 from workbench.formula.program import bind, expected, format_program
 from workbench.formula.tree import Program
-from workbench.messages import later, tr
+from workbench.messages import labelled, later, tr
 from workbench.present.describe.provenance import title_of
 from workbench.present.document import Cell, Code, Document, Facts, Status, Text
-from workbench.present.phrases import elements, labelled, part_of_elements
+from workbench.present.phrases import elements, part_of_elements
 from workbench.present.widgets.switches import Switch, switched, switches_for
 from workbench.present.widgets.view import WIDE_LABEL, Markup, Piece, View, judgeable, notice, show_if, text_box
 from workbench.solve.diagnosis import Diagnosis
@@ -174,14 +174,9 @@ def _on_sample(case: Case, program: Program, positions: dict[str, np.ndarray] | 
 
 def _on_all(case: Case, formula: str) -> MatchCounts:
     """Bits are counted over whole storages, which a `store` needs. Whether the rest is close is left to the check."""
-    exact = unknown = total = outside = 0
-    for name, storage in emulate(case, formula).items():
-        output = case.outputs[name]
-        hidden = np.ma.getmaskarray(storage)
-        same = same_bits(np.asarray(output.storage), storage.data)
-        differing = ~same & ~hidden
-        exact += int(output.over(same & ~hidden).sum())
-        unknown += int(output.over(hidden).sum())
-        total += output.size
-        outside += max(int(differing.sum()) - int(output.over(differing).sum()), 0)
-    return MatchCounts(exact, unknown, total, not outside and (exact == total or reproduces(case, formula)), outside)
+    storages = emulate(case, formula)
+    inside, outside = differences(case, storages)
+    unknown = sum(int(out.over(np.ma.getmaskarray(storages[name])).sum()) for name, out in case.outputs.items())
+    total = sum(output.size for output in case.outputs.values())
+    close = outside <= 0 and (not inside + unknown or reproduces(case, formula))
+    return MatchCounts(total - inside - unknown, unknown, total, close, max(outside, 0))

@@ -12,8 +12,7 @@ from PIL import Image, ImageColor
 
 from workbench.compare.geometry import BLOCK, ErrorMap
 from workbench.formula.evaluation.selection import blocks, pick
-from workbench.messages import later, listed, tr, tr_count
-from workbench.present.phrases import sentences
+from workbench.messages import later, listed, sentences, tr, tr_count
 from workbench.present.plots.style import GREY, INK, PALE, PURPLE, SKY, WRONG
 from workbench.present.widgets.view import Markup
 

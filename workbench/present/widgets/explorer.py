@@ -2,16 +2,14 @@
 
 from __future__ import annotations
 
-import itertools
 import re
 from collections.abc import Iterator
-from html import escape
 
 import ipywidgets as ui
 import numpy as np
 
 from workbench.case import Case
-from workbench.case.dtypes import bit_width, bits_of, float_format, kind_of
+from workbench.case.dtypes import kind_of
 from workbench.check.cases import check, likeliest
 from workbench.check.elements import Element
 from workbench.compare.distance import ulps
@@ -19,17 +17,16 @@ from workbench.compare.gaps import gaps_of
 from workbench.errors import InputError
 from workbench.formula.evaluation.emulate import emulate
 from workbench.formula.program import format_program
-from workbench.messages import later, tr
-from workbench.present.describe.comparison import inputs_at
+from workbench.messages import clauses, later, tr
+from workbench.present.describe.comparison import BitRow, bit_table, inputs_at
 from workbench.present.describe.provenance import title_of
 from workbench.present.document import Code, Document, Facts, Marked, Status, Text
-from workbench.present.phrases import clauses, part_of_elements
+from workbench.present.phrases import part_of_elements
 from workbench.present.plots.memory import storage_strip
 from workbench.present.widgets.error_picture import EQUAL, MISTAKEN, OPEN, ROUNDED, error_picture
-from workbench.present.widgets.view import Markup, Piece, View, judgeable, show_if
+from workbench.present.widgets.view import Piece, View, judgeable, show_if
 from workbench.solve.diagnosis import Diagnosis
 
-_Row = tuple[str, np.ndarray, np.ndarray | None]  # a label, one value, and the value that it should equal
 _STATES = {Element.EXACT: EQUAL, Element.NOISE: ROUNDED, Element.UNKNOWN: OPEN, Element.WRONG: MISTAKEN}
 _MEANINGS: dict[int, tuple[str, Status]] = {
     EQUAL: (later("equal, bit for bit"), "good"),
@@ -162,37 +159,13 @@ class MismatchExplorer(View):
         )
         alike = {label: t.array for label, t in self.case.tensors.items() if t.shape == output.shape}
         beside = {f"{label}{list(index)}": np.array([array[index]]) for label, array in alike.items()}
-        rows: list[_Row] = [(label, values, None) for label, values in (inputs or beside).items()]
+        rows: list[BitRow] = [(label, values, None) for label, values in (inputs or beside).items()]
         if output.before is not None and not output.inplace:
             rows.append((tr("before the run"), np.array([output.over(output.before)[index]]), None))
         rows += [(tr("expected"), wanted, None), (tr("actual"), actual, wanted)]
         if output.golden is not None:
             rows.append((tr("golden"), np.array([output.golden[index]]), wanted))
-        yield _bit_table(rows)
+        yield bit_table(rows, f"{name}{list(index)}")
         if self.case.tensors and not inputs:
             note = tr("This output is not elementwise, so the inputs that went into it are not all listed.")
             yield Text(note, quiet=True)
-
-
-def _bit_table(rows: list[_Row]) -> Markup:
-    body = "".join(
-        f'<tr><td>{escape(label)}</td><td>{value.dtype.name}</td><td class="wb-number">{value[0]!s}</td>'
-        f'<td class="wb-bits">{_bits(value, other)}</td></tr>'
-        for label, value, other in rows
-    )
-    dtype, number, bits = map(escape, (tr("dtype"), tr("value"), tr("bits; those not as expected are coloured")))
-    head = f'<th></th><th>{dtype}</th><th class="wb-number">{number}</th><th>{bits}</th>'
-    table = f"<table><thead><tr>{head}</tr></thead><tbody>{body}</tbody></table>"
-    return Markup(f'<div class="wb-table wb-rows">{table}</div>')
-
-
-def _bits(value: np.ndarray, wanted: np.ndarray | None) -> str:
-    """Floats are split into sign, exponent and mantissa, and integers into bytes."""
-    width = bit_width(value.dtype)
-    pattern = int(bits_of(value)[0])
-    differing = pattern ^ int(bits_of(wanted)[0]) if wanted is not None and wanted.dtype == value.dtype else 0
-    digits = [f"<b>{pattern >> n & 1}</b>" if differing >> n & 1 else str(pattern >> n & 1) for n in range(width)][::-1]
-    cuts = [0, *range(8, width, 8), width]
-    if kind_of(value.dtype) == "float" and "e8m0" not in value.dtype.name:
-        cuts = [0, 1, width - float_format(value.dtype).mantissa, width]
-    return " ".join("".join(digits[start:stop]) for start, stop in itertools.pairwise(cuts))

@@ -25,19 +25,10 @@ from workbench.experiments.judge import FAILS, PASSES, KnownDefect
 from workbench.experiments.probes import CRASHED, REFUSED, TIMED_OUT, Observation
 from workbench.experiments.runner import OutOfRuns, Runner
 from workbench.experiments.suspects.experiment import Experiment
-from workbench.messages import later, tr
+from workbench.messages import clauses, labelled, later, sentences, tr
 from workbench.present.describe.provenance import title_of
 from workbench.present.document import Document, Facts, Text
-from workbench.present.phrases import (
-    clauses,
-    labelled,
-    marked_if_emulated,
-    part_of_elements,
-    run_count,
-    sentences,
-    status_of,
-    term,
-)
+from workbench.present.phrases import marked_if_emulated, part_of_elements, run_count, status_of, term
 from workbench.present.widgets.view import Markup, Piece, View, case_of
 from workbench.rules.priors import LENGTH_LIMITS, MAGNITUDES
 from workbench.rules.sweep import Boundary, between

@@ -15,7 +15,6 @@ from workbench.case import Case
 from workbench.errors import InputError
 from workbench.formula.program import expected
 from workbench.messages import later, tr
-from workbench.present.describe.diagnosis import with_solved_scalars
 from workbench.present.document import Block, Document
 from workbench.present.render.html import as_cell, as_fragment
 from workbench.present.render.text import printable
@@ -48,7 +47,7 @@ def notice(verdict: str, text: str) -> Document:
 def case_of(case: Any, view: str) -> Case:
     """A diagnosis stands for its case, with the formula and the scalars that it settled on."""
     if isinstance(found := case, Diagnosis):
-        case = with_solved_scalars(found).replace(formula=found.expected if found.evidence == "formula" else None)
+        case = found.solved_case.replace(formula=found.expected if found.evidence == "formula" else None)
     if not isinstance(case, Case):
         given = type(case).__name__
         raise InputError(tr("{view} needs a Case, not {type}; open a dump with `load` first", view=view, type=given))
