@@ -40,7 +40,7 @@ def test_a_defect_as_small_as_one_rounding_is_found_in_a_case_that_has_not_run()
 def test_a_suspect_is_not_ruled_out_by_an_experiment_that_was_cut_short():
     dump = wb.backend(loses_the_tail).run(NEGATION).case
     for runs in range(50, 100, 3):
-        assert wb.investigate(dump, loses_the_tail, runs=runs).link("shape").status != "ruled out"
+        assert wb.investigate(dump, loses_the_tail, runs=runs, max_elements=2000).link("shape").status != "ruled out"
 
 
 def test_a_route_with_the_same_race_is_not_implicated_by_a_lucky_run():

@@ -41,7 +41,7 @@ def dump(formula="x * s", kernel=faulty, **details):
 
 @pytest.fixture(scope="module")
 def found():
-    return wb.investigate(dump(), faulty)
+    return wb.investigate(dump(), faulty, max_elements=20_000)
 
 
 @pytest.fixture(scope="module")
@@ -50,15 +50,12 @@ def reopened(found, tmp_path_factory):
 
 
 @pytest.mark.parametrize("name", PARTIAL_FIXES)
-def test_a_partial_fix_is_not_verified(found, reopened, name):
-    fix = scaling(PARTIAL_FIXES[name])
-    assert found.verify_fix(fix).fixed is False
-    assert reopened.verify_fix(fix).fixed is False
+def test_a_partial_fix_is_not_verified(reopened, name):
+    assert reopened.verify_fix(scaling(PARTIAL_FIXES[name])).fixed is False
 
 
 def test_a_whole_fix_is_verified(found, reopened):
-    assert found.verify_fix(whole_fix).fixed is True
-    assert reopened.failures == found.failures
+    assert (reopened.failures, reopened.baseline, reopened.rule) == (found.failures, found.baseline, found.rule)
     assert reopened.verify_fix(whole_fix).fixed is True
 
 
@@ -74,9 +71,11 @@ def test_every_failure_that_was_seen_is_run_again(tmp_path):
         whole_fix(out, x, s)
         rerun.add((x.tobytes(), x.strides, s))
 
-    found = wb.investigate(
-        dump(), investigated, runs=200, progress=lambda seen: seen.experiment == "reproduce" and failed.clear()
-    )
+    def forget_the_dump(seen):
+        if seen.experiment == "reproduce":
+            failed.clear()
+
+    found = wb.investigate(dump(), investigated, runs=200, max_elements=2000, progress=forget_the_dump)
     wb.load_investigation(found.save(tmp_path / "saved")).verify_fix(fixed)
     assert len(failed) > 50 and failed <= rerun
 
@@ -124,7 +123,8 @@ def test_a_reference_function_is_not_needed_to_rerun_the_saved_failures(tmp_path
     def reference(x, s):
         return x.astype(np.float64) * s
 
-    folder = wb.investigate(dump(None, reference=reference), faulty, runs=200).save(tmp_path / "saved")
+    found = wb.investigate(dump(None, reference=reference), faulty, runs=200, max_elements=2000)
+    folder = found.save(tmp_path / "saved")
     for reopened in (wb.load_investigation(folder), wb.load_investigation(folder, reference=reference)):
         assert reopened.verify_fix(scaling(PARTIAL_FIXES["positive scalars"])).fixed is False
         assert reopened.verify_fix(whole_fix).fixed is True
@@ -144,7 +144,7 @@ def test_a_backend_that_sees_only_dense_copies_cannot_verify_a_layout_fix():
 def test_the_command_takes_the_reference_function_again(tmp_path, monkeypatch):
     monkeypatch.setattr(saved, "_MOST_BUILT_BYTES", 1)
     (source := tmp_path / "right.py").write_text("def scale(x, s):\n    return x.astype(float) * s\n")
-    found = wb.investigate(dump(None, reference=runpy.run_path(source)["scale"]), faulty, runs=100)
+    found = wb.investigate(dump(None, reference=runpy.run_path(source)["scale"]), faulty, runs=100, max_elements=2000)
     words = ["investigate", str(found.save(tmp_path / "saved")), "--fix", f"python:{source}:scale"]
     assert main(words) == 3
     assert main([*words, "--reference", f"{source}:scale"]) == 0

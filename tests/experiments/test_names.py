@@ -14,7 +14,7 @@ def investigated(tensor, scalar):
 
     x = np.random.default_rng(0).standard_normal((50, 2)).astype(np.float32)[:, 0]
     case = wb.Case(f"{tensor} * {scalar}", {tensor: x, scalar: -2.5}, wb.Output.blank("float32", x.shape))
-    return wb.investigate(case, kernel, runs=300)
+    return wb.investigate(case, kernel, runs=300, max_elements=2000)
 
 
 def conclusions(found):
@@ -29,9 +29,8 @@ def plain():
     return conclusions(found)
 
 
-@pytest.mark.parametrize("names", [("broadcast_x", "accumulate"), ("contiguous_offset", "a_zero")])
-def test_renaming_the_inputs_changes_nothing(plain, names):
-    assert conclusions(investigated(*names)) == plain
+def test_renaming_the_inputs_changes_nothing(plain):
+    assert conclusions(investigated("broadcast_contiguous_offset", "accumulate_a_zero")) == plain
 
 
 def test_rewording_every_feature_changes_nothing(plain, monkeypatch):

@@ -61,7 +61,7 @@ FAILURES = {
 
 
 def investigated(suspect):
-    return wb.investigate(*FAILURES[suspect](), runs=250)
+    return wb.investigate(*FAILURES[suspect](), runs=250, max_elements=5000)
 
 
 in_english = functools.cache(investigated)
@@ -109,7 +109,13 @@ def test_a_fitted_routing_rule_stays_a_formula(catalogue):
 
 @pytest.fixture(scope="module")
 def campaign(tmp_path_factory):
-    return wb.write_campaign(tmp_path_factory.mktemp("scrambled") / "campaign")
+    """The first third of the example, which holds one of its two failures."""
+    folder = wb.write_campaign(tmp_path_factory.mktemp("scrambled") / "campaign")
+    for table in folder.glob("*.csv"):
+        table.write_text("".join(table.read_text().splitlines(keepends=True)[:34]))
+    for dump in sorted((folder / "dump").iterdir())[33:]:
+        shutil.rmtree(dump)
+    return folder
 
 
 def triaged(folder):

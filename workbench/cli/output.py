@@ -56,11 +56,10 @@ def deliver(result: Any, args: argparse.Namespace, *, document: Document | None 
     document = document or describe(result)
     if args.json and values is None:
         values = data(result)
-    if getattr(args, "source", None) is not None and (diagnosis := getattr(result, "diagnosis", result)):
-        from workbench.present.describe.source import with_leads
-        from workbench.source import leads
+    if getattr(args, "source", None) is not None and getattr(result, "diagnosis", result):
+        from workbench.present.describe.source import leads_for, with_leads
 
-        found = leads(diagnosis, args.source)
+        found = leads_for(result, args.source)
         document = with_leads(document, found)
         values = values and values | {"source": found.as_json()}
     if args.json:

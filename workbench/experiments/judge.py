@@ -73,7 +73,7 @@ def judge(run: Run, suspected: KnownDefect | None = None) -> RunJudgement:
         return RunJudgement(NOT_TESTED if run.pending else run.status, note=run.message)
     case = run.case
     try:
-        right = emulate(case)
+        right = emulate(case, exactly=False)
         inside, beyond = differences(case, right)
         wrong = (inside or beyond) and (not is_sound(case) or _follows(case, right, suspected))
     except InputError as error:
@@ -129,7 +129,7 @@ def _follows(case: Case, right: Storages, suspected: KnownDefect | None) -> bool
     if np.count_nonzero(off) <= 3 and not any(_past_rounding(o, right[name]) for name, o in case.outputs.items()):
         return False
     try:
-        return bool(8 * _distance(case, emulate(case, suspected.formula)).sum() < off.sum())
+        return bool(8 * _distance(case, emulate(case, suspected.formula, exactly=False)).sum() < off.sum())
     except InputError:
         return False
 
@@ -141,6 +141,6 @@ def _past_rounding(output: Output, right: np.ma.MaskedArray) -> bool:
 def shows(case: Case, suspected: KnownDefect) -> bool:
     """Whether a kernel with that defect would fail on this case."""
     try:
-        return judge(Run("ok", run_emulated(case, suspected.formula)), suspected).outcome == FAILS
+        return judge(Run("ok", run_emulated(case, suspected.formula, exactly=False)), suspected).outcome == FAILS
     except InputError:
         return True

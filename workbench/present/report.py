@@ -9,7 +9,6 @@ from pathlib import Path
 from types import ModuleType
 from typing import Any, Literal
 
-import workbench
 from workbench.errors import InputError
 from workbench.files import write_text
 from workbench.messages import labelled, tr
@@ -68,13 +67,9 @@ def report(
     """
     document = describe(result)
     if source is not None:
-        from workbench.present.describe.source import with_leads
-        from workbench.source import leads
+        from workbench.present.describe.source import leads_for, with_leads
 
-        first = result[0] if isinstance(result, list | tuple) else result
-        if type(diagnosis := getattr(first, "diagnosis", first)) is not workbench.Diagnosis:
-            raise InputError(tr("only a diagnosis can be traced to the source; leave out `source`"))
-        document = with_leads(document, leads(diagnosis, source))
+        document = with_leads(document, leads_for(result[0] if isinstance(result, list | tuple) else result, source))
     if environment:
         facts = Facts([(term(name), str(value)) for name, value in environment.items()])
         document = replace(document, blocks=[*document.blocks, Section(tr("Environment"), [facts], part="environment")])

@@ -35,7 +35,7 @@ def in_domain(builder: CaseBuilder, spec: CaseSpec, *, special_too: bool = False
     """Whether every exact result is finite. With `special_too`, it may be an infinity or a NaN that an input holds."""
     case = builder.build(spec)
     try:
-        results = flat(case, emulate(case))
+        results = flat(case, emulate(case, exactly=False))
     except InputError:
         return False
     given = [widen(tensor.array) for tensor in case.tensors.values() if special_too]

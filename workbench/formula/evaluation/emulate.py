@@ -17,10 +17,11 @@ from workbench.formula.tree import Node
 from workbench.messages import tr
 
 
-def emulate(case: Case, formula: str | None = None) -> dict[str, np.ma.MaskedArray]:
+def emulate(case: Case, formula: str | None = None, *, exactly: bool = True) -> dict[str, np.ma.MaskedArray]:
     """Each output's whole storage after running `formula` (by default the case's own) on the case's inputs.
 
     Elements are masked where they hold garbage, or old contents that the case does not record.
+    With `exactly=False`, near ties are not settled with fractions, which is far quicker.
     """
     program = expected(case) if formula is None else bind(case, formula)
     if program is None:
@@ -28,13 +29,13 @@ def emulate(case: Case, formula: str | None = None) -> dict[str, np.ma.MaskedArr
             tr("{case}: the operator {op!r} is not in the catalogue; give a formula", case=case.name, op=case.op)
         )
     with np.errstate(all="ignore"):
-        return {name: run_tree(Evaluator(case, name), tree) for name, tree in program.items()}
+        return {name: run_tree(Evaluator(case, name), tree, exactly) for name, tree in program.items()}
 
 
-def run_emulated(case: Case, formula: str | None = None, *, seed: int = 0) -> Case:
+def run_emulated(case: Case, formula: str | None = None, *, seed: int = 0, exactly: bool = True) -> Case:
     """The case as a kernel that computes `formula` would leave it. Unpredictable elements get random bytes."""
     storages, random = {}, np.random.default_rng(seed)
-    for name, result in emulate(case, formula).items():
+    for name, result in emulate(case, formula, exactly=exactly).items():
         storage, mask = np.ma.getdata(result), np.ma.getmaskarray(result)
         noise = random.integers(0, 2 if storage.dtype == bool else 256, mask.sum() * storage.itemsize, np.uint8)
         storage[mask] = noise.view(storage.dtype)
@@ -57,14 +58,14 @@ def written_view(evaluator: Evaluator, root: Node) -> tuple[tuple[int, ...], tup
     return shape, tuple(strides), output.offset if offset is None else offset
 
 
-def run_tree(evaluator: Evaluator, root: Node) -> np.ma.MaskedArray:
+def run_tree(evaluator: Evaluator, root: Node, exactly: bool = True) -> np.ma.MaskedArray:
     output: Output = evaluator.output
     root = shaped_for_output(evaluator, root)
     storage = np.zeros(output.storage_size, output.dtype) if output.before is None else np.array(output.before)
     mask = np.full(storage.size, output.before is None)
     shape, strides, offset = written_view(evaluator, root)
     value = root.args[0] if root.op == "store" else root
-    in_doubt = may_be_in_doubt(evaluator, root)
+    in_doubt = exactly and may_be_in_doubt(evaluator, root)
     parts = blocks(shape, evaluator.block_size(root)) if math.prod(shape) else []
     for start, block in parts:
         worker = evaluator.fork()

@@ -9,11 +9,14 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
+from workbench.errors import InputError
 from workbench.messages import labelled, listed, tr, tr_count
 from workbench.present.describe.steps import command_section
 from workbench.present.document import Block, Code, Document, Facts, Grid, Section, Text
 from workbench.present.phrases import term
+from workbench.solve.diagnosis import Diagnosis
 from workbench.source import Hit, Leads, SourceReport
+from workbench.source import leads as find_leads
 from workbench.source.checks import CHECKS
 from workbench.source.files import read
 
@@ -59,6 +62,12 @@ def describe_report(report: SourceReport, all_notes: bool = False) -> Document:
     verdict = tr_count("{count:,} error", "{count:,} errors", len(errors)) if errors else tr("no errors")
     title = tr("Source checks of {root}", root=report.root)
     return Document(title, verdict, listed([checked, noted]), "bad" if errors else "good", blocks)
+
+
+def leads_for(result: Any, tree: str | Path) -> Leads:
+    if not isinstance(diagnosis := getattr(result, "diagnosis", result), Diagnosis):
+        raise InputError(tr("only a diagnosis can be traced to the source; leave out `source`"))
+    return find_leads(diagnosis, tree)
 
 
 def with_leads(document: Document, leads: Leads) -> Document:

@@ -99,7 +99,7 @@ def result_features(case: Case) -> Measured:
     whole = kind_of(output.dtype) == "int"
     wide = Output.blank("float64" if whole else "float32", output.shape)
     try:
-        values = emulate(case.replace(outputs=case.outputs | {name: wide}))[name].data
+        values = emulate(case.replace(outputs=case.outputs | {name: wide}), exactly=False)[name].data
     except InputError:
         return
     yield from class_features(values, "", "result")
