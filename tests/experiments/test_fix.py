@@ -41,7 +41,7 @@ def dump(formula="x * s", kernel=faulty, **details):
 
 @pytest.fixture(scope="module")
 def found():
-    return wb.investigate(dump(), faulty, max_elements=20_000)
+    return wb.investigate(dump(), faulty)
 
 
 @pytest.fixture(scope="module")

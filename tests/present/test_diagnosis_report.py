@@ -119,7 +119,8 @@ def test_any_values_can_be_drawn(dtype, shape):
     actual, expected = (random.integers(0, top, size, np.uint8).view(DTYPES[dtype]).reshape(shape) for _ in range(2))
     result = wb.comparison(actual, expected, tile=8, cores=2)
     page = render(result, "html")
-    assert f"{result.differing} of {actual.size} elements differ" in page and ("<b>" in page) == bool(actual.size)
+    assert f"{result.differing} of {actual.size} elements differ" in page
+    assert ("<b>" in page) == (actual.size > 0 and dtype != "bool")
     assert ("<img" in page) == (actual.size > 1)
 
 
@@ -154,7 +155,7 @@ def test_sample_rows_show_what_the_finding_predicts(formula):
     x = np.arange(1, 13, dtype=np.int32).reshape(3, 4)
     case = wb.run_emulated(wb.Case("-x", {"x": x}, wb.Output.blank("int32", x.shape)), formula)
     diagnosis = wb.Diagnosis(case, "defect", "planted", "-x", finding=wb.Finding(formula, "exact", 12, 12))
-    (table,) = [block for block in actual_against_expected(diagnosis, case) if isinstance(block, Grid)]
+    table, _ = [block for block in actual_against_expected(diagnosis, case) if isinstance(block, Grid)]
     for row in (dict(zip(table.columns, row)) for row in table.rows):
         hidden = "garbage" in formula and row["index"].startswith("[2")
         assert row["from the formula found"] == ("unknown" if hidden else row["actual"])

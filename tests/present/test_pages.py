@@ -18,7 +18,9 @@ def reports(tmp_path_factory):
     case = demo.narrowed_scalar_measured()
     wb.save(case.replace(name=LONG[:150]), folder / "cases" / LONG[:150])
     triage = wb.triage(folder / "cases", jobs=1)
-    return {"triage": triage.report(folder / "t.html"), "diagnosis": wb.diagnose(case).report(folder / "d.html")}
+    plotted = wb.diagnose(demo.lost_write_back())
+    results = {"triage": triage, "wide numbers": wb.diagnose(case), "plotted": plotted}
+    return {name: result.report(folder / f"{name}.html") for name, result in results.items()}
 
 
 @pytest.mark.parametrize(("width", "media"), [(390, "screen"), (700, "print"), (900, "screen")])

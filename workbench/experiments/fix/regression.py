@@ -9,9 +9,10 @@ from workbench.case import Case
 from workbench.experiments.cases.builder import CaseBuilder
 from workbench.experiments.probes import FailedProbe, Probe
 from workbench.experiments.runner import Runner
+from workbench.experiments.trigger.counterexamples import nearest_first
 from workbench.experiments.trigger.shrink import FailedRun
 from workbench.messages import tr
-from workbench.rules.condition import Clauses, Condition, conditions_of, decisive
+from workbench.rules.condition import Clauses, conditions_of
 
 RegressionRole = Literal["original", "smallest", "probe"]
 
@@ -67,20 +68,12 @@ def _boundary_probes(runner: Runner, clauses: Clauses) -> dict[Probe, str]:
         for probe in probes
         if probe.seen.factor == factor and probe.seen.setting in settings
     }
+    by_size = sorted(
+        (p for p in probes if p.features), key=lambda p: runner.builder.elements(p.spec or runner.baseline)
+    )
     for condition in conditions_of(clauses):
-        deciding = [probe for probe in probes if probe.features and decisive(clauses, condition, probe.features)]
         for failed in (True, False):
-            if side := [probe for probe in deciding if probe.failed is failed]:
+            if side := nearest_first(clauses, condition, [probe for probe in by_size if probe.failed is failed]):
                 as_it_holds = condition if failed else condition._replace(negated=not condition.negated)
-                chosen.setdefault(_nearest(runner, condition, side), str(as_it_holds))
+                chosen.setdefault(side[0], str(as_it_holds))
     return chosen
-
-
-def _nearest(runner: Runner, condition: Condition, probes: list[Probe]) -> Probe:
-    """The probe nearest to the condition's threshold. Among equals, the smallest."""
-
-    def distance_then_size(probe: Probe) -> tuple[float, float]:
-        distance = 0 if condition.modulus else abs(probe.features.get(condition.feature, 0) - condition.value)
-        return distance, runner.builder.elements(probe.spec or runner.baseline)
-
-    return min(probes, key=distance_then_size)

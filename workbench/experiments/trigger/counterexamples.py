@@ -125,10 +125,9 @@ class CounterexampleGenerator:
 
     def closest(self, clauses: Clauses, evidence: list[Probe]) -> list[CaseSpec]:
         """Known cases from each side of each condition in turn, those nearest to its edge first."""
-        queues = []
-        for condition in conditions_of(clauses):
-            deciding = [p for p in evidence if not p.weak and decisive(clauses, condition, self._measure(p))]
-            queues += [_nearest_first(condition, [p for p in deciding if p.failed is side]) for side in (False, True)]
+        latest_first = [probe for probe in reversed(evidence) if not probe.weak and self._measure(probe)]
+        sides = [[probe for probe in latest_first if probe.failed is failed] for failed in (False, True)]
+        queues = [nearest_first(clauses, condition, side) for condition in conditions_of(clauses) for side in sides]
         return [probe.spec for probe in _in_turns(queues or [evidence[::-1]]) if probe.spec]
 
     def second_causes(self, clauses: Clauses, evidence: list[Probe], most: int) -> list[Probe]:
@@ -183,9 +182,10 @@ def _in_turns(queues: list[list[Probe]]) -> list[Probe]:
     return list(filter(None, dict.fromkeys(itertools.chain.from_iterable(itertools.zip_longest(*queues)))))
 
 
-def _nearest_first(condition: Condition, probes: list[Probe]) -> list[Probe]:
-    """By distance from a threshold, with each value once. For any other condition, the latest first."""
+def nearest_first(clauses: Clauses, condition: Condition, probes: list[Probe]) -> list[Probe]:
+    """The probes that this condition decides. For a threshold they are by distance from it, with each value once."""
+    deciding = [probe for probe in probes if decisive(clauses, condition, probe.features)]
     if condition.modulus or condition.feature.scale == "flag":
-        return probes[::-1]
-    by_value = {probe.features.get(condition.feature, 0): probe for probe in probes}
+        return deciding
+    by_value = {probe.features.get(condition.feature, 0): probe for probe in reversed(deciding)}
     return [by_value[value] for value in sorted(by_value, key=lambda value: abs(value - condition.value))]
