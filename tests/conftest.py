@@ -31,6 +31,12 @@ def chinese():
     set_language("en")
 
 
+@pytest.fixture
+def blank_plots(monkeypatch):
+    """For a test that reads only a page's text. Drawing takes most of a report's time."""
+    monkeypatch.setattr("workbench.present.plots.style.as_svg", lambda figure: b"")
+
+
 @pytest.fixture(scope="module")
 def browser():
     """Headless Chromium. It lasts one module, since Playwright's event loop keeps notebooks from running."""

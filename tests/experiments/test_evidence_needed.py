@@ -1,12 +1,14 @@
 """An investigation never says "passes" or "ruled out" without the evidence for it."""
 
 import dataclasses
+import functools
 
 import numpy as np
 import pytest
 
 import workbench as wb
 from workbench.backends.function import FunctionBackend
+from workbench.experiments import planner
 
 X = np.random.default_rng(0).standard_normal(203).astype(np.float32)
 NEGATION = wb.Case("-x", {"x": X}, wb.Output.blank("float32", X.shape))
@@ -37,8 +39,9 @@ def test_a_defect_as_small_as_one_rounding_is_found_in_a_case_that_has_not_run()
     assert (found.outcome, found.diagnosis.verdict) == ("reproduced", "defect")
 
 
-def test_a_suspect_is_not_ruled_out_by_an_experiment_that_was_cut_short():
+def test_a_suspect_is_not_ruled_out_by_an_experiment_that_was_cut_short(monkeypatch):
     dump = wb.backend(loses_the_tail).run(NEGATION).case
+    monkeypatch.setattr(planner, "diagnose", functools.cache(planner.diagnose))  # it is the same dump each time
     for runs in range(50, 100, 3):
         assert wb.investigate(dump, loses_the_tail, runs=runs, max_elements=2000).link("shape").status != "ruled out"
 

@@ -45,6 +45,11 @@ def found():
 
 
 @pytest.fixture(scope="module")
+def short():
+    return wb.investigate(dump(), faulty, runs=3)
+
+
+@pytest.fixture(scope="module")
 def reopened(found, tmp_path_factory):
     return wb.load_investigation(found.save(tmp_path_factory.mktemp("fix") / "saved"))
 
@@ -81,8 +86,7 @@ def test_every_failure_that_was_seen_is_run_again(tmp_path):
 
 
 @pytest.mark.parametrize("name", PARTIAL_FIXES)
-def test_the_search_finds_what_a_short_investigation_never_saw(name):
-    short = wb.investigate(dump(), faulty, runs=3)
+def test_the_search_finds_what_a_short_investigation_never_saw(short, name):
     checked = short.verify_fix(scaling(PARTIAL_FIXES[name]))
     assert checked.fixed is False and "a new search" in checked.link("after the fix").observation
 

@@ -198,7 +198,7 @@ def test_the_scalars_of_a_list_are_swept_together():
 
     inputs = {"x": [np.arange(1, 40), np.arange(5, 30)], "s": [wb.Scalar.of(1605116159)] * 2}
     case = wb.Case("x * s", inputs, {"y": [wb.Output.blank("int64", x.shape) for x in inputs["x"]]})
-    found = wb.investigate(case, kernel)
+    found = wb.investigate(case, kernel, max_elements=2000)
     assert found.summary == "fails when float32 cannot hold some scalar"
     assert found.boundaries["s"] == (2**24, 2**24 + 1)
 

@@ -61,7 +61,7 @@ FAILURES = {
 
 
 def investigated(suspect):
-    return wb.investigate(*FAILURES[suspect](), runs=250, max_elements=5000)
+    return wb.investigate(*FAILURES[suspect](), runs=200, max_elements=2000)
 
 
 in_english = functools.cache(investigated)

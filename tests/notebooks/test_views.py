@@ -296,7 +296,7 @@ def test_table_filters_pages_and_opens_a_case(campaign):
     assert "No case matches" in view.picture()
 
 
-def test_picker_opens_picks_investigates_and_reports(campaign, tmp_path, monkeypatch):
+def test_picker_opens_picks_investigates_and_reports(campaign, tmp_path, monkeypatch, blank_plots):
     monkeypatch.chdir(tmp_path)
     view = wb.DumpPicker()
     view.path_box.value = f' "{campaign}" '
@@ -334,7 +334,7 @@ def test_table_gives_the_reason_for_each_failure_and_follows_its_filter(campaign
     assert not said(view).strip()
 
 
-def test_picker_never_shows_or_overwrites_the_result_of_another_dump(tmp_path, monkeypatch):
+def test_picker_never_shows_or_overwrites_the_result_of_another_dump(tmp_path, monkeypatch, blank_plots):
     monkeypatch.chdir(tmp_path)
     first, second = (wb.save(doubled((40,)), Path(parent, "dump")) for parent in "ab")
     view = wb.DumpPicker(first)

@@ -127,7 +127,7 @@ def mended_for_short_tensors(a, b):
 
 
 @pytest.fixture
-def own_dump(folder, monkeypatch):
+def own_dump(folder, monkeypatch, blank_plots):
     monkeypatch.chdir(folder)
     a, b = np.random.default_rng(0).standard_normal((2, 40), np.float32)
     investigate = wb.investigate

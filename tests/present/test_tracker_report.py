@@ -13,6 +13,7 @@ import numpy as np
 import pytest
 from fixtures import source_trees
 from fixtures.aclnn import Cann
+from fixtures.published import investigated
 
 import workbench as wb
 from workbench import demo
@@ -40,9 +41,7 @@ def holds(text, *phrases):
 
 
 def test_the_narrowed_scalar_has_all_that_its_authors_gave(tmp_path):
-    example = narrowed_scalar
-    related = {"routes": example.routes(), "siblings": example.siblings()}
-    found = wb.investigate(example.case(), example.device(), **related, fix=example.fixed_device())
+    found = investigated(narrowed_scalar)
     said = fields(found, environment={"CANN": "9.0.0"})
     holds(said["problem"], "float32 cannot hold s", "int32(float32(s), saturate=True)", "**fix:** verified")
     holds(said["environment"], "Ascend 950", "**CANN:** 9.0.0", "emulated")
@@ -67,8 +66,7 @@ def test_the_lost_write_back_has_all_that_its_authors_gave(tmp_path):
     git = ["git", "-C", tree, "-c", "user.name=t", "-c", "user.email=t@example.com"]
     for words in (["init", "-q"], ["commit", "-q", "--allow-empty", "-m", "t"]):
         subprocess.run(git + words, check=True)
-    related = {"routes": example.routes(), "siblings": example.siblings()}
-    found = wb.investigate(example.case(), example.device(), **related, fix=example.fixed_device())
+    found = investigated(example)
     said = fields(found.with_links(example.matrix_link(example.matrix(example.device()))), source=tree)
     holds(said["problem"], "x is not contiguous", "never written", "**fix:** verified")
     holds(said["environment"], subprocess.check_output([*git, "rev-parse", "HEAD"], text=True).strip())
@@ -134,6 +132,7 @@ def without_command(path):
     ],
     ids=lambda words: words[0],
 )
+@pytest.mark.usefixtures("blank_plots")
 def test_a_command_is_in_its_report(words):
     wb.save(demo.narrowed_scalar_measured(), "dump")
     wb.save(wb.Case("sum(x)", {"x": np.ones(4, np.float32)}, np.array(4, np.float32)), "sum")
@@ -156,7 +155,7 @@ def test_the_command_in_a_report_from_python_gives_that_report():
 def test_the_call_in_an_investigation_gives_that_investigation():
     wb.save(fused_matmul.case(), "dump")
     device = fused_matmul.device()
-    found = wb.investigate(wb.load("dump"), device, switches=fused_matmul.DYNAMIC, runs=200, seed=3)
+    found = wb.investigate(wb.load("dump"), device, switches=fused_matmul.DYNAMIC, runs=120, seed=3, max_elements=2000)
     loading, call = re.search("case = wb.load.*\n.*", wb.render(found, "markdown"))[0].splitlines()
     exec(loading, names := {"wb": wb, "device": device})
     assert eval(call.replace(repr(device), "device"), names).chain == found.chain

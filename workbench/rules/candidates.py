@@ -39,7 +39,9 @@ def _remainders(of_a_length: bool) -> np.ndarray:
 
 def _thresholds(test: int, values: np.ndarray, costs: np.ndarray | float) -> np.ndarray:
     # The small extra cost settles which of two equal conditions is printed.
-    return np.stack(np.broadcast_arrays(test, values, 0, 1, costs + 0.05 * test), 1)
+    table = np.full((len(values), 5), (test, 0, 0, 1, 0), float)
+    table[:, VALUE], table[:, COST] = values, costs + 0.05 * test
+    return table
 
 
 def candidates(scale: Scale, x: np.ndarray, wanted: np.ndarray, *, thresholds_only: bool) -> np.ndarray:
