@@ -155,7 +155,7 @@ def test_the_command_in_a_report_from_python_gives_that_report():
 def test_the_call_in_an_investigation_gives_that_investigation():
     wb.save(fused_matmul.case(), "dump")
     device = fused_matmul.device()
-    found = wb.investigate(wb.load("dump"), device, switches=fused_matmul.DYNAMIC, runs=120, seed=3, max_elements=2000)
+    found = wb.investigate(wb.load("dump"), device, switches=fused_matmul.DYNAMIC, runs=200, seed=3, max_elements=2000)
     loading, call = re.search("case = wb.load.*\n.*", wb.render(found, "markdown"))[0].splitlines()
     exec(loading, names := {"wb": wb, "device": device})
     assert eval(call.replace(repr(device), "device"), names).chain == found.chain
