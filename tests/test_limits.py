@@ -129,7 +129,7 @@ REFUSALS = {
     ".pt index": (zipped("t.pt", "saved/data.pkl", errors.MAX_HEADER_BYTES + 1), "16 MiB"),
     ".pt values": (pickled(b"](" + b"K\x01" * (HUGE + 2) + b"e."), "100,000 values"),
     ".pt tuple": (pickled(b"(" + b"K\x01" * 5002 + b"t."), "5,000 values"),
-    ".pt classes": (pickled(b"".join(b"cm\nC%d\n0" % n for n in range(1002)) + b"N."), "1,000 classes"),
+    ".pt classes": (pickled(b"](" + b"".join(b"cm\nC%d\n" % n for n in range(1002)) + b"e."), "1,000 classes"),
     "saved investigation": (sparse("investigation.json", errors.MAX_HEADER_BYTES + 1, "investigate", "."), "16 MiB"),
     "JSON dump": (sparse("dump.json", guard.MAX_JSON_BYTES + 1), "512 MiB"),
     "compressed tensor": (zipped("t.npz", "x.npy", guard.MAX_INFLATED_BYTES + 1), "2 GiB"),
