@@ -76,6 +76,21 @@ def test_narrow_floats_are_passed_and_taken_in_ttks_own_types(tmp_path):
     assert np.array_equal(wb.emulate(case)["y"].astype("f4"), 2 ** np.floor(case.inputs["x"].storage.astype("f4")))
 
 
+@pytest.mark.parametrize(("dtype", "library"), [("int8", "torch"), ("int4", "numpy")])
+def test_an_aclnn_golden_gets_all_of_its_tensors_in_one_library(tmp_path, dtype, library):
+    pytest.importorskip("torch")
+    source = (
+        "__golden__ = {'aclnn': {'aclnnOdd': 'golden'}}\n"
+        "def golden(x, codes, out, *, use_torch):\n"
+        f"    assert {{type(part).__module__ for part in (x, codes, out)}} == {{{library!r}}}\n"
+        f"    assert use_torch is {library == 'torch'}\n"
+        "    return -x"
+    )
+    row = {"api_name": "aclnnOdd", "tensor_view_shapes": "((2,),(2,),(2,))", "tensor_dtypes": f"(fp32,{dtype},fp32)"}
+    case = loaded(tmp_path, source, row)
+    assert np.array_equal(case.outputs["y"].golden, -case.inputs["x"].array)
+
+
 def test_a_golden_that_cannot_take_bfloat16_gets_float32(tmp_path):
     pytest.importorskip("torch")
     source = DECLARED + "import torch\ndef golden(x):\n    x += 1\n    return (torch.from_numpy(x) * 2).numpy()"

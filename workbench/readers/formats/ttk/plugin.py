@@ -35,6 +35,7 @@ from workbench.readers.formats.ttk.plugin_call import (
     called,
     positional_names,
     promoted,
+    uses_torch,
 )
 from workbench.readers.formats.ttk.row import TtkRow
 from workbench.trace.numpy.watch import followed
@@ -90,7 +91,7 @@ class Plugin:
     def _tensors(self, inputs: dict[str, Any]) -> list[Any]:
         names = self.names or [f"x{number}" for number in range(len(self.row.inputs))]
         owns = [slot.members[0].own if slot.members else "" for slot in self.row.inputs]
-        return [as_ttk_holds(inputs.get(name), self.row.mode, own) for name, own in zip(names, owns)]
+        return [as_ttk_holds(inputs.get(name), uses_torch(self.row), own) for name, own in zip(names, owns)]
 
     def __call__(self, /, **inputs: Any) -> dict[str, Any]:
         row = self.row

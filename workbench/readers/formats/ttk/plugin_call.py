@@ -42,14 +42,26 @@ def called(function: Callable[..., Any], row: TtkRow, tensors: list[Any], values
         "tensor_formats": _each(slots, _layout),
         "scalar_dtypes": _each(list(row.scalars.values()), _dtype),
         "testcase_name": row.name,
+        "use_torch": uses_torch(row),
     }
     return _call(function, ordered, keywords | described)
 
 
-def as_ttk_holds(value: Any, mode: str, own: str = "") -> Any:
+def _in_torch(name: str) -> bool:
+    import torch
+
+    return hasattr(torch, name) and name not in ("int4", "uint4")
+
+
+def uses_torch(row: TtkRow) -> bool:
+    """An aclnn plugin gets all of its tensors in NumPy if torch lacks the dtype of any."""
+    return row.mode == "e2e" or row.mode == "aclnn" and all(_in_torch(spec.own or spec.dtype) for spec in row.specs())
+
+
+def as_ttk_holds(value: Any, in_torch: bool, own: str = "") -> Any:
     """A NumPy array, or a list of them, in the library and dtype that a plugin expects."""
     if isinstance(value, list):
-        return [as_ttk_holds(member, mode, own) for member in value]
+        return [as_ttk_holds(member, in_torch, own) for member in value]
     if not isinstance(value, np.ndarray):
         return value
     if own in CODED:
@@ -57,14 +69,13 @@ def as_ttk_holds(value: Any, mode: str, own: str = "") -> Any:
     if own in ("complex64", "complex128"):  # NumPy has no complex32, so TTK leaves that as pairs
         value = np.array(value, order="C").view(f"c{2 * value.itemsize}")[..., 0]
     name = value.dtype.name
-    if mode != "kernel":
+    if in_torch and _in_torch(name):
         import torch
 
-        if hasattr(torch, name) and name not in ("int4", "uint4"):
-            value = np.array(value, order="C")
-            if value.dtype.isbuiltin == 1:
-                return torch.from_numpy(value)
-            return torch.from_numpy(value.view(f"i{value.itemsize}")).view(getattr(torch, name))
+        value = np.array(value, order="C")
+        if value.dtype.isbuiltin == 1:
+            return torch.from_numpy(value)
+        return torch.from_numpy(value.view(f"i{value.itemsize}")).view(getattr(torch, name))
     if name in TTK_NAMES and importlib.util.find_spec("en_dtypes"):
         return value.view(getattr(importlib.import_module("en_dtypes"), TTK_NAMES[name]))
     return value
@@ -159,7 +170,7 @@ def _c_parameters(
     def filled(slot: Slot, given: Any) -> Any:
         given = given if isinstance(given, list) else [given] * len(slot.members)
         arrays = [np.full(spec.shape, value, element_type(spec.dtype)) for spec, value in zip(slot.members, given)]
-        return as_ttk_holds(arrays if slot.is_list else next(iter(arrays), None), row.mode)
+        return as_ttk_holds(arrays if slot.is_list else next(iter(arrays), None), uses_torch(row))
 
     every = [tensors[int(n[1:])] if n[0] == "x" else filled(row.slot(n), 1) for n in row.order]
     scalars = {name: filled(slot, values[name]) for name, slot in row.scalars.items()}
