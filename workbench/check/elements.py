@@ -52,7 +52,11 @@ class Checker:
     def noise(self) -> Noise:
         if self._parent is not None:
             return self._parent.noise.fork(self.evaluator)
-        return calibrated(self.survey, self.tree)
+        if (model := self.survey.noise_models.get(self.tree)) is not None:
+            return Noise(self.evaluator, self.tree, model)
+        noise = calibrated(self.survey, self.tree)
+        self.survey.noise_models[self.tree] = noise.model
+        return noise
 
     def classes_of(self, sample: Sample) -> np.ndarray:
         return sample.each(self.tree, self.classes)

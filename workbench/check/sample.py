@@ -10,6 +10,7 @@ import numpy as np
 from workbench.case import Shape, dense_strides
 from workbench.formula.evaluation.evaluator import Evaluator
 from workbench.formula.evaluation.selection import Selection, addresses, blocks, pick, scattered
+from workbench.formula.noise.model import Model
 from workbench.formula.tree import Node, walk
 
 _WHOLE = 1 << 17  # an output this small is surveyed whole
@@ -32,6 +33,7 @@ class Sample:
         self.evaluator, self.observed, self.complete = evaluator, observed, positions is None
         self.positions = np.arange(observed.size) if positions is None else positions
         self.parts = parts
+        self.noise_models: dict[Node, Model] = {}  # that have been fitted to it, by tree
         self._unbiased: Sample | None = None
         self._selections, self._order = [*parts], None
         if positions is None:

@@ -13,7 +13,7 @@ from typing import Any
 from workbench.formula.evaluation.evaluator import Evaluator
 from workbench.messages import tr
 
-WORK_PER_SECOND = 1.2e8  # about what one idle core does
+WORK_PER_SECOND = 3e8  # about what one idle core does
 BACKSTOP = 12  # the search also stops after this many times its budget by the clock
 _QUIET_SECONDS = 1.0
 

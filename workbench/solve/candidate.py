@@ -19,6 +19,7 @@ from workbench.formula.noise.model import Practice
 from workbench.formula.tree import GARBAGE, Node, walk
 
 _LARGE_TREE = 16  # nodes
+_MANY_TERMS = 512  # of each element of a large output
 
 
 def loss_of(predicted: np.ndarray, actual: np.ndarray) -> np.ndarray:
@@ -78,7 +79,10 @@ class Candidate:
     @cached_property
     def is_deep(self) -> bool:
         """Whether each edit takes too long to try on scattered elements."""
-        return len(walk(self.origin)) > _LARGE_TREE or nested_reductions(self.sample.evaluator, self.origin) > 2
+        evaluator = self.sample.evaluator
+        if not self.sample.complete and evaluator.work(self.origin) >= _MANY_TERMS:
+            return True
+        return len(walk(self.origin)) > _LARGE_TREE or nested_reductions(evaluator, self.origin) > 2
 
     @cached_property
     def has_small_errors(self) -> bool:

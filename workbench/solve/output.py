@@ -19,6 +19,7 @@ from workbench.edits.value.steps import sound_evaluations, without_idle_rounding
 from workbench.errors import InputError
 from workbench.formula.evaluation.evaluator import Evaluator
 from workbench.formula.noise.model import Practice, working_dtype
+from workbench.formula.noise.sums import is_matrix_product
 from workbench.formula.stepwise import abbreviated
 from workbench.formula.text import to_text
 from workbench.formula.tree import Node, walk
@@ -87,6 +88,7 @@ def solve_output(evaluator: Evaluator, tree: Node, settings: Settings) -> Solved
 def _solve_view(survey: Sample, tree: Node, settings: Settings) -> Solved:
     budget = settings.budget
     examples, fallback = np.empty(0, int), None
+    search: Search | None = None
     for _ in range(_ROUNDS):
         root = Candidate(survey.including(examples), tree)
         if settings.only_if_correct and root.bad.any():
@@ -96,7 +98,7 @@ def _solve_view(survey: Sample, tree: Node, settings: Settings) -> Solved:
         if sparse and survey.evaluator.work(tree) > 1 and 0 < root.bad.sum() < _FEW:
             examples = _tally(root, budget).positions()
             continue
-        search = Search(root, settings).run()
+        search = search.resumed(root) if search and fallback else Search(root, settings).run()
         ranked = search.ranked()
         if not ranked and root.bad.any():
             if not sparse or search.stopped or search.nearest.bad.mean() > 0.05:
@@ -157,8 +159,11 @@ def _in_float32_steps(candidate: Candidate) -> Candidate:
 def _tally(candidate: Candidate, budget: Budget) -> Tally:
     if candidate.sample.complete:
         return Tally.of(candidate.classes)
-    # A fault is proved bit for bit where it can be. A correct output needs no such proof.
-    return tally(candidate.checker, budget.verifying(), exactly=bool(candidate.faults) and candidate.exact.all())
+    # A fault is proved bit for bit where it can be. A correct output needs no such proof, and a large matrix product
+    # whose order is not known never has one.
+    has_free_order = any(is_matrix_product(node) and not node.get("accumulate") for node in walk(candidate.tree))
+    exactly = bool(candidate.faults) and candidate.exact.all() and not has_free_order
+    return tally(candidate.checker, budget.verifying(), exactly=exactly)
 
 
 def _answer(candidate: Candidate, counts: Tally, total: int) -> Answer:

@@ -30,6 +30,7 @@ _LARGEST_BLOCK = 1 << 13
 _MOST_TERMS = 1 << 18
 _WIDEST = 64  # of its last axis, before the others grow
 _LATER = 0.71  # not a round share, since tiles begin at those
+_STACKED = 256  # edits that run between two looks at the budget
 _KEPT = 24  # edits that behave differently
 _ALIKE = 8  # edits that behave like the best one
 
@@ -57,7 +58,8 @@ class Screen:
             groups[frozenset(edit.changes) if stacks else None].append(edit)
         scored: list[tuple[float, bytes, Edit]] = []
         for sites, members in groups.items():
-            for some in [members] if sites else [[edit] for edit in members]:
+            count = _STACKED if sites else 1
+            for some in (members[start : start + count] for start in range(0, len(members), count)):
                 if must_stop():
                     return []
                 scored += self._scored(some, stacked=sites is not None)
@@ -117,8 +119,9 @@ def _telling_block(candidate: Candidate, place: float) -> tuple[Selection, np.nd
     # The first few may be the edge of the noise, so start at one that is as wrong as most.
     typical = aimed & (candidate.loss >= np.quantile(candidate.loss[aimed], 0.25))
     first = np.unravel_index(sample.positions[typical][int(place * typical.sum())], shape)
-    size = 4 * _TELLING
-    largest = min(_LARGEST_BLOCK, math.prod(shape), _MOST_TERMS // sample.evaluator.work(candidate.tree))
+    affordable = max(sample.evaluator.block_size(candidate.tree) // 32, 2)  # few, where each has a long row to itself
+    size = min(4 * _TELLING, affordable)
+    largest = min(_LARGEST_BLOCK, math.prod(shape), _MOST_TERMS // sample.evaluator.work(candidate.tree), affordable)
     while True:
         block = _block_at(first, shape, size)
         wrong = _aimed_at(candidate, block, aimed)

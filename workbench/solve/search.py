@@ -7,6 +7,7 @@ The numbers here only steer the search. What is accepted is decided by `score`.
 
 from __future__ import annotations
 
+import dataclasses
 import hashlib
 import heapq
 import itertools
@@ -52,6 +53,7 @@ class Settings(NamedTuple):
 class Search:
     def __init__(self, root: Candidate, settings: Settings) -> None:
         self.root = root
+        self._settings = settings
         self.budget, self.allowed, self.extra, self._suspects, _ = settings
         self.solutions: list[Candidate] = []  # candidates that leave no surveyed element wrong
         self.nearest = root
@@ -78,6 +80,19 @@ class Search:
                     self._offer(candidate)
             self._drain()
         return self
+
+    def resumed(self, root: Candidate) -> Search:
+        """On a larger survey. Solutions that hold there are only polished; otherwise the search starts again."""
+        search = Search(root, self._settings)
+        again = (dataclasses.replace(found, sample=root.sample, memo={}) for found in self.ranked() if found.faults)
+        holding = [candidate for candidate in again if not candidate.bad.any() and not candidate.garbage.any()]
+        if not holding:
+            return search.run()
+        search._root_steps = self._root_steps
+        for candidate in holding:
+            search._offer(candidate)
+        search._drain()
+        return search
 
     def ranked(self) -> list[Candidate]:
         """The solutions that the output supports, the best first."""
@@ -119,7 +134,7 @@ class Search:
         if candidate.is_deep:
             return _deep_stages(candidate, whole)
         first = whole + stages.CONVERSIONS + stages.STORAGE + stages.IDENTITIES + stages.STEPS
-        later = [stages.REDUCTIONS + stages.MERGES, stages.INDEX_MAPS, stages.OPERANDS]
+        later = [stages.REDUCTIONS + stages.MERGES, stages.OPERANDS, stages.INDEX_MAPS]
         return [first, *later, stages.FREE_CONSTANTS + stages.RARE_PRECISIONS]
 
     def _push(self, candidate: Candidate, stage: int) -> None:
@@ -218,22 +233,28 @@ def _deep_stages(candidate: Candidate, whole: stages.Stage) -> list[stages.Stage
 
 
 def _polishing_stages(candidate: Candidate) -> list[stages.Stage]:
-    if (
-        nested_reductions(candidate.sample.evaluator, candidate.tree) > 2
-        and Practice.NARROW_OPERANDS in candidate.practices
-    ):
+    evaluator, tree = candidate.sample.evaluator, candidate.tree
+    if nested_reductions(evaluator, tree) > 2 and Practice.NARROW_OPERANDS in candidate.practices:
         return [stages.UNDER_NARROW_OPERANDS]
-    evaluator, found = candidate.sample.evaluator, [stages.SOUND]
+    # No evaluation gives every bit of a sum of a library's results. A fault can then hide only behind a practice.
+    summed = [arg for node in walk(tree) if evaluator.terms(node) > 1 for arg in node.args]
+    can_be_exact = not _has_library_function(summed)
+    if not can_be_exact and not candidate.practices:
+        return []
+    found = [stages.SOUND] if can_be_exact else []
     if candidate.is_deep and candidate.edits:
         return found
     # In an output of full width, a library function's error hides any rounding that stays within the noise.
-    has_library = any(node.op in FUNCTIONS and FUNCTIONS[node.op].ulps > 2 for node in walk(candidate.tree))
-    hidden = has_library and evaluator.output.dtype == working_dtype(evaluator)
+    hidden = _has_library_function([tree]) and evaluator.output.dtype == working_dtype(evaluator)
     if not hidden and candidate.loss.sum() >= MARGIN:
         found.append(stages.ROUNDINGS)
-    if evaluator.work(candidate.tree) >= _LONG_SUM and len(candidate.edits) < 2:
+    if evaluator.work(tree) >= _LONG_SUM and len(candidate.edits) < 2:
         found.append(stages.HIDDEN_BY_LENGTH)
     return found
+
+
+def _has_library_function(trees: list[Node]) -> bool:
+    return any(node.op in FUNCTIONS and FUNCTIONS[node.op].ulps > 2 for node in walk(*trees))
 
 
 def _beats(one: Candidate, other: Candidate) -> bool:

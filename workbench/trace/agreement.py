@@ -40,7 +40,8 @@ def gives(case: Case, tree: Node, wanted: np.ndarray, share: float = 1.0) -> boo
     evaluator = Evaluator(case.replace(outputs=Output.blank(wanted.dtype, wanted.shape), lists={}), "y")
     if evaluator.type(tree).shape != wanted.shape:
         return False
-    parts = [block for _, block in blocks(wanted.shape, _BLOCK)] if wanted.size else []
+    size = _BLOCK if evaluator.work(tree) == 1 else min(evaluator.block_size(tree) // 16 + 1, _BLOCK)
+    parts = [block for _, block in blocks(wanted.shape, size)] if wanted.size else []
     chosen = np.linspace(0, len(parts) - 1, min(len(parts), _MOST_BLOCKS)).astype(int)
     with np.errstate(all="ignore"):
         return all(agrees(evaluator.spread_over(tree, parts[k]), pick(wanted, parts[k]), share) for k in chosen)

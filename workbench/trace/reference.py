@@ -19,6 +19,8 @@ from workbench.messages import listed, tr
 from workbench.python_file import parameters_of
 from workbench.trace.places import is_array
 
+_LARGE = 1 << 16  # elements
+
 Library = Literal["numpy", "torch", "moved torch"]  # the last is for code that names an accelerator
 
 
@@ -44,12 +46,17 @@ def libraries_for(function: Callable[..., Any], case: Case) -> Iterator[Library]
         yield "torch"
 
 
-def setting_for(library: Library) -> contextlib.AbstractContextManager:
-    if library != "moved torch":
-        return contextlib.nullcontext()
-    from workbench.trace.pytorch.devices import OnTheCpu
+@contextlib.contextmanager
+def setting_for(library: Library, case: Case) -> Iterator[None]:
+    with contextlib.ExitStack() as stack:
+        if library != "numpy":
+            from workbench.trace.pytorch.on_the_cpu import FastProducts, OnTheCpu
 
-    return OnTheCpu(copies=True)
+            if library == "moved torch":
+                stack.enter_context(OnTheCpu(copies=True))
+            if any(tensor.dtype.itemsize <= 2 and tensor.size > _LARGE for tensor in case.tensors.values()):
+                stack.enter_context(FastProducts())
+        yield
 
 
 def _is_from_torch(array: Any) -> bool:
@@ -102,7 +109,7 @@ def returned_by(case: Case, values: Mapping[str, Any]) -> tuple[Library, dict[st
     for library in libraries:
         try:
             given = {name: copy_for(library, x) if name in case.tensors else x for name, x in values.items()}
-            with np.errstate(all="ignore"), setting_for(library):
+            with np.errstate(all="ignore"), setting_for(library, case):
                 return library, given, called(case, given)
         except Exception as error:
             errors.append(error)

@@ -115,7 +115,7 @@ def _recorded(case: Case, library: Library, careful: bool) -> tuple[Trace, dict[
     recorder.scopes.append({"self": case.reference})
     given = {name: _given(recorder, library, name, value) for name, value in case.inputs.items()}
     tracer = Tracer(recorder, case.tensors)
-    with np.errstate(all="ignore"), setting_for(library), _recording_torch(recorder), tracer.active(), watching():
+    with np.errstate(all="ignore"), setting_for(library, case), _recording_torch(recorder), tracer.active(), watching():
         arguments = {name: tracer.stand_in(x) if name in case.tensors else x for name, x in given.items()}
         returned = called(case.replace(reference=followed(case.reference)), arguments)
     results = dict(variables(named_results(case, returned, given)))

@@ -27,7 +27,7 @@ from workbench.backends.triton.watch import Watch, watch_for_a_run
 from workbench.case import Tensor
 from workbench.messages import tr
 from workbench.python_file import load_function
-from workbench.trace.pytorch.devices import OnTheCpu
+from workbench.trace.pytorch.on_the_cpu import OnTheCpu
 
 
 @contextlib.contextmanager

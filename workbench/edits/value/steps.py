@@ -108,12 +108,10 @@ def without_idle_roundings(context: EditContext, *, steps: bool) -> Node:
         return found
 
     def idle(node: Node) -> bool:
-        if (
-            node.op != dtype
-            or node.options
-            or node not in context.users
-            or context.kind(step := node.args[0]) != "float"
-        ):
+        if node.op != dtype or node.options or node not in context.users:
+            return False
+        # A bitcast needs the conversion, since it says whose bits are read.
+        if context.kind(step := node.args[0]) != "float" or any(user.op == "bitcast" for user in context.users[node]):
             return False
         following = next_roundings(node)
         if context.is_scalar(step) or not steps:

@@ -40,7 +40,7 @@ _LOGICAL = {"logical_and", "logical_or", "logical_xor", "logical_not"}
 _CACHE_BYTES = 48 << 20
 _BLOCK = 1 << 16
 _SHORT_AXIS = 4096  # a rule is worked out once for all of it
-_CALL_WORK = 4000  # one call from Python takes as long as this many values
+_CALL_WORK = 10_000  # one call from Python takes as long as this many values
 _MISFITS = (ValueError, TypeError, IndexError, KeyError, OverflowError, ZeroDivisionError)
 _serial = itertools.count()
 

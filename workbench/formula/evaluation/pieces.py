@@ -7,7 +7,7 @@ from collections.abc import Hashable
 from typing import TYPE_CHECKING, Generic, TypeVar
 
 from workbench.formula.evaluation.selection import MOST_VALUES, Points, Selection, lengths
-from workbench.formula.evaluation.sources import has_sources
+from workbench.formula.evaluation.sources import has_sources, kept_axes
 from workbench.formula.language import FUNCTIONS, family
 from workbench.formula.tree import Node
 
@@ -15,7 +15,7 @@ if TYPE_CHECKING:
     from workbench.formula.evaluation.evaluator import Evaluator
 
 BLAS_SPEED = 32  # terms of a matrix product that take as long as one value
-_LARGE, _HUGE = 1 << 18, 1 << 25  # elements
+_LARGE, _COSTLY, _HUGE = 1 << 18, 1 << 20, 1 << 25  # elements
 Value = TypeVar("Value")
 
 
@@ -65,19 +65,29 @@ def is_cheaper_in_part(evaluator: Evaluator, node: Node, selection: Selection) -
     if family(node) != "move":
         return False
     own = evaluator.type(node)
-    is_block = all(isinstance(part, range) for part in selection) and not own.per_point
-    is_small = math.prod(own.shape) >= max(_LARGE, 4 * math.prod(lengths(selection)))
+    if own.per_point:
+        return False
+    size, largest = math.prod(own.shape), largest_step(evaluator, node)
+    if largest > _COSTLY and size > math.prod(lengths(selection)) and kept_axes(evaluator, node) is not None:
+        return True
+    is_block = all(isinstance(part, range) for part in selection)
+    is_small = size >= max(_LARGE, 4 * math.prod(lengths(selection)))
     is_passing = bool(evaluator.pinned) and node not in evaluator.pinned
-    return is_block and is_small and (is_passing or is_huge(evaluator, node)) and has_sources(evaluator, node)
+    return is_block and is_small and (is_passing or largest > _HUGE) and has_sources(evaluator, node)
+
+
+def largest_step(evaluator: Evaluator, node: Node) -> int:
+    """The elements of the largest value that has to be worked out for a node."""
+    key = ("largest step", node)
+    if key not in evaluator.memo:
+        own = 0 if family(node) in ("move", "leaf") else math.prod(evaluator.type(node).shape)
+        evaluator.memo[key] = max([own, *(largest_step(evaluator, arg) for arg in node.args)])
+    return evaluator.memo[key]
 
 
 def is_huge(evaluator: Evaluator, node: Node) -> bool:
     """Whether working a node out whole takes seconds."""
-    key = ("is huge", node)
-    if key not in evaluator.memo:
-        own = family(node) not in ("move", "leaf") and math.prod(evaluator.type(node).shape) > _HUGE
-        evaluator.memo[key] = own or any(is_huge(evaluator, arg) for arg in node.args)
-    return evaluator.memo[key]
+    return largest_step(evaluator, node) > _HUGE
 
 
 def halves(evaluator: Evaluator, node: Node, selection: Selection) -> tuple[int, list[Selection]] | None:

@@ -11,8 +11,9 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 import numpy as np
 
 from workbench.case import Shape
-from workbench.formula.evaluation.selection import Selection, lengths, pick
+from workbench.formula.evaluation.selection import Selection, lengths, narrow, pick
 from workbench.formula.language import FUNCTIONS
+from workbench.formula.primitives.function import Call
 from workbench.formula.tree import Node
 
 if TYPE_CHECKING:
@@ -20,6 +21,7 @@ if TYPE_CHECKING:
 
 At = Callable[[Node, Selection], np.ndarray]
 _PERMUTING = ("transpose", "swapaxes", "moveaxis")
+_RESHAPING = ("reshape", "squeeze", "expand_dims", "subscript")
 _LONGEST_CHECKED = 1 << 16
 _MOST_NUMBERED = 1 << 25  # elements of the operands
 
@@ -61,16 +63,41 @@ def _data(node: Node) -> list[Node]:
 def moved_part(evaluator: Evaluator, node: Node, block: Selection, at: At, known: dict) -> np.ndarray:
     """A block of a move, from a function that gives blocks of its operands. `known` remembers the sources."""
     function, call = FUNCTIONS[node.op], evaluator.call(node, block)
-    if node.op in _PERMUTING:
-        axes = np.arange(len(block))
-        order = function.run(dataclasses.replace(call, full=lambda _: np.empty(axes))).shape
-        values = at(node.args[0], tuple(block[order.index(axis)] for axis in axes))
-        return values.transpose(0, *(axis + 1 for axis in order))
+    if (kept := kept_axes(evaluator, node)) is not None:
+        return _with_kept_axes(node.args[0], kept, block, at)
     if maps_one_axis(evaluator, node):
         return function.run(dataclasses.replace(call, at=at))
+    if _takes_from_lines(evaluator, node):
+        return _taken_from_lines(call, at)
     if (node, block) not in known:
         known[node, block] = _sources_of(evaluator, node, block)
     return known[node, block].gathered(at)
+
+
+def kept_axes(evaluator: Evaluator, node: Node) -> tuple[int | None, ...] | None:
+    """The result's axis for each axis of the operand, if a move only reorders axes or changes those of length 1."""
+    if node.op not in (*_PERMUTING, *_RESHAPING):
+        return None
+    before, after = evaluator.type(node.args[0]).shape, evaluator.type(node).shape
+    call = evaluator.call(node, ())
+    if node.op in _PERMUTING:
+        order = FUNCTIONS[node.op].run(dataclasses.replace(call, full=lambda _: np.empty(range(len(before))))).shape
+        return tuple(map(order.index, range(len(before))))
+    key = call.options.get("key")
+    has_steps = any(isinstance(part, slice) and part.step for part in (key if isinstance(key, tuple) else [key]))
+    if has_steps or [n for n in before if n != 1] != [n for n in after if n != 1]:
+        return None
+    long = (axis for axis, n in enumerate(after) if n != 1)
+    return tuple(None if n == 1 else next(long) for n in before)
+
+
+def _with_kept_axes(operand: Node, kept: tuple[int | None, ...], selection: Selection, at: At) -> np.ndarray:
+    part = tuple(range(1) if axis is None else selection[axis] for axis in kept)
+    values = at(operand, part)
+    values = np.broadcast_to(values, (len(values), *lengths(part)[1:]))
+    order = np.argsort([-1, *(axis or 0 for axis in kept)], kind="stable")
+    points, *spans = lengths(selection)
+    return np.broadcast_to(values.transpose(order).reshape(len(values), *spans), (max(points, len(values)), *spans))
 
 
 def maps_one_axis(evaluator: Evaluator, node: Node) -> bool:
@@ -83,10 +110,22 @@ def maps_one_axis(evaluator: Evaluator, node: Node) -> bool:
     return bool(n and taken.min() >= 0 and taken.max() < n)
 
 
+def _takes_from_lines(evaluator: Evaluator, node: Node) -> bool:
+    return node.op == "take_along_axis" and len(evaluator.type(node.args[1]).shape) > 1
+
+
+def _taken_from_lines(call: Call, at: At) -> np.ndarray:
+    axis, shape = call.axis(), call.shapes[0]
+    part = narrow((*call.selection[:axis], range(shape[axis]), *call.selection[axis + 1 :]), shape)
+    lines = at(call.node.args[0], part)
+    index = pick(np.broadcast_to(call.indexes(1), call.shape), call.selection)
+    return np.take_along_axis(np.broadcast_to(lines, (len(lines), *lengths(part)[1:])), index, axis + 1)
+
+
 def has_sources(evaluator: Evaluator, node: Node) -> bool:
     if FUNCTIONS[node.op].family != "move" or node.op in ("view", "store"):
         return False
-    if node.op in _PERMUTING or maps_one_axis(evaluator, node):
+    if kept_axes(evaluator, node) is not None or maps_one_axis(evaluator, node) or _takes_from_lines(evaluator, node):
         return True
     return sum(math.prod(evaluator.type(operand).shape) for operand in _data(node)) <= _MOST_NUMBERED
 
