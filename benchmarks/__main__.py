@@ -11,6 +11,7 @@ from pathlib import Path
 import numpy as np
 
 from benchmarks import accuracy, commands, elementwise, operators, peers, readers, stock, triage, upstream, widgets
+from benchmarks.attention import attention
 from benchmarks.measure import Run
 from benchmarks.real_operators import real_operators
 
@@ -22,6 +23,7 @@ SECTIONS = {
     "matmul": operators.matmul,
     "convolution": operators.convolution,
     "operators": real_operators,
+    "attention": attention,
     "readers": readers.readers,
     "triage": triage.triage,
     "report": commands.report,

@@ -2,6 +2,7 @@
 
 import functools
 import itertools
+import json
 import os
 import shutil
 import sys
@@ -10,7 +11,7 @@ import numpy as np
 
 import workbench as wb
 from benchmarks import peers
-from benchmarks.measure import peak_memory, row, seconds, times
+from benchmarks.measure import diagnosed_by_command, row, seconds, times
 from benchmarks.planted import COLUMNS, KERNELS, drawn, write_case, write_wrapped
 
 _MOST_MEGABYTES = 300
@@ -88,16 +89,16 @@ def diagnosis(run):
         row(f"{label}: {kernel.mechanism}", *times(ours), _beside(ours, theirs))
         ratios += [(theirs / ours.wall, label)] if theirs else []
         shutil.rmtree(folder)
-    _faster(run, "load, diagnosis and proof", 2, ratios)
+    _faster(run, "load, diagnosis and proof", 8, ratios)
 
 
 def _memory(run, folder):
     """Of the whole command, which also compares and prints."""
     if sys.platform != "linux":
         return 0
-    status, megabytes = peak_memory("diagnose", folder)
-    if status != 1:
-        run.require(f"`workbench diagnose` finds the defect in {folder.name}", f"exit status {status}", False)
+    printed, megabytes = diagnosed_by_command(folder)
+    if (verdict := json.loads(printed)["verdict"]) != "defect":
+        run.require(f"`workbench diagnose` finds the defect in {folder.name}", verdict, False)
     return megabytes
 
 

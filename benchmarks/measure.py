@@ -3,6 +3,7 @@
 import re
 import subprocess
 import sys
+import tempfile
 import time
 from dataclasses import dataclass
 from pathlib import Path
@@ -76,12 +77,14 @@ def times(timing):
     return seconds(timing.wall), seconds(timing.cpu)
 
 
-def peak_memory(*arguments):
-    """A command's exit status, and the most megabytes that it held apart from mapped files. Linux only."""
+def diagnosed_by_command(folder):
+    """The JSON that `workbench diagnose` prints, and the most megabytes held apart from mapped files. Linux only."""
     peak = 0
-    with subprocess.Popen([*WORKBENCH, *map(str, arguments)], stdout=subprocess.DEVNULL) as process:
-        while process.poll() is None:
-            held = re.search(r"RssAnon:\s*(\d+) kB", Path(f"/proc/{process.pid}/status").read_text())
-            peak = max(peak, int(held[1]) if held else 0)
-            time.sleep(0.002)
-    return process.returncode, peak * 1024 / 1e6
+    with tempfile.TemporaryFile("w+") as printed:
+        with subprocess.Popen([*WORKBENCH, "diagnose", str(folder), "--json"], stdout=printed) as process:
+            while process.poll() is None:
+                held = re.search(r"RssAnon:\s*(\d+) kB", Path(f"/proc/{process.pid}/status").read_text())
+                peak = max(peak, int(held[1]) if held else 0)
+                time.sleep(0.005)
+        printed.seek(0)
+        return printed.read(), peak * 1024 / 1e6

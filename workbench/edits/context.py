@@ -7,7 +7,7 @@ import math
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, field, replace
 from functools import cached_property, wraps
-from typing import Any
+from typing import Any, TypeVar
 
 import numpy as np
 
@@ -20,12 +20,14 @@ from workbench.formula.language import family
 from workbench.formula.listing import Listing, counterparts
 from workbench.formula.normal_form import normal_forms
 from workbench.formula.tree import Node, call, substitute, variable, walk
-from workbench.messages import Message, tr
+from workbench.messages import Message, later, listed, tr
 
 _MOST_USERS = 6  # of a value that is also edited for one of them at a time
 _REARRANGEMENTS = ("transpose", "swapaxes", "moveaxis", "reshape", "expand_dims", "squeeze", "flip", "roll")
 _MOST_WORK = 1 << 31
 _MOST_HELD = 1 << 23  # elements of an intermediate that an edit may need whole
+
+Item = TypeVar("Item")
 
 
 @dataclass(frozen=True, eq=False)
@@ -158,6 +160,10 @@ class EditContext:
         return normal_forms(self.evaluator, self.tree)
 
     @cached_property
+    def written_forms(self) -> dict[Node, Node]:
+        return {normal: written for written, normal in self.normal_forms.items()}
+
+    @cached_property
     def before_moves(self) -> EditContext:
         """The same evidence for the part of the formula whose result is only rearranged to give the output."""
         inner = self.tree
@@ -198,7 +204,7 @@ class EditContext:
         self.left_out |= not affordable
         return affordable
 
-    def first(self, count: int, nodes: list[Node]) -> list[Node]:
+    def first(self, count: int, nodes: list[Item]) -> list[Item]:
         """Some of the nodes, for a generator that would take too long on all of them."""
         self.left_out |= len(nodes) > count
         return nodes[:count]
@@ -255,6 +261,14 @@ class EditContext:
             if node in changes:
                 done[node] = substitute(changes[node], {part: done[part] for part in walk(node)})
         return Edit(self.tree, cost, mechanism, summary, changes={node: done[node] for node in changes}, places=places)
+
+    def edit_together(
+        self, changes: Mapping[Node, Node], cost: float, mechanism: str, summary: str, **arguments: Any
+    ) -> Edit:
+        """As `edit_all`. `summary` is a template, in which `{subject}` is each of the nodes."""
+        names = [self.name(node) for node in changes]
+        subject = names[0] if len(names) == 1 else tr("each of {values}", values=listed(names, later(" and ")))
+        return self.edit_all(changes, cost, mechanism, tr(summary, subject=subject, **arguments))
 
 
 Generator = Callable[[EditContext], Iterator[Edit]]

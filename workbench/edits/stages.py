@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from workbench.edits.address import addresses, indexes, lookup, orders
+from workbench.edits.address import addresses, indexes, lookup, orders, reads
 from workbench.edits.address.windows import misplaced_windows
 from workbench.edits.context import Generator, before_moves
 from workbench.edits.reduction import merges, parts, terms, tiles
@@ -51,7 +51,8 @@ REDUCTIONS: Stage = [
     before_moves(terms.solved_miscounts),
     terms.miscounts,
     terms.carried_over,
-    before_moves(addresses.shifted_inputs),
+    reads.shifted_reads,
+    reads.running_reads,
     padding,
     tiles.scans,
     tiles.unmerged,
@@ -63,6 +64,7 @@ REDUCTIONS: Stage = [
 ]
 INDEX_MAPS: Stage = [addresses.index_maps, addresses.device_layouts, before_moves(lookup.moved_reads)]
 RARE_OPERANDS: Stage = [addresses.other_operand_maps]
+SHARED_AXES: Stage = [addresses.shared_axes]
 FREE_CONSTANTS: Stage = [
     before_moves(constants.solved_scalars),
     before_moves(constants.solved_steps),

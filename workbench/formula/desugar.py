@@ -69,11 +69,15 @@ def _contract(a: Node, left: str, b: Node, right: str, needed: str) -> tuple[Nod
     inner = "".join(letter for letter in left if letter in right and letter not in needed)[-1:]
     rows = "".join(letter for letter in left if letter not in right)[-1:]
     columns = "".join(letter for letter in right if letter not in left)[-1:]
-    if not (inner and rows and columns):
+    if not (inner and (rows or columns)):
         return call("multiply", _arranged(a, left, every), _arranged(b, right, every)), every
     batch = "".join(letter for letter in every if letter not in inner + rows + columns)
-    product = call("matmul", _arranged(a, left, batch + rows + inner), _arranged(b, right, batch + inner + columns))
-    return product, batch + rows + columns
+    a, b = _arranged(a, left, batch + rows + inner), _arranged(b, right, batch + inner + columns)
+    if not rows:
+        return call("squeeze", call("matmul", call("expand_dims", a, axis=-2), b), axis=-2), batch + columns
+    if not columns:
+        return call("squeeze", call("matmul", a, call("expand_dims", b, axis=-1)), axis=-1), batch + rows
+    return call("matmul", a, b), batch + rows + columns
 
 
 def _arranged(x: Node, letters: str, wanted: str) -> Node:

@@ -57,4 +57,6 @@ def filled(replacement: Node, found: Match) -> Node:
         axis = dict(found.options or ()).get("axis") if replacement.get("axis") else None
         return replacement.with_options(axis=axis, of=found.parts[replacement.get("of")])
     args = tuple(filled(arg, found) for arg in replacement.args)
-    return Node(replacement.op, args, found.options or () if _reduces(replacement) else replacement.options)
+    if found.options is not None and _reduces(replacement):
+        return Node(replacement.op, args, found.options)
+    return Node(replacement.op, args, replacement.options)

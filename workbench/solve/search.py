@@ -111,7 +111,11 @@ class Search:
     def _explains_the_errors(self, candidate: Candidate) -> bool:
         # The formula as it is written accuses nobody, and neither does what the user accepts. They need no evidence.
         accepted = {edit.mechanism for edit in candidate.edits} <= {"evaluation order", *self.allowed}
-        return accepted and not candidate.rules and candidate.exact.all() or is_supported(candidate, self.root)
+        if accepted and not candidate.rules and candidate.exact.all():
+            return True
+        # A short formula that misses a few elements is a rival too. What mends them at a higher price is a patchwork.
+        is_patched = len(candidate.faults) > 1 and self.nearest.bad.any() and saved_bits(candidate, self.nearest) < 0
+        return is_supported(candidate, self.root) and not is_patched
 
     def ruled_out(self) -> list[str]:
         """The mechanisms all of whose edits were tried, and of which none came near to reproducing the output."""
@@ -134,7 +138,7 @@ class Search:
         if candidate.is_deep:
             return _deep_stages(candidate, whole)
         first = whole + stages.CONVERSIONS + stages.STORAGE + stages.IDENTITIES + stages.STEPS
-        later = [stages.REDUCTIONS + stages.MERGES, stages.OPERANDS, stages.INDEX_MAPS]
+        later = [stages.REDUCTIONS + stages.MERGES, stages.OPERANDS, stages.INDEX_MAPS + stages.SHARED_AXES]
         return [first, *later, stages.FREE_CONSTANTS + stages.RARE_PRECISIONS]
 
     def _push(self, candidate: Candidate, stage: int) -> None:
@@ -228,8 +232,8 @@ def _deep_stages(candidate: Candidate, whole: stages.Stage) -> list[stages.Stage
     if candidate.bad.mean() < 0.9:  # what spares many elements is most often a matter of position
         mistakes = [stages.OPERANDS, stages.STEPS, stages.MERGES]
     likely = roundings + mistakes if candidate.has_small_errors else mistakes + roundings
-    rest = [stages.STORAGE, stages.FREE_CONSTANTS, stages.REDUCTIONS, stages.RARE_OPERANDS, stages.INDEX_MAPS]
-    return [*likely, *rest, stages.IDENTITIES, stages.RARE_PRECISIONS]
+    rest = [stages.STORAGE, stages.FREE_CONSTANTS, stages.REDUCTIONS, stages.RARE_OPERANDS + stages.SHARED_AXES]
+    return [*likely, *rest, stages.INDEX_MAPS, stages.IDENTITIES, stages.RARE_PRECISIONS]
 
 
 def _polishing_stages(candidate: Candidate) -> list[stages.Stage]:

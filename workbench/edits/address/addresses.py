@@ -9,7 +9,7 @@ from collections.abc import Iterable, Iterator
 from typing import NamedTuple, cast
 
 from workbench.case import Layout, Shape, Tensor, dense_strides
-from workbench.edits.context import Edit, EditContext, Site, literal_cost
+from workbench.edits.context import Edit, EditContext, Site
 from workbench.edits.fit.thresholds import NOT_IN_BYTES, block_cost, block_name, block_sizes
 from workbench.formula.language import family
 from workbench.formula.match import pattern
@@ -25,6 +25,7 @@ Misreading = tuple[Shape, int, float, str, Message]
 _ADDRESS = "wrong address"
 _LIMIT = "size limit"
 _COMMON, _RARE = 7.5, 9  # costs of index maps
+_MOST_PAIRS = 12
 IS_READ = later("{subject} is read {how}")
 
 
@@ -102,17 +103,6 @@ def all_lengths(context: EditContext) -> set[int]:
     case = context.evaluator.case
     layouts: list[Layout] = [*case.tensors.values(), *case.outputs.values()]
     return {n for layout in layouts[:6] for n in (*layout.shape, *layout.strides) if n > 1}
-
-
-def shifted_inputs(context: EditContext) -> Iterator[Edit]:
-    """An input of a reduction starts a little early or late. For other inputs, a look-up finds any start."""
-    for node in (node for node in context.first(4, context.tensors) if node not in context.elementwise_path):
-        tensor = cast(Tensor, context.evaluator.tensor(node))
-        sizes = (*range(1, 9), *range(8, 65, 8), *priors.BLOCK_SIZES, *tensor.strides)
-        for shift in {sign * size for size in sizes for sign in (1, -1)}:
-            if -tensor.offset <= shift <= tensor.storage.size - tensor.extent:
-                new = call("view", node, offset=tensor.offset + shift)
-                yield context.edit(node, new, 7 + literal_cost(shift) / 2, _ADDRESS, IS_READ, how=shift_words(shift))
 
 
 def _viewed(node: Node, layout: Layout, strides: Shape, offset: int) -> Node:
@@ -295,6 +285,19 @@ def common_operand_maps(context: EditContext) -> Iterator[Edit]:
 
 def other_operand_maps(context: EditContext) -> Iterator[Edit]:
     return _operand_maps(context, _COMMON, _RARE)
+
+
+def shared_axes(context: EditContext) -> Iterator[Edit]:
+    """One index addresses two inputs, as that of a key does the keys and the values."""
+    axes = [(node, axis, n) for node in context.tensors for axis, n in enumerate(context.shape(node)) if n > 1]
+    pairs = [(a, b) for a, b in itertools.combinations(axes, 2) if a[0] is not b[0] and a[2] == b[2]]
+    summary = later("{subject} is read {how}, along its axis of length {n}")
+    for pair in context.first(_MOST_PAIRS, pairs):
+        n = pair[0][2]
+        for source, cost, how, mechanism in _index_maps(n, context.itemsize, innermost=False):
+            if cost <= _RARE:
+                changes = {node: call("remap", node, source=pattern(source), axis=axis) for node, axis, _ in pair}
+                yield context.edit_together(changes, cost + 1.5, mechanism, summary, how=how, n=n)
 
 
 def _tilings(shape: Shape, itemsize: int) -> Iterator[tuple[str, int, int, Shape, Shape]]:

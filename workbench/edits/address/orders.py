@@ -6,6 +6,7 @@ import itertools
 from collections.abc import Iterator
 
 from workbench.edits.context import Edit, EditContext
+from workbench.edits.fit.thresholds import block_sizes
 from workbench.formula.language import family
 from workbench.formula.parse import expression
 from workbench.formula.tree import Node, call, walk
@@ -34,21 +35,34 @@ def _repeats(context: EditContext, node: Node) -> Iterator[tuple[int, int, bool]
 
 
 def shared_groups(context: EditContext) -> Iterator[Edit]:
-    """Each value serves a group, and is chosen by `i % n` in place of `i // group`, or the other way round."""
+    """Each value serves a group. It is chosen by `i % n` in place of `i // group`, or by another size of group."""
     found: dict[tuple[int, int, bool], list[tuple[Node, int]]] = {}
     for node in context.nodes:
         for axis, few, in_runs in _repeats(context, node):
             found.setdefault((few, context.shape(node)[axis] // few, in_runs), []).append((node, axis))
-    summary = later("{values}: index i along axis {axis} reads entry {wrong}, in place of {right}")
+    summary = later("{subject} is indexed by {wrong} along axis {axis}, in place of {right}")
     for (few, group, in_runs), sites in found.items():
-        right, wrong = f"i // {group}", f"i % {few}"
-        if not in_runs:
-            right, wrong = wrong, right
-        for some in dict.fromkeys([tuple(sites), *((site,) for site in sites)]):
-            changes = {node: _swapped(node, axis, few if in_runs else group) for node, axis in some}
-            values = listed(context.name(node) for node in changes)
-            message = tr(summary, values=values, axis=some[0][1], wrong=wrong, right=right)
-            yield context.edit_all(changes, 6 + (len(some) < len(sites)), _ADDRESS, message)
+        right = f"i // {group}" if in_runs else f"i % {few}"
+        for wrong, source, cost in _other_groupings(few, group, in_runs):
+            for some in dict.fromkeys([tuple(sites), *((site,) for site in sites)]):
+                changes = {node: call("remap", node, source=source, axis=axis) for node, axis in some}
+                words = {"axis": some[0][1], "wrong": wrong, "right": right}
+                yield context.edit_together(changes, cost + (len(some) < len(sites)), _ADDRESS, summary, **words)
+
+
+def _other_groupings(few: int, group: int, in_runs: bool) -> Iterator[tuple[str, Node, float]]:
+    """The entry that index `i` gets, the index of the repeated tensor that holds that entry, and the cost."""
+    if not in_runs:
+        yield f"i // {group}", expression(f"index() // {group}"), 6
+        return
+    yield f"i % {few}", expression(f"index() % {few} * {group}"), 6
+    for size in sorted({few, 2 * group, max(group // 2, 1), *block_sizes(group // 4, 4 * group)} - {group}):
+        if size > group:
+            yield f"i // {size}", expression(f"index() // {size} * {group}"), 7.5
+        else:  # there are more groups than entries
+            yield f"i // {size} % {few}", expression(f"index() // {size} % {few} * {group}"), 8.5
+            last = f"min(i // {size}, {few - 1})"  # not a message
+            yield last, expression(f"minimum(index() // {size}, {few - 1}) * {group}"), 8.5
 
 
 def other_pairs(context: EditContext) -> Iterator[Edit]:

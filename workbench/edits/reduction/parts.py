@@ -10,10 +10,11 @@ from collections.abc import Iterator
 
 from workbench.edits.address.addresses import all_lengths
 from workbench.edits.context import Edit, EditContext, Site
-from workbench.edits.fit.thresholds import Threshold, natural_thresholds
+from workbench.edits.fit.thresholds import Threshold, block_sizes, natural_thresholds
 from workbench.formula.language import family
 from workbench.formula.tree import Node, call, constant
 from workbench.messages import Message, later, tr
+from workbench.rules import priors
 
 _LIKELY = 5  # the cost of the boundaries that are tried
 _IS_LOST = later("{subject} acts as {value} {place}")
@@ -39,6 +40,20 @@ def _parts(context: EditContext, node: Node, pages: set[int]) -> Iterator[tuple[
                 yield call("less", call("mod", position, page), t.value), t.cost + 2, t.explained(words)
 
 
+def _triangles(context: EditContext, node: Node) -> Iterator[tuple[Node, float, Message]]:
+    """As `_parts`, for a loop that ends or starts at the diagonal, as it does in causal attention."""
+    shape = context.shape(node)
+    if len(shape) < 2 or min(shape[-2:]) < 2:
+        return
+    for size in (1, *block_sizes(priors.MATRIX_TILE, min(shape[-2:]) - 1)[:4]):
+        row, column = (call("position", axis=axis, of=node) for axis in (-2, -1))
+        if size > 1:
+            row, column = (call("floor_divide", index, size) for index in (row, column))
+        for op, side in (("less_equal", tr("above its diagonal")), ("greater_equal", tr("below its diagonal"))):
+            words = side if size == 1 else tr("in the tiles of {size} {side}", size=size, side=side)
+            yield call(op, column, row), 3 if size == 1 else 4.5, words
+
+
 def _readers(context: EditContext, site: Site) -> list[Node]:
     return [site.user] if site.user else context.users[site.node]
 
@@ -55,7 +70,8 @@ def lost_parts(context: EditContext) -> Iterator[Edit]:
         fills: tuple[float, ...] = (0,)
         if context.kind(node) == "float" and (is_input and compared or families & {"extreme", "rank"}):
             fills = (0, -math.inf, math.inf)
-        for right, cost, place in _parts(context, node, pages):
+        triangles = () if is_input else _triangles(context, node)
+        for right, cost, place in (*_parts(context, node, pages), *triangles):
             for fill in fills:
                 new = call("where", right, node, constant(fill))
                 yield context.edit(site, new, 5 + cost, "terms miscounted", _IS_LOST, value=fill, place=place)

@@ -83,7 +83,7 @@ def _voted(low: np.ndarray, high: np.ndarray, *, whole: bool) -> tuple[list[int 
 def _explanations(context: EditContext, node: Node) -> Iterator[tuple[Node, float]]:
     yield from ((expression(form, s=node), 8.5) for form in (_OF_A_SIZE if node.op == "size" else _OF_ITSELF))
     if node.op == "constant":
-        yield constant(0), 6
+        yield constant(0), 4 if math.isinf(node.get("value")) else 6  # masks often fill with zero by mistake
     if node in context.scalars:
         for other in context.given_numbers[:6]:
             yield from ((expression(pair, s=node, t=other), 10.5) for pair in _PAIRS if other is not node)

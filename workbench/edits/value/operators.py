@@ -231,7 +231,8 @@ def _other_geometry(node: Node, options: dict[str, Any], rank: int) -> Iterator[
 
 def options(context: EditContext) -> Iterator[Edit]:
     for node in context.nodes:
-        if family(node) in ("leaf", "map", "source"):
+        is_from_an_edit = context.originals.get(node, node).op != node.op
+        if family(node) in ("leaf", "map", "source") or is_from_an_edit:
             continue
         own = context.evaluator.type(node).options
         for key, values, mechanism, summary in _OPTIONS:

@@ -119,25 +119,36 @@ _MISTAKES = [
     ("sqrt(a + b)", "sqrt(maximum(a, b))", _FORMULA, later("{subject} takes a maximum in place of a sum")),
     ("rsqrt(a + b)", "rsqrt(maximum(a, b))", _FORMULA, later("{subject} takes a maximum in place of a sum")),
     ("rsqrt(a + b)", "1 / (sqrt(a) + b)", _FORMULA, later("{subject} adds after the square root, not before")),
+    ("rsqrt(a + b)", "rsqrt(a) + b", _FORMULA, later("{subject} adds after the reciprocal root, not before")),
     ("mean(a)", "sum(a) / (size(axis, a) - 1)", "wrong constant", later("{subject} divides by the count minus 1")),
     ("mean(a)", "sum(a) / size(None, a)", "wrong constant", later("{subject} divides by the whole tensor's size")),
     ("mean(a)", "sum(a) // size(axis, a)", _ROUNDING, later("{subject} uses integer division")),
     ("erf(a)", "tanh(2 / sqrt(pi) * (a + 0.08943 * a ** 3))", _FORMULA, _TANH_GELU),
     ("tanh(b * (a + c * a ** 3))", "erf(a / sqrt(2))", _FORMULA, _EXACT_GELU),
     ("erf(a)", "2 * sigmoid(1.702 * sqrt(2) * a) - 1", _FORMULA, _SIGMOID_GELU),
+    ("erf(a)", "2 * sigmoid(sqrt(2) * a) - 1", _FORMULA, later("{subject} is SiLU, not GELU")),
+    ("a * sigmoid(a)", "gelu(a)", _FORMULA, later("{subject} is GELU, not SiLU")),
+    ("a * sigmoid(a)", "maximum(a, 0)", _FORMULA, later("{subject} is ReLU, not SiLU")),
+    ("sigmoid(a)", "softmax(a)", _FORMULA, later("{subject} is a softmax, not a sigmoid")),
+    ("exp(a - max(a)) / sum(b)", "sigmoid(a)", _FORMULA, later("{subject} is a sigmoid, not a softmax")),
 ]
 
 
 def _rewritten(context: EditContext, old: str, new: str) -> Iterator[tuple[Node, Node]]:
     """Each node that has the old form, as it is written or in its normal form, with the new form in its place."""
     wanted = pattern(old)
-    forms = context.normal_forms
+    forms, as_written = context.normal_forms, context.written_forms
     for node in context.nodes:
-        for form in dict.fromkeys([node, forms[node]]):
+        # The normal form may have a step that is not written, as `a / sqrt(b)` has an `rsqrt`.
+        unwritten = [arg for arg in forms[node].args if arg not in as_written]
+        for form in dict.fromkeys([node, forms[node], *unwritten]):
             for found in matches(wanted, form):
-                as_written = {normal: written for written, normal in forms.items()} if form is not node else {}
                 parts = {name: as_written.get(part, part) for name, part in found.parts.items()}
-                yield node, filled(pattern(new), found._replace(parts=parts))
+                replacement = filled(pattern(new), found if form is node else found._replace(parts=parts))
+                if form in unwritten:
+                    others = (replacement if arg is form else as_written.get(arg, arg) for arg in forms[node].args)
+                    replacement = forms[node].with_args(*others)
+                yield node, replacement
 
 
 def _has_floats(context: EditContext, node: Node) -> bool:

@@ -23,12 +23,13 @@ At = Callable[[Node, Selection], np.ndarray]
 _PERMUTING = ("transpose", "swapaxes", "moveaxis")
 _RESHAPING = ("reshape", "squeeze", "expand_dims", "subscript")
 _LONGEST_CHECKED = 1 << 16
+_MOST_PARTS = 64
 _MOST_NUMBERED = 1 << 25  # elements of the operands
 
 
 class _Part(NamedTuple):
     operand: Node
-    block: Selection  # the smallest block of the operand that holds what is needed
+    block: Selection  # of the operand, and no larger than is needed
     sources: np.ndarray  # row-major positions in that block
     targets: np.ndarray  # and in the selection
 
@@ -152,18 +153,23 @@ def _sources_of(evaluator: Evaluator, node: Node, block: Selection) -> Sources:
         shape = evaluator.type(operand).shape
         targets = np.flatnonzero((moved >= first) & (moved < first + math.prod(shape)))
         if len(targets):
-            parts.append(_part(operand, shape, moved[targets] - first, targets))
+            parts += _parts(operand, shape, moved[targets] - first, targets)
     evaluator.spend(8 * moved.size, calls=4)
     return Sources(lengths(block)[1:], parts, call.options.get("fill", False))
 
 
-def _part(operand: Node, shape: Shape, positions: np.ndarray, targets: np.ndarray) -> _Part:
+def _parts(operand: Node, shape: Shape, positions: np.ndarray, targets: np.ndarray) -> list[_Part]:
+    """One block, or one for each of a few rows or pages that lie far apart."""
     if not shape:
-        return _Part(operand, (), positions, targets)
+        return [_Part(operand, (), positions, targets)]
     indexes = np.unravel_index(positions, shape)
     block = tuple(range(index.min(), index.max() + 1) for index in indexes)
+    is_mostly_unused = math.prod(lengths(block)) > max(8 * len(positions), _LONGEST_CHECKED)
+    if is_mostly_unused and 1 < len(rows := np.unique(indexes[0])) <= _MOST_PARTS:
+        masks = (indexes[0] == row for row in rows)
+        return [part for mask in masks for part in _parts(operand, shape, positions[mask], targets[mask])]
     inside = tuple(index - span.start for index, span in zip(indexes, block))
-    return _Part(operand, block, np.ravel_multi_index(inside, lengths(block)[1:]), targets)
+    return [_Part(operand, block, np.ravel_multi_index(inside, lengths(block)[1:]), targets)]
 
 
 @functools.lru_cache(maxsize=4)
