@@ -8,6 +8,7 @@ from kernels import (
     addresses,
     deep,
     formulas_and_attributes,
+    layers,
     overruns_and_stale_state,
     precision,
     several_faults,
@@ -27,5 +28,6 @@ _FAMILIES = (
     precision,
     several_faults,
     deep,
+    layers,
 )
 FAULTY = [kernel for family in _FAMILIES for kernel in vars(family).values() if isinstance(kernel, FaultyKernel)]

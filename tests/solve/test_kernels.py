@@ -84,3 +84,10 @@ def test_ties_broken_in_lane_order_are_named():
     x, order = np.random.default_rng(0).integers(0, 6, (200, 128)).astype(f16), np.arange(128).reshape(-1, 8).T.ravel()
     case = wb.Case("argmax(x, axis=-1)", {"x": x}, order[x[:, order].argmax(-1)])
     assert "8 lanes" in wb.diagnose(case).summary
+
+
+def test_a_sort_of_bits_keeps_the_conversion_that_it_reads():
+    x = normal(np.random.default_rng(0), 30, 40)
+    y = np.argsort((x + np.float32(0.25)).view(np.int32), kind="stable").astype(np.int32)
+    diagnosis = wb.diagnose(wb.Case("argsort(x + 0.25)", {"x": x}, y))
+    assert "bitcast" in diagnosis.finding.formula

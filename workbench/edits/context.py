@@ -70,6 +70,7 @@ class EditContext:
     rules: frozenset[Node] = frozenset()  # fitted conditions inside the tree, which are not edited again
     names: dict[Node | Site, Message] = field(default_factory=dict)
     focus: set[Node] | None = None  # the nodes that are worth editing, if not all
+    added: frozenset[Node] = frozenset()  # the steps of earlier faults; to edit them too would fit anything
     _next_steps: dict[tuple, list[Node]] = field(default_factory=dict, init=False)
     left_out: bool = False  # a generator skipped a node, because the formula or the node is too large
 
@@ -95,7 +96,7 @@ class EditContext:
 
     @cached_property
     def nodes(self) -> list[Node]:
-        nodes = [node for node in self.users if node.op not in ("unwritten", "garbage")]
+        nodes = [node for node in self.users if node.op not in ("unwritten", "garbage") and node not in self.added]
         return nodes if self.focus is None else [node for node in nodes if node in self.focus]
 
     @cached_property

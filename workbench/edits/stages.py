@@ -7,7 +7,7 @@ from workbench.edits.address.windows import misplaced_windows
 from workbench.edits.context import Generator, before_moves
 from workbench.edits.reduction import merges, parts, terms, tiles
 from workbench.edits.reduction.padding import padding
-from workbench.edits.value import constants, conversions, operators, rewrites, steps
+from workbench.edits.value import constants, conversions, misplaced_steps, operators, rewrites, steps
 from workbench.edits.value.other_values import other_lengths, other_values
 from workbench.edits.value.some_steps import some_steps
 
@@ -34,8 +34,9 @@ STEPS: Stage = [
     operators.options,
     operators.attributes,
     operators.replaced_inputs,
-    operators.moved_steps,
-    operators.extra_steps,
+    misplaced_steps.exchanged_steps,
+    misplaced_steps.extra_steps,
+    misplaced_steps.ignored_nans,
     other_values,
     other_lengths,
     conversions.packed_signs,
@@ -64,7 +65,7 @@ REDUCTIONS: Stage = [
 ]
 INDEX_MAPS: Stage = [addresses.index_maps, addresses.device_layouts, before_moves(lookup.moved_reads)]
 RARE_OPERANDS: Stage = [addresses.other_operand_maps]
-SHARED_AXES: Stage = [addresses.shared_axes]
+SEVERAL_PLACES: Stage = [addresses.shared_axes, misplaced_steps.moved_operands]
 FREE_CONSTANTS: Stage = [
     before_moves(constants.solved_scalars),
     before_moves(constants.solved_steps),

@@ -15,7 +15,9 @@ from workbench.compare.distance import same_bits, ulps
 from workbench.edits.context import Edit
 from workbench.formula.evaluation.selection import Selection
 from workbench.formula.evaluation.unknown import unknown
+from workbench.formula.listing import counterparts
 from workbench.formula.noise.model import Practice
+from workbench.formula.primitives.elementwise import CONVERSIONS
 from workbench.formula.tree import GARBAGE, Node, walk
 
 _LARGE_TREE = 16  # nodes
@@ -75,6 +77,13 @@ class Candidate:
     @property
     def sound(self) -> bool:
         return not self.faults
+
+    @cached_property
+    def added(self) -> frozenset[Node]:
+        """The steps that its faults have put into the formula, apart from conversions."""
+        originals = counterparts(self.tree, self.origin) if self.faults else {}
+        steps = [node for node in walk(self.tree) if self.faults and node.args and node.op not in CONVERSIONS]
+        return frozenset(node for node in steps if node not in originals or originals[node].op != node.op)
 
     @cached_property
     def is_deep(self) -> bool:

@@ -138,7 +138,7 @@ class Search:
         if candidate.is_deep:
             return _deep_stages(candidate, whole)
         first = whole + stages.CONVERSIONS + stages.STORAGE + stages.IDENTITIES + stages.STEPS
-        later = [stages.REDUCTIONS + stages.MERGES, stages.OPERANDS, stages.INDEX_MAPS + stages.SHARED_AXES]
+        later = [stages.REDUCTIONS + stages.MERGES, stages.OPERANDS, stages.INDEX_MAPS + stages.SEVERAL_PLACES]
         return [first, *later, stages.FREE_CONSTANTS + stages.RARE_PRECISIONS]
 
     def _push(self, candidate: Candidate, stage: int) -> None:
@@ -232,7 +232,7 @@ def _deep_stages(candidate: Candidate, whole: stages.Stage) -> list[stages.Stage
     if candidate.bad.mean() < 0.9:  # what spares many elements is most often a matter of position
         mistakes = [stages.OPERANDS, stages.STEPS, stages.MERGES]
     likely = roundings + mistakes if candidate.has_small_errors else mistakes + roundings
-    rest = [stages.STORAGE, stages.FREE_CONSTANTS, stages.REDUCTIONS, stages.RARE_OPERANDS + stages.SHARED_AXES]
+    rest = [stages.STORAGE, stages.FREE_CONSTANTS, stages.REDUCTIONS, stages.RARE_OPERANDS + stages.SEVERAL_PLACES]
     return [*likely, *rest, stages.INDEX_MAPS, stages.IDENTITIES, stages.RARE_PRECISIONS]
 
 

@@ -59,6 +59,7 @@ class Step:
         self._surveyed: dict[int, Candidate] = {}
         wrong = self.witnesses.positions[self.aimed]
         context = context_of(candidate, wrong[:: len(wrong) // _WITNESSES + 1])
+        context.added = candidate.added
         screen = screen_of(candidate) if self._is_screened else None
         if screen and len(context.users) > _WHOLLY_EDITED:
             context.focus = first_and_last_passes(context, screen.variants.reached)

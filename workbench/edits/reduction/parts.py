@@ -40,6 +40,21 @@ def _parts(context: EditContext, node: Node, pages: set[int]) -> Iterator[tuple[
                 yield call("less", call("mod", position, page), t.value), t.cost + 2, t.explained(words)
 
 
+def _parts_by_other_lengths(context: EditContext, node: Node) -> Iterator[tuple[Node, float, Message]]:
+    """As `_parts`, for a loop that starts or ends at another of the case's numbers, such as an offset."""
+    numbers = {n: constant(n) for tensor in context.tensors for n in context.shape(tensor)}
+    numbers |= {int(context.evaluator.full(s)): s for s in context.given_numbers if context.kind(s) == "int"}
+    for axis, n in enumerate(context.shape(node)):
+        position = call("position", axis=axis, of=node)
+        bounds = {n - k: constant(n - k) for k in numbers} | numbers
+        for count, bound in ((count, bound) for count, bound in bounds.items() if 1 < count < n - 1):
+            cost = 4.5 if bound.op == "variable" else 5.5
+            words = tr("in the first {count:,} of {n:,} along axis {axis}", count=count, n=n, axis=axis)
+            yield call("greater_equal", position, bound), cost, words
+            words = tr("in the last {count:,} of {n:,} along axis {axis}", count=n - count, n=n, axis=axis)
+            yield call("less", position, bound), cost, words
+
+
 def _triangles(context: EditContext, node: Node) -> Iterator[tuple[Node, float, Message]]:
     """As `_parts`, for a loop that ends or starts at the diagonal, as it does in causal attention."""
     shape = context.shape(node)
@@ -70,8 +85,8 @@ def lost_parts(context: EditContext) -> Iterator[Edit]:
         fills: tuple[float, ...] = (0,)
         if context.kind(node) == "float" and (is_input and compared or families & {"extreme", "rank"}):
             fills = (0, -math.inf, math.inf)
-        triangles = () if is_input else _triangles(context, node)
-        for right, cost, place in (*_parts(context, node, pages), *triangles):
+        of_loops = () if is_input else (*_triangles(context, node), *_parts_by_other_lengths(context, node))
+        for right, cost, place in (*_parts(context, node, pages), *of_loops):
             for fill in fills:
                 new = call("where", right, node, constant(fill))
                 yield context.edit(site, new, 5 + cost, "terms miscounted", _IS_LOST, value=fill, place=place)

@@ -10,7 +10,6 @@ from typing import Any
 
 from workbench.edits.context import Edit, EditContext
 from workbench.formula.language import FUNCTIONS, OPERATORS, family
-from workbench.formula.parse import expression
 from workbench.formula.primitives.elementwise import CONVERSIONS
 from workbench.formula.tree import BEFORE, UNWRITTEN, Node, call, constant, variable, walk
 from workbench.messages import later, tr
@@ -58,14 +57,6 @@ _OPTIONS: list[tuple[str, tuple, str, str]] = [
     ("fill", (0, 1), "padding included", later("{subject} is padded with {value}")),
     *((flag, (True, False), "wrong attribute", _RUNS_WITH) for flag in _FLAGS),
     ("mode", ("clip", "wrap"), "wrong address", later("{subject} handles indexes out of range in {value} mode")),
-]
-
-_EXTRA_STEPS = [
-    ("x / sum(x, axis=-1, keepdims=True)", later("{subject} is normalised, so that each row sums to 1")),
-    ("maximum(x, 0)", later("{subject} passes through a ReLU")),
-    ("abs(x)", later("{subject} loses its sign")),
-    ("-x", later("{subject} has the wrong sign")),
-    *((f"{op}(x)", later("{subject} has an extra step: {form}")) for op in ("exp", "log", "sqrt", "square", "sigmoid")),
 ]
 
 # How an accumulator joins its start value, that value, the cost and the summary.
@@ -135,28 +126,6 @@ def operands(context: EditContext) -> Iterator[Edit]:
             for kept, again in (node.args, node.args[::-1]) if FUNCTIONS[node.op].commutative else (node.args,):
                 cost = 8 if context.shape(kept) else 9
                 yield edit(node.with_args(node, again), cost, "applied twice", summary, value=context.name(again))
-
-
-def extra_steps(context: EditContext) -> Iterator[Edit]:
-    """A step that belongs to another mode of the operator is applied."""
-    for node in (node for node in context.nodes if context.kind(node) == "float" and context.shape(node)):
-        if node is context.tree or node in context.tensors or node in context.own_names:
-            for form, summary in _EXTRA_STEPS:
-                yield context.edit(node, expression(form, x=node), 9, "wrong formula", summary, form=form)
-
-
-def moved_steps(context: EditContext) -> Iterator[Edit]:
-    """Two neighbouring steps change order, as with an epsilon added outside a root or a bias added after ReLU."""
-    summary = later("{subject} applies {inner} after {outer}, not before")
-    steps = [node for node in context.nodes if family(node) != "leaf" and node.op not in CONVERSIONS]
-    for outer in steps:
-        for place, inner in enumerate(outer.args):
-            if inner in steps and family(inner) in ("map", "sum", "extreme"):
-                for slot, value in enumerate(inner.args):
-                    if not context.is_scalar(value):
-                        first = outer.with_args(*outer.args[:place], value, *outer.args[place + 1 :])
-                        second = inner.with_args(*inner.args[:slot], first, *inner.args[slot + 1 :])
-                        yield context.edit(outer, second, 8.5, "wrong formula", summary, inner=inner.op, outer=outer.op)
 
 
 def replaced_inputs(context: EditContext) -> Iterator[Edit]:
@@ -231,8 +200,7 @@ def _other_geometry(node: Node, options: dict[str, Any], rank: int) -> Iterator[
 
 def options(context: EditContext) -> Iterator[Edit]:
     for node in context.nodes:
-        is_from_an_edit = context.originals.get(node, node).op != node.op
-        if family(node) in ("leaf", "map", "source") or is_from_an_edit:
+        if family(node) in ("leaf", "map", "source"):
             continue
         own = context.evaluator.type(node).options
         for key, values, mechanism, summary in _OPTIONS:
@@ -260,7 +228,7 @@ def old_contents(context: EditContext) -> Iterator[Edit]:
                 for op, start, cost, summary in _STARTS:
                     yield context.edit(node, call(op, start, node), cost, "stale state", summary, op=op)
     for node in context.first(4, context.tensors):
-        if context.shape(node) == output.shape and root.args:
+        if context.shape(node) == output.shape and root.args and not context.added:
             again = context.replaced({node: call(context.dtype.name, root)})
             cost = 5 if node.get("name") == output.inplace else 8
             summary = tr("the operation is applied twice to {value}", value=context.name(node))
