@@ -163,3 +163,12 @@ def scan_keeps_its_running_total_in_bfloat16(shapes, values):
 def integers_are_divided_as_floats(shapes, values):
     a, b = values.integers(1 << 25, 1 << 30, 4000, np.int32), values.integers(2, 9, 4000, np.int32)
     return example("a // b", {"a": a, "b": b}, np.floor(a.astype(f32) / b.astype(f32)).astype(np.int32))
+
+
+@faulty("saturation")
+def integer_sum_saturates_at_each_addition(shapes, values):
+    x = values.integers(-20_000, 20_000, (60, 37)).astype(np.int16)
+    y = np.zeros(60, np.int64)
+    for column in x.T:
+        y = np.clip(y + column, -32768, 32767)
+    return example("sum(x, axis=1)", {"x": x}, y.astype(np.int32))

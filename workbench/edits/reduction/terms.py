@@ -26,6 +26,7 @@ from workbench.rules import priors
 
 _LONGEST_LOOP = 2048  # additions that are worth emulating one by one in Python
 _MISCOUNTED = "terms miscounted"
+_SATURATES = later("{subject} accumulates in {dtype}, and saturates at each addition")
 _DROPS_LAST = later("{subject} drops the last {count:,} of its {terms}")
 _DROPS_FIRST = later("{subject} drops the first {count:,} of its {terms}")
 
@@ -82,6 +83,10 @@ def accumulators(context: EditContext) -> Iterator[Edit]:
             yield context.edit(
                 node, node.with_options(accumulate=dtype), 7.5, INTEGER_THROUGH_FLOAT, summary, dtype=dtype
             )
+        if n <= _LONGEST_LOOP and node.op in ("sum", "matmul"):
+            for dtype in ("int8", "int16", "int32"):
+                new = node.with_options(accumulate=dtype, order="saturating")
+                yield context.edit(node, new, 8, "saturation", _SATURATES, dtype=dtype)
 
 
 def split_accumulators(context: EditContext) -> Iterator[Edit]:

@@ -12,9 +12,10 @@ from typing import Any
 import numpy as np
 
 from workbench.case import Case, Scalar, Shape, Tensor
-from workbench.case.dtypes import DTYPES, Kind, float_format, kind_of, widen
+from workbench.case.dtypes import DTYPES, kind_of, widen
 from workbench.errors import MAX_ELEMENTS, MAX_HELD_ELEMENTS, InputError
 from workbench.formula.evaluation.leaves import leaf_values, named_value, opaque_step
+from workbench.formula.evaluation.maps import MISFITS, cannot_run, kind_held, mapped
 from workbench.formula.evaluation.pieces import (
     BLAS_SPEED,
     Recent,
@@ -26,22 +27,17 @@ from workbench.formula.evaluation.pieces import (
 from workbench.formula.evaluation.selection import Selection, lengths, narrow, pick, whole, with_rank
 from workbench.formula.evaluation.sources import moved_part
 from workbench.formula.language import FUNCTIONS
-from workbench.formula.primitives.arithmetic import as_integers, as_real, held_exactly
 from workbench.formula.primitives.convert import convert
 from workbench.formula.primitives.elementwise import CONVERSIONS
-from workbench.formula.primitives.function import DTYPE_OPTIONS, LAZY_OPTIONS, Call, Function, Type
+from workbench.formula.primitives.function import DTYPE_OPTIONS, LAZY_OPTIONS, Call, Type
 from workbench.formula.primitives.windows import WINDOWED
 from workbench.formula.tree import Node, call, constant, substitute, walk
 from workbench.messages import tr
 
-_FLOAT32, _FLOAT64 = DTYPES["float32"], DTYPES["float64"]
-_CORRECTLY_ROUNDED = {"add", "subtract", "multiply", "divide", "sqrt", "square"}
-_LOGICAL = {"logical_and", "logical_or", "logical_xor", "logical_not"}
 _CACHE_BYTES = 48 << 20
 _BLOCK = 1 << 16
 _SHORT_AXIS = 4096  # a rule is worked out once for all of it
 _CALL_WORK = 10_000  # one call from Python takes as long as this many values
-_MISFITS = (ValueError, TypeError, IndexError, KeyError, OverflowError, ZeroDivisionError)
 _serial = itertools.count()
 
 
@@ -87,7 +83,7 @@ class Evaluator:
     def given(self, values: np.ndarray, shape: Shape = ()) -> Node:
         """A leaf that has one value for each point of a selection, for trying many constants in one evaluation."""
         node = Node("given", (), (("serial", next(_serial)),))
-        self._given[node], self._types[node] = values, Type(shape, _kind(values), per_point=True)
+        self._given[node], self._types[node] = values, Type(shape, kind_held(values), per_point=True)
         return node
 
     def type(self, node: Node) -> Type:
@@ -98,7 +94,7 @@ class Evaluator:
                 found = self._infer(node, operands) if node.op in FUNCTIONS else self._leaf_type(node)
             except InputError:
                 raise
-            except _MISFITS as error:
+            except MISFITS as error:
                 shapes = " and ".join(str(operand.shape) for operand in operands)
                 raise InputError(
                     tr(
@@ -155,7 +151,7 @@ class Evaluator:
         if node.op in ("garbage", "unjudged"):
             return Type((), "int")
         values = self.full(node)
-        return Type(values.shape, _kind(values), None if node.op == "constant" else values.dtype)
+        return Type(values.shape, kind_held(values), None if node.op == "constant" else values.dtype)
 
     def plain(self, value: Any) -> Any:
         """An option's value as plain Python, with any scalar inputs and sizes in it worked out."""
@@ -210,7 +206,7 @@ class Evaluator:
             elif (cut := halves(self, node, selection)) is not None:
                 found = np.concatenate([self.spread_over(node, half, into) for half in cut[1]], cut[0])
             elif function.family == "map":
-                found = self._map(node, function, selection, into)
+                found = mapped(self, node, function, selection, into)
             else:
                 found = self._run(node, selection)
             found = widen(found)
@@ -246,10 +242,8 @@ class Evaluator:
             return np.asarray(FUNCTIONS[node.op].run(self.call(node, selection)))
         except InputError:
             raise
-        except _MISFITS as error:
-            raise InputError(
-                tr("{op} cannot run on these inputs ({error}); check its arguments", op=node.op, error=error)
-            ) from error
+        except MISFITS as error:
+            raise cannot_run(node, error) from error
 
     def call(self, node: Node, selection: Selection) -> Call:
         return Call(self, node, self.type(node).options, self.at, self.full, selection)
@@ -257,77 +251,6 @@ class Evaluator:
     def operand(self, node: Node, selection: Selection, into: np.dtype | None = None) -> np.ndarray:
         """An operand's values, ready to broadcast against the selection."""
         return with_rank(self.at(node, narrow(selection, self.type(node).shape), into), len(selection))
-
-    def _map(self, node: Node, function: Function, selection: Selection, into: np.dtype | None) -> np.ndarray:
-        own = self.type(node)
-        wrapping = into is not None and own.kind == "int" and into.kind in "iu"
-        if node.op in CONVERSIONS:
-            hints = [None if node.options else own.dtype]
-        elif node.op == "where":
-            hints = [None, into, into]
-        else:
-            hints = [into if wrapping and function.wraps else None] * len(node.args)
-        operands = [self.operand(arg, selection, hint) for arg, hint in zip(node.args, hints)]
-        if wrapping and function.wraps:
-            return function.run(*(convert(values, into) for values in operands))  # type: ignore[arg-type]
-        if wrapping and node.op == "power":
-            return function.run(*(convert(values, DTYPES["int64"]) for values in operands))
-        if into is not None and node.op in _CORRECTLY_ROUNDED and (native := self._native(node, operands, into)):
-            return function.run(*native)
-        if node.op == "multiply" and (product := self._short_product(node, operands)) is not None:
-            return product
-        return self.apply(node, operands)
-
-    def _short_product(self, node: Node, operands: list[np.ndarray]) -> np.ndarray | None:
-        """Two 16-bit floats multiply exactly in float32, unless that leaves its range."""
-        dtypes = [self.type(arg).dtype for arg in node.args]
-        if not all(dtype is not None and dtype.itemsize <= 2 and kind_of(dtype) == "float" for dtype in dtypes):
-            return None
-        try:
-            with np.errstate(over="raise", under="raise"):
-                return operands[0] * operands[1]
-        except FloatingPointError:
-            return None
-
-    def _native(self, node: Node, operands: list[np.ndarray], into: np.dtype) -> list[np.ndarray] | None:
-        """The operands in a hardware type in which this one operation, then the conversion, rounds as if once."""
-        if self.type(node).kind != "float" or kind_of(into) != "float" or self.real.kind == "O":
-            return None
-        if into in (_FLOAT32, _FLOAT64):
-            return held_exactly(operands, into)
-        alike = all(self.type(arg).dtype == into for arg in node.args) and float_format(into).mantissa <= 10
-        return operands if alike else None
-
-    def apply(self, node: Node, operands: list[np.ndarray]) -> np.ndarray:
-        """An elementwise node's function on any values of its operands."""
-        function, own = FUNCTIONS[node.op], self.type(node)
-        try:
-            if node.op == "bitcast":
-                stored = self.type(node.args[0]).dtype
-                if stored is None or stored.itemsize != own.options["dtype"].itemsize:
-                    raise ValueError(tr("the operand must be an input or a conversion of the same width"))
-                return function.run(convert(operands[0], stored), **own.options)
-            if node.op in CONVERSIONS:
-                return function.run(*operands, **own.options)
-            if node.op in _LOGICAL:
-                return function.run(*(values != 0 for values in operands))
-            if node.op == "where":
-                return function.run(operands[0] != 0, *self._promote(operands[1:], function, own.kind))
-            return function.run(*self._promote(operands, function, own.kind))
-        except InputError:
-            raise
-        except _MISFITS as error:
-            raise InputError(
-                tr("{op} cannot run on these inputs ({error}); check its arguments", op=node.op, error=error)
-            ) from error
-
-    def _promote(self, operands: list[np.ndarray], function: Function, kind: Kind) -> list[np.ndarray]:
-        if kind == "float" or any(_kind(values) == "float" for values in operands):
-            narrow_enough = not function.ulps and self.real.kind == "f" and held_exactly(operands, _FLOAT32)
-            return narrow_enough or [as_real(values, self.real) for values in operands]
-        if kind == "bool" and all(values.dtype == bool for values in operands):
-            return operands
-        return as_integers(operands, function.growth)
 
     def rule(self, rule: Node, index: np.ndarray, length: int) -> np.ndarray:
         """An index rule's value for each of these indexes, which lie in an axis of this length."""
@@ -396,10 +319,4 @@ class Evaluator:
 def _working_type(case: Case, dtype: np.dtype) -> type:
     """float64 is far finer than any narrower float result; float64 and wide integer results need more."""
     wide_inputs = any(kind_of(value.dtype) == "int" and value.dtype.itemsize >= 4 for value in case.tensors.values())
-    return np.longdouble if dtype == _FLOAT64 or kind_of(dtype) == "int" and wide_inputs else np.float64
-
-
-def _kind(values: np.ndarray) -> Kind:
-    if values.dtype == object:
-        return "int" if isinstance(next(values.flat, 0), int) else "float"
-    return kind_of(values.dtype)
+    return np.longdouble if dtype == np.float64 or kind_of(dtype) == "int" and wide_inputs else np.float64

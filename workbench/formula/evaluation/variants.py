@@ -16,6 +16,7 @@ import numpy as np
 
 from workbench.case.dtypes import widen
 from workbench.formula.evaluation.evaluator import Evaluator
+from workbench.formula.evaluation.maps import applied
 from workbench.formula.evaluation.pieces import BLAS_SPEED, is_huge
 from workbench.formula.evaluation.selection import MOST_VALUES, Selection, lengths, narrow, pick, whole, with_rank
 from workbench.formula.evaluation.sources import Sources, has_sources, moved_part
@@ -114,7 +115,7 @@ class Variants:
             return stack
         function = FUNCTIONS[node.op]
         if function.family == "map":
-            return evaluator.apply(node, [self._operand(arg, selection) for arg in node.args])
+            return applied(evaluator, node, [self._operand(arg, selection) for arg in node.args])
         new_index = "index" in function.operands and self._is_changed(node.args[1])
         if has_sources(evaluator, node) and not new_index:
             return moved_part(evaluator, node, selection, self._at, self._sources)

@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from workbench.case.dtypes import float_format, widen
+from workbench.formula.evaluation.maps import applied
 from workbench.formula.evaluation.selection import Selection
 from workbench.formula.language import FUNCTIONS
 from workbench.formula.noise.model import EXACT, ROUNDING, SIGMAS, Error, Practice, error_of
@@ -139,7 +140,7 @@ def _by_trial(noise: Noise, node: Node, selection: Selection, place: int, operan
     below, above = operand.reach()
 
     def change_at(moved: np.ndarray) -> np.ndarray:
-        there = widen(evaluator.apply(node, [*operands[:place], moved, *operands[place + 1 :]]))
+        there = widen(applied(evaluator, node, [*operands[:place], moved, *operands[place + 1 :]]))
         return there.astype(result.dtype, copy=False) - result
 
     ends = [_moved(middle, -below), _moved(middle, above)]

@@ -54,11 +54,20 @@ def total(call: Call, terms: np.ndarray) -> np.ndarray:
     dtype = call.options.get("accumulate")
     if dtype is None and terms.dtype == np.float32 and call.evaluator.real.kind == "f":
         return terms.sum(-1, dtype=call.evaluator.real)
+    if dtype is not None and kind_of(dtype) == "int" and call.options["order"] == "saturating":
+        return _saturating_sum(as_integers([terms], lambda largest: largest * terms.shape[-1])[0], dtype)
     if dtype is None or kind_of(dtype) == "int":
         exact = numbers(call, [terms], lambda largest: largest * terms.shape[-1])[0].sum(-1)
         return exact if dtype is None else convert(exact, dtype)
     accumulator = Accumulator(dtype, call.options["fused"])
     return accumulator.rounded(ordered_sum(terms.astype(np.float64), accumulator, call.options["order"]))
+
+
+def _saturating_sum(terms: np.ndarray, dtype: np.dtype) -> np.ndarray:
+    result = np.zeros(terms.shape[:-1], terms.dtype)
+    for term in np.moveaxis(terms, -1, 0):
+        result = convert(result + term, dtype, saturate=True).astype(terms.dtype)
+    return result
 
 
 def contract(call: Call, a: np.ndarray, b: np.ndarray) -> np.ndarray:

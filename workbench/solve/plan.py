@@ -1,0 +1,79 @@
+"""Which stages of edits a candidate is offered, and in which order."""
+
+from __future__ import annotations
+
+from workbench.check.calibrate import nested_reductions
+from workbench.edits import stages
+from workbench.edits.stages import Stage
+from workbench.formula.language import FUNCTIONS
+from workbench.formula.noise.model import Practice, working_dtype
+from workbench.formula.tree import Node, walk
+from workbench.solve.accept import MOST_FAULTS
+from workbench.solve.candidate import Candidate
+from workbench.solve.score import MARGIN
+
+LIKELY_STAGES = 3  # of a deep formula
+_LONG_SUM = 8192  # in a shorter sum, one term more or less stands out from the noise
+
+
+def stages_for(candidate: Candidate, extra: Stage) -> list[Stage]:
+    """`extra` edits the whole formula, and comes from outside."""
+    if not candidate.bad.any():
+        return _for_the_last_bits(candidate)
+    if len(candidate.faults) >= MOST_FAULTS:
+        return []
+    roundings = [*([] if candidate.edits else stages.SOUND), *stages.WHOLE_FORMULA, *extra, *stages.CONVERSIONS]
+    return _in_small_stages(candidate, roundings) if candidate.is_deep else _in_large_stages(roundings)
+
+
+def _in_large_stages(roundings: Stage) -> list[Stage]:
+    """Where edits are quick to try, rivals are tried together, so that the shortest of them wins."""
+    return [
+        roundings + stages.STORAGE + stages.IDENTITIES + stages.STEPS,
+        stages.REDUCTIONS + stages.MERGES,
+        stages.OPERANDS,
+        stages.INDEX_MAPS + stages.SEVERAL_PLACES,
+        stages.FREE_CONSTANTS + stages.RARE_PRECISIONS,
+    ]
+
+
+def _in_small_stages(candidate: Candidate, roundings: Stage) -> list[Stage]:
+    """The size of the errors says whether a rounding is the likelier cause."""
+    mistakes = [stages.STEPS, stages.MERGES, stages.OPERANDS]
+    if candidate.bad.mean() < 0.9:  # what spares many elements is most often a matter of position
+        mistakes = [stages.OPERANDS, stages.STEPS, stages.MERGES]
+    return [
+        *([roundings, *mistakes] if candidate.has_small_errors else [*mistakes, roundings]),
+        stages.STORAGE,
+        stages.FREE_CONSTANTS,
+        stages.REDUCTIONS,
+        stages.RARE_OPERANDS + stages.SEVERAL_PLACES,
+        stages.INDEX_MAPS,
+        stages.IDENTITIES,
+        stages.RARE_PRECISIONS,
+    ]
+
+
+def _for_the_last_bits(candidate: Candidate) -> list[Stage]:
+    evaluator, tree = candidate.sample.evaluator, candidate.tree
+    if nested_reductions(evaluator, tree) > 2 and Practice.NARROW_OPERANDS in candidate.practices:
+        return [stages.UNDER_NARROW_OPERANDS]
+    # No evaluation gives every bit of a sum of a library's results. A fault can then hide only behind a practice.
+    summed = [arg for node in walk(tree) if evaluator.terms(node) > 1 for arg in node.args]
+    can_be_exact = not _has_library_function(summed)
+    if not can_be_exact and not candidate.practices:
+        return []
+    found = [stages.SOUND] if can_be_exact else []
+    if candidate.is_deep and candidate.edits:
+        return found
+    # In an output of full width, a library function's error hides any rounding that stays within the noise.
+    hidden = _has_library_function([tree]) and evaluator.output.dtype == working_dtype(evaluator)
+    if not hidden and candidate.loss.sum() >= MARGIN:
+        found.append(stages.ROUNDINGS)
+    if evaluator.work(tree) >= _LONG_SUM and len(candidate.edits) < 2:
+        found.append(stages.HIDDEN_BY_LENGTH)
+    return found
+
+
+def _has_library_function(trees: list[Node]) -> bool:
+    return any(node.op in FUNCTIONS and FUNCTIONS[node.op].ulps > 2 for node in walk(*trees))
