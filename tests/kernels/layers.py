@@ -96,3 +96,24 @@ def running_minimum_passes_over_nan(shapes, values):
     x = sprinkled(values, normal(values, 20, 50), np.nan)
     x[:, 0] = 1
     return example("cummin(x, axis=1)", {"x": x}, np.fmin.accumulate(x, 1))
+
+
+@faulty("wrong merge")
+def carry_includes_its_own_tile(shapes, values):
+    x = values.integers(0, 50, (3, 8, 32)).astype(np.int32)
+    y = x.cumsum(-1) + x.sum(-1, keepdims=True).cumsum(1)
+    return example("cumsum(x, axis=1)", {"x": x.reshape(3, -1)}, y.reshape(3, -1).astype(np.int32))
+
+
+@faulty("wrong constant")
+def loss_is_divided_by_the_count_of_its_own_batch(shapes, values):
+    x, mask = normal(values, 20, 30), (values.random((20, 30)) < 0.7).astype(f32)
+    y = x * x * mask / (2 * mask.sum())
+    return example("x * x * mask / total", {"x": x, "mask": mask, "total": 3000}, y, (1e-5, 0))
+
+
+@faulty("padding included")
+def product_with_a_transpose_runs_into_the_next_rows(shapes, values):
+    a, b = normal(values, 21, 40), normal(values, 13, 40)
+    left, right = (x.ravel()[np.arange(len(x) - 1)[:, None] * 40 + np.arange(64)] for x in (a, b))
+    return example("a @ b.T", {"a": a[:-1], "b": b[:-1]}, left @ right.T, (1e-4, 1e-4))

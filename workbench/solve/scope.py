@@ -149,7 +149,8 @@ def bad_region(base: Candidate) -> list[Rule]:
 def as_garbage(base: Candidate) -> Iterator[Candidate]:
     """A region holds values that have nothing to do with the case."""
     bad = base.bad
-    if bad.sum() < 2 or bad.mean() > 0.9 or _related(base):
+    # After several faults, garbage would only hide what those fail to explain.
+    if len(base.faults) > 1 or bad.sum() < 2 or bad.mean() > 0.9 or _related(base):
         return
     for rule in bad_region(base):
         # An arbitrary run of wrong elements is a list of two positions, not a rule.

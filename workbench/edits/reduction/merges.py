@@ -38,6 +38,19 @@ _WEIGHTS = [
     ("total ** 0.44269504", later("the parts of {size} in {subject} have a log-sum-exp in base 2, merged with exp")),
     ("total ** -0.30685282", later("the parts of {size} in {subject} have a natural log-sum-exp, merged with exp2")),
 ]
+_JOINS = {"cumsum": "add", "cumprod": "multiply", "cummax": "maximum", "cummin": "minimum"}
+# Where the carry of element `i` ends, whether it holds that tile alone, and what it adds to the cost.
+_CARRIES = [
+    (
+        "{i} // {size} * {size}",
+        True,
+        0,
+        later("{subject} carries only the previous tile of {size}, and not all earlier ones"),
+    ),
+    ("({i} // {size} + 1) * {size}", False, 1, later("{subject} has a carry that includes its own tile of {size}")),
+    ("({i} // {size} - 1) * {size}", False, 1, later("{subject} has a carry that is one tile of {size} behind")),
+    ("{i} // {size} // 2 * {size}", False, 2, later("{subject} gives tile t of {size} the carry of tile t // 2")),
+]
 
 
 def _tile_sizes(context: EditContext, n: int) -> Iterator[tuple[int, float]]:
@@ -99,19 +112,21 @@ def means_of_means(context: EditContext) -> Iterator[Edit]:
                     yield context.edit(node, new, 7 + cost, _MERGE, summary, size=size)
 
 
-def short_carries(context: EditContext) -> Iterator[Edit]:
-    summary = later("{subject} carries only the previous tile of {size}, and not all earlier ones")
-    joins = {"cumsum": "add", "cumprod": "multiply", "cummax": "maximum", "cummin": "minimum"}
+def wrong_carries(context: EditContext) -> Iterator[Edit]:
+    """A scan runs within each tile, and is then joined to what the earlier tiles carry."""
     for node in context.nodes:
-        if node.op in joins and not any(node.get(option) for option in ("restart", "reverse")):
+        if node.op in _JOINS and not any(node.get(option) for option in ("restart", "reverse")):
             axis = context.evaluator.call(node, ()).axis()
             for size, cost in _tile_sizes(context, context.shape(node)[axis]):
                 alone = node.with_options(restart=size)
-                previous = pattern(f"maximum(index() // {size} * {size} - 1, 0)")
-                carry = call("remap", alone.with_options(exclusive=None), source=previous, axis=axis)
-                is_first = call("less", call("position", axis=axis, of=node.args[0]), size)
-                new = call("where", is_first, alone, call(joins[node.op], alone, carry))
-                yield context.edit(node, new, 7 + cost, _MERGE, summary, size=size)
+                for end, restarts, extra, summary in _CARRIES:
+                    totals = (alone if restarts else node).with_options(exclusive=None)
+                    source = pattern(f"clip({end.format(i='index()', size=size)} - 1, 0, length() - 1)")
+                    joined = call(_JOINS[node.op], alone, call("remap", totals, source=source, axis=axis))
+                    place = call("position", axis=axis, of=node.args[0])
+                    is_empty = expression(f"{end.format(i='i', size=size)} <= 0", i=place)
+                    new = call("where", is_empty, alone, joined)
+                    yield context.edit(node, new, 7 + cost + extra, _MERGE, summary, size=size)
 
 
 def ties_by_lane(context: EditContext) -> Iterator[Edit]:

@@ -8,6 +8,7 @@ from collections.abc import Callable, Iterator
 
 from workbench.edits.context import Edit, EditContext
 from workbench.edits.fit.thresholds import block_cost, block_name, block_sizes
+from workbench.formula.evaluation.sources import kept_axes
 from workbench.formula.language import FUNCTIONS, family
 from workbench.formula.parse import expression
 from workbench.formula.tree import Node, call
@@ -30,6 +31,11 @@ def lengthenings(context: EditContext, axis: int, n: int, block: int) -> Iterato
     def read_on(node: Node) -> Node:
         shape = list(context.shape(node))
         shape[axis] += -n % block
+        kept = kept_axes(context.evaluator, node)
+        if kept is not None and (tensor := context.evaluator.tensor(node.args[0])):  # as in `w.T`
+            steps = dict(zip(kept, tensor.strides))
+            strides = tuple(steps.get(place, 0) for place in range(len(shape)))
+            return call("view", node.args[0], shape=tuple(shape), strides=strides)
         return call("view", node, shape=tuple(shape))
 
     def remapped(rule: str, node: Node) -> Node:

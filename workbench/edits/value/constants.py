@@ -27,6 +27,7 @@ from workbench.rules import priors
 _WRONG = "wrong constant"
 _MOST_STEPS = 24
 _OWN_TERMS = 9.5
+_MOST_TIMES = 16
 _FEWEST_VOTES = 3  # a free constant fits one element whatever happened to it
 _OF_ITSELF = ("-s", "1 / s", "s * s", "sqrt(s)", "2 * s", "s / 2", "s + 1", "s - 1", "1 - s", "abs(s)", "ceil(s)")
 _PAIRS = ("s * t", "s + t", "s / t", "s - t")
@@ -124,6 +125,18 @@ def solved_scalars(context: EditContext) -> Iterator[Edit]:
         values = _solve_as_float(context, node) if in_floats else solve_value(context, node)[0]
         for value in dict.fromkeys(values):
             yield context.edit(node, constant(value), _cost(value), _WRONG, _ACTS_AS, value=value)
+            for count in _counts(context, value):
+                yield context.edit(node, count, _OWN_TERMS + 1, _WRONG, _ACTS_AS, value=to_text(count))
+
+
+def _counts(context: EditContext, value: float) -> Iterator[Node]:
+    """Small multiples of a mask's count that have this value. A loss is often divided by the wrong count."""
+    for mask in (node for node in context.tensors if context.can_hold(node)):
+        values = context.evaluator.full(mask)
+        if (count := np.count_nonzero(values)) > _MOST_TIMES and count == np.count_nonzero(values == 1):
+            times = round(min(abs(value) / count, 2 * _MOST_TIMES))
+            if 1 <= times <= _MOST_TIMES and math.isclose(times * count, value, rel_tol=1e-4):
+                yield call("sum", mask) if times == 1 else call("multiply", times, call("sum", mask))
 
 
 def _solve_as_float(context: EditContext, node: Node) -> list[int | float]:

@@ -34,6 +34,7 @@ _MODES = {
 _INTEGERS = ("int32", "int16", "int8", "uint8", "uint16", "uint32")
 _PASSES = later("{subject} passes through {target}")
 _TRUNCATED = later("{subject} is truncated to an integer")
+_LOST = later("{subject} acts as 0: it does not reach the kernel, or is truncated to an integer")
 # The options of a conversion, what they add to its cost, and its summary.
 Variants = list[tuple[dict[str, Any], float, str]]
 _FLOAT_THROUGH_FLOAT: Variants = [
@@ -91,7 +92,8 @@ def _float_conversions(context: EditContext, node: Node) -> Iterator[ConversionE
     if node.op == "constant":  # nobody converts a number that is written in the code
         return
     if scalar:
-        yield ConversionEdit(_through("int32"), 6, mechanism, _TRUNCATED)
+        is_fraction = abs(context.evaluator.full(node)) < 1
+        yield ConversionEdit(_through("int32"), 6, mechanism, _LOST if is_fraction else _TRUNCATED)
         yield ConversionEdit(_through("int32", round="even"), 9, mechanism, later("{subject} is rounded to an integer"))
         return
     for dtype in dict.fromkeys([own.name if own else "float32", "float32"]):

@@ -13,7 +13,7 @@ from workbench.formula.language import FUNCTIONS, family
 from workbench.formula.parse import expression
 from workbench.formula.primitives.elementwise import CONVERSIONS
 from workbench.formula.tree import Node, call, walk
-from workbench.messages import later, tr
+from workbench.messages import Message, later, tr
 
 _WRONG = "wrong formula"
 _MOST_NODES = 12  # of the steps that are moved far, and of the places that they go to
@@ -74,7 +74,15 @@ def exchanged_steps(context: EditContext) -> Iterator[Edit]:
                     if not context.is_scalar(value):
                         first = outer.with_args(*outer.args[:place], value, *outer.args[place + 1 :])
                         second = inner.with_args(*inner.args[:slot], first, *inner.args[slot + 1 :])
-                        yield context.edit(outer, second, 8.5, _WRONG, summary, inner=inner.op, outer=outer.op)
+                        words = {"inner": _step_name(context, inner, slot), "outer": _step_name(context, outer, place)}
+                        yield context.edit(outer, second, 8.5, _WRONG, summary, **words)
+
+
+def _step_name(context: EditContext, step: Node, main: int) -> Message:
+    """A step that brings in one more value is known by that value, as "the bias" is."""
+    if step.op in _WITH_AN_OPERAND:
+        return context.name(step.args[1 - main])
+    return tr("{code}", code=step.op)
 
 
 def moved_operands(context: EditContext) -> Iterator[Edit]:

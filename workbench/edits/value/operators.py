@@ -95,7 +95,8 @@ def _dropped_operands(context: EditContext, node: Node) -> Iterator[Edit]:
         mechanism = "wrong attribute" if never_used else "wrong formula"
         edit = functools.partial(context.edit, node, kept, 5.5 if ignores_scalars else 6.5, mechanism)
         if node.op == "where":
-            yield edit(later("{subject} is always {value}"), value=context.name(kept))
+            summary = later("{subject} ignores its condition, and is always {value}")
+            yield context.edit(node, kept, 5.75, mechanism, summary, value=context.name(kept))
         elif len(lost) == 1:
             yield edit(later("{subject} leaves out {value}"), value=context.name(lost[0]))
         else:
@@ -140,7 +141,7 @@ def replaced_inputs(context: EditContext) -> Iterator[Edit]:
             for other in numbers:
                 yield context.edit(site, other, 5.5, "wrong attribute", read_from, name=other.get("name"))
             for value in range(-1, 4) if context.kind(node) != "float" else (0, 1):
-                cost = 5.75 if value == 1 and context.kind(node) == "float" else 7.5
+                cost = 5.75 if context.kind(node) == "float" else 7.5
                 yield context.edit(site, constant(value), cost, "wrong attribute", _IGNORED, value=value)
             if any(user.op in ("minimum", "maximum", "clip") for user in context.users[node]):
                 summary = later("{subject} is ignored, so it limits nothing")

@@ -144,6 +144,7 @@ def _round_to_grid(x: np.ndarray, bits: int, min_exponent: int, mode: str) -> np
 def _round_rational(value: Any, bits: int, min_exponent: int, mode: str) -> float:
     if value == 0:
         return 0.0
+    value = Fraction(value)  # a part of a joined tensor may have stayed in floats, being exact in them
     exponent = value.numerator.bit_length() - value.denominator.bit_length()
     exponent -= abs(value) < Fraction(2) ** exponent
     spacing = max(exponent, min_exponent) - bits
