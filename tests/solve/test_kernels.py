@@ -91,3 +91,10 @@ def test_a_sort_of_bits_keeps_the_conversion_that_it_reads():
     y = np.argsort((x + np.float32(0.25)).view(np.int32), kind="stable").astype(np.int32)
     diagnosis = wb.diagnose(wb.Case("argsort(x + 0.25)", {"x": x}, y))
     assert "bitcast" in diagnosis.finding.formula
+
+
+def test_an_output_may_have_leading_axes_that_its_formula_lacks():
+    x = normal(np.random.default_rng(0), 20, 30)
+    y = np.concatenate([x, x.min(1, keepdims=True)], 1)[None]
+    diagnosis = wb.diagnose(wb.Case("concatenate([x, max(x, axis=1, keepdims=True)], axis=1)", {"x": x}, y))
+    assert "min" in diagnosis.finding.formula

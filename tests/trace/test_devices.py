@@ -1,4 +1,4 @@
-"""Code that names an accelerator runs, and is traced, on the CPU."""
+"""Code that was written for an accelerator runs, and is traced, on the CPU."""
 
 import pytest
 
@@ -16,3 +16,9 @@ def test_a_reference_that_names_a_device_is_traced():
     wb.assert_correct(x * torch.arange(5) + 1, reference, {"x": x})
     finding = wb.diagnose(wb.Case(None, {"x": x}, x * torch.arange(5) - 1, reference=reference)).finding
     assert finding.lines[0][0] == __file__
+
+
+def test_a_large_product_in_16_bits_is_traced_as_it_is_written():
+    a, b = torch.randn(2, 300, 300, generator=torch.Generator().manual_seed(0)).half()
+    diagnosis = wb.assert_correct((a.double() @ b.double()).half(), lambda a, b: a @ b, {"a": a, "b": b})
+    assert diagnosis.expected == "y = a @ b"

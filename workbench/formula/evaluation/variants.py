@@ -37,7 +37,7 @@ class Variants:
         # One run through every real step shows which parts of the formula reach the block.
         self._changed = {node: self._can_stack(node) and evaluator.type(node).kind == "float" for node in walk(root)}
         self._nodes = set(self._changed)
-        self._at(root, block)
+        self._operand(root, block)
         self.reached = {node for node, _ in self._stack} | set(walk(*(node for node, _ in self._unchanged)))
         self._unchanged |= self._stack
 
