@@ -136,8 +136,9 @@ def sentences(*parts: str | None) -> Message:
     return listed(filter(None, parts), later(" "))
 
 
-def first_few(parts: list[str], most: int, separator: str = later(", ")) -> Message:
-    return listed(parts if len(parts) <= most else [*parts[:most], "..."], separator)
+def first_few(names: list[str], most: int, separator: str = later(", ")) -> Message:
+    shown = listed(names[:most], separator)
+    return tr("{names} and {count:,} more", names=shown, count=len(names) - most) if names[most:] else shown
 
 
 @contextlib.contextmanager

@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 import re
 import time
+import warnings
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, Literal
@@ -45,11 +46,18 @@ class Speedup:
 
     @staticmethod
     def of(first: Sequence[float], second: Sequence[float]) -> Speedup:
+        from scipy import stats
+
         a, b = map(np.log, (first, second))
         if min(len(a), len(b)) < 2:
             return Speedup(math.exp(np.median(a) - np.median(b)))
-        paired = len(a) == len(b) and 2.0 ** -len(a) <= (1 - CONFIDENCE) / 2
-        return Speedup(*(math.exp(min(value, 700)) for value in (_by_rank(a - b) if paired else _by_welch(a, b))))
+        if len(a) == len(b) and 2.0 ** -len(a) <= (1 - CONFIDENCE) / 2:
+            # The median and the sign test's interval hold however long the tails of the noise are.
+            centre, test = np.median(a - b), stats.quantile_test(a - b)
+        else:  # too few to rank, or not in pairs
+            with warnings.catch_warnings(action="ignore"):  # of times that are all equal
+                centre, test = a.mean() - b.mean(), stats.ttest_ind(a, b, equal_var=False)
+        return Speedup(*np.exp(np.clip([centre, *test.confidence_interval(CONFIDENCE)], -700, 700)).tolist())
 
     @property
     def outcome(self) -> SpeedOutcome:
@@ -70,27 +78,6 @@ class Speedup:
     def __str__(self) -> str:
         template = later("{ratio:.2f}x") if self.low is None else later("{ratio:.2f}x ({low:.2f} to {high:.2f})")
         return tr(template, **vars(self))
-
-
-def _by_rank(differences: np.ndarray) -> tuple[float, float, float]:
-    """The median and the sign test's interval, which hold however long the tails of the noise are."""
-    from scipy.special import bdtr
-
-    n = len(differences)
-    ordered = np.sort(differences)
-    outside = np.count_nonzero(bdtr(np.arange(n), n, 0.5) <= (1 - CONFIDENCE) / 2) - 1
-    return float(np.median(ordered)), ordered[outside], ordered[-1 - outside]
-
-
-def _by_welch(a: np.ndarray, b: np.ndarray) -> tuple[float, float, float]:
-    """For rounds that are too few to rank, or not in pairs."""
-    from scipy.special import stdtrit
-
-    variances = np.array([each.var(ddof=1) / len(each) for each in (a, b)]) + 1e-30
-    freedom = variances.sum() ** 2 / (variances**2 / [len(a) - 1, len(b) - 1]).sum()
-    centre = a.mean() - b.mean()
-    reach = stdtrit(freedom, (1 + CONFIDENCE) / 2) * math.sqrt(variances.sum())
-    return centre, max(centre - reach, -700), centre + reach
 
 
 @dataclass(frozen=True)

@@ -10,7 +10,7 @@ from typing import Any
 
 from workbench.campaign import Group, Outcome, Triage
 from workbench.campaign.separate import Separation
-from workbench.messages import clauses, labelled, listed, sentences, tr, tr_count
+from workbench.messages import clauses, first_few, labelled, listed, sentences, tr, tr_count
 from workbench.present.describe.diagnosis import claim
 from workbench.present.describe.provenance import provenance
 from workbench.present.describe.steps import command_section, command_words
@@ -61,7 +61,7 @@ def describe(triage: Triage) -> Document:
     verdict = _verdict(triage)
     emulated = any(outcome.emulated for outcome in triage.outcomes)
     causes = [
-        (n, _shortened(group.summary), len(group.cases), _some(group.operators, 3))
+        (n, _shortened(group.summary), len(group.cases), first_few(group.operators, 3))
         for n, group in enumerate(triage.groups, 1)
     ]
     blocks: list[Block] = [Facts(list(_overview(triage, emulated)))]
@@ -97,17 +97,11 @@ def _overview(triage: Triage, emulated: bool) -> Iterator[tuple[str, Cell]]:
             tr("cleared"),
             tr(
                 "{names}: correct for the inputs that they got; the error comes from an earlier operator",
-                names=_some(cleared),
+                names=first_few(cleared, _LISTED),
             ),
         )
     if triage.resumed:
         yield tr("resumed"), tr("{count:,} outcomes were kept from an interrupted run", count=triage.resumed)
-
-
-def _some(names: Sequence[str], most: int = _LISTED) -> str:
-    if len(names) <= most:
-        return listed(names)
-    return tr("{names} and {count:,} more", names=listed(names[:most]), count=len(names) - most)
 
 
 def _words(triage: Triage, command: str, *more: str) -> list[str]:
@@ -125,8 +119,8 @@ def _group(triage: Triage, group: Group, with_figure: bool) -> Iterator[Block]:
     reason = {"reported": example.summary, "standard": example.standard}.get(group.kind, "")
     yield Facts(
         [
-            (tr("cases"), _some(group.names)),
-            (tr("operator"), _some(group.operators)),
+            (tr("cases"), first_few(group.names, _LISTED)),
+            (tr("operator"), first_few(group.operators, _LISTED)),
             (tr("expected"), found.expected and Code(found.expected)),
             (tr("computed"), found.computed and Code(found.computed)),
             (tr("detail"), found.detail or reason),
@@ -201,7 +195,7 @@ def _not_judged(outcomes: Sequence[Outcome]) -> list[Block]:
     for outcome in outcomes:
         reasons.setdefault((outcome.verdict, outcome.summary), []).append(outcome.name)
     ordered = sorted(reasons.items(), key=lambda item: item[0][0] != "error")
-    lines = [labelled(_some(names, 3), reason) for (_, reason), names in ordered]
+    lines = [labelled(first_few(names, 3), reason) for (_, reason), names in ordered]
     blocks: list[Block] = [Items(lines[: 2 * _GROUPS_SHOWN])]
     if rest := lines[2 * _GROUPS_SHOWN :]:
         blocks.append(
