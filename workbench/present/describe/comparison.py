@@ -237,7 +237,9 @@ def bit_table(rows: list[BitRow], element: str) -> Grid:
     for label, value, wanted in rows:
         unlike = _bits(wanted) if wanted is not None and wanted.dtype == value.dtype else ""
         cells.append((label, value.dtype.name, Numeral(value[0]), Code(_bits(value), unlike=unlike)))
-    return Grid((f"`{element}`", tr("dtype"), tr("value"), tr("bits")), cells)
+    has_floats = any(kind_of(value.dtype) == "float" for _, value, _ in rows)
+    caption = tr("The bits of a float are its sign, exponent and mantissa.") if has_floats else ""
+    return Grid((f"`{element}`", tr("dtype"), tr("value"), tr("bits")), cells, caption)
 
 
 def _bits(value: np.ndarray) -> str:
