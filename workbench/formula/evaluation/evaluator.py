@@ -15,7 +15,7 @@ from workbench.case import Case, Scalar, Shape, Tensor
 from workbench.case.dtypes import DTYPES, kind_of, widen
 from workbench.errors import MAX_ELEMENTS, MAX_HELD_ELEMENTS, InputError
 from workbench.formula.evaluation.leaves import leaf_values, named_value, opaque_step
-from workbench.formula.evaluation.maps import MISFITS, cannot_run, kind_held, mapped
+from workbench.formula.evaluation.maps import MISFITS, cannot_run, kind_held, looked_up, mapped
 from workbench.formula.evaluation.pieces import (
     BLAS_SPEED,
     Recent,
@@ -270,6 +270,8 @@ class Evaluator:
 
     def stored(self, root: Node, selection: Selection) -> np.ndarray:
         """The values as the output holds them: rounded once, or wrapped."""
+        if (values := looked_up(self, root, selection)) is not None:
+            return values
         dtype = self.output.dtype
         values = convert(self.operand(root, selection, dtype), dtype)
         shape = lengths(selection)

@@ -2,19 +2,20 @@
 
 from __future__ import annotations
 
+import math
 from typing import TYPE_CHECKING
 
 import numpy as np
 
-from workbench.case.dtypes import DTYPES, Kind, float_format, kind_of
+from workbench.case.dtypes import DTYPES, Kind, bit_width, bits_of, float_format, kind_of, widen
 from workbench.errors import InputError
-from workbench.formula.evaluation.selection import Selection
-from workbench.formula.language import FUNCTIONS
+from workbench.formula.evaluation.selection import Selection, lengths, pick
+from workbench.formula.language import FUNCTIONS, family
 from workbench.formula.primitives.arithmetic import as_integers, as_real, held_exactly
 from workbench.formula.primitives.convert import convert
 from workbench.formula.primitives.elementwise import CONVERSIONS
 from workbench.formula.primitives.function import Function
-from workbench.formula.tree import Node
+from workbench.formula.tree import Node, call, substitute, walk
 from workbench.messages import tr
 
 if TYPE_CHECKING:
@@ -23,6 +24,7 @@ if TYPE_CHECKING:
 MISFITS = (ValueError, TypeError, IndexError, KeyError, OverflowError, ZeroDivisionError)
 _FLOAT32, _FLOAT64 = DTYPES["float32"], DTYPES["float64"]
 _CORRECTLY_ROUNDED = {"add", "subtract", "multiply", "divide", "sqrt", "square"}
+_WORTH_A_TABLE = 1 << 20  # elements
 _LOGICAL = {"logical_and", "logical_or", "logical_xor", "logical_not"}
 
 
@@ -105,6 +107,32 @@ def _promoted(evaluator: Evaluator, operands: list[np.ndarray], function: Functi
     if kind == "bool" and all(values.dtype == bool for values in operands):
         return operands
     return as_integers(operands, function.growth)
+
+
+def looked_up(evaluator: Evaluator, root: Node, selection: Selection) -> np.ndarray | None:
+    """The stored values of a large block, from a table, if they depend on one input of 16 bits or fewer."""
+    if evaluator.output.size < _WORTH_A_TABLE or math.prod(lengths(selection)[1:]) < _WORTH_A_TABLE // 32:
+        return None
+    if ("table", root) not in evaluator.memo:
+        evaluator.memo["table", root] = _table(evaluator, root)
+    if (found := evaluator.memo["table", root]) is None:
+        return None
+    table, values = found
+    return table.take(bits_of(pick(values, selection)), mode="wrap")
+
+
+def _table(evaluator: Evaluator, root: Node) -> tuple[np.ndarray, np.ndarray] | None:
+    others = [node for node in walk(root) if family(node) != "map" and node.op != "constant"]
+    inputs = [node for node in others if node.op != "variable" or evaluator.tensor(node)]
+    tensor = evaluator.tensor(inputs[0]) if len(inputs) == 1 else None
+    if tensor is None or tensor.shape != evaluator.output.shape or bit_width(tensor.dtype) not in (8, 16):
+        return None
+    every = np.arange(256**tensor.dtype.itemsize).astype(bits_of(tensor.storage).dtype).view(tensor.dtype)
+    tree = substitute(root, {inputs[0]: call(tensor.dtype.name, evaluator.given(widen(every)))})
+    try:
+        return np.broadcast_to(evaluator.stored(tree, ()), every.shape), tensor.array
+    except InputError:  # a value that the input does not hold may be out of a function's range
+        return None
 
 
 def kind_held(values: np.ndarray) -> Kind:
