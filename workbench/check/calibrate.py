@@ -83,10 +83,10 @@ def _of_wide_steps(survey: Sample, tree: Node) -> Noise:
     if depth >= _DEEP or depth >= 2 and usual <= 1 and Practice.NARROW_OPERANDS not in practices:
         noise.model = dataclasses.replace(noise.model, gain=_gain(survey, tree))
         usual /= noise.model.gain
-    # In a narrower output, the last rounding hides how large the earlier errors were.
-    if usual > 1 or survey.actual.dtype != noise.dtype:
+    if usual > 1:
         return noise
-    level = 0.0 if adjustable and _is_biased(survey, noise) else _OUTLIER * usual
+    is_wide = survey.actual.dtype == noise.dtype
+    level = 0.0 if adjustable and is_wide and _is_biased(survey, noise) else _OUTLIER * usual
     if level >= 1:
         return noise
     noise = Noise(evaluator, tree, dataclasses.replace(noise.model, level=level))
@@ -94,6 +94,16 @@ def _of_wide_steps(survey: Sample, tree: Node) -> Noise:
         smaller = min(_OUTLIER * _usual_share(survey, noise, survey.actual), 1)
         noise.model = dataclasses.replace(noise.model, gain=noise.model.gain * smaller)
     return noise
+
+
+def share_shown(survey: Sample, noise: Noise) -> float:
+    """How much of an estimate a lone error may use, going by the errors of a few elements."""
+    if len(survey.positions) < _FEWEST:
+        return 1.0
+    count = min(len(survey.positions), 2 * _FEWEST)
+    positions = np.random.default_rng(0).choice(survey.positions, count, replace=False)
+    few = Sample(survey.evaluator, survey.observed, np.sort(positions))
+    return min(_OUTLIER * _usual_share(few, noise, few.actual), 1.0)
 
 
 def nested_reductions(evaluator: Evaluator, tree: Node) -> int:
@@ -136,10 +146,14 @@ def _real_values(survey: Sample, tree: Node) -> np.ndarray:
 
 def _usual_share(survey: Sample, noise: Noise, results: np.ndarray) -> float:
     """How much of the estimated error the results use, leaving out the worst few. Infinite if that cannot be told."""
+    if kind_of(results.dtype) != "float":
+        return math.inf
     tree = noise.root
     reach, values = _reach(survey, noise), _real_values(survey, tree)
     # A result may lie near its value by chance, so it shows no less than its own rounding.
     errors = np.maximum(abs(widen(results) - values), noise.unit * abs(values) / 2)
+    if results.itemsize < noise.dtype.itemsize:  # its last rounding hides any smaller error
+        errors = np.maximum(errors, abs(widen(np.spacing(results))) / 2)
     telling = (reach > 0) & (abs(values) * noise.unit > 2.0**noise.format.min_exponent)
     shares = (errors / reach)[telling & np.isfinite(reach) & np.isfinite(errors)]
     if len(shares) < _FEWEST:

@@ -10,14 +10,14 @@ from functools import cached_property, partial
 import numpy as np
 
 from workbench.case.dtypes import bit_width, bits_of, kind_of, widen
-from workbench.check.calibrate import calibrated
+from workbench.check.calibrate import calibrated, share_shown
 from workbench.check.indexes import points_to_a_tie, ranking
 from workbench.check.sample import Sample
 from workbench.compare.distance import same_bits
 from workbench.formula.evaluation.selection import Points, Selection, coordinates, lengths
 from workbench.formula.evaluation.unknown import unknown
 from workbench.formula.language import FUNCTIONS, family
-from workbench.formula.noise.model import Practice
+from workbench.formula.noise.model import Model, Practice
 from workbench.formula.noise.propagate import Noise
 from workbench.formula.primitives.convert import convert
 from workbench.formula.primitives.elementwise import CONVERSIONS
@@ -108,9 +108,21 @@ class Checker:
         real = [node for node in sums if self.evaluator.type(node).kind == "float" and not node.get("accumulate")]
         return max(map(self.evaluator.terms, real), default=1)
 
+    @cached_property
+    def _measured(self) -> Noise:
+        return Noise(self.evaluator, self.tree, dataclasses.replace(self.noise.model, measured=True))
+
+    @cached_property
+    def _measured_as_shown(self) -> Model:
+        """A kernel whose other elements do not drift cannot hide one error behind the drift of a careless sum."""
+        if self._parent is not None:
+            return self._parent._measured_as_shown
+        model = self._measured.model
+        return dataclasses.replace(model, level=model.level * share_shown(self.survey, self._measured))
+
     def _by_real_sums(self, selection: Selection, actual: np.ndarray, doubts: np.ndarray) -> np.ndarray:
         """Settle the elements in doubt by running their sums in float32, in several orders."""
-        noise = Noise(self.evaluator, self.tree, dataclasses.replace(self.noise.model, measured=True))
+        noise = self._measured
         values = np.broadcast_to(self.noise.values(self.tree, selection), actual.shape)[doubts]
         pairs = values.astype(np.float64) + 1j * widen(actual[doubts]).astype(np.float64)
         _, distinct, copies = np.unique(pairs, return_index=True, return_inverse=True)
@@ -121,6 +133,9 @@ class Checker:
             chosen = np.flatnonzero(doubts)[distinct[batch]]
             points, few = _picked(selection, actual, np.unravel_index(chosen, actual.shape))
             classes[batch] = by_estimate(noise, points, few).ravel()
+            if (classes[batch] != Element.WRONG).any() and self._measured_as_shown != noise.model:
+                noise = Noise(self.evaluator, self.tree, self._measured_as_shown)
+                classes[batch] = by_estimate(noise, points, few).ravel()
             if (classes[batch] == Element.WRONG).mean() > 0.5:
                 break
             count = min(4 * count, max((1 << 22) // self._longest_sum, 1))

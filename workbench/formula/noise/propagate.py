@@ -16,14 +16,15 @@ from workbench.formula.evaluation.evaluator import Evaluator
 from workbench.formula.evaluation.pieces import Recent, halves, is_cheaper_in_part, is_cheaper_whole
 from workbench.formula.evaluation.selection import Selection, lengths, narrow, pick, whole, with_rank
 from workbench.formula.evaluation.sources import moved_part
-from workbench.formula.language import FUNCTIONS
+from workbench.formula.language import FUNCTIONS, family
 from workbench.formula.noise import choices, maps, opaque, sums
 from workbench.formula.noise.model import EXACT, SIGMAS, Error, Model, Practice, error_of, working_dtype
 from workbench.formula.primitives.convert import convert
 from workbench.formula.tree import Node, users_of
 
 _CACHE_BYTES = 128 << 20
-_MOST_SHARED = 3  # older shared parts are treated as independent
+_MOST_SHARED = 3  # smaller shared parts are treated as independent
+_EXAMINED = 256  # elements that show how large a part is
 _RULES: dict[str, Callable[[Noise, Node, Selection], Error]] = {
     "map": maps.error,
     "move": choices.moved,
@@ -102,11 +103,25 @@ class Noise:
             if node in self._roundings:
                 found = maps.rounded(self, node, selection, found, DTYPES[self._roundings[node]])
             if node in self._sources and found is not EXACT:
-                found = _as_source(node, found)
+                found = self._as_source(node, found)
             size = 0 if found is EXACT else math.prod(lengths(selection)) * (1 + len(found.shared))
             self._recent.put((node, selection), found, 8 * size)
             self.evaluator.spend(3 * size, calls=1 if found is EXACT else 4)
         return found
+
+    def _as_source(self, node: Node, error: Error) -> Error:
+        if self.model.measured and family(node) in ("sum", "product") and self.evaluator.type(node).kind == "float":
+            error = error.smooth()  # the drift of a real sum reaches all its uses together
+        shared, variance = dict(error.shared), error.variance
+
+        def weight(source: Node) -> float:
+            """A part that is broadcast adds up in a later sum."""
+            some = np.asarray(shared[source]).flat[:_EXAMINED]
+            return float(np.sum(some * some)) / max(len(some) * math.prod(self.evaluator.type(source).shape), 1)
+
+        while len(shared) >= _MOST_SHARED:
+            variance = variance + shared.pop(min(shared, key=weight)) ** 2
+        return Error(0.0, shared | {node: np.sqrt(variance)} if np.ndim(variance) else shared, error.jumps)
 
     def _worked_out(self, node: Node, selection: Selection) -> Error:
         evaluator, function = self.evaluator, FUNCTIONS.get(node.op)
@@ -212,15 +227,6 @@ class Noise:
         result = widen(np.asarray(function.run(call)))
         evaluator.spend_on(node, selection)
         return pick(result, selection) if function.whole else result
-
-
-def _as_source(node: Node, error: Error) -> Error:
-    shared, variance = dict(error.shared), error.variance
-    while len(shared) >= _MOST_SHARED:
-        variance = variance + shared.pop(next(iter(shared))) ** 2
-    if np.ndim(variance):
-        shared[node] = np.sqrt(variance)
-    return Error(0.0, shared, error.jumps)
 
 
 def _spread_over(error: Error, selection: Selection) -> Error:
