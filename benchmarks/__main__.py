@@ -13,7 +13,7 @@ import numpy as np
 from benchmarks import accuracy, commands, elementwise, operators, peers, readers, stock, triage, upstream, widgets
 from benchmarks.attention import attention
 from benchmarks.measure import Run
-from benchmarks.real_operators import real_operators
+from benchmarks.real_operators import assertions, real_operators
 
 SECTIONS = {
     "comparison": elementwise.comparison,
@@ -23,6 +23,7 @@ SECTIONS = {
     "matmul": operators.matmul,
     "convolution": operators.convolution,
     "operators": real_operators,
+    "assertions": assertions,
     "attention": attention,
     "readers": readers.readers,
     "triage": triage.triage,

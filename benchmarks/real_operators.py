@@ -1,11 +1,13 @@
 """Today's operators, beside what users do now: run the reference in float64, and call `assert_close`."""
 
 import functools
+import shutil
+import statistics
 from collections.abc import Callable
 from typing import NamedTuple
 
 import workbench as wb
-from benchmarks.measure import row, seconds
+from benchmarks.measure import diagnosed_by_command, row, seconds
 
 
 class Operator(NamedTuple):
@@ -117,3 +119,40 @@ def real_operators(run):
                     run.target(claim, f"{ratio:.2f}", ratio <= operator.target)
                 claim = f"a faulty {operator.name} takes at most {allowed:.1f} s"
                 run.target(claim, seconds(ours[2]), ours[2] <= allowed)
+                _growth(run, operator, inputs, sound, ours[0])
+                _memory(run, operator, inputs, faulty)
+
+
+def _growth(run, operator, inputs, y, whole):
+    """Against the first tenth of the rows. An operator with too few of them is left out."""
+    if (count := len(y) // 10) and len(y) == len(inputs["x"]):
+        tenth = {name: x[:count] if name in ("x", "t", "dy") else x for name, x in inputs.items()}
+        growth = whole / _ours(run, operator, tenth, y[:count], "correct", traced=False)
+        run.target(f"ten times the {operator.name} takes at most 12 times as long", f"{growth:.1f}x", growth <= 12)
+
+
+def _memory(run, operator, inputs, y):
+    folder = wb.save(wb.Case(operator.formula, inputs, y), run.folder / operator.name)
+    _, megabytes = diagnosed_by_command(folder)
+    shutil.rmtree(folder)
+    run.target(f"a faulty {operator.name} needs under 500 MB beyond its data", f"{megabytes:.0f} MB", megabytes < 500)
+
+
+def assertions(run):
+    """a small assert_correct that passes, on fresh data each time; needs torch"""
+    try:
+        import torch
+    except ImportError:
+        return
+    medians = {}
+    for operator in _operators(torch):
+        walls = []
+        for seed in range(run.seed, run.seed + 7):
+            inputs = _drawn(torch, operator, seed, 32)
+            inputs["x"] = inputs["x"][:1, :, :8, :8] if inputs["x"].ndim == 4 else inputs["x"]
+            y = operator.reference(**_widened(inputs, torch.float32)).to(inputs["x"].dtype)
+            walls.append(run.time(functools.partial(wb.assert_correct, y, operator.reference, inputs), 1).wall)
+        medians[operator.name] = statistics.median(walls)
+        row(f"{operator.name}, {inputs['x'].numel():,} elements", seconds(medians[operator.name]))
+    span = f"{seconds(min(medians.values()))} to {seconds(max(medians.values()))}"
+    run.target("a small assert_correct takes under 20 ms, with its trace", span, max(medians.values()) < 0.02)

@@ -117,3 +117,10 @@ def product_with_a_transpose_runs_into_the_next_rows(shapes, values):
     a, b = normal(values, 21, 40), normal(values, 13, 40)
     left, right = (x.ravel()[np.arange(len(x) - 1)[:, None] * 40 + np.arange(64)] for x in (a, b))
     return example("a @ b.T", {"a": a[:-1], "b": b[:-1]}, left @ right.T, (1e-4, 1e-4))
+
+
+@faulty("wrong address")
+def pages_are_taken_to_be_consecutive(shapes, values):
+    pages, table = normal(values, 20, 8, 12), values.permutation(16)[:12].reshape(4, 3)
+    y = pages[table[:, :1] + np.arange(3)].sum((1, 2))
+    return example("sum(take(pages, table, axis=0), axis=(1, 2))", {"pages": pages, "table": table}, y, SINGLE)

@@ -24,6 +24,16 @@ _LONGEST_PAIRED = 2048  # indexes; each is compared with each other one
 _TABLES = [
     ("position(None, i)", 7, later("{subject} is ignored, and the entries are taken in order")),
     ("position(-1, i) + 0 * i", 7.5, later("{subject} is ignored, and each row takes the first entries in order")),
+    (
+        "remap(i, 0, axis=-1) + position(-1, i)",
+        8,
+        later("{subject} is read once for each row, as if its entries ran on"),
+    ),
+    (
+        "remap(i, index() // 2 * 2, axis=-1) + position(-1, i) % 2",
+        9,
+        later("{subject} is read once for each two entries, as if they were neighbours"),
+    ),
     ("reshape(argsort(ravel(i)), shape)", 7.5, later("the inverse of the permutation {subject} is used")),
 ]
 

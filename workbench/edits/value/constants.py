@@ -268,14 +268,9 @@ def _constant_at(context: EditContext, node: Node, value: float) -> Iterator[Edi
             yield edit(call(op, node, value), cost - 1, "padding included", later("{subject} starts from {value}"))
         else:
             yield edit(call(op, node, value), cost, "saturation", summary)
-    clipped = call("clip", node, -abs(value), abs(value))
-    yield edit(
-        clipped,
-        cost + 0.5,
-        "saturation",
-        later("{subject} is clamped to between -{value} and {value}"),
-        value=abs(value),
-    )
+    if value:
+        summary = later("{subject} is clamped to between -{value} and {value}")
+        yield edit(call("clip", node, -abs(value), abs(value)), cost + 0.5, "saturation", summary, value=abs(value))
     if node.args and family(node) != "map":
         lengths = {n: call("size", axis=axis, of=node.args[0]) for axis, n in enumerate(context.shape(node.args[0]))}
         if value in lengths:  # a count of some terms, say, that counts them all
