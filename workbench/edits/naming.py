@@ -26,6 +26,12 @@ _KNOWN_FORMS = [
     ("sum(exp(a - max(b)))", later("the denominator of the softmax")),
     ("exp(a - max(b)) / sum(c)", later("the softmax")),
 ]
+# For a step whose code is too long to show. `{value}` is its operand `x`.
+_LONG_FORMS = [
+    ("where(a, x, -inf)", later("the masked form of {value}")),
+    ("where(a, -inf, x)", later("the masked form of {value}")),
+    ("swapaxes(x, -1, -2)", later("the transpose of {value}")),
+]
 
 
 def unconverted(node: Node) -> Node:
@@ -60,6 +66,9 @@ def node_name(context: EditContext, node: Node) -> Message:
         return tr("the scalar {name}", name=code)
     if not plain.args and code or not is_root and 0 < len(code) <= _LONGEST_NAME:
         return tr("{code}", code=code)
+    for form, words in _LONG_FORMS:
+        for found in matches(pattern(form), plain):
+            return tr(words, value=context.name(found.parts[variable("x")]))
     if family(plain) == "map":
         step = tr("the {op} step", op=plain.op)
     else:

@@ -95,8 +95,9 @@ def _dropped_operands(context: EditContext, node: Node) -> Iterator[Edit]:
         mechanism = "wrong attribute" if never_used else "wrong formula"
         edit = functools.partial(context.edit, node, kept, 5.5 if ignores_scalars else 6.5, mechanism)
         if node.op == "where":
-            summary = later("{subject} ignores its condition, and is always {value}")
-            yield context.edit(node, kept, 5.75, mechanism, summary, value=context.name(kept))
+            summary = later("the choice by {condition} is not made, and always gives {value}")
+            names = {"condition": context.name(node.args[0]), "value": context.name(kept)}
+            yield context.edit(node, kept, 5.75, mechanism, summary, **names)
         elif len(lost) == 1:
             yield edit(later("{subject} leaves out {value}"), value=context.name(lost[0]))
         else:
