@@ -108,6 +108,17 @@ def test_conv2d_is_channels_last_unless_it_says_otherwise():
     )
 
 
+def test_scatter_add_may_add_atomically_in_float16():
+    random = np.random.default_rng(2)
+    rows, updates = random.integers(0, 4, 200), H(random.uniform(0, 10, (200, 64)))
+    start, total = np.ones((4, 64), H), np.ones((4, 64), H)
+    np.add.at(total, rows, updates)
+    case = wb.Case(None, {"x0": start, "x1": rows, "x2": updates}, total, op="cann.scatter_add")
+    assert wb.diagnose(case, budget=1).verdict == "correct"
+    total[rows[0]] -= updates[0]
+    assert not is_sound(case.with_results({"y": total.ravel()}))
+
+
 def test_packed_weights_are_left_to_the_plugin():
     inputs = {"x0": H(A), "x1": np.zeros((16, 2), np.int32), "x2": H(B[0])}  # eight int4 values to a word
     assert "packed" in catalogue.obstacle(wb.Case(None, inputs, H(A), op="aclnnWeightQuantBatchMatmulV2"))

@@ -38,7 +38,11 @@ def _index_copy(a: Arguments) -> str:
 
 
 def _index_add(a: Arguments) -> str:
-    return f"index_add(x, index, alpha * updates, axis={a.axis() if a.parameter('axis') else 0})"
+    operands = f"x, index, alpha * updates, axis={a.axis() if a.parameter('axis') else 0}"
+    if a.parameter("axis") or a.out.dtype.name not in ("float16", "bfloat16"):
+        return f"index_add({operands})"
+    practice = tr("atomic additions in the output's own dtype, as in CANN's ScatterAdd")
+    return a.or_practice(f"index_add({operands})", f"index_add({operands}, accumulate={a.out.dtype.name!r})", practice)
 
 
 def _embedding(a: Arguments) -> str:
