@@ -62,6 +62,7 @@ class LineFinder:
         self._actual = _results(run.case)
         self._right = _results(case, emulate(case))
         wrong = flat_wrong(run.case)
+        self.fails_in_the_interpreter = bool(wrong.any() or self._strays)
         self._wrong = wrong if self.fails_in_the_interpreter else _differ(self._actual, self._right)
 
     def lines(self) -> Iterator[KernelLine]:
