@@ -112,7 +112,8 @@ def test_scatter_add_may_add_atomically_in_float16():
     random = np.random.default_rng(2)
     rows, updates = random.integers(0, 4, 200), H(random.uniform(0, 10, (200, 64)))
     start, total = np.ones((4, 64), H), np.ones((4, 64), H)
-    np.add.at(total, rows, updates)
+    order = random.permutation(200)
+    np.add.at(total, rows[order], updates[order])
     case = wb.Case(None, {"x0": start, "x1": rows, "x2": updates}, total, op="cann.scatter_add")
     assert wb.diagnose(case, budget=1).verdict == "correct"
     total[rows[0]] -= updates[0]

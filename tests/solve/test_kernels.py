@@ -98,3 +98,8 @@ def test_an_output_may_have_leading_axes_that_its_formula_lacks():
     y = np.concatenate([x, x.min(1, keepdims=True)], 1)[None]
     diagnosis = wb.diagnose(wb.Case("concatenate([x, max(x, axis=1, keepdims=True)], axis=1)", {"x": x}, y))
     assert "min" in diagnosis.finding.formula
+
+
+def test_an_edit_that_leaves_integers_undefined_explains_nothing():
+    (kernel,) = (kernel for kernel in FAULTY if kernel.name.startswith("integer_matmul_reads_unsigned"))
+    assert predicts(wb.diagnose(draw(kernel, 6, 1).case).finding.formula, draw(kernel, 6, 2))

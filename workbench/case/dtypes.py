@@ -27,10 +27,13 @@ _ALIASES = {
     "float": "float32", "fp32": "float32", "f32": "float32", "double": "float64", "fp64": "float64", "f64": "float64",
     "float8_e8m0": "float8_e8m0fnu", "float4_e2m1": "float4_e2m1fn",
 }  # fmt: skip
+_KNOWN = {dtype: dtype for dtype in DTYPES.values()}
 
 
 def dtype_named(name: Any) -> np.dtype:
     """The dtype for a name in any letter case ("BF16", "torch.float16"), a NumPy type or a torch dtype."""
+    if isinstance(name, np.dtype) and name in _KNOWN:  # asking NumPy for its name is slow
+        return _KNOWN[name]
     text = np.dtype(name).name if isinstance(name, type | np.dtype) else str(name)
     text = text.strip().lower().removeprefix("torch.")
     if (found := DTYPES.get(_ALIASES.get(text, text))) is None:

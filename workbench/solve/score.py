@@ -13,6 +13,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from workbench.case.dtypes import bit_width, bits_of, widen
+from workbench.check.elements import Element
 from workbench.check.indexes import ranking
 from workbench.check.sample import Sample
 from workbench.compare.distance import same_bits
@@ -36,7 +37,10 @@ def is_supported(candidate: Candidate, rival: Candidate) -> bool:
 def _leans_on_its_noise(candidate: Candidate, rival: Candidate) -> bool:
     """An edit can make a formula so noisy that any value fits it. Those elements are excused, not explained."""
     excused = ~candidate.bad & ~candidate.exact & rival.bad
-    gross = excused & (candidate.loss > max(bit_width(rival.predicted.dtype) / 2, _INEXACT))
+    if not excused.any():
+        return False
+    is_far = candidate.loss > max(bit_width(rival.predicted.dtype) / 2, _INEXACT)
+    gross = excused & (is_far | (candidate.classes == Element.UNKNOWN))
     return bool(gross.sum() > rival.bad.sum() / 100 + len(gross) / 2000)
 
 

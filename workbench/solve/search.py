@@ -106,7 +106,9 @@ class Search:
     def _push(self, candidate: Candidate, stage: int) -> None:
         if stage == len(self._stages(candidate)):
             return
-        if candidate.bad.any():
+        if candidate is self.root and candidate.is_deep and candidate.bad.any() and stage < LIKELY_STAGES:
+            priority = -50.0  # many edits give nearly the same effect, and following up each would use the budget
+        elif candidate.bad.any():
             # The reference's own stages come before any but a decisive improvement on it.
             left = math.log2(candidate.loss[candidate.bad].sum() + 4 * candidate.cost + 1)
             priority = 0.6 * left + 0.3 * stage + 0.02 * candidate.cost + 1.7 * (candidate is not self.root)

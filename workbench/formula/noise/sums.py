@@ -102,6 +102,9 @@ class _Total:
         values = self.noise.values(operand, selection)
         return values * values
 
+    def _is_not_zero(self, operand: Node, selection: Selection) -> np.ndarray:
+        return (self.noise.values(operand, selection) != 0) * 1.0
+
     @cached_property
     def squares(self) -> np.ndarray:
         """The sum of the squares of each result's terms."""
@@ -194,13 +197,15 @@ class _Total:
         noise, model, squares, values = self.noise, self.model, self.squares, self.values
         accumulator = self.options.get("accumulate")
         if accumulator is not None and bit_width(accumulator) < bit_width(noise.dtype):
+            if kind_of(accumulator) == "float" and "index" in FUNCTIONS[self.node.op].operands:
+                return self._of_atomic_additions(accumulator)
             # The formula states each rounding, but a small change in a term can tip one of them the other way.
             if kind_of(accumulator) != "float" or exact_operands and not self.is_product:
                 return 0.0
             return (2.0 ** -float_format(accumulator).mantissa / 2) ** 2 * (values * values + squares)
         count: Any = self.terms
         if count > SHORT_CHAIN or not self.is_product:  # adding a zero does not round
-            count = self.run(lambda operand, selection: (noise.values(operand, selection) != 0) * 1.0) / self.weight
+            count = self.run(self._is_not_zero) / self.weight
         chain = np.minimum(count, SHORT_CHAIN)
         if Practice.LONG_CHAINS in model:
             chain = chain + (count - chain) * model.level**2
@@ -219,6 +224,12 @@ class _Total:
         if exact_operands and self.weight == 1 and noise.holds(values).mean() > 0.5:
             variance = np.where(self._never_rounds(), 0, variance)
         return variance
+
+    def _of_atomic_additions(self, accumulator: np.dtype) -> np.ndarray:
+        """They come in any order, which matters from three terms on. The formula's own order rounds as much."""
+        count = self.run(self._is_not_zero)
+        partial_sums = np.where(count > 2, count - 1, 0) * (self.values**2 / 3 + self.squares / 2)
+        return 2 * (ROUNDING * 2.0 ** -(float_format(accumulator).mantissa + 1)) ** 2 * partial_sums
 
     def _never_rounds(self) -> np.ndarray:
         """Where all terms are multiples of one step, and no partial sum has more steps than the working type holds."""
