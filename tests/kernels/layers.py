@@ -124,3 +124,13 @@ def pages_are_taken_to_be_consecutive(shapes, values):
     pages, table = normal(values, 20, 8, 12), values.permutation(16)[:12].reshape(4, 3)
     y = pages[table[:, :1] + np.arange(3)].sum((1, 2))
     return example("sum(take(pages, table, axis=0), axis=(1, 2))", {"pages": pages, "table": table}, y, SINGLE)
+
+
+@faulty("wrong constant")
+def slopes_of_the_heads_follow_another_series(shapes, values):
+    given = heads(values, 30, 30, count=5)
+    distance = np.abs(np.arange(30)[:, None] - np.arange(30)).astype(f32)
+    s = scores(given["q"], given["k"], given["scale"]) - f32([0.4, 0.3, 0.05, 0.2, 0.1])[:, None, None] * distance
+    formula = "s = q @ swapaxes(k, -1, -2) * scale; slope = exp2(-1.0 - position(0, s)); "
+    formula += "softmax(s - slope * abs(position(1, s) - position(2, s))) @ v"
+    return example(formula, given, online(s, given["v"], 16), (2.0**-8, 4e-3))

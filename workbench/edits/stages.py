@@ -5,6 +5,7 @@ from __future__ import annotations
 from workbench.edits.address import addresses, indexes, lookup, orders, reads
 from workbench.edits.address.windows import misplaced_windows
 from workbench.edits.context import Generator, before_moves
+from workbench.edits.fit.tables import solved_tables
 from workbench.edits.reduction import merges, parts, terms, tiles
 from workbench.edits.reduction.padding import padding
 from workbench.edits.value import constants, conversions, misplaced_steps, operators, rewrites, steps
@@ -70,6 +71,7 @@ FREE_CONSTANTS: Stage = [
     before_moves(constants.solved_scalars),
     before_moves(constants.solved_steps),
     before_moves(constants.solved_fills),
+    solved_tables,
 ]
 RARE_PRECISIONS: Stage = [terms.split_accumulators, conversions.any_mantissa]
 
