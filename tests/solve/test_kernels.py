@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 from kernels import FAULTY
-from kernels.parts import f16, normal
+from kernels.parts import bf16, f16, normal
 from kernels.prediction import draw, predicts
 from kernels.sound import corrupted_case, is_plainly_damaged, sound_case
 
@@ -103,3 +103,10 @@ def test_an_output_may_have_leading_axes_that_its_formula_lacks():
 def test_an_edit_that_leaves_integers_undefined_explains_nothing():
     (kernel,) = (kernel for kernel in FAULTY if kernel.name.startswith("integer_matmul_reads_unsigned"))
     assert predicts(wb.diagnose(draw(kernel, 6, 1).case).finding.formula, draw(kernel, 6, 2))
+
+
+@pytest.mark.parametrize(("dtype", "verdict"), [(bf16, "unexplained"), (f16, "unexplained"), (np.float32, "defect")])
+def test_the_sign_of_one_short_number_may_be_chance(dtype, verdict):
+    x = (np.arange(40) / 8 + 0.125).astype(dtype)
+    y = np.array([-x.astype(np.float64).sum()], dtype)
+    assert wb.diagnose(wb.Case("sum(x)", {"x": x}, y)).verdict == verdict

@@ -8,19 +8,16 @@ tried, because the costs of all candidates form a code.
 from __future__ import annotations
 
 import math
-from typing import TYPE_CHECKING
 
 import numpy as np
 
-from workbench.case.dtypes import bit_width, bits_of, widen
+from workbench.case.dtypes import bit_width, bits_of, float_format, kind_of, widen
 from workbench.check.elements import Element
 from workbench.check.indexes import ranking
 from workbench.check.sample import Sample
 from workbench.compare.distance import same_bits
 from workbench.edits.fit.regions import place_bits
-
-if TYPE_CHECKING:
-    from workbench.solve.candidate import Candidate
+from workbench.solve.candidate import Candidate, loss_of
 
 MARGIN = 8
 # Rounding errors are not independent of the data, so a wrong formula can come a little nearer on every element.
@@ -112,6 +109,9 @@ def _correction_bits(rival: Candidate, examined: np.ndarray) -> np.ndarray:
     actual, bits = rival.sample.actual[examined], rival.loss[examined]
     if not rival.bad.any():  # at a near tie the other value may be far away, but there is only one
         return np.where(rival.near_ties[examined], np.minimum(bits, _INEXACT), bits)
+    if kind_of(actual.dtype) == "float":  # across zero the steps are many, but a sign is only one bit
+        sizes = [abs(values) for values in (rival.predicted[examined], actual)]
+        bits = np.minimum(bits, 1 + np.maximum(loss_of(*sizes), float_format(actual.dtype).mantissa + 1))
     # A value that belongs elsewhere is stated by pointing to it. Zero is left out: it has causes of its own.
     times = rival.times_predicted(actual) * (widen(actual) != 0)
     pointing = np.log2(len(rival.predicted) / np.maximum(times, 1)) + _INEXACT
