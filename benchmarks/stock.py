@@ -8,7 +8,7 @@ from stock import defects, sweep
 import workbench as wb
 from workbench.check.cases import reproduces
 
-_LIBRARIES = ("pytorch", "onnx_runtime")
+_LIBRARIES = ("pytorch", "onnx_runtime", "cuda")
 _FRESH = 10_000  # added to the seed, for data that the diagnosis has not seen
 
 
@@ -36,12 +36,12 @@ def _outcomes(library, run):
 
 
 def stock(run):
-    """every catalogue operator on PyTorch's and ONNX Runtime's CPU kernels, in three dtypes"""
+    """every catalogue operator on PyTorch's and ONNX Runtime's CPU kernels, and on a GPU if there is one"""
     for name in _LIBRARIES:
         try:
             library = importlib.import_module(f"stock.{name}")
         except ModuleNotFoundError as missing:
-            print(f"  {missing.name} is not installed")
+            print(f"  {missing.name} is not available")
             continue
         counts = Counter(_outcomes(library, run))
         measured = ", ".join(f"{count:,} {outcome}" for outcome, count in counts.most_common())

@@ -112,3 +112,21 @@ def test_a_result_says_where_it_came_from_and_keeps_what_the_operator_means():
 def test_unusable_specs(spec):
     with pytest.raises(wb.InputError):
         wb.backend(spec)
+
+
+def test_a_kernel_runs_on_the_device_of_its_case(monkeypatch):
+    """`cpu:0` stands in for an accelerator."""
+    torch = pytest.importorskip("torch")
+    faults = []
+
+    def kernel(x):
+        if faults:
+            raise RuntimeError(faults[0])
+        return torch.neg(x)
+
+    case = wb.Case("-x", {"x": torch.ones(3)}, wb.Output.blank("float32", (3,)), device="cpu:0")
+    backend = wb.backend(kernel)
+    assert backend.run(case.with_inputs(x=np.zeros(3, np.float32))).case.provenance["device"] == "cpu:0"
+    faults.append("illegal access")
+    monkeypatch.setattr("workbench.backends.tensors.is_alive", lambda device: False)
+    assert [backend.run(case).status for _ in range(2)] == ["crashed", "refused"]

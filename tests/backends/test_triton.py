@@ -118,3 +118,13 @@ def test_and_or_not_apply_to_each_lane():
     with wb.triton_interpreter():
         lanes_chosen[(1,)](y, False)
     assert y.tolist() == [0, 0, 1, 1, 1, 0, 0, 1]
+
+
+def test_a_failure_on_a_device_gets_its_line_from_the_interpreter():
+    """`cpu:0` stands in for an accelerator."""
+    x = randn(3, 20)
+    case = wb.Case("softmax(x)", {"x": x}, wb.Output.blank("float32", x.shape), device="cpu:0")
+    with wb.triton_interpreter():  # to the backend, this looks like a launch on the device
+        found = wb.investigate(case, softmax_with("padding"), runs=20)
+    assert "interpreter" not in found.backend
+    assert [line.kind for line in found.kernel_lines] == ["padding"]

@@ -56,7 +56,8 @@ class FunctionBackend(Backend):
     def run(self, case: Case, **switches: Any) -> Run:
         settings = self.settings(switches)
         watch = watch_for_a_run()
-        if self._interpret or _triton_has_no_device() or watch.closely and "triton" in sys.modules:
+        looks_for_lines = watch.closely and "triton" in sys.modules
+        if self._interpret or looks_for_lines or not case.device and _triton_has_no_device():
             with _interpreter(watch):
                 return self._first_that_runs(case, settings, watch, self._places(case, interpreted=True))
         return self._first_that_runs(case, settings, watch, self._places(case, interpreted=False))

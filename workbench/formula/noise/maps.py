@@ -122,11 +122,17 @@ def _inherited(noise: Noise, node: Node, selection: Selection, operands: list[Er
     values = [noise.values(part, selection) for part in (node, *node.args)]
     parts = [_scaled(operands[place], _SLOPES[node.op][place](*values)) for place in inexact]
     if node.op == "square" or node.op == "multiply" and len(inexact) == 2:  # matters only where the operands are zero
-        parts.append(Error(operands[0].total * operands[-1].total))
+        parts.append(_product_of_errors(operands[0], operands[-1]))
     if node.op == "divide" and 1 in inexact:
         may_be_zero = values[2] ** 2 < SIGMAS**2 * operands[1].total
         parts.append(error_of(np.where(may_be_zero, np.inf, 0)))
     return _joined(parts)
+
+
+def _product_of_errors(a: Error, b: Error) -> Error:
+    """A shared part times itself is a bias, which a later sum does not average away."""
+    common = (source for source in a.shared if source in b.shared)
+    return Error(a.total * b.total, {source: SIGMAS / 2 * a.shared[source] * b.shared[source] for source in common})
 
 
 def _by_trial(noise: Noise, node: Node, selection: Selection, place: int, operand: Error) -> Error:
