@@ -12,7 +12,7 @@ FORMULAS = {
     "a * b": "bfloat16(a * b)",
     "exp(a) - b": "exp(a) + b",
     "sum(a * b, axis=-1)": "sum((a * b)[:, :-1], axis=-1)",
-    "a @ b.T": "a @ bfloat16(b).T",
+    "a @ b.T": "a @ abs(b).T",
     "softmax(a + b, axis=-1)": "softmax(a, axis=-1)",
     "maximum(a, b)": "minimum(a, b)",
 }

@@ -7,6 +7,7 @@ from workbench.edits import stages
 from workbench.edits.stages import Stage
 from workbench.formula.language import FUNCTIONS
 from workbench.formula.noise.model import Practice, working_dtype
+from workbench.formula.noise.sums import SHORT_CHAIN
 from workbench.formula.tree import Node, walk
 from workbench.solve.accept import MOST_FAULTS
 from workbench.solve.candidate import Candidate
@@ -61,7 +62,10 @@ def _for_the_last_bits(candidate: Candidate) -> list[Stage]:
     # No evaluation gives every bit of a sum of a library's results. A fault can then hide only behind a practice.
     summed = [arg for node in walk(tree) if evaluator.terms(node) > 1 for arg in node.args]
     can_be_exact = not _has_library_function(summed)
-    if not can_be_exact and not candidate.practices:
+    # Nor is it worth seeking the order of a long sum that only tips a few roundings of a correct, narrow output.
+    is_narrow = evaluator.output.dtype != working_dtype(evaluator)
+    only_tips = is_narrow and not candidate.edits and evaluator.work(tree) > SHORT_CHAIN
+    if (only_tips or not can_be_exact) and not candidate.practices:
         return []
     found = [stages.SOUND] if can_be_exact else []
     if candidate.is_deep and candidate.edits:
