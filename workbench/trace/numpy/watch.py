@@ -117,7 +117,7 @@ def _math(function: Callable[..., Any], *args: Any, **keywords: Any) -> Any:
     return numbers.traced(function(*args), call(name, *(getattr(x, "node", x) for x in args)))
 
 
-class _Float(RecordedFunction):
+class _FloatFunction(RecordedFunction):
     def __call__(self, value: Any = 0.0, /) -> Any:  # type: ignore[override]
         if hasattr(value, "dtype"):
             value = value.item()
@@ -134,7 +134,7 @@ class _Globals(dict):
     """A module's variables, as a traced function sees them."""
 
     def __getitem__(self, name: str) -> Any:
-        return _Float("float", float) if name == "float" and name not in self else followed(super().__getitem__(name))
+        return _FloatFunction("float", float) if name == "float" and name not in self else followed(super().__getitem__(name))
 
 
 def followed(value: Any) -> Any:

@@ -48,7 +48,7 @@ class _Parameter:
 
 
 @dataclass(frozen=True)
-class _Call:
+class _RowCall:
     tensors: list[_Parameter]
     scalars: list[_Parameter]
     attributes: dict[str, Any]
@@ -107,7 +107,7 @@ def operator_of(case: Case) -> str:
     return case.op
 
 
-def _call_of(case: Case, op: str) -> _Call:
+def _call_of(case: Case, op: str) -> _RowCall:
     if case.carried:
         raise InputError(tr(NOT_RUN, dtype=next(iter(case.carried.values()))))
     if not re.fullmatch(r"[A-Za-z][\w.]*", op):
@@ -149,9 +149,9 @@ def write_case(folder: Path, name: str, case: Case, op: str | None = None) -> di
     return row | {notes.COLUMN: notes.noted(case, _names_on_reading(case, call.tensors, mode_of(op)))}
 
 
-def _call_by_signature(entry: catalogue.Entry, case: Case) -> _Call:
+def _call_by_signature(entry: catalogue.Entry, case: Case) -> _RowCall:
     """TTK wants exactly the header's tensors and scalars, in its order, and every other parameter by its name."""
-    call = _Call([], [], {})
+    call = _RowCall([], [], {})
     for parameter, argument in whole_call(entry, case).items():
         names, members = tuple(name for name, _ in argument), tuple(member for _, member in argument)
         if parameter.role == "result":
@@ -170,7 +170,7 @@ def _call_by_signature(entry: catalogue.Entry, case: Case) -> _Call:
     return call
 
 
-def _call_as_given(case: Case, mode: str) -> _Call:
+def _call_as_given(case: Case, mode: str) -> _RowCall:
     """For an operator whose signature is not known. Only the case's names say what is an aclScalar."""
     given = members_by_name(case, case.scalars)
     named = [
@@ -187,7 +187,7 @@ def _call_as_given(case: Case, mode: str) -> _Call:
     ]
     values = case.grouped({name: scalar.value for name, scalar in case.scalars.items()})
     attributes = {name: value for name, value in values.items() if name not in named or USUAL_SCALAR.fullmatch(name)}
-    return _Call(_parameters(case, mode), scalars, attributes)
+    return _RowCall(_parameters(case, mode), scalars, attributes)
 
 
 def _result(argument: Argument, is_list: bool, mode: str) -> _Parameter:
@@ -303,7 +303,7 @@ def _first_contents(member: Tensor | Output | Scalar) -> np.ndarray:
     return np.ones(_size(member), member.dtype) if storage is None else storage
 
 
-def _write_data(folder: Path, case: Case, call: _Call) -> None:
+def _write_data(folder: Path, case: Case, call: _RowCall) -> None:
     loaded = {"input": [p for p in call.tensors if p.read], "scalar": call.scalars}
     for role, parameters in loaded.items():
         for number, member in enumerate(member for p in parameters for member in p.members or (None,)):
