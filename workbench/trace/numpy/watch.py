@@ -134,7 +134,9 @@ class _Globals(dict):
     """A module's variables, as a traced function sees them."""
 
     def __getitem__(self, name: str) -> Any:
-        return _FloatFunction("float", float) if name == "float" and name not in self else followed(super().__getitem__(name))
+        if name == "float" and name not in self:
+            return _FloatFunction("float", float)
+        return followed(super().__getitem__(name))
 
 
 def followed(value: Any) -> Any:
