@@ -100,9 +100,7 @@ def share_shown(survey: Sample, noise: Noise) -> float:
     """How much of an estimate a lone error may use, going by the errors of a few elements."""
     if len(survey.positions) < _FEWEST:
         return 1.0
-    count = min(len(survey.positions), 2 * _FEWEST)
-    positions = np.random.default_rng(0).choice(survey.positions, count, replace=False)
-    few = Sample(survey.evaluator, survey.observed, np.sort(positions))
+    few = survey.at_random(2 * _FEWEST)
     return min(_OUTLIER * _usual_share(few, noise, few.actual), 1.0)
 
 
@@ -220,8 +218,7 @@ def _gain(survey: Sample, tree: Node) -> float:
     """The estimate takes a sum's error to be independent of its terms'. Check that against a real evaluation."""
     evaluator, count = survey.evaluator, len(survey.positions)
     if count > _REALLY_RUN and not survey.parts:
-        positions = np.random.default_rng(0).choice(survey.positions, _REALLY_RUN, replace=False)
-        survey = Sample(evaluator, survey.observed, np.sort(positions))
+        survey = survey.at_random(_REALLY_RUN)
     noise = Noise(evaluator, tree, Model(Practice.LONG_CHAINS))
     usual = _usual_share(survey, noise, _real_values(survey, _in_sequence(evaluator, tree)))
     if not math.isfinite(usual):

@@ -77,6 +77,11 @@ class Sample:
         larger._unbiased = self.survey_alone
         return larger
 
+    def at_random(self, count: int) -> Sample:
+        """Some of its elements, the same ones each time."""
+        positions = np.random.default_rng(0).choice(self.positions, min(count, len(self.positions)), replace=False)
+        return Sample(self.evaluator, self.observed, np.sort(positions))
+
     def blocks_with(self, marked: np.ndarray, count: int) -> Sample | None:
         """The few blocks that hold the most marked elements. None unless blocks hold most of those."""
         inside = [

@@ -11,6 +11,7 @@ from workbench.formula import catalogue
 from workbench.formula.carried import written_out
 from workbench.formula.evaluation.evaluator import Evaluator
 from workbench.formula.evaluation.leaves import attempt_for, trace_of
+from workbench.formula.evaluation.selection import broadcasts_to
 from workbench.formula.language import FUNCTIONS
 from workbench.formula.listing import Listing
 from workbench.formula.parse import RESULT, TRACED, parse
@@ -137,8 +138,7 @@ def shaped_for_output(evaluator: Evaluator, tree: Node, *, broadcast: bool = Tru
         return tree
     if [n for n in shape if n != 1] == [n for n in wanted if n != 1]:
         return tree if shape == wanted[len(wanted) - len(shape) :] else call("reshape", tree, shape=wanted)
-    fits = len(shape) <= len(wanted) and all(n in (1, m) for n, m in zip(shape[::-1], wanted[::-1]))
-    if fits and (broadcast or not any(evaluator.tensor(node) for node in walk(tree))):
+    if broadcasts_to(shape, wanted) and (broadcast or not any(evaluator.tensor(node) for node in walk(tree))):
         return tree
     raise InputError(
         tr(

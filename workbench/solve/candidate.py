@@ -81,8 +81,10 @@ class Candidate:
     @cached_property
     def added(self) -> frozenset[Node]:
         """The steps that its faults have put into the formula, apart from conversions."""
-        originals = counterparts(self.tree, self.origin) if self.faults else {}
-        steps = [node for node in walk(self.tree) if self.faults and node.args and node.op not in CONVERSIONS]
+        if not self.faults:
+            return frozenset()
+        originals = counterparts(self.tree, self.origin)
+        steps = [node for node in walk(self.tree) if node.args and node.op not in CONVERSIONS]
         return frozenset(node for node in steps if node not in originals or originals[node].op != node.op)
 
     @cached_property

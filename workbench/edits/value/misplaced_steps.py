@@ -9,6 +9,7 @@ import numpy as np
 
 from workbench.case.dtypes import widen
 from workbench.edits.context import Edit, EditContext, Site
+from workbench.formula.evaluation.selection import broadcasts_to
 from workbench.formula.language import FUNCTIONS, family
 from workbench.formula.parse import expression
 from workbench.formula.primitives.elementwise import CONVERSIONS
@@ -91,7 +92,8 @@ def moved_operands(context: EditContext) -> Iterator[Edit]:
     for step, kept, moved in context.first(_MOST_NODES, list(_steps_with_an_operand(context))[::-1]):
         for place in places:
             is_in_line = place in walk(kept) or step in walk(place)
-            if not is_in_line or place in (step, kept) or place in walk(moved) or not _fits(context, moved, place):
+            fits = broadcasts_to(context.shape(moved), context.shape(place))
+            if not (is_in_line and fits) or place in (step, kept) or place in walk(moved):
                 continue
             words = {"value": context.name(moved), "place": context.name(place), "right": context.name(kept)}
             again = {place: call(step.op, place, moved)}
@@ -105,8 +107,3 @@ def _steps_with_an_operand(context: EditContext) -> Iterator[tuple[Node, Node, N
         for kept, moved in (step.args, step.args[::-1])[: 1 + FUNCTIONS[step.op].commutative]:
             if context.shape(kept) == context.shape(step) != () and kept not in walk(moved):
                 yield step, kept, moved
-
-
-def _fits(context: EditContext, operand: Node, place: Node) -> bool:
-    own, shape = context.shape(operand), context.shape(place)
-    return len(own) <= len(shape) and all(n in (1, m) for n, m in zip(own[::-1], shape[::-1]))

@@ -43,6 +43,10 @@ def lengths(selection: Selection) -> Shape:
     return (points, *(len(part) if isinstance(part, range) else 1 for part in selection))
 
 
+def broadcasts_to(shape: Shape, target: Shape) -> bool:
+    return len(shape) <= len(target) and all(n in (1, m) for n, m in zip(shape[::-1], target[::-1]))
+
+
 def narrow(selection: Selection, shape: Shape) -> Selection:
     """The part of an operand of this shape that is broadcast to the selection."""
     return tuple([range(1) if n == 1 else part for n, part in zip(shape, selection[len(selection) - len(shape) :])])

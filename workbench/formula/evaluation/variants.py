@@ -18,7 +18,16 @@ from workbench.case.dtypes import widen
 from workbench.formula.evaluation.evaluator import Evaluator
 from workbench.formula.evaluation.maps import applied
 from workbench.formula.evaluation.pieces import BLAS_SPEED, is_huge
-from workbench.formula.evaluation.selection import MOST_VALUES, Selection, lengths, narrow, pick, whole, with_rank
+from workbench.formula.evaluation.selection import (
+    MOST_VALUES,
+    Selection,
+    broadcasts_to,
+    lengths,
+    narrow,
+    pick,
+    whole,
+    with_rank,
+)
 from workbench.formula.evaluation.sources import Sources, has_sources, moved_part
 from workbench.formula.language import FUNCTIONS
 from workbench.formula.primitives.convert import convert
@@ -44,9 +53,7 @@ class Variants:
     def can_replace(self, changes: Changes) -> bool:
         """Whether each new node fits the place of the old one, and every later step can run on a stack."""
         shapes = [(self.evaluator.type(old).shape, self.evaluator.type(new).shape) for old, new in changes.items()]
-        fit = all(
-            len(new) <= len(old) and all(n in (1, m) for n, m in zip(new[::-1], old[::-1])) for old, new in shapes
-        )
+        fit = all(broadcasts_to(new, old) for old, new in shapes)
         return fit and self._below_unstackable.isdisjoint(changes)
 
     @functools.cached_property

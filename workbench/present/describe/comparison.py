@@ -15,6 +15,7 @@ from workbench.compare.distance import same_bits, ulps
 from workbench.compare.gaps import Gaps
 from workbench.compare.metrics import Comparison, Extreme, Metrics
 from workbench.compare.standards import judge
+from workbench.formula.evaluation.selection import broadcasts_to
 from workbench.formula.language import FUNCTIONS
 from workbench.formula.program import expected
 from workbench.formula.tree import walk
@@ -263,11 +264,7 @@ def inputs_at(case: Case, name: str, positions: np.ndarray, most: int | None = _
         return {}
     used = {node.get("name") for node in nodes if node.op == "variable"}
     arrays = {label: tensor.array for label, tensor in case.tensors.items() if label in used}
-    fitting = {
-        label: array
-        for label, array in arrays.items()
-        if array.ndim <= len(shape) and all(n in (1, m) for n, m in zip(array.shape[::-1], shape[::-1]))
-    }
+    fitting = {label: array for label, array in arrays.items() if broadcasts_to(array.shape, shape)}
     return {label: _at(np.broadcast_to(array, shape), positions) for label, array in [*fitting.items()][:most]}
 
 
