@@ -6,8 +6,11 @@ not run.
 """
 
 import argparse
+import ast
+import csv
 import json
 import math
+import multiprocessing
 import os
 import re
 import signal
@@ -16,9 +19,9 @@ import tempfile
 import time
 import warnings
 from collections import Counter, defaultdict
+from concurrent.futures import BrokenExecutor, ProcessPoolExecutor
 from pathlib import Path
 
-import loky
 import numpy as np
 
 import workbench as wb
@@ -28,6 +31,7 @@ from workbench.readers.formats.ttk.plugin import files_for
 from workbench.trace.run import attempt_for
 
 REACHES_OUT = re.compile(r"^\s*(import|from) +(socket|subprocess)\b", re.MULTILINE)
+NUMBER = re.compile(r"(?<![\w.-])\d+(?![\w.])")
 FORBIDDEN = ("socket.connect", "socket.bind", "socket.getaddrinfo", "subprocess.Popen", "os.system")
 FULL_SOLVER = ("formula", "trace", "partial trace")
 
@@ -37,6 +41,8 @@ def arguments(argv):
     parser.add_argument("trees", nargs="+", type=Path, metavar="TREE")
     parser.add_argument("--rows", type=int, help="of each table, chosen at random (default: all)")
     parser.add_argument("--elements", type=int, default=100_000, help="the most in a row's tensors (default: 100,000)")
+    parser.add_argument("--least", type=int, default=0, metavar="ELEMENTS", help="leave out rows with fewer")
+    parser.add_argument("--shorten", action="store_true", help="run larger rows with their longest axes shortened")
     parser.add_argument("--only", default="", metavar="PATTERN", help="only tables whose path matches")
     parser.add_argument("--seconds", type=int, default=60, help="the most processor time for a row (default: 60)")
     parser.add_argument("--gigabytes", type=int, default=4, help="the most memory for the worker (default: 4)")
@@ -62,8 +68,9 @@ def confine(gigabytes, folder):
 
 
 def judge(entry, seconds, no_catalogue):
-    """Runs in the worker, which the timer ends."""
+    """Runs in the worker, which either timer ends."""
     signal.setitimer(signal.ITIMER_PROF, seconds)
+    signal.alarm(20 * seconds)  # for a plugin that waits
     try:
         case = entry.load()
     except Exception as error:
@@ -90,9 +97,41 @@ def judge(entry, seconds, no_catalogue):
     return {"outcome": found.verdict, "evidence": found.evidence, "why": found.summary, "untraced": untraced}
 
 
+def assets_of(table):
+    return next((folder / "assets" for folder in table.parents if folder.name == "tests"), table.parent)
+
+
+def elements(case):
+    return sum(math.prod(tensor.shape) for tensor in (*case.tensors.values(), *case.outputs.values()))
+
+
+def shortened(entry, args, folder):
+    """The row with its longest axes cut until it fits. Equal lengths stay equal, and keep their last partial tile."""
+    cells, table = ast.literal_eval(entry.spec), Path(entry.path)
+    shapes = [column for column in cells if re.search("shapes$|^stc_(ori_)?(in|out)puts$", column)]
+    lengths = {int(word) for column in shapes for word in NUMBER.findall(cells[column])}
+    copy = Path(folder, table.parent.name, table.name)  # a table's folder may name its chip
+    copy.parent.mkdir(exist_ok=True)
+    for tile in (1 << power for power in range(24, 0, -1)):
+        new = {n: tile + n % tile for n in lengths if n >= 2 * tile}
+        last_indexes = {n - 1: cut - 1 for n, cut in new.items()}
+        changes = dict.fromkeys([*shapes, "attributes"], new) | {"input_data_ranges": last_indexes | new}
+        row = {column: with_numbers(text, changes.get(column, {})) for column, text in cells.items()}
+        with copy.open("w", newline="", encoding="utf-8") as file:
+            csv.writer(file).writerows([row, row.values()])
+        entry = wb.cases(copy, plugin=assets_of(table), seed=args.seed)[0]
+        if elements(entry.outline()) <= args.elements:
+            break
+    return entry
+
+
+def with_numbers(text, changes):
+    return NUMBER.sub(lambda word: str(changes.get(int(word[0]), word[0])), text)
+
+
 def survey(table, args):
-    """Each row of a table: its entry, whether the catalogue has its formula, and whether it is small enough."""
-    assets = next((folder / "assets" for folder in table.parents if folder.name == "tests"), table.parent)
+    """Each row of a table: its entry, whether the catalogue has its formula, and whether its plugin may run."""
+    assets = assets_of(table)
     try:
         entries = wb.cases(table, plugin=assets, seed=args.seed)
     except wb.InputError:
@@ -102,12 +141,11 @@ def survey(table, args):
         row = {"table": str(table), "name": entry.name, "op": entry.op, "plugin": str(files[0]) if files else ""}
         try:
             outline = (entry.outline or entry.load)()
-            size = sum(math.prod(tensor.shape) for tensor in (*outline.tensors.values(), *outline.outputs.values()))
             safe = not any(REACHES_OUT.search(file.read_text("utf-8", "replace")) for file in files)
             row |= {
                 "formula": formula_of(outline) is not None,
-                "elements": size,
-                "usable": bool(files) and safe and size <= args.elements,
+                "elements": elements(outline),
+                "usable": bool(files) and safe,
             }
         except wb.InputError as error:
             row |= {"unreadable": str(error)}
@@ -116,11 +154,37 @@ def survey(table, args):
 
 def chosen(surveyed, args):
     """The usable rows to try, the smallest first, so that a run that is stopped early leaves the largest."""
-    picked = []
+    picked, most = [], math.inf if args.shorten else args.elements
     for table in surveyed:
-        usable = [(entry, row) for entry, row in table if row.get("usable")]
+        usable = [(entry, row) for entry, row in table if row.get("usable") and args.least <= row["elements"] <= most]
         picked += [usable[number] for number in np.random.default_rng(args.seed).permutation(len(usable))[: args.rows]]
     return sorted(picked, key=lambda pair: pair[1]["elements"])
+
+
+class Worker:
+    def __init__(self, args, folder):
+        self.args, self.folder, self.pool = args, folder, None
+        self.context = multiprocessing.get_context("forkserver")
+        # Importing these takes longer than most rows do, so a new process inherits them.
+        self.context.set_forkserver_preload([__name__, "torch", "torch._dynamo", "tensorflow"])
+
+    def outcome(self, entry):
+        is_new = self.pool is None
+        self.pool = self.pool or ProcessPoolExecutor(1, self.context, confine, (self.args.gigabytes, self.folder))
+        try:
+            found = self.pool.submit(judge, entry, self.args.seconds, self.args.no_catalogue).result()
+        except BrokenExecutor:
+            self.stop()
+            return {"outcome": "over the limits", "why": "its worker was ended"}
+        if "evidence" in found or is_new:
+            return found
+        self.stop()  # an earlier plugin may be to blame, as when it turns off TensorFlow's eager mode
+        return self.outcome(entry)
+
+    def stop(self):
+        if self.pool:
+            self.pool.shutdown()
+        self.pool = None
 
 
 def sweep(picked, args, folder):
@@ -128,23 +192,17 @@ def sweep(picked, args, folder):
     journal = args.json or Path(folder, "rows.jsonl")
     journal.touch()
     done = {(row["table"], row["name"]): row for row in map(json.loads, journal.read_text().splitlines())}
-    pool = None
+    worker = Worker(args, folder)
     for entry, row in picked:
         if earlier := done.get((row["table"], row["name"])):
             row |= earlier
             continue
-        pool = pool or loky.ProcessPoolExecutor(1, initializer=confine, initargs=(args.gigabytes, folder))
         started = time.monotonic()
-        try:
-            row |= pool.submit(judge, entry, args.seconds, args.no_catalogue).result(timeout=20 * args.seconds)
-        except (loky.BrokenProcessPool, TimeoutError):
-            row |= {"outcome": "over the limits", "why": "its worker was ended"}
-            pool.shutdown(kill_workers=True)
-            pool = None
+        row["shortened"] = row["elements"] > args.elements
+        row |= worker.outcome(shortened(entry, args, folder) if row["shortened"] else entry)
         with journal.open("a") as file:
             print(json.dumps(row | {"seconds": round(time.monotonic() - started, 2)}), file=file)
-    if pool:
-        pool.shutdown(kill_workers=True)
+    worker.stop()
 
 
 def share_with_full_solver(rows):
@@ -174,6 +232,7 @@ def report(rows):
         print(f"  {op}, {count} rows: {why[:200]}")
     unreadable = sum("unreadable" in row for row in rows)
     print(f"\n== {len(rows):,} rows, of which {unreadable:,} cannot be read and {len(tried):,} were tried")
+    print(f"  {sum(row.get('shortened', False) for row in tried):,} of those were shortened")
     for (evidence, outcome), count in sorted(Counter((r.get("evidence", "-"), r["outcome"]) for r in tried).items()):
         print(f"  {count:6,}  {evidence:20}{outcome}")
     ran = {row["plugin"] for row in tried if row.get("evidence") not in (None, "formula")}

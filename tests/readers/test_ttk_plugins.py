@@ -76,7 +76,7 @@ def test_narrow_floats_are_passed_and_taken_in_ttks_own_types(tmp_path):
     assert np.array_equal(wb.emulate(case)["y"].astype("f4"), 2 ** np.floor(case.inputs["x"].storage.astype("f4")))
 
 
-@pytest.mark.parametrize(("dtype", "library"), [("int8", "torch"), ("int4", "numpy")])
+@pytest.mark.parametrize(("dtype", "library"), [("int8", "torch"), ("int4", "numpy"), ("float8_e8m0", "numpy")])
 def test_an_aclnn_golden_gets_all_of_its_tensors_in_one_library(tmp_path, dtype, library):
     pytest.importorskip("torch")
     source = (
@@ -108,6 +108,91 @@ def test_an_output_that_the_golden_leaves_out_is_not_called_correct(tmp_path):
     case = loaded(tmp_path, DECLARED + "def golden(x, rows): return -x, None", row)
     assert case.undumped == ("y1",)
     assert wb.diagnose(case.with_results({"y0": -case.inputs["x"].storage})).verdict == "undecided"
+
+
+def test_the_operators_definition_names_the_input_that_an_attribute_fixes(tmp_path):
+    (assets := tmp_path / "tests" / "assets").mkdir(parents=True)
+    (tmp_path / "op_host").mkdir()
+    (tmp_path / "op_host" / "odd_def.cpp").write_text('this->Input("x"); this->Input("picks"); this->Output("y");')
+    case = loaded(assets, GATHER, ROW | {"attributes": "{'picks': [3, 0]}"})
+    assert case.inputs["rows"].array.tolist() == [3, 0]
+
+
+@pytest.mark.parametrize(("shape", "number"), [("()", "factor[0]"), ("(1,)", "int(factor)"), ("()", "int(factor)")])
+def test_one_number_is_both_a_vector_and_a_number(tmp_path, shape, number):
+    source = DECLARED + f"def golden(x, factor):\n    x += 1\n    return x * np.float32({number})"
+    case = loaded(tmp_path, source, ROW | {"input_shapes": f"((2,3),{shape})"})
+    right = (case.inputs["x"].storage + 1) * np.float32(case.inputs["factor"].storage[0])
+    assert np.array_equal(case.outputs["y"].golden.ravel(), right)
+    assert wb.diagnose(case.with_results({"y": right})).verdict == "correct"
+    assert wb.diagnose(case.with_results({"y": -right})).verdict == "defect"
+
+
+def test_a_plugin_that_needs_the_devices_blocks_gets_them(tmp_path):
+    source = DECLARED + (
+        "__input__ = {'kernel': {'odd': 'valid'}}\n"
+        "def valid(x): return [abs(x[:, :, :, :, :])]\n"
+        "def golden(x, *, input_formats):\n"
+        "    assert input_formats == ['NC1HWC0'] and not x[:, 1, :, :, 4:].any()\n"
+        "    return x + np.arange(32, dtype='f4').reshape(2, 1, 1, 16)"
+    )
+    sides = {"shapes": "((1,2,3,5,16),)", "ori_shapes": "((1,3,5,20),)", "formats": "('NC1HWC0',)"}
+    sides |= {"ori_formats": "('NHWC',)", "dtypes": "('fp32',)", "data_ranges": ""}
+    row = ROW | {f"{side}_{column}": text for column, text in sides.items() for side in ("input", "output")}
+    case = loaded(tmp_path, source, row)
+    x = case.inputs["x"].array
+    assert x.shape == (1, 3, 5, 20) and x.min() >= 0
+    right = x + np.arange(20, dtype="f4")
+    assert np.array_equal(case.outputs["y"].golden, right)
+    assert wb.diagnose(case.with_results({"y": right.ravel()})).verdict == "correct"
+
+
+def test_a_generator_may_give_the_members_of_a_list_flat(tmp_path):
+    source = DECLARED + (
+        "__input__ = {'kernel': {'odd': 'valid'}}\n"
+        "def valid(parts, rows): return [np.full_like(x, n) for n, x in enumerate([*parts, rows])]\n"
+        "def golden(parts, rows): return np.stack(parts)"
+    )
+    case = loaded(tmp_path, source, ROW | {"input_shapes": "(((3,),(3,)),(2,))"})
+    assert [tensor.array.tolist() for tensor in case.tensors.values()] == [[0, 0, 0], [1, 1, 1], [2, 2]]
+
+
+def test_a_kernels_output_takes_the_goldens_shape_unless_it_is_in_place(tmp_path):
+    source, row = DECLARED + "def golden(x, rows): return x.sum(0)", ROW | {"output_shapes": "((4,3),)"}
+    assert loaded(tmp_path, source, row).outputs["y"].shape == (3,)
+    with pytest.raises(wb.InputError, match=r"the shape \(3,\), and the row \(4, 3\)"):
+        loaded(tmp_path, source, row | {"output_inplace_indexes": "(0,)"})
+
+
+@pytest.mark.parametrize(
+    ("folder", "cells", "chip"),
+    [
+        ("arch35", {"soc": "Ascend910B2"}, "Ascend910B"),
+        ("st", {"soc": "Ascend950DT_9582"}, "Ascend950"),
+        ("st", {"soc_series": "('Ascend910_93',)"}, "Ascend910_93"),
+        ("st", {"soc_series": "('-Ascend950',)"}, None),
+        ("st", {"soc_series": "('Ascend910B', 'Ascend950')"}, None),
+        ("arch35", {}, "Ascend950"),
+    ],
+)
+def test_a_plugin_is_told_the_chip_where_only_one_is_meant(tmp_path, folder, cells, chip):
+    (tmp_path / folder).mkdir()
+    source = f"def golden(x, rows, short_soc_version=None): return np.full(6, short_soc_version == {chip!r})"
+    assert loaded(tmp_path / folder, DECLARED + source, ROW | cells).outputs["y"].golden.all()
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="the worker's limits are Linux's")
+def test_the_upstream_benchmark_shortens_long_axes_and_leaves_out_small_rows(tmp_path):
+    (assets := tmp_path / "tests" / "assets").mkdir(parents=True)
+    source = "def golden(x, rows, *, length):\n    assert x.shape == (length, 3) == (259, 3)\n    return x[rows]"
+    (assets / "golden.py").write_text(DECLARED + source)
+    long = {"testcase_name": "odd_2", "input_shapes": f"(({2**30 + 3},3),(2,))", "attributes": {"length": 2**30 + 3}}
+    long |= {"input_data_ranges": f"((-1,1),(0,{2**30 + 2}))"}
+    write_table(assets.parent / "cases.csv", ROW | {"attributes": ""}, ROW | long)
+    options = ["--least", "100", "--elements", "1000", "--shorten"]
+    command = [sys.executable, "-m", "benchmarks", "upstream", str(tmp_path), *options]
+    done = subprocess.run(command, cwd=Path(__file__).parents[2], capture_output=True, text=True)
+    assert "1 were tried\n  1 of those were shortened\n       1  trace               correct" in done.stdout
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="the worker's limits are Linux's")

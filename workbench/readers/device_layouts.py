@@ -104,6 +104,15 @@ def to_logical(values: np.ndarray, layout: str, logical: Shape, stated: str = "N
     return np.array(cropped.transpose(np.argsort(axes)), order="C")
 
 
+def to_physical(values: np.ndarray, layout: str, physical: Shape, stated: str = "ND") -> np.ndarray:
+    """From the logical shape to the physical one, padded with zeros."""
+    values = values.transpose(_axes(layout, axis_order(layout, physical, values.shape, stated), values.ndim))
+    padded, split, order = _blocking(layout, values.shape, physical[-1])
+    values = values.reshape((1, 1, *values.shape)[-len(padded) :])
+    whole = np.pad(values, [(0, length - used) for length, used in zip(padded, values.shape)])
+    return whole.reshape(split).transpose(order).reshape(physical)
+
+
 def channels_first(case: Case, orders: Mapping[str, str]) -> Case:
     """An operator with channels, with its tensors and per-axis attributes in NCHW order, as formulas take them."""
     if not HAS_CHANNELS.search(case.op or ""):

@@ -154,7 +154,7 @@ def _read(row: TtkRow, cells: Cells, dump: Dump, path: Path, options: Options) -
     else:
         from workbench.readers.formats.ttk.plugin import with_plugin
 
-        case = with_plugin(builder, options, facts)
+        case = with_plugin(builder, path, options, facts)
     case = case.replace(path=str(path), emulated=cells.text("remark").lower().startswith("emulated"))
     return notes.restored(case, cells, dump)
 

@@ -58,7 +58,7 @@ def draw(dtype: np.dtype, count: int, bounds: Sequence[Any], random: np.random.G
     planted = np.array([cast(end, dtype) for end in bounds if end is not None], dtype)
     if planted.size and count <= _PLANTED_UP_TO:
         places = np.flatnonzero(random.random(count, np.float32) < _PLANTED_SHARE)
-        values[places] = np.resize(planted, places.size)
+        values[places] = np.tile(planted, -(-places.size // planted.size))[: places.size]
     return values
 
 

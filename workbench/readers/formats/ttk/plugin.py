@@ -28,16 +28,17 @@ from workbench.readers.entry import Options, flattened, numbered
 from workbench.readers.files.elements import element_type
 from workbench.readers.formats.ttk import notes
 from workbench.readers.formats.ttk.build import Builder, first_members
+from workbench.readers.formats.ttk.cells import Cells
 from workbench.readers.formats.ttk.plugin_call import (
     as_array,
+    as_logical,
     as_ttk_holds,
     as_we_hold,
     called,
     positional_names,
-    promoted,
     uses_torch,
 )
-from workbench.readers.formats.ttk.row import TtkRow
+from workbench.readers.formats.ttk.row import Slot, Spec, TtkRow
 from workbench.trace.numpy.watch import followed
 
 _DECLARATION = re.compile(r"^__(?:golden|input|spec)__\b.*?(?=^\w|\Z)", re.MULTILINE | re.DOTALL)
@@ -95,28 +96,24 @@ class Plugin:
 
     def __call__(self, /, **inputs: Any) -> dict[str, Any]:
         row = self.row
-        tensors = self._tensors(inputs)
-        wider = promoted(tensors)  # made first, since the golden may change its arguments
-        try:
-            results = called(followed(self.golden), row, tensors, inputs)
-        except TypeError:  # a golden that relies on TTK's promotion hands torch a dtype that it refuses
-            results = called(followed(self.golden), row, wider, inputs)
+        results, _ = called(followed(self.golden), row, self._tensors(inputs), inputs)
         if row.returns:  # the table does not describe what an e2e call returns
             return numbered("y", flattened(results))
-        slots = numbered("y", row.outputs)
-        places = [place for prefix, slot in slots.items() for place in slot.named(prefix).items() or [(prefix, None)]]
-        if len(results := flattened(results)) < len(places):  # nothing stands for an omitted output
-            places = [(name, spec) for name, spec in places if spec]
         return {
-            name: as_we_hold(value, element_type(spec.dtype), spec.own)
-            for (name, spec), value in zip(places, results)
-            if spec and value is not None
+            name: as_we_hold(as_logical(value, spec), element_type(spec.dtype), spec.own)
+            for (name, spec), value in _paired(numbered("y", row.outputs), results)
         }
+
+    def _defined_inputs(self) -> list[str]:
+        """The names in the operator's definition, if the plugin lies in its source tree. Goldens mostly repeat them."""
+        files = [folder / "op_host" / f"{self.row.op}_def.cpp" for folder in self.path.absolute().parents[:3]]
+        text = next((file.read_text("utf-8", "replace") for file in files if file.is_file()), "")
+        return list(dict.fromkeys(re.findall(r'\bInput\("(\w+)"\)', text))) or positional_names(self.golden)
 
     def with_valid_inputs(self, case: Case, seed: int) -> Case:
         """Drawn inputs as TTK goes on to change them: by an attribute of the same name, then by the generator."""
         inputs = dict(case.inputs)
-        for number, name in enumerate(positional_names(self.golden) if self.row.mode == "kernel" else ()):
+        for number, name in enumerate(self._defined_inputs() if self.row.mode == "kernel" else ()):
             tensor, stated = case.tensors.get(f"x{number}"), np.asarray(self.row.attributes.get(name))
             if tensor and stated.dtype.kind in "biuf" and stated.size == tensor.size:
                 inputs[f"x{number}"] = _holding(tensor, stated)
@@ -124,23 +121,17 @@ class Plugin:
         if (generator := self._declared("customize_inputs", "__input__")) is None:
             return case
         given = _arguments(case)
-        tensors = self._tensors(given)
         with _seeded(seed), _blaming(self.path):
-            results = called(generator, self.row, tensors, given)
+            results, tensors = called(generator, self.row, self._tensors(given), given)
         # An aclnn generator changes its arguments in place.
         results = tensors if results is None or self.row.mode != "kernel" else results
-        for number, result in enumerate(results if isinstance(results, list | tuple) else [results]):
-            for name, value in zip(case.lists.get(f"x{number}", (f"x{number}",)), flattened(result)):
-                if name in case.tensors and value is not None:
-                    tensor = case.tensors[name]
-                    inputs[name] = _holding(tensor, as_array(value, tensor.dtype, case.carried.get(name, "")))
+        for (name, spec), value in _paired({f"x{n}": slot for n, slot in enumerate(self.row.inputs)}, results):
+            tensor = case.tensors[name]
+            inputs[name] = _holding(tensor, as_array(as_logical(value, spec), tensor.dtype, spec.own))
         return case.replace(inputs=inputs)
 
-    def with_expectations(self, case: Case, open_shapes: bool) -> Case:
-        """The case with the plugin's standard, and with its golden where none was dumped.
-
-        With `open_shapes`, the outputs' shapes depend on the data, and the row gives only the largest.
-        """
+    def with_expectations(self, case: Case) -> Case:
+        """The case with the plugin's standard, and with its golden where none was dumped."""
         dtype = next(iter(case.outputs.values())).dtype.name
         tolerance = dict((self._declared("tolerance") or {}).get(dtype, {}))
         if "standard" in tolerance and tolerance["standard"] != "cross_check":
@@ -152,8 +143,8 @@ class Plugin:
         outputs = dict(case.outputs)
         for name in outputs.keys() & results.keys():
             output, golden = outputs[name], as_array(results[name], outputs[name].dtype)
-            if golden.size != output.size and open_shapes and not case.has_run:
-                output = Output.blank(output.dtype, golden.shape)
+            if golden.size != output.size and self.row.mode == "kernel" and not (case.has_run or output.inplace):
+                output = Output.blank(output.dtype, golden.shape)  # as TTK does, whatever the row says
             if golden.size != output.size:
                 message = tr(
                     "{path}: the golden gives {name} the shape {shape}, and the row {stated}; correct one of them",
@@ -188,23 +179,36 @@ class Plugin:
         return dict(zip(plain, names if fits else plain))
 
 
-def with_plugin(builder: Builder, options: Options, provenance: dict[str, str]) -> Case:
+def with_plugin(builder: Builder, table: Path, options: Options, provenance: dict[str, str]) -> Case:
     """The builder's case with the plugin as its reference."""
-    row = builder.row
-    if device := builder.cells.text("soc"):
-        row = replace(row, attributes=row.attributes | {"short_soc_version": device})
+    row = replace(builder.row, attributes=_chip(builder.cells, table) | builder.row.attributes)
     plugin = Plugin(Path(str(options.plugin)).expanduser(), row)
     _ = plugin.golden  # a plugin that lacks one is refused, even if the golden was dumped
     case = builder.as_stated().replace(provenance=provenance)
     if not builder.dump.inputs:
         case = plugin.with_valid_inputs(case, options.seed)
-    case = plugin.with_expectations(case, bool(builder.cells.indexes("output_shape_unknown_indexes")))
+    case = plugin.with_expectations(case)
     turned = channels_first(case, builder.orders)
     described = options.formula or options.op or options.reference or builder.cells.text(notes.COLUMN)
     if not described and formula_of(turned) is None:
         return plugin.as_only_reference(first_members(case))
     is_turned = any(value is not case.inputs[name] for name, value in turned.tensors.items())
     return first_members(turned).replace(reference=None if is_turned else plugin)
+
+
+def _paired(slots: dict[str, Slot], results: Any) -> list[tuple[tuple[str, Spec], Any]]:
+    """Each tensor's name and description, with what the plugin gave for it. Lists may come nested or flat."""
+    places = [place for prefix, slot in slots.items() for place in slot.named(prefix).items() or [(prefix, None)]]
+    if len(results := flattened(results)) < len(places):  # nothing stands for an omitted tensor
+        places = [(name, spec) for name, spec in places if spec]
+    return [((name, spec), value) for (name, spec), value in zip(places, results) if spec and value is not None]
+
+
+def _chip(cells: Cells, table: Path) -> dict[str, str]:
+    """The chip as TTK names it to a plugin: the one that ran the row, or the only one that the row is for."""
+    named = cells.text("soc") or cells.text("soc_series") or ("Ascend950" if "arch35" in table.parts else "")
+    chips = [] if "-" in named else re.findall(r"((Ascend(?:950|910_9\d|\d+[BP]?))\w*)", named)
+    return dict(zip(("full_soc_version", "short_soc_version"), chips[0])) if len(chips) == 1 else {}
 
 
 def _renamed(case: Case, names: dict[str, str]) -> Case:
@@ -224,9 +228,7 @@ def _renamed(case: Case, names: dict[str, str]) -> Case:
 
 
 def _arguments(case: Case) -> dict[str, Any]:
-    """Copies, since a plugin may change them."""
-    copies = {name: np.array(tensor.array) for name, tensor in case.tensors.items()}
-    return case.grouped(copies | {name: scalar.value for name, scalar in case.scalars.items()})
+    return case.grouped({name: x.array if isinstance(x, Tensor) else x.value for name, x in case.inputs.items()})
 
 
 def _holding(tensor: Tensor, values: np.ndarray) -> Tensor:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import importlib.util
 import inspect
+import itertools
 from collections.abc import Callable, Mapping
 from typing import Any
 
@@ -14,9 +15,11 @@ from workbench.case.ascend import is_plain
 from workbench.case.carried import CODED, COMPLEX, as_pairs, codes_of, values_of
 from workbench.case.dtypes import DTYPES
 from workbench.python_file import parameters_of
+from workbench.readers.device_layouts import to_logical, to_physical
 from workbench.readers.entry import identifier
 from workbench.readers.files.elements import TTK_NAMES, element_type
 from workbench.readers.formats.ttk.row import Slot, Spec, TtkRow
+from workbench.readers.formats.ttk.tensors import is_blocked
 
 _KEYWORD_SUFFIX = "_in__"  # rows are read without it
 
@@ -28,18 +31,76 @@ def positional_names(function: Callable[..., Any]) -> list[str]:
     return [name for name, p in parameters.items() if p.kind <= p.POSITIONAL_OR_KEYWORD]
 
 
-def called(function: Callable[..., Any], row: TtkRow, tensors: list[Any], values: Mapping[str, Any]) -> Any:
-    """The result of a golden or an input generator. `values` are the case's scalars and attributes."""
+class _OneNumber(np.ndarray):
+    """Plugins call `int` and `float` on a vector of one element, which NumPy allowed before 2.4."""
+
+    def __int__(self) -> int:
+        return int(self.item())
+
+    def __float__(self) -> float:
+        return float(self.item())
+
+
+def called(
+    function: Callable[..., Any], row: TtkRow, tensors: list[Any], values: Mapping[str, Any]
+) -> tuple[Any, list[Any]]:
+    """The result of a golden or an input generator, and its tensors as it left them.
+
+    `values` are the case's scalars and attributes. Logical tensors come first, since they give the plainest trace. A
+    function that fails on them gets what TTK may give it: wider floats, and the shapes on the device.
+    """
+    errors = []
+    for on_device, wider in itertools.product((False, True) if row.mode == "kernel" else (False,), (False, True)):
+        given = [_given(tensor, slot, on_device, wider) for tensor, slot in zip(tensors, row.inputs)]
+        described = _described(row, tensors, on_device) if row.mode == "kernel" else {}
+        try:
+            return _called(function, row, given, values, described), given
+        except MemoryError:
+            raise
+        except Exception as error:
+            errors.append(error)
+    raise errors[0]
+
+
+def _given(value: Any, slot: Slot, on_device: bool, wider: bool) -> Any:
+    """A copy, since the function may change its arguments and then fail."""
+
+    def member(array: Any, spec: Spec) -> Any:
+        if not isinstance(array, np.ndarray):
+            return array
+        is_narrow = array.dtype.name.startswith(("bfloat16", "float8"))
+        array = array.astype(np.float32) if wider and is_narrow else array.copy()
+        if on_device and is_blocked(spec):
+            return to_physical(array, spec.layout, spec.storage, spec.order)
+        if on_device and array.size == 1:
+            array = array.reshape(array.shape or (1,))
+            return array.view(_OneNumber) if type(array) is np.ndarray else array
+        return array
+
+    if isinstance(value, list):
+        return [member(array, spec) for array, spec in zip(value, slot.members)]
+    return member(value, slot.members[0]) if slot.members else value
+
+
+def as_logical(value: Any, spec: Spec) -> Any:
+    """What a plugin gave for this tensor, without the device's blocks."""
+    if is_blocked(spec) and isinstance(value, np.ndarray) and value.shape == tuple(spec.storage):
+        return to_logical(value, spec.layout, spec.shape, spec.order)
+    return value
+
+
+def _called(
+    function: Callable[..., Any], row: TtkRow, tensors: list[Any], values: Mapping[str, Any], described: dict[str, Any]
+) -> Any:
     keywords = {key: _attribute(stated, values.get(identifier(key))) for key, stated in row.attributes.items()}
-    if row.mode == "kernel":
-        return _call(function, tensors, keywords | _described(row, tensors))
-    if row.mode == "e2e":
-        return _call(function, tensors, keywords)
+    if row.mode != "aclnn":
+        return _call(function, tensors, keywords | described)
     ordered = _c_parameters(function, row, tensors, values, keywords)
     slots = [row.slot(name) for name in row.order]
     described = {
         "tensor_dtypes": _each(slots, _dtype),
         "tensor_formats": _each(slots, _layout),
+        "input_ranges": _each(slots, _range),
         "scalar_dtypes": _each(list(row.scalars.values()), _dtype),
         "testcase_name": row.name,
         "use_torch": uses_torch(row),
@@ -54,8 +115,8 @@ def _in_torch(name: str) -> bool:
 
 
 def uses_torch(row: TtkRow) -> bool:
-    """An aclnn plugin gets all of its tensors in NumPy if torch lacks the dtype of any."""
-    return row.mode == "e2e" or row.mode == "aclnn" and all(_in_torch(spec.own or spec.dtype) for spec in row.specs())
+    """An aclnn plugin gets all of its tensors in NumPy if torch lacks a dtype, as older ones do float8_e8m0."""
+    return row.mode == "e2e" or row.mode == "aclnn" and all(_in_torch(_dtype(spec)) for spec in row.specs())
 
 
 def as_ttk_holds(value: Any, in_torch: bool, own: str = "") -> Any:
@@ -79,14 +140,6 @@ def as_ttk_holds(value: Any, in_torch: bool, own: str = "") -> Any:
     if name in TTK_NAMES and importlib.util.find_spec("en_dtypes"):
         return value.view(getattr(importlib.import_module("en_dtypes"), TTK_NAMES[name]))
     return value
-
-
-def promoted(value: Any) -> Any:
-    """With bfloat16 and the 8-bit floats as float32, which is how TTK's default mode gives them to a golden."""
-    if isinstance(value, list):
-        return [promoted(member) for member in value]
-    is_narrow = isinstance(value, np.ndarray) and value.dtype.name.startswith(("bfloat16", "float8"))
-    return value.astype(np.float32) if is_narrow else value
 
 
 def as_we_hold(value: Any, dtype: np.dtype, own: str = "") -> Any:
@@ -136,12 +189,16 @@ def _dtype(spec: Spec) -> str:
     return spec.own or TTK_NAMES.get(spec.dtype, spec.dtype)
 
 
+def _range(spec: Spec) -> tuple[Any, ...]:
+    return spec.bounds or (None, None)
+
+
 def _layout(spec: Spec) -> str:
-    """A plugin gets logical tensors, so no format is a blocked one."""
+    """The format of the logical tensor, which is never a blocked one."""
     return spec.layout if is_plain(spec.layout) else spec.order
 
 
-def _described(row: TtkRow, tensors: list[Any]) -> dict[str, Any]:
+def _described(row: TtkRow, tensors: list[Any], on_device: bool) -> dict[str, Any]:
     """What TTK tells a kernel's plugin."""
 
     def shape(value: Any) -> Any:
@@ -149,7 +206,7 @@ def _described(row: TtkRow, tensors: list[Any]) -> dict[str, Any]:
 
     columns: dict[str, Callable[[Spec], Any]] = {
         "dtypes": _dtype,
-        "formats": _layout,
+        "formats": (lambda spec: spec.layout) if on_device else _layout,
         "ori_formats": lambda spec: spec.order,
         "ori_shapes": lambda spec: spec.shape[:-1] if spec.own in COMPLEX else spec.shape,
     }
@@ -157,7 +214,7 @@ def _described(row: TtkRow, tensors: list[Any]) -> dict[str, Any]:
     described = {f"{side}_{key}": _each(slots, how) for side, slots in sides.items() for key, how in columns.items()}
     return described | {
         "input_ori_shapes": shape(tensors),
-        "input_ranges": _each(row.inputs, lambda spec: spec.bounds or (None, None)),
+        "input_ranges": _each(row.inputs, _range),
         "testcase_name": row.name,
     }
 
