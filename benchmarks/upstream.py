@@ -199,7 +199,10 @@ def sweep(picked, args, folder):
             continue
         started = time.monotonic()
         row["shortened"] = row["elements"] > args.elements
-        row |= worker.outcome(shortened(entry, args, folder) if row["shortened"] else entry)
+        try:
+            row |= worker.outcome(shortened(entry, args, folder) if row["shortened"] else entry)
+        except wb.InputError as error:
+            row |= {"outcome": "cannot be shortened", "why": str(error)}
         with journal.open("a") as file:
             print(json.dumps(row | {"seconds": round(time.monotonic() - started, 2)}), file=file)
     worker.stop()

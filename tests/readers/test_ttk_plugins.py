@@ -157,9 +157,21 @@ def test_a_generator_may_give_the_members_of_a_list_flat(tmp_path):
     assert [tensor.array.tolist() for tensor in case.tensors.values()] == [[0, 0, 0], [1, 1, 1], [2, 2]]
 
 
+def test_a_generator_may_turn_a_vector_into_a_scalar(tmp_path):
+    source = DECLARED + (
+        "__input__ = {'kernel': {'odd': 'valid'}}\n"
+        "def valid(x, count): return x, np.array(2)\n"
+        "def golden(x, count): return x[:count]"
+    )
+    case = loaded(tmp_path, source, ROW | {"input_shapes": "((4,3),(1,))"})
+    assert np.array_equal(case.outputs["y"].golden, case.inputs["x"].array[:2])
+
+
 def test_a_kernels_output_takes_the_goldens_shape_unless_it_is_in_place(tmp_path):
     source, row = DECLARED + "def golden(x, rows): return x.sum(0)", ROW | {"output_shapes": "((4,3),)"}
     assert loaded(tmp_path, source, row).outputs["y"].shape == (3,)
+    empty = {"input_shapes": "((4,0,3),(2,))", "output_shapes": "((0,6),)"}
+    assert loaded(tmp_path, source, row | empty).outputs["y"].shape == (0, 3)
     with pytest.raises(wb.InputError, match=r"the shape \(3,\), and the row \(4, 3\)"):
         loaded(tmp_path, source, row | {"output_inplace_indexes": "(0,)"})
 

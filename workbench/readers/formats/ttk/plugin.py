@@ -127,7 +127,10 @@ class Plugin:
         results = tensors if results is None or self.row.mode != "kernel" else results
         for (name, spec), value in _paired({f"x{n}": slot for n, slot in enumerate(self.row.inputs)}, results):
             tensor = case.tensors[name]
-            inputs[name] = _holding(tensor, as_array(as_logical(value, spec), tensor.dtype, spec.own))
+            values = as_array(as_logical(value, spec), tensor.dtype, spec.own)
+            if not values.shape and all(output.inplace != name for output in case.outputs.values()):
+                tensor = Tensor.of(np.zeros((), tensor.dtype))  # the golden may insist on a scalar
+            inputs[name] = _holding(tensor, values)
         return case.replace(inputs=inputs)
 
     def with_expectations(self, case: Case) -> Case:
@@ -143,7 +146,8 @@ class Plugin:
         outputs = dict(case.outputs)
         for name in outputs.keys() & results.keys():
             output, golden = outputs[name], as_array(results[name], outputs[name].dtype)
-            if golden.size != output.size and self.row.mode == "kernel" and not (case.has_run or output.inplace):
+            fits = golden.size == output.size > 0 or golden.shape == output.shape
+            if not fits and self.row.mode == "kernel" and not (case.has_run or output.inplace):
                 output = Output.blank(output.dtype, golden.shape)  # as TTK does, whatever the row says
             if golden.size != output.size:
                 message = tr(
