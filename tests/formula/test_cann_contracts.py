@@ -178,3 +178,18 @@ def test_in_place_add_rms_norm_writes_y_and_x_over_its_inputs():
     outputs = {"y0": total * rstd * A[0], "y1": total, "y2": rstd}
     case = wb.Case(None, {"x0": A, "x1": B, "x2": A[0]}, outputs, op="aclnnInplaceAddRmsNorm")
     assert wb.diagnose(case).verdict == "correct"
+
+
+@pytest.mark.parametrize("dtype", [F, ml_dtypes.bfloat16, np.float64])
+def test_log_sigmoid_may_underflow_to_a_positive_zero(dtype):
+    x = (300 * A).astype(dtype)
+    wide = x.astype(np.promote_types(dtype, F))
+    y = (np.minimum(wide, 0) - np.log1p(np.exp(-abs(wide)))).astype(dtype)
+    assert wb.diagnose(wb.Case(None, {"x0": x}, y, op="cann.log_sigmoid")).verdict == "correct"
+    assert not is_sound(wb.Case(None, {"x0": x / 100}, np.minimum(x / 100, 0), op="cann.log_sigmoid"))
+
+
+def test_pytorch_rounds_the_product_of_addmm_only_where_it_calls_aclnn():
+    y = H(F(H(A)) @ F(H(B))) + H(B)
+    case = wb.Case(None, {"x0": H(B), "x1": H(A), "x2": H(B)}, y, op="torch.addmm")
+    assert not is_sound(case) and is_sound(case.replace(provenance={"format": "TTK e2e"}))

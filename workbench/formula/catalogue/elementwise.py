@@ -138,6 +138,12 @@ def _lerp(a: Arguments) -> str:
     return a.either(near_start, f"where(abs(weight) < 0.5, {near_start}, end - (end - x) * (1 - weight))")
 
 
+def _log_sigmoid(a: Arguments) -> str:
+    """PyTorch and CANN subtract from `minimum(x, 0)`, which gives +0 where the exponential underflows."""
+    held = "float64" if a.out.dtype.itemsize == 8 else "float32"
+    return a.either("-logaddexp(-x, 0)", f"0 - {held}(logaddexp(-x, 0))")
+
+
 def _keras_momentum(a: Arguments) -> str:
     step = "v * momentum - lr * grad" if a.flag("usenesterov") else "v"
     return f"v = accum * momentum - lr * grad; x + ({step}), v"
@@ -339,7 +345,7 @@ OPERATORS = (
     Operator("softplus", _softplus, "Softplus(x, $beta=1, $threshold=20)",
              "Softplus; SoftplusV2(x, beta=1, threshold=20)", "softplus(x, beta=1, threshold=20)", "Softplus"),
     Operator("softsign", "x / (1 + abs(x))", "", "Softsign", "softsign", "Softsign"),
-    Operator("log_sigmoid", "-logaddexp(-x, 0)", "LogSigmoid", "LogSigmoid", "logsigmoid"),
+    Operator("log_sigmoid", _log_sigmoid, "LogSigmoid", "LogSigmoid", "logsigmoid"),
     Operator("hardsigmoid",
              lambda a: "clip(alpha * x + beta, 0, 1)" if a.parameter("alpha") else "clip(x + 3, 0, 6) / 6",
              "Hardsigmoid", f"HardSigmoid(x, alpha={1 / 6}, beta=0.5)", "hardsigmoid(x, inplace:_=False)",

@@ -64,12 +64,9 @@ def _scaled_sum(product: str) -> Callable[[Arguments], str]:
         ignored = not a.has("bias") or isinstance(beta, Scalar) and beta.value == 0
         scaled = f"alpha * ({product.format(_product(a))})"
         whole = scaled if ignored else f"{scaled} + beta * bias"
-        if (
-            a.framework != "aclnn"
-            or a.out.dtype.itemsize != 2
-            or a.dtype().itemsize != 2
-            or a.entry.name == "aclnnGemm"
-        ):
+        # TTK runs PyTorch's operators on Ascend, where they call aclnn.
+        by_aclnn = a.framework == "aclnn" or a.case.provenance.get("format") == "TTK e2e"
+        if not by_aclnn or a.out.dtype.itemsize != 2 or a.dtype().itemsize != 2 or a.entry.name == "aclnnGemm":
             return whole
         to = a.out.dtype.name
         steps = f"{to}(alpha * {to}({product.format(f'{to}({_product(a)})')}))"
