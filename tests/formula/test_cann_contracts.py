@@ -7,6 +7,9 @@ import pytest
 import workbench as wb
 from workbench.check.cases import is_sound
 from workbench.formula import catalogue
+from workbench.formula.evaluation.evaluator import Evaluator
+from workbench.formula.program import expected
+from workbench.formula.tree import walk
 
 F, H = np.float32, np.float16
 RANDOM = np.random.default_rng(0)
@@ -193,3 +196,13 @@ def test_pytorch_rounds_the_product_of_addmm_only_where_it_calls_aclnn():
     y = H(F(H(A)) @ F(H(B))) + H(B)
     case = wb.Case(None, {"x0": H(B), "x1": H(A), "x2": H(B)}, y, op="torch.addmm")
     assert not is_sound(case) and is_sound(case.replace(provenance={"format": "TTK e2e"}))
+
+
+def test_an_adaptive_pool_shrinks_one_axis_before_it_stretches_another():
+    x = np.arange(2 * 999, dtype=F).reshape(1, 1, 2, 999)
+    case = wb.Case(
+        None, {"x0": x, "output_size": (3, 2)}, wb.Output.blank(F, (1, 1, 3, 2)), op="aclnnAdaptiveAvgPool2d"
+    )
+    evaluator = Evaluator(case, "y")
+    assert max(np.prod(evaluator.type(node).shape) for node in walk(expected(case)["y"])) == x.size
+    assert wb.emulate(case)["y"].tolist() == [249.5, 748.5, 749, 1248, 1248.5, 1747.5]

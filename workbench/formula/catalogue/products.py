@@ -224,7 +224,8 @@ def _adaptive(kind: str) -> Callable[[Arguments], str]:
             ),
         )
         steps, reduce = "p = x; ", "mean" if kind == "avg" else "max"
-        for axis, n, count in zip(range(-rank, 0), sizes, counts):
+        # The axis that shrinks most goes first, which keeps the intermediate values small.
+        for axis, n, count in sorted(zip(range(-rank, 0), sizes, counts), key=lambda one: one[2] / max(one[1], 1)):
             cuts = [f"p[..., {k * n // count}:{-(-(k + 1) * n // count)}{', :' * (-1 - axis)}]" for k in range(count)]
             steps += f"p = concatenate([{', '.join(f'{reduce}({cut}, {axis}, True)' for cut in cuts)}], {axis}); "
         return steps + "p"
