@@ -18,14 +18,13 @@ from workbench.formula.evaluation.evaluator import Evaluator
 from workbench.formula.evaluation.pieces import lines_of
 from workbench.formula.language import FUNCTIONS
 from workbench.formula.noise.maps import is_activation
-from workbench.formula.noise.model import Model, Practice, working_dtype
+from workbench.formula.noise.model import Model, Practice, in_sequence, working_dtype
 from workbench.formula.noise.opaque import OPAQUE
 from workbench.formula.noise.propagate import Noise
 from workbench.formula.noise.sums import SHORT_CHAIN, is_matrix_product, operand_dtype
-from workbench.formula.stepwise import can_round
 from workbench.formula.tree import Node, call, rebuild, walk
 
-_OUTLIER = 16  # an error this many times the usual ones is not the same kernel's noise
+_OUTLIER = 8  # an error this many times the usual ones is not the same kernel's noise
 _USUAL = 0.98  # the share of the errors that counts as usual
 _LIKE = 1.5  # errors up to this many times the reference's own are of the same kind
 _FEWEST = 8  # elements that show how large the usual errors are
@@ -180,7 +179,7 @@ def _is_biased(survey: Sample, noise: Noise) -> bool:
 
     if count < _CERTAIN**2 or lean(survey.actual) < max(0.8, _CERTAIN / math.sqrt(count)):
         return False
-    return not sums or lean(_real_values(survey, _in_sequence(evaluator, tree))) < 0.5
+    return not sums or lean(_real_values(survey, in_sequence(evaluator, tree))) < 0.5
 
 
 def _products_shrink(survey: Sample, tree: Node) -> bool:
@@ -220,21 +219,7 @@ def _gain(survey: Sample, tree: Node) -> float:
     if count > _REALLY_RUN and not survey.parts:
         survey = survey.at_random(_REALLY_RUN)
     noise = Noise(evaluator, tree, Model(Practice.LONG_CHAINS))
-    usual = _usual_share(survey, noise, _real_values(survey, _in_sequence(evaluator, tree)))
+    usual = _usual_share(survey, noise, _real_values(survey, in_sequence(evaluator, tree)))
     if not math.isfinite(usual):
         return 1.0
     return min(max(1.0, 3 * usual), _OUTLIER * usual)
-
-
-def _in_sequence(evaluator: Evaluator, tree: Node) -> Node:
-    """A real evaluation: each step is rounded to the working type, and each sum adds one term after another."""
-    dtype = working_dtype(evaluator).name
-
-    def rounded(old: Node, new: Node) -> Node:
-        if not can_round(old) or evaluator.type(old).kind != "float":
-            return new
-        if "accumulate" in FUNCTIONS[old.op].options and not old.get("accumulate"):
-            new = new.with_options(accumulate=dtype)
-        return call(dtype, new)
-
-    return rebuild(tree, rounded)

@@ -118,7 +118,8 @@ class Checker:
         if self._parent is not None:
             return self._parent._measured_as_shown
         model = self._measured.model
-        return dataclasses.replace(model, level=model.level * share_shown(self.survey, self._measured))
+        share = share_shown(self.survey, self._measured)
+        return dataclasses.replace(model, level=model.level * share, gain=model.gain * share)
 
     def _by_real_sums(self, selection: Selection, actual: np.ndarray, doubts: np.ndarray) -> np.ndarray:
         """Settle the elements in doubt by running their sums in float32, in several orders."""

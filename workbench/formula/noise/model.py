@@ -11,7 +11,9 @@ import numpy as np
 
 from workbench.case.dtypes import DTYPES, kind_of
 from workbench.formula.evaluation.evaluator import Evaluator
-from workbench.formula.tree import Node
+from workbench.formula.language import FUNCTIONS
+from workbench.formula.stepwise import can_round
+from workbench.formula.tree import Node, call, rebuild
 
 SIGMAS = 6  # an error within this many standard deviations is noise; chance passes it twice in 10^9 elements
 ROUNDING = 0.45  # the standard deviation of one rounding, as a share of the largest that it can be
@@ -97,3 +99,17 @@ def working_dtype(evaluator: Evaluator) -> np.dtype:
     output, wide = evaluator.output.dtype, DTYPES["float64"]
     given_wide = any(tensor.dtype == wide for tensor in evaluator.case.tensors.values())
     return wide if output == wide or kind_of(output) != "float" and given_wide else DTYPES["float32"]
+
+
+def in_sequence(evaluator: Evaluator, tree: Node) -> Node:
+    """A real evaluation: each step is rounded to the working type, and each sum adds one term after another."""
+    dtype = working_dtype(evaluator).name
+
+    def rounded(old: Node, new: Node) -> Node:
+        if not can_round(old) or evaluator.type(old).kind != "float":
+            return new
+        if "accumulate" in FUNCTIONS[old.op].options and not old.get("accumulate"):
+            new = new.with_options(accumulate=dtype)
+        return call(dtype, new)
+
+    return rebuild(tree, rounded)

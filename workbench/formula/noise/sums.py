@@ -8,6 +8,7 @@ from __future__ import annotations
 
 import dataclasses
 import math
+from collections.abc import Iterator
 from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
@@ -18,7 +19,7 @@ from workbench.formula.evaluation.evaluator import Evaluator
 from workbench.formula.evaluation.selection import MOST_VALUES, Selection, lengths
 from workbench.formula.language import FUNCTIONS
 from workbench.formula.noise.choices import from_other_indexes
-from workbench.formula.noise.model import ROUNDING, SIGMAS, Error, Practice, error_of
+from workbench.formula.noise.model import ROUNDING, SIGMAS, Error, Practice, error_of, in_sequence
 from workbench.formula.primitives.convert import convert
 from workbench.formula.tree import Node, walk
 
@@ -28,6 +29,7 @@ if TYPE_CHECKING:
 SHORT_CHAIN = 128  # the additions that one term passes through, in a kernel that sums in blocks or lanes
 _TERMS_AT_ONCE = 4  # the fewest that a matrix unit adds before it truncates
 _TRUNCATIONS = 64  # that are really carried out in order to measure all of them
+_NEARLY_ONE = (1.0003, 1.0011)
 _ORDERS = (
     "sequential",
     "reverse",
@@ -267,22 +269,32 @@ class _Total:
         noise = self.noise
 
         def error_in(order: Any) -> np.ndarray:
-            result = noise.rerun(self.node, self.selection, noise.values, accumulate=noise.dtype, order=order)
-            return result - self.values
+            return self._error_of_order(order, noise.values, self.values)
 
         errors = [error_in(order) for order in (_ORDERS if "order" in self.options else _ORDERS[:1])]
         usual = 3 * np.median(np.abs(errors), axis=0) if len(errors) > 1 else abs(errors[0])
         if not exact_operands:  # the kernel's terms differ in their last bits, and their errors may drift the other way
-            usual = np.maximum(usual, 2 * np.max(np.abs(errors), axis=0))
+            others = [self._error_of_order(_ORDERS[0], terms, self.run(terms)) for terms in self._other_terms()]
+            usual = np.maximum(usual, 2 * np.max(np.abs(errors + others), axis=0))
         if self.is_product and Practice.TRUNCATING_PRODUCTS in self.model and self.model.level == 1:
             group = -(-self.terms // _TRUNCATIONS)
-            errors.append(2 * group * error_in(("steps", group, ("aligned", 40, "zero"))))
+            errors.append(2 * group * error_in(("steps", group, ("aligned", 52, "zero"))))
         for place in range(2 if self.is_product else 0):
             if self._is_narrowed(place):
                 for factor in (1, 1.17, 1.41, 1.73):  # a kernel may scale an operand before it rounds it
                     usual = np.maximum(usual, 2 * abs(self._narrowed_by(place, factor) - self.values))
         below, above = np.maximum(-np.min(errors, axis=0), usual), np.maximum(np.max(errors, axis=0), usual)
         return below * self.model.level, above * self.model.level
+
+    def _error_of_order(self, order: Any, terms: Aspect, total: np.ndarray) -> np.ndarray:
+        return self.noise.rerun(self.node, self.selection, terms, accumulate=self.noise.dtype, order=order) - total
+
+    def _other_terms(self) -> Iterator[Aspect]:
+        """The terms as other correct kernels may hold them: from real steps, and all a little larger."""
+        noise = self.noise
+        yield lambda operand, selection: noise.values(in_sequence(self.evaluator, operand), selection)
+        for factor in _NEARLY_ONE:
+            yield lambda operand, selection: noise.values(operand, selection) * factor  # noqa: B023
 
     def _narrowed_by(self, place: int, factor: float) -> np.ndarray:
         def rounded(operand: Node, selection: Selection) -> np.ndarray:
