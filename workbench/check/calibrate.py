@@ -22,6 +22,7 @@ from workbench.formula.noise.model import Model, Practice, in_sequence, working_
 from workbench.formula.noise.opaque import OPAQUE
 from workbench.formula.noise.propagate import Noise
 from workbench.formula.noise.sums import SHORT_CHAIN, is_matrix_product, operand_dtype
+from workbench.formula.parse import expression
 from workbench.formula.tree import Node, call, rebuild, walk
 
 _OUTLIER = 8  # an error this many times the usual ones is not the same kernel's noise
@@ -190,11 +191,19 @@ def _products_shrink(survey: Sample, tree: Node) -> bool:
         return False
     if survey.actual.dtype != np.float32:
         return True
-    smaller = rebuild(tree, lambda old, new: call("multiply", new, 1 - 2.0**-20) if old in products else new)
+    smaller = rebuild(tree, lambda old, new: _truncated(new) if old in products else new)
     values = _real_values(survey, tree)
     agreement = np.sign(survey.actual - values) * np.sign(_real_values(survey, smaller) - values)
     agreement = agreement[abs(agreement) > 0]
     return len(agreement) < 4 * _FEWEST or agreement.mean() > 0.3
+
+
+def _truncated(product: Node) -> Node:
+    """Roughly. Each partial sum shrinks a little, and an early term is in more of them than a late one."""
+    if product.op != "matmul":
+        return call("multiply", product, 1 - 2.0**-20)
+    a, b = product.args
+    return product.with_args(expression("a * (1 - 2.0 ** -20 * (1 - position(-1, a) / size(-1, a)))", a=a), b)
 
 
 def _has_own_rounding(survey: Sample, tree: Node, node: Node) -> bool:
