@@ -122,20 +122,41 @@ def along(oracle, kinds="fsi", empty=True, **more):
     return entry
 
 
-def scan(ufunc, exclusive=(False, True)):
-    def oracle(x, axis, exclusive, reverse):
-        lines = np.moveaxis(x, axis, 0)[:: -1 if reverse else 1]
-        if exclusive:
-            lines = np.concatenate([np.full_like(lines[:1], ufunc.identity), lines])[: len(lines)]
-        return np.moveaxis(ufunc.accumulate(lines)[:: -1 if reverse else 1], 0, axis)
+def in_steps(step, start, lines, exclusive, reverse, block):
+    """Each term's state, where `step` takes a state and the places of one block."""
+    states, state = np.zeros(lines.shape), start
+    for first in range(0, len(lines), block)[:: -1 if reverse else 1]:
+        places = range(first, min(first + block, len(lines)))[:: -1 if reverse else 1]
+        before, state = state, step(state, places)
+        states[first : first + block] = before if exclusive else state
+    return states
+
+
+STEPS = {"exclusive": (False, True), "reverse": (False, True), "block": (1, 1, 2, 3)}
+
+
+def scan(ufunc, start, kinds="fsi"):
+    def oracle(x, axis, **options):
+        lines = np.moveaxis(x, axis, 0)
+        states = in_steps(lambda state, places: ufunc(state, ufunc.reduce(lines[places])), start, lines, **options)
+        return np.moveaxis(states, 0, axis)
 
     def entry(draw):
         if draw.number(0, 3):
-            return along(oracle, exclusive=exclusive, reverse=(False, True))(draw)
+            return along(oracle, kinds, **STEPS)(draw)
         x = draw.tensor(draw.shape())
         return [x], {}, ufunc.accumulate(x.ravel())
 
     return entry
+
+
+def fold(draw):
+    shape = draw.shape(1, empty=False)
+    axis, options = draw.axis(len(shape)), {key: draw.choice(*values) for key, values in STEPS.items()}
+    operands = [draw.tensor(draw.narrowed(shape, keep_rank=not place)) for place in range(3)]
+    x, factor, start = (np.moveaxis(part, axis, 0) for part in np.broadcast_arrays(*operands))
+    states = in_steps(lambda state, places: factor[places[0]] * state + x[places].sum(0), start[0], x, **options)
+    return operands, {"axis": axis} | options, np.moveaxis(states, 0, axis)
 
 
 def ordered(x, axis, descending):
@@ -372,10 +393,11 @@ ENTRIES = {
     "logsumexp": reduction(lambda x, **options: np.log(np.sum(np.exp(x), **options)), "fsi", empty=False),
     "softmax": along(special.softmax, "fi", empty=False),
     "log_softmax": along(special.log_softmax, "fi", empty=False),
-    "cumsum": scan(np.add),
-    "cumprod": scan(np.multiply),
-    "cummax": scan(np.maximum, exclusive=(False,)),
-    "cummin": scan(np.minimum, exclusive=(False,)),
+    "cumsum": scan(np.add, 0),
+    "cumprod": scan(np.multiply, 1),
+    "cummax": scan(np.maximum, -np.inf, "fs"),
+    "cummin": scan(np.minimum, np.inf, "fs"),
+    "fold": fold,
     "sort": along(lambda x, axis, **o: np.take_along_axis(x, ordered(x, axis, **o), axis), descending=(False, True)),
     "argsort": along(ordered, descending=(False, True)),
     "matmul": matmul,

@@ -124,6 +124,8 @@ def _practices(survey: Sample, tree: Node) -> Practice:
             found |= Practice.ROUNDED_GOLDEN
         if node.op == "exp":
             found |= Practice.FAST_EXP
+        if node.op == "fold":
+            found |= Practice.SUMMED_LOGARITHMS
         if is_activation(node):
             found |= Practice.ABSOLUTE_ACTIVATIONS
         if is_matrix_product(node) and operand_dtype(evaluator, node) is not None:

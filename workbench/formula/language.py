@@ -12,6 +12,7 @@ from workbench.formula.primitives.elementwise import ELEMENTWISE
 from workbench.formula.primitives.function import REQUIRED, Call, Function
 from workbench.formula.primitives.movement import MOVEMENT
 from workbench.formula.primitives.reductions import REDUCTIONS
+from workbench.formula.primitives.scans import SCANS
 from workbench.formula.primitives.windows import CUT_WINDOWS, WINDOWED
 from workbench.formula.tree import Node
 from workbench.messages import tr
@@ -50,6 +51,7 @@ _ABOUT = {"axis": None, "of": None}
 FUNCTIONS: dict[str, Function] = {
     **ELEMENTWISE,
     **REDUCTIONS,
+    **SCANS,
     **WINDOWED,
     **MOVEMENT,
     "windows": CUT_WINDOWS,

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from workbench.formula.language import FUNCTIONS
 from workbench.formula.primitives.elementwise import CONVERSIONS
+from workbench.formula.primitives.function import ADDING
 from workbench.formula.tree import Node, call, rebuild, walk
 
 _FEWEST_STEPS = 3  # fewer read better written out
@@ -11,7 +12,7 @@ _FEWEST_STEPS = 3  # fewer read better written out
 
 def can_round(node: Node) -> bool:
     function = FUNCTIONS.get(node.op)
-    return function is not None and (function.ulps > 0 or function.family in ("sum", "product"))
+    return function is not None and (function.ulps > 0 or function.family in ADDING)
 
 
 def written_out(root: Node, conversion: Node) -> Node:

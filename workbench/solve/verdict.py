@@ -43,6 +43,7 @@ _PRACTICES = {
     Practice.NARROW_OPERANDS: later("the operands of a matrix product rounded to the 16-bit type of the inputs"),
     Practice.TRUNCATING_PRODUCTS: later("a matrix accumulator that truncates"),
     Practice.REFERENCE_STEPS: later("steps that are rounded to 16 bits, as they are in the reference"),
+    Practice.SUMMED_LOGARITHMS: later("decays multiplied as the exp of a sum of their logarithms"),
     Practice.ROUNDED_GOLDEN: later("the rounding of the expected values themselves"),
 }
 

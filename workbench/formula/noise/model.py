@@ -30,6 +30,7 @@ class Practice(enum.Flag):
     NARROW_OPERANDS = enum.auto()  # a matrix product rounds its operands to the 16-bit type of the inputs
     TRUNCATING_PRODUCTS = enum.auto()  # the accumulator of a matrix unit rounds toward zero
     REFERENCE_STEPS = enum.auto()  # values are rounded to 16 bits where the traced reference rounds them
+    SUMMED_LOGARITHMS = enum.auto()  # a chunked fold multiplies its factors as the exp of a sum of logarithms
     ROUNDED_GOLDEN = enum.auto()  # a golden of 16 bits or fewer has a rounding error of its own
 
 

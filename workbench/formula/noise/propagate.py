@@ -17,9 +17,10 @@ from workbench.formula.evaluation.pieces import Recent, halves, is_cheaper_in_pa
 from workbench.formula.evaluation.selection import Selection, lengths, narrow, pick, whole, with_rank
 from workbench.formula.evaluation.sources import moved_part
 from workbench.formula.language import FUNCTIONS, family
-from workbench.formula.noise import choices, maps, opaque, sums
+from workbench.formula.noise import choices, folds, maps, opaque, sums
 from workbench.formula.noise.model import EXACT, SIGMAS, Error, Model, Practice, error_of, working_dtype
 from workbench.formula.primitives.convert import convert
+from workbench.formula.primitives.function import ADDING
 from workbench.formula.tree import Node, users_of
 
 _CACHE_BYTES = 128 << 20
@@ -32,6 +33,7 @@ _RULES: dict[str, Callable[[Noise, Node, Selection], Error]] = {
     "rank": choices.ranked,
     "sum": sums.error,
     "product": sums.error,
+    "fold": folds.error,
 }
 
 Aspect = Callable[[Node, Selection], Any]  # something that is known of each element of an operand
@@ -184,7 +186,7 @@ class Noise:
         if own.kind != "float":
             return node.op in maps.WHOLE_DIVISIONS and node.args[1].op != "constant"
         if function is not None:
-            return function.ulps > 0 or function.family in ("sum", "product")
+            return function.ulps > 0 or function.family in ADDING
         if node.op in opaque.OPAQUE:
             return True
         return self.narrowed(node, ()) is not EXACT if not own.shape else not self._holds_type(node)

@@ -20,6 +20,7 @@ if TYPE_CHECKING:
 
 REQUIRED: Any = object()
 DTYPE_OPTIONS = ("dtype", "accumulate")
+ADDING = ("sum", "product", "fold")  # the families that round in an accumulator
 LAZY_OPTIONS = ("times", "source", "of")  # trees that the function evaluates itself
 
 
@@ -32,13 +33,14 @@ class Function:
       move     values are only rearranged
       sum      linear in its operands together
       product  linear in each operand, or each term, on its own
+      fold     a state is scaled and added to, step by step
       extreme  values are compared and one is chosen
       rank     the index of such a choice
       source   has no operands
     Outside `map`, `run` takes a `Call` and returns the values on its selection or, if `whole`, the whole tensor.
     """
 
-    family: Literal["map", "move", "sum", "product", "extreme", "rank", "source"]
+    family: Literal["map", "move", "sum", "product", "fold", "extreme", "rank", "source"]
     run: Callable[..., Any]
     operands: tuple[str, ...] = ("x",)  # "*" stands for a list of any length
     options: dict[str, Any] = field(default_factory=dict)  # with their defaults, in positional order

@@ -1,4 +1,4 @@
-"""Reductions, scans, sorting and the matrix product."""
+"""Reductions and the matrix product."""
 
 from __future__ import annotations
 
@@ -15,7 +15,6 @@ from workbench.formula.evaluation.selection import (
     MOST_VALUES,
     Selection,
     blocks,
-    coordinates,
     lengths,
     narrow,
     whole,
@@ -25,7 +24,6 @@ from workbench.formula.primitives.arithmetic import as_integers, as_real, magnit
 from workbench.formula.primitives.convert import convert
 from workbench.formula.primitives.function import Call, Function
 from workbench.formula.primitives.order import Accumulator, ordered_dot, ordered_sum
-from workbench.formula.tree import Node
 from workbench.messages import tr
 
 ACCUMULATION = {"times": None, "accumulate": None, "order": "sequential", "fused": False}
@@ -123,7 +121,7 @@ def _mean(call: Call, terms: np.ndarray) -> np.ndarray:
     return as_real(total(call, terms), call.evaluator.real) / _reduced_length(call)
 
 
-def _factors(lines: np.ndarray) -> np.ndarray:
+def factors(lines: np.ndarray) -> np.ndarray:
     """Integers whose products along the last axis are small enough to work out exactly."""
     sizes = np.log2(np.maximum(np.abs(lines.astype(np.float64)), 1)) * np.logical_and.accumulate(lines != 0, axis=-1)
     if (bits := sizes.sum(-1).max(initial=0)) > _MAX_PRODUCT_BITS:
@@ -138,7 +136,7 @@ def _factors(lines: np.ndarray) -> np.ndarray:
 
 def _product(call: Call, terms: np.ndarray) -> np.ndarray:
     if call.evaluator.type(call.node).kind == "int" and terms.dtype.kind != "f":
-        return _factors(np.where((terms == 0).any(-1, keepdims=True), terms * 0, terms)).prod(-1)
+        return factors(np.where((terms == 0).any(-1, keepdims=True), terms * 0, terms)).prod(-1)
     if call.options["accumulate"] is not None:
         return np.multiply.accumulate(convert(terms, call.options["accumulate"]), axis=-1)[..., -1]
     return as_real(terms, call.evaluator.real).prod(-1)
@@ -159,62 +157,6 @@ def _extreme(ufunc: np.ufunc) -> Function:
         return ufunc.reduce(terms, axis=-1)
 
     return _reduction("extreme", fold, fold, kind="same")
-
-
-def _along_axis(
-    family: Any, apply: Callable[[Call, np.ndarray], np.ndarray], options: dict, flattens: bool = False, **details: Any
-) -> Function:
-    """A function whose results depend on a whole line of its operand; `apply` works on the last axis."""
-
-    def operand(call: Call) -> tuple[Node, int]:
-        # NumPy's scans run over the flattened tensor unless they are given an axis.
-        if not call.shapes[0] or flattens and len(call.shapes[0]) > 1 and call.node.get("axis") is None:
-            return Node("reshape", call.node.args, (("shape", (-1,)),)), 0
-        return call.node.args[0], call.axis()
-
-    def shape(call: Call) -> Shape:
-        return call.evaluator.type(operand(call)[0]).shape
-
-    def run(call: Call) -> np.ndarray:
-        (source, axis), selection = operand(call), call.selection
-        lines = call.at(source, (*selection[:axis], range(call.shape[axis]), *selection[axis + 1 :]))
-        results = np.moveaxis(apply(call, np.moveaxis(lines, axis + 1, -1)), -1, axis + 1)
-        return np.take_along_axis(results, coordinates(selection)[axis], axis + 1)
-
-    options = {"axis": -1} | options
-    details["terms"] = lambda call: shape(call)[operand(call)[1]]
-    return Function(family, run, ("x",), options, shape, scans=True, **details)
-
-
-def _scan(family: Any, ufunc: np.ufunc, growth: Callable[[float, int], float], **details: Any) -> Function:
-    def apply(call: Call, line: np.ndarray) -> np.ndarray:
-        options, length = call.options, line.shape[-1]
-        (line,) = numbers(call, [line[..., :: -1 if options["reverse"] else 1]], lambda x: growth(x, length))
-        if ufunc is np.multiply and call.evaluator.type(call.node).kind == "int" and line.dtype.kind != "f":
-            _factors(line)
-        if options["accumulate"] is not None:
-            line = convert(line, options["accumulate"])
-        step = options["restart"] or max(length, 1)
-        parts = np.split(line, range(step, length, step), axis=-1)
-        result = np.concatenate([ufunc.accumulate(part, axis=-1, dtype=part.dtype) for part in parts], axis=-1)
-        if options["exclusive"]:
-            result = np.roll(result, 1, axis=-1)
-            result[..., ::step] = ufunc.identity
-        return result[..., :: -1 if options["reverse"] else 1]
-
-    options = {"exclusive": False, "reverse": False, "restart": None, "accumulate": None}
-    return _along_axis(family, apply, options, flattens=True, **details)
-
-
-def _argsort(call: Call, line: np.ndarray) -> np.ndarray:
-    descending, last = call.options["descending"], call.options.get("ties") == "last"
-    backward = descending != last
-    order = np.argsort(line[..., :: -1 if backward else 1], axis=-1, kind="stable")
-    return (line.shape[-1] - 1 - order if backward else order)[..., :: -1 if descending else 1]
-
-
-def _sort(call: Call, line: np.ndarray) -> np.ndarray:
-    return np.take_along_axis(line, _argsort(call, line), -1)
 
 
 def _matmul_shape(call: Call) -> Shape:
@@ -254,11 +196,5 @@ REDUCTIONS: dict[str, Function] = {
     "all": _reduction("extreme", lambda call, terms: (terms != 0).all(-1), kind="bool"),
     "argmax": _index_of(np.argmax, -np.inf),
     "argmin": _index_of(np.argmin, np.inf),
-    "cumsum": _scan("sum", np.add, lambda largest, n: largest * n),
-    "cumprod": _scan("product", np.multiply, lambda largest, n: 2.0**64),
-    "cummax": _scan("extreme", np.maximum, lambda largest, n: largest),
-    "cummin": _scan("extreme", np.minimum, lambda largest, n: largest),
-    "sort": _along_axis("extreme", _sort, {"descending": False}, kind="same"),
-    "argsort": _along_axis("rank", _argsort, {"descending": False, "ties": "first"}, kind="int"),
     "matmul": Function("product", _matmul, ("a", "b"), ACCUMULATION, _matmul_shape, terms=lambda c: c.shapes[0][-1]),
 }
