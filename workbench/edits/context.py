@@ -225,6 +225,8 @@ class EditContext:
     def edit(self, where: Node | Site, new: Node, cost: float, mechanism: str, summary: str, **arguments: Any) -> Edit:
         """Put `new` in a node's place. `summary` is a template, in which `{subject}` is that node."""
         site = where if isinstance(where, Site) else Site(where)
+        if self.users.get(site.node) == [site.user]:
+            site = Site(site.node)
         changes = {site.node: new}
         if site.user is not None:
             changes = {site.user: site.user.with_args(*(changes.get(arg, arg) for arg in site.user.args))}
@@ -235,7 +237,7 @@ class EditContext:
         plain = unconverted(site.node)
         scalar = (plain, new) if plain in self.scalars else None
         cost += 2 * (site != Site(site.node))
-        message = tr(summary, subject=self.name(where), **arguments)
+        message = tr(summary, subject=self.name(site), **arguments)
         # A wrong address is a mistake of the step that reads, and so is anything that happens to an input.
         readers = self._readers(site.node, site.user)
         is_read = site.user or not site.node.args or mechanism in ADDRESSING

@@ -46,7 +46,7 @@ STEPS: Stage = [
 ]
 STORAGE: Stage = [conversions.reinterpreted, addresses.layouts]
 IDENTITIES: Stage = [rewrites.identities]
-MERGES: Stage = [merges.softmax_parts, merges.means_of_means, merges.wrong_carries, merges.ties_by_lane]
+MERGES: Stage = [merges.in_tiled_forms, merges.means_of_means, merges.ties_by_lane]
 OPERANDS: Stage = [addresses.common_operand_maps, parts.lost_parts, parts.skipped_parts]
 REDUCTIONS: Stage = [
     some_steps,

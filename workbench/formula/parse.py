@@ -40,12 +40,12 @@ RESERVED = {*_WORDS, *_MODULES}  # names that an assignment would hide
 
 def parse(text: str, inputs: Iterable[str] = ()) -> dict[str, Node]:
     """Each assigned name's tree, and a final expression's under `RESULT`. `inputs` shadow words such as `before`."""
-    return _statements(text, {name: variable(name) for name in inputs})
+    return statements(text, {name: variable(name) for name in inputs})
 
 
 def expression(text: str, **known: Node | int | float) -> Node:
     """The tree of a single expression, with the given trees in place of their names."""
-    return _statements(text, {name: _as_node(value) for name, value in known.items()})[RESULT]
+    return statements(text, {name: _as_node(value) for name, value in known.items()})[RESULT]
 
 
 def make_room_for(depth: int) -> None:
@@ -76,15 +76,16 @@ def _syntax(text: str) -> list[ast.stmt]:
         ) from error
 
 
-def _statements(text: str, known: Mapping[str, Node]) -> dict[str, Node]:
-    reader, assigned, statements = _Reader(dict(known)), {}, _syntax(text)
-    for statement in statements:
+def statements(text: str, known: Mapping[str, Node]) -> dict[str, Node]:
+    """As `parse`, with the given trees in place of their names."""
+    reader, assigned, body = _Reader(dict(known)), {}, _syntax(text)
+    for statement in body:
         match statement:
             case ast.Assign(targets=[ast.Name(id=name)], value=value):
                 assigned[name] = reader.names[name] = reader.read(value)
             case ast.Expr(value=ast.Call(func=ast.Name(id="traced"), args=[ast.Constant(value=str(mark))])):
                 assigned[TRACED] = _as_node(mark)
-            case ast.Expr(value=value) if statement is statements[-1]:
+            case ast.Expr(value=value) if statement is body[-1]:
                 assigned[RESULT] = reader.read(value)
             case _:
                 raise InputError(tr("a formula is assignments such as `t = a * b`, then at most one expression"))
@@ -265,4 +266,4 @@ def _expand(name: str, args: list[Node], named: dict[str, Node]) -> Node:
     header: Any = ast.parse(signature, mode="eval").body
     defaults = {keyword.arg: _as_node(ast.literal_eval(keyword.value)) for keyword in header.keywords}
     given = _bind(name, {arg.id: REQUIRED for arg in header.args} | defaults, args, named)
-    return _statements(body, defaults | given)[RESULT]
+    return statements(body, defaults | given)[RESULT]

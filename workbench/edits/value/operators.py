@@ -8,7 +8,7 @@ import math
 from collections.abc import Iterator
 from typing import Any
 
-from workbench.edits.context import Edit, EditContext
+from workbench.edits.context import Edit, EditContext, Site
 from workbench.formula.language import FUNCTIONS, OPERATORS, family
 from workbench.formula.primitives.elementwise import CONVERSIONS
 from workbench.formula.tree import BEFORE, UNWRITTEN, Node, call, constant, variable, walk
@@ -104,6 +104,14 @@ def _dropped_operands(context: EditContext, node: Node) -> Iterator[Edit]:
             yield edit(later("{op} is not applied to {value}"), op=node.op, value=context.name(kept))
 
 
+def _ignored_by_fold(context: EditContext, node: Node) -> Iterator[Edit]:
+    _, factor, start = node.args
+    ones = call("broadcast_to", 1, shape=context.shape(factor))
+    yield context.edit(Site(factor, node), ones, 5.5, "wrong formula", _IGNORED, value=1)
+    if start.op != "constant":
+        yield context.edit(Site(start, node), constant(0), 5.5, "stale state", _IGNORED, value=0)
+
+
 def operands(context: EditContext) -> Iterator[Edit]:
     """An operand or a step is dropped or repeated, or two operands change places."""
     for node in context.nodes:
@@ -115,6 +123,8 @@ def operands(context: EditContext) -> Iterator[Edit]:
         if len(node.args) > 1 and family(node) in ("map", "product") and not FUNCTIONS[node.op].commutative:
             swapped = node.with_args(*node.args[:-2], node.args[-1], node.args[-2])
             yield edit(swapped, 6.5, "wrong formula", later("{subject} has its operands swapped"))
+        if node.op == "fold":
+            yield from _ignored_by_fold(context, node)
         if node.op == "clip":
             x, low, high = node.args
             yield edit(call("maximum", x, low), 7, "saturation", later("{subject} has no upper limit"))

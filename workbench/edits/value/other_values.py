@@ -21,7 +21,7 @@ _WHOLE_PAGES = [
     ("n + block * (n % block == 0)", later("{subject} is {block} too large where it is a multiple of {block}")),
     ("n - block * (n % block == 0)", later("{subject} is {block} too small where it is a multiple of {block}")),
 ]
-_IN_PLACE = later("{other} is used in place of {subject}")
+IN_PLACE = later("{other} is used in place of {subject}")
 
 
 def _near(context: EditContext, start: Node) -> dict[Node, int]:
@@ -47,7 +47,7 @@ def other_values(context: EditContext) -> Iterator[Edit]:
             # A later value can stand in only where it does not need the result itself.
             if usable and (site.user or node) not in walk(other):
                 cost = 5.5 + distance / 2 + (site.user is None)
-                yield context.edit(site, other, cost, "wrong formula", _IN_PLACE, other=context.name(other))
+                yield context.edit(site, other, cost, "wrong formula", IN_PLACE, other=context.name(other))
 
 
 def other_lengths(context: EditContext) -> Iterator[Edit]:

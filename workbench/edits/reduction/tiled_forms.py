@@ -1,0 +1,242 @@
+"""The ways in which kernels work a tile at a time. Each form equals the step that it stands for.
+
+A body is formula text, in which `{along}` gives the axis and the tile. A value that the result does not use is one
+that the kernel also holds, and so may use by mistake.
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Iterator
+from typing import NamedTuple
+
+from workbench.edits.context import EditContext
+from workbench.formula.language import family
+from workbench.formula.match import matches, pattern
+from workbench.formula.parse import statements
+from workbench.formula.tree import Node, call, constant, variable, walk
+from workbench.messages import later
+
+_LOWEST = -3e38  # stands for the maximum of a tile that is wholly masked
+_JOINS = {"cumsum": "add", "cumprod": "multiply", "cummax": "maximum", "cummin": "minimum"}
+
+
+class Place(NamedTuple):
+    node: Node
+    axis: int
+    operands: dict[str, Node]  # of the body
+    words: dict[str, str] = {}  # more text to put into the body
+
+
+class TiledForm(NamedTuple):
+    places: Callable[[EditContext], Iterator[Place]]
+    body: str
+    setting: str  # a template that says where a `{cause}` lies
+    cost: float = 0
+
+
+def only_axis(context: EditContext, node: Node) -> int | None:
+    axes = context.evaluator.call(node, ()).axes()
+    return axes[0] if len(axes) == 1 else None
+
+
+def _softmax_terms(context: EditContext) -> Iterator[Place]:
+    """Each `exp(s - max(s))`. The body's `s` is the whole exponent, in the natural base."""
+    for node in (node for node in context.nodes if node.op in ("exp", "exp2")):
+        maxima = [part for part in walk(node) if part.op == "max" and part.get("keepdims")]
+        if not maxima or context.shape(maxima[-1].args[0]) != context.shape(node):
+            continue
+        if (axis := only_axis(context, maxima[-1])) is not None:
+            s = node.args[0] if node.op == "exp" else call("multiply", node.args[0], math.log(2))
+            is_masked = constant(-math.inf) in walk(s)
+            yield Place(node, axis, {"s": s, "finite": call("maximum", s, _LOWEST) if is_masked else s})
+
+
+def _squared_deviations(context: EditContext) -> Iterator[Place]:
+    for node in context.nodes:
+        if all(user.op in ("sum", "mean") for user in context.users[node]):
+            for found in matches(pattern("square(x - mean(x))"), context.normal_forms[node]):
+                x = context.written_forms.get(found.parts[variable("x")])
+                if x and context.users[node] and (axis := only_axis(context, context.users[node][0])) is not None:
+                    yield Place(node, axis, {"x": x})
+
+
+def _is_plain_scan(node: Node) -> bool:
+    return not any(node.get(option) for option in ("restart", "reverse", "block"))
+
+
+def _scans(context: EditContext) -> Iterator[Place]:
+    for node in context.nodes:
+        if node.op in _JOINS and _is_plain_scan(node) and context.shape(node) == context.shape(node.args[0]):
+            words = {"scan": node.op, "join": _JOINS[node.op], "exclusive": str(bool(node.get("exclusive")))}
+            yield Place(node, context.evaluator.call(node, ()).axis(), {"x": node.args[0]}, words)
+
+
+def _folds(context: EditContext) -> Iterator[Place]:
+    for node in context.nodes:
+        if node.op == "fold" and _is_plain_scan(node) and not node.get("exclusive"):
+            shape = context.shape(node)
+            x, factor, start = node.args
+            operands = {"x": x, "factor": call("broadcast_to", factor, shape=shape), "start": start}
+            yield Place(node, node.get("axis", -1) % len(shape), operands)
+
+
+def _decays_between_positions(context: EditContext) -> Iterator[Place]:
+    """`g[i] - g[j]` for a running sum `g`, which is a fold written as a matrix, as in linear attention."""
+    for node in (node for node in context.nodes if node.op == "subtract"):
+        sources = [next(part for part in walk(arg)[::-1] if family(part) != "move") for arg in node.args]
+        rank = len(shape := context.shape(node))
+        later, earlier = ((1,) * (rank - len(context.shape(arg))) + context.shape(arg) for arg in node.args)
+        rows = [axis for axis in range(rank) if earlier[axis] == 1 < later[axis]]
+        columns = [axis for axis in range(rank) if later[axis] == 1 < earlier[axis]]
+        if sources[0] is sources[1] and sources[0].op in ("cumsum", "position") and len(rows) == len(columns) == 1:
+            a, b = (call("reshape", arg, shape=own) for arg, own in zip(node.args, (later, earlier)))
+            if shape[rows[0]] == shape[columns[0]]:
+                yield Place(node, rows[0], {"a": a, "b": b}, {"columns": str(columns[0])})
+
+
+_ONLINE_SOFTMAX = """
+    old_max = cummax(finite, {along}, exclusive=True)
+    tile_max = cummax(finite, {along}, restart={size})
+    new_max = cummax(finite, {along})
+    rise = old_max - new_max
+    rescale = exp(rise)
+    last = exp(max(s, axis={axis}, keepdims=True))
+    later_rescales = fold(0, rescale, last, {along}, reverse=True, exclusive=True)
+    own_and_later_rescales = fold(0, rescale, last, {along}, reverse=True)
+    exponent = s - new_max
+    terms = exp(exponent)
+    terms * later_rescales
+"""
+_LAZY_SOFTMAX = """
+    kept_max = remap(cummax(finite, {along}), 0, axis={axis})
+    new_max = maximum(kept_max, cummax(finite, {along}, restart={size}))
+    exponent = s - kept_max
+    exp(exponent) * exp(kept_max)
+"""
+_SPLIT_BY_MAXIMUM = """
+    tile_max = cummax(finite, {along}, restart={size})
+    weight = exp(tile_max)
+    merged = exp(s - tile_max) * weight
+    merged
+"""
+_SPLIT_BY_LOG_SUM_EXP = """
+    tile_max = cummax(finite, {along}, restart={size})
+    tile_sum = maximum(cumsum(exp(s), {along}, restart={size}), 1e-300)
+    log_sum_exp = log(tile_sum)
+    weight = exp(log_sum_exp)
+    normalised = exp(s) / tile_sum
+    merged = normalised * weight
+    merged
+"""
+_WELFORD = """
+    old_count = position({axis}, x) // {size} * {size}
+    tile_count = minimum(size({axis}, x) - old_count, {size})
+    new_count = old_count + tile_count
+    tile_mean = cumsum(x, {along}, restart={size}) / tile_count
+    old_mean = cumsum(x, {along}, exclusive=True) / maximum(old_count, 1)
+    new_mean = cumsum(x, {along}) / new_count
+    share = old_count / new_count
+    between = square(tile_mean - old_mean) * share
+    merged = square(x - tile_mean) + between
+    merged
+"""
+_CHUNKED_SCAN = """
+    carry = {scan}(x, {along}, exclusive=True)
+    next_carry = {scan}(x, {along})
+    tile_total = {scan}(x, {along}, restart={size})
+    previous_total = where(position({axis}, x) < {size}, carry, remap(tile_total, {previous}, axis={axis}))
+    previous_carry = remap(carry, {previous}, axis={axis})
+    halved_carry = remap(carry, index() // {size} // 2 * {size}, axis={axis})
+    merged = {join}({scan}(x, axis={axis}, restart={size}, exclusive={exclusive}), carry)
+    merged
+"""
+_CHUNKED_FOLD = """
+    local = fold(x, factor, 0, axis={axis}, restart={size})
+    decay = cumprod(factor, axis={axis}, restart={size})
+    decay_before = cumprod(factor, axis={axis}, restart={size}, exclusive=True)
+    tile_decay = cumprod(factor, {along}, restart={size})
+    totals = where(position({axis}, factor) % {size} == {size} - 1, local, 0)
+    carry = fold(totals, tile_decay, start, {along}, exclusive=True)
+    previous_total = fold(totals, 0, start, {along}, exclusive=True)
+    previous_carry = remap(carry, {previous}, axis={axis})
+    carried = decay * carry
+    merged = local + carried
+    merged
+"""
+_CHUNKED_DECAY = """
+    row_start = remap(a, maximum(index() // {size} * {size} - 1, 0), axis={axis})
+    column_end = remap(b, minimum(index() // {size} * {size} + {size} - 1, length() - 1), axis={columns})
+    decay = a - row_start
+    decay_to_end = column_end - b
+    tile_decay = row_start - column_end
+    carry = tile_decay + decay_to_end
+    carried = decay + carry
+    where(position({axis}, a) // {size} > position({columns}, b) // {size}, carried, a - b)
+"""
+
+_IN_PARTS = later("{cause}, where a softmax is merged from parts of {size}")
+_IN_TILES = later("{cause}, where {subject} runs in tiles of {size}")
+FORMS = [
+    TiledForm(_softmax_terms, _ONLINE_SOFTMAX, later("{cause}, in an online softmax with tiles of {size}")),
+    TiledForm(_softmax_terms, _LAZY_SOFTMAX, later("{cause}, where a softmax in tiles of {size} skips a rescale")),
+    TiledForm(_softmax_terms, _SPLIT_BY_MAXIMUM, _IN_PARTS),
+    TiledForm(_softmax_terms, _SPLIT_BY_LOG_SUM_EXP, _IN_PARTS, 0.5),
+    TiledForm(_squared_deviations, _WELFORD, later("{cause}, where a variance is merged from tiles of {size}")),
+    TiledForm(_scans, _CHUNKED_SCAN, _IN_TILES, 0.5),
+    TiledForm(_folds, _CHUNKED_FOLD, _IN_TILES, 0.5),
+    TiledForm(_decays_between_positions, _CHUNKED_DECAY, _IN_TILES, 0.5),
+]
+
+# Only the steps that are named here are edited.
+STEP_NAMES = {
+    "old_max": later("the previous maximum"),
+    "new_max": later("the new maximum"),
+    "kept_max": later("the maximum that is kept"),
+    "tile_max": later("the tile's own maximum"),
+    "rise": later("the change of the maximum"),
+    "rescale": later("the rescale"),
+    "later_rescales": later("the rescale by later tiles"),
+    "own_and_later_rescales": later("a rescale after the tile is added"),
+    "exponent": later("the exponent"),
+    "terms": later("the exponential"),
+    "tile_sum": later("the tile's own sum"),
+    "log_sum_exp": later("the tile's log-sum-exp"),
+    "weight": later("the tile's weight"),
+    "normalised": later("the tile's own softmax"),
+    "merged": later("the merge"),
+    "old_count": later("the count before the tile"),
+    "tile_count": later("the tile's own count"),
+    "new_count": later("the count after the tile"),
+    "old_mean": later("the mean before the tile"),
+    "tile_mean": later("the tile's own mean"),
+    "new_mean": later("the mean after the tile"),
+    "share": later("the share of the earlier tiles"),
+    "between": later("the term for the difference of the means"),
+    "local": later("the tile's own result"),
+    "carry": later("the carry"),
+    "carried": later("what the carry adds"),
+    "next_carry": later("the next tile's carry"),
+    "previous_carry": later("the previous tile's carry"),
+    "previous_total": later("the previous tile's own total"),
+    "halved_carry": later("the carry of tile t // 2"),
+    "decay": later("the decay from the start of the tile"),
+    "decay_before": later("the decay up to the previous step"),
+    "decay_to_end": later("the decay to the end of the tile"),
+    "tile_decay": later("the decay over whole tiles"),
+}
+# Values of one kind, of which any may be used in place of another.
+STAND_INS = [
+    ("old_max", "new_max", "tile_max", "kept_max", "log_sum_exp"),
+    ("later_rescales", "own_and_later_rescales"),
+    ("old_count", "tile_count", "new_count"),
+    ("old_mean", "tile_mean", "new_mean"),
+    ("carry", "next_carry", "previous_carry", "previous_total", "halved_carry"),
+    ("decay", "decay_before", "tile_decay"),
+]
+
+
+def steps_of(form: TiledForm, place: Place, size: int) -> dict[str, Node]:
+    """Each named value of the form, and its result under `RESULT`."""
+    words = {"along": f"axis={place.axis}, block={size}", "previous": f"maximum(index() - {size}, 0)"}
+    return statements(form.body.format(axis=place.axis, size=size, **words, **place.words), place.operands)
