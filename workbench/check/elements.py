@@ -94,6 +94,10 @@ class Checker:
         if copies and self.noise.is_exact(self.tree):  # even the sign of a zero counts
             return np.full(actual.shape, Element.WRONG, np.int8)
         classes = by_estimate(self.noise, selection, actual)
+        if (classes == Element.UNKNOWN).any() and self.noise.model.practices:
+            # A practice may make any value possible. A result that does without it is still known to be right.
+            careful = by_estimate(Noise(self.evaluator, self.tree, Model()), selection, actual)
+            classes[(classes == Element.UNKNOWN) & (careful == Element.NOISE)] = Element.NOISE
         wrong = suspects & (classes == Element.WRONG)
         if wrong.any() and (longest := self._longest_sum) > 1:
             # Errors that all go one way reach this much further than a random walk.

@@ -71,6 +71,7 @@ class EditContext:
     names: dict[Node | Site, Message] = field(default_factory=dict)
     focus: set[Node] | None = None  # the nodes that are worth editing, if not all
     added: frozenset[Node] = frozenset()  # the steps of earlier faults; to edit them too would fit anything
+    leads: Callable[[], list[Edit]] = list  # the edits tried so far whose effect is most like the error
     _next_steps: dict[tuple, list[Node]] = field(default_factory=dict, init=False)
     left_out: bool = False  # a generator skipped a node, because the formula or the node is too large
 

@@ -15,6 +15,7 @@ if TYPE_CHECKING:
     from workbench.edits.context import EditContext, Site
 
 _LONGEST_NAME = 40
+_DEEPEST_SHOWN = 4
 _STEPS = {
     "matmul": later("the matrix product"),
     "conv": later("the convolution"),
@@ -69,14 +70,15 @@ def node_name(context: EditContext, node: Node) -> Message:
     for form, words in _LONG_FORMS:
         for found in matches(pattern(form), plain):
             return tr(words, value=context.name(found.parts[variable("x")]))
-    if family(plain) == "map":
-        step = tr("the {op} step", op=plain.op)
+    if known := _STEPS.get(plain.op.rstrip("123d")):
+        step = tr(known)
+    elif not is_root and (code := _shortened_code(plain, names)):
+        step = tr("{code}", code=code)
     else:
-        known = _STEPS.get(plain.op.rstrip("123d"))
-        step = tr(known) if known else tr("the {op}", op=plain.op)
+        step = tr("the {op} step", op=plain.op) if family(plain) == "map" else tr("the {op}", op=plain.op)
     while node not in names and context.users.get(node):
         node = context.users[node][0]
-    return tr("{step} of {name}", step=step, name=names[node]) if node in names else step
+    return tr("{step} in {name}", step=step, name=names[node]) if node in names else step
 
 
 def _short_code(node: Node, names: dict[Node, str]) -> str:
@@ -93,3 +95,25 @@ def _short_code(node: Node, names: dict[Node, str]) -> str:
 
     short = plain(node)
     return to_text(short, names) if room > 0 else ""
+
+
+def _shortened_code(node: Node, names: dict[Node, str]) -> str:
+    """As much of a long step as fits, with dots for the rest. Empty if nothing of its operands would show."""
+
+    def cut(part: Node, depth: int) -> Node:
+        part = unconverted(part)
+        if part in names:
+            return variable(names[part])
+        if part.args and not depth:
+            return variable("...")
+        return Node(
+            part.op,
+            tuple(cut(arg, depth - 1) for arg in part.args),
+            () if part.args and family(part) != "move" else part.options,
+        )
+
+    for depth in range(_DEEPEST_SHOWN, 0, -1):
+        short = cut(node, depth)
+        if len(code := to_text(short, names)) <= _LONGEST_NAME and set(short.args) != {variable("...")}:
+            return code
+    return ""

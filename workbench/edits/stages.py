@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from workbench.edits import partial
 from workbench.edits.address import addresses, indexes, lookup, orders, reads
 from workbench.edits.address.windows import misplaced_windows
 from workbench.edits.context import Generator, before_moves
@@ -9,7 +10,7 @@ from workbench.edits.fit.tables import solved_tables
 from workbench.edits.reduction import merges, parts, terms, tiles
 from workbench.edits.reduction.padding import padding
 from workbench.edits.value import constants, conversions, misplaced_steps, operators, rewrites, steps
-from workbench.edits.value.other_values import other_lengths, other_values
+from workbench.edits.value.other_values import other_lengths, other_sizes, other_values
 from workbench.edits.value.some_steps import some_steps
 
 Stage = list[Generator]
@@ -66,13 +67,14 @@ REDUCTIONS: Stage = [
 ]
 INDEX_MAPS: Stage = [addresses.index_maps, addresses.device_layouts, before_moves(lookup.moved_reads)]
 RARE_OPERANDS: Stage = [addresses.other_operand_maps]
-SEVERAL_PLACES: Stage = [addresses.shared_axes, misplaced_steps.moved_operands]
+SEVERAL_PLACES: Stage = [addresses.shared_axes, other_sizes, misplaced_steps.moved_operands]
 FREE_CONSTANTS: Stage = [
     before_moves(constants.solved_scalars),
     before_moves(constants.solved_steps),
     before_moves(constants.solved_fills),
     solved_tables,
 ]
+PARTIAL: Stage = [partial.in_one_use, partial.in_a_part]
 RARE_PRECISIONS: Stage = [terms.split_accumulators, conversions.any_mantissa]
 
 # For one that is already within noise, in search of every last bit.

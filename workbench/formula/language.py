@@ -119,3 +119,8 @@ OPERATORS = {
 
 def family(node: Node) -> str:
     return FUNCTIONS[node.op].family if node.op in FUNCTIONS else "leaf"
+
+
+def symbol_of(op: str) -> str:
+    """As a formula shows it. Words read better than `+`, `-`, `*` and `/` in a sentence."""
+    return next((symbol for symbol, (name, binding) in OPERATORS.items() if name == op and binding < 6), op)

@@ -75,6 +75,10 @@ def is_patchwork(candidate: Candidate, root: Candidate) -> bool:
         return True
     if len(candidate.faults) == MOST_FAULTS and len(candidate.rules) > (0 if candidate.is_deep else 1):
         return True
+    # The noise of a narrow accumulator is wide enough to hide what another fault leaves unexplained.
+    is_loose = any(edit.mechanism == "narrow accumulator" for edit in candidate.faults) and candidate.exact.mean() < 0.5
+    if is_loose and len(candidate.faults) > 1 and not candidate.bad.any():
+        return True
     # One rounded statistic tips a whole row, so errors of a step or two hold far less evidence than their number.
     only_rounding = root.bad.any() and np.median(root.loss[root.bad]) <= _A_FEW_STEPS
     has_statistics = root.sample.evaluator.work(root.tree) > 1

@@ -34,7 +34,7 @@ def _in_large_stages(roundings: Stage) -> list[Stage]:
         stages.REDUCTIONS + stages.MERGES,
         stages.OPERANDS,
         stages.INDEX_MAPS + stages.SEVERAL_PLACES,
-        stages.FREE_CONSTANTS + stages.RARE_PRECISIONS,
+        stages.FREE_CONSTANTS + stages.RARE_PRECISIONS + stages.PARTIAL,
     ]
 
 
@@ -48,6 +48,7 @@ def _in_small_stages(candidate: Candidate, roundings: Stage) -> list[Stage]:
         stages.STORAGE,
         stages.FREE_CONSTANTS,
         stages.REDUCTIONS,
+        stages.PARTIAL,
         stages.RARE_OPERANDS + stages.SEVERAL_PLACES,
         stages.INDEX_MAPS,
         stages.IDENTITIES,

@@ -165,6 +165,9 @@ def _related(base: Candidate) -> bool:
     got, wanted = (widen(values[bad]).astype(np.float64) for values in (sample.actual, base.predicted))
     if np.mean(abs(got - wanted) <= abs(wanted) / 8) > 0.5:
         return True
+    # Nor is it chance that they have the size which a sum gives the right values.
+    if sample.evaluator.work(base.tree) > 1 and 1 / 2 < np.median(abs(got)) / np.median(abs(wanted)) < 2:
+        return True
     context, selection = context_of(base, bad), scattered(sample.observed.shape, sample.positions[bad])
     inputs = [
         context.evaluator.operand(node, selection).ravel()

@@ -15,6 +15,7 @@ from functools import cached_property
 import numpy as np
 
 from workbench.case import Shape
+from workbench.case.dtypes import widen
 from workbench.check.elements import Element
 from workbench.compare.distance import same_bits
 from workbench.edits.context import Edit
@@ -33,6 +34,8 @@ _LATER = 0.71  # not a round share, since tiles begin at those
 _STACKED = 256  # edits that run between two looks at the budget
 _KEPT = 24  # edits that behave differently
 _ALIKE = 8  # edits that behave like the best one
+_LEADS = 6
+_ALIKE_ENOUGH = 0.2  # the cosine of an effect and the error
 
 
 class Screen:
@@ -43,7 +46,10 @@ class Screen:
         self.block, self.wrong = _telling_block(candidate, place)
         self.variants = Variants(candidate.sample.evaluator, candidate.tree, self.block)
         self.actual = pick(candidate.sample.observed, self.block).ravel()
-        self.before = loss_of(candidate.sample.evaluator.stored(candidate.tree, self.block).ravel(), self.actual)
+        self.expected = candidate.sample.evaluator.stored(candidate.tree, self.block).ravel()
+        self.before = loss_of(self.expected, self.actual)
+        self._likeness: dict[Edit, float] = {}  # of an edit's effect and the error, for the edits where it is high
+        self._leads: list[Edit] | None = None
 
     def best(self, edits: list[Edit], must_stop: Callable[[], bool]) -> list[Edit]:
         """The edits that mend the most wrong elements."""
@@ -75,6 +81,25 @@ class Screen:
         best = [edit for rank, alike in enumerate(ranked) for edit in alike[: 2 * _ALIKE >> min(rank, 3)]]
         return list(dict.fromkeys(best))
 
+    def leads(self) -> list[Edit]:
+        """Of the edits seen so far, those whose effect is most like the error, here and on a later block."""
+        if self._leads is None:
+            self._leads = []
+            likely = _distinct(self._likeness, 8 * _LEADS)
+            with contextlib.suppress(InputError):
+                self._later.best(likely, lambda: False)
+                both = {edit: self._likeness[edit] + self._later._likeness.get(edit, 0) for edit in likely}
+                self._leads = _distinct(both, _LEADS)
+        return self._leads
+
+    def _note_likeness(self, edits: list[Edit], predicted: np.ndarray) -> None:
+        expected = widen(self.expected[self.wrong]).astype(np.float64)
+        effects, error = (widen(values[..., self.wrong]) - expected for values in (predicted, self.actual))
+        cosines = effects @ error / np.sqrt((effects * effects).sum(1) * (error @ error))
+        self._likeness |= {
+            edit: cosine for edit, cosine in zip(edits, cosines) if cosine > _ALIKE_ENOUGH and edit.changes
+        }
+
     @cached_property
     def _later(self) -> Screen:
         return Screen(self.candidate, _LATER)
@@ -90,6 +115,7 @@ class Screen:
             # One edit that does not fit the case must not hide the others.
             halves = (edits[: len(edits) // 2], edits[len(edits) // 2 :]) if len(edits) > 1 else ()
             return [entry for half in halves for entry in self._scored(half, stacked=stacked)]
+        self._note_likeness(edits, predicted)
         before = self.before[self.wrong]
         # An edit may hold only in a region, so harm counts for less than help. But any change helps some by chance.
         change = losses[:, self.wrong] - before
@@ -100,6 +126,12 @@ class Screen:
             for row, edit in enumerate(edits)
             if gains[row] > before.sum() / 25
         ]
+
+
+def _distinct(likeness: dict[Edit, float], count: int) -> list[Edit]:
+    """The edits that are most like the error. Of those that are equally so, only the cheapest."""
+    cheapest = {round(likeness[edit], 4): edit for edit in sorted(likeness, key=lambda edit: -edit.cost)}
+    return [cheapest[value] for value in sorted(cheapest, reverse=True)[:count]]
 
 
 def screen_of(candidate: Candidate) -> Screen | None:

@@ -61,6 +61,8 @@ class Step:
         context = context_of(candidate, wrong[:: len(wrong) // _WITNESSES + 1])
         context.added = candidate.added
         screen = screen_of(candidate) if self._is_screened else None
+        if screen:
+            context.leads = screen.leads
         if screen and len(context.users) > _WHOLLY_EDITED:
             context.focus = first_and_last_passes(context, screen.variants.reached)
         proposed = [edit for edit in self._proposed(context, stage) if edit.mechanism not in left_out]

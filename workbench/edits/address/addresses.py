@@ -14,7 +14,7 @@ from workbench.edits.fit.thresholds import NOT_IN_BYTES, block_cost, block_name,
 from workbench.formula.language import family
 from workbench.formula.match import pattern
 from workbench.formula.parse import expression
-from workbench.formula.tree import Node, call
+from workbench.formula.tree import Node, call, walk
 from workbench.messages import Message, later, tr, tr_count
 from workbench.rules import priors
 
@@ -83,6 +83,10 @@ def _other_pitches(layout: Layout, axis: int, lengths: set[int]) -> Iterator[Mis
 
     words = tr("with the stride of axis {axis} ignored", axis=axis)
     yield pitched(dense_strides(layout.shape)[axis]), offset, 6, "view ignored", words
+    if axis + 1 < len(strides):
+        words = tr("as if axes {axis} and {next} were one", axis=axis, next=axis + 1)
+        yield pitched(layout.shape[axis + 1] * strides[axis + 1]), offset, 6.5, "view ignored", words
+    yield pitched(0), offset, 6.75, _ADDRESS, tr("always at index 0 of axis {axis}", axis=axis)
     for bits in priors.STRIDE_BITS:
         words = tr("with the stride of axis {axis} cut to {bits} bits", axis=axis, bits=bits)
         yield pitched(stride % (1 << bits)), offset, 7, _LIMIT, words
@@ -186,7 +190,7 @@ def _index_maps(n: int, itemsize: int, innermost: bool = True) -> Iterator[Index
             yield IndexMap(f"index() - {block} * (index() >= {block})", cost + 2, words)
         if block <= 8 or block in divisors:
             yield IndexMap(f"index() // {block}", cost + 1.5, tr("with its index divided by {size}", size=block))
-        if block in field_limits or 16 <= block <= 128:
+        if block in field_limits or block in block_sizes(16, 128):
             words = tr("with an index that stops at {limit:,}", limit=block - 1)
             yield IndexMap(f"minimum(index(), {block - 1})", cost + 1, words, _LIMIT)
     for dtype, exact in priors.EXACT_UP_TO.items():
@@ -232,7 +236,7 @@ def _operands(context: EditContext) -> Iterator[Site]:
             alone = sum(math.prod(context.shape(arg)) > 1 for arg in users[0].args) == 1
             if alone and (family(users[0]) == "map" or users[0].op in ("transpose", "swapaxes")):
                 continue
-        if family(site.node) != "source" and context.kind(site.node) != "bool":
+        if context.kind(site.node) != "bool":
             yield site
 
 
@@ -270,13 +274,17 @@ def index_maps(context: EditContext) -> Iterator[Edit]:
 
 def _operand_maps(context: EditContext, cheapest: float, dearest: float) -> Iterator[Edit]:
     @functools.cache
-    def maps(n: int, innermost: bool) -> list[IndexMap]:
-        return [found for found in _index_maps(n, context.itemsize, innermost) if cheapest < found.cost <= dearest]
+    def maps(n: int, innermost: bool, most: float) -> list[IndexMap]:
+        return [found for found in _index_maps(n, context.itemsize, innermost) if cheapest < found.cost <= most]
 
     for site in _operands(context):
-        for axis, n in enumerate(context.shape(site.node)):
+        shape = context.shape(site.node)
+        # A map of an index is arithmetic on it, where far more mistakes are made than in an address.
+        is_index = context.kind(site.node) == "int" and not set(walk(site.node)) & set(context.tensors)
+        most = dearest + 1 if is_index and cheapest else dearest
+        for axis, n in enumerate(shape):
             if n > 1:
-                yield from _mapped(context, site, axis, maps(n, axis == len(context.shape(site.node)) - 1))
+                yield from _mapped(context, site, axis, maps(n, axis == len(shape) - 1, most))
 
 
 def common_operand_maps(context: EditContext) -> Iterator[Edit]:

@@ -56,7 +56,10 @@ def _other_groupings(few: int, group: int, in_runs: bool) -> Iterator[tuple[str,
         yield f"i // {group}", expression(f"index() // {group}"), 6
         return
     yield f"i % {few}", expression(f"index() % {few} * {group}"), 6
+    yield "0", expression("0"), 7
     for size in sorted({few, 2 * group, max(group // 2, 1), *block_sizes(group // 4, 4 * group)} - {group}):
+        if size >= few * group:
+            break
         if size > group:
             yield f"i // {size}", expression(f"index() // {size} * {group}"), 7.5
         else:  # there are more groups than entries

@@ -56,7 +56,9 @@ def _slips(context: EditContext, steps: dict[str, Node]) -> Iterator[Edit]:
         held = [steps[name] for name in group if name in steps]
         for site in (site for site in inner.sites if site.node in held and site.reduced is None):
             for other in (other for other in held if other is not site.node):
-                yield inner.edit(site, other, _PLAIN - (site.user is not None), _MERGE, IN_PLACE, other=inner.name(other))
+                yield inner.edit(
+                    site, other, _PLAIN - (site.user is not None), _MERGE, IN_PLACE, other=inner.name(other)
+                )
 
 
 def _in_each_use(

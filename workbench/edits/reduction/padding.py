@@ -6,6 +6,7 @@ import functools
 import math
 from collections.abc import Callable, Iterator
 
+from workbench.case import dense_strides
 from workbench.edits.context import Edit, EditContext
 from workbench.edits.fit.thresholds import block_cost, block_name, block_sizes
 from workbench.formula.evaluation.sources import kept_axes
@@ -36,6 +37,8 @@ def lengthenings(context: EditContext, axis: int, n: int, block: int) -> Iterato
             steps = dict(zip(kept, tensor.strides))
             strides = tuple(steps.get(place, 0) for place in range(len(shape)))
             return call("view", node.args[0], shape=tuple(shape), strides=strides)
+        if node.op == "reshape":
+            return call("view", node, shape=tuple(shape), strides=dense_strides(context.shape(node)))
         return call("view", node, shape=tuple(shape))
 
     def remapped(rule: str, node: Node) -> Node:

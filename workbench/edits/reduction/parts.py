@@ -19,6 +19,13 @@ from workbench.rules import priors
 _LIKELY = 5  # the cost of the boundaries that are tried
 _IS_LOST = later("{subject} acts as {value} {place}")
 _SKIPS = later("{subject} leaves out {value} {place}")
+# How a column compares with its row where it is right, and where the others lie.
+_SIDES = {
+    "less_equal": later("above its diagonal"),
+    "greater_equal": later("below its diagonal"),
+    "not_equal": later("on its diagonal"),
+    "equal": later("off its diagonal"),
+}
 
 
 def _boundaries(n: int, itemsize: int) -> list[Threshold]:
@@ -64,9 +71,16 @@ def _triangles(context: EditContext, node: Node) -> Iterator[tuple[Node, float, 
         row, column = (call("position", axis=axis, of=node) for axis in (-2, -1))
         if size > 1:
             row, column = (call("floor_divide", index, size) for index in (row, column))
-        for op, side in (("less_equal", tr("above its diagonal")), ("greater_equal", tr("below its diagonal"))):
-            words = side if size == 1 else tr("in the tiles of {size} {side}", size=size, side=side)
+        for op, template in _SIDES.items():
+            words = tr(template) if size == 1 else tr("in the tiles of {size} {side}", size=size, side=tr(template))
             yield call(op, column, row), 3 if size == 1 else 4.5, words
+
+
+def every_part(context: EditContext, node: Node) -> Iterator[tuple[Node, float, Message]]:
+    """As `_parts`, with those that only the loop of a reduction has."""
+    yield from _parts(context, node, set())
+    yield from _triangles(context, node)
+    yield from _parts_by_other_lengths(context, node)
 
 
 def _readers(context: EditContext, site: Site) -> list[Node]:
@@ -98,7 +112,8 @@ def skipped_parts(context: EditContext) -> Iterator[Edit]:
             continue
         for kept, lost in (node.args, node.args[::-1]):
             if (context.shape(kept), context.kind(kept)) == (context.shape(node), context.kind(node)):
-                for right, cost, place in _parts(context, node, set()):
+                is_mask = context.kind(node) == "bool"
+                for right, cost, place in every_part(context, node) if is_mask else _parts(context, node, set()):
                     new = call("where", right, node, kept)
                     yield context.edit(
                         node, new, 6.5 + cost, "wrong formula", _SKIPS, value=context.name(lost), place=place

@@ -54,8 +54,8 @@ def _is_below_a_move(context: EditContext, node: Node) -> bool:
     return node in walk(*(other for other in context.nodes if family(other) == "move"))
 
 
-_ACTS_AS = later("{subject} acts as {value}")
-_OFF_BY = later("{subject} is off by {value}")
+ACTS_AS = later("{subject} acts as {value}")
+OFF_BY = later("{subject} is off by {value}")
 _SCALED = {"multiply": later("{subject} is multiplied by {value}"), "divide": later("{subject} is divided by {value}")}
 
 
@@ -111,7 +111,7 @@ def related_scalars(context: EditContext) -> Iterator[Edit]:
             value = (
                 widen(context.evaluator.full(new)).item() if node.op == "constant" else to_text(new, context.own_names)
             )
-            yield context.edit(site, new, cost, mechanism, _ACTS_AS, value=value)
+            yield context.edit(site, new, cost, mechanism, ACTS_AS, value=value)
 
 
 def solved_scalars(context: EditContext) -> Iterator[Edit]:
@@ -124,9 +124,9 @@ def solved_scalars(context: EditContext) -> Iterator[Edit]:
         in_floats = any(context.kind(user) == "float" for user in context.users[node]) and context.kind(node) == "int"
         values = _solve_as_float(context, node) if in_floats else solve_value(context, node)[0]
         for value in dict.fromkeys(values):
-            yield context.edit(node, constant(value), _cost(value), _WRONG, _ACTS_AS, value=value)
+            yield context.edit(node, constant(value), _cost(value), _WRONG, ACTS_AS, value=value)
             for count in _counts(context, value):
-                yield context.edit(node, count, _OWN_TERMS + 1, _WRONG, _ACTS_AS, value=to_text(count))
+                yield context.edit(node, count, _OWN_TERMS + 1, _WRONG, ACTS_AS, value=to_text(count))
 
 
 def _counts(context: EditContext, value: float) -> Iterator[Node]:
@@ -213,9 +213,9 @@ def _in_own_terms(context: EditContext, value: float, forms: tuple[str, ...]) ->
 
 
 def _offset(context: EditContext, node: Node, value: float) -> Iterator[Edit]:
-    yield context.edit(node, call("add", node, value), _cost_at(context, node, value), _WRONG, _OFF_BY, value=value)
+    yield context.edit(node, call("add", node, value), _cost_at(context, node, value), _WRONG, OFF_BY, value=value)
     for term in _in_own_terms(context, value, ("s", "-s")):
-        yield context.edit(node, call("add", node, term), _OWN_TERMS, "wrong formula", _OFF_BY, value=to_text(term))
+        yield context.edit(node, call("add", node, term), _OWN_TERMS, "wrong formula", OFF_BY, value=to_text(term))
 
 
 def _scaled(context: EditContext, node: Node, factor: float) -> Iterator[Edit]:
@@ -274,9 +274,9 @@ def _constant_at(context: EditContext, node: Node, value: float) -> Iterator[Edi
     if node.args and family(node) != "map":
         lengths = {n: call("size", axis=axis, of=node.args[0]) for axis, n in enumerate(context.shape(node.args[0]))}
         if value in lengths:  # a count of some terms, say, that counts them all
-            yield edit(lengths[int(value)], 8, "terms miscounted", _ACTS_AS)
+            yield edit(lengths[int(value)], 8, "terms miscounted", ACTS_AS)
         else:
-            yield edit(constant(value), cost + 2, _WRONG, _ACTS_AS)
+            yield edit(constant(value), cost + 2, _WRONG, ACTS_AS)
 
 
 def filled(context: EditContext) -> Iterator[Edit]:

@@ -10,7 +10,7 @@ import numpy as np
 from workbench.case.dtypes import widen
 from workbench.edits.context import Edit, EditContext, Site
 from workbench.formula.evaluation.selection import broadcasts_to
-from workbench.formula.language import FUNCTIONS, family
+from workbench.formula.language import FUNCTIONS, family, symbol_of
 from workbench.formula.parse import expression
 from workbench.formula.primitives.elementwise import CONVERSIONS
 from workbench.formula.tree import Node, call, walk
@@ -23,6 +23,7 @@ _WITH_AN_OPERAND = ("add", "subtract", "multiply", "divide", "minimum", "maximum
 _IN_PLACE = later("{value} is applied to {place}, and not to {right}")
 _AS_WELL = later("{value} is applied to {place}, as well as to {right}")
 _NEUTRAL = {"sum": 0, "mean": 0, "prod": 1, "max": -math.inf, "min": math.inf}
+_FUNCTIONS = ("exp(x)", "-exp(x)", "log(x)", "sqrt(x)", "rsqrt(x)", "square(x)", "1 / x", "sigmoid(x)", "log1p(exp(x))")
 _EXTRA_STEPS = [
     ("x / sum(x, axis=-1, keepdims=True)", later("{subject} is normalised, so that each row sums to 1")),
     ("x - mean(x, axis=-1, keepdims=True)", later("{subject} is centred, so that each row has a mean of 0")),
@@ -31,10 +32,7 @@ _EXTRA_STEPS = [
     ("-x", later("{subject} has the wrong sign")),
     ("exp2(ceil(log2(x)))", later("{subject} is rounded up to a power of two")),
     ("exp2(floor(log2(x)))", later("{subject} is rounded down to a power of two")),
-    *(
-        (form, later("{subject} has an extra step: {form}"))
-        for form in ("exp(x)", "-exp(x)", "log(x)", "sqrt(x)", "square(x)", "1 / x", "sigmoid(x)", "log1p(exp(x))")
-    ),
+    *((form, later("{subject} has an extra step: {form}")) for form in _FUNCTIONS),
 ]
 
 
@@ -83,7 +81,7 @@ def _step_name(context: EditContext, step: Node, main: int) -> Message:
     """A step that brings in one more value is known by that value, as "the bias" is."""
     if step.op in _WITH_AN_OPERAND:
         return context.name(step.args[1 - main])
-    return tr("{code}", code=step.op)
+    return tr("{code}", code=symbol_of(step.op))
 
 
 def moved_operands(context: EditContext) -> Iterator[Edit]:

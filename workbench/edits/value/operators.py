@@ -9,7 +9,7 @@ from collections.abc import Iterator
 from typing import Any
 
 from workbench.edits.context import Edit, EditContext, Site
-from workbench.formula.language import FUNCTIONS, OPERATORS, family
+from workbench.formula.language import FUNCTIONS, family, symbol_of
 from workbench.formula.primitives.elementwise import CONVERSIONS
 from workbench.formula.tree import BEFORE, UNWRITTEN, Node, call, constant, variable, walk
 from workbench.messages import later, tr
@@ -39,7 +39,6 @@ _NEIGHBOURS = [
     ("scatter_add", "scatter"),
 ]
 
-_SYMBOLS = {name: symbol for symbol, (name, binding) in OPERATORS.items() if binding == 1}  # of comparisons
 _FLAGS = ("exclusive", "reverse", "descending", "count_include_pad", "ceil_mode")
 _PADDING_MODES = ("zeros", "replicate", "reflect", "circular")
 _RUNS_WITH = later("{subject} runs with {key}={value}")
@@ -74,12 +73,14 @@ def neighbours(context: EditContext) -> Iterator[Edit]:
     summary = later("{subject} uses {other} in place of {op}")
     for node in context.nodes:
         for other in (other for group in _NEIGHBOURS if node.op in group for other in group if other != node.op):
+            if node.op == "divide" and "_div" in other and context.kind(node.args[0]) == "float":
+                continue  # that is a rounding of the quotient, which a conversion says better
             kept = {key: value for key, value in node.options if key in FUNCTIONS[other].options}
             near = other.startswith(node.op) or node.op.startswith(other) or "_div" in other
             near |= len(node.args) == 1 and family(node) == FUNCTIONS[other].family
             new = call(other, *node.args, **kept)
             mechanism = "rounding mode" if other in _ROUNDINGS else "wrong formula"
-            names = {"other": _SYMBOLS.get(other, other), "op": _SYMBOLS.get(node.op, node.op)}
+            names = {"other": symbol_of(other), "op": symbol_of(node.op)}
             yield context.edit(node, new, 6 if near else 7.5, mechanism, summary, **names)
 
 
@@ -187,7 +188,10 @@ def attributes(context: EditContext) -> Iterator[Edit]:
     for node in walk(*options):
         if node.op == "variable" and node not in context.users and node.get("name") in context.evaluator.case.scalars:
             subject = tr("the attribute {name}", name=node.get("name"))
-            for value in range(-1, 5):
+            for value in [
+                *range(-1, 5),
+                *{context.shape(tensor)[-1] for tensor in context.tensors if context.shape(tensor)},
+            ]:
                 summary = tr(_IGNORED, subject=subject, value=value)
                 yield Edit(context.replaced({node: constant(value)}), 6 + (value > 1) / 2, "wrong attribute", summary)
 
@@ -210,6 +214,17 @@ def _other_geometry(node: Node, options: dict[str, Any], rank: int) -> Iterator[
         yield "shift", -options["shift"]
 
 
+def _other_groups(context: EditContext) -> Iterator[Edit]:
+    """A reshape cuts the last axis into groups of another size."""
+    summary = later("{subject} has groups of {size}, not of {right}")
+    for node in (node for node in context.nodes if node.op == "reshape" and len(context.shape(node)) > 1):
+        *outer, count, right = context.shape(node)
+        if context.shape(node.args[0])[-1:] == (count * right,):
+            for size in sorted({count * right, count, 2 * right, max(right // 2, 1)} - {right}):
+                new = node.with_options(shape=(*outer, -1, size))
+                yield context.edit(node, new, 6.25, "wrong attribute", summary, size=size, right=right)
+
+
 def options(context: EditContext) -> Iterator[Edit]:
     for node in context.nodes:
         if family(node) in ("leaf", "map", "source"):
@@ -222,6 +237,7 @@ def options(context: EditContext) -> Iterator[Edit]:
             new = node.with_options(**{key: value})
             new = call("reshape", new, shape=context.shape(node)) if key == "axes" else new
             yield context.edit(node, new, 8, "wrong attribute", _RUNS_WITH, key=key, value=value)
+    yield from _other_groups(context)
     along = [node for node in context.nodes if family(node) != "source" and isinstance(node.get("axis"), int)]
     if len(along) > 1:
         for axis in range(len(context.shape(along[0].args[0]))):

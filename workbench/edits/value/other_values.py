@@ -5,13 +5,14 @@ from __future__ import annotations
 import itertools
 import math
 from collections.abc import Iterator
+from typing import Any
 
 from workbench.edits.context import Edit, EditContext
+from workbench.edits.value.constants import ACTS_AS, OFF_BY
 from workbench.formula.language import family
 from workbench.formula.parse import expression
-from workbench.formula.text import to_text
-from workbench.formula.tree import Node, call, constant, walk
-from workbench.messages import later
+from workbench.formula.tree import Node, call, constant, rebuild, walk
+from workbench.messages import later, tr
 from workbench.rules import priors
 
 _NEAR = 3  # steps between the two values
@@ -69,17 +70,37 @@ def other_lengths(context: EditContext) -> Iterator[Edit]:
                 summary = later("{subject} is taken from the wrong length: {n}, of axis {axis} of {name}")
                 yield context.edit(node, size, 8, "wrong constant", summary, n=n, axis=axis, name=context.name(tensor))
         if any(context.kind(user) != "float" for user in context.users[node]) and node not in context.scalars:
-            for step in (1, -1):
-                new = constant(node.get("value") + step) if is_number else call("add", node, step)
-                yield context.edit(
-                    node,
-                    new,
-                    8.5,
-                    "wrong constant",
-                    later("{subject} is off by {value}"),
-                    value=to_text(constant(step)),
-                )
+            for step in (sign * size for size in (1, *priors.ALIGNMENTS) for sign in (1, -1)):
+                cost = 8.5 if abs(step) == 1 else 10.5
+                if is_number:
+                    value = node.get("value") + step
+                    yield context.edit(node, constant(value), cost, "wrong constant", ACTS_AS, value=value)
+                else:
+                    yield context.edit(node, call("add", node, step), cost, "wrong constant", OFF_BY, value=step)
         if node in context.tensors:
             for block, (form, summary) in itertools.product(priors.ALIGNMENTS, _WHOLE_PAGES):
                 new = expression(form, n=node, block=block)
                 yield context.edit(node, new, 8.5, "terms miscounted", summary, block=block)
+
+
+def other_sizes(context: EditContext) -> Iterator[Edit]:
+    """A size that the formula states in several places, such as the width of a rotation, is another in all of them."""
+    cuts = [node for node in context.nodes if node.op == "subscript"]
+    ends = {part.get("value") for node in cuts for part in walk(node.get("key")) if part.op == "constant"}
+    lengths = {context.shape(node.args[0])[-1] for node in cuts if context.shape(node.args[0])}
+    for width in sorted(end for end in ends | lengths if isinstance(end, int) and end // 2 in ends and end > 2):
+        for other in sorted({*lengths, width // 2} - {width}):
+            sizes = {width: other, width // 2: other // 2}
+            tree = rebuild(context.tree, lambda _, node: _resized(node, sizes))  # noqa: B023
+            summary = tr("the width {width} is taken to be {other} throughout", width=width, other=other)
+            yield Edit(
+                tree, 9, "wrong attribute", summary, places=tuple(context.originals.get(cut, cut) for cut in cuts)
+            )
+
+
+def _resized(value: Any, sizes: dict[int, int]) -> Any:
+    if not isinstance(value, Node):
+        return sizes.get(value, value) if isinstance(value, int) else value
+    args = tuple(_resized(arg, sizes) for arg in value.args) if value.op in ("tuple", "span") else value.args
+    options = {key: _resized(own, sizes) for key, own in value.options if key in ("key", "n", "value")}
+    return Node(value.op, args, tuple((key, options.get(key, own)) for key, own in value.options))

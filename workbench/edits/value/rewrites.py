@@ -75,6 +75,7 @@ _MASKINGS = [
     ("maximum(a, 0)", "(a + abs(a)) / 2", later("{subject} is computed as (x + |x|) / 2")),
 ]
 
+_FOR_EACH_MATCH = later("{subject} applies its factor once for each match, and not once in all")
 _NAN, _FORMULA, _ROUNDING = "special values", "wrong formula", "rounding mode"
 _MISTAKES = [
     ("maximum(a, b)", "fmax(a, b)", _NAN, later("{subject} drops NaN")),
@@ -115,6 +116,8 @@ _MISTAKES = [
     ("a ** b", "abs(a) ** b", _FORMULA, later("{subject} ignores the sign of its base")),
     ("a ** b", "a * b", _FORMULA, later("{subject} multiplies in place of raising to a power")),
     ("a - b", "abs(a - b)", _FORMULA, later("{subject} loses its sign")),
+    ("a * b + c * d", "a * d + c * b", _FORMULA, later("{subject} has the weights of its two terms swapped")),
+    ("where(any(a), b, c)", "where(any(a), c * (b / c) ** sum(a), c)", "applied twice", _FOR_EACH_MATCH),
     ("arctan2(a, b)", "arctan(a / b)", _FORMULA, later("{subject} ignores the quadrant")),
     ("sqrt(a + b)", "sqrt(maximum(a, b))", _FORMULA, later("{subject} takes a maximum in place of a sum")),
     ("rsqrt(a + b)", "rsqrt(maximum(a, b))", _FORMULA, later("{subject} takes a maximum in place of a sum")),

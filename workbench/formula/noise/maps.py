@@ -11,7 +11,7 @@ import numpy as np
 from workbench.case.dtypes import float_format, widen
 from workbench.formula.evaluation.maps import applied
 from workbench.formula.evaluation.selection import Selection
-from workbench.formula.language import FUNCTIONS
+from workbench.formula.language import FUNCTIONS, family
 from workbench.formula.noise.model import EXACT, ROUNDING, SIGMAS, Error, Practice, error_of
 from workbench.formula.parse import expression
 from workbench.formula.primitives.convert import convert
@@ -22,6 +22,7 @@ if TYPE_CHECKING:
     from workbench.formula.noise.propagate import Noise
 
 _ADDITIONS = ("add", "subtract")
+_COMPARISONS = ("less", "less_equal", "greater", "greater_equal", "equal", "not_equal")
 WHOLE_DIVISIONS = ("floor_divide", "trunc_divide", "mod", "fmod")
 _ZERO_CROSSING = ("gammaln", "digamma")  # near their zeros, libraries are accurate only in absolute terms
 _PERIODIC = ("sin", "cos")
@@ -70,6 +71,10 @@ def error(noise: Noise, node: Node, selection: Selection) -> Error:
         operands = [_as_real(noise, arg, selection, own) for arg, own in zip(node.args, operands)]
     if real and Practice.ABSOLUTE_ACTIVATIONS in noise.model and _is_hard_sigmoid(node):
         operands[0] = _joined([operands[0], _of_scaled_ramp(noise, node.args[0], selection)])
+    if node.op in _COMPARISONS and not _chosen_among(node.args[0]).isdisjoint(_chosen_among(node.args[1])):
+        # A value that meets a copy of itself, as the last of a top-k meets the threshold, has its error on both sides.
+        others = noise.values(node.args[0], selection) != noise.values(node.args[1], selection)
+        operands = [own if own is EXACT else Error(np.where(others, own.total, 0), jumps=own.jumps) for own in operands]
     inherited = _inherited(noise, node, selection, operands)
     if _is_softmax_shift(noise, node):  # the largest element is subtracted from itself, with its error
         others = noise.values(node, selection) != 0
@@ -103,6 +108,15 @@ def _is_softmax_shift(noise: Noise, node: Node) -> bool:
     if node.op != "subtract" or all(user.op != "exp" for user in noise.users.get(node, ())):
         return False
     return any(part.op == "max" and part.args[0] is node.args[0] for part in walk(node.args[1]))
+
+
+def _chosen_among(node: Node) -> set[Node]:
+    """The computed values of which a node holds copies."""
+    if family(node) in ("move", "extreme"):
+        return _chosen_among(node.args[0])
+    if node.op == "where":
+        return _chosen_among(node.args[1]) | _chosen_among(node.args[2])
+    return {node} if node.args else set()
 
 
 def _as_real(noise: Noise, node: Node, selection: Selection, own: Error) -> Error:

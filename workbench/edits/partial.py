@@ -1,0 +1,53 @@
+"""A mistake is made in only one use of a value, or in only a part of it.
+
+Made everywhere, such an edit does not give the output, but it moves the output in the right direction. Those are the
+search's leads.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from dataclasses import replace
+
+from workbench.edits.context import Edit, EditContext
+from workbench.edits.reduction.parts import every_part
+from workbench.formula.evaluation.selection import broadcasts_to
+from workbench.formula.tree import Node, call, substitute
+from workbench.messages import Message, later, tr
+
+_MOST_SHARED = 6  # values after the edit, the nearest first
+_USE_COST = 3
+_IN_ONE_USE = later("{cause}, but only where {user} uses {value}")
+
+
+def _instead_of(lead: Edit, changes: dict[Node, Node], cost: float, summary: Message) -> Edit:
+    return replace(lead, changes=changes, cost=lead.cost + cost, summary=summary, scalar=None)
+
+
+def in_one_use(context: EditContext) -> Iterator[Edit]:
+    """A kernel often works a value out again where it needs it, or takes it from an earlier kernel."""
+    for lead in context.leads():
+        changed = set(lead.changes)
+        for node in context.users:
+            if not changed.isdisjoint(node.args):
+                changed.add(node)
+        shared = [node for node in context.users if node in changed and len(context.users[node]) > 1]
+        for node in shared[:_MOST_SHARED]:
+            new = substitute(node, lead.changes)
+            for user in context.users[node]:
+                summary = tr(_IN_ONE_USE, cause=lead.summary, user=context.name(user), value=context.name(node))
+                operands = [new if arg is node else arg for arg in user.args]
+                yield _instead_of(lead, {user: user.with_args(*operands)}, _USE_COST, summary)
+
+
+def in_a_part(context: EditContext) -> Iterator[Edit]:
+    """Where each result sees one element of the value, a region of the output says the same, and is fitted instead."""
+    for lead in (lead for lead in context.leads() if len(lead.changes) == 1):
+        ((node, new),) = lead.changes.items()
+        if node in context.elementwise_path or not broadcasts_to(context.shape(new), context.shape(node)):
+            continue
+        for right, cost, place in every_part(context, node):
+            summary = tr("{cause} {place}", cause=lead.summary, place=place)
+            yield _instead_of(lead, {node: call("where", right, node, new)}, cost + 1, summary)
+            summary = tr("{cause} {place}", cause=lead.summary, place=tr("except {place}", place=place))
+            yield _instead_of(lead, {node: call("where", right, new, node)}, cost + 2, summary)
