@@ -25,6 +25,7 @@ from workbench.formula.tree import GARBAGE, UNJUDGED, Node, walk
 
 _FIRST_BATCH = 8  # elements in doubt that are settled first; if all are wrong, the others are not tried
 _LIBRARY_STEPS = 2
+_STILL_SMALL = 2.0**-10
 _KEEP_THE_SIGN = {"variable", "negative", "abs", "copysign", *CONVERSIONS}
 
 
@@ -104,7 +105,19 @@ class Checker:
             in_doubt = by_estimate(self.noise, selection, actual, 4 * math.sqrt(longest)) != Element.WRONG
             if in_doubt[wrong].all():
                 classes[wrong] = self._by_real_sums(selection, actual, wrong)
+        if Practice.ABSOLUTE_ACTIVATIONS in self.noise.model:
+            self._refuse_magnified_errors(classes, selection, actual)
         return classes
+
+    def _refuse_magnified_errors(self, classes: np.ndarray, selection: Selection, actual: np.ndarray) -> None:
+        """An activation may err a little beside 1, but not where a division or a logarithm makes that error large."""
+        values = self.noise.values(self.tree, selection)
+        step = abs(widen(np.spacing(actual))) if kind_of(actual.dtype) == "float" else 1
+        is_large = abs(widen(actual) - values) > step + _STILL_SMALL * np.maximum(abs(values), 1)
+        if (magnified := is_large & (classes != Element.WRONG)).any():
+            model = self.noise.model
+            model = dataclasses.replace(model, practices=model.practices & ~Practice.ABSOLUTE_ACTIVATIONS)
+            classes[magnified] = by_estimate(Noise(self.evaluator, self.tree, model), selection, actual)[magnified]
 
     @cached_property
     def _longest_sum(self) -> int:

@@ -256,15 +256,10 @@ class EditContext:
         return self._next_steps[node, user]
 
     def edit_all(self, changes: Mapping[Node, Node], cost: float, mechanism: str, summary: Message) -> Edit:
-        """One mistake that shows in several places. Each change is also made inside the others."""
+        """One mistake that shows in several places."""
         steps = [step for node in changes for step in ([node] if node.args else self._readers(node, None)[:1])]
         places = tuple(self.originals[step] for step in steps if step in self.originals)
-        done: dict[Node, Node] = {}
-        for node in walk(*changes):
-            done[node] = node.with_args(*(done[arg] for arg in node.args))
-            if node in changes:
-                done[node] = substitute(changes[node], {part: done[part] for part in walk(node)})
-        return Edit(self.tree, cost, mechanism, summary, changes={node: done[node] for node in changes}, places=places)
+        return Edit(self.tree, cost, mechanism, summary, changes=nested(changes), places=places)
 
     def edit_together(
         self, changes: Mapping[Node, Node], cost: float, mechanism: str, summary: str, **arguments: Any
@@ -273,6 +268,16 @@ class EditContext:
         names = [self.name(node) for node in changes]
         subject = names[0] if len(names) == 1 else tr("each of {values}", values=listed(names, later(" and ")))
         return self.edit_all(changes, cost, mechanism, tr(summary, subject=subject, **arguments))
+
+
+def nested(changes: Mapping[Node, Node]) -> dict[Node, Node]:
+    """With each change also made inside the others."""
+    done: dict[Node, Node] = {}
+    for node in walk(*changes):
+        done[node] = node.with_args(*(done[arg] for arg in node.args))
+        if node in changes:
+            done[node] = substitute(changes[node], {part: done[part] for part in walk(node)})
+    return {node: done[node] for node in changes}
 
 
 Generator = Callable[[EditContext], Iterator[Edit]]

@@ -57,6 +57,8 @@ def node_name(context: EditContext, node: Node) -> Message:
     is_root = node is context.tree and bool(node.args)
     if plain is GOLDEN or is_root and family(plain) in ("map", "move", "leaf"):
         return tr("the result")
+    if plain.op == "broadcast_to" and plain.args[0].op == "constant":
+        return context.name(plain.args[0])
     if plain in names:
         return tr("{code}", code=names[plain])
     for form, words in _KNOWN_FORMS:
@@ -74,6 +76,8 @@ def node_name(context: EditContext, node: Node) -> Message:
         step = tr(known)
     elif not is_root and (code := _shortened_code(plain, names)):
         step = tr("{code}", code=code)
+    elif family(plain) == "move" and len(plain.args) == 1:
+        step = tr("the {op} of {value}", op=plain.op, value=context.name(plain.args[0]))
     else:
         step = tr("the {op} step", op=plain.op) if family(plain) == "map" else tr("the {op}", op=plain.op)
     while node not in names and context.users.get(node):

@@ -9,7 +9,7 @@ from __future__ import annotations
 from collections.abc import Iterator
 from dataclasses import replace
 
-from workbench.edits.context import Edit, EditContext
+from workbench.edits.context import Edit, EditContext, nested
 from workbench.edits.reduction.parts import every_part
 from workbench.formula.evaluation.selection import broadcasts_to
 from workbench.formula.tree import Node, call, substitute
@@ -18,6 +18,7 @@ from workbench.messages import Message, later, tr
 _MOST_SHARED = 6  # values after the edit, the nearest first
 _USE_COST = 3
 _IN_ONE_USE = later("{cause}, but only where {user} uses {value}")
+_IN_OTHER_USES = later("{cause}, except where {user} uses {value}")
 
 
 def _instead_of(lead: Edit, changes: dict[Node, Node], cost: float, summary: Message) -> Edit:
@@ -33,11 +34,17 @@ def in_one_use(context: EditContext) -> Iterator[Edit]:
                 changed.add(node)
         shared = [node for node in context.users if node in changed and len(context.users[node]) > 1]
         for node in shared[:_MOST_SHARED]:
-            new = substitute(node, lead.changes)
-            for user in context.users[node]:
-                summary = tr(_IN_ONE_USE, cause=lead.summary, user=context.name(user), value=context.name(node))
-                operands = [new if arg is node else arg for arg in user.args]
-                yield _instead_of(lead, {user: user.with_args(*operands)}, _USE_COST, summary)
+            new, users = substitute(node, lead.changes), context.users[node]
+            for user in users:
+                words = {"cause": lead.summary, "user": context.name(user), "value": context.name(node)}
+                yield _instead_of(lead, _used_by([user], node, new), _USE_COST, tr(_IN_ONE_USE, **words))
+                if len(others := [other for other in users if other is not user]) > 1:
+                    changes = nested(_used_by(others, node, new))
+                    yield _instead_of(lead, changes, _USE_COST, tr(_IN_OTHER_USES, **words))
+
+
+def _used_by(users: list[Node], node: Node, new: Node) -> dict[Node, Node]:
+    return {user: user.with_args(*(new if arg is node else arg for arg in user.args)) for user in users}
 
 
 def in_a_part(context: EditContext) -> Iterator[Edit]:

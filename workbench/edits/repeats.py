@@ -6,6 +6,7 @@ from collections.abc import Iterator
 from dataclasses import replace
 
 from workbench.edits.context import Edit, EditContext
+from workbench.edits.fit.thresholds import block_sizes
 from workbench.edits.mechanisms import ADDRESSING
 from workbench.formula.language import family
 from workbench.formula.listing import SourceLine
@@ -27,6 +28,11 @@ def repeated(context: EditContext, edit: Edit) -> Iterator[Edit]:
 
     for twins in _twins(context, node):
         yield made_at(twins, edit.cost - 0.5, edit.summary)
+        # A chunked kernel has other code for the first or the last pass of each chunk.
+        first = twins.index(node) if node in twins else 0
+        for size in block_sizes(max(first, 4), first + 2):
+            summary = tr("{cause}, once in each {size} passes", cause=edit.summary, size=size)
+            yield made_at(twins[first::size], edit.cost - 0.25, summary)
     if edit.mechanism in ADDRESSING and node in context.users:
         for other in _siblings(context, node)[:_MOST_SIBLINGS]:
             summary = tr("{cause}, and so is {other}", cause=edit.summary, other=context.name(other))

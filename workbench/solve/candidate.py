@@ -84,7 +84,7 @@ class Candidate:
         if not self.faults:
             return frozenset()
         originals = counterparts(self.tree, self.origin)
-        steps = [node for node in walk(self.tree) if node.args and node.op not in CONVERSIONS]
+        steps = [node for node in walk(self.tree) if node.op not in (*CONVERSIONS, "variable")]
         return frozenset(node for node in steps if node not in originals or originals[node].op != node.op)
 
     @cached_property

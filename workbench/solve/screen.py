@@ -15,8 +15,8 @@ from functools import cached_property
 import numpy as np
 
 from workbench.case import Shape
-from workbench.case.dtypes import widen
 from workbench.check.elements import Element
+from workbench.check.sample import Sample
 from workbench.compare.distance import same_bits
 from workbench.edits.context import Edit
 from workbench.errors import InputError
@@ -25,6 +25,7 @@ from workbench.formula.evaluation.variants import Variants
 from workbench.formula.program import shaped_for_output
 from workbench.formula.tree import Node
 from workbench.solve.candidate import Candidate, loss_of
+from workbench.solve.likeness import Likeness
 
 _TELLING = 24  # wrong elements in the block
 _LARGEST_BLOCK = 1 << 13
@@ -35,7 +36,7 @@ _STACKED = 256  # edits that run between two looks at the budget
 _KEPT = 24  # edits that behave differently
 _ALIKE = 8  # edits that behave like the best one
 _LEADS = 6
-_ALIKE_ENOUGH = 0.2  # the cosine of an effect and the error
+_EXAMINED_LEADS = 96
 
 
 class Screen:
@@ -48,7 +49,7 @@ class Screen:
         self.actual = pick(candidate.sample.observed, self.block).ravel()
         self.expected = candidate.sample.evaluator.stored(candidate.tree, self.block).ravel()
         self.before = loss_of(self.expected, self.actual)
-        self._likeness: dict[Edit, float] = {}  # of an edit's effect and the error, for the edits where it is high
+        self._likeness = Likeness()
         self._leads: list[Edit] | None = None
 
     def best(self, edits: list[Edit], must_stop: Callable[[], bool]) -> list[Edit]:
@@ -81,24 +82,22 @@ class Screen:
         best = [edit for rank, alike in enumerate(ranked) for edit in alike[: 2 * _ALIKE >> min(rank, 3)]]
         return list(dict.fromkeys(best))
 
-    def leads(self) -> list[Edit]:
-        """Of the edits seen so far, those whose effect is most like the error, here and on a later block."""
+    def leads(self, witnesses: Sample) -> list[Edit]:
+        """Of the edits seen so far, those whose effect is most like the error. One block has too few rows to tell."""
         if self._leads is None:
-            self._leads = []
-            likely = _distinct(self._likeness, 8 * _LEADS)
-            with contextlib.suppress(InputError):
-                self._later.best(likely, lambda: False)
-                both = {edit: self._likeness[edit] + self._later._likeness.get(edit, 0) for edit in likely}
-                self._leads = _distinct(both, _LEADS)
+            expected, likeness = witnesses.predict(self.candidate.tree), Likeness()
+            for edit in self._likeness.best(_EXAMINED_LEADS, _ALIKE):
+                with contextlib.suppress(InputError):
+                    likeness.add([edit], witnesses.predict(edit.tree)[None], expected, witnesses.actual)
+            self._leads = likeness.best(_LEADS, 1)
         return self._leads
 
-    def _note_likeness(self, edits: list[Edit], predicted: np.ndarray) -> None:
-        expected = widen(self.expected[self.wrong]).astype(np.float64)
-        effects, error = (widen(values[..., self.wrong]) - expected for values in (predicted, self.actual))
-        cosines = effects @ error / np.sqrt((effects * effects).sum(1) * (error @ error))
-        self._likeness |= {
-            edit: cosine for edit, cosine in zip(edits, cosines) if cosine > _ALIKE_ENOUGH and edit.changes
-        }
+    @cached_property
+    def reaching_first_error(self) -> set[Node]:
+        """In a loop, the last of these is the first faulty pass."""
+        places = np.unravel_index(self.wrong.argmax(), lengths(self.block)[1:])
+        first = tuple(span[place : place + 1] for span, place in zip(self.block, places) if isinstance(span, range))
+        return Variants(self.variants.evaluator, self.candidate.tree, first).reached
 
     @cached_property
     def _later(self) -> Screen:
@@ -115,7 +114,7 @@ class Screen:
             # One edit that does not fit the case must not hide the others.
             halves = (edits[: len(edits) // 2], edits[len(edits) // 2 :]) if len(edits) > 1 else ()
             return [entry for half in halves for entry in self._scored(half, stacked=stacked)]
-        self._note_likeness(edits, predicted)
+        self._likeness.add(edits, predicted[:, self.wrong], self.expected[self.wrong], self.actual[self.wrong])
         before = self.before[self.wrong]
         # An edit may hold only in a region, so harm counts for less than help. But any change helps some by chance.
         change = losses[:, self.wrong] - before
@@ -126,12 +125,6 @@ class Screen:
             for row, edit in enumerate(edits)
             if gains[row] > before.sum() / 25
         ]
-
-
-def _distinct(likeness: dict[Edit, float], count: int) -> list[Edit]:
-    """The edits that are most like the error. Of those that are equally so, only the cheapest."""
-    cheapest = {round(likeness[edit], 4): edit for edit in sorted(likeness, key=lambda edit: -edit.cost)}
-    return [cheapest[value] for value in sorted(cheapest, reverse=True)[:count]]
 
 
 def screen_of(candidate: Candidate) -> Screen | None:

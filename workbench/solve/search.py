@@ -111,7 +111,10 @@ class Search:
         elif candidate.bad.any():
             # The reference's own stages come before any but a decisive improvement on it.
             left = math.log2(candidate.loss[candidate.bad].sum() + 4 * candidate.cost + 1)
-            priority = 0.6 * left + 0.3 * stage + 0.02 * candidate.cost + 1.7 * (candidate is not self.root)
+            if candidate is self.root:
+                priority = 0.6 * left + (0.15 if candidate.is_deep else 0.3) * stage
+            else:
+                priority = 0.6 * left + 0.3 * stage + 0.02 * candidate.cost + 1.7
         else:
             priority = -100 + stage + candidate.cost / 8 + math.log2(candidate.loss.sum() + 1)
         heapq.heappush(self._queue, (priority, next(self._serial), candidate, stage))

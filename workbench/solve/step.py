@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import dataclasses
+import functools
 import math
 from collections.abc import Container, Iterable, Iterator
 from typing import TypeVar
@@ -62,9 +63,10 @@ class Step:
         context.added = candidate.added
         screen = screen_of(candidate) if self._is_screened else None
         if screen:
-            context.leads = screen.leads
+            context.leads = functools.partial(screen.leads, self.witnesses)
         if screen and len(context.users) > _WHOLLY_EDITED:
             context.focus = first_and_last_passes(context, screen.variants.reached)
+            context.focus |= first_and_last_passes(context, screen.reaching_first_error)
         proposed = [edit for edit in self._proposed(context, stage) if edit.mechanism not in left_out]
         self.mechanisms = list(dict.fromkeys(edit.mechanism for edit in proposed))
         # Costs must form a code, so where many cheap edits are tried together, each pays for being the one.

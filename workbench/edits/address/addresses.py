@@ -87,6 +87,8 @@ def _other_pitches(layout: Layout, axis: int, lengths: set[int]) -> Iterator[Mis
         words = tr("as if axes {axis} and {next} were one", axis=axis, next=axis + 1)
         yield pitched(layout.shape[axis + 1] * strides[axis + 1]), offset, 6.5, "view ignored", words
     yield pitched(0), offset, 6.75, _ADDRESS, tr("always at index 0 of axis {axis}", axis=axis)
+    fewer = dense_strides((*layout.shape[:axis], 1, *layout.shape[axis + 1 :]))
+    yield (*fewer[:axis], 0, *fewer[axis + 1 :]), offset, 7.5, _ADDRESS, tr("as if it had no axis {axis}", axis=axis)
     for bits in priors.STRIDE_BITS:
         words = tr("with the stride of axis {axis} cut to {bits} bits", axis=axis, bits=bits)
         yield pitched(stride % (1 << bits)), offset, 7, _LIMIT, words

@@ -11,13 +11,13 @@ from collections.abc import Iterator
 from workbench.edits.address.addresses import all_lengths
 from workbench.edits.context import Edit, EditContext, Site
 from workbench.edits.fit.thresholds import block_cost, block_sizes
-from workbench.edits.reduction.tiled_forms import FORMS, STAND_INS, STEP_NAMES, Place, TiledForm, only_axis, steps_of
+from workbench.edits.reduction.tiled_forms import BETWEEN_TILES, FORMS, STAND_INS, STEP_NAMES, Place, TiledForm, only_axis, steps_of
 from workbench.edits.value import operators
 from workbench.edits.value.other_values import IN_PLACE
 from workbench.formula.language import family
 from workbench.formula.match import pattern
 from workbench.formula.parse import RESULT, expression
-from workbench.formula.tree import Node, call
+from workbench.formula.tree import Node, call, constant
 from workbench.messages import Message, later, tr
 from workbench.rules import priors
 
@@ -31,8 +31,8 @@ def _tile_sizes(context: EditContext, n: int) -> Iterator[tuple[int, float]]:
     tiles = {size: block_cost(size, context.itemsize) for size in block_sizes(4, min(n - 1, max(priors.TILE_SIZES)))}
     shares = {-(-n // parts): 2.0 for parts in _SPLITS if n > 2 * parts}
     # A cached prefix is as long as the axis, less one of the case's other lengths.
-    prefixes = {n - length: 3.0 for length in all_lengths(context) if 4 < length < n / 2}
-    yield from (prefixes | shares | tiles).items()
+    prefixes = {n - length: 4.5 for length in all_lengths(context) if 4 < length < n / 2}
+    yield from ({1: 2.0} | prefixes | shares | tiles).items()
 
 
 def in_tiled_forms(context: EditContext) -> Iterator[Edit]:
@@ -52,6 +52,11 @@ def _slips(context: EditContext, steps: dict[str, Node]) -> Iterator[Edit]:
     for edit in operators.neighbours(inner):
         if all({old.op, new.op} <= _BASES for old, new in edit.changes.items()):
             yield edit
+    for node in (steps[name] for name in BETWEEN_TILES if name in steps and steps[name] in inner.users):
+        for axis, n in enumerate(inner.shape(node)):
+            if n > 1:
+                summary = later("{subject} is read always at index 0 along axis {axis}")
+                yield inner.edit(node, call("remap", node, source=constant(0), axis=axis), _PLAIN + 1, _MERGE, summary, axis=axis)
     for group in STAND_INS:
         held = [steps[name] for name in group if name in steps]
         for site in (site for site in inner.sites if site.node in held and site.reduced is None):

@@ -101,9 +101,9 @@ def padding(context: EditContext) -> Iterator[Edit]:
     yield from _products(context)
     reductions = [n for n in context.nodes if n.op in FUNCTIONS and "keepdims" in FUNCTIONS[n.op].options]
     reductions = [node for node in reductions if context.shape(node.args[0]) and context.can_hold(node.args[0])]
-    for node in reductions:
+    for node, along in ((node, axis) for node in reductions for axis in context.evaluator.call(node, ()).axes()):
         shape = context.shape(node.args[0])
-        axis = context.evaluator.call(node, ()).axes()[-1] - len(shape)
+        axis = along - len(shape)
         for block in _blocks(n := shape[axis], context.itemsize):
             for lengthen, extra, held in lengthenings(context, axis, n, block):
                 cost = 6 + block_cost(block, context.itemsize) + extra
@@ -116,8 +116,22 @@ def padding(context: EditContext) -> Iterator[Edit]:
                         mean = call("divide", total, call("size", axis=node.get("axis"), of=node.args[0]))
                         yield context.edit(node, mean, cost + rank / 2, _PADDING, _SUM_RUNS_ON, **words)
                 if node is reductions[-1] and len(reductions) > 1:
-                    longer = {r: lengthened(context, r.args[0], axis, n, lengthen, nested=True) for r in reductions}
-                    tree = context.replaced({r: r.with_args(operand) for r, operand in longer.items()})
-                    summary = tr(_RUNS_ON, subject=tr("every reduction"), **words)
-                    places = tuple(context.originals.get(r, r) for r in reductions)
-                    yield Edit(tree, cost + 0.25, _PADDING, summary, places=places)
+                    yield from _in_every_reduction(context, reductions, axis, lengthen, cost, words)
+
+
+def _in_every_reduction(
+    context: EditContext, reductions: list[Node], axis: int, lengthen: Lengthen, cost: float, words: dict[str, Message]
+) -> Iterator[Edit]:
+    n = context.shape(reductions[-1].args[0])[axis]
+
+    def longer(node: Node) -> Node:
+        return lengthened(context, node, axis, n, lengthen, nested=True)
+
+    changes = {node: node.with_args(longer(node.args[0])) for node in reductions}
+    summary = tr(_RUNS_ON, subject=tr("every reduction"), **words)
+    places = tuple(context.originals.get(node, node) for node in reductions)
+    yield Edit(context.replaced(changes), cost + 0.25, _PADDING, summary, places=places)
+    if counts := [node for node in context.nodes if node.op == "size" and node.get("of")]:
+        changes |= {node: node.with_options(of=longer(node.get("of"))) for node in counts}
+        summary = tr("{cause}, and counts them", cause=summary)
+        yield Edit(context.replaced(changes), cost + 0.5, _PADDING, summary, places=places)

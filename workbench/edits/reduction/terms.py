@@ -10,6 +10,7 @@ from collections.abc import Iterator
 
 import numpy as np
 
+from workbench.case.dtypes import DTYPES, bit_width
 from workbench.edits.context import Edit, EditContext
 from workbench.edits.fit.invert import required
 from workbench.edits.fit.thresholds import block_sizes, natural_thresholds, thresholds_within
@@ -65,7 +66,7 @@ def _split_orders(n: int) -> Iterator[Summation]:
 
 def _accumulated(context: EditContext, node: Node, summations: list[Summation]) -> Iterator[Edit]:
     summary = later("{subject} accumulates in {dtype}, {order}")
-    for rank, dtype in enumerate(narrow_floats(context)[:2]):
+    for rank, dtype in enumerate([name for name in narrow_floats(context) if bit_width(DTYPES[name]) >= 16][:2]):
         for summation in summations:
             new = node.with_options(**summation.options(dtype))
             cost = 5 + rank + summation.cost

@@ -225,6 +225,8 @@ STEP_NAMES = {
     "decay_to_end": later("the decay to the end of the tile"),
     "tile_decay": later("the decay over whole tiles"),
 }
+# What passes from one tile to the next. A kernel stores it, so it has addresses of its own to get wrong.
+BETWEEN_TILES = ("carry", "tile_decay", "rescale", "weight")
 # Values of one kind, of which any may be used in place of another.
 STAND_INS = [
     ("old_max", "new_max", "tile_max", "kept_max", "log_sum_exp"),

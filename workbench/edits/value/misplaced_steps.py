@@ -28,6 +28,7 @@ _EXTRA_STEPS = [
     ("x / sum(x, axis=-1, keepdims=True)", later("{subject} is normalised, so that each row sums to 1")),
     ("x - mean(x, axis=-1, keepdims=True)", later("{subject} is centred, so that each row has a mean of 0")),
     ("maximum(x, 0)", later("{subject} passes through a ReLU")),
+    ("0 * x", later("{subject} is lost, and acts as 0")),
     ("abs(x)", later("{subject} loses its sign")),
     ("-x", later("{subject} has the wrong sign")),
     ("exp2(ceil(log2(x)))", later("{subject} is rounded up to a power of two")),

@@ -9,6 +9,7 @@ from typing import Any
 
 from workbench.edits.context import Edit, EditContext
 from workbench.edits.value.constants import ACTS_AS, OFF_BY
+from workbench.formula.evaluation.selection import broadcasts_to
 from workbench.formula.language import family
 from workbench.formula.parse import expression
 from workbench.formula.tree import Node, call, constant, rebuild, walk
@@ -39,16 +40,28 @@ def other_values(context: EditContext) -> Iterator[Edit]:
     named = [node for node in context.users if node in context.own_names or context.evaluator.tensor(node)]
     for site in context.sites:
         node = site.node
-        if not context.shape(node) or node is context.tree or site.reduced is not None:
+        if node is context.tree or site.reduced is not None or node.op == "constant":
             continue
-        others = dict.fromkeys(named[:32], _NEAR + 1) | _near(context, node)
+        readers = [site.user] if site.user else context.users[node]
+        others = dict.fromkeys(named[:32], _NEAR + 1) | _near(context, node if context.shape(node) else readers[0])
         for other, distance in others.items():
-            alike = (context.shape(other), context.kind(other)) == (context.shape(node), context.kind(node))
-            usable = alike and other is not node and other in context.users and (other.args or node.args)
+            is_alike = context.shape(other) == context.shape(node) != ()
+            fits = is_alike or distance < _NEAR and context.shape(other) and _fits(context, node, other, readers)
+            usable = fits and other is not node and other in context.users and (other.args or node.args)
             # A later value can stand in only where it does not need the result itself.
-            if usable and (site.user or node) not in walk(other):
-                cost = 5.5 + distance / 2 + (site.user is None)
+            if usable and context.kind(other) == context.kind(node) and (site.user or node) not in walk(other):
+                cost = 5.5 + distance / 2 + (site.user is None) + 2 * (not is_alike)
                 yield context.edit(site, other, cost, "wrong formula", IN_PLACE, other=context.name(other))
+
+
+def _fits(context: EditContext, node: Node, other: Node, readers: list[Node]) -> bool:
+    """Whether a value of another shape can stand in for one that is broadcast."""
+    return all(
+        family(reader) == "map"
+        and context.shape(node) != context.shape(reader)
+        and broadcasts_to(context.shape(other), context.shape(reader))
+        for reader in readers
+    )
 
 
 def other_lengths(context: EditContext) -> Iterator[Edit]:
@@ -69,6 +82,10 @@ def other_lengths(context: EditContext) -> Iterator[Edit]:
                 size = call("size", axis=axis, of=tensor)
                 summary = later("{subject} is taken from the wrong length: {n}, of axis {axis} of {name}")
                 yield context.edit(node, size, 8, "wrong constant", summary, n=n, axis=axis, name=context.name(tensor))
+            if node.op == "variable":
+                last = call("broadcast_to", n - 1, shape=context.shape(node))
+                summary = later("{subject} is ignored, and the last index of axis {axis} of {name} is used")
+                yield context.edit(node, last, 8.5, "wrong attribute", summary, axis=axis, name=context.name(tensor))
         if any(context.kind(user) != "float" for user in context.users[node]) and node not in context.scalars:
             for step in (sign * size for size in (1, *priors.ALIGNMENTS) for sign in (1, -1)):
                 cost = 8.5 if abs(step) == 1 else 10.5

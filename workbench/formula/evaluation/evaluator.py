@@ -38,6 +38,7 @@ _CACHE_BYTES = 48 << 20
 _BLOCK = 1 << 16
 _SHORT_AXIS = 4096  # a rule is worked out once for all of it
 _CALL_WORK = 10_000  # one call from Python takes as long as this many values
+_ROUNDED_WORK = 2
 _serial = itertools.count()
 
 
@@ -72,8 +73,11 @@ class Evaluator:
     def spend_on(self, node: Node, selection: Selection) -> None:
         """Count the terms of a function that has been run. Its results are counted where they are kept."""
         terms = math.prod(lengths(selection)) * (1 if FUNCTIONS[node.op].scans else self.terms(node))
-        by_blas = len(node.args) == 2 and not node.get("accumulate") and lengths(selection)[0] == 1
-        self.spend(terms // BLAS_SPEED if by_blas else terms)
+        by_blas = len(node.args) == 2 and lengths(selection)[0] == 1
+        if node.get("accumulate"):  # each addition is rounded, and a fused one takes a call of its own
+            self.spend(_ROUNDED_WORK * terms, calls=self.terms(node) if node.get("fused") else 1)
+        else:
+            self.spend(terms // BLAS_SPEED if by_blas else terms)
 
     def tensor(self, node: Node) -> Tensor | None:
         """The tensor that a node names: an input, or one that the traced reference holds."""
