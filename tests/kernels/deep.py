@@ -203,3 +203,67 @@ def block_exponent_is_taken_after_a_division(shapes, values):
     x = (normal(values, 500, 8) * np.exp2(values.uniform(-3, 3, (500, 1)))).astype(bf16)
     y = np.frexp(abs(x.astype(np.float64)).max(-1) / 6)[1] + 126
     return example("floor(log2(max(abs(x), axis=-1))) + 125", {"x": x}, y.astype(np.uint8))
+
+
+def query_gradient(shapes, values, channels=24, sink_in_outer=True):
+    """The row sums come from the forward pass, so a fault in the backward one does not reach them."""
+    given = heads(values, 12, ragged(shapes, 16))
+    given |= {"v": normal(values, *given["k"].shape[:2], 24, dtype=f16), "do": normal(values, 3, 12, 24, dtype=f16)}
+    given["sink"] = values.uniform(1, 3, (3, 1, 1)).astype(f32)
+    e, extra = np.exp(scores(given["q"], given["k"], given["scale"])), np.exp(given["sink"])
+    row_sums = (e / (e.sum(-1, keepdims=True) + extra) * scores(given["do"], given["v"], 1)).sum(-1, keepdims=True)
+    dp = scores(given["do"][..., :channels], given["v"][..., :channels], 1)
+    ds = e / (e.sum(-1, keepdims=True) + extra * sink_in_outer) * (dp - row_sums)
+    formula = SCORES + (
+        "p = exp(s) / (sum(exp(s), axis=-1, keepdims=True) + exp(sink)); dp = do @ swapaxes(v, -1, -2); "
+        "(p * (dp - sum(p * dp, axis=-1, keepdims=True))) @ k"
+    )
+    return example(formula, given, weighted(ds, given["k"]).astype(f16), (2.0**-8, 2e-2))
+
+
+@faulty("terms miscounted")
+def backward_pass_drops_the_last_channels(shapes, values):
+    return query_gradient(shapes, values, channels=16)
+
+
+@faulty("wrong formula")
+def backward_pass_forgets_the_sink(shapes, values):
+    return query_gradient(shapes, values, sink_in_outer=False)
+
+
+@faulty("wrong formula")
+def window_spares_the_new_tokens(shapes, values):
+    given, window = heads(values, 22, 60), int(values.integers(7, 15))
+    distance = np.arange(38, 60)[:, None] - np.arange(60)
+    keep = (distance >= 0) & ((distance < window) | (np.arange(60) >= 38))
+    s = np.where(keep, scores(given["q"], given["k"], given["scale"]), -np.inf)
+    formula = SCORES + "d = position(1, s) + 38 - position(2, s); softmax(where((d >= 0) & (d < w), s, -inf)) @ v"
+    return example(formula, given | {"w": window}, weighted(softmax(s, -1), given["v"]).astype(f16), HALF)
+
+
+@faulty("wrong address")
+def mask_takes_its_rows_as_packed_heads(shapes, values):
+    given = heads(values, 40, 40)
+    s = np.where(np.arange(40) <= np.arange(40)[:, None] // 2, scores(given["q"], given["k"], given["scale"]), -np.inf)
+    formula = SCORES + "softmax(where(position(2, s) <= position(1, s), s, -inf), axis=-1) @ v"
+    return example(formula, given, weighted(softmax(s, -1), given["v"]).astype(f16), HALF)
+
+
+@faulty("view ignored")
+def batch_and_head_are_taken_for_one_axis(shapes, values):
+    given = {name: normal(values, 2, n, 3, 16, dtype=f16).swapaxes(1, 2) for name, n in zip("qkv", (6, 30, 30))}
+    q, k, v = (np.lib.stride_tricks.as_strided(x, x.shape, (3 * x.strides[1], *x.strides[1:])) for x in given.values())
+    return example(ATTENTION, given | {"scale": 0.25}, weighted(softmax(scores(q, k, 0.25), -1), v).astype(f16), HALF)
+
+
+@faulty("wrong attribute")
+def rotation_takes_the_whole_head(shapes, values):
+    x, position = normal(values, 3, 20, 32), values.integers(0, 50, 20).astype(np.int32)
+    angle = position[:, None].astype(f32) * (100.0 ** (-np.arange(16) / 16)).astype(f32)
+    a, b = x[..., :16], x[..., 16:]
+    y = np.concatenate([a * np.cos(angle) - b * np.sin(angle), b * np.cos(angle) + a * np.sin(angle)], -1)
+    formula = (
+        "t = p[:, None] * 100.0 ** (-arange(8) / 8); a = x[..., :8]; b = x[..., 8:16]; "
+        "concatenate([a * cos(t) - b * sin(t), b * cos(t) + a * sin(t), x[..., 16:]], axis=-1)"
+    )
+    return example(formula, {"x": x, "p": position}, y, (1e-4, 1e-4))

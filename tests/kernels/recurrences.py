@@ -6,7 +6,9 @@ from kernels.parts import between, example, f32, faulty, normal, pick, ragged
 
 SINGLE = (1e-4, 1e-4)
 SELECTIVE_SCAN = "decay = exp(-dt[:, :, None] * a); h = fold(dt[:, :, None] * x, decay, h0[:, None], axis=1); h * c"
-LINEAR_ATTENTION = "g = cumsum(gate, axis=1); (tril(exp(g[:, :, None] - g[:, None, :])) * (q @ swapaxes(k, -1, -2))) @ v"
+LINEAR_ATTENTION = (
+    "g = cumsum(gate, axis=1); (tril(exp(g[:, :, None] - g[:, None, :])) * (q @ swapaxes(k, -1, -2))) @ v"
+)
 
 
 def chunked_scan(x, decay, state, size, carry=lambda state, whole, own: whole * state + own, enter=np.multiply):
@@ -108,6 +110,9 @@ def delta_rule(q, k, v, g, beta):
 @faulty("wrong formula or stale state")
 def each_chunk_of_a_loop_starts_afresh(shapes, values):
     given = {name: normal(values, 40, 2, 8) / 3 for name in "qkv"}
-    given |= {"g": -values.uniform(0.01, 0.2, (40, 2)).astype(f32), "beta": values.uniform(0.1, 0.9, (40, 2)).astype(f32)}
+    given |= {
+        "g": -values.uniform(0.01, 0.2, (40, 2)).astype(f32),
+        "beta": values.uniform(0.1, 0.9, (40, 2)).astype(f32),
+    }
     y = np.concatenate([delta_rule(*(x[start : start + 8] for x in given.values())) for start in range(0, 40, 8)])
     return example(None, given, y, SINGLE, reference=delta_rule)

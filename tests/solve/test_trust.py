@@ -257,3 +257,41 @@ def test_a_library_function_that_leans_toward_zero_is_not_a_rounding_mode():
     nearest = exact.astype(f32)
     leaning = np.where(abs(nearest) > abs(exact), np.nextafter(nearest, f32(0)), nearest)
     assert verdict("gelu(x)", {"x": x}, (x.astype(f32) / 2 * (1 + leaning)).astype(f16)) == "correct"
+
+
+def test_a_value_that_meets_a_copy_of_itself_is_an_exact_tie():
+    x = np.random.default_rng(0).standard_normal((30, 50)).astype(np.float32)
+    u = x / np.float32(0.7)
+    formula = "u = x / 0.7; softmax(where(u >= sort(u, axis=-1)[:, -5:-4], u, -inf), axis=-1)"
+
+    def verdict(count):
+        e = np.where(u >= np.sort(u)[:, -count, None], np.exp(u), 0)
+        return wb.diagnose(wb.Case(formula, {"x": x}, e / e.sum(1, keepdims=True))).verdict
+
+    assert (verdict(5), verdict(4)) == ("correct", "defect")
+
+
+def test_an_activation_may_not_err_by_much_once_that_is_magnified():
+    x = (np.random.default_rng(0).standard_normal((40, 16)) - 14).astype(np.float32)
+    p = 0.5 + 0.5 * np.tanh(x / 2)
+    assert wb.diagnose(wb.Case("sigmoid(x)", {"x": x}, p)).verdict == "correct"
+    weights = wb.Case("p = sigmoid(x); p / sum(p, axis=1, keepdims=True)", {"x": x}, p / p.sum(1, keepdims=True))
+    assert wb.diagnose(weights).verdict in ("defect", "unexplained")
+
+
+def test_attention_with_huge_scores_is_correct_if_it_needs_no_narrow_operands():
+    q, k, v = np.random.default_rng(0).standard_normal((3, 40, 16)).astype(np.float16)
+    q[::5, 0], k[:, 0] = 400, -400
+    s = q.astype(float) @ k.astype(float).T * 0.2
+    e = np.exp(s - s.max(1, keepdims=True)).astype(np.float32)
+    y = (e @ v.astype(np.float32) / e.sum(1, keepdims=True)).astype(np.float16)
+    y[0] = np.nextafter(y[0], np.float16(9))
+    assert wb.diagnose(wb.Case("softmax(q @ k.T * 0.2) @ v", {"q": q, "k": k, "v": v}, y)).verdict == "correct"
+
+
+def test_sums_of_the_wrong_terms_are_not_called_garbage():
+    random = np.random.default_rng(0)
+    a, b = random.standard_normal((2, 48, 48)).astype(np.float32)
+    y = a @ b
+    y[32:] = a[32:, random.permutation(48)] @ b
+    assert wb.diagnose(wb.Case("a @ b", {"a": a, "b": b}, y)).verdict == "unexplained"

@@ -19,6 +19,7 @@ from workbench.formula.evaluation.evaluator import Evaluator
 from workbench.formula.language import family
 from workbench.formula.listing import Listing, counterparts
 from workbench.formula.normal_form import normal_forms
+from workbench.formula.parse import make_room_for
 from workbench.formula.tree import Node, call, substitute, variable, walk
 from workbench.messages import Message, later, listed, tr
 
@@ -46,7 +47,9 @@ class Edit:
     @cached_property
     def tree(self) -> Node:
         """The whole formula after the edit. Most edits of a deep formula are rejected before this is needed."""
-        return substitute(self.formula, self.changes) if self.changes else self.formula
+        tree = substitute(self.formula, self.changes) if self.changes else self.formula
+        make_room_for(tree.depth)  # an edit of every pass of a loop makes it much deeper
+        return tree
 
     def with_tree(self, tree: Node, **details: Any) -> Edit:
         return replace(self, formula=tree, changes={}, **details)

@@ -11,7 +11,16 @@ from collections.abc import Iterator
 from workbench.edits.address.addresses import all_lengths
 from workbench.edits.context import Edit, EditContext, Site
 from workbench.edits.fit.thresholds import block_cost, block_sizes
-from workbench.edits.reduction.tiled_forms import BETWEEN_TILES, FORMS, STAND_INS, STEP_NAMES, Place, TiledForm, only_axis, steps_of
+from workbench.edits.reduction.tiled_forms import (
+    BETWEEN_TILES,
+    FORMS,
+    STAND_INS,
+    STEP_NAMES,
+    Place,
+    TiledForm,
+    only_axis,
+    steps_of,
+)
 from workbench.edits.value import operators
 from workbench.edits.value.other_values import IN_PLACE
 from workbench.formula.language import family
@@ -56,7 +65,9 @@ def _slips(context: EditContext, steps: dict[str, Node]) -> Iterator[Edit]:
         for axis, n in enumerate(inner.shape(node)):
             if n > 1:
                 summary = later("{subject} is read always at index 0 along axis {axis}")
-                yield inner.edit(node, call("remap", node, source=constant(0), axis=axis), _PLAIN + 1, _MERGE, summary, axis=axis)
+                yield inner.edit(
+                    node, call("remap", node, source=constant(0), axis=axis), _PLAIN + 1, _MERGE, summary, axis=axis
+                )
     for group in STAND_INS:
         held = [steps[name] for name in group if name in steps]
         for site in (site for site in inner.sites if site.node in held and site.reduced is None):

@@ -101,7 +101,8 @@ def padding(context: EditContext) -> Iterator[Edit]:
     yield from _products(context)
     reductions = [n for n in context.nodes if n.op in FUNCTIONS and "keepdims" in FUNCTIONS[n.op].options]
     reductions = [node for node in reductions if context.shape(node.args[0]) and context.can_hold(node.args[0])]
-    for node, along in ((node, axis) for node in reductions for axis in context.evaluator.call(node, ()).axes()):
+    reduced_axes = [(node, axis) for node in reductions for axis in context.evaluator.call(node, ()).axes()]
+    for node, along in reduced_axes:
         shape = context.shape(node.args[0])
         axis = along - len(shape)
         for block in _blocks(n := shape[axis], context.itemsize):

@@ -109,7 +109,7 @@ _ONLINE_SOFTMAX = """
     terms * later_rescales
 """
 _LAZY_SOFTMAX = """
-    kept_max = remap(cummax(finite, {along}), 0, axis={axis})
+    kept_max = maximum(remap(cummax(finite, {along}), 0, axis={axis}), -80)
     new_max = maximum(kept_max, cummax(finite, {along}, restart={size}))
     exponent = s - kept_max
     exp(exponent) * exp(kept_max)
