@@ -1,7 +1,7 @@
-"""A mistake is made in only one use of a value, or in only a part of it.
+"""A mistake is made in only one use of a value, in only a part of it, or in a like value too.
 
-Made everywhere, such an edit does not give the output, but it moves the output in the right direction. Those are the
-search's leads.
+As it is first tried, such an edit does not give the output, but it moves the output in the right direction. Those
+edits are the search's leads.
 """
 
 from __future__ import annotations
@@ -11,6 +11,7 @@ from dataclasses import replace
 
 from workbench.edits.context import Edit, EditContext, nested
 from workbench.edits.reduction.parts import every_part
+from workbench.edits.repeats import repeated
 from workbench.formula.evaluation.selection import broadcasts_to
 from workbench.formula.tree import Node, call, substitute
 from workbench.messages import Message, later, tr
@@ -58,3 +59,8 @@ def in_a_part(context: EditContext) -> Iterator[Edit]:
             yield _instead_of(lead, {node: call("where", right, node, new)}, cost + 1, summary)
             summary = tr("{cause} {place}", cause=lead.summary, place=tr("except {place}", place=place))
             yield _instead_of(lead, {node: call("where", right, new, node)}, cost + 2, summary)
+
+
+def in_like_places(context: EditContext) -> Iterator[Edit]:
+    for lead in context.leads():
+        yield from repeated(context, lead)

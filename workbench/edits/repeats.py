@@ -14,6 +14,7 @@ from workbench.formula.tree import Node, substitute
 from workbench.messages import Message, tr
 
 _MOST_SIBLINGS = 5
+_NEAR = 3  # steps before a node, whose values an edit of it may use
 
 
 def repeated(context: EditContext, edit: Edit) -> Iterator[Edit]:
@@ -33,15 +34,20 @@ def repeated(context: EditContext, edit: Edit) -> Iterator[Edit]:
         for size in block_sizes(max(first, 4), first + 2):
             summary = tr("{cause}, once in each {size} passes", cause=edit.summary, size=size)
             yield made_at(twins[first::size], edit.cost - 0.25, summary)
-    if edit.mechanism in ADDRESSING and node in context.users:
+    is_reduction = context.evaluator.terms(node) > 1
+    if (is_reduction or edit.mechanism in ADDRESSING) and node in context.users:
         for other in _siblings(context, node)[:_MOST_SIBLINGS]:
-            summary = tr("{cause}, and so is {other}", cause=edit.summary, other=context.name(other))
+            summary = tr("{cause}; the same holds for {other}", cause=edit.summary, other=context.name(other))
             yield made_at((node, other), edit.cost + 1.5, summary)
 
 
-def _in_place_of(node: Node, other: Node) -> dict[Node, Node]:
+def _in_place_of(node: Node, other: Node, depth: int = _NEAR) -> dict[Node, Node]:
     """Constants are left alone, since the same number may also stand in the edit's own rule."""
-    return {node: other} | {arg: twin for arg, twin in zip(node.args, other.args) if arg.op != "constant"}
+    found: dict[Node, Node] = {}
+    if depth and node is not other and (depth == _NEAR or node.op == other.op):
+        for arg, twin in zip(node.args, other.args):
+            found |= _in_place_of(arg, twin, depth - 1)
+    return found if node.op == "constant" and depth < _NEAR else found | {node: other}
 
 
 def first_and_last_passes(context: EditContext, nodes: set[Node]) -> set[Node]:
@@ -77,11 +83,13 @@ def _twins(context: EditContext, node: Node) -> list[tuple[Node, ...]]:
 
 
 def _siblings(context: EditContext, node: Node) -> list[Node]:
-    """The tensors that a kernel addresses with the same code as this one: keys and values, or sines and cosines."""
+    """The values that get the same code as this one: keys and values, or the two sums of a gradient."""
 
     def form(node: Node) -> tuple:
         if family(node) == "move":
             return context.shape(node), node.op, node.options, form(node.args[0])
+        if context.evaluator.terms(node) > 1:
+            return context.shape(node), node.op, node.options
         return context.shape(node), bool(node.args)
 
     alike = (other for other in context.users if other is not node and context.shape(other) == context.shape(node))

@@ -9,6 +9,7 @@ from workbench.edits.context import Generator, before_moves
 from workbench.edits.fit.tables import solved_tables
 from workbench.edits.reduction import merges, parts, terms, tiles
 from workbench.edits.reduction.padding import padding
+from workbench.edits.reduction.saved import saved_log_sum_exp
 from workbench.edits.value import constants, conversions, misplaced_steps, operators, rewrites, steps
 from workbench.edits.value.other_values import other_lengths, other_sizes, other_values
 from workbench.edits.value.some_steps import some_steps
@@ -66,7 +67,7 @@ REDUCTIONS: Stage = [
     misplaced_windows,
 ]
 INDEX_MAPS: Stage = [addresses.index_maps, addresses.device_layouts, before_moves(lookup.moved_reads)]
-RARE_OPERANDS: Stage = [addresses.other_operand_maps]
+RARE_OPERANDS: Stage = [addresses.other_operand_maps, saved_log_sum_exp]
 SEVERAL_PLACES: Stage = [addresses.shared_axes, other_sizes, misplaced_steps.moved_operands]
 FREE_CONSTANTS: Stage = [
     before_moves(constants.solved_scalars),
@@ -74,7 +75,7 @@ FREE_CONSTANTS: Stage = [
     before_moves(constants.solved_fills),
     solved_tables,
 ]
-PARTIAL: Stage = [partial.in_one_use, partial.in_a_part]
+PARTIAL: Stage = [partial.in_one_use, partial.in_a_part, partial.in_like_places]
 RARE_PRECISIONS: Stage = [terms.split_accumulators, conversions.any_mantissa]
 
 # For one that is already within noise, in search of every last bit.

@@ -48,9 +48,9 @@ def _in_small_stages(candidate: Candidate, roundings: Stage) -> list[Stage]:
         stages.STORAGE,
         stages.FREE_CONSTANTS,
         stages.REDUCTIONS,
-        stages.PARTIAL,
         stages.RARE_OPERANDS + stages.SEVERAL_PLACES,
         stages.INDEX_MAPS,
+        stages.PARTIAL,
         stages.IDENTITIES,
         stages.RARE_PRECISIONS,
     ]

@@ -76,3 +76,7 @@ def named_arrays(scopes: Iterable[Mapping[str, Any]]) -> Iterator[tuple[str, Any
                 yield from (*value.named_parameters(prefix), *value.named_buffers(prefix))
             elif name == "self":
                 yield from named_arrays([getattr(value, "__dict__", {})])
+
+
+def parameters(frame: FrameType) -> tuple[str, ...]:
+    return frame.f_code.co_varnames[: frame.f_code.co_argcount + frame.f_code.co_kwonlyargcount]

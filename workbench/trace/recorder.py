@@ -56,6 +56,7 @@ class Recorder:
         self._check = StepCheck(self._case) if careful else None
         self._buffers: dict[int, tuple[int, weakref.ref, TracedBuffer]] = {}  # by address, with their length and owner
         self._names: dict[Node, str] = {}
+        self._arguments: set[tuple[str, Node]] = set()
         self._lines: dict[Node, tuple[SourceLine, ...]] = {}
         self._stack: list[FrameType] = []
         self._here: tuple[SourceLine, ...] | None = None
@@ -212,7 +213,12 @@ class Recorder:
         stack = frames.user_frames(self._outside)
         for frame in dict.fromkeys([*stack[::-1], *self._stack[::-1]]):
             for name, value in frames.variables(frame.f_locals):
-                if (node := self._known(value)) is not None:
+                if (node := self._known(value)) is None:
+                    continue
+                # A helper's name for its argument, such as `x`, would hide what the caller wrote.
+                if frame not in self._stack and name in frames.parameters(frame):
+                    self._arguments.add((name, node))
+                if (name, node) not in self._arguments:
                     self._names.setdefault(node, name)
         self._stack, self._here = stack, None
 

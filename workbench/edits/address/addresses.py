@@ -14,7 +14,7 @@ from workbench.edits.fit.thresholds import NOT_IN_BYTES, block_cost, block_name,
 from workbench.formula.language import family
 from workbench.formula.match import pattern
 from workbench.formula.parse import expression
-from workbench.formula.tree import Node, call, walk
+from workbench.formula.tree import Node, call
 from workbench.messages import Message, later, tr, tr_count
 from workbench.rules import priors
 
@@ -191,7 +191,7 @@ def _index_maps(n: int, itemsize: int, innermost: bool = True) -> Iterator[Index
             words = tr("one {size}-element tile behind", size=block)
             yield IndexMap(f"index() - {block} * (index() >= {block})", cost + 2, words)
         if block <= 8 or block in divisors:
-            yield IndexMap(f"index() // {block}", cost + 1.5, tr("with its index divided by {size}", size=block))
+            yield IndexMap(f"index() // {block}", cost + 1, tr("with its index divided by {size}", size=block))
         if block in field_limits or block in block_sizes(16, 128):
             words = tr("with an index that stops at {limit:,}", limit=block - 1)
             yield IndexMap(f"minimum(index(), {block - 1})", cost + 1, words, _LIMIT)
@@ -276,17 +276,13 @@ def index_maps(context: EditContext) -> Iterator[Edit]:
 
 def _operand_maps(context: EditContext, cheapest: float, dearest: float) -> Iterator[Edit]:
     @functools.cache
-    def maps(n: int, innermost: bool, most: float) -> list[IndexMap]:
-        return [found for found in _index_maps(n, context.itemsize, innermost) if cheapest < found.cost <= most]
+    def maps(n: int, innermost: bool) -> list[IndexMap]:
+        return [found for found in _index_maps(n, context.itemsize, innermost) if cheapest < found.cost <= dearest]
 
     for site in _operands(context):
-        shape = context.shape(site.node)
-        # A map of an index is arithmetic on it, where far more mistakes are made than in an address.
-        is_index = context.kind(site.node) == "int" and not set(walk(site.node)) & set(context.tensors)
-        most = dearest + 1 if is_index and cheapest else dearest
-        for axis, n in enumerate(shape):
+        for axis, n in enumerate(context.shape(site.node)):
             if n > 1:
-                yield from _mapped(context, site, axis, maps(n, axis == len(shape) - 1, most))
+                yield from _mapped(context, site, axis, maps(n, axis == len(context.shape(site.node)) - 1))
 
 
 def common_operand_maps(context: EditContext) -> Iterator[Edit]:

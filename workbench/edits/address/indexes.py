@@ -23,6 +23,11 @@ _ADDRESS = "wrong address"
 _LONGEST_PAIRED = 2048  # indexes; each is compared with each other one
 _TABLES = [
     ("position(None, i)", 7, later("{subject} is ignored, and the entries are taken in order")),
+    (
+        "position(None, i) * entries // size(None, i)",
+        7.5,
+        later("{subject} is ignored, and equal runs take the entries in order"),
+    ),
     ("position(-1, i) + 0 * i", 7.5, later("{subject} is ignored, and each row takes the first entries in order")),
     (
         "remap(i, 0, axis=-1) + position(-1, i)",
@@ -43,10 +48,20 @@ def _indexed(context: EditContext) -> list[Node]:
 
 
 def other_tables(context: EditContext) -> Iterator[Edit]:
-    for index in dict.fromkeys(node.args[1] for node in _indexed(context)):
+    """An input of positions counts as a table too."""
+    is_real = context.kind(context.tree) == "float"
+    tables = {
+        node: 1 for node in context.tensors if is_real and context.evaluator.full(node).dtype in (np.int32, np.int64)
+    }
+    tables |= {
+        node.args[1]: context.shape(node.args[0])[node.get("axis") or 0]
+        for node in _indexed(context)
+        if context.shape(node.args[0])
+    }
+    for index, entries in tables.items():
         if shape := context.shape(index):
             for form, cost, summary in _TABLES:
-                new = expression(form, i=index, shape=Node("tuple", tuple(map(constant, shape))))
+                new = expression(form, i=index, shape=Node("tuple", tuple(map(constant, shape))), entries=entries)
                 yield context.edit(index, new, cost, _ADDRESS, summary)
 
 

@@ -10,6 +10,7 @@ from collections.abc import Iterator
 
 import numpy as np
 
+from workbench.case import Shape
 from workbench.case.dtypes import DTYPES, bit_width
 from workbench.edits.context import Edit, EditContext
 from workbench.edits.fit.invert import required
@@ -242,3 +243,16 @@ def carried_over(context: EditContext) -> Iterator[Edit]:
             for size in block_sizes(largest=min(n - 1, 64)):
                 new = call(scan, node, axis=axis, restart=size)
                 yield context.edit(node, new, 9, "stale state", summary, axis=axis, size=size)
+            summary = later("{subject} starts from the result {count} places before it along axis {axis}")
+            for count in (count for count in priors.CORE_COUNTS if count < n):  # cores take the rows in turn
+                new = _by_turns(scan, node, context.shape(node), axis, count)
+                yield context.edit(node, new, 9.5, "stale state", summary, axis=axis, count=count)
+
+
+def _by_turns(scan: str, node: Node, shape: Shape, axis: int, count: int) -> Node:
+    """A scan over every `count`-th element."""
+    split = (*shape[:axis], -1, count, *shape[axis + 1 :])
+    joined = (*shape[:axis], -1, *shape[axis + 1 :])
+    padded = call("pad", node, 0, multiple=count, axis=axis)
+    text = f"reshape({scan}(reshape(x, {split}), axis={axis}), {joined})[{':, ' * axis}:{shape[axis]}]"
+    return expression(text, x=padded)

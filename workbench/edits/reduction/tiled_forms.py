@@ -14,10 +14,9 @@ from workbench.edits.context import EditContext
 from workbench.formula.language import family
 from workbench.formula.match import matches, pattern
 from workbench.formula.parse import statements
-from workbench.formula.tree import Node, call, constant, variable, walk
+from workbench.formula.tree import Node, call, variable, walk
 from workbench.messages import later
 
-_LOWEST = -3e38  # stands for the maximum of a tile that is wholly masked
 _JOINS = {"cumsum": "add", "cumprod": "multiply", "cummax": "maximum", "cummin": "minimum"}
 
 
@@ -48,8 +47,7 @@ def _softmax_terms(context: EditContext) -> Iterator[Place]:
             continue
         if (axis := only_axis(context, maxima[-1])) is not None:
             s = node.args[0] if node.op == "exp" else call("multiply", node.args[0], math.log(2))
-            is_masked = constant(-math.inf) in walk(s)
-            yield Place(node, axis, {"s": s, "finite": call("maximum", s, _LOWEST) if is_masked else s})
+            yield Place(node, axis, {"s": s})
 
 
 def _squared_deviations(context: EditContext) -> Iterator[Place]:
@@ -96,38 +94,43 @@ def _decays_between_positions(context: EditContext) -> Iterator[Place]:
 
 
 _ONLINE_SOFTMAX = """
+    lowest = -3e38; finite = maximum(s, lowest)
     old_max = cummax(finite, {along}, exclusive=True)
     tile_max = cummax(finite, {along}, restart={size})
     new_max = cummax(finite, {along})
     rise = old_max - new_max
     rescale = exp(rise)
-    last = exp(max(s, axis={axis}, keepdims=True))
-    later_rescales = fold(0, rescale, last, {along}, reverse=True, exclusive=True)
-    own_and_later_rescales = fold(0, rescale, last, {along}, reverse=True)
+    later_rescales = fold(0, rescale, 1, {along}, reverse=True, exclusive=True)
+    own_and_later_rescales = fold(0, rescale, 1, {along}, reverse=True)
     exponent = s - new_max
     terms = exp(exponent)
-    terms * later_rescales
+    terms * later_rescales * exp(max(s, axis={axis}, keepdims=True))
 """
 _LAZY_SOFTMAX = """
+    lowest = -3e38; finite = maximum(s, lowest)
     kept_max = maximum(remap(cummax(finite, {along}), 0, axis={axis}), -80)
     new_max = maximum(kept_max, cummax(finite, {along}, restart={size}))
     exponent = s - kept_max
     exp(exponent) * exp(kept_max)
 """
 _SPLIT_BY_MAXIMUM = """
+    lowest = -3e38; finite = maximum(s, lowest)
     tile_max = cummax(finite, {along}, restart={size})
     weight = exp(tile_max)
     merged = exp(s - tile_max) * weight
     merged
 """
 _SPLIT_BY_LOG_SUM_EXP = """
+    lowest = -3e38; finite = maximum(s, lowest)
     tile_max = cummax(finite, {along}, restart={size})
-    tile_sum = maximum(cumsum(exp(s), {along}, restart={size}), 1e-300)
+    smallest = 1e-300; tile_sum = maximum(cumsum(exp(s), {along}, restart={size}), smallest)
     log_sum_exp = log(tile_sum)
     weight = exp(log_sum_exp)
     normalised = exp(s) / tile_sum
-    merged = normalised * weight
-    merged
+    weighted = normalised * weight
+    weights = sum(exp(s), axis={axis}, keepdims=True) / max(tile_sum, axis={axis}, keepdims=True)
+    merged = weighted / weights
+    merged * weights
 """
 _WELFORD = """
     old_count = position({axis}, x) // {size} * {size}
@@ -190,6 +193,11 @@ FORMS = [
 
 # Only the steps that are named here are edited.
 STEP_NAMES = {
+    "finite": later("the maximum"),
+    "lowest": later("its guard against a tile that is wholly masked"),
+    "smallest": later("its guard against a tile that is wholly masked"),
+    "weighted": later("the tile's part of the result"),
+    "weights": later("the division by the sum of the weights"),
     "old_max": later("the previous maximum"),
     "new_max": later("the new maximum"),
     "kept_max": later("the maximum that is kept"),

@@ -70,8 +70,11 @@ def shared_by_rows(context: EditContext) -> Iterator[Edit]:
     """A reduction takes in the neighbouring rows too, so that a block of them shares one result."""
     summary = later("{subject} also runs over each block of {size} along axis {axis}")
     for node in (node for node in context.nodes if node.op in _IDENTITY and context.can_hold(node)):
-        for axis, n in enumerate(context.shape(node)):
-            for size in [*(size for size in block_sizes(largest=min(n - 1, 128)) if n % size == 0), n][n == 1 :]:
-                again = call(node.op, node, axis=axis, keepdims=True)
-                new = _in_tiles(context, again, axis, size)
-                yield context.edit(node, new, 8, _MISCOUNTED, summary, size=size, axis=axis)
+        # A kernel works a mean out as a sum, and divides by the length of one row.
+        for join in dict.fromkeys([node.op, node.op.replace("mean", "sum")]):
+            everything = call("broadcast_to", call(join, node), shape=context.shape(node))
+            yield context.edit(node, everything, 8, _MISCOUNTED, later("{subject} runs over the whole tensor"))
+            for axis, n in enumerate(context.shape(node)):
+                for size in [*(size for size in block_sizes(largest=min(n - 1, 128)) if n % size == 0), n][n == 1 :]:
+                    new = _in_tiles(context, call(join, node, axis=axis, keepdims=True), axis, size)
+                    yield context.edit(node, new, 8, _MISCOUNTED, summary, size=size, axis=axis)

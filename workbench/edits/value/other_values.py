@@ -16,6 +16,7 @@ from workbench.formula.tree import Node, call, constant, rebuild, walk
 from workbench.messages import later, tr
 from workbench.rules import priors
 
+_KINDS = {("bool", "bool"), ("int", "int"), ("float", "float"), ("int", "float")}  # of the stand-in and the value
 _NEAR = 3  # steps between the two values
 _WHOLE_PAGES = [
     ("n // block * block", later("{subject} is rounded down to a multiple of {block}")),
@@ -49,7 +50,11 @@ def other_values(context: EditContext) -> Iterator[Edit]:
             fits = is_alike or distance < _NEAR and context.shape(other) and _fits(context, node, other, readers)
             usable = fits and other is not node and other in context.users and (other.args or node.args)
             # A later value can stand in only where it does not need the result itself.
-            if usable and context.kind(other) == context.kind(node) and (site.user or node) not in walk(other):
+            if (
+                usable
+                and (context.kind(other), context.kind(node)) in _KINDS
+                and (site.user or node) not in walk(other)
+            ):
                 cost = 5.5 + distance / 2 + (site.user is None) + 2 * (not is_alike)
                 yield context.edit(site, other, cost, "wrong formula", IN_PLACE, other=context.name(other))
 

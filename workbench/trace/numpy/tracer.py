@@ -60,7 +60,7 @@ class Tracer:
         if name in ("getitem", "setitem"):
             args = (args[0], self._key(args[1]), *args[2:])
         given = leaves((args, keywords))
-        operands = [leaf for leaf in given if type(leaf) is Array or isinstance(leaf, numbers.Number)]
+        operands = [leaf for leaf in given if _is_traced(leaf)]
         unmasked = indexing.unmasked_result(name, function, args, keywords)
         found = translated(name, args, keywords)
         before = functools.cache(lambda: [self.node_of(operand) for operand in operands])
@@ -118,7 +118,7 @@ class Tracer:
         """The tree of a stand-in, a number, or a list of them."""
         if type(value) is Array:
             return self.recorder.node_of(value.array)
-        if isinstance(value, list | tuple) and any(type(x) is Array or _is_traced_float(x) for x in leaves(value)):
+        if isinstance(value, list | tuple) and any(map(_is_traced, leaves(value))):
             return Node("tuple", tuple(map(self.node_of, value)))
         is_table = isinstance(value, list | tuple | range | np.generic)
         return self.recorder.node_of(np.asarray(real(value)) if is_table else value)
@@ -196,8 +196,8 @@ def _is_numeric(value: Any) -> bool:
         return False
 
 
-def _is_traced_float(value: Any) -> bool:
-    return isinstance(value, numbers.Number) and isinstance(value, float)
+def _is_traced(value: Any) -> bool:
+    return type(value) is Array or isinstance(value, numbers.Number)
 
 
 def _members(result: Any) -> list[Any]:
