@@ -79,7 +79,7 @@ def row_minimum_includes_the_gap_after_each_row(shapes, values):
     return example("min(x, axis=1)", {"x": stored[:, :width]}, stored.min(1))
 
 
-@faulty("overrun")
+@faulty("overrun or zeroed")
 def padding_of_each_row_lands_on_the_next(shapes, values):
     rows, width = between(shapes, 30, 50), ragged(shapes, 16)
     x, bias = normal(values, rows, width, dtype=f16), normal(values, width, dtype=f16)

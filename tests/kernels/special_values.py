@@ -71,7 +71,7 @@ def cube_is_taken_through_a_logarithm(shapes, values):
     return example("x ** p", {"x": x, "p": 3.0}, np.exp(3 * np.log(x)), (1e-5, 0))
 
 
-@faulty("special values or wrong formula")
+@faulty("zeroed")
 def sine_gives_zero_past_its_range_reduction(shapes, values):
     n, limit = ragged(shapes, 1024), pick(shapes, 8192, 65536)
     x = (values.choice([-1, 1], n) * limit * 2 ** values.uniform(-6, 3, n)).astype(f32)

@@ -20,7 +20,7 @@ from kernels.parts import (
 )
 
 
-@faulty("unwritten")
+@faulty("zeroed")
 def matmul_last_column_tile_is_zero(shapes, values):
     tile = pick(shapes, 16, 32)
     a, b = factors(shapes, values, tile)
@@ -29,7 +29,7 @@ def matmul_last_column_tile_is_zero(shapes, values):
     return example("a @ b", {"a": a, "b": b}, y)
 
 
-@faulty("terms miscounted")
+@faulty("terms miscounted or padding included")
 def matmul_k_tail_moved_back_and_counted_twice(shapes, values):
     a, b = factors(shapes, values)
     full = a.shape[1] // 16 * 16
@@ -84,7 +84,7 @@ def every_core_skips_the_end_of_its_share(shapes, values):
     return example("a * b", {"a": a, "b": b}, y, before=before)
 
 
-@faulty("wrong address")
+@faulty("wrong address or device layout")
 def transpose_moves_its_tiles_without_turning_them(shapes, values):
     down, across = between(shapes, 2, 5), between(shapes, 5, 8)
     x = integers(values, 16 * down, 16 * across, dtype=np.int16)

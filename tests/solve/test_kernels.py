@@ -10,15 +10,6 @@ from kernels.sound import corrupted_case, is_plainly_damaged, sound_case
 import workbench as wb
 from workbench.edits.mechanisms import MECHANISMS
 
-# Kernels whose finding has the right formula under another mechanism, and so gives the wrong advice.
-MISNAMED = {
-    "write_offset_wraps_and_overwrites_the_start",
-    "matmul_last_column_tile_is_zero",
-    "matmul_k_tail_moved_back_and_counted_twice",
-    "transpose_moves_its_tiles_without_turning_them",
-    "padding_of_each_row_lands_on_the_next",
-    "sine_gives_zero_past_its_range_reduction",
-}
 DAMAGED = [*range(20), 94, 1046, 3074, 3110, 620056]
 
 
@@ -28,15 +19,11 @@ def test_a_finding_predicts_fresh_inputs_and_names_the_mechanism(kernel):
     assert diagnosis.verdict == "defect"
     assert predicts(diagnosis.finding.formula, draw(kernel, kernel.seed, 2)), diagnosis.finding.formula
     named = {cause.mechanism for cause in diagnosis.finding.causes if not cause.sound}
-    if kernel.name in MISNAMED:
-        assert not kernel.is_described_by(named), "it is named rightly now; remove it from MISNAMED"
-        pytest.xfail(f"named {sorted(named)}")
     assert kernel.is_described_by(named), (named, diagnosis.summary)
 
 
 def test_kernels_declare_mechanisms_that_exist():
     assert {name for kernel in FAULTY for fault in kernel.faults for name in fault} <= set(MECHANISMS)
-    assert MISNAMED.issubset(kernel.name for kernel in FAULTY)
 
 
 @pytest.mark.parametrize("first", range(0, 150, 25))

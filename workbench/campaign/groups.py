@@ -21,6 +21,7 @@ _POINTS_TO = {
     "wrong address": "layout",
     "size limit": "shape",
     "unwritten": "shape",
+    "zeroed": "shape",
     "overrun": "shape",
     "terms miscounted": "shape",
     "padding included": "shape",

@@ -18,7 +18,7 @@ _KINDS = [
     },
     {"wrong formula", "wrong attribute", "wrong constant", "special values", "tie-breaking", "applied twice"},
     ADDRESSING,
-    {"unwritten", "garbage", "stale state", "lost update"},
+    {"unwritten", "zeroed", "garbage", "stale state", "lost update"},
     {"terms miscounted", "padding included", "wrong merge"},
 ]  # fmt: skip
 MECHANISMS = sorted({"overrun", "evaluation order"}.union(*_KINDS))

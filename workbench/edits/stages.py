@@ -80,6 +80,7 @@ RARE_PRECISIONS: Stage = [terms.split_accumulators, conversions.any_mantissa]
 
 # For one that is already within noise, in search of every last bit.
 SOUND: Stage = [steps.sound_evaluations]
+ORDERS: Stage = [steps.sound_orders]
 ROUNDINGS: Stage = [
     steps.narrow_evaluations,
     steps.sound_orders,

@@ -40,7 +40,7 @@ def _in_large_stages(roundings: Stage) -> list[Stage]:
 
 def _in_small_stages(candidate: Candidate, roundings: Stage) -> list[Stage]:
     """The size of the errors says whether a rounding is the likelier cause."""
-    mistakes = [stages.STEPS, stages.MERGES, stages.OPERANDS]
+    mistakes = [stages.STEPS, stages.OPERANDS, stages.MERGES]
     if candidate.bad.mean() < 0.9:  # what spares many elements is most often a matter of position
         mistakes = [stages.OPERANDS, stages.STEPS, stages.MERGES]
     return [
@@ -70,7 +70,9 @@ def _for_the_last_bits(candidate: Candidate) -> list[Stage]:
         return []
     found = [stages.SOUND] if can_be_exact else []
     if candidate.is_deep and candidate.edits:
-        return found
+        # Where a formula cancels, only the right order of its sums proves it.
+        cancels = candidate.edits[-1].mechanism == "unstable formula"
+        return [*found, stages.ORDERS] if cancels else found
     # In an output of full width, a library function's error hides any rounding that stays within the noise.
     hidden = _has_library_function([tree]) and evaluator.output.dtype == working_dtype(evaluator)
     if not hidden and candidate.loss.sum() >= MARGIN:

@@ -88,7 +88,8 @@ class Screen:
             expected, likeness = witnesses.predict(self.candidate.tree), Likeness()
             for edit in self._likeness.best(_EXAMINED_LEADS, _ALIKE):
                 with contextlib.suppress(InputError):
-                    likeness.add([edit], witnesses.predict(edit.tree)[None], expected, witnesses.actual)
+                    if shaped_for_output(witnesses.evaluator, edit.tree) is edit.tree:
+                        likeness.add([edit], witnesses.predict(edit.tree)[None], expected, witnesses.actual)
             self._leads = likeness.best(_LEADS, 1)
         return self._leads
 

@@ -158,9 +158,21 @@ def broadcasts(context: EditContext) -> Iterator[Edit]:
             for index in (f"position(None, of) % {size}", f"position(None, of) // {math.prod(shape) // size}"):
                 spread = expression(f"take(x, {index})", x=node, of=user)
                 yield context.edit(node, spread, 8.5, _ADDRESS, later("{subject} is broadcast by flat position"))
+            if tensor := context.evaluator.tensor(node):
+                yield from _not_broadcast(context, node, tensor, shape)
     for node in (node for node in context.nodes if node.op == "transpose" and context.can_hold(node)):
         plain = call("reshape", node.args[0], shape=context.shape(node))
         yield context.edit(node, plain, 7, _ADDRESS, later("{subject} is reshaped, not transposed"))
+
+
+def _not_broadcast(context: EditContext, node: Node, tensor: Tensor, spread: Shape) -> Iterator[Edit]:
+    summary = later("{subject} is not broadcast along axis {axis}, but is read on past its end")
+    shape = (1,) * (len(spread) - len(tensor.shape)) + tensor.shape
+    for axis, n in enumerate(spread):
+        longer = (*shape[:axis], n, *shape[axis + 1 :])
+        if shape[axis] < n and tensor.offset + math.prod(longer) <= tensor.storage.size:
+            new = call("view", node, shape=longer, strides=dense_strides(longer))
+            yield context.edit(node, new, 7, _ADDRESS, summary, axis=axis)
 
 
 def _index_maps(n: int, itemsize: int, innermost: bool = True) -> Iterator[IndexMap]:

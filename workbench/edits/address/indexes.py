@@ -149,11 +149,16 @@ def stored_at_the_start(context: EditContext) -> Iterator[Edit]:
         else output.over(output.before)
     )
     for axis, n in enumerate(context.observed.shape if context.shape(context.tree) == context.observed.shape else ()):
-        for block in block_sizes(largest=min(n - 1, max(priors.BLOCK_SIZES))):
+        limits = [1 << bits for bits in priors.INDEX_BITS if max(priors.BLOCK_SIZES) < 1 << bits < n]
+        for block in [*block_sizes(largest=n - 1), *limits]:
             second: Any = (*(slice(None),) * axis, block)
             if not same_bits(context.observed[second], untouched[second]).all():
                 continue
             last = pattern(f"index() + (length() - 1 - index()) // {block} * {block}")
             is_first = call("less", call("position", axis=axis), block)
             tree = call("where", is_first, call("remap", context.tree, source=last, axis=axis), rest)
-            yield Edit(tree, 9, _ADDRESS, tr(summary, block=block_name(block, context.itemsize), axis=axis))
+            if block in limits:
+                words = tr("the output is written with an index that wraps at {limit:,}", limit=block)
+                yield Edit(tree, 8, "size limit", words)
+            else:
+                yield Edit(tree, 9, _ADDRESS, tr(summary, block=block_name(block, context.itemsize), axis=axis))

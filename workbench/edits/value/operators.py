@@ -10,7 +10,9 @@ from typing import Any
 
 from workbench.edits.context import Edit, EditContext, Site
 from workbench.formula.language import FUNCTIONS, family, symbol_of
+from workbench.formula.parse import expression
 from workbench.formula.primitives.elementwise import CONVERSIONS
+from workbench.formula.text import to_text
 from workbench.formula.tree import BEFORE, UNWRITTEN, Node, call, constant, variable, walk
 from workbench.messages import later, tr
 
@@ -155,6 +157,9 @@ def replaced_inputs(context: EditContext) -> Iterator[Edit]:
             for value in range(-1, 4) if context.kind(node) != "float" else (0, 1):
                 cost = 5.75 if context.kind(node) == "float" else 7.5
                 yield context.edit(site, constant(value), cost, "wrong attribute", _IGNORED, value=value)
+            for tensor in context.tensors if context.kind(node) == "float" else ():
+                default = expression("rsqrt(size(-1, x))", x=tensor)
+                yield context.edit(site, default, 6.5, "wrong attribute", _IGNORED, value=to_text(default))
             if any(user.op in ("minimum", "maximum", "clip") for user in context.users[node]):
                 summary = later("{subject} is ignored, so it limits nothing")
                 yield context.edit(site, constant(math.inf), 5.75, "wrong attribute", summary)
@@ -261,4 +266,4 @@ def old_contents(context: EditContext) -> Iterator[Edit]:
             cost = 5 if node.get("name") == output.inplace else 8
             summary = tr("the operation is applied twice to {value}", value=context.name(node))
             yield Edit(again, cost, "applied twice", summary)
-    yield Edit(constant(0), 6, "wrong constant", tr("the output is zero"))
+    yield Edit(constant(0), 4.5, "zeroed", tr("the output is zero"))
