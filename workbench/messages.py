@@ -11,7 +11,7 @@ import functools
 import gettext
 import os
 import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -136,7 +136,7 @@ def sentences(*parts: str | None) -> Message:
     return listed(filter(None, parts), later(" "))
 
 
-def first_few(names: list[str], most: int, separator: str = later(", ")) -> Message:
+def first_few(names: Sequence[str], most: int, separator: str = later(", ")) -> Message:
     shown = listed(names[:most], separator)
     return tr("{names} and {count:,} more", names=shown, count=len(names) - most) if names[most:] else shown
 

@@ -14,6 +14,7 @@ from workbench.formula.evaluation.selection import scattered
 from workbench.messages import later, listed, tr, tr_count
 from workbench.solve import special_values
 from workbench.solve.candidate import Candidate
+from workbench.solve.locate import located
 from workbench.solve.scope import bad_region, context_of, rules_for
 from workbench.solve.score import MARGIN, saved_bits
 from workbench.solve.search import Search
@@ -26,6 +27,7 @@ PREFILL = later(
 SIZES = later("Sweep each dimension across block and tile multiples, with inputs that encode their own positions.")
 VALUES = later("Scale the input values by powers of ten, and find the magnitude at which the error starts.")
 ORDER = later("Use `summation_order` to find the order and the dtype of the sum.")
+INSIDE = later("Print that step inside the kernel for one wrong row, and compare it with the reference's.")
 MORE_DATA = later("Run a case with more output elements, or run several cases: a cause has to hold on all of them.")
 
 
@@ -37,6 +39,8 @@ class Clue(NamedTuple):
 def clues(candidate: Candidate) -> Iterator[Clue]:
     """About the elements that the nearest candidate still misses."""
     if candidate.bad.any():
+        if step := located(candidate):
+            yield Clue(step, INSIDE)
         for kind in (_places, _values, _special_values, _sizes, _followed_inputs):
             yield from kind(candidate)
 
@@ -74,11 +78,26 @@ def _places(candidate: Candidate) -> Iterator[Clue]:
     yield Clue(tr(template, wrong=len(positions), total=len(bad), runs=runs, first=first, last=last))
     gross = candidate.loss > candidate.loss.max() * 0.7
     if rules := bad_region(candidate):
-        yield Clue(tr("The errors lie {place}.", place=rules[0].words), VALUES if rules[0].by_value else SIZES)
+        template = (
+            later("The errors lie everywhere {place}.") if rules[0].inverted else later("The errors lie {place}.")
+        )
+        yield Clue(tr(template, place=rules[0].words), VALUES if rules[0].by_value else SIZES)
     elif (bad & ~gross).any() and (rules := rules_for(candidate, gross, ~bad)):
         yield Clue(tr("The largest errors lie {place}.", place=rules[0].words), VALUES)
+    elif rows := _whole_rows(candidate):
+        yield Clue(tr("They fill {count:,} whole rows along the last axis, and spare the others.", count=rows), SIZES)
     elif len(positions) < len(bad) / 2:
         yield Clue(tr("Their positions follow no simple rule."), REPEAT)
+
+
+def _whole_rows(candidate: Candidate) -> int:
+    """How many rows are mostly wrong, if those hold nearly all the errors and some other rows hold none."""
+    sample = candidate.sample
+    if not sample.complete or sample.observed.ndim < 2 or sample.observed.shape[-1] < 8:
+        return 0
+    shares = candidate.bad.reshape(-1, sample.observed.shape[-1]).mean(1)
+    full = shares > 0.5
+    return int(full.sum()) if shares[full].sum() > 0.9 * shares.sum() and (shares == 0).any() else 0
 
 
 def _values(candidate: Candidate) -> Iterator[Clue]:

@@ -18,6 +18,7 @@ from workbench.solve.candidate import Candidate
 from workbench.solve.clues import PREFILL, REPEAT, Clue, clues, too_little_evidence
 from workbench.solve.diagnosis import Diagnosis, Evidence, Finding
 from workbench.solve.findings import FindingBuilder
+from workbench.solve.locate import located
 from workbench.solve.output import Answer
 from workbench.solve.score import is_supported
 from workbench.solve.search import Search
@@ -154,6 +155,8 @@ def _ruled_out(builder: FindingBuilder, findings: list[Finding]) -> list[str]:
 def _nearest(search: Search) -> Candidate:
     """A partial fit is shown only if it is too good to be chance."""
     near, root = search.nearest, search.root
+    if near.bad.sum() > root.bad.sum() / 10 and located(root):  # a step that accounts for all of it says more
+        return root
     return near if near.loss.sum() < 0.6 * root.loss.sum() and is_supported(near, root) else root
 
 

@@ -1,4 +1,4 @@
-"""Solve for a short table that no input tensor goes into, such as the slope of each head."""
+"""Solve for all the values of a small step. A short table of constants, such as the slope of each head, is an edit."""
 
 from __future__ import annotations
 
@@ -29,7 +29,8 @@ def solved_tables(context: EditContext) -> Iterator[Edit]:
     last = [node for node in tables if any(user not in tables for user in context.users[node])]
     for node in context.first(_MOST_TABLES, last):
         right = widen(context.evaluator.full(node)).astype(np.float64).ravel()
-        values = _solved(context, node, right)
+        positions = np.unique(np.random.default_rng(0).integers(0, context.observed.size, _EACH * len(right)))
+        values = solved_values(context, node, positions)
         if changed := int(np.count_nonzero(values != right)):
             shown = {"values": _shown(values), "right": _shown(right)}
             summary = later("{subject} holds {values}, in place of {right}")
@@ -47,18 +48,21 @@ def _shown(values: np.ndarray) -> str:
 
 
 def _written(context: EditContext, node: Node, values: np.ndarray) -> Node:
-    entries = as_tensor(Node("tuple", tuple(map(constant, values.tolist()))))
+    entries = as_tensor(Node("tuple", tuple(constant(float(f"{value:.7g}")) for value in values)))
     return call("reshape", entries, shape=context.shape(node))
 
 
-def _solved(context: EditContext, node: Node, right: np.ndarray) -> np.ndarray:
-    """By Newton's method on all entries at once. That works where each element of the output depends on one entry."""
-    positions = np.unique(np.random.default_rng(0).integers(0, context.observed.size, _EACH * len(right)))
+def solved_values(context: EditContext, node: Node, positions: np.ndarray) -> np.ndarray:
+    """The node's values that give the output at these positions, by Newton's method on all of them at once.
+
+    That works where each element of the output depends on one of them. Those that cannot be improved are left.
+    """
+    right = widen(context.evaluator.full(node)).astype(np.float64).ravel()
     selection = scattered(context.observed.shape, positions)
     actual = widen(observed_at(context, positions)).astype(np.float64)
 
     def results(values: np.ndarray) -> np.ndarray:
-        tree = context.replaced({node: _written(context, node, values)})
+        tree = context.replaced({node: context.evaluator.holding(values.reshape(context.shape(node)))})
         return np.broadcast_to(context.evaluator.operand(tree, selection).ravel(), len(positions)).astype(np.float64)
 
     entries = _entries_used(results, right)
@@ -71,7 +75,6 @@ def _solved(context: EditContext, node: Node, right: np.ndarray) -> np.ndarray:
         now, nudges = results(values), _nudges(values)
         slopes = results(values + nudges) - now
         values = values + nudges * np.nan_to_num(totals(slopes * (actual - now)) / totals(slopes * slopes))
-    values = np.array([float(f"{value:.7g}") for value in values])
     is_better = totals((actual - results(values)) ** 2) < totals((actual - results(right)) ** 2) / 4
     return np.where(is_better & np.isfinite(values), values, right)
 

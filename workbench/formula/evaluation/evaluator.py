@@ -90,6 +90,12 @@ class Evaluator:
         self._given[node], self._types[node] = values, Type(shape, kind_held(values), per_point=True)
         return node
 
+    def holding(self, values: np.ndarray) -> Node:
+        """A leaf that is this whole tensor, for solving for the values of a step."""
+        node = Node("held", (), (("serial", next(_serial)),))
+        self._wholes[node], self._types[node] = values, Type(values.shape, kind_held(values))
+        return node
+
     def type(self, node: Node) -> Type:
         found = self._types.get(node)
         if found is None:
