@@ -46,9 +46,7 @@ def _counted_diagnosis(case):
     def tagged(generator, context):
         for edit in generator(context):
             proposed[_name(generator)] += 1
-            yield _TaggedEdit(
-                **{field.name: getattr(edit, field.name) for field in fields(edit)}, generator=_name(generator)
-            )
+            yield _TaggedEdit(**{own.name: getattr(edit, own.name) for own in fields(Edit)}, generator=_name(generator))
 
     def recorded(builder, given):
         finding = build(builder, given)

@@ -7,8 +7,10 @@ import numpy as np
 import pytest
 
 import workbench as wb
+from workbench.backends import Run
 from workbench.backends.function import FunctionBackend
 from workbench.experiments import planner
+from workbench.experiments.judge import KnownDefect, judge
 
 X = np.random.default_rng(0).standard_normal(203).astype(np.float32)
 NEGATION = wb.Case("-x", {"x": X}, wb.Output.blank("float32", X.shape))
@@ -72,3 +74,13 @@ def test_an_answer_beyond_what_was_tested_comes_with_a_warning():
         found.fails(huge)
     with pytest.warns(UserWarning, match="not confirmed"):
         wb.investigate(NEGATION, loses_the_tail, runs=90).fails(NEGATION)
+
+
+@np.errstate(all="ignore")
+def test_a_sum_of_the_largest_floats_tests_nothing_unless_that_is_the_defect():
+    x = np.tile(np.float32([3e38, 3e38, -3e38, -2e38]), (40, 1)) * np.linspace(0.8, 1, 40, dtype=np.float32)[:, None]
+    overflowed = wb.Case("sum(x, axis=1)", {"x": x}, np.cumsum(x, axis=1)[:, -1].copy())
+    assert judge(Run("ok", overflowed)).outcome == "not tested"
+    assert judge(Run("ok", overflowed), KnownDefect("sum(x, axis=1)", False, True, overflows=True)).outcome == "fails"
+    ordinary = wb.Case("sum(x, axis=1)", {"x": x / 8}, np.full(40, np.inf, np.float32))
+    assert judge(Run("ok", ordinary)).outcome == "fails"

@@ -163,7 +163,7 @@ def test_a_reference_function_has_its_inputs_edited():
         (lambda g: g * f32(0.5), "wrong constant"),
         (lambda g: g.astype(ml_dtypes.bfloat16).astype(f32), "intermediate precision"),
         (lambda g: g.T.reshape(g.shape), "wrong address"),
-        (lambda g: np.where(np.arange(70) < 64, g, 0), "wrong constant"),
+        (lambda g: np.where(np.arange(70) < 64, g, 0), "zeroed"),
     ],
 )
 def test_a_golden_alone_gives_scale_rounding_maps_and_regions(damage, mechanism):

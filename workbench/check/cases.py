@@ -7,6 +7,7 @@ from collections.abc import Container, Iterator
 import numpy as np
 
 from workbench.case import Case
+from workbench.case.dtypes import float_format
 from workbench.check.elements import Checker, Element
 from workbench.check.permitted import Permitted, permitted
 from workbench.check.sample import Sample
@@ -15,8 +16,11 @@ from workbench.check.tally import Tally, all_classes, tally
 from workbench.compare.gaps import gaps_of
 from workbench.errors import InputError
 from workbench.formula.evaluation.evaluator import Evaluator
-from workbench.formula.program import bind, shaped_for_output
-from workbench.formula.tree import Node, Program
+from workbench.formula.language import family
+from workbench.formula.noise.model import working_dtype
+from workbench.formula.parse import expression
+from workbench.formula.program import bind, expected, shaped_for_output
+from workbench.formula.tree import Node, Program, call, walk
 
 
 def checker_of(case: Case, output: str, tree: Node) -> Checker:
@@ -99,3 +103,18 @@ def reproduces(case: Case, formula: str) -> bool:
     plain = {name: tree for name, tree in program.items() if tree.op != "store"}
     stored = all(storage_fit(Evaluator(case, name), tree)[0] for name, tree in program.items() if name not in plain)
     return stored and _gaps_intact(case, plain) and _passes(case, plain)
+
+
+@np.errstate(all="ignore")
+def sums_may_overflow(case: Case) -> bool:
+    """Whether some order of finite terms gives a partial sum that is too large for a kernel's working dtype."""
+    for name, tree in (expected(case) or {}).items():
+        evaluator = Evaluator(case, name)
+        largest = float_format(working_dtype(evaluator)).largest
+        for node in walk(tree):
+            if family(node) in ("sum", "product") and all(evaluator.type(arg).kind == "float" for arg in node.args):
+                sizes = (expression(f"where(abs(x) <= {largest!r}, abs(x), 0)", x=arg) for arg in node.args)
+                total = call("sum", *sizes, **dict(node.options)) if node.op == "mean" else node.with_args(*sizes)
+                if (evaluator.full(total) > largest).any():
+                    return True
+    return False

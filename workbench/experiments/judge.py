@@ -9,7 +9,7 @@ import numpy as np
 from workbench.backends import Run
 from workbench.case import Case, Output
 from workbench.case.dtypes import kind_of, widen
-from workbench.check.cases import is_sound, wrong_elements
+from workbench.check.cases import is_sound, sums_may_overflow, wrong_elements
 from workbench.compare.distance import same_bits, ulps
 from workbench.errors import InputError
 from workbench.formula.evaluation.emulate import emulate, run_emulated
@@ -39,6 +39,7 @@ class KnownDefect(NamedTuple):
     formula: str
     subtle: bool  # the dump itself is within rounding noise
     about_values: bool  # it means the same at every shape and layout
+    overflows: bool = False  # the dump itself fails only where its sums overflow
 
     @staticmethod
     def of(diagnosis: Diagnosis | None) -> KnownDefect | None:
@@ -49,7 +50,7 @@ class KnownDefect(NamedTuple):
         nodes = walk(*bind(case, formula).values())
         own = {node.op for node in walk(*(expected(case) or {}).values())}
         placed = any(node.op in _ABOUT_PLACES - own or node.get("times") or node.get("restart") for node in nodes)
-        return KnownDefect(formula, is_sound(case), not placed)
+        return KnownDefect(formula, is_sound(case), not placed, _only_sums_overflow(case))
 
 
 def flat(case: Case, storages: Storages | None = None) -> np.ndarray:
@@ -76,11 +77,19 @@ def judge(run: Run, suspected: KnownDefect | None = None) -> RunJudgement:
         right = emulate(case, exactly=False)
         inside, beyond = differences(case, right)
         wrong = (inside or beyond) and (not is_sound(case) or _follows(case, right, suspected))
+        counts_anyway = beyond or damage(run) or suspected and suspected.overflows
+        if wrong and not counts_anyway and _only_sums_overflow(case):
+            return RunJudgement(NOT_TESTED, note=tr("its terms are so large that a correct kernel's sums may overflow"))
     except InputError as error:
         return RunJudgement(NOT_TESTED, note=str(error))
     if wrong or damage(run):
         return RunJudgement(FAILS, inside, listed(damage(run) + _symptoms(case, inside, beyond), later("; ")))
     return _pass(case, right, inside)
+
+
+def _only_sums_overflow(case: Case) -> bool:
+    finite = np.isfinite(flat(case).astype(np.float64))
+    return not finite.all() and sums_may_overflow(case) and not finite[flat_wrong(case)].any()
 
 
 def differences(case: Case, right: Storages) -> tuple[int, int]:

@@ -5,19 +5,13 @@ They are named in the result, but they do not count against a fix for a defect o
 
 from __future__ import annotations
 
-import math
-
-import numpy as np
-
 from workbench.case import Case
-from workbench.case.dtypes import kind_of, widen
+from workbench.case.dtypes import kind_of
 from workbench.check.cases import reproduces
-from workbench.experiments.judge import flat, flat_wrong
 from workbench.formula.language import FUNCTIONS
 from workbench.formula.program import expected, format_program
 from workbench.formula.tree import Node, rebuild
 from workbench.messages import tr
-from workbench.rules.features.inference import infer_own
 from workbench.rules.features.outline import arguments_of
 from workbench.solve.diagnose import diagnose
 from workbench.solve.diagnosis import Finding
@@ -27,8 +21,6 @@ _EARLY_ROUNDING = {"narrowed scalar", "narrow accumulator", "intermediate precis
 
 def other_defect(run: Case, investigated: Case, finding: Finding | None) -> str:
     """What is wrong with this run, if that is all and it is such a defect. Otherwise empty."""
-    if _sums_may_overflow(run) and not _sums_may_overflow(investigated) and _only_wrong_where_not_finite(run):
-        return tr("its sums overflow on values near the largest float32")
     own = arguments_of(investigated)
     dtypes = {each.dtype for name, each in arguments_of(run).items() if each.dtype != own[name].dtype}
     allowed = _EARLY_ROUNDING - {cause.mechanism for cause in finding.causes} if finding else _EARLY_ROUNDING
@@ -36,20 +28,6 @@ def other_defect(run: Case, investigated: Case, finding: Finding | None) -> str:
         if kind_of(dtype) == "float" and _only_rounds_early(run, dtype.name, allowed):
             return tr("in {dtype} it rounds too early", dtype=dtype.name)
     return ""
-
-
-def _sums_may_overflow(case: Case) -> bool:
-    inferred = infer_own(case)
-    if inferred is None or inferred.terms == 1:
-        return False
-    sizes = [np.abs(widen(tensor.array).astype(np.float64)) for tensor in case.tensors.values()]
-    largest_term = math.prod(float(each.max(initial=1, where=np.isfinite(each))) for each in sizes)
-    return largest_term * inferred.terms > float(np.finfo(np.float32).max)
-
-
-def _only_wrong_where_not_finite(run: Case) -> bool:
-    wrong = flat(run)[flat_wrong(run)]
-    return bool(wrong.size) and not np.isfinite(wrong).any()
 
 
 def _only_rounds_early(run: Case, dtype: str, allowed: set[str]) -> bool:
