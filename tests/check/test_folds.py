@@ -66,3 +66,25 @@ def test_options_that_do_not_fit_are_refused(options):
     x = np.ones((3, 8), f32)
     with pytest.raises(wb.InputError, match="fold"):
         wb.diagnose(wb.Case(f"fold(x, 0.5, 0, {options})", {"x": x}, x))
+
+
+def gated_state(k, v, gate):
+    state = 0
+    for t in range(len(k)):
+        state = state * np.exp(gate[t]) + np.outer(k[t].astype(f32), v[t].astype(f32))
+    return state
+
+
+@pytest.mark.parametrize("formula", ["fold(k[:, :, None] * v[:, None], exp(gate)[:, None, None], 0, axis=0)[-1]", None])
+def test_a_chunked_recurrence_may_round_the_operands_of_its_products(formula):
+    random = np.random.default_rng(0)
+    k, v = random.standard_normal((2, 48, 16)).astype(np.float16)
+    gate, state = -random.uniform(0, 0.1, 48).astype(f32), 0
+    for part in (slice(start, start + 16) for start in range(0, 48, 16)):
+        g = np.cumsum(gate[part])
+        decayed = (v[part] * np.exp(g[-1] - g)[:, None]).astype(np.float16)
+        state = state * np.exp(g[-1]) + k[part].T.astype(f32) @ decayed.astype(f32)
+    case = wb.Case(formula, {"k": k, "v": v, "gate": gate}, state, reference=None if formula else gated_state)
+    assert wb.diagnose(case).verdict == "correct"
+    state[3, 4] += 50 * abs(state - gated_state(k, v, gate)).max()
+    assert not is_sound(wb.Case(formula, case.inputs, state, reference=case.reference))

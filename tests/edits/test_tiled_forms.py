@@ -24,13 +24,14 @@ FORMULAS = [
 
 def rewrites(formula):
     """Each form that applies, with its steps, and the formula's values without and with it."""
-    case = wb.Case(formula, {"x": np.random.default_rng(0).normal(size=(11, 37))}, wb.Output.blank("float32", ()))
+    case = wb.Case(formula, {"x": np.random.default_rng(0).normal(size=(11, 36))}, wb.Output.blank("float32", ()))
     evaluator, tree = Evaluator(case, "y"), bind(case, formula)["y"]
     context = EditContext(evaluator, tree, np.zeros(()), np.empty(0, int))
     for form in FORMS:
         for place in form.places(context):
-            for size in (1, 4, 10):
-                steps = steps_of(form, place, size)
+            length = context.shape(place.node)[place.axis]
+            for size in (size for size in (1, 4, 10) if length % size == 0 or not form.by_lanes):
+                steps = steps_of(form, place, size, length)
                 yield form, steps, evaluator.full(tree), evaluator.full(context.replaced({place.node: steps[RESULT]}))
 
 

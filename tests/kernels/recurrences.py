@@ -116,3 +116,30 @@ def each_chunk_of_a_loop_starts_afresh(shapes, values):
     }
     y = np.concatenate([delta_rule(*(x[start : start + 8] for x in given.values())) for start in range(0, 40, 8)])
     return example(None, given, y, SINGLE, reference=delta_rule)
+
+
+@faulty("padding included")
+def last_chunk_decays_the_state_as_if_it_were_whole(shapes, values):
+    size = pick(shapes, 16, 32)
+    x, decay = normal(values, 40, ragged(shapes, size), 8), values.uniform(0.95, 0.99, (40, 1, 8)).astype(f32)
+    padded = np.pad(x, ((0, 0), (0, -x.shape[1] % size), (0, 0)))
+    states = chunked_scan(padded, np.broadcast_to(decay, padded.shape), np.zeros((40, 8), f32), size)
+    return example("fold(x, decay, 0, axis=1)[:, -1]", {"x": x, "decay": decay}, states[:, -1], SINGLE)
+
+
+@faulty("wrong merge")
+def lanes_add_their_sums_without_a_rescale(shapes, values):
+    lanes = pick(shapes, 16, 32)
+    x = normal(values, 20, lanes * between(shapes, 3, 6))
+    own = x.reshape(20, -1, lanes)
+    total = np.exp(own - own.max(1, keepdims=True)).sum((1, 2))
+    return example("softmax(x, axis=1)", {"x": x}, np.exp(x - x.max(1, keepdims=True)) / total[:, None], SINGLE)
+
+
+@faulty("wrong merge")
+def each_splits_maximum_is_scaled_again(shapes, values):
+    x, scale = normal(values, 20, 32 * between(shapes, 2, 4)), float(values.uniform(0.4, 0.7))
+    parts = (x * f32(scale)).reshape(20, -1, 32)
+    top = parts.max(-1, keepdims=True)
+    terms = (np.exp(parts - top) * np.exp(top * f32(scale))).reshape(x.shape)
+    return example("softmax(x * scale, axis=1)", {"x": x, "scale": scale}, terms / terms.sum(1, keepdims=True), SINGLE)

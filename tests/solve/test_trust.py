@@ -295,3 +295,19 @@ def test_sums_of_the_wrong_terms_are_not_called_garbage():
     y = a @ b
     y[32:] = a[32:, random.permutation(48)] @ b
     assert wb.diagnose(wb.Case("a @ b", {"a": a, "b": b}, y)).verdict == "unexplained"
+
+
+@np.errstate(all="ignore")
+def test_a_step_is_blamed_for_nan_in_a_region_only_if_it_says_which_elements_are_nan():
+    x, in_tail = normal(60, 64), (np.arange(60) >= 48)[:, None]
+    some = wb.diagnose(wb.Case("sqrt(abs(x))", {"x": x}, np.sqrt(np.where(in_tail, x, abs(x)))))
+    assert some.summary.startswith("abs is not applied to x in the last 12 of the 60 rows")
+    every = wb.diagnose(wb.Case("sqrt(abs(x))", {"x": x}, np.sqrt(np.where(in_tail, -abs(x), abs(x)))))
+    assert [cause.mechanism for cause in every.finding.causes] == ["garbage"]
+
+
+def test_weights_that_are_rounded_for_a_product_are_not_called_flushed():
+    x, codes = normal(12, 128, dtype=f16), np.random.default_rng(0).integers(0, 16, (128, 60), np.uint8)
+    scales = abs(normal(60, dtype=f16)) / f16(50)
+    y = x.astype(f32) @ (codes * scales.astype(f32)).astype(f16).astype(f32)
+    assert verdict("x @ (codes * scales)", {"x": x, "codes": codes, "scales": scales}, y.astype(f16)) == "correct"

@@ -21,7 +21,7 @@ from workbench.formula.noise.maps import is_activation
 from workbench.formula.noise.model import Model, Practice, in_sequence, working_dtype
 from workbench.formula.noise.opaque import OPAQUE
 from workbench.formula.noise.propagate import Noise
-from workbench.formula.noise.sums import SHORT_CHAIN, is_matrix_product, operand_dtype
+from workbench.formula.noise.sums import SHORT_CHAIN, is_matrix_product, operand_dtype, state_updates
 from workbench.formula.parse import expression
 from workbench.formula.tree import Node, call, rebuild, walk
 
@@ -130,6 +130,8 @@ def _practices(survey: Sample, tree: Node) -> Practice:
             found |= Practice.ABSOLUTE_ACTIVATIONS
         if is_matrix_product(node) and operand_dtype(evaluator, node) is not None:
             found |= Practice.NARROW_OPERANDS | Practice.TRUNCATING_PRODUCTS
+    if state_updates(evaluator, tree):
+        found |= Practice.NARROW_OPERANDS
     if Practice.TRUNCATING_PRODUCTS not in found and _products_shrink(survey, tree):
         found |= Practice.TRUNCATING_PRODUCTS
     return found

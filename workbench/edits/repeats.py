@@ -31,7 +31,7 @@ def repeated(context: EditContext, edit: Edit) -> Iterator[Edit]:
         yield made_at(twins, edit.cost - 0.5, edit.summary)
         # A chunked kernel has other code for the first or the last pass of each chunk.
         first = twins.index(node) if node in twins else 0
-        for size in block_sizes(max(first, 4), first + 2):
+        for size in block_sizes(max(first, 4), min(first + 2, len(twins) - first - 1)):
             summary = tr("{cause}, once in each {size} passes", cause=edit.summary, size=size)
             yield made_at(twins[first::size], edit.cost - 0.25, summary)
     is_reduction = context.evaluator.terms(node) > 1

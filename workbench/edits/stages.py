@@ -10,6 +10,7 @@ from workbench.edits.fit.tables import solved_tables
 from workbench.edits.reduction import merges, parts, terms, tiles
 from workbench.edits.reduction.padding import padding
 from workbench.edits.reduction.saved import saved_log_sum_exp
+from workbench.edits.reduction.zero_points import in_correction_terms
 from workbench.edits.value import constants, conversions, misplaced_steps, operators, rewrites, steps
 from workbench.edits.value.other_values import other_lengths, other_sizes, other_values
 from workbench.edits.value.some_steps import some_steps
@@ -32,13 +33,16 @@ STEPS: Stage = [
     orders.shared_groups,
     orders.other_pairs,
     rewrites.wrong_rewrites,
+    rewrites.other_activations,
     operators.neighbours,
     operators.operands,
     operators.options,
     operators.attributes,
     operators.replaced_inputs,
     misplaced_steps.exchanged_steps,
+    misplaced_steps.moved_operands,
     misplaced_steps.extra_steps,
+    misplaced_steps.unused_inputs,
     misplaced_steps.ignored_nans,
     other_values,
     other_lengths,
@@ -48,7 +52,7 @@ STEPS: Stage = [
 ]
 STORAGE: Stage = [conversions.reinterpreted, addresses.layouts]
 IDENTITIES: Stage = [rewrites.identities]
-MERGES: Stage = [merges.in_tiled_forms, merges.means_of_means, merges.ties_by_lane]
+MERGES: Stage = [merges.in_tiled_forms, merges.means_of_means, merges.ties_by_lane, merges.ties_counted_once]
 OPERANDS: Stage = [addresses.common_operand_maps, parts.lost_parts, parts.skipped_parts]
 REDUCTIONS: Stage = [
     some_steps,
@@ -58,6 +62,7 @@ REDUCTIONS: Stage = [
     reads.shifted_reads,
     reads.running_reads,
     padding,
+    in_correction_terms,
     tiles.scans,
     tiles.unmerged,
     tiles.shared_by_rows,
@@ -68,7 +73,7 @@ REDUCTIONS: Stage = [
 ]
 INDEX_MAPS: Stage = [addresses.index_maps, addresses.device_layouts, before_moves(lookup.moved_reads)]
 RARE_OPERANDS: Stage = [addresses.other_operand_maps, saved_log_sum_exp]
-SEVERAL_PLACES: Stage = [addresses.shared_axes, other_sizes, misplaced_steps.moved_operands]
+SEVERAL_PLACES: Stage = [addresses.shared_axes, other_sizes]
 FREE_CONSTANTS: Stage = [
     before_moves(constants.solved_scalars),
     before_moves(constants.solved_steps),

@@ -11,6 +11,7 @@ BLOCK_BYTES = 32  # the unit in which a vector core moves memory
 REPEAT_BYTES = 256  # what one repeat of a vector instruction covers
 MOST_REPEATS = 255  # the repeat count is an 8-bit field
 CORE_COUNTS = (2, 3, 4, 6, 8, 16, 20, 24, 25, 30, 32, 40, 48, 50, 56, 64, 72)
+SPLITS = (2, 3, 4, 8)  # the parts into which a long reduction is cut
 VECTOR_WIDTHS = (8, 16, 32, 64, 128, 256)  # in elements
 TILE_SIZES = tuple(1 << bits for bits in range(1, 11))  # in elements
 BLOCK_SIZES = (*TILE_SIZES, 2048, 4096, 8192, 16384)  # in elements, up to what a core's buffer holds

@@ -5,7 +5,7 @@ from __future__ import annotations
 import numpy as np
 
 from workbench.solve.candidate import Candidate
-from workbench.solve.score import MARGIN, is_supported, saved_bits
+from workbench.solve.score import MARGIN, has_only_special_errors, is_supported, saved_bits
 
 MOST_FAULTS = 3  # more, or a longer description, fits one dump and predicts nothing
 _LONGEST = 40  # bits
@@ -74,6 +74,8 @@ def is_patchwork(candidate: Candidate, root: Candidate) -> bool:
     if len(candidate.faults) > MOST_FAULTS or length > _LONGEST or by_number and len(candidate.rules) > 1:
         return True
     if len(candidate.faults) == MOST_FAULTS and len(candidate.rules) > (0 if candidate.is_deep else 1):
+        return True
+    if len(candidate.faults) > 1 and has_only_special_errors(root):  # many pairs of edits make NaN
         return True
     # The noise of a narrow accumulator is wide enough to hide what another fault leaves unexplained.
     is_loose = any(edit.mechanism == "narrow accumulator" for edit in candidate.faults) and candidate.exact.mean() < 0.5

@@ -20,6 +20,7 @@ from workbench.formula.noise.model import Practice
 from workbench.formula.primitives.elementwise import CONVERSIONS
 from workbench.formula.tree import GARBAGE, Node, walk
 
+SMALL_ERROR = 1 / 32  # of the usual size of a result; roundings to 16 bits stay below it
 _LARGE_TREE = 16  # nodes
 _MANY_TERMS = 512  # of each element of a large output
 
@@ -28,6 +29,16 @@ def loss_of(predicted: np.ndarray, actual: np.ndarray) -> np.ndarray:
     """For each element, about how many bits it takes to correct the prediction."""
     bits = np.minimum(1 + np.log2(1 + ulps(predicted, actual)), bit_width(actual.dtype) + 1)
     return np.where(same_bits(predicted, actual), 0, bits)
+
+
+def unknown_elements(sample: Sample, tree: Node) -> np.ndarray:
+    """Those in a region of garbage, or that come from a read outside a storage."""
+
+    def masked(selection: Selection, actual: np.ndarray) -> np.ndarray:
+        mask = unknown(sample.evaluator, tree, selection)
+        return np.zeros(actual.shape, bool) if mask is None else mask
+
+    return sample.each(tree, masked)
 
 
 @dataclass(eq=False)
@@ -43,7 +54,7 @@ class Candidate:
         if not self.edits:
             self.origin = self.tree
         self.predicted = self.sample.predict(self.tree)
-        hidden = self.sample.each(self.tree, self._unknown)
+        hidden = unknown_elements(self.sample, self.tree)
         # Only a stated region may go unpredicted; a read outside a storage explains nothing.
         self.garbage = hidden if GARBAGE in walk(self.tree) else np.zeros_like(hidden)
         stray = hidden & ~self.garbage
@@ -52,10 +63,6 @@ class Candidate:
         self.loss[~self.exact] = loss_of(self.predicted[~self.exact], self.sample.actual[~self.exact])
         self.loss[stray] = bit_width(self.predicted.dtype)
         self.sample.evaluator.spend(8 * len(hidden), calls=8)
-
-    def _unknown(self, selection: Selection, actual: np.ndarray) -> np.ndarray:
-        mask = unknown(self.sample.evaluator, self.tree, selection)
-        return np.zeros(actual.shape, bool) if mask is None else mask
 
     def then(self, edit: Edit, rule: Node | None = None) -> Candidate:
         rules = self.rules | {rule} if rule else self.rules
@@ -100,7 +107,7 @@ class Candidate:
         """Whether most wrong elements are about as near as a rounding to 16 bits leaves them."""
         actual, predicted = (widen(values).astype(np.float64) for values in (self.sample.actual, self.predicted))
         errors = np.nan_to_num(abs(actual - predicted)[self.bad], nan=np.inf)
-        return bool(np.median(errors) <= np.median(np.nan_to_num(abs(predicted))) / 32)
+        return bool(np.median(errors) <= SMALL_ERROR * np.median(np.nan_to_num(abs(predicted))))
 
     @property
     def checker(self) -> Checker:

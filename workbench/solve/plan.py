@@ -4,16 +4,19 @@ from __future__ import annotations
 
 from workbench.check.calibrate import nested_reductions
 from workbench.edits import stages
+from workbench.edits.context import Edit
 from workbench.edits.stages import Stage
 from workbench.formula.language import FUNCTIONS
 from workbench.formula.noise.model import Practice, working_dtype
-from workbench.formula.noise.sums import SHORT_CHAIN
+from workbench.formula.noise.sums import SHORT_CHAIN, is_matrix_product, state_updates
 from workbench.formula.tree import Node, walk
 from workbench.solve.accept import MOST_FAULTS
 from workbench.solve.candidate import Candidate
 from workbench.solve.score import MARGIN
 
 LIKELY_STAGES = 3  # of a deep formula
+_NARROW = Practice.NARROW_OPERANDS | Practice.REFERENCE_STEPS
+_ROUNDINGS = {"intermediate precision", "reduced mantissa", "flushed subnormals", "unstable formula"}
 _LONG_SUM = 8192  # in a shorter sum, one term more or less stands out from the noise
 
 
@@ -75,11 +78,26 @@ def _for_the_last_bits(candidate: Candidate) -> list[Stage]:
         return [*found, stages.ORDERS] if cancels else found
     # In an output of full width, a library function's error hides any rounding that stays within the noise.
     hidden = _has_library_function([tree]) and evaluator.output.dtype == working_dtype(evaluator)
+    hidden = hidden and Practice.NARROW_OPERANDS not in candidate.practices
     if not hidden and candidate.loss.sum() >= MARGIN:
         found.append(stages.ROUNDINGS)
     if evaluator.work(tree) >= _LONG_SUM and len(candidate.edits) < 2:
         found.append(stages.HIDDEN_BY_LENGTH)
     return found
+
+
+def without_permitted_roundings(candidate: Candidate, edits: list[Edit]) -> list[Edit]:
+    """Where a correct kernel rounds to 16 bits, a rounding of that size on the way there is not held against it."""
+    if candidate.bad.any() or not any(practice in _NARROW for practice in candidate.practices):
+        return edits
+    tree = candidate.tree
+    products = [*filter(is_matrix_product, walk(tree)), *state_updates(candidate.sample.evaluator, tree)]
+    permitted = set(walk(tree) if Practice.REFERENCE_STEPS in candidate.practices else walk(*products))
+    return [
+        edit
+        for edit in edits
+        if edit.mechanism not in _ROUNDINGS or edit.changes and permitted.isdisjoint(edit.changes)
+    ]
 
 
 def _has_library_function(trees: list[Node]) -> bool:

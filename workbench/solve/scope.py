@@ -18,6 +18,7 @@ from workbench.formula.primitives.elementwise import CONVERSIONS
 from workbench.formula.tree import GARBAGE, UNWRITTEN, Node, call, walk
 from workbench.messages import tr
 from workbench.solve.candidate import Candidate
+from workbench.solve.score import has_only_special_errors
 
 MOST_RULES = 3
 _LABELS = 1500  # of each kind, in one fit
@@ -130,6 +131,8 @@ def scoped(base: Candidate, edited: Candidate) -> Iterator[Candidate]:
     rules = rules_for(base, *sharp)
     if not rules and inside.any() and (sharp[0].sum(), sharp[1].sum()) != (inside.sum(), outside.sum()):
         rules = rules_for(base, inside, outside)
+    if has_only_special_errors(base):  # any edit that makes NaN fits a region that is all NaN
+        rules = [rule for rule in rules if not base.bad[_holds(base, rule)].all()]
     return (confined(base, edited.edits[-1], rule) for rule in rules)
 
 

@@ -17,7 +17,7 @@ from workbench.check.indexes import ranking
 from workbench.check.sample import Sample
 from workbench.compare.distance import same_bits
 from workbench.edits.fit.regions import place_bits
-from workbench.solve.candidate import Candidate, loss_of
+from workbench.solve.candidate import SMALL_ERROR, Candidate, loss_of
 
 MARGIN = 8
 # Rounding errors are not independent of the data, so a wrong formula can come a little nearer on every element.
@@ -37,6 +37,9 @@ def _leans_on_its_noise(candidate: Candidate, rival: Candidate) -> bool:
     if not excused.any():
         return False
     is_far = candidate.loss > max(bit_width(rival.predicted.dtype) / 2, _INEXACT)
+    if kind_of(rival.predicted.dtype) == "float":  # 16-bit operands put a float32 result many steps out
+        actual, predicted = (widen(values).astype(np.float64) for values in (rival.sample.actual, candidate.predicted))
+        is_far &= ~(abs(actual - predicted) <= SMALL_ERROR * np.nanmedian(abs(actual)))
     gross = excused & (is_far | (candidate.classes == Element.UNKNOWN))
     return bool(gross.sum() > rival.bad.sum() / 100 + len(gross) / 2000)
 
@@ -116,6 +119,10 @@ def _correction_bits(rival: Candidate, examined: np.ndarray) -> np.ndarray:
     times = rival.times_predicted(actual) * (widen(actual) != 0)
     pointing = np.log2(len(rival.predicted) / np.maximum(times, 1)) + _INEXACT
     return np.where((times > 0) & rival.bad[examined], np.minimum(bits, pointing), bits)
+
+
+def has_only_special_errors(candidate: Candidate) -> bool:
+    return bool(candidate.bad.any() and _is_new_special_value(candidate, np.flatnonzero(candidate.bad)).all())
 
 
 def _is_new_special_value(rival: Candidate, examined: np.ndarray) -> np.ndarray:

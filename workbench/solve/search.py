@@ -17,21 +17,19 @@ from typing import NamedTuple
 
 from workbench.edits import stages
 from workbench.edits.context import Edit
-from workbench.formula.noise.model import Practice
+from workbench.edits.value.steps import sound_evaluations
 from workbench.formula.tree import Node
 from workbench.solve import accept
 from workbench.solve.budget import Budget
 from workbench.solve.candidate import Candidate
 from workbench.solve.plan import LIKELY_STAGES, stages_for
-from workbench.solve.scope import as_garbage
-from workbench.solve.score import is_supported
+from workbench.solve.scope import as_garbage, context_of
+from workbench.solve.score import has_only_special_errors, is_supported
 from workbench.solve.step import Step, until_input_error
 
 _MOST_STEPS = 36
 _MOST_POLISHES = 7
 _CHEAPEST_RIVAL = 9  # what an edit of a later stage is likely to cost
-_NARROW = Practice.NARROW_OPERANDS | Practice.REFERENCE_STEPS
-_OPERAND_ROUNDINGS = frozenset({"intermediate precision", "reduced mantissa", "unstable formula"})
 
 
 class Settings(NamedTuple):
@@ -64,6 +62,8 @@ class Search:
             for child in until_input_error(map(self.root.then, self._suspects)):
                 if accept.is_worth_keeping(child, self.root, self.root):
                     self._offer(child)
+        if has_only_special_errors(self.root):  # a fault may need an underflow or an overflow in order to show
+            self._offer(self.root.then(next(sound_evaluations(context_of(self.root, self.root.sample.positions)))))
         self._drain()
         if not self._convincing and not self.stopped:
             self._queue.clear()
@@ -160,10 +160,8 @@ class Search:
         return False
 
     def _expand(self, candidate: Candidate, stage: int) -> None:
-        # Where a correct kernel rounds to 16 bits, no other rounding of that size can be held against the kernel.
-        hidden = not candidate.bad.any() and any(practice in _NARROW for practice in candidate.practices)
         with candidate.sample.evaluator.refusing_huge_nodes():
-            step = Step(candidate, self._stages(candidate)[stage], self.budget, _OPERAND_ROUNDINGS if hidden else ())
+            step = Step(candidate, self._stages(candidate)[stage], self.budget)
         for child in step.children():
             if accept.is_worth_keeping(child, candidate, self.root):
                 self._offer(child)

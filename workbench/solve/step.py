@@ -5,7 +5,7 @@ from __future__ import annotations
 import dataclasses
 import functools
 import math
-from collections.abc import Container, Iterable, Iterator
+from collections.abc import Iterable, Iterator
 from typing import TypeVar
 
 import numpy as np
@@ -18,8 +18,10 @@ from workbench.errors import InputError
 from workbench.formula.program import shaped_for_output
 from workbench.formula.tree import walk
 from workbench.solve.budget import Budget
-from workbench.solve.candidate import Candidate, loss_of
+from workbench.solve.candidate import Candidate, loss_of, unknown_elements
+from workbench.solve.plan import without_permitted_roundings
 from workbench.solve.scope import MOST_RULES, bad_region, confined, context_of, scoped
+from workbench.solve.score import has_only_special_errors
 from workbench.solve.screen import screen_of
 
 _SHORT = 12  # nodes of an elementwise formula that needs no screen
@@ -40,8 +42,7 @@ def until_input_error(results: Iterator[Item]) -> Iterator[Item]:
 
 
 class Step:
-    def __init__(self, candidate: Candidate, stage: Stage, budget: Budget, left_out: Container[str]) -> None:
-        """Edits of the mechanisms in `left_out` are not tried."""
+    def __init__(self, candidate: Candidate, stage: Stage, budget: Budget) -> None:
         self.candidate, self.budget = candidate, budget
         self.polishing = not candidate.bad.any()
         sample, target = candidate.sample, ~candidate.exact if self.polishing else candidate.bad
@@ -67,7 +68,7 @@ class Step:
         if screen and len(context.users) > _WHOLLY_EDITED:
             context.focus = first_and_last_passes(context, screen.variants.reached)
             context.focus |= first_and_last_passes(context, screen.reaching_first_error)
-        proposed = [edit for edit in self._proposed(context, stage) if edit.mechanism not in left_out]
+        proposed = without_permitted_roundings(candidate, self._proposed(context, stage))
         self.mechanisms = list(dict.fromkeys(edit.mechanism for edit in proposed))
         # Costs must form a code, so where many cheap edits are tried together, each pays for being the one.
         choice = math.log2(max(sum(2.0**-edit.cost for edit in proposed), 1))
@@ -83,11 +84,20 @@ class Step:
             if self._must_stop():
                 return
             try:
-                if shaped_for_output(sample.evaluator, edit.tree) is edit.tree:
-                    self._predictions.append(self.witnesses.predict(edit.tree))
+                if shaped_for_output(sample.evaluator, edit.tree) is not edit.tree:
+                    continue
+                predicted = self.witnesses.predict(edit.tree)
+                if not self._reads_outside(edit):
+                    self._predictions.append(predicted)
                     self.edits.append(dataclasses.replace(edit, choice=choice))
             except InputError:
                 continue
+
+    def _reads_outside(self, edit: Edit) -> bool:
+        """Such a read gives 0, so it could look like the right edit and take its place."""
+        if all(node.op != "view" for node in walk(edit.tree)):
+            return False
+        return bool(unknown_elements(self.witnesses, edit.tree)[self.aimed].all())
 
     def _must_stop(self) -> bool:
         self.stopped = self.budget.is_spent()
@@ -132,7 +142,7 @@ class Step:
             for result in until_input_error(scoped(candidate, child)):
                 solved |= not result.bad.any()
                 yield result
-        if not solved and not polishing:
+        if not (solved or polishing or has_only_special_errors(candidate)):
             # An edit that is only half of what happens in a region cannot place the region, but the errors can.
             for index in _best(losses.sum(1) <= 0.8 * before.sum(), losses.sum(1) + costs, losses, 2, 1):
                 yield from until_input_error(

@@ -98,7 +98,9 @@ def _other_pitches(layout: Layout, axis: int, lengths: set[int]) -> Iterator[Mis
         aligned = {
             pitch for block in priors.ALIGNMENTS for pitch in (stride - stride % block, stride + -stride % block)
         }
-        for pitch, outer in itertools.product(sorted(aligned | lengths | {stride - 1, stride + 1}), {False, axis > 0}):
+        shares = {stride // parts for parts in priors.SPLITS if stride % parts == 0}
+        pitches = aligned | lengths | shares | {1, stride - 1, stride + 1, 2 * stride}
+        for pitch, outer in itertools.product(sorted(pitches), {False, axis > 0}):
             words = tr(
                 "with a stride of {pitch}, not {stride}, along axis {axis}", pitch=pitch, stride=stride, axis=axis
             )

@@ -17,7 +17,7 @@ _HALVES = later("{values} pairs element i with i + {half} along axis {axis}, in 
 _NEIGHBOURS = later("{values} pairs neighbours along axis {axis}, in place of element i with i + {half}")
 
 
-def _swapped(node: Node, axis: int, count: int) -> Node:
+def interleaved(node: Node, axis: int, count: int) -> Node:
     """Element `i` is read from part `i % count` of the axis, at place `i // count`."""
     source = expression(f"index() % {count} * (length() // {count}) + index() // {count}")
     return call("remap", node, source=source, axis=axis)
@@ -87,17 +87,17 @@ def _regrouped(context: EditContext, sources: tuple[Node, ...], axis: int, n: in
     values = listed(context.name(node) for node in sources)
     template = _HALVES if to_halves else _NEIGHBOURS
     summary = tr(template, values=values, half=n // 2, axis=axis)
-    changes = {node: _swapped(node, axis, there) for node in sources}
+    changes = {node: interleaved(node, axis, there) for node in sources}
     yield context.edit_all(changes, 8.5, _ADDRESS, summary)
     # The results go back to where their operands were read. That is after the parts are joined, or a little later.
     ends = [_joins(context, source, axis, n) for source in sources]
     for joined in itertools.islice(zip(*ends), 4):
-        restored = {node: _swapped(node, axis, back) for node in joined}
+        restored = {node: interleaved(node, axis, back) for node in joined}
         yield context.edit_all(changes | restored, 7, _ADDRESS, summary)
         beside = {arg for node in walk(*joined) for arg in node.args if not set(walk(node)).isdisjoint(sources)}
         tables = [node for node in beside if set(walk(node)).isdisjoint(sources) and _has(context, node, axis, n)]
         if tables:
-            reordered = {node: _swapped(node, axis, there) for node in tables}
+            reordered = {node: interleaved(node, axis, there) for node in tables}
             yield context.edit_all(changes | reordered | restored, 7.5, _ADDRESS, summary)
 
 

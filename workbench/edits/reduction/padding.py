@@ -12,6 +12,7 @@ from workbench.edits.fit.thresholds import block_cost, block_name, block_sizes
 from workbench.formula.evaluation.sources import kept_axes
 from workbench.formula.language import FUNCTIONS, family
 from workbench.formula.parse import expression
+from workbench.formula.primitives.scans import line_axis
 from workbench.formula.tree import Node, call
 from workbench.messages import Message, later, tr, tr_count
 from workbench.rules import priors
@@ -97,8 +98,28 @@ def _products(context: EditContext) -> Iterator[Edit]:
                 yield context.edit(node, new, cost + extra, _PADDING, _RUNS_ON, held=held, **words)
 
 
+def _last_states(context: EditContext) -> Iterator[Edit]:
+    """The last value of a scan is taken at the end of its last block."""
+    for node in (node for node in context.nodes if node.op == "subscript"):
+        scan = node.args[0]
+        if scan.op not in FUNCTIONS or "restart" not in FUNCTIONS[scan.op].options or not context.can_hold(scan):
+            continue
+        shape = context.shape(scan)
+        axis = line_axis(context.evaluator.call(scan, ())) - len(shape)
+        for block in _blocks(n := shape[axis], context.itemsize):
+            words = padding_words(n, block, context.itemsize)
+            for lengthen, extra, held in lengthenings(context, axis, n, block):
+                cost = 6 + block_cost(block, context.itemsize) + extra
+                longer = scan.with_args(*(lengthened(context, arg, axis, n, lengthen) for arg in scan.args))
+                for new in (node.with_args(longer), node.with_args(lengthen(scan))):
+                    if context.shape(new) == context.shape(node):
+                        summary = tr(_RUNS_ON, subject=context.name(scan), held=held, **words)
+                        yield context.edit_all({node: new}, cost, _PADDING, summary)
+
+
 def padding(context: EditContext) -> Iterator[Edit]:
     yield from _products(context)
+    yield from _last_states(context)
     reductions = [n for n in context.nodes if n.op in FUNCTIONS and "keepdims" in FUNCTIONS[n.op].options]
     reductions = [node for node in reductions if context.shape(node.args[0]) and context.can_hold(node.args[0])]
     reduced_axes = [(node, axis) for node in reductions for axis in context.evaluator.call(node, ()).axes()]

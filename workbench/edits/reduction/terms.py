@@ -11,14 +11,14 @@ from collections.abc import Iterator
 import numpy as np
 
 from workbench.case import Shape
-from workbench.case.dtypes import DTYPES, bit_width
 from workbench.edits.context import Edit, EditContext
 from workbench.edits.fit.invert import required
 from workbench.edits.fit.thresholds import block_sizes, natural_thresholds, thresholds_within
 from workbench.edits.mechanisms import INTEGER_THROUGH_FLOAT
-from workbench.edits.value.steps import Summation, narrow_floats
+from workbench.edits.value.steps import Summation, working_floats
 from workbench.formula.evaluation.selection import narrow, scattered
 from workbench.formula.language import FUNCTIONS, family
+from workbench.formula.noise.model import working_dtype
 from workbench.formula.parse import expression
 from workbench.formula.primitives.reductions import matmul_operands, reduced_terms
 from workbench.formula.primitives.windows import conv_operands
@@ -60,14 +60,14 @@ def _split_orders(n: int) -> Iterator[Summation]:
         if size <= max(priors.VECTOR_WIDTHS):
             for outer in ("sequential", "pairwise", "halving", "exact"):
                 yield Summation(("lanes", size, "sequential", outer), 5, tr("in {size} lanes", size=size))
-    for parts in (2, 3, 4, 8):
+    for parts in priors.SPLITS:
         words = tr("after each of {parts} splits", parts=parts)
         yield Summation(("blocks", -(-n // parts), "exact", "sequential"), 5, words)
 
 
 def _accumulated(context: EditContext, node: Node, summations: list[Summation]) -> Iterator[Edit]:
     summary = later("{subject} accumulates in {dtype}, {order}")
-    for rank, dtype in enumerate([name for name in narrow_floats(context) if bit_width(DTYPES[name]) >= 16][:2]):
+    for rank, dtype in enumerate(working_floats(context)[:2]):
         for summation in summations:
             new = node.with_options(**summation.options(dtype))
             cost = 5 + rank + summation.cost
@@ -95,6 +95,18 @@ def split_accumulators(context: EditContext) -> Iterator[Edit]:
     for node, n in _having(context, "accumulate"):
         if context.kind(node) == "float" and "order" in FUNCTIONS[node.op].options:
             yield from _accumulated(context, node, [*_split_orders(n), *_by_window_place(context, node)])
+            yield from _narrow_parts(context, node, n)
+
+
+def _narrow_parts(context: EditContext, node: Node, n: int) -> Iterator[Edit]:
+    """Only the sum of each block is narrow, as when partial results are stored. Those are then added in full width."""
+    summary = later("{subject} holds the sum of each block of {size} in {dtype}")
+    wide, dtype = working_dtype(context.evaluator).name, working_floats(context)[0]
+    sizes = {*block_sizes(4, min(n - 1, _LONGEST_LOOP)), *(-(-n // parts) for parts in priors.SPLITS if n > parts)}
+    for size, inner in itertools.product(sorted(sizes), ("exact", "sequential", "pairwise", "halving")):
+        order = ("blocks", size, ("in", dtype, inner), "sequential")
+        new = node.with_options(accumulate=wide, order=order)
+        yield context.edit(node, new, 9.5 + (inner != "exact"), "narrow accumulator", summary, size=size, dtype=dtype)
 
 
 def _by_window_place(context: EditContext, node: Node) -> Iterator[Summation]:

@@ -10,10 +10,11 @@ import math
 from collections.abc import Callable, Iterator
 from typing import NamedTuple
 
+from workbench.edits.address.orders import interleaved
 from workbench.edits.context import EditContext
 from workbench.formula.language import family
 from workbench.formula.match import matches, pattern
-from workbench.formula.parse import statements
+from workbench.formula.parse import RESULT, statements
 from workbench.formula.tree import Node, call, variable, walk
 from workbench.messages import later
 
@@ -32,6 +33,7 @@ class TiledForm(NamedTuple):
     body: str
     setting: str  # a template that says where a `{cause}` lies
     cost: float = 0
+    by_lanes: bool = False  # each part takes every n-th term, and not a run of them
 
 
 def only_axis(context: EditContext, node: Node) -> int | None:
@@ -120,6 +122,12 @@ _SPLIT_BY_MAXIMUM = """
     merged = exp(s - tile_max) * weight
     merged
 """
+_RUNNING_IN_PARTS = """
+    lowest = -3e38; finite = maximum(s, lowest)
+    new_max = cummax(finite, axis={axis}, restart={size})
+    exponent = s - new_max
+    exp(exponent) * exp(new_max)
+"""
 _SPLIT_BY_LOG_SUM_EXP = """
     lowest = -3e38; finite = maximum(s, lowest)
     tile_max = cummax(finite, {along}, restart={size})
@@ -180,12 +188,16 @@ _CHUNKED_DECAY = """
 
 _IN_PARTS = later("{cause}, where a softmax is merged from parts of {size}")
 _IN_TILES = later("{cause}, where {subject} runs in tiles of {size}")
+_IN_LANES = later("{cause}, where the results of {size} lanes are merged")
 FORMS = [
     TiledForm(_softmax_terms, _ONLINE_SOFTMAX, later("{cause}, in an online softmax with tiles of {size}")),
     TiledForm(_softmax_terms, _LAZY_SOFTMAX, later("{cause}, where a softmax in tiles of {size} skips a rescale")),
     TiledForm(_softmax_terms, _SPLIT_BY_MAXIMUM, _IN_PARTS),
     TiledForm(_softmax_terms, _SPLIT_BY_LOG_SUM_EXP, _IN_PARTS, 0.5),
     TiledForm(_squared_deviations, _WELFORD, later("{cause}, where a variance is merged from tiles of {size}")),
+    TiledForm(_softmax_terms, _SPLIT_BY_MAXIMUM, _IN_LANES, 1, by_lanes=True),
+    TiledForm(_softmax_terms, _RUNNING_IN_PARTS, _IN_LANES, 1.5, by_lanes=True),
+    TiledForm(_squared_deviations, _WELFORD, _IN_LANES, 1, by_lanes=True),
     TiledForm(_scans, _CHUNKED_SCAN, _IN_TILES, 0.5),
     TiledForm(_folds, _CHUNKED_FOLD, _IN_TILES, 0.5),
     TiledForm(_decays_between_positions, _CHUNKED_DECAY, _IN_TILES, 0.5),
@@ -235,9 +247,11 @@ STEP_NAMES = {
 }
 # What passes from one tile to the next. A kernel stores it, so it has addresses of its own to get wrong.
 BETWEEN_TILES = ("carry", "tile_decay", "rescale", "weight")
+# A kernel may keep these with or without the scale of the scores.
+MAXIMA = ("old_max", "new_max", "tile_max", "kept_max", "log_sum_exp")
 # Values of one kind, of which any may be used in place of another.
 STAND_INS = [
-    ("old_max", "new_max", "tile_max", "kept_max", "log_sum_exp"),
+    MAXIMA,
     ("later_rescales", "own_and_later_rescales"),
     ("old_count", "tile_count", "new_count"),
     ("old_mean", "tile_mean", "new_mean"),
@@ -246,7 +260,12 @@ STAND_INS = [
 ]
 
 
-def steps_of(form: TiledForm, place: Place, size: int) -> dict[str, Node]:
-    """Each named value of the form, and its result under `RESULT`."""
+def steps_of(form: TiledForm, place: Place, size: int, length: int) -> dict[str, Node]:
+    """Each named value of the form, and its result under `RESULT`. `size` is that of a tile, or the number of lanes."""
+    if form.by_lanes:
+        share = length // size
+        operands = {name: interleaved(value, place.axis, share) for name, value in place.operands.items()}
+        steps = steps_of(form._replace(by_lanes=False), place._replace(operands=operands), share, length)
+        return steps | {RESULT: interleaved(steps[RESULT], place.axis, size)}
     words = {"along": f"axis={place.axis}, block={size}", "previous": f"maximum(index() - {size}, 0)"}
     return statements(form.body.format(axis=place.axis, size=size, **words, **place.words), place.operands)

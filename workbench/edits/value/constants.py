@@ -56,7 +56,7 @@ def _is_below_a_move(context: EditContext, node: Node) -> bool:
 
 ACTS_AS = later("{subject} acts as {value}")
 OFF_BY = later("{subject} is off by {value}")
-_SCALED = {"multiply": later("{subject} is multiplied by {value}"), "divide": later("{subject} is divided by {value}")}
+SCALED = {"multiply": later("{subject} is multiplied by {value}"), "divide": later("{subject} is divided by {value}")}
 
 
 def _voted(low: np.ndarray, high: np.ndarray, *, whole: bool) -> tuple[list[int | float], str]:
@@ -185,7 +185,7 @@ def _by_coarse_results(context: EditContext, node: Node, wrong: np.ndarray) -> I
     divisors = np.sort([own / end for end in required(context, node, positions)], axis=0)
     for value in _voted(*np.where(np.isfinite(divisors), divisors, np.nan), whole=False)[0]:
         new = call("divide", node, value)
-        yield context.edit(node, new, _cost_at(context, node, value), _WRONG, _SCALED["divide"], value=value)
+        yield context.edit(node, new, _cost_at(context, node, value), _WRONG, SCALED["divide"], value=value)
 
 
 def _by_fitting(context: EditContext, node: Node, positions: np.ndarray) -> Iterator[Edit]:
@@ -230,7 +230,7 @@ def _scaled(context: EditContext, node: Node, factor: float) -> Iterator[Edit]:
     if math.isclose(abs(math.log(abs(factor) or 1)), -math.log(math.log(2)), rel_tol=1e-3):  # the wrong base
         options.append(("divide" if factor > 1 else "multiply", call("log", 2), _OWN_TERMS, "wrong formula"))
     for op, term, cost, mechanism in options:
-        yield context.edit(node, call(op, node, term), cost, mechanism, _SCALED[op], value=to_text(term))
+        yield context.edit(node, call(op, node, term), cost, mechanism, SCALED[op], value=to_text(term))
 
 
 def _cost_at(context: EditContext, node: Node, value: float) -> float:

@@ -9,14 +9,16 @@ from collections.abc import Callable, Iterator
 from dataclasses import replace
 from typing import Any, NamedTuple
 
-from workbench.case.dtypes import DTYPES, bit_width, kind_of, widen
+from workbench.case.dtypes import DTYPES, bit_width, float_format, kind_of, widen
 from workbench.edits.context import Edit, EditContext, Site
 from workbench.edits.mechanisms import INTEGER_THROUGH_FLOAT
-from workbench.edits.value.steps import narrow_floats, rounds
+from workbench.edits.naming import unconverted
+from workbench.edits.value.steps import narrow_floats, rounds, working_floats
 from workbench.formula.language import FUNCTIONS, family
 from workbench.formula.noise.model import working_dtype
 from workbench.formula.noise.opaque import OPAQUE
 from workbench.formula.noise.sums import is_matrix_product
+from workbench.formula.parse import expression
 from workbench.formula.primitives.elementwise import CONVERSIONS
 from workbench.formula.tree import Node, call, rebuild
 from workbench.messages import Message, later, tr
@@ -71,6 +73,11 @@ def _through(*dtypes: str, **how: Any) -> Callable[[Node], Node]:
     return apply
 
 
+def _with_leading_one(dtype: Any, node: Node) -> Node:
+    smallest = 2.0 ** float_format(dtype).min_exponent
+    return expression(f"where(abs(x) < {smallest}, (x + copysign({smallest}, x)) / 2, x)", x=node)
+
+
 def _mantissa_mechanism(context: EditContext, node: Node, bits: int) -> str:
     """TF32 and HF32 are what a matrix unit does to its operands. Other lost bits must not be allowed with them."""
     users = context.users.get(node, [])
@@ -84,12 +91,12 @@ def _float_conversions(context: EditContext, node: Node) -> Iterator[ConversionE
     scalar = context.is_scalar(node)
     own = context.evaluator.type(node).dtype
     mechanism = "narrowed scalar" if scalar else "intermediate precision"
-    for rank, dtype in enumerate(narrow_floats(context)):
+    for rank, dtype in enumerate(working_floats(context) if scalar else narrow_floats(context)):
         if own is None or own.name != dtype:
             cost = 5.0 + min(rank, 1) - scalar
             for how, extra, summary in _FLOAT_THROUGH_FLOAT:
                 yield ConversionEdit(_through(dtype, **how), cost + extra, mechanism, summary, dtype)
-    if node.op == "constant":  # nobody converts a number that is written in the code
+    if unconverted(node).op == "constant":  # nobody converts a number that is written in the code
         return
     if scalar:
         is_fraction = abs(context.evaluator.full(node)) < 1
@@ -99,6 +106,9 @@ def _float_conversions(context: EditContext, node: Node) -> Iterator[ConversionE
     for dtype in dict.fromkeys([own.name if own else "float32", "float32"]):
         summary = later("{subject} has its subnormal values flushed to zero")
         yield ConversionEdit(_through(dtype, flush=True), 8, "flushed subnormals", summary)
+    if own is not None and own.itemsize == 1:  # such a type is often decoded by hand
+        summary = later("{subject} has its subnormal values decoded with a leading 1, as if they were normal")
+        yield ConversionEdit(functools.partial(_with_leading_one, own), 8, "dtype mismatch", summary)
     if own is None or own.itemsize > 2:
         for bits, cost, matrix_format in (
             (priors.TF32_BITS, 6.5, later("{bits} mantissa bits (TF32 or HF32)")),
@@ -155,7 +165,7 @@ def inserted(context: EditContext) -> Iterator[Edit]:
         if is_converted or family(node) in ("move", "source") and node is not context.tree:
             continue
         for apply, cost, mechanism, summary, target in _conversions(context, node):
-            cost += 2 * (node.op == "constant")
+            cost += 3 * (unconverted(node).op == "constant")
             edit = context.edit(site, apply(node), cost, mechanism, summary, target=target)
             is_permitted = context.may_round(node, target) and apply(node) is call(target, node)
             yield _permitted(edit) if is_permitted else edit

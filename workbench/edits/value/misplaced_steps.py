@@ -9,11 +9,13 @@ import numpy as np
 
 from workbench.case.dtypes import widen
 from workbench.edits.context import Edit, EditContext, Site
+from workbench.edits.value.constants import OFF_BY, SCALED
 from workbench.formula.evaluation.selection import broadcasts_to
 from workbench.formula.language import FUNCTIONS, family, symbol_of
 from workbench.formula.parse import expression
 from workbench.formula.primitives.elementwise import CONVERSIONS
-from workbench.formula.tree import Node, call, walk
+from workbench.formula.text import to_text
+from workbench.formula.tree import Node, call, variable, walk
 from workbench.messages import Message, later, tr
 
 _WRONG = "wrong formula"
@@ -38,10 +40,16 @@ _EXTRA_STEPS = [
 
 
 def _held_values(context: EditContext) -> list[Node]:
-    """The real values that a kernel's author thinks of: inputs, named values, the results of sums, and the result."""
+    """What an author thinks of: inputs, named values, the result, and what is summed or rounded."""
     real = [node for node in context.nodes if context.kind(node) == "float" and context.shape(node)]
     named = {context.tree, *context.tensors, *context.own_names}
-    return [node for node in real if node in named or family(node) in ("sum", "product")]
+    sums = [node for node in context.users if family(node) in ("sum", "product")]
+    named |= {*sums, *(arg for node in sums for arg in node.args if family(arg) == "map")}
+    named |= {node.args[0] for node in context.users if node.op in ("rint", *CONVERSIONS)}
+    for node in real:  # a product may be reshaped before it is used, as by `einsum`
+        if family(node) == "move" and node.args[0] in sums:
+            named.add(node)
+    return [node for node in real if node in named]
 
 
 def extra_steps(context: EditContext) -> Iterator[Edit]:
@@ -50,6 +58,25 @@ def extra_steps(context: EditContext) -> Iterator[Edit]:
         if site.node in held and (site == Site(site.node) or site.node in context.tensors):
             for form, summary in _EXTRA_STEPS:
                 yield context.edit(site, expression(form, x=site.node), 9, _WRONG, summary, form=form)
+
+
+def unused_inputs(context: EditContext) -> Iterator[Edit]:
+    """An input that this call should leave alone, such as an optional bias or an old state, is used."""
+    used = set(walk(context.tree))
+    unused = [variable(name) for name in context.evaluator.case.tensors if variable(name) not in used]
+    for tensor in context.first(_MOST_NODES, unused):
+        for node in _held_values(context):
+            if broadcasts_to(context.shape(tensor), context.shape(node)):
+                for op, summary in (("add", OFF_BY), ("multiply", SCALED["multiply"])):
+                    yield context.edit(node, call(op, node, tensor), 8, _WRONG, summary, value=to_text(tensor))
+        for node in (node for node in context.nodes if node.op == "extend"):
+            inner, own, whole = (context.shape(part) for part in (node.args[0], tensor, node))
+            for axis in range(len(whole)):
+                if own == (*whole[:axis], whole[axis] - inner[axis], *whole[axis + 1 :]):
+                    for parts in ((tensor, node.args[0]), (node.args[0], tensor)):
+                        summary = later("{subject} is padded with {value}")
+                        new = call("concatenate", *parts, axis=axis)
+                        yield context.edit(node, new, 7, "stale state", summary, value=to_text(tensor))
 
 
 def ignored_nans(context: EditContext) -> Iterator[Edit]:

@@ -41,13 +41,15 @@ def other_values(context: EditContext) -> Iterator[Edit]:
     named = [node for node in context.users if node in context.own_names or context.evaluator.tensor(node)]
     for site in context.sites:
         node = site.node
-        if node is context.tree or site.reduced is not None or node.op == "constant":
+        if site.reduced is not None or node.op == "constant" or node is context.tree and not context.shape(node):
             continue
         readers = [site.user] if site.user else context.users[node]
         others = dict.fromkeys(named[:32], _NEAR + 1) | _near(context, node if context.shape(node) else readers[0])
         for other, distance in others.items():
             is_alike = context.shape(other) == context.shape(node) != ()
-            fits = is_alike or distance < _NEAR and context.shape(other) and _fits(context, node, other, readers)
+            skips_the_step = site.user is not None and other in node.args
+            is_spread = skips_the_step or distance < _NEAR and _fits(context, node, other, readers)
+            fits = is_alike or is_spread and context.shape(other)
             usable = fits and other is not node and other in context.users and (other.args or node.args)
             # A later value can stand in only where it does not need the result itself.
             if (
@@ -61,7 +63,7 @@ def other_values(context: EditContext) -> Iterator[Edit]:
 
 def _fits(context: EditContext, node: Node, other: Node, readers: list[Node]) -> bool:
     """Whether a value of another shape can stand in for one that is broadcast."""
-    return all(
+    return bool(readers) and all(
         family(reader) == "map"
         and context.shape(node) != context.shape(reader)
         and broadcasts_to(context.shape(other), context.shape(reader))

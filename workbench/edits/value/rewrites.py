@@ -2,14 +2,15 @@
 
 from __future__ import annotations
 
+import itertools
 from collections.abc import Iterator
 
-from workbench.edits.context import Edit, EditContext
+from workbench.edits.context import Edit, EditContext, Site
 from workbench.edits.mechanisms import INTEGER_THROUGH_FLOAT
-from workbench.edits.value.steps import in_orders, narrow_floats, stepwise, usual_orders
+from workbench.edits.value.steps import in_orders, stepwise, usual_orders, working_floats
 from workbench.formula.match import filled, matches, pattern
 from workbench.formula.noise.model import working_dtype
-from workbench.formula.tree import Node, walk
+from workbench.formula.tree import Node, call, walk
 from workbench.messages import later, tr
 
 _VARIANCE = later("{subject} is computed as mean(x * x) - mean(x) ** 2")
@@ -63,6 +64,8 @@ _IDENTITIES = [
     ("a * (b / c)", "(a * b) / c", later("{subject} is grouped in another way")),
     ("(a / b) * c", "(a * c) / b", later("{subject} is grouped in another way")),
     ("(a - b) * c", "a * c - b * c", later("{subject} is computed with its brackets expanded")),
+    ("(a - b) / c", "a / c - b / c", later("{subject} is computed with its brackets expanded")),
+    ("(a + b) / c", "a / c + b / c", later("{subject} is computed with its brackets expanded")),
     ("(a + b) * c", "a * c + b * c", later("{subject} is computed with its brackets expanded")),
     ("a + b * (c - a)", "(1 - b) * a + b * c", later("{subject} is computed with its brackets expanded")),
 ]
@@ -130,11 +133,20 @@ _MISTAKES = [
     ("tanh(b * (a + c * a ** 3))", "erf(a / sqrt(2))", _FORMULA, _EXACT_GELU),
     ("erf(a)", "2 * sigmoid(1.702 * sqrt(2) * a) - 1", _FORMULA, _SIGMOID_GELU),
     ("erf(a)", "2 * sigmoid(sqrt(2) * a) - 1", _FORMULA, later("{subject} is SiLU, not GELU")),
-    ("a * sigmoid(a)", "gelu(a)", _FORMULA, later("{subject} is GELU, not SiLU")),
-    ("a * sigmoid(a)", "maximum(a, 0)", _FORMULA, later("{subject} is ReLU, not SiLU")),
     ("sigmoid(a)", "softmax(a)", _FORMULA, later("{subject} is a softmax, not a sigmoid")),
     ("exp(a - max(a)) / sum(b)", "sigmoid(a)", _FORMULA, later("{subject} is a sigmoid, not a softmax")),
 ]
+# Any of these may stand in another's place.
+_ACTIVATIONS = {
+    "sigmoid": "sigmoid(a)",
+    "SiLU": "a * sigmoid(a)",
+    "ReLU": "maximum(a, 0)",
+    "ReLU²": "square(maximum(a, 0))",
+    "GELU": "gelu(a)",
+    "tanh-GELU": "0.5 * a * (1 + tanh(sqrt(2 / pi) * (a + 0.044715 * a ** 3)))",
+    "softplus": "logaddexp(a, 0)",
+    "tanh": "tanh(a)",
+}
 
 
 def _rewritten(context: EditContext, old: str, new: str) -> Iterator[tuple[Node, Node]]:
@@ -171,6 +183,13 @@ def wrong_rewrites(context: EditContext) -> Iterator[Edit]:
                 yield context.edit(node, replacement, cost, mechanism, summary)
 
 
+def other_activations(context: EditContext) -> Iterator[Edit]:
+    summary = later("{subject} is {other}, not {right}")
+    for right, other in itertools.permutations(_ACTIVATIONS, 2):
+        for node, replacement in _rewritten(context, _ACTIVATIONS[right], _ACTIVATIONS[other]):
+            yield context.edit(node, replacement, 7.25, _FORMULA, summary, other=other, right=right)
+
+
 def equal_forms(context: EditContext) -> Iterator[Edit]:
     """Forms that are equal in real arithmetic. They differ only once their steps are rounded."""
     for table, of_floats in ((_IDENTITIES, "unstable formula"), (_MASKINGS, _NAN)):
@@ -178,10 +197,23 @@ def equal_forms(context: EditContext) -> Iterator[Edit]:
             for node, replacement in _rewritten(context, old, new):
                 mechanism = of_floats if _has_floats(context, node) else INTEGER_THROUGH_FLOAT
                 yield context.edit(node, replacement, 6.5, mechanism, summary)
+    yield from _recovered_values(context)
+
+
+def _recovered_values(context: EditContext) -> Iterator[Edit]:
+    """A kernel keeps only a sum, and subtracts one term to get the other back."""
+    summary = later("{subject} is recovered from {total} by subtraction")
+    for total in (node for node in context.nodes if node.op == "add" and context.kind(node) == "float"):
+        for kept, other in (total.args, total.args[::-1]):
+            if not context.shape(kept) or context.shape(kept) != context.shape(total):
+                continue
+            for user in (user for user in context.users.get(kept, ()) if user is not total):
+                new = call("subtract", total, other)
+                yield context.edit(Site(kept, user), new, 6.5, "unstable formula", summary, total=context.name(total))
 
 
 def identities(context: EditContext) -> Iterator[Edit]:
-    wide, narrow = working_dtype(context.evaluator).name, narrow_floats(context)[0]
+    wide, narrow = working_dtype(context.evaluator).name, working_floats(context)[0]
     for edit in equal_forms(context):
         rewritten = context.of(edit.tree)
         stepped = stepwise(rewritten, wide, inputs=True)

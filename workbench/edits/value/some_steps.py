@@ -11,7 +11,7 @@ from workbench.compare.distance import ulps
 from workbench.edits.context import Edit, EditContext
 from workbench.edits.fit.invert import observed_at
 from workbench.edits.value.rewrites import equal_forms
-from workbench.edits.value.steps import changes, narrow_floats, rounds
+from workbench.edits.value.steps import changes, rounds, working_floats
 from workbench.formula.evaluation.selection import scattered
 from workbench.formula.tree import Node, call, rebuild
 from workbench.messages import listed, tr
@@ -21,7 +21,7 @@ _MOST_STEPS = 16
 
 
 def some_steps(context: EditContext) -> Iterator[Edit]:
-    dtype = narrow_floats(context)[0]
+    dtype = working_floats(context)[0]
     if all(tensor.dtype.name != dtype for tensor in context.evaluator.case.tensors.values()):
         return
     for form in (Edit(context.tree, 0, "", tr("")), *equal_forms(context)):

@@ -52,6 +52,11 @@ def narrow_floats(context: EditContext) -> list[str]:
     return list(dict.fromkeys(dtype.name for dtype in floats if bit_width(dtype) < width))
 
 
+def working_floats(context: EditContext) -> list[str]:
+    """Those of the narrow types that have arithmetic. The others are only stored."""
+    return [name for name in narrow_floats(context) if bit_width(DTYPES[name]) >= 16]
+
+
 def stepwise(
     context: EditContext,
     dtype: str,
@@ -215,14 +220,15 @@ def narrow_evaluations(context: EditContext) -> Iterator[Edit]:
     def edit(dtype: str, cost: float, summary: str, mechanism: str = "intermediate precision", **how: Any) -> Edit:
         return Edit(stepwise(context, dtype, **how), cost, mechanism, tr(summary, dtype=dtype))
 
-    narrow = narrow_floats(context)
+    narrow = working_floats(context)
     for rank, dtype in enumerate(narrow):
         cost = 5 + min(rank, 2)
         yield edit(dtype, cost + 0.5, later("every step is rounded to {dtype}"), scalars=None)
         yield edit(dtype, cost + 1, later("scalars and steps are all rounded to {dtype}"))
         yield edit(dtype, cost + 1.5, later("every step is rounded to {dtype}, and so are the scalars"), scalars="host")
         yield edit(dtype, cost + 2, later("inputs and steps are all in {dtype}"), inputs=True)
-        yield edit(dtype, cost + 1, later("scalars pass through {dtype}"), "narrowed scalar", steps=False)
+        cost += 1 if context.scalars else 3  # a number that is written in the code is seldom converted
+        yield edit(dtype, cost, later("scalars pass through {dtype}"), "narrowed scalar", steps=False)
     yield edit(narrow[0], 9, later("every step is rounded to {dtype}, toward zero"), scalars=None, round="zero")
     yield edit(
         narrow[0], 9, later("every step is rounded to {dtype}, with ties away from zero"), scalars=None, round="away"
@@ -233,6 +239,7 @@ def narrow_evaluations(context: EditContext) -> Iterator[Edit]:
     # A library function's own error leans as far as this, so beside one it cannot be told.
     if not any(node.op in FUNCTIONS and FUNCTIONS[node.op].ulps > 2 for node in context.users):
         yield edit(wide, 10, later("every step rounds toward zero"), "rounding mode", scalars=None, round="zero")
-    widened = rebuild(context.tree, lambda old, new: new.args[0] if old.op in narrow and old in context.users else new)
+    stated = narrow_floats(context)
+    widened = rebuild(context.tree, lambda old, new: new.args[0] if old.op in stated and old in context.users else new)
     summary = tr("the result is rounded once, though the specification rounds each step")
     yield Edit(widened, 5, "intermediate precision", summary)

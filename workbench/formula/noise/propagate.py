@@ -104,6 +104,8 @@ class Noise:
             found = self._worked_out(node, selection)
             if node in self._roundings:
                 found = maps.rounded(self, node, selection, found, DTYPES[self._roundings[node]])
+            if node in self._state_updates:
+                found = sums.with_narrow_operands(self, node, selection, found, self._state_updates[node])
             if node in self._sources and found is not EXACT:
                 found = self._as_source(node, found)
             size = 0 if found is EXACT else math.prod(lengths(selection)) * (1 + len(found.shared))
@@ -172,6 +174,10 @@ class Noise:
     @cached_property
     def _roundings(self) -> dict[Node, str]:
         return self.model.roundings if Practice.REFERENCE_STEPS in self.model else {}
+
+    @cached_property
+    def _state_updates(self) -> dict[Node, np.dtype]:
+        return sums.state_updates(self.evaluator, self.root) if Practice.NARROW_OPERANDS in self.model else {}
 
     @cached_property
     def _after_roundings(self) -> set[Node]:

@@ -8,6 +8,7 @@ from __future__ import annotations
 
 import dataclasses
 import math
+from collections import Counter
 from collections.abc import Iterator
 from functools import cached_property
 from typing import TYPE_CHECKING, Any
@@ -29,6 +30,7 @@ if TYPE_CHECKING:
 SHORT_CHAIN = 128  # the additions that one term passes through, in a kernel that sums in blocks or lanes
 _TERMS_AT_ONCE = 4  # the fewest that a matrix unit adds before it truncates
 _TRUNCATIONS = 64  # that are really carried out in order to measure all of them
+_FEWEST_STEPS = 8  # like outer products, which show that a traced loop is a recurrence
 _NEARLY_ONE = (1.0003, 1.0011)
 _ORDERS = (
     "sequential",
@@ -52,6 +54,31 @@ def operand_dtype(evaluator: Evaluator, product: Node) -> np.dtype | None:
         dtypes.append(evaluator.output.dtype)
     narrow = [dtype for dtype in dtypes if dtype is not None and kind_of(dtype) == "float" and bit_width(dtype) == 16]
     return min(narrow, key=lambda dtype: float_format(dtype).mantissa, default=None)
+
+
+def state_updates(evaluator: Evaluator, tree: Node) -> dict[Node, np.dtype]:
+    """The outer products that a recurrence adds to its state, each with the 16-bit type of its operands.
+
+    A chunked kernel adds a whole chunk of them with one matrix product, and rounds that product's operands.
+    """
+
+    def is_outer(node: Node) -> bool:
+        sizes = [math.prod(evaluator.type(part).shape) for part in (node, *node.args)]
+        is_product = node.op == "multiply" or node.op == "matmul" and evaluator.terms(node) == 1
+        return is_product and evaluator.type(node).kind == "float" and 1 < min(sizes) <= max(sizes[1:]) < sizes[0]
+
+    outer = [node for node in walk(tree) if is_outer(node)]
+    folded = set(walk(*(node.args[0] for node in walk(tree) if node.op == "fold")))
+    alike = Counter(evaluator.type(node).shape for node in outer)
+    updates = [node for node in outer if node in folded or alike[evaluator.type(node).shape] >= _FEWEST_STEPS]
+    return {node: dtype for node in updates if (dtype := operand_dtype(evaluator, node)) is not None}
+
+
+def with_narrow_operands(noise: Noise, node: Node, selection: Selection, error: Error, dtype: np.dtype) -> Error:
+    largest = np.nan_to_num(noise.values(node, selection), posinf=0, neginf=0) * 2.0 ** -(
+        float_format(dtype).mantissa + 1
+    )
+    return dataclasses.replace(error, variance=error.variance + 2 * (ROUNDING * noise.model.level * largest) ** 2)
 
 
 def error(noise: Noise, node: Node, selection: Selection) -> Error:

@@ -1,0 +1,92 @@
+"""Kernels for quantised data, routers and gates, each with a fault in how a step is carried out."""
+
+import ml_dtypes
+import numpy as np
+
+from kernels.parts import between, bf16, example, f32, faulty, normal, pick
+
+SINGLE = (2e-5, 2e-5)
+
+
+def sigmoid(x):
+    return 1 / (1 + np.exp(-x))
+
+
+@faulty("wrong formula")
+def zero_point_correction_lacks_the_row_scale(shapes, values):
+    n = between(shapes, 20, 40)
+    x, scale = normal(values, 12, 32), values.uniform(0.5, 2, (12, 32)).astype(f32)
+    codes = values.integers(0, 16, (32, n), np.uint8)
+    y = (x * scale) @ codes.astype(f32) - 8 * x.sum(1, keepdims=True)
+    return example("(x * scale) @ (codes - 8)", {"x": x, "scale": scale, "codes": codes}, y, (1e-4, 1e-3))
+
+
+@faulty("dtype mismatch")
+def subnormal_codes_get_a_leading_one(shapes, values):
+    codes = values.integers(0, 24, between(shapes, 400, 800), np.uint8)
+    x = normal(values, len(codes))
+    decoded = np.exp2((codes >> 3).astype(f32) - 7) * (1 + (codes & 7).astype(f32) / 8)
+    return example("x * scale", {"x": x, "scale": codes.view(ml_dtypes.float8_e4m3fn)}, x * decoded)
+
+
+@faulty("narrow accumulator")
+def partial_sums_are_stored_in_16_bits(shapes, values):
+    size = pick(shapes, 16, 32)
+    x = normal(values, 300, 4 * size, dtype=bf16)
+    parts = x.astype(np.float64).reshape(300, 4, size).sum(-1).astype(bf16)
+    return example("sum(x, axis=1)", {"x": x}, parts.astype(f32).sum(1), SINGLE)
+
+
+@faulty("wrong address")
+def rows_step_by_one_split(shapes, values):
+    size = pick(shapes, 24, 40)
+    x, w = normal(values, 5, 4 * size), normal(values, 4 * size, 30)
+    rows = np.stack([x.ravel()[row * size :][: 4 * size] for row in range(5)])
+    return example("x @ w", {"x": x, "w": w}, rows @ w, (1e-4, 1e-4))
+
+
+@faulty("tie-breaking")
+def top_two_masks_every_copy_of_the_best(shapes, values):
+    x = values.integers(0, 30, (between(shapes, 200, 300), 16)).astype(f32)
+    best = x.max(1, keepdims=True)
+    y = np.concatenate([best, np.where(x == best, -np.inf, x).max(1, keepdims=True)], 1)
+    return example("sort(x, axis=1, descending=True)[:, :2]", {"x": x}, y.astype(f32))
+
+
+@faulty("unstable formula")
+def router_subtracts_its_bias_again(shapes, values):
+    p = values.uniform(1e-6, 1e-4, (between(shapes, 40, 80), 16)).astype(f32)
+    bias = values.permutation(16).astype(f32) + 8
+    chosen = np.argsort(-(p + bias), 1)[:, :4]
+    formula = "take_along_axis(p, argsort(p + bias, axis=1, descending=True)[:, :4], axis=1)"
+    return example(formula, {"p": p, "bias": bias}, np.take_along_axis(p + bias - bias, chosen, 1))
+
+
+@faulty("wrong formula")
+def gate_is_silu_in_place_of_sigmoid(shapes, values):
+    x, z = normal(values, 2, between(shapes, 500, 900))
+    return example("x * sigmoid(z)", {"x": x, "z": z}, x * z * sigmoid(z), SINGLE)
+
+
+@faulty("wrong formula")
+def an_optional_bias_is_always_added(shapes, values):
+    x, w, bias = normal(values, between(shapes, 10, 20), 24), normal(values, 24, 30), normal(values, 30)
+    return example("tanh(x @ w)", {"x": x, "w": w, "bias": bias}, np.tanh(x @ w + bias), SINGLE)
+
+
+@faulty("wrong formula or wrong constant")
+@np.errstate(all="ignore")
+def weights_that_underflow_are_divided_without_an_epsilon(shapes, values):
+    g = normal(values, between(shapes, 60, 90), 8)
+    g[values.random(len(g)) < 0.2] -= 150
+    w = sigmoid(g)
+    formula = "w = sigmoid(g); w / (sum(w, axis=1, keepdims=True) + 1e-20)"
+    return example(formula, {"g": g}, w / w.sum(1, keepdims=True), SINGLE)
+
+
+@faulty("intermediate precision")
+def gate_is_rounded_after_a_product_of_16_bit_inputs(shapes, values):
+    n = between(shapes, 20, 40)
+    state, k, gate = normal(values, n, 24), normal(values, 24, 16, dtype=bf16), normal(values, n, 16, dtype=bf16)
+    y = (state * f32(0.9)) @ k.astype(f32) * sigmoid(gate.astype(f32)).astype(bf16).astype(f32)
+    return example("(state * 0.9) @ k * sigmoid(gate)", {"state": state, "k": k, "gate": gate}, y, SINGLE)
