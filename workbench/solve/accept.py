@@ -2,22 +2,19 @@
 
 from __future__ import annotations
 
-import numpy as np
-
 from workbench.solve.candidate import Candidate
 from workbench.solve.score import MARGIN, has_only_special_errors, is_supported, saved_bits
 
 MOST_FAULTS = 3  # more, or a longer description, fits one dump and predicts nothing
 _LONGEST = 40  # bits
-_A_FEW_STEPS = 3  # the loss of an error of three steps
 _PLAIN_EVALUATION = 2.5  # the cost of the usual ways to evaluate a formula
 
 
-def ranked(solutions: list[Candidate], root: Candidate, nearest: Candidate, allowed: set[str]) -> list[Candidate]:
-    """The solutions that the output supports, the best first. `nearest` is the best candidate, solution or not."""
+def ranked(solutions: list[Candidate], root: Candidate, allowed: set[str]) -> list[Candidate]:
+    """The solutions that the output supports, the best first."""
     found = sorted(solutions, key=lambda candidate: (not candidate.exact.all(), candidate.cost))
     if root.bad.any():
-        supported = [one for one in found if _accuses_nobody(one, allowed) or _explains_the_errors(one, root, nearest)]
+        supported = [one for one in found if _accuses_nobody(one, allowed) or is_supported(one, root)]
     else:
         sound = [candidate for candidate in found if candidate.sound]
         rival = min(sound or [root], key=lambda candidate: candidate.loss.sum())
@@ -34,13 +31,6 @@ def _accuses_nobody(candidate: Candidate, allowed: set[str]) -> bool:
     return bool(accepted and not candidate.rules and candidate.exact.all())
 
 
-def _explains_the_errors(candidate: Candidate, root: Candidate, nearest: Candidate) -> bool:
-    # A short formula that misses a few elements is a rival too. What mends them at a higher price is a patchwork.
-    if len(candidate.faults) > 1 and nearest.bad.any() and saved_bits(candidate, nearest) < 0:
-        return False
-    return is_supported(candidate, root)
-
-
 def _beats(one: Candidate, other: Candidate) -> bool:
     """Whether one solution predicts the output so much better, or is so much shorter, that the other is no rival."""
     if one is other or one.exact.all() and other.exact.all():
@@ -55,16 +45,9 @@ def is_worth_keeping(child: Candidate, parent: Candidate, root: Candidate) -> bo
     # Within the noise, enough freedom will fit anything: a first fault there has to be plain and hold throughout.
     if parent.sound and not root.bad.any() and (child.rules or parent.cost > _PLAIN_EVALUATION):
         return False
-    # Nor can a region mend such a fault: fitted to a few last bits, it would make a false one look exact.
-    if parent.faults and not root.bad.any() and child.rules != parent.rules:
-        return False
-    # A second region must be the reference's trouble, not what an earlier edit broke.
-    if len(child.rules) > 1 and child.rules != parent.rules and (parent.bad & ~child.bad & ~root.bad).any():
-        return False
     if child.bad.any():
         return parent.loss.sum() - child.loss.sum() > 2 * edit.cost
-    # A further fault that holds only in a region needs evidence of its own.
-    return parent is root or saved_bits(child, parent) > (0 if child.rules == parent.rules else MARGIN)
+    return parent is root or saved_bits(child, parent) > 0
 
 
 def is_patchwork(candidate: Candidate, root: Candidate) -> bool:
@@ -73,16 +56,8 @@ def is_patchwork(candidate: Candidate, root: Candidate) -> bool:
     length = sum(min(edit.cost, _LONGEST / 2) for edit in candidate.faults)
     if len(candidate.faults) > MOST_FAULTS or length > _LONGEST or by_number and len(candidate.rules) > 1:
         return True
-    if len(candidate.faults) == MOST_FAULTS and len(candidate.rules) > (0 if candidate.is_deep else 1):
-        return True
     if len(candidate.faults) > 1 and has_only_special_errors(root):  # many pairs of edits make NaN
         return True
     # The noise of a narrow accumulator is wide enough to hide what another fault leaves unexplained.
     is_loose = any(edit.mechanism == "narrow accumulator" for edit in candidate.faults) and candidate.exact.mean() < 0.5
-    if is_loose and len(candidate.faults) > 1 and not candidate.bad.any():
-        return True
-    # One rounded statistic tips a whole row, so errors of a step or two hold far less evidence than their number.
-    only_rounding = root.bad.any() and np.median(root.loss[root.bad]) <= _A_FEW_STEPS
-    has_statistics = root.sample.evaluator.work(root.tree) > 1
-    several = len(candidate.faults) > 1 and not candidate.bad.any() and not candidate.exact.all()
-    return bool(only_rounding and has_statistics and (by_number or several))
+    return bool(is_loose and len(candidate.faults) > 1 and not candidate.bad.any())

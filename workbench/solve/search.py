@@ -88,7 +88,7 @@ class Search:
 
     def ranked(self) -> list[Candidate]:
         """The solutions that the output supports, the best first."""
-        return accept.ranked(self.solutions, self.root, self.nearest, self.allowed)
+        return accept.ranked(self.solutions, self.root, self.allowed)
 
     def ruled_out(self) -> list[str]:
         """The mechanisms all of whose edits were tried, and of which none came near to reproducing the output."""
