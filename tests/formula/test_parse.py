@@ -51,6 +51,12 @@ def test_random_trees_parse_back():
         assert parse(to_text(tree))[RESULT] is tree, to_text(tree)
 
 
+def test_a_value_keeps_its_name_where_only_its_shape_is_used():
+    text = "k = exp(a); s = k @ b; y = where(position(1, s) < n, s, k)"
+    y = parse(text)["y"]
+    assert program_text({"y": y}, {y.args[1]: "s", y.args[2]: "k"}) == text
+
+
 def test_outputs_that_overwrite_each_others_inputs_parse_back():
     a, b = variable("a"), variable("b")
     program = {"a": call("add", a, b), "b": call("subtract", a, b), "y": call("multiply", a, b)}

@@ -267,3 +267,38 @@ def rotation_takes_the_whole_head(shapes, values):
         "concatenate([a * cos(t) - b * sin(t), b * cos(t) + a * sin(t), x[..., 16:]], axis=-1)"
     )
     return example(formula, {"x": x, "p": position}, y, (1e-4, 1e-4))
+
+
+@faulty("padding included")
+def zeros_after_each_length_are_not_masked(shapes, values):
+    tile = pick(shapes, 16, 32)
+    given = heads(values, 6, 3 * tile, count=12) | {"lengths": values.integers(2, 3 * tile, 12, np.int32)}
+    rows = []
+    for q, k, v, n in zip(given["q"], given["k"], given["v"], given["lengths"]):
+        k, v = (np.pad(t[:n], ((0, -n % tile), (0, 0))) for t in (k, v))
+        rows.append(online(scores(q, k, given["scale"]), v, tile))
+    formula = SCORES + "softmax(where(position(2, s) >= lengths[:, None, None], -inf, s), axis=-1) @ v"
+    return example(formula, given, np.stack(rows), HALF)
+
+
+def rotated(x, c, s, first, second):
+    y = x.copy()
+    y[:, first], y[:, second] = x[:, first] * c - x[:, second] * s, x[:, second] * c + x[:, first] * s
+    return y
+
+
+@faulty("wrong address")
+def partial_rotation_pairs_across_the_whole_head(shapes, values):
+    n = between(shapes, 20, 40)
+    x, (c, s) = normal(values, n, 48), normal(values, 2, n, 6)
+    formula = "a = x[:, :6]; b = x[:, 6:12]; concatenate([a * c - b * s, b * c + a * s, x[:, 12:]], axis=1)"
+    return example(formula, {"x": x, "c": c, "s": s}, rotated(x, c, s, slice(6), slice(24, 30)), SINGLE)
+
+
+@faulty("wrong address")
+def rotation_pairs_within_each_block(shapes, values):
+    n, run = between(shapes, 20, 40), pick(shapes, 4, 8)
+    x, (c, s) = normal(values, n, 64), normal(values, 2, n, 32)
+    first = np.arange(64) % (2 * run) < run
+    formula = "a = x[:, :32]; b = x[:, 32:]; concatenate([a * c - b * s, b * c + a * s], axis=1)"
+    return example(formula, {"x": x, "c": c, "s": s}, rotated(x, c, s, first, ~first), SINGLE)

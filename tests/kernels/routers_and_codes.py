@@ -3,7 +3,7 @@
 import ml_dtypes
 import numpy as np
 
-from kernels.parts import between, bf16, example, f32, faulty, normal, pick
+from kernels.parts import between, bf16, example, f32, faulty, normal, pick, softmax
 
 SINGLE = (2e-5, 2e-5)
 
@@ -90,3 +90,54 @@ def gate_is_rounded_after_a_product_of_16_bit_inputs(shapes, values):
     state, k, gate = normal(values, n, 24), normal(values, 24, 16, dtype=bf16), normal(values, n, 16, dtype=bf16)
     y = (state * f32(0.9)) @ k.astype(f32) * sigmoid(gate.astype(f32)).astype(bf16).astype(f32)
     return example("(state * 0.9) @ k * sigmoid(gate)", {"state": state, "k": k, "gate": gate}, y, SINGLE)
+
+
+@faulty("dtype mismatch")
+def codes_with_an_offset_are_read_as_signed(shapes, values):
+    n = between(shapes, 20, 40)
+    x, packed = normal(values, 6, 32), values.integers(0, 256, (16, n), np.uint8)
+    signed = np.concatenate([(packed << 4).view(np.int8) >> 4, packed.view(np.int8) >> 4])
+    formula = "x @ (int32(concatenate([packed & 15, packed >> 4], axis=0)) - 8)"
+    return example(formula, {"x": x, "packed": packed}, x @ signed.astype(f32), (1e-4, 1e-4))
+
+
+def routed(shapes, values):
+    """The inputs of a layer of experts, and each chosen expert's result."""
+    n = between(shapes, 30, 50)
+    x, w, p = normal(values, n, 12), normal(values, 6, 12, 12), values.uniform(0.2, 1, (n, 3)).astype(f32)
+    ids = values.integers(0, 6, (n, 3), np.int32)
+    return {"x": x, "w": w, "ids": ids, "p": p}, np.einsum("ti,tkio->tko", x, w[ids])
+
+
+EXPERTS = "out = einsum('ti,tkio->tko', x, take(w, ids, axis=0)); "
+
+
+@faulty("wrong formula")
+def skipped_slots_also_run_their_expert(shapes, values):
+    given, out = routed(shapes, values)
+    y = ((out + (given["ids"] == 5)[..., None] * given["x"][:, None]) * given["p"][..., None]).sum(1)
+    formula = EXPERTS + "sum(where(ids[:, :, None] == 5, x[:, None, :], out) * p[:, :, None], axis=1)"
+    return example(formula, given, y, SINGLE)
+
+
+@faulty("wrong formula")
+def later_experts_lack_their_activation(shapes, values):
+    given, out = routed(shapes, values)
+    y = (np.where((given["ids"] < 4)[..., None], np.tanh(out), out) * given["p"][..., None]).sum(1)
+    return example(EXPERTS + "sum(tanh(out) * p[:, :, None], axis=1)", given, y, SINGLE)
+
+
+@faulty("wrong formula")
+def one_expert_is_not_weighted(shapes, values):
+    given, out = routed(shapes, values)
+    y = (out * np.where(given["ids"] == between(shapes, 0, 5), 1, given["p"])[..., None]).sum(1)
+    return example(EXPERTS + "sum(out * p[:, :, None], axis=1)", given, y, SINGLE)
+
+
+@faulty("wrong formula")
+def a_flag_that_clears_the_state_is_ignored(shapes, values):
+    """The first flag is set, so a read of that one for every row gives the same output."""
+    state, k = normal(values, 2, 8, 16, 16)
+    flags = np.array([1, *values.permutation([0, 0, 0, 1, 1, 1, 1])], np.int32)
+    formula = "softmax(where(flags[:, None, None] != 0, state, 0) @ k, axis=-1) @ k"
+    return example(formula, {"state": state, "k": k, "flags": flags}, softmax(state @ k, -1) @ k, (1e-4, 1e-4))

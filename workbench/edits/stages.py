@@ -14,6 +14,7 @@ from workbench.edits.reduction.zero_points import in_correction_terms
 from workbench.edits.value import constants, conversions, misplaced_steps, operators, rewrites, steps
 from workbench.edits.value.other_values import other_lengths, other_sizes, other_values
 from workbench.edits.value.some_steps import some_steps
+from workbench.edits.value.table_entries import for_some_entries
 
 Stage = list[Generator]
 
@@ -54,8 +55,9 @@ STORAGE: Stage = [conversions.reinterpreted, addresses.layouts]
 IDENTITIES: Stage = [rewrites.identities]
 MERGES: Stage = [merges.in_tiled_forms, merges.means_of_means, merges.ties_by_lane, merges.ties_counted_once]
 OPERANDS: Stage = [addresses.common_operand_maps, parts.lost_parts, parts.skipped_parts]
+# A mask that is read at a wrong place may have one value there. That it is left out has to be tried beside that.
+LEFT_OUT: Stage = [operators.operands]
 REDUCTIONS: Stage = [
-    some_steps,
     before_moves(terms.solved_miscounts),
     terms.miscounts,
     terms.carried_over,
@@ -80,7 +82,8 @@ FREE_CONSTANTS: Stage = [
     before_moves(constants.solved_fills),
     solved_tables,
 ]
-PARTIAL: Stage = [partial.in_one_use, partial.in_a_part, partial.in_like_places]
+PARTIAL: Stage = [for_some_entries, partial.in_one_use, partial.in_a_part, partial.in_like_places]
+SOME_STEPS: Stage = [some_steps]
 RARE_PRECISIONS: Stage = [terms.split_accumulators, conversions.any_mantissa]
 
 # For one that is already within noise, in search of every last bit.

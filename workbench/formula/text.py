@@ -42,7 +42,7 @@ def assignments(program: Program, names: Mapping[Node, str]) -> list[tuple[str, 
     shown = set(program.values())
     for node in reversed(nodes):
         shown.update(speller.operands(node) if node in shown else ())
-    nodes = [node for node in nodes if node in shown]
+    nodes = [node for node in _in_order_of_use(nodes) if node in shown]
     uses = Counter(arg for node in nodes for arg in speller.operands(node))
     variables = {node.get("name") for node in nodes}
     taken = {*program, *variables}
@@ -64,6 +64,16 @@ def assignments(program: Program, names: Mapping[Node, str]) -> list[tuple[str, 
         else:
             statements.append((name, tree, speller.text(tree)))
     return statements + deferred
+
+
+def _in_order_of_use(nodes: list[Node]) -> list[Node]:
+    """A value also comes before a step that only takes its shape, as `position(0, s)` does, so that it has its name."""
+    known, ordered = set(nodes), dict[Node, None]()
+    for node in nodes:
+        if node.get("of") in known:
+            ordered |= dict.fromkeys(_in_order_of_use(walk(node.get("of"))))
+        ordered[node] = None
+    return list(ordered)
 
 
 class _Printer:

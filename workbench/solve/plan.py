@@ -34,7 +34,7 @@ def _in_large_stages(roundings: Stage) -> list[Stage]:
     """Where edits are quick to try, rivals are tried together, so that the shortest of them wins."""
     return [
         roundings + stages.STORAGE + stages.IDENTITIES + stages.STEPS,
-        stages.REDUCTIONS + stages.MERGES,
+        stages.SOME_STEPS + stages.REDUCTIONS + stages.MERGES,
         stages.OPERANDS,
         stages.INDEX_MAPS + stages.SEVERAL_PLACES,
         stages.FREE_CONSTANTS + stages.RARE_PRECISIONS + stages.PARTIAL,
@@ -45,17 +45,17 @@ def _in_small_stages(candidate: Candidate, roundings: Stage) -> list[Stage]:
     """The size of the errors says whether a rounding is the likelier cause."""
     mistakes = [stages.STEPS, stages.OPERANDS, stages.MERGES]
     if candidate.bad.mean() < 0.9:  # what spares many elements is most often a matter of position
-        mistakes = [stages.OPERANDS, stages.STEPS, stages.MERGES]
+        mistakes = [stages.OPERANDS + stages.LEFT_OUT, stages.STEPS, stages.MERGES]
     return [
         *([roundings, *mistakes] if candidate.has_small_errors else [*mistakes, roundings]),
         stages.STORAGE,
         stages.FREE_CONSTANTS,
-        stages.REDUCTIONS,
+        (stages.SOME_STEPS if candidate.has_small_errors else []) + stages.REDUCTIONS,
         stages.RARE_OPERANDS + stages.SEVERAL_PLACES,
         stages.INDEX_MAPS,
         stages.PARTIAL,
         stages.IDENTITIES,
-        stages.RARE_PRECISIONS,
+        stages.RARE_PRECISIONS + ([] if candidate.has_small_errors else stages.SOME_STEPS),
     ]
 
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import itertools
+from collections import Counter
 from collections.abc import Iterator
 
 from workbench.edits.context import Edit, EditContext
@@ -10,17 +11,19 @@ from workbench.edits.fit.thresholds import block_sizes
 from workbench.formula.language import family
 from workbench.formula.parse import expression
 from workbench.formula.tree import Node, call, walk
-from workbench.messages import later, listed, tr
+from workbench.messages import Message, later, listed, tr
 
 _ADDRESS = "wrong address"
-_HALVES = later("{values} pairs element i with i + {half} along axis {axis}, in place of neighbours")
-_NEIGHBOURS = later("{values} pairs neighbours along axis {axis}, in place of element i with i + {half}")
+_PAIRED = later("{values} pairs {wrong} along axis {axis}, in place of {right}")
 
 
-def interleaved(node: Node, axis: int, count: int) -> Node:
-    """Element `i` is read from part `i % count` of the axis, at place `i // count`."""
-    source = expression(f"index() % {count} * (length() // {count}) + index() // {count}")
-    return call("remap", node, source=source, axis=axis)
+def interleaved(node: Node, axis: int, count: int, run: int = 1) -> Node:
+    """Element `i` is read from part `i % count` of the axis, at place `i // count`. Runs of elements move as one."""
+    index = f"index() // {run}" if run > 1 else "index()"
+    source = f"{index} % {count} * (length() // {count}) + index() // {run * count}"
+    if run > 1:
+        source += f" * {run} + index() % {run}"
+    return call("remap", node, source=expression(source), axis=axis)
 
 
 def _repeats(context: EditContext, node: Node) -> Iterator[tuple[int, int, bool]]:
@@ -69,35 +72,55 @@ def _other_groupings(few: int, group: int, in_runs: bool) -> Iterator[tuple[str,
 
 
 def other_pairs(context: EditContext) -> Iterator[Edit]:
-    """A step works on pairs, as a rotation does. It takes halves for neighbours, or neighbours for halves."""
-    cuts: dict[tuple[int, int], list[Node]] = {}
+    """A step works on pairs, as a rotation does. It takes halves for nearer partners, or those for halves."""
+    cuts: dict[tuple[int, int, int], list[Node]] = {}
     for node in context.nodes:
-        shape, parts = context.shape(node), [user for user in context.users[node] if family(user) == "move"]
-        for axis in range(-len(shape), 0):
-            halved = [part for part in parts if shape[axis] // 2 in context.shape(part)[axis - 1 :]]
-            if shape[axis] % 2 == 0 and shape[axis] > 2 and halved:
-                cuts.setdefault((axis, shape[axis]), []).append(node)
-    for (axis, n), sources in cuts.items():
-        for chosen, to_halves in itertools.product({tuple(sources), *((node,) for node in sources)}, (True, False)):
-            yield from _regrouped(context, chosen, axis, n, to_halves)
+        for axis, n in enumerate(shape := context.shape(node), -len(shape)):
+            for length in _pair_lengths(context, node, axis):
+                cuts.setdefault((axis, n, length), []).append(node)
+    for (axis, n, length), sources in cuts.items():
+        regroupings = [(length, True)]
+        if 2 * length == n:
+            runs = [run for run in block_sizes(4, n // 4) if length % run == 0]
+            regroupings = [(1, True), *((run, False) for run in (1, *runs))]
+        for chosen in dict.fromkeys([tuple(sources), *((node,) for node in sources)]):
+            for run, to_halves in regroupings:
+                yield from _regrouped(context, chosen, axis, n, run, to_halves)
 
 
-def _regrouped(context: EditContext, sources: tuple[Node, ...], axis: int, n: int, to_halves: bool) -> Iterator[Edit]:
-    there, back = (2, n // 2) if to_halves else (n // 2, 2)
+def _pair_lengths(context: EditContext, node: Node, axis: int) -> set[int]:
+    """The lengths of two like parts into which an axis is cut."""
+    n = context.shape(node)[axis]
+    parts = [user for user in context.users[node] if family(user) == "move" and len(context.shape(user)) >= -axis]
+    slices = Counter(context.shape(part)[axis] for part in parts if part.op == "subscript")
+    lengths = {length for length, count in slices.items() if count > 1}
+    if any(n // 2 in context.shape(part)[axis - 1 :] for part in parts if part.op != "subscript"):
+        lengths.add(n // 2)
+    return {length for length in lengths if length > 1 and n % (2 * length) == 0}
+
+
+def _partners(distance: int) -> Message:
+    return tr("neighbours") if distance == 1 else tr("element i with i + {distance}", distance=distance)
+
+
+def _regrouped(
+    context: EditContext, sources: tuple[Node, ...], axis: int, n: int, run: int, to_halves: bool
+) -> Iterator[Edit]:
+    there, back = (2, n // run // 2) if to_halves else (n // run // 2, 2)
+    wrong, right = (n // 2, run) if to_halves else (run, n // 2)
     values = listed(context.name(node) for node in sources)
-    template = _HALVES if to_halves else _NEIGHBOURS
-    summary = tr(template, values=values, half=n // 2, axis=axis)
-    changes = {node: interleaved(node, axis, there) for node in sources}
+    summary = tr(_PAIRED, values=values, wrong=_partners(wrong), right=_partners(right), axis=axis)
+    changes = {node: interleaved(node, axis, there, run) for node in sources}
     yield context.edit_all(changes, 8.5, _ADDRESS, summary)
     # The results go back to where their operands were read. That is after the parts are joined, or a little later.
     ends = [_joins(context, source, axis, n) for source in sources]
     for joined in itertools.islice(zip(*ends), 4):
-        restored = {node: interleaved(node, axis, back) for node in joined}
+        restored = {node: interleaved(node, axis, back, run) for node in joined}
         yield context.edit_all(changes | restored, 7, _ADDRESS, summary)
         beside = {arg for node in walk(*joined) for arg in node.args if not set(walk(node)).isdisjoint(sources)}
         tables = [node for node in beside if set(walk(node)).isdisjoint(sources) and _has(context, node, axis, n)]
         if tables:
-            reordered = {node: interleaved(node, axis, there) for node in tables}
+            reordered = {node: interleaved(node, axis, there, run) for node in tables}
             yield context.edit_all(changes | reordered | restored, 7.5, _ADDRESS, summary)
 
 

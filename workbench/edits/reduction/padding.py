@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import itertools
 import math
 from collections.abc import Callable, Iterator
 
@@ -11,15 +12,17 @@ from workbench.edits.context import Edit, EditContext
 from workbench.edits.fit.thresholds import block_cost, block_name, block_sizes
 from workbench.formula.evaluation.sources import kept_axes
 from workbench.formula.language import FUNCTIONS, family
+from workbench.formula.match import matches, pattern
 from workbench.formula.parse import expression
 from workbench.formula.primitives.scans import line_axis
-from workbench.formula.tree import Node, call
+from workbench.formula.tree import Node, call, variable, walk
 from workbench.messages import Message, later, tr, tr_count
 from workbench.rules import priors
 
 _PADDING = "padding included"
 _RUNS_ON = later("{subject} includes {extra} past the end, to a whole {block}, holding {held}")
 _SUM_RUNS_ON = later("{subject} sums {extra} past the end, to a whole {block}, holding {held}, but does not count them")
+_LENGTH_MASKS = ("where(i < n, x, fill)", "where(n > i, x, fill)", "where(i >= n, fill, x)", "where(n <= i, fill, x)")
 
 Lengthen = Callable[[Node], Node]
 
@@ -117,7 +120,39 @@ def _last_states(context: EditContext) -> Iterator[Edit]:
                         yield context.edit_all({node: new}, cost, _PADDING, summary)
 
 
+def _masks_by_length(context: EditContext) -> Iterator[tuple[Node, list[Node]]]:
+    """Each step that masks from a length on, with its position, that length, its value and its fill."""
+    for node, spelling in itertools.product(context.nodes, _LENGTH_MASKS):
+        for found in matches(pattern(spelling), node):
+            parts = [found.parts[variable(name)] for name in ("i", "n", "x", "fill")]
+            position, _, value, fill = parts
+            is_whole = context.shape(value) == context.shape(node)
+            if context.kind(position) == "int" and is_whole and context.is_scalar(fill):
+                yield node, parts
+
+
+def _after_given_lengths(context: EditContext) -> Iterator[Edit]:
+    """Loads past a length that an input gives are filled with zeros, and nothing masks the rest of that tile."""
+    summary = later("{subject} is not masked from {length} to the end of its {block}, and holds zeros there")
+    for node, (position, length, value, fill) in _masks_by_length(context):
+        mask = call("less", position, length)
+        # The zeros in the other operand of a later product cancel what these lanes add to it.
+        products = [step for step in context.nodes if step.op == "matmul" and node in walk(step.args[0])]
+        zeroed = {
+            product: product.with_args(call("where", mask, product.args[0], 0), product.args[1])
+            for product in products
+            if context.shape(product.args[0]) == context.shape(node)
+        }
+        for block in block_sizes(4, max(context.shape(node), default=0)):
+            in_tile = call("less", expression(f"i // {block} * {block}", i=position), length)
+            new = call("where", mask, value, call("where", in_tile, 0, fill))
+            words = {"length": context.name(length), "block": block_name(block, context.itemsize)}
+            message = tr(summary, subject=context.name(value), **words)
+            yield context.edit_all({node: new} | zeroed, 6 + block_cost(block, context.itemsize), _PADDING, message)
+
+
 def padding(context: EditContext) -> Iterator[Edit]:
+    yield from _after_given_lengths(context)
     yield from _products(context)
     yield from _last_states(context)
     reductions = [n for n in context.nodes if n.op in FUNCTIONS and "keepdims" in FUNCTIONS[n.op].options]

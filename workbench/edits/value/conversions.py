@@ -5,6 +5,7 @@ from __future__ import annotations
 import functools
 import itertools
 import math
+from collections import defaultdict
 from collections.abc import Callable, Iterator
 from dataclasses import replace
 from typing import Any, NamedTuple
@@ -37,6 +38,8 @@ _INTEGERS = ("int32", "int16", "int8", "uint8", "uint16", "uint32")
 _PASSES = later("{subject} passes through {target}")
 _TRUNCATED = later("{subject} is truncated to an integer")
 _LOST = later("{subject} acts as 0: it does not reach the kernel, or is truncated to an integer")
+_TOP_BIT = later("{subject} has its top bit flipped: a code with an offset of 8 is confused with a signed one")
+_WRAPS = later("{subject} acts as {acts} where it is {value}: its 4 bits wrap round")
 # The options of a conversion, what they add to its cost, and its summary.
 Variants = list[tuple[dict[str, Any], float, str]]
 _FLOAT_THROUGH_FLOAT: Variants = [
@@ -323,23 +326,35 @@ def reinterpreted(context: EditContext) -> Iterator[Edit]:
             yield context.edit(context.tree, written, cost + 1, mismatch, summary, dtype=name)
 
 
-def packed_signs(context: EditContext) -> Iterator[Edit]:
-    """A field of a few bits gets the wrong sign, or wraps round at one end of its range."""
+def _four_bit_fields(context: EditContext) -> dict[int, list[Node]]:
+    """By their lowest value: -8 if they are signed, and else 0."""
+    fields = defaultdict(list)
     for node in context.nodes:
         is_field = node.op in ("bitwise_and", "right_shift", "mod") or node in context.tensors
-        if not is_field or context.kind(node) != "int" or not context.can_hold(node):
-            continue
-        values = widen(context.evaluator.full(node))
-        if not values.size or values.min() < -8 or not 3 < values.max() < 16:
-            continue
-        low, other = (-8, "uint4") if values.min() < 0 else (0, "int4")
-        yield context.edit(
-            node, call(other, node), 6, "dtype mismatch", later("{subject} is read as {target}"), target=other
-        )
+        if is_field and context.kind(node) == "int" and context.can_hold(node):
+            values = widen(context.evaluator.full(node))
+            if values.size and values.min() >= -8 and 3 < values.max() < 16:
+                fields[-8 if values.min() < 0 else 0].append(node)
+    return fields
+
+
+def packed_signs(context: EditContext) -> Iterator[Edit]:
+    """A field of a few bits gets the wrong sign, or wraps round at one end of its range."""
+    for low, fields in _four_bit_fields(context).items():
+        other = "uint4" if low else "int4"
+        slips = [
+            (f"{other}(x)", 6, "dtype mismatch", later("{subject} is read as {target}"), {"target": other}),
+            (f"x ^ {low or 8}", 7, "dtype mismatch", _TOP_BIT, {}),
+        ]
         for value, acts in ((low, low + 16), (low + 15, low - 1)):
-            new = call("where", call("equal", node, value), acts, node)
-            summary = later("{subject} acts as {acts} where it is {value}: its 4 bits wrap round")
-            yield context.edit(node, new, 8, "narrowed integer", summary, acts=acts, value=value)
+            words = {"acts": str(acts), "value": str(value)}
+            slips.append((f"where(x == {value}, {acts}, x)", 8, "narrowed integer", _WRAPS, words))
+        # The fields of one packed tensor are unpacked by the same code.
+        alike = [tuple(node for node in fields if node.args[:1] == field.args[:1]) for field in fields if field.args]
+        for some in dict.fromkeys([*alike, *((field,) for field in fields)]):
+            for form, cost, mechanism, summary, words in slips:
+                changes = {field: expression(form, x=field) for field in some}
+                yield context.edit_together(changes, cost, mechanism, summary, **words)
 
 
 def compared_as_integers(context: EditContext) -> Iterator[Edit]:

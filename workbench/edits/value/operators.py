@@ -107,6 +107,17 @@ def _dropped_operands(context: EditContext, node: Node) -> Iterator[Edit]:
             yield edit(later("{op} is not applied to {value}"), op=node.op, value=context.name(kept))
 
 
+def _unmasked_branches(context: EditContext, node: Node) -> Iterator[Edit]:
+    """A kernel may choose by adding two masked values, and forget one of the masks."""
+    condition, *branches = node.args
+    summary = later("{value} is added also where {condition} does not choose it")
+    if context.kind(node) == "float" and not any(map(context.is_scalar, branches)):
+        both = call("add", *branches)
+        for value, chosen in zip(branches, ((branches[0], both), (both, branches[1]))):
+            names = {"condition": context.name(condition), "value": context.name(value)}
+            yield context.edit(node, node.with_args(condition, *chosen), 8, "wrong formula", summary, **names)
+
+
 def _ignored_by_fold(context: EditContext, node: Node) -> Iterator[Edit]:
     _, factor, start = node.args
     ones = call("broadcast_to", 1, shape=context.shape(factor))
@@ -126,6 +137,8 @@ def operands(context: EditContext) -> Iterator[Edit]:
         if len(node.args) > 1 and family(node) in ("map", "product") and not FUNCTIONS[node.op].commutative:
             swapped = node.with_args(*node.args[:-2], node.args[-1], node.args[-2])
             yield edit(swapped, 6.5, "wrong formula", later("{subject} has its operands swapped"))
+        if node.op == "where" and not is_fitted_rule:
+            yield from _unmasked_branches(context, node)
         if node.op == "fold":
             yield from _ignored_by_fold(context, node)
         if node.op == "clip":
