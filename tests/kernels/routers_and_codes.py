@@ -141,3 +141,29 @@ def a_flag_that_clears_the_state_is_ignored(shapes, values):
     flags = np.array([1, *values.permutation([0, 0, 0, 1, 1, 1, 1])], np.int32)
     formula = "softmax(where(flags[:, None, None] != 0, state, 0) @ k, axis=-1) @ k"
     return example(formula, {"state": state, "k": k, "flags": flags}, softmax(state @ k, -1) @ k, (1e-4, 1e-4))
+
+
+@faulty("wrong constant")
+def codes_with_their_own_zeros_also_lose_eight(shapes, values):
+    n = between(shapes, 20, 40)
+    x, codes = normal(values, 8, 32), values.integers(0, 16, (n, 32), np.uint8)
+    scales, zeros = values.uniform(0.5, 2, (2, n)).astype(f32)
+    y = x @ ((codes.T.astype(f32) - 8) * scales + zeros)
+    given = {"x": x, "codes": codes, "scales": scales, "zeros": zeros}
+    return example("w = transpose(codes) * scales + zeros; x @ w", given, y, (1e-4, 1e-3))
+
+
+@faulty("wrong address")
+def gate_and_value_change_places(shapes, values):
+    x, w, down = normal(values, between(shapes, 20, 40), 12), normal(values, 12, 48), normal(values, 16, 12)
+    h = x @ w
+    y = (sigmoid(h[:, 16:32]) * h[:, :16] + h[:, 32:]) @ down
+    formula = "h = x @ w; (sigmoid(h[:, :16]) * h[:, 16:32] + h[:, 32:]) @ down"
+    return example(formula, {"x": x, "w": w, "down": down}, y, (1e-4, 1e-4))
+
+
+@faulty("wrong constant")
+def a_number_is_right_as_a_stride_but_wrong_as_a_divisor(shapes, values):
+    x = normal(values, between(shapes, 60, 120), 40)
+    formula = "exp(take(x, arange(8) * step, axis=1) / step)"
+    return example(formula, {"x": x, "step": 5}, np.exp(x[:, ::5] / f32(37)), SINGLE)

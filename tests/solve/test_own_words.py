@@ -113,3 +113,20 @@ def scaled_softmax(x):
 def test_steps_of_one_line_may_hold_a_number_that_the_edit_holds_too():
     y = scaled_softmax(X[np.arange(24) // 8 * 8])
     assert "8-element tile" in wb.diagnose(wb.Case(None, {"x": X.copy()}, y, reference=scaled_softmax)).summary
+
+
+@pytest.mark.parametrize("epsilon", ["eps", "1e-5"])
+def test_a_forgotten_number_is_not_told_as_another_use_of_it(epsilon):
+    x = X / 50
+    formula = f"x * rsqrt(mean(x * x, axis=1, keepdims=True) + {epsilon})"
+    case = wb.Case(formula, {"x": x, "eps": 1e-5}, x / np.sqrt((x * x).mean(1, keepdims=True)))
+    assert "leaves out" in wb.diagnose(case).summary
+
+
+@pytest.mark.parametrize(("given", "used"), [(5e5, 1e4), (1e4, 31700.0)])
+def test_a_number_in_an_angle_is_found_although_the_angle_turns_many_times(given, used):
+    positions = np.random.default_rng(0).integers(500, 4000, len(X))
+    y = X * np.cos(positions[:, None] * used ** (-np.arange(40) / 40))
+    formula = "x * cos(positions[:, None] * base ** (-arange(40) / 40))"
+    case = wb.Case(formula, {"x": X, "positions": positions, "base": given}, y.astype(f32))
+    assert wb.diagnose(case).summary == f"the scalar base acts as {used}"

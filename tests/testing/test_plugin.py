@@ -34,7 +34,7 @@ def test_five_kinds_of_comparison_are_diagnosed_in_a_worker(tmp_path):
             ": assert_close(rms_norm_kernel",
         ],
         "test_allclose_with_the_reference_first": ["defect:", "drops the last 6 of its 70 terms", "a @ b"],
-        "test_kernel_written_in_torch": ["defect:", "is the tanh approximation"],
+        "test_kernel_written_in_torch": ["defect:", "is tanh-GELU, not GELU"],
         "test_numpy": ["defect:", "zero in the last 4", "the golden alone"],
         "test_tolerance_too_tight": ["correct:", "tolerances are too tight"],
     }.items():

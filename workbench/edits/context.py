@@ -15,6 +15,7 @@ from workbench.case import Shape
 from workbench.check.reference_roundings import listing_for
 from workbench.edits.mechanisms import ADDRESSING
 from workbench.edits.naming import node_name, site_name, unconverted
+from workbench.errors import InputError
 from workbench.formula.evaluation.evaluator import Evaluator
 from workbench.formula.language import family
 from workbench.formula.listing import Listing, counterparts
@@ -214,6 +215,14 @@ class EditContext:
         self.left_out |= len(nodes) > count
         return nodes[:count]
 
+    def at_each(self, nodes: list[Node], edits_at: Callable[[EditContext, Node], Iterator[Edit]]) -> Iterator[Edit]:
+        """A node at which trial values do not fit the case, as with an index out of range, must not hide the others."""
+        for node in nodes:
+            try:
+                yield from edits_at(self, node)
+            except InputError:
+                self.left_out = True
+
     def name(self, where: Node | Site) -> Message:
         """A node as a sentence's subject."""
         if where not in self.names:
@@ -271,6 +280,11 @@ class EditContext:
         names = [self.name(node) for node in changes]
         subject = names[0] if len(names) == 1 else tr("each of {values}", values=listed(names, later(" and ")))
         return self.edit_all(changes, cost, mechanism, tr(summary, subject=subject, **arguments))
+
+
+def used_by(users: list[Node], node: Node, new: Node) -> dict[Node, Node]:
+    """The changes that give just these users a new operand."""
+    return {user: user.with_args(*(new if arg is node else arg for arg in user.args)) for user in users}
 
 
 def nested(changes: Mapping[Node, Node]) -> dict[Node, Node]:

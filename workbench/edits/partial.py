@@ -9,7 +9,7 @@ from __future__ import annotations
 from collections.abc import Iterator
 from dataclasses import replace
 
-from workbench.edits.context import Edit, EditContext, nested
+from workbench.edits.context import Edit, EditContext, nested, used_by
 from workbench.edits.reduction.parts import every_part
 from workbench.edits.repeats import repeated
 from workbench.formula.evaluation.selection import broadcasts_to
@@ -38,14 +38,10 @@ def in_one_use(context: EditContext) -> Iterator[Edit]:
             new, users = substitute(node, lead.changes), context.users[node]
             for user in users:
                 words = {"cause": lead.summary, "user": context.name(user), "value": context.name(node)}
-                yield _instead_of(lead, _used_by([user], node, new), _USE_COST, tr(_IN_ONE_USE, **words))
+                yield _instead_of(lead, used_by([user], node, new), _USE_COST, tr(_IN_ONE_USE, **words))
                 if len(others := [other for other in users if other is not user]) > 1:
-                    changes = nested(_used_by(others, node, new))
+                    changes = nested(used_by(others, node, new))
                     yield _instead_of(lead, changes, _USE_COST, tr(_IN_OTHER_USES, **words))
-
-
-def _used_by(users: list[Node], node: Node, new: Node) -> dict[Node, Node]:
-    return {user: user.with_args(*(new if arg is node else arg for arg in user.args)) for user in users}
 
 
 def in_a_part(context: EditContext) -> Iterator[Edit]:

@@ -12,7 +12,7 @@ from workbench.edits.reduction.padding import padding
 from workbench.edits.reduction.saved import saved_log_sum_exp
 from workbench.edits.reduction.zero_points import in_correction_terms
 from workbench.edits.value import constants, conversions, misplaced_steps, operators, rewrites, steps
-from workbench.edits.value.other_values import other_lengths, other_sizes, other_values
+from workbench.edits.value.other_values import other_lengths, other_sizes, other_values, swapped_slices
 from workbench.edits.value.some_steps import some_steps
 from workbench.edits.value.table_entries import for_some_entries
 
@@ -46,6 +46,7 @@ STEPS: Stage = [
     misplaced_steps.unused_inputs,
     misplaced_steps.ignored_nans,
     other_values,
+    swapped_slices,
     other_lengths,
     conversions.packed_signs,
     conversions.compared_as_integers,

@@ -24,41 +24,45 @@ _NOISE = 2.0**-21
 
 
 def moved_reads(context: EditContext) -> Iterator[Edit]:
-    if not (shape := context.observed.shape):
+    if not context.observed.shape:
         return
     held = [
         n
         for n in context.elementwise_path
         if n is context.tree or family(n) not in ("map", "source") and n.op != "constant"
     ]
+    yield from context.at_each(context.first(5, held[::-1])[::-1], _moved_read)
+
+
+def _moved_read(context: EditContext, node: Node) -> Iterator[Edit]:
+    shape = context.observed.shape
     anchors = context.wrong[np.unique(np.linspace(0, len(context.wrong) - 1, 4).astype(int))]
     indexes = np.stack(np.unravel_index(anchors, shape), -1)
     # For each anchor, axis and neighbour: its index, kept inside the output.
     around = indexes[:, None, None] + np.eye(len(shape), dtype=int)[:, None] * np.array([0, *_REACH])[:, None]
     valid = ((around >= 0) & (around < shape)).all(-1)
     positions = np.ravel_multi_index(tuple(np.moveaxis(around, -1, 0)), shape, mode="clip")
-    for node in context.first(5, held[::-1])[::-1]:
-        tensor = context.evaluator.tensor(node)
-        own = context.shape(node)
-        if math.prod(own) < 2 or not context.can_hold(node) or context.kind(node) == "bool":
-            continue
-        storage = tensor.storage if tensor else context.evaluator.full(node).ravel()
-        strides, offset = (tensor.strides, tensor.offset) if tensor else (dense_strides(own), 0)
-        usual = (0,) * (len(shape) - len(own)) + tuple(step * (n > 1) for n, step in zip(own, strides))
-        low, high = (end.reshape(positions.shape) for end in required(context, node, positions.ravel()))
-        if np.isnan(low).all():
-            continue
-        if context.kind(node) == "float":
-            slack = _NOISE * (8 if node.args else 1) * (abs(low) + np.nanmedian(abs(low)))
-            low, high = low - slack, high + slack
-        low[~valid] = np.nan
-        found: Counter[tuple[Shape, int]] = Counter()
-        for index, lows, highs in zip(indexes, low, high):
-            nominal = offset + int(index @ usual)
-            for steps, source, votes in _fit(storage, nominal, usual, lows, highs):
-                found[steps, source - int(index @ steps)] += votes
-        for (steps, start), _ in found.most_common(3):
-            yield _edit(context, node, usual, offset, steps, start)
+    tensor = context.evaluator.tensor(node)
+    own = context.shape(node)
+    if math.prod(own) < 2 or not context.can_hold(node) or context.kind(node) == "bool":
+        return
+    storage = tensor.storage if tensor else context.evaluator.full(node).ravel()
+    strides, offset = (tensor.strides, tensor.offset) if tensor else (dense_strides(own), 0)
+    usual = (0,) * (len(shape) - len(own)) + tuple(step * (n > 1) for n, step in zip(own, strides))
+    low, high = (end.reshape(positions.shape) for end in required(context, node, positions.ravel()))
+    if np.isnan(low).all():
+        return
+    if context.kind(node) == "float":
+        slack = _NOISE * (8 if node.args else 1) * (abs(low) + np.nanmedian(abs(low)))
+        low, high = low - slack, high + slack
+    low[~valid] = np.nan
+    found: Counter[tuple[Shape, int]] = Counter()
+    for index, lows, highs in zip(indexes, low, high):
+        nominal = offset + int(index @ usual)
+        for steps, source, votes in _fit(storage, nominal, usual, lows, highs):
+            found[steps, source - int(index @ steps)] += votes
+    for (steps, start), _ in found.most_common(3):
+        yield _edit(context, node, usual, offset, steps, start)
 
 
 def _fit(

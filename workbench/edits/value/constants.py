@@ -6,13 +6,14 @@ import functools
 import math
 from collections import Counter
 from collections.abc import Iterator
+from dataclasses import replace
 
 import numpy as np
 
 from workbench.case.dtypes import bits_of, widen
-from workbench.edits.context import Edit, EditContext, literal_cost
+from workbench.edits.context import Edit, EditContext, Site, literal_cost, nested, used_by
 from workbench.edits.fit.invert import modular, most_shared, observed_at, required, simplest
-from workbench.edits.fit.newton import fitted_ranges
+from workbench.edits.fit.newton import fitted_ranges, scanned
 from workbench.edits.fit.thresholds import block_sizes
 from workbench.formula.evaluation.selection import blocks, scattered
 from workbench.formula.language import family
@@ -43,8 +44,11 @@ def solve_value(context: EditContext, node: Node) -> tuple[list[int | float], st
         votes = Counter(values[known == bits].tolist())
         limit = tr("only its low {bits} bits show in this dump", bits=bits) if bits < 64 else ""
         return [value for value, _ in votes.most_common(1) if bits], limit
-    if context.kind(node) == "float" and _is_below_a_move(context, node):
+    is_in_an_angle = node in walk(*(other for other in context.nodes if other.op in ("sin", "cos")))
+    if context.kind(node) == "float" and (is_in_an_angle or _is_below_a_move(context, node)):
         start = float(context.evaluator.full(node))
+        if is_in_an_angle:
+            start = scanned(context, node, start, positions)
         return _voted(*fitted_ranges(context, node, lambda number: number, start, positions), whole=False)
     return _voted(*required(context, node, positions), whole=context.kind(node) != "float")
 
@@ -116,17 +120,30 @@ def related_scalars(context: EditContext) -> Iterator[Edit]:
 
 def solved_scalars(context: EditContext) -> Iterator[Edit]:
     """A scalar or a constant has a value that nothing else in the case accounts for."""
-    if len(context.wrong) < _FEWEST_VOTES:
-        return
-    for node in context.first(_MOST_STEPS, _numbers(context)):
-        if node is context.tree:
-            continue
-        in_floats = any(context.kind(user) == "float" for user in context.users[node]) and context.kind(node) == "int"
-        values = _solve_as_float(context, node) if in_floats else solve_value(context, node)[0]
-        for value in dict.fromkeys(values):
-            yield context.edit(node, constant(value), _cost(value), _WRONG, ACTS_AS, value=value)
-            for count in _counts(context, value):
-                yield context.edit(node, count, _OWN_TERMS + 1, _WRONG, ACTS_AS, value=to_text(count))
+    if len(context.wrong) >= _FEWEST_VOTES:
+        numbers = [node for node in _numbers(context) if node is not context.tree]
+        yield from context.at_each(context.first(_MOST_STEPS, numbers), _solved_scalar)
+
+
+def _solved_scalar(context: EditContext, node: Node) -> Iterator[Edit]:
+    # A whole number in float arithmetic may act as any number there. Where it is also an index, it stays.
+    users = [user for user in context.users[node] if family(user) == "map" and context.kind(user) == "float"]
+    in_floats = context.kind(node) == "int" and bool(users)
+
+    def changes(new: Node) -> dict[Node, Node]:
+        return nested(used_by(users, node, new)) if in_floats else {node: new}
+
+    if in_floats:
+        stand_in = constant(float(context.evaluator.full(node)) + 2.0**-20)
+        values = solve_value(context.of(context.replaced(changes(stand_in))), stand_in)[0]
+    else:
+        values = solve_value(context, node)[0]
+    is_one_of_its_uses = in_floats and len(users) == 1 and len(context.users[node]) > 1
+    site = Site(node, users[0]) if is_one_of_its_uses else Site(node)
+    for value in dict.fromkeys(values):
+        options = [(constant(value), _cost(value)), *((count, _OWN_TERMS + 1) for count in _counts(context, value))]
+        for new, cost in options:
+            yield replace(context.edit(site, new, cost, _WRONG, ACTS_AS, value=to_text(new)), changes=changes(new))
 
 
 def _counts(context: EditContext, value: float) -> Iterator[Node]:
@@ -139,25 +156,33 @@ def _counts(context: EditContext, value: float) -> Iterator[Node]:
                 yield call("sum", mask) if times == 1 else call("multiply", times, call("sum", mask))
 
 
-def _solve_as_float(context: EditContext, node: Node) -> list[int | float]:
-    stand_in = constant(float(context.evaluator.full(node)) + 2.0**-20)
-    return solve_value(context.of(context.replaced({node: stand_in})), stand_in)[0]
-
-
 def solved_steps(context: EditContext) -> Iterator[Edit]:
     """A value anywhere in the formula is scaled, offset, clamped, or one constant everywhere."""
-    positions = context.wrong[:48]
-    if len(positions) < _FEWEST_VOTES:
+    if len(context.wrong) < _FEWEST_VOTES:
         return
     varying = [node for node in context.nodes if not context.is_scalar(node) and node.op not in CONVERSIONS]
     varying.sort(
         key=lambda node: (node not in context.elementwise_path, node is not context.tree and family(node) == "map")
     )
-    for node in context.first(_MOST_STEPS, [node for node in varying if context.kind(node) != "bool"]):
-        if node in context.elementwise_path:
-            yield from _by_inversion(context, node, positions)
-        elif context.kind(node) == "float" and (family(node) != "move" or node.op in ("take", "take_along_axis")):
-            yield from _by_fitting(context, node, positions)
+    numeric = [node for node in varying if context.kind(node) != "bool"]
+    yield from context.at_each(context.first(_MOST_STEPS, numeric), _solved_step)
+
+
+def _solved_step(context: EditContext, node: Node) -> Iterator[Edit]:
+    positions = context.wrong[:48]
+    if node in context.elementwise_path and not _is_below_a_move(context, node):
+        yield from _by_inversion(context, node, positions)
+    elif context.kind(node) == "float" and (family(node) != "move" or node.op in ("take", "take_along_axis")):
+        yield from _by_fitting(context, node, positions)
+    elif context.kind(node) == "int" and _only_enters_floats(context, node):
+        shifted = functools.partial(call, "add", node)
+        for value in _voted(*fitted_ranges(context, node, shifted, 0.0, positions), whole=False)[0]:
+            yield from _offset(context, node, int(value) if value % 1 == 0 else value)
+
+
+def _only_enters_floats(context: EditContext, node: Node) -> bool:
+    """As the codes of quantised data do."""
+    return all(family(user) in ("map", "product") and context.kind(user) == "float" for user in context.users[node])
 
 
 def _by_inversion(context: EditContext, node: Node, positions: np.ndarray) -> Iterator[Edit]:

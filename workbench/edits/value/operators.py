@@ -96,7 +96,9 @@ def _dropped_operands(context: EditContext, node: Node) -> Iterator[Edit]:
         # A scalar that is still used elsewhere did reach the kernel.
         never_used = ignores_scalars and all(context.users[arg] == [node] for arg in lost)
         mechanism = "wrong attribute" if never_used else "wrong formula"
-        edit = functools.partial(context.edit, node, kept, 5.5 if ignores_scalars else 6.5, mechanism)
+        # To forget a number is likelier than to use it in another form, which may give the same output.
+        forgets_numbers = len(node.args) > 1 and all(context.is_scalar(arg) for arg in lost)
+        edit = functools.partial(context.edit, node, kept, 4.75 if forgets_numbers else 6.5, mechanism)
         if node.op == "where":
             summary = later("the choice by {condition} is not made, and always gives {value}")
             names = {"condition": context.name(node.args[0]), "value": context.name(kept)}

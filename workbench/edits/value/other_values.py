@@ -18,6 +18,7 @@ from workbench.rules import priors
 
 _KINDS = {("bool", "bool"), ("int", "int"), ("float", "float"), ("int", "float")}  # of the stand-in and the value
 _NEAR = 3  # steps between the two values
+_MOST_PARTS = 4  # more are the steps of a loop
 _WHOLE_PAGES = [
     ("n // block * block", later("{subject} is rounded down to a multiple of {block}")),
     ("(n + block - 1) // block * block", later("{subject} is rounded up to a multiple of {block}")),
@@ -59,6 +60,18 @@ def other_values(context: EditContext) -> Iterator[Edit]:
             ):
                 cost = 5.5 + distance / 2 + (site.user is None) + 2 * (not is_alike)
                 yield context.edit(site, other, cost, "wrong formula", IN_PLACE, other=context.name(other))
+
+
+def swapped_slices(context: EditContext) -> Iterator[Edit]:
+    """Two like parts of one tensor, such as a gate and what it gates, change places."""
+    for node in context.nodes:
+        parts = [user for user in context.users[node] if user.op == "subscript"]
+        if len(parts) > _MOST_PARTS:
+            continue
+        for a, b in itertools.combinations(parts, 2):
+            if context.shape(a) == context.shape(b):
+                summary = tr("{a} and {b} are swapped", a=context.name(a), b=context.name(b))
+                yield context.edit_all({a: b, b: a}, 6, "wrong address", summary)
 
 
 def _fits(context: EditContext, node: Node, other: Node, readers: list[Node]) -> bool:
