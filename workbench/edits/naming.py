@@ -110,11 +110,9 @@ def _shortened_code(node: Node, names: dict[Node, str]) -> str:
             return variable(names[part])
         if part.args and not depth:
             return variable("...")
-        return Node(
-            part.op,
-            tuple(cut(arg, depth - 1) for arg in part.args),
-            () if part.args and family(part) != "move" else part.options,
-        )
+        # A move says nothing without its options, and a step outside the language cannot be printed without them.
+        needs_options = not part.args or family(part) in ("move", "leaf")
+        return Node(part.op, tuple(cut(arg, depth - 1) for arg in part.args), part.options if needs_options else ())
 
     for depth in range(_DEEPEST_SHOWN, 0, -1):
         short = cut(node, depth)
