@@ -156,7 +156,9 @@ def _usual_share(survey: Sample, noise: Noise, results: np.ndarray) -> float:
     errors = np.maximum(abs(widen(results) - values), noise.unit * abs(values) / 2)
     if results.itemsize < noise.dtype.itemsize:  # its last rounding hides any smaller error
         errors = np.maximum(errors, abs(widen(np.spacing(results))) / 2)
-    telling = (reach > 0) & (abs(values) * noise.unit > 2.0**noise.format.min_exponent)
+    # An underflow shows nothing. Terms that cancel do, since the result then holds only their error.
+    sizes = np.maximum(abs(values), abs(widen(results)))
+    telling = (reach > 0) & (sizes * noise.unit > 2.0**noise.format.min_exponent)
     shares = (errors / reach)[telling & np.isfinite(reach) & np.isfinite(errors)]
     if len(shares) < _FEWEST:
         return math.inf
