@@ -311,3 +311,30 @@ def test_weights_that_are_rounded_for_a_product_are_not_called_flushed():
     scales = abs(normal(60, dtype=f16)) / f16(50)
     y = x.astype(f32) @ (codes * scales.astype(f32)).astype(f16).astype(f32)
     assert verdict("x @ (codes * scales)", {"x": x, "codes": codes, "scales": scales}, y.astype(f16)) == "correct"
+
+
+def hidden_ratio(x, y):
+    return np.array((x / y).tolist())  # a list cannot be traced
+
+
+DECISIONS = {
+    "list": lambda ratio: np.flatnonzero(ratio > 1)[:600],
+    "index": lambda ratio: ratio.reshape(-1, 5).argmax(-1),
+}
+
+
+@pytest.mark.parametrize(("kind", "seed"), [("list", 1), ("list", 3), ("list", 6), ("list", 24), ("index", 3)])
+def test_a_few_close_decisions_of_a_hidden_step_are_not_blamed_on_an_input(kind, seed):
+    x, y = np.random.default_rng(seed).uniform(1, 2, (2, 1500)).astype(f32)
+    output = DECISIONS[kind](hidden_ratio(x, y).astype(bf16).astype(f32))
+    case = wb.Case(None, {"x": x, "y": y}, output, reference=lambda x, y: DECISIONS[kind](hidden_ratio(x, y)))
+    assert wb.diagnose(case).verdict in ("unexplained", "undecided")
+
+
+def test_many_close_decisions_show_the_rounding_of_an_input():
+    def reference(x, y):
+        return np.rint(40 * hidden_ratio(x, y)).astype(np.int8)
+
+    x, y = np.random.default_rng(0).uniform(1, 2, (2, 1500)).astype(f32)
+    case = wb.Case(None, {"x": x, "y": y}, reference(x.astype(bf16).astype(f32), y), reference=reference)
+    assert "bfloat16(x)" in wb.diagnose(case).finding.formula

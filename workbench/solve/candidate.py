@@ -148,3 +148,9 @@ class Candidate:
         """How many elements of the survey should hold each of these values."""
         known, wanted = self._sorted_predictions, bits_of(values)
         return np.searchsorted(known, wanted, "right") - np.searchsorted(known, wanted, "left")
+
+    def only_place_of(self, values: np.ndarray) -> np.ndarray:
+        """The one element of the survey that should hold each of these values, or -1 if there is not just one."""
+        order = np.argsort(bits_of(self.predicted))
+        ranks = np.searchsorted(self._sorted_predictions, bits_of(values))
+        return np.where(self.times_predicted(values) == 1, order.take(ranks, mode="clip"), -1)

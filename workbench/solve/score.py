@@ -17,12 +17,15 @@ from workbench.check.indexes import ranking
 from workbench.check.sample import Sample
 from workbench.compare.distance import same_bits
 from workbench.edits.fit.regions import place_bits
+from workbench.formula.noise.opaque import OPAQUE
+from workbench.formula.tree import walk
 from workbench.solve.candidate import SMALL_ERROR, Candidate, loss_of
 
 MARGIN = 8
 # Rounding errors are not independent of the data, so a wrong formula can come a little nearer on every element.
 _INEXACT = 2  # extra bits for each element that a candidate does not reproduce exactly
 _EXAMINED = 1024  # elements; more only repeat the same evidence
+_ROUNDINGS = {"intermediate precision", "reduced mantissa", "rounding mode"}
 
 
 def is_supported(candidate: Candidate, rival: Candidate) -> bool:
@@ -71,7 +74,34 @@ def saved_bits(candidate: Candidate, rival: Candidate) -> float:
         values = min(values, most)
         if not rival.bad.any():
             on_places = min(on_places, most - values)
-    return values + on_places + rival.length - candidate.length
+    evidence = min(values + on_places, _tipped_decisions(candidate, rival))
+    return evidence + rival.length - candidate.length
+
+
+def _tipped_decisions(candidate: Candidate, rival: Candidate) -> float:
+    """How many decisions inside an untraced reference a further rounding turns. Infinite in any other case.
+
+    Only a few decisions are close, and a rounding of any hidden step turns about half of those. So each gives one
+    bit of evidence on which rounding it was, wherever it is and however much it changes.
+    """
+    further = {edit.mechanism for edit in candidate.faults if edit not in rival.edits}
+    if further.isdisjoint(_ROUNDINGS) or not rival.bad.any() or not _is_untraced(rival):
+        return math.inf
+    if kind_of(rival.predicted.dtype) == "float" and rival.has_small_errors:
+        return math.inf
+    # A list that gains or loses one entry moves all the later ones.
+    sources = rival.only_place_of(rival.sample.actual)
+    moved_along = np.r_[False, (sources[:-1] >= 0) & (np.diff(sources) == 1)]
+    return int((rival.bad & ~moved_along).sum())
+
+
+def _is_untraced(candidate: Candidate) -> bool:
+    return any(node.op in OPAQUE for node in walk(candidate.tree))
+
+
+def _may_hold_indexes(candidate: Candidate) -> bool:
+    is_integer = kind_of(candidate.predicted.dtype) == "int"
+    return ranking(candidate.tree) is not None or is_integer and _is_untraced(candidate)
 
 
 def _changed_sums(candidate: Candidate, rival: Candidate) -> float:
@@ -96,7 +126,7 @@ def _saved_on_places(candidate: Candidate, rival: Candidate) -> float:
     if rival.bad.any():
         width = bit_width(rival.predicted.dtype)
         # A large error is the usual kind, so only a small one says much by its size.
-        is_small = rival.loss.max() < width / 4 and ranking(rival.tree) is None  # every index is a small number
+        is_small = rival.loss.max() < width / 4 and not _may_hold_indexes(rival)  # every index is a small number
         reach = 0 if candidate.bad.any() else math.log2(width) if is_small else 1
         saved = reach + place_bits(rival.bad) - place_bits(candidate.bad)
         # The rival can give a place by number as well as the candidate can, so then only the values are evidence.
