@@ -43,3 +43,11 @@ def test_a_part_of_a_move(move):
         np.testing.assert_array_equal(
             evaluator.stored(bind(case, case.formula)["y"], selection), pick(wanted, selection)
         )
+
+
+def test_a_fold_is_worked_out_in_blocks_as_large_as_those_of_any_scan():
+    x = np.zeros((64, 4096), np.float32)
+    case = wb.Case("x", {"x": x}, x)
+    fold, scan = (bind(case, formula)["y"] for formula in ("fold(x, 0.5, 0)", "cumsum(x, -1)"))
+    evaluator = Evaluator(case, "y")
+    assert evaluator.block_size(fold) == evaluator.block_size(scan) >= 4096

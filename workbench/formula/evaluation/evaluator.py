@@ -317,7 +317,7 @@ class Evaluator:
     def _values_held(self, node: Node) -> int:
         """How many values a reduction would have in memory if it were worked out whole."""
         shape, terms = self.type(node).shape, self.terms(node)
-        if node.op == "matmul" and not node.get("accumulate"):
+        if FUNCTIONS[node.op].scans or node.op == "matmul" and not node.get("accumulate"):
             return math.prod(shape)
         if node.op.startswith("conv") and not node.get("accumulate"):
             return math.prod(shape) * terms // max(shape[1], 1)  # the filters share each window
