@@ -25,7 +25,7 @@ MARGIN = 8
 # Rounding errors are not independent of the data, so a wrong formula can come a little nearer on every element.
 _INEXACT = 2  # extra bits for each element that a candidate does not reproduce exactly
 _EXAMINED = 1024  # elements; more only repeat the same evidence
-_ROUNDINGS = {"intermediate precision", "reduced mantissa", "rounding mode"}
+_PRECISION_LOSSES = {"intermediate precision", "reduced mantissa", "rounding mode"}
 
 
 def is_supported(candidate: Candidate, rival: Candidate) -> bool:
@@ -85,7 +85,7 @@ def _tipped_decisions(candidate: Candidate, rival: Candidate) -> float:
     bit of evidence on which rounding it was, wherever it is and however much it changes.
     """
     further = {edit.mechanism for edit in candidate.faults if edit not in rival.edits}
-    if further.isdisjoint(_ROUNDINGS) or not rival.bad.any() or not _is_untraced(rival):
+    if further.isdisjoint(_PRECISION_LOSSES) or not rival.bad.any() or not _is_untraced(rival):
         return math.inf
     if kind_of(rival.predicted.dtype) == "float" and rival.has_small_errors:
         return math.inf
