@@ -29,10 +29,9 @@ def total(r, x, axis=-1):
 
 
 def sloppy(r, values):
-    """A library function that is up to 2 ULP out."""
-    return np.where(
-        np.isfinite(values), values + np.spacing(values) * r.integers(-1, 2, values.shape).astype(f32), values
-    )
+    """A library function that is up to 2 ULP out. Like a real one, it keeps a zero."""
+    moved = values + np.spacing(values) * r.integers(-1, 2, values.shape).astype(f32)
+    return np.where(np.isfinite(values) & (values != 0), moved, values)
 
 
 def fma(a, b, c):
