@@ -19,7 +19,7 @@ from workbench.formula.evaluation.pieces import lines_of
 from workbench.formula.language import FUNCTIONS
 from workbench.formula.noise.maps import is_activation
 from workbench.formula.noise.model import Model, Practice, in_sequence, working_dtype
-from workbench.formula.noise.opaque import OPAQUE
+from workbench.formula.noise.opaque import OPAQUE, has_opaque_step
 from workbench.formula.noise.propagate import Noise
 from workbench.formula.noise.sums import SHORT_CHAIN, is_matrix_product, operand_dtype, state_updates
 from workbench.formula.parse import expression
@@ -176,8 +176,7 @@ def _is_biased(survey: Sample, noise: Noise) -> bool:
     large = abs(survey.actual - values) > reach
     # The results of one row can share the error of one sum.
     sums = [lines_of(evaluator, node) for node in walk(tree) if evaluator.terms(node) > 1]
-    is_opaque = any(node.op in OPAQUE for node in walk(tree))
-    rows = [math.prod(survey.observed.shape[:-1])] if is_opaque and survey.observed.ndim > 1 else []
+    rows = [math.prod(survey.observed.shape[:-1])] if has_opaque_step(tree) and survey.observed.ndim > 1 else []
     count = min([int(large.sum()), *sums, *rows])
 
     def lean(results: np.ndarray) -> float:

@@ -141,8 +141,12 @@ class Candidate:
         return self.sample.each(self.tree, jumps)
 
     @cached_property
+    def _order(self) -> np.ndarray:
+        return np.argsort(bits_of(self.predicted))
+
+    @cached_property
     def _sorted_predictions(self) -> np.ndarray:
-        return np.sort(bits_of(self.predicted))
+        return bits_of(self.predicted)[self._order]
 
     def times_predicted(self, values: np.ndarray) -> np.ndarray:
         """How many elements of the survey should hold each of these values."""
@@ -151,6 +155,5 @@ class Candidate:
 
     def only_place_of(self, values: np.ndarray) -> np.ndarray:
         """The one element of the survey that should hold each of these values, or -1 if there is not just one."""
-        order = np.argsort(bits_of(self.predicted))
         ranks = np.searchsorted(self._sorted_predictions, bits_of(values))
-        return np.where(self.times_predicted(values) == 1, order.take(ranks, mode="clip"), -1)
+        return np.where(self.times_predicted(values) == 1, self._order.take(ranks, mode="clip"), -1)

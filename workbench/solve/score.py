@@ -17,8 +17,7 @@ from workbench.check.indexes import ranking
 from workbench.check.sample import Sample
 from workbench.compare.distance import same_bits
 from workbench.edits.fit.regions import place_bits
-from workbench.formula.noise.opaque import OPAQUE
-from workbench.formula.tree import walk
+from workbench.formula.noise.opaque import has_opaque_step
 from workbench.solve.candidate import SMALL_ERROR, Candidate, loss_of
 
 MARGIN = 8
@@ -85,7 +84,7 @@ def _tipped_decisions(candidate: Candidate, rival: Candidate) -> float:
     bit of evidence on which rounding it was, wherever it is and however much it changes.
     """
     further = {edit.mechanism for edit in candidate.faults if edit not in rival.edits}
-    if further.isdisjoint(_PRECISION_LOSSES) or not rival.bad.any() or not _is_untraced(rival):
+    if further.isdisjoint(_PRECISION_LOSSES) or not rival.bad.any() or not has_opaque_step(rival.tree):
         return math.inf
     if kind_of(rival.predicted.dtype) == "float" and rival.has_small_errors:
         return math.inf
@@ -95,13 +94,9 @@ def _tipped_decisions(candidate: Candidate, rival: Candidate) -> float:
     return int((rival.bad & ~moved_along).sum())
 
 
-def _is_untraced(candidate: Candidate) -> bool:
-    return any(node.op in OPAQUE for node in walk(candidate.tree))
-
-
 def _may_hold_indexes(candidate: Candidate) -> bool:
     is_integer = kind_of(candidate.predicted.dtype) == "int"
-    return ranking(candidate.tree) is not None or is_integer and _is_untraced(candidate)
+    return ranking(candidate.tree) is not None or is_integer and has_opaque_step(candidate.tree)
 
 
 def _changed_sums(candidate: Candidate, rival: Candidate) -> float:

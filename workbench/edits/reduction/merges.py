@@ -18,8 +18,8 @@ from workbench.edits.reduction.tiled_forms import (
     MAXIMA,
     STAND_INS,
     STEP_NAMES,
-    Place,
     TiledForm,
+    TiledStep,
     only_axis,
     steps_of,
 )
@@ -92,7 +92,7 @@ def _slips(context: EditContext, steps: dict[str, Node]) -> Iterator[Edit]:
 
 
 def _in_each_use(
-    context: EditContext, form: TiledForm, place: Place, slip: Edit, size: int, cost: float
+    context: EditContext, form: TiledForm, place: TiledStep, slip: Edit, size: int, cost: float
 ) -> Iterator[Edit]:
     """A kernel keeps an accumulator for each use of the terms, and may merge only one of them wrongly."""
     users = context.users[place.node]

@@ -21,7 +21,7 @@ from workbench.messages import later
 _JOINS = {"cumsum": "add", "cumprod": "multiply", "cummax": "maximum", "cummin": "minimum"}
 
 
-class Place(NamedTuple):
+class TiledStep(NamedTuple):
     node: Node
     axis: int
     operands: dict[str, Node]  # of the body
@@ -29,7 +29,7 @@ class Place(NamedTuple):
 
 
 class TiledForm(NamedTuple):
-    places: Callable[[EditContext], Iterator[Place]]
+    places: Callable[[EditContext], Iterator[TiledStep]]
     body: str
     setting: str  # a template that says where a `{cause}` lies
     cost: float = 0
@@ -41,7 +41,7 @@ def only_axis(context: EditContext, node: Node) -> int | None:
     return axes[0] if len(axes) == 1 else None
 
 
-def _softmax_terms(context: EditContext) -> Iterator[Place]:
+def _softmax_terms(context: EditContext) -> Iterator[TiledStep]:
     """Each `exp(s - max(s))`. The body's `s` is the whole exponent, in the natural base."""
     for node in (node for node in context.nodes if node.op in ("exp", "exp2")):
         maxima = [part for part in walk(node) if part.op == "max" and part.get("keepdims")]
@@ -49,39 +49,39 @@ def _softmax_terms(context: EditContext) -> Iterator[Place]:
             continue
         if (axis := only_axis(context, maxima[-1])) is not None:
             s = node.args[0] if node.op == "exp" else call("multiply", node.args[0], math.log(2))
-            yield Place(node, axis, {"s": s})
+            yield TiledStep(node, axis, {"s": s})
 
 
-def _squared_deviations(context: EditContext) -> Iterator[Place]:
+def _squared_deviations(context: EditContext) -> Iterator[TiledStep]:
     for node in context.nodes:
         if all(user.op in ("sum", "mean") for user in context.users[node]):
             for found in matches(pattern("square(x - mean(x))"), context.normal_forms[node]):
                 x = context.written_forms.get(found.parts[variable("x")])
                 if x and context.users[node] and (axis := only_axis(context, context.users[node][0])) is not None:
-                    yield Place(node, axis, {"x": x})
+                    yield TiledStep(node, axis, {"x": x})
 
 
 def _is_plain_scan(node: Node) -> bool:
     return not any(node.get(option) for option in ("restart", "reverse", "block"))
 
 
-def _scans(context: EditContext) -> Iterator[Place]:
+def _scans(context: EditContext) -> Iterator[TiledStep]:
     for node in context.nodes:
         if node.op in _JOINS and _is_plain_scan(node) and context.shape(node) == context.shape(node.args[0]):
             words = {"scan": node.op, "join": _JOINS[node.op], "exclusive": str(bool(node.get("exclusive")))}
-            yield Place(node, context.evaluator.call(node, ()).axis(), {"x": node.args[0]}, words)
+            yield TiledStep(node, context.evaluator.call(node, ()).axis(), {"x": node.args[0]}, words)
 
 
-def _folds(context: EditContext) -> Iterator[Place]:
+def _folds(context: EditContext) -> Iterator[TiledStep]:
     for node in context.nodes:
         if node.op == "fold" and _is_plain_scan(node) and not node.get("exclusive"):
             shape = context.shape(node)
             x, factor, start = node.args
             operands = {"x": x, "factor": call("broadcast_to", factor, shape=shape), "start": start}
-            yield Place(node, node.get("axis", -1) % len(shape), operands)
+            yield TiledStep(node, node.get("axis", -1) % len(shape), operands)
 
 
-def _decays_between_positions(context: EditContext) -> Iterator[Place]:
+def _decays_between_positions(context: EditContext) -> Iterator[TiledStep]:
     """`g[i] - g[j]` for a running sum `g`, which is a fold written as a matrix, as in linear attention."""
     for node in (node for node in context.nodes if node.op == "subtract"):
         sources = [next(part for part in walk(arg)[::-1] if family(part) != "move") for arg in node.args]
@@ -92,7 +92,7 @@ def _decays_between_positions(context: EditContext) -> Iterator[Place]:
         if sources[0] is sources[1] and sources[0].op in ("cumsum", "position") and len(rows) == len(columns) == 1:
             a, b = (call("reshape", arg, shape=own) for arg, own in zip(node.args, (later, earlier)))
             if shape[rows[0]] == shape[columns[0]]:
-                yield Place(node, rows[0], {"a": a, "b": b}, {"columns": str(columns[0])})
+                yield TiledStep(node, rows[0], {"a": a, "b": b}, {"columns": str(columns[0])})
 
 
 _ONLINE_SOFTMAX = """
@@ -260,7 +260,7 @@ STAND_INS = [
 ]
 
 
-def steps_of(form: TiledForm, place: Place, size: int, length: int) -> dict[str, Node]:
+def steps_of(form: TiledForm, place: TiledStep, size: int, length: int) -> dict[str, Node]:
     """Each named value of the form, and its result under `RESULT`. `size` is that of a tile, or the number of lanes."""
     if form.by_lanes:
         share = length // size

@@ -11,7 +11,7 @@ from workbench.formula.evaluation.evaluator import Evaluator
 from workbench.formula.evaluation.leaves import run_opaque
 from workbench.formula.evaluation.selection import MOST_VALUES, Selection, blocks, pick, whole
 from workbench.formula.noise.model import SIGMAS, Error, Practice, error_of
-from workbench.formula.tree import Node
+from workbench.formula.tree import Node, walk
 
 if TYPE_CHECKING:
     from workbench.formula.noise.propagate import Noise
@@ -20,6 +20,10 @@ OPAQUE = ("golden", "reference", "opaque")
 _TRIALS = 4
 _SHORT_FORMULA = 16  # the largest error of a few steps, in roundings of the result
 _LONG_FORMULA = 64  # the same with sums, whose terms may be larger than the result
+
+
+def has_opaque_step(tree: Node) -> bool:
+    return any(node.op in OPAQUE for node in walk(tree))
 
 
 def error(noise: Noise, node: Node, selection: Selection) -> Error:

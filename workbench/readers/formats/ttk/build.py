@@ -28,7 +28,7 @@ from workbench.readers.formats.ttk.dumps import Dump, File, NumberedFiles
 from workbench.readers.formats.ttk.row import Slot, Spec, TtkRow, flat_places, standard_of
 from workbench.readers.guard import MAX_DRAWN_BYTES
 
-Place = tuple[int, int]  # a slot, and a member of it
+SlotMember = tuple[int, int]  # a slot, and a member of it
 # Kernel attributes that stand for a small integer input, and replace its random data.
 _CONSTANT_INPUTS = [
     "axes", "axis", "dimension", "perm", "shape", "split_dim", "size_splits", "concat_dim", "size", "k", "depth",
@@ -41,7 +41,7 @@ _STORAGE_OR_VIEW = later(
 )
 
 
-def _places(slots: Sequence[Slot]) -> list[Place]:
+def _places(slots: Sequence[Slot]) -> list[SlotMember]:
     return [(number, member) for number, slot in enumerate(slots) for member in range(len(slot.members))]
 
 
@@ -60,7 +60,7 @@ class Builder:
         self.lists: dict[str, tuple[str, ...]] = {}
         self.inputs: dict[str, Any] = {}
         self.views_only: set[str] = set()
-        self.prior: dict[Place, File] = {}
+        self.prior: dict[SlotMember, File] = {}
         self.orders: dict[str, str] = {}
         self.allocated = 0
 
@@ -112,7 +112,7 @@ class Builder:
         self.carried |= {name: spec.own for name, spec in named.items() if spec.own}
         return named.items()
 
-    def _input_files(self) -> dict[Place, File]:
+    def _input_files(self) -> dict[SlotMember, File]:
         """TTK numbers inputs in several ways, but always in order."""
         row = self.row
         files = [file for _, file in sorted(self.dump.inputs.items())]
@@ -256,7 +256,7 @@ class Builder:
                 outputs[name] = output
         return outputs
 
-    def _blank(self, slot: Slot, spec: Spec, place: Place) -> Output:
+    def _blank(self, slot: Slot, spec: Spec, place: SlotMember) -> Output:
         layout = vars(tensors.layout_of(spec))
         if slot.overwrites is not None:
             number, first = slot.overwrites
@@ -296,7 +296,7 @@ def _order(spec: Spec) -> str:
     return axis_order(spec.layout, spec.storage, spec.shape, spec.order) if is_unblocked else spec.layout
 
 
-def _by_place(files: NumberedFiles, slots: Sequence[Slot], ends_with_shapes: bool) -> dict[Place, File]:
+def _by_place(files: NumberedFiles, slots: Sequence[Slot], ends_with_shapes: bool) -> dict[SlotMember, File]:
     """Outputs and goldens are numbered flat, except that aclnn may write one file for a whole list."""
     flat = flat_places(slots)
     per_slot = max(files, default=0) < len(slots) + ends_with_shapes
