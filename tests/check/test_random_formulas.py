@@ -14,12 +14,13 @@ f32, f64 = np.float32, np.float64
 DTYPES = (f32, np.float16, ml_dtypes.bfloat16, f64, ml_dtypes.float8_e4m3fn, ml_dtypes.float8_e5m2, f32, f32)
 FIRST = int(os.environ.get("FORMULA_SEED", 0))  # set it to try 300 other formulas
 HARD = (1076, 3071, 3152, 3168, 3170, 3289, 3441, 3599, 5055, 5113, 5160, 6073, 6168, 6206, 7152, 8011)
+HARD += (7358, 9175, 10301, 10398, 10495, 10535)
 SEEDS = range(FIRST, FIRST + 300) if FIRST else [*range(96), *HARD]
 ORDERS = ("sequential", "pairwise", "blocked", "truncating")
 
 
 def total(x, order):
-    if order == "pairwise":
+    if order in ("pairwise", "library"):
         return np.ascontiguousarray(x).sum(-1, keepdims=True)
     if order == "blocked":
         x = np.concatenate([np.cumsum(x[..., at : at + 96], -1)[..., -1:] for at in range(0, x.shape[-1], 96)], -1)
@@ -27,6 +28,8 @@ def total(x, order):
 
 
 def product(a, b, order):
+    if order == "library":
+        return a @ b
     if order != "truncating" or a.dtype != f32:
         return total(a[:, None, :] * b.T, order)[..., 0]
     result = np.zeros((len(a), b.shape[1]), f32)
@@ -111,7 +114,7 @@ class Problem:
         return self.run(*(x.astype(working) for x in self.inputs.values()), order)
 
     def reference(self, a, b, w):
-        return self.run(*(x.astype(np.promote_types(f32, x.dtype)) for x in (a, b, w)))
+        return self.run(*(x.astype(np.promote_types(f32, x.dtype)) for x in (a, b, w)), "library")
 
     def cases(self, y, exact):
         yield "formula", wb.Case(self.formula, self.inputs, y)
@@ -128,6 +131,8 @@ def test_every_order_passes_and_no_damage_does(seed):
     for order in ORDERS:
         y = np.ascontiguousarray(problem.in_dtype(working, order).astype(problem.dtype))
         assert is_sound(wb.Case(problem.formula, problem.inputs, y)), (order, problem.formula)
+        if "(t + 300) - 300" not in problem.steps:  # a reference that does this may mean the rounding
+            assert is_sound(wb.Case(None, problem.inputs, y, reference=problem.reference)), (order, problem.formula)
 
         errors = abs(y.astype(f64) - exact).astype(f64)
         finite = np.flatnonzero(np.isfinite(errors))

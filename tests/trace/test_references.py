@@ -145,6 +145,18 @@ def test_without_a_true_trace_the_function_is_a_black_box(reference, reason, mon
     assert any(reason in caveat for caveat in found.caveats), found.caveats
 
 
+def test_a_sum_that_cancels_keeps_its_trace():
+    def bias_gradient(g):  # of a bias before a batch norm: zero, but for rounding errors
+        return (g - g.mean(0)).sum(0)
+
+    g = RANDOM.standard_normal((3000, 40), np.float32) + 5
+    y = np.cumsum(g - g.mean(0, np.float64).astype(np.float32), 0)[-1]
+    found = wb.diagnose(wb.Case(None, {"g": torch.tensor(g)}, y, reference=bias_gradient))
+    assert (found.verdict, found.evidence) == ("correct", "trace")
+    y[7] += 50 * abs(y).max()
+    assert wb.diagnose(wb.Case(None, {"g": g}, y, reference=bias_gradient), budget=0.1).verdict != "correct"
+
+
 def test_a_long_chain_has_a_text_that_runs():
     case = case_of(lambda x: torch.nn.Sequential(*[torch.nn.Tanh()] * 250)(x), x=W)
     np.testing.assert_allclose(wb.emulate(case, text_of(case))["y"], case.outputs["y"].array, rtol=1e-5)

@@ -86,7 +86,8 @@ def _of_wide_steps(survey: Sample, tree: Node) -> Noise:
     if usual > 1:
         return noise
     is_wide = survey.actual.dtype == noise.dtype
-    level = 0.0 if adjustable and is_wide and _is_biased(survey, noise) else _OUTLIER * usual
+    is_biased = adjustable and is_wide and _is_biased(survey, noise)
+    level = 0.0 if is_biased else _OUTLIER * min(usual, _share_of_practices(survey, noise))
     if level >= 1:
         return noise
     noise = Noise(evaluator, tree, dataclasses.replace(noise.model, level=level))
@@ -94,6 +95,13 @@ def _of_wide_steps(survey: Sample, tree: Node) -> Noise:
         smaller = min(_OUTLIER * _usual_share(survey, noise, survey.actual), 1)
         noise.model = dataclasses.replace(noise.model, gain=noise.model.gain * smaller)
     return noise
+
+
+def _share_of_practices(survey: Sample, noise: Noise) -> float:
+    """An element whose estimate hardly depends on the practices does not show whether the kernel uses them."""
+    careful = Noise(survey.evaluator, noise.root, dataclasses.replace(noise.model, level=0.0))
+    depends = _reach(survey, noise) > 2 * _reach(survey, careful)
+    return _usual_share(survey, noise, survey.actual, depends)
 
 
 def share_shown(survey: Sample, noise: Noise) -> float:
@@ -146,7 +154,7 @@ def _real_values(survey: Sample, tree: Node) -> np.ndarray:
     return survey.each(tree, lambda selection, _: evaluator.operand(tree, selection)).astype(evaluator.real)
 
 
-def _usual_share(survey: Sample, noise: Noise, results: np.ndarray) -> float:
+def _usual_share(survey: Sample, noise: Noise, results: np.ndarray, among: np.ndarray | bool = True) -> float:
     """How much of the estimated error the results use, leaving out the worst few. Infinite if that cannot be told."""
     if kind_of(results.dtype) != "float":
         return math.inf
@@ -158,7 +166,7 @@ def _usual_share(survey: Sample, noise: Noise, results: np.ndarray) -> float:
         errors = np.maximum(errors, abs(widen(np.spacing(results))) / 2)
     # An underflow shows nothing. Terms that cancel do, since the result then holds only their error.
     sizes = np.maximum(abs(values), abs(widen(results)))
-    telling = (reach > 0) & (sizes * noise.unit > 2.0**noise.format.min_exponent)
+    telling = among & (reach > 0) & (sizes * noise.unit > 2.0**noise.format.min_exponent)
     shares = (errors / reach)[telling & np.isfinite(reach) & np.isfinite(errors)]
     if len(shares) < _FEWEST:
         return math.inf

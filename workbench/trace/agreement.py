@@ -7,7 +7,9 @@ import numpy as np
 from workbench.case import Case, Output, Tensor
 from workbench.case.dtypes import float_format, kind_of, widen
 from workbench.formula.evaluation.evaluator import Evaluator
-from workbench.formula.evaluation.selection import blocks, pick
+from workbench.formula.evaluation.selection import Selection, blocks, pick
+from workbench.formula.noise.model import SIGMAS, Model, Practice
+from workbench.formula.noise.propagate import Noise
 from workbench.formula.primitives.convert import convert
 from workbench.formula.tree import Node, call, substitute, variable
 from workbench.messages import tr
@@ -22,8 +24,10 @@ class Disagreement(Untraceable):
     pass
 
 
-def agrees(found: np.ndarray, wanted: np.ndarray, share: float = 1.0) -> bool:
+def agrees(found: np.ndarray, wanted: np.ndarray, share: float = 1.0, slack: np.ndarray | float = 0.0) -> bool:
     """Whether this share of the elements are as near as the library's rounding errors explain. NaN equals NaN."""
+    if np.any(slack) and kind_of(wanted.dtype) == "float":
+        found = np.where(np.isnan(widen(wanted)), found, np.clip(widen(wanted), found - slack, found + slack))
     stored, real = widen(convert(found, wanted.dtype)), widen(wanted)
     same = (stored == real) | (stored != stored) & (real != real)
     if same.all() or kind_of(wanted.dtype) != "float" or wanted.itemsize == 1:
@@ -44,7 +48,17 @@ def gives(case: Case, tree: Node, wanted: np.ndarray, share: float = 1.0) -> boo
     parts = [block for _, block in blocks(wanted.shape, size)] if wanted.size else []
     chosen = np.linspace(0, len(parts) - 1, min(len(parts), _MOST_BLOCKS)).astype(int)
     with np.errstate(all="ignore"):
-        return all(agrees(evaluator.spread_over(tree, parts[k]), pick(wanted, parts[k]), share) for k in chosen)
+        return all(_gives_in(evaluator, tree, parts[k], pick(wanted, parts[k]), share) for k in chosen)
+
+
+def _gives_in(evaluator: Evaluator, tree: Node, block: Selection, wanted: np.ndarray, share: float) -> bool:
+    found = evaluator.spread_over(tree, block)
+    if agrees(found, wanted, share):
+        return True
+    # Where terms cancel, the library's order of summation decides the result. No reference means to rely on that.
+    noise = Noise(evaluator, tree, Model(Practice.LONG_CHAINS, only_sums=True))
+    slack = SIGMAS * np.sqrt(noise.operand(tree, block).total)
+    return agrees(found, wanted, share, np.where(np.isfinite(slack), slack, 0))
 
 
 class StepCheck:

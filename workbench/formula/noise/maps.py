@@ -82,7 +82,7 @@ def error(noise: Noise, node: Node, selection: Selection) -> Error:
     if node.op in WHOLE_DIVISIONS and not real:  # an integer division by zero is undefined
         by_zero = evaluator.operand(node.args[1], selection) == 0
         return _joined([inherited, error_of(np.where(by_zero, np.inf, 0))])
-    if not rounds:
+    if not rounds or noise.model.only_sums:
         return inherited
     values = noise.values(node, selection)
     if node is noise.root and inherited is EXACT and FUNCTIONS[node.op].ulps == 0.5 and not noise.of_evaluator:

@@ -40,6 +40,7 @@ class Model:
     level: float = 1.0  # the share of the practices' errors that this kernel shows
     gain: float = 1.0  # corrects the whole estimate, where real evaluations disagree with it
     measured: bool = False  # long sums are also run in float32, in several orders
+    only_sums: bool = False  # elementwise steps add no error of their own
     roundings: dict[Node, str] = field(default_factory=dict)  # for `REFERENCE_STEPS`
 
     def __contains__(self, practice: Practice) -> bool:
