@@ -17,6 +17,7 @@ from workbench.formula.catalogue.arguments import NOT_SCALARS, TENSOR_ORDER
 from workbench.formula.primitives.convert import convert
 from workbench.messages import later, tr
 
+_OTHER_SHAPE = later("the result has shape {shape} but the output {name} has shape {wanted}")
 GUARD_BYTES = 4096
 GUARD_BYTE = 0xFE  # NaN or huge in every float type, so that a read outside the storage shows too
 _MEANING = ("framework", "opset", TENSOR_ORDER, NOT_SCALARS)  # provenance that says what the operator's name means
@@ -53,13 +54,7 @@ def holds(dtype: np.dtype, value: Any) -> bool:
 def check_shape(name: str, shape: Shape, wanted: Shape) -> None:
     """Axes of length 1 are ignored, as in a formula."""
     if [n for n in shape if n != 1] != [n for n in wanted if n != 1]:
-        message = tr(
-            "the result has shape {shape} but the output {name} has shape {wanted}",
-            shape=tuple(shape),
-            name=name,
-            wanted=wanted,
-        )
-        raise Refusal(message)
+        raise Refusal(tr(_OTHER_SHAPE, shape=tuple(shape), name=name, wanted=wanted))
 
 
 class _Allocation(np.ndarray):
@@ -107,6 +102,7 @@ class Memory:
             for name, output in self.case.outputs.items()
         }
         self._returned: dict[str, np.ndarray] = {}
+        self._too_long: list[str] = []  # results that go on past their outputs
         # Each storage once, with its name.
         self.blocks = {block: name for name, block in (*self.outputs.items(), *self.inputs.items())}
 
@@ -122,9 +118,16 @@ class Memory:
 
     def store(self, name: str, values: np.ndarray) -> None:
         output = self.case.outputs[name]
-        check_shape(name, values.shape, output.shape)
+        view = output.over(self.outputs[name].storage)
+        if values.ndim == view.ndim and values.shape != view.shape:
+            if all(np.less_equal(values.shape, view.shape)):  # a result that is cut short leaves the rest unwritten
+                view = view[tuple(map(slice, values.shape))]
+            elif all(np.greater_equal(values.shape, view.shape)):
+                self._too_long.append(tr(_OTHER_SHAPE, shape=values.shape, name=name, wanted=view.shape))
+                values = values[tuple(map(slice, view.shape))]
+        check_shape(name, values.shape, view.shape)
         self._returned[name] = values
-        output.over(self.outputs[name].storage)[...] = convert(values, output.dtype).reshape(output.shape)
+        view[...] = convert(values, output.dtype).reshape(view.shape)
 
     def finished(self, backend: Backend, seconds: float | None = None, log: str = "", **provenance: str) -> Run:
         changed = {
@@ -136,4 +139,4 @@ class Memory:
         storages = {name: block.storage.copy() for name, block in self.outputs.items()}
         overruns = tuple(overrun for block, name in self.blocks.items() for overrun in block.overruns(name))
         case = as_run(self.case, storages, backend, **provenance)
-        return Run("ok", case, "", changed, seconds, log, overruns, returned=self._returned)
+        return Run("ok", case, "", changed, seconds, log, (*overruns, *self._too_long), returned=self._returned)

@@ -17,7 +17,7 @@ from workbench.compare.distance import ordinals
 from workbench.formula.evaluation.evaluator import Evaluator
 from workbench.formula.evaluation.pieces import lines_of
 from workbench.formula.language import FUNCTIONS
-from workbench.formula.noise.maps import is_activation
+from workbench.formula.noise.maps import is_activation, is_normalisation
 from workbench.formula.noise.model import Model, Practice, in_sequence, working_dtype
 from workbench.formula.noise.opaque import OPAQUE, has_opaque_step
 from workbench.formula.noise.propagate import Noise
@@ -25,6 +25,7 @@ from workbench.formula.noise.sums import SHORT_CHAIN, is_matrix_product, operand
 from workbench.formula.parse import expression
 from workbench.formula.tree import Node, call, rebuild, walk
 
+SMALL_ERROR = 1 / 32  # of the usual size of a result; roundings to 16 bits stay below it
 _OUTLIER = 8  # an error this many times the usual ones is not the same kernel's noise
 _USUAL = 0.98  # the share of the errors that counts as usual
 _LIKE = 1.5  # errors up to this many times the reference's own are of the same kind
@@ -50,7 +51,7 @@ def _rounds_like_the_reference(survey: Sample, wide: Noise, narrow: Noise) -> bo
     tree = wide.root
     values, actual = _real_values(survey, tree), survey.actual
     if len(values) < 4 * _FEWEST:
-        return True
+        return _few_are_as_near(survey, narrow)
     own = survey.predict(with_roundings(tree, narrow.model.roundings))
     step = abs(np.spacing(actual).astype(np.float64)) if kind_of(actual.dtype) == "float" else 2.0
     allowed = _reach(survey, wide) + step / 2
@@ -65,6 +66,23 @@ def _rounds_like_the_reference(survey: Sample, wide: Noise, narrow: Noise) -> bo
     scale = _reach(survey, narrow) + step
     got, usual = (np.nanmean(np.minimum(abs(widen(results) - values) / scale, 1)) for results in (actual, own))
     return bool(got <= _LIKE * usual)
+
+
+def _few_are_as_near(survey: Sample, narrow: Noise) -> bool:
+    """A few errors show no usual size. But large ones must be no larger than some of the roundings really give."""
+    tree, roundings = narrow.root, narrow.model.roundings
+    values = _real_values(survey, tree)
+
+    def largest_error(results: np.ndarray) -> float:
+        return float(np.fmax.reduce(abs(widen(results) - values), initial=0))
+
+    got = largest_error(survey.actual)
+    if kind_of(survey.actual.dtype) != "float" or got <= SMALL_ERROR * np.fmax.reduce(abs(values), initial=0):
+        return True
+    random = np.random.default_rng(0)
+    halves = ({node: dtype for node, dtype in roundings.items() if random.random() < 0.5} for _ in range(_FEWEST))
+    evaluations = (survey.predict(with_roundings(tree, some)) for some in (roundings, *halves))
+    return any(got <= _LIKE * largest_error(results) for results in evaluations)
 
 
 def _reach(survey: Sample, noise: Noise) -> np.ndarray:
@@ -83,10 +101,10 @@ def _of_wide_steps(survey: Sample, tree: Node) -> Noise:
     if depth >= _DEEP or depth >= 2 and usual <= 1 and Practice.NARROW_OPERANDS not in practices:
         noise.model = dataclasses.replace(noise.model, gain=_gain(survey, tree))
         usual /= noise.model.gain
-    if usual > 1:
+    if 1 < usual < math.inf:
         return noise
     is_wide = survey.actual.dtype == noise.dtype
-    is_biased = adjustable and is_wide and _is_biased(survey, noise)
+    is_biased = adjustable and is_wide and usual <= 1 and _is_biased(survey, noise)
     level = 0.0 if is_biased else _OUTLIER * min(usual, _share_of_practices(survey, noise))
     if level >= 1:
         return noise
@@ -101,6 +119,9 @@ def _share_of_practices(survey: Sample, noise: Noise) -> float:
     """An element whose estimate hardly depends on the practices does not show whether the kernel uses them."""
     careful = Noise(survey.evaluator, noise.root, dataclasses.replace(noise.model, level=0.0))
     depends = _reach(survey, noise) > 2 * _reach(survey, careful)
+    is_exact = (widen(survey.actual) == _real_values(survey, noise.root))[depends]
+    if len(is_exact) >= _FEWEST and is_exact.mean() >= _USUAL:  # zeros too, which have no size to go by
+        return 0.0
     return _usual_share(survey, noise, survey.actual, depends)
 
 
@@ -136,6 +157,8 @@ def _practices(survey: Sample, tree: Node) -> Practice:
             found |= Practice.SUMMED_LOGARITHMS
         if is_activation(node):
             found |= Practice.ABSOLUTE_ACTIVATIONS
+        if is_normalisation(node):
+            found |= Practice.FOLDED_NORMALISATION
         if is_matrix_product(node) and operand_dtype(evaluator, node) is not None:
             found |= Practice.NARROW_OPERANDS | Practice.TRUNCATING_PRODUCTS
     if state_updates(evaluator, tree):
@@ -160,8 +183,9 @@ def _usual_share(survey: Sample, noise: Noise, results: np.ndarray, among: np.nd
         return math.inf
     tree = noise.root
     reach, values = _reach(survey, noise), _real_values(survey, tree)
-    # A result may lie near its value by chance, so it shows no less than its own rounding.
-    errors = np.maximum(abs(widen(results) - values), noise.unit * abs(values) / 2)
+    errors = abs(widen(results) - values)
+    if tree.op not in OPAQUE:  # a result may lie near its real value by chance, so it shows no less than its rounding
+        errors = np.maximum(errors, noise.unit * abs(values) / 2)
     if results.itemsize < noise.dtype.itemsize:  # its last rounding hides any smaller error
         errors = np.maximum(errors, abs(widen(np.spacing(results))) / 2)
     # An underflow shows nothing. Terms that cancel do, since the result then holds only their error.

@@ -30,7 +30,17 @@ def checker_of(case: Case, output: str, tree: Node) -> Checker:
 
 
 def _checkers(case: Case, program: Program) -> Iterator[Checker]:
-    return (checker_of(case, name, tree) for name, tree in program.items() if case.outputs[name].size)
+    for name, tree in program.items():
+        if case.outputs[name].size:
+            yield checker_of(case, name, tree)
+        else:
+            confirm_empty(Evaluator(case, name), tree)
+
+
+def confirm_empty(evaluator: Evaluator, tree: Node) -> None:
+    """An empty output has no element to judge, but it is refused if the result should have some."""
+    if shaped_for_output(evaluator, tree).op == "reference":
+        evaluator.full(tree)
 
 
 def _passes(case: Case, program: Program) -> bool:

@@ -14,8 +14,6 @@ from workbench.formula.program import bind, expected, formula_of, reference_prog
 from workbench.formula.tree import Node, Program, call, constant, rebuild, substitute, variable, walk
 from workbench.messages import tr
 
-_NORMALISATIONS = (("multiply", "subtract", "rsqrt"), ("divide", "subtract", "sqrt"))
-
 
 class Permitted(NamedTuple):
     program: Program
@@ -33,9 +31,6 @@ def permitted(case: Case) -> Iterator[Permitted]:
     forms = catalogue.permitted_forms(case) if case.formula is None and case.op else {}
     for text, practice in list(forms.items())[1:]:
         yield Permitted(bind(case, text), practice or tr("another form that the operator permits"))
-    folded = {name: rebuild(tree, _with_norm_folded) for name, tree in program.items()}
-    if folded != program:
-        yield Permitted(folded, tr("a normalisation folded into x * scale + shift"))
     guarded = {name: _with_empty_rows_as_zero(tree) for name, tree in program.items()}
     if guarded != program:
         yield Permitted(guarded, tr("zeros for a row of attention that is wholly masked"))
@@ -58,14 +53,6 @@ def permitted(case: Case) -> Iterator[Permitted]:
                 {name: substitute(tree, wide) for name, tree in own.items()},
                 tr("the reference in {dtype}", dtype=dtype),
             )
-
-
-def _with_norm_folded(old: Node, new: Node) -> Node:
-    """`(x - m) * rsqrt(v)` with each term scaled before they are subtracted, so that each is rounded."""
-    if (old.op, *(arg.op for arg in old.args)) not in _NORMALISATIONS:
-        return new
-    centred, scale = new.args
-    return call("subtract", *(call(old.op, term, scale) for term in centred.args))
 
 
 def _with_empty_rows_as_zero(tree: Node) -> Node:

@@ -14,13 +14,14 @@ import numpy as np
 from workbench.case import Shape
 from workbench.check.reference_roundings import listing_for
 from workbench.edits.mechanisms import ADDRESSING
-from workbench.edits.naming import node_name, site_name, unconverted
+from workbench.edits.naming import node_name, site_name
 from workbench.errors import InputError
 from workbench.formula.evaluation.evaluator import Evaluator
 from workbench.formula.language import family
 from workbench.formula.listing import Listing, counterparts
 from workbench.formula.normal_form import normal_forms
 from workbench.formula.parse import make_room_for
+from workbench.formula.stepwise import unconverted
 from workbench.formula.tree import Node, call, substitute, variable, walk
 from workbench.messages import Message, later, listed, tr
 

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING
 
 from workbench.formula.language import family
 from workbench.formula.match import matches, pattern
-from workbench.formula.primitives.elementwise import CONVERSIONS
+from workbench.formula.stepwise import unconverted
 from workbench.formula.text import to_text
 from workbench.formula.tree import GOLDEN, Node, variable
 from workbench.messages import Message, later, tr
@@ -33,12 +33,6 @@ _LONG_FORMS = [
     ("where(a, -inf, x)", later("the masked form of {value}")),
     ("swapaxes(x, -1, -2)", later("the transpose of {value}")),
 ]
-
-
-def unconverted(node: Node) -> Node:
-    while node.op in CONVERSIONS:
-        node = node.args[0]
-    return node
 
 
 def site_name(context: EditContext, site: Site) -> Message:

@@ -19,7 +19,14 @@ from workbench.edits.value.table_entries import for_some_entries
 Stage = list[Generator]
 
 # For a formula that is further from the output than noise explains.
-WHOLE_FORMULA: Stage = [operators.old_contents, constants.filled, steps.narrow_evaluations, conversions.changed]
+WHOLE_FORMULA: Stage = [
+    operators.old_contents,
+    constants.filled,
+    steps.narrow_evaluations,
+    steps.in_float32,
+    conversions.changed,
+    operators.copies,
+]
 CONVERSIONS: Stage = [
     conversions.inserted,
     conversions.inserted_together,
@@ -99,6 +106,7 @@ ROUNDINGS: Stage = [
     rewrites.identities,
     rewrites.wrong_rewrites,
     operators.neighbours,
+    operators.copies,
     terms.accumulators,
 ]
 HIDDEN_BY_LENGTH: Stage = [before_moves(terms.solved_miscounts), padding, conversions.any_mantissa]

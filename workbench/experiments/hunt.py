@@ -9,7 +9,9 @@ from typing import Any
 
 import numpy as np
 
-from workbench.case import Case
+from workbench.case import Case, Output, Tensor
+from workbench.case.dtypes import kind_of, widen
+from workbench.check.output_dtype import lost_in_dtype
 from workbench.errors import InputError
 from workbench.experiments.cases.axes import alike_axes
 from workbench.experiments.cases.example import as_the_kernel_returns, example_case
@@ -25,11 +27,13 @@ from workbench.experiments.probes import CRASHED, REFUSED, TIMED_OUT, Observatio
 from workbench.experiments.runner import OutOfRuns, Runner
 from workbench.experiments.suspects.preconditions import PreconditionFinder, kept_in_words
 from workbench.formula.evaluation.emulate import emulate
+from workbench.formula.primitives.convert import convert
 from workbench.messages import clauses, later, listed, tr, tr_count
 from workbench.solve.diagnose import diagnose
 from workbench.solve.diagnosis import Diagnosis
 
 HUNT_RUNS = 300
+_LARGE = 1e4  # stands in for an infinity or a NaN
 _SEARCHED = ("shape", "values", "layout", "scalars", "memory")
 
 
@@ -65,6 +69,7 @@ class _Search:
         self._runner = replace(runner, experiment=later("hunt"), limit=max(2 * runner.limit // 3, 2))
         self._log = runner.log
         self._too_long: dict[str, int] = {}  # by dimension, a length that Triton's interpreter gave up on
+        self._wraps = False  # an integer output could not hold what the reference gave
         self._diagnosis: Diagnosis | None = None  # of the failure, or until then of the example
 
     def result(self) -> Investigation:
@@ -131,6 +136,10 @@ class _Search:
                 self._too_long |= longer
         if probe and probe.seen.outcome in (FAILS, CRASHED):
             self._confirm(probe, self._log.last_case)
+        if probe and probe.seen.outcome == PASSES and (why := lost_in_dtype(self._log.last_case)):
+            probe.seen.outcome = NOT_TESTED
+            probe.seen.add_note(why)
+            self._wraps |= all(kind_of(output.dtype) != "float" for output in runner.case.outputs.values())
         return probe is not None and probe.seen.outcome not in (REFUSED, NOT_TESTED)
 
     def _confirm(self, probe: Probe, case: Case) -> None:
@@ -161,7 +170,8 @@ class _Search:
         counts = Counter(probe.seen.outcome for probe in self._log.probes if probe.seen.experiment == "hunt")
         passes = counts.pop(PASSES, 0) + counts.pop(CANNOT_FAIL, 0)
         parts = [tr_count("{count} case passes", "{count} cases pass", passes), *_tallies(counts)]
-        decided = self._diagnosis is not None and self._diagnosis.verdict == "correct" and not counts[TIMED_OUT]
+        left_open = counts[TIMED_OUT] or self._wraps
+        decided = self._diagnosis is not None and self._diagnosis.verdict == "correct" and not left_open
         return Investigation(
             case=self._diagnosis.case if self._diagnosis else runner.case,
             backend=runner.backend_name,
@@ -205,5 +215,21 @@ def _tallies(counts: Counter) -> list[str]:
 
 
 def _only_spreads_nan_less(case: Case) -> bool:
-    """A reference multiplies a NaN by the zeros of a mask, and a kernel that skips them does better."""
-    return bool(np.isnan(flat(case, emulate(case))[flat_wrong(case)]).all() and not np.isfinite(flat(case)).all())
+    """A reference multiplies a NaN by the zeros of a mask, and a kernel that skips them does better.
+
+    Such results are right whatever numbers stand in place of the NaNs and infinities.
+    """
+    wrong = flat_wrong(case)
+    if not np.isnan(flat(case, emulate(case))[wrong]).all() or not np.isfinite(flat(case)[wrong]).all():
+        return False
+    return not any(flat_wrong(_with_finite_inputs(case, nan))[wrong].any() for nan in (_LARGE, -_LARGE))
+
+
+def _with_finite_inputs(case: Case, nan: float) -> Case:
+    floats = {name: tensor for name, tensor in case.tensors.items() if kind_of(tensor.dtype) == "float"}
+    finite = {}
+    for name, tensor in floats.items():
+        values = np.nan_to_num(widen(tensor.array), nan=nan, posinf=_LARGE, neginf=-_LARGE)
+        finite[name] = Tensor.of(convert(values, tensor.dtype, saturate=True))
+    outputs = {name: Output.blank(y.dtype, y.shape).holding(y.array.ravel()) for name, y in case.outputs.items()}
+    return case.replace(inputs=case.inputs | finite, outputs=outputs)

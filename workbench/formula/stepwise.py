@@ -15,6 +15,12 @@ def can_round(node: Node) -> bool:
     return function is not None and (function.ulps > 0 or function.family in ADDING)
 
 
+def unconverted(node: Node) -> Node:
+    while node.op in CONVERSIONS:
+        node = node.args[0]
+    return node
+
+
 def written_out(root: Node, conversion: Node) -> Node:
     """The tree with this conversion around each step. Arithmetic on sizes and constants alone is left exact."""
     data: set[Node] = set()

@@ -8,7 +8,7 @@ from functools import cached_property
 import numpy as np
 
 from workbench.case.dtypes import bit_width, bits_of, widen
-from workbench.check.calibrate import nested_reductions
+from workbench.check.calibrate import SMALL_ERROR, nested_reductions
 from workbench.check.elements import Checker, Element
 from workbench.check.sample import Sample
 from workbench.compare.distance import same_bits, ulps
@@ -20,7 +20,6 @@ from workbench.formula.noise.model import Practice
 from workbench.formula.primitives.elementwise import CONVERSIONS
 from workbench.formula.tree import GARBAGE, Node, walk
 
-SMALL_ERROR = 1 / 32  # of the usual size of a result; roundings to 16 bits stay below it
 _LARGE_TREE = 16  # nodes
 _MANY_TERMS = 512  # of each element of a large output
 

@@ -10,7 +10,7 @@ import numpy as np
 
 from workbench.case import Case, Output
 from workbench.case.dtypes import bit_width, kind_of
-from workbench.check.cases import is_sound, likeliest
+from workbench.check.cases import is_sound, likeliest, wrong_elements
 from workbench.check.permitted import Permitted, permitted
 from workbench.edits.context import Edit, EditContext
 from workbench.edits.mechanisms import mechanisms_named
@@ -122,7 +122,10 @@ def _unrecorded(case: Case, golden: Case | None, program: Program) -> tuple[dict
     if is_sound(with_values(golden, acted)):
         return acted, "golden"
     meant = within_limits(case, solve_unrecorded(golden, program))
-    return (meant, "golden") if is_sound(with_values(golden, meant)) else (acted, "output")
+    # A golden with faults of its own still shows what was meant, if that gives most of it.
+    wrong = wrong_elements(with_values(golden, meant))
+    is_mostly_right = all(2 * marks.sum() <= marks.size for marks in wrong.values())
+    return (meant, "golden") if is_mostly_right else (acted, "output")
 
 
 def _solved(case: Case, program: Program, scalars: dict[str, int | float], settings: Settings) -> FindingBuilder:

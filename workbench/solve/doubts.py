@@ -4,14 +4,20 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from dataclasses import replace
+from functools import partial
 
 import numpy as np
 
 from workbench.case import Output
 from workbench.case.carried import VALUES
 from workbench.case.dtypes import DTYPES, bits_of, kind_of, widen
+from workbench.check.elements import Element, by_estimate
+from workbench.check.output_dtype import lost_in_dtype
+from workbench.check.sample import Sample
+from workbench.check.tally import all_classes
 from workbench.compare.distance import same_bits, ulps
 from workbench.compare.gaps import gaps_of
+from workbench.formula.evaluation.leaves import attempt_for
 from workbench.formula.noise.model import Practice
 from workbench.formula.noise.opaque import OPAQUE, term_size
 from workbench.formula.primitives.convert import convert
@@ -23,6 +29,8 @@ from workbench.solve.output import Solved
 
 _NARROW_NOISE = 2.0**-7  # the relative error of a deep formula with 16-bit steps
 _WIDE_NOISE = 2.0**-14  # and of one with float32 steps
+_LARGE_DRIFT = 2.0**-10  # of the largest result
+_FAR_BEYOND = 8  # times the largest result
 
 Doubt = Callable[[Diagnosis, FindingBuilder], str | None]
 
@@ -91,6 +99,18 @@ def _partly_judged(diagnosis: Diagnosis, builder: FindingBuilder) -> str | None:
     return None
 
 
+def _partly_given(diagnosis: Diagnosis, builder: FindingBuilder) -> str | None:
+    if diagnosis.verdict != "correct" or diagnosis.evidence == "formula" or builder.case.reference is None:
+        return None
+    if not attempt_for(builder.case).spare_results:
+        return None
+    return tr("what was given is correct, but the reference has more results; give them all, or return only these")
+
+
+def _dtype_loses_the_result(diagnosis: Diagnosis, builder: FindingBuilder) -> str | None:
+    return lost_in_dtype(builder.case) if diagnosis.verdict == "correct" else None
+
+
 def _too_many_unknown(diagnosis: Diagnosis, builder: FindingBuilder) -> str | None:
     for name, solved in builder.solved_outputs.items():
         output = builder.case.outputs[name]
@@ -102,6 +122,40 @@ def _too_many_unknown(diagnosis: Diagnosis, builder: FindingBuilder) -> str | No
                 unknown=solved.unknown,
                 name=name,
             )
+    return None
+
+
+def _unknown_but_huge(diagnosis: Diagnosis, builder: FindingBuilder) -> str | None:
+    """Noise may leave a few elements open, but that does not excuse a value far beyond all that are expected."""
+    for name, solved in builder.solved_outputs.items():
+        output = builder.case.outputs[name]
+        if diagnosis.verdict != "correct" or not (solved.unknown and solved.search) or kind_of(output.dtype) != "float":
+            continue
+        root = solved.search.root
+        unknown = all_classes(root.checker) == Element.UNKNOWN
+        if not unknown.any():
+            continue
+        expected = Sample(root.sample.evaluator, output.array, np.flatnonzero(unknown)).predict(root.tree)
+        largest = np.fmax.reduce(abs(widen(np.concatenate([expected, root.predicted]))))
+        if (abs(widen(output.array[unknown])) > _FAR_BEYOND * largest).any():
+            template = later("{name} holds huge values where the formula has no definite value; check those inputs")
+            return tr(template, name=name)
+    return None
+
+
+def _drift_hides_too_much(diagnosis: Diagnosis, builder: FindingBuilder) -> str | None:
+    """A sum of nearly equal terms drifts far in some orders. Unless one of them gives the output, that excuses much."""
+    if diagnosis.verdict != "correct" or diagnosis.finding is not None:
+        return None
+    for solved in builder.solved_outputs.values():
+        if solved.search is None or Practice.LONG_CHAINS not in solved.practices:
+            continue
+        root = solved.search.root
+        drifts = root.sample.each(root.tree, partial(by_estimate, root.checker.noise)) == Element.WRONG
+        got, wanted = widen(root.sample.actual), widen(root.predicted)
+        large = abs(got - wanted) > _LARGE_DRIFT * np.fmax.reduce(abs(wanted))
+        if (drifts & large & (ulps(root.sample.actual, root.predicted) > 1)).any():
+            return tr("a long sum of such equal terms can drift this far, but lost terms can too; try random values")
     return None
 
 
@@ -175,7 +229,11 @@ _DOUBTS: list[Doubt] = [
     _catalogue_is_suspect,
     _partly_dumped,
     _partly_judged,
+    _partly_given,
+    _dtype_loses_the_result,
     _too_many_unknown,
+    _unknown_but_huge,
+    _drift_hides_too_much,
     _truncation_hides_too_much,
     _may_be_noise,
 ]

@@ -9,6 +9,7 @@ from dataclasses import dataclass, field
 import numpy as np
 
 from workbench.case import Layout
+from workbench.check.cases import confirm_empty
 from workbench.check.sample import Sample
 from workbench.check.storage import storage_fit
 from workbench.check.tally import Tally, tally
@@ -63,6 +64,7 @@ class Solved:
 def solve_output(evaluator: Evaluator, tree: Node, settings: Settings) -> Solved:
     output = evaluator.output
     if not output.size:
+        confirm_empty(evaluator, tree)
         if strays := gaps_of(output).changed:
             return Solved("unexplained", strays=strays)
         return Solved("correct", [Answer(tree, (), "exact", 0, 0)])

@@ -12,13 +12,14 @@ import math
 import numpy as np
 
 from workbench.case.dtypes import bit_width, bits_of, float_format, kind_of, widen
+from workbench.check.calibrate import SMALL_ERROR
 from workbench.check.elements import Element
 from workbench.check.indexes import ranking
 from workbench.check.sample import Sample
 from workbench.compare.distance import same_bits
 from workbench.edits.fit.regions import place_bits
 from workbench.formula.noise.opaque import has_opaque_step
-from workbench.solve.candidate import SMALL_ERROR, Candidate, loss_of
+from workbench.solve.candidate import Candidate, loss_of
 
 MARGIN = 8
 # Rounding errors are not independent of the data, so a wrong formula can come a little nearer on every element.

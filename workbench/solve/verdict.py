@@ -41,6 +41,7 @@ _PRACTICES = {
     Practice.LONG_CHAINS: later("long sums that add one term after another"),
     Practice.FAST_EXP: later("exp(x) computed as exp2(x * log2(e))"),
     Practice.ABSOLUTE_ACTIVATIONS: later("a function with a fixed absolute error near zero"),
+    Practice.FOLDED_NORMALISATION: later("a normalisation folded into x * scale + shift"),
     Practice.NARROW_OPERANDS: later("the operands of a matrix product rounded to the 16-bit type of the inputs"),
     Practice.TRUNCATING_PRODUCTS: later("a matrix accumulator that truncates"),
     Practice.REFERENCE_STEPS: later("steps that are rounded to 16 bits, as they are in the reference"),

@@ -8,10 +8,11 @@ from workbench.case import Case, Output, Tensor
 from workbench.case.dtypes import float_format, kind_of, widen
 from workbench.formula.evaluation.evaluator import Evaluator
 from workbench.formula.evaluation.selection import Selection, blocks, pick
+from workbench.formula.listing import Listing
 from workbench.formula.noise.model import SIGMAS, Model, Practice
 from workbench.formula.noise.propagate import Noise
 from workbench.formula.primitives.convert import convert
-from workbench.formula.tree import Node, call, substitute, variable
+from workbench.formula.tree import Node, call, substitute, variable, walk
 from workbench.messages import tr
 from workbench.trace.record import Trace, Untraceable
 
@@ -59,6 +60,24 @@ def _gives_in(evaluator: Evaluator, tree: Node, block: Selection, wanted: np.nda
     noise = Noise(evaluator, tree, Model(Practice.LONG_CHAINS, only_sums=True))
     slack = SIGMAS * np.sqrt(noise.operand(tree, block).total)
     return agrees(found, wanted, share, np.where(np.isfinite(slack), slack, 0))
+
+
+def inspects_a_rounding(case: Case, listing: Listing) -> bool:
+    """Whether a step asks what a rounding to 16 bits did: if it overflowed, or gave zero, or how far it moved a value.
+
+    A formula leaves such roundings out, so it would give the same answer whatever the values are.
+    """
+    evaluator = Evaluator(case, next(iter(case.outputs)))
+    for node in walk(*listing.program.values()):
+        if not node.args or (dtype := listing.rounded.get(value := node.args[0])) is None:
+            continue
+        with_itself = node.op in ("subtract", "equal", "not_equal") and node.args[1] is value
+        with_constant = node.op in ("equal", "not_equal") and node.args[1].op == "constant"
+        if with_itself or with_constant or node.op in ("isinf", "isfinite"):
+            rounded = node.with_args(call(dtype, value), *node.args[1:])
+            if not np.array_equal(evaluator.full(rounded), evaluator.full(node)):
+                return True
+    return False
 
 
 class StepCheck:

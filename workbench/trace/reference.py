@@ -5,6 +5,9 @@ from __future__ import annotations
 import contextlib
 import functools
 import inspect
+import itertools
+import math
+import operator
 import sys
 from collections.abc import Callable, Iterator, Mapping
 from types import CodeType, ModuleType
@@ -12,7 +15,7 @@ from typing import Any, Literal
 
 import numpy as np
 
-from workbench.case import Case, Tensor
+from workbench.case import Case, Shape, Tensor
 from workbench.case.dtypes import bits_of
 from workbench.errors import InputError
 from workbench.messages import listed, tr
@@ -96,7 +99,11 @@ def _names_in(code: CodeType) -> list[str]:
 def results_of(case: Case, values: Mapping[str, Any]) -> tuple[Library, dict[str, np.ndarray]]:
     """Run the reference on NumPy arrays and plain values, by input name. Also gives the kind of array it took."""
     library, given, returned = returned_by(case, values)
-    return library, {name: Tensor.of(value).array for name, value in named_results(case, returned, given).items()}
+    return library, arrays_of(case, returned, given)
+
+
+def arrays_of(case: Case, returned: Any, given: Mapping[str, Any]) -> dict[str, np.ndarray]:
+    return {name: Tensor.of(value).array for name, value in named_results(case, returned, given).items()}
 
 
 def returned_by(case: Case, values: Mapping[str, Any]) -> tuple[Library, dict[str, Any], Any]:
@@ -111,7 +118,7 @@ def returned_by(case: Case, values: Mapping[str, Any]) -> tuple[Library, dict[st
             given = {name: copy_for(library, x) if name in case.tensors else x for name, x in values.items()}
             with np.errstate(all="ignore"), setting_for(library, case):
                 return library, given, called(case, given)
-        except Exception as error:
+        except (Exception, SystemExit) as error:
             errors.append(error)
     message = tr("the reference function raised {error!r}; check it on this case's inputs", error=errors[0])
     raise InputError(message) from errors[0]
@@ -154,6 +161,17 @@ def named_results(case: Case, returned: Any, given: Mapping[str, Any]) -> dict[s
     if missing := [name for name in case.outputs if name not in results]:
         raise InputError(tr("the reference function gives no result for {names}; return one", names=listed(missing)))
     return {name: results[name] for name in case.outputs}
+
+
+def spare_results(case: Case, returned: Any) -> int:
+    """How many arrays the function returns beyond the case's outputs."""
+    return max(sum(map(is_array, _leaves(returned))) - len(case.outputs), 0)
+
+
+def fits_shape(shape: Shape, wanted: Shape) -> bool:
+    """A function may join some axes of the output, or split them. It may not exchange their lengths."""
+    own, other = ({1, *itertools.accumulate(lengths, operator.mul)} for lengths in (shape, wanted))
+    return math.prod(shape) == math.prod(wanted) and (0 in own or own <= other or other <= own)
 
 
 def _leaves(value: Any) -> list:

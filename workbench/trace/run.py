@@ -15,13 +15,23 @@ from workbench.errors import InputError
 from workbench.formula.primitives.convert import convert
 from workbench.formula.tree import call, walk
 from workbench.messages import tr
-from workbench.trace.agreement import Disagreement, agrees, gives
+from workbench.trace.agreement import Disagreement, agrees, gives, inspects_a_rounding
 from workbench.trace.frames import variables
 from workbench.trace.numpy.tracer import Tracer
 from workbench.trace.numpy.watch import followed, watching
 from workbench.trace.record import Trace, Untraceable
 from workbench.trace.recorder import Recorder
-from workbench.trace.reference import Library, called, copy_for, named_results, results_of, setting_for
+from workbench.trace.reference import (
+    Library,
+    arrays_of,
+    called,
+    copy_for,
+    fits_shape,
+    named_results,
+    returned_by,
+    setting_for,
+    spare_results,
+)
 from workbench.trace.saved import restored
 
 _MOSTLY = 0.75
@@ -31,6 +41,7 @@ class Attempt(NamedTuple):
     trace: Trace | None
     reason: str = ""  # why there is none
     runs: bool = True  # the function itself gave a result
+    spare_results: int = 0  # that no output of the case corresponds to
 
 
 # Each is kept while the case's first tensor lives, and holds its reference so that the reference's id stays its own.
@@ -56,9 +67,14 @@ def _attempt(case: Case) -> Attempt:
         return Attempt(None, tr("the dump did not record its scalars"), runs=False)
     try:
         values = {name: x.array if isinstance(x, Tensor) else x.value for name, x in case.inputs.items()}
-        library, wanted = results_of(case, values)
+        library, given, returned = returned_by(case, values)
+        wanted = arrays_of(case, returned, given)
     except InputError as error:
         return Attempt(None, str(error), runs=False)
+    return _traced(case, library, wanted)._replace(spare_results=spare_results(case, returned))
+
+
+def _traced(case: Case, library: Library, wanted: dict[str, np.ndarray]) -> Attempt:
     try:
         return Attempt(_in_output_shapes(case, _checked_trace(case, library, wanted), wanted))
     except Untraceable as error:
@@ -71,7 +87,7 @@ def _in_output_shapes(case: Case, trace: Trace, results: dict[str, np.ndarray]) 
     """A function may give the right elements in another shape, such as a flat one."""
     for name, output in case.outputs.items():
         lengths = tuple(n for n in output.shape if n != 1)
-        if results[name].size == output.size and results[name].squeeze().shape != lengths:
+        if fits_shape(results[name].shape, output.shape) and results[name].squeeze().shape != lengths:
             trace.listing.program[name] = call("reshape", trace.listing.program[name], shape=output.shape)
     return trace
 
@@ -91,6 +107,8 @@ def _checked_trace(case: Case, library: Library, wanted: dict[str, np.ndarray]) 
     # Rounding may have turned a tie the other way, which only a check of each step can tell from a mistake.
     trace = _recorded(case, library, careful=True)[0]
     recorded, trees = case.replace(reference=None, trace=trace), trace.listing.program
+    if inspects_a_rounding(recorded, trace.listing):
+        raise Untraceable(tr("its result comes from the rounding of its steps"))
     many_ties = trace.listing.rounded or any(node.op in ("argsort", "opaque") for node in walk(*trees.values()))
     if not many_ties and not all(gives(recorded, trees[name], wanted[name], _MOSTLY) for name in trees):
         raise Untraceable(tr("its result comes from the rounding of its steps"))  # as in x + 2**23 - 2**23

@@ -13,7 +13,6 @@ from typing import Any, NamedTuple
 from workbench.case.dtypes import DTYPES, bit_width, float_format, kind_of, widen
 from workbench.edits.context import Edit, EditContext, Site
 from workbench.edits.mechanisms import INTEGER_THROUGH_FLOAT
-from workbench.edits.naming import unconverted
 from workbench.edits.value.steps import narrow_floats, rounds, working_floats
 from workbench.formula.language import FUNCTIONS, family
 from workbench.formula.noise.model import working_dtype
@@ -21,6 +20,7 @@ from workbench.formula.noise.opaque import OPAQUE
 from workbench.formula.noise.sums import is_matrix_product
 from workbench.formula.parse import expression
 from workbench.formula.primitives.elementwise import CONVERSIONS
+from workbench.formula.stepwise import unconverted
 from workbench.formula.tree import Node, call, rebuild
 from workbench.messages import Message, later, tr
 from workbench.rules import priors

@@ -10,6 +10,7 @@ from typing import Any
 
 from workbench.edits.context import Edit, EditContext, Site
 from workbench.formula.language import FUNCTIONS, family, symbol_of
+from workbench.formula.noise.opaque import has_opaque_step
 from workbench.formula.parse import expression
 from workbench.formula.primitives.elementwise import CONVERSIONS
 from workbench.formula.text import to_text
@@ -282,3 +283,11 @@ def old_contents(context: EditContext) -> Iterator[Edit]:
             summary = tr("the operation is applied twice to {value}", value=context.name(node))
             yield Edit(again, cost, "applied twice", summary)
     yield Edit(constant(0), 4.5, "zeroed", tr("the output is zero"))
+
+
+def copies(context: EditContext) -> Iterator[Edit]:
+    """Without a formula no step can be left out, but the output can still be seen to be an input."""
+    if has_opaque_step(context.tree):
+        for name, tensor in context.evaluator.case.tensors.items():
+            if tensor.shape == context.evaluator.output.shape:
+                yield Edit(variable(name), 6, "wrong formula", tr("the output is a copy of {name}", name=name))

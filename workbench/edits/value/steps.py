@@ -18,12 +18,13 @@ from workbench.formula.noise.model import working_dtype
 from workbench.formula.noise.sums import is_matrix_product
 from workbench.formula.primitives.convert import convert
 from workbench.formula.stepwise import can_round
-from workbench.formula.tree import Node, call, rebuild, walk
+from workbench.formula.tree import Node, call, rebuild, substitute, walk
 from workbench.messages import Message, later, tr
 from workbench.rules import priors
 
 _LONGEST_FUSED = 1024  # additions that are worth emulating one by one in Python
 _MOST_ORDERED = 1 << 26  # terms; verifying more of them in a fixed order would dwarf the rest of a diagnosis
+_MOST_ENDS = 6
 _EXAMINED = 1 << 14
 
 
@@ -243,3 +244,13 @@ def narrow_evaluations(context: EditContext) -> Iterator[Edit]:
     widened = rebuild(context.tree, lambda old, new: new.args[0] if old.op in stated and old in context.users else new)
     summary = tr("the result is rounded once, though the specification rounds each step")
     yield Edit(widened, 5, "intermediate precision", summary)
+
+
+def in_float32(context: EditContext) -> Iterator[Edit]:
+    """A float64 kernel works in float32, to its end or nearly. Its order of summation and its library may be any."""
+    wide = [node for node in context.tensors if context.evaluator.type(node).dtype == DTYPES["float64"]]
+    ends = [node for node in context.nodes if node in context.elementwise_path and rounds(context, node)]
+    for node in ends[::-1][:_MOST_ENDS] if wide else ():
+        part = call("float32", substitute(node, {tensor: call("float32", tensor) for tensor in wide}))
+        cost = 7.5 if node is context.tree else 8.5
+        yield context.edit(node, part, cost, "intermediate precision", later("{subject} is computed in float32"))

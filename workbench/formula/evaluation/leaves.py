@@ -15,7 +15,7 @@ from workbench.case.dtypes import DTYPES, bit_width, kind_of
 from workbench.errors import InputError
 from workbench.formula.primitives.convert import convert
 from workbench.formula.tree import Node
-from workbench.messages import tr
+from workbench.messages import later, tr
 
 if TYPE_CHECKING:
     from workbench.formula.evaluation.evaluator import Evaluator
@@ -113,7 +113,7 @@ def _charging_a_run(evaluator: Evaluator) -> Iterator[None]:
 
 
 def _reference(evaluator: Evaluator, node: Node) -> np.ndarray:
-    from workbench.trace.reference import results_of
+    from workbench.trace.reference import fits_shape, results_of
 
     case = evaluator.case
     arguments = {name: x.array if isinstance(x, Tensor) else x.value for name, x in case.inputs.items()}
@@ -136,14 +136,9 @@ def _reference(evaluator: Evaluator, node: Node) -> np.ndarray:
             )
     with _charging_a_run(evaluator):
         values = results_of(case, arguments)[1][evaluator.name]
-    if values.size != evaluator.output.size:
-        raise InputError(
-            tr(
-                "the reference function gives shape {shape}, not {other_shape}; correct it",
-                shape=values.shape,
-                other_shape=evaluator.output.shape,
-            )
-        )
+    if not fits_shape(values.shape, evaluator.output.shape):
+        template = later("the reference function gives shape {shape}, not {other_shape}; correct it")
+        raise InputError(tr(template, shape=values.shape, other_shape=evaluator.output.shape))
     return values.reshape(evaluator.output.shape)
 
 

@@ -16,6 +16,7 @@ from workbench.formula.noise.model import EXACT, ROUNDING, SIGMAS, Error, Practi
 from workbench.formula.parse import expression
 from workbench.formula.primitives.convert import convert
 from workbench.formula.primitives.elementwise import CONVERSIONS
+from workbench.formula.stepwise import unconverted
 from workbench.formula.tree import Node, walk
 
 if TYPE_CHECKING:
@@ -25,6 +26,7 @@ _ADDITIONS = ("add", "subtract")
 _COMPARISONS = ("less", "less_equal", "greater", "greater_equal", "equal", "not_equal")
 WHOLE_DIVISIONS = ("floor_divide", "trunc_divide", "mod", "fmod")
 _ZERO_CROSSING = ("gammaln", "digamma")  # near their zeros, libraries are accurate only in absolute terms
+_NORMALISATIONS = (("multiply", "subtract", "rsqrt"), ("divide", "subtract", "sqrt"))
 _PERIODIC = ("sin", "cos")
 _ABSOLUTE_UNITS = 12  # the largest error of such a function, or of an activation, in rounding errors of 1
 _NEGLIGIBLE = 2.0**-100  # a quotient this small may be lost because its divisor overflows
@@ -247,7 +249,22 @@ def _rounding_variance(noise: Noise, node: Node, selection: Selection, values: n
     exact = _may_be_exact(noise, node, selection, values)
     if exact is not False and inherited is not EXACT:
         exact = exact & (inherited.total == 0)
-    return np.where(exact, 0, variance) if np.any(exact) else variance
+    if np.any(exact):
+        variance = np.where(exact, 0, variance)
+    if Practice.FOLDED_NORMALISATION in model and is_normalisation(node):
+        variance = variance + _of_folded_terms(noise, node, selection)
+    return variance
+
+
+def is_normalisation(node: Node) -> bool:
+    return (node.op, *(unconverted(arg).op for arg in node.args)) in _NORMALISATIONS
+
+
+def _of_folded_terms(noise: Noise, node: Node, selection: Selection) -> Any:
+    centred, scale = node.args
+    terms = (noise.values(node.with_args(term, scale), selection) for term in unconverted(centred).args)
+    # The shift is rounded again when a bias is added to it.
+    return 2 * (ROUNDING * noise.unit * noise.model.level) ** 2 * sum(term * term for term in terms)
 
 
 def is_activation(node: Node) -> bool:

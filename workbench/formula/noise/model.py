@@ -13,7 +13,7 @@ from workbench.case.dtypes import DTYPES, kind_of
 from workbench.formula.evaluation.evaluator import Evaluator
 from workbench.formula.language import FUNCTIONS
 from workbench.formula.stepwise import can_round
-from workbench.formula.tree import Node, call, rebuild
+from workbench.formula.tree import Node, call, rebuild, users_of, walk
 
 SIGMAS = 6  # an error within this many standard deviations is noise; chance passes it twice in 10^9 elements
 ROUNDING = 0.45  # the standard deviation of one rounding, as a share of the largest that it can be
@@ -27,6 +27,7 @@ class Practice(enum.Flag):
     LONG_CHAINS = enum.auto()  # a sum adds all its terms one after another
     FAST_EXP = enum.auto()  # exp(x) is exp2(x * log2(e))
     ABSOLUTE_ACTIVATIONS = enum.auto()  # the error of sigmoid, erf or sin is small beside 1, not beside its value
+    FOLDED_NORMALISATION = enum.auto()  # (x - mean) * scale is x * scale + shift, so each term is rounded
     NARROW_OPERANDS = enum.auto()  # a matrix product rounds its operands to the 16-bit type of the inputs
     TRUNCATING_PRODUCTS = enum.auto()  # the accumulator of a matrix unit rounds toward zero
     REFERENCE_STEPS = enum.auto()  # values are rounded to 16 bits where the traced reference rounds them
@@ -103,11 +104,22 @@ def working_dtype(evaluator: Evaluator) -> np.dtype:
     return wide if output == wide or kind_of(output) != "float" and given_wide else DTYPES["float32"]
 
 
+def is_float32_part(evaluator: Evaluator, node: Node) -> bool:
+    """Whether a node ends a part of a float64 formula that works in float32: each float64 tensor is converted first."""
+    if node.op != "float32" or node.options or evaluator.tensor(node.args[0]):
+        return False
+    users = users_of(node)
+    wide = [part for part in users if evaluator.tensor(part) and evaluator.type(part).dtype == DTYPES["float64"]]
+    return bool(wide) and all(user.op in ("float32", "size", "position") for part in wide for user in users[part])
+
+
 def in_sequence(evaluator: Evaluator, tree: Node) -> Node:
     """A real evaluation: each step is rounded to the working type, and each sum adds one term after another."""
-    dtype = working_dtype(evaluator).name
+    working = working_dtype(evaluator).name
+    in_float32 = set(walk(*(node for node in walk(tree) if working == "float64" and is_float32_part(evaluator, node))))
 
     def rounded(old: Node, new: Node) -> Node:
+        dtype = "float32" if old in in_float32 else working
         if not can_round(old) or evaluator.type(old).kind != "float":
             return new
         if "accumulate" in FUNCTIONS[old.op].options and not old.get("accumulate"):

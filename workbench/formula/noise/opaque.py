@@ -8,10 +8,10 @@ import numpy as np
 
 from workbench.case.dtypes import bit_width, float_format, widen
 from workbench.formula.evaluation.evaluator import Evaluator
-from workbench.formula.evaluation.leaves import run_opaque
+from workbench.formula.evaluation.leaves import run_opaque, trace_of
 from workbench.formula.evaluation.selection import MOST_VALUES, Selection, blocks, pick, whole
 from workbench.formula.noise.model import SIGMAS, Error, Practice, error_of
-from workbench.formula.tree import Node, walk
+from workbench.formula.tree import Node, call, variable, walk
 
 if TYPE_CHECKING:
     from workbench.formula.noise.propagate import Noise
@@ -33,16 +33,35 @@ def error(noise: Noise, node: Node, selection: Selection) -> Error:
     if evaluator.type(node).kind != "float":
         return error_of(0.0, inherited, inherited)
     size = np.where(np.isfinite(size), size, 0)
+    traced = _of_its_trace(noise, node, selection)
     form = float_format(everything.dtype)
-    radius = _SHORT_FORMULA * noise.unit * size + 2.0**noise.format.min_exponent
-    if Practice.LONG_CHAINS in model:
-        longer = _LONG_FORMULA * noise.unit * model.level * (size + term_size(evaluator, node))
-        radius = np.maximum(radius, longer)
+    variance = traced.total if traced else (_guessed_radius(noise, node, size) / SIGMAS) ** 2
     half_step = 0.0
     if Practice.ROUNDED_GOLDEN in model and bit_width(everything.dtype) < bit_width(noise.dtype):
         exponent = np.maximum(np.frexp(np.maximum(size, 2.0**form.min_exponent))[1] - 1, form.min_exponent)
         half_step = np.ldexp(1 + 2.0**-20, exponent - form.mantissa - 1)
-    return error_of((radius / SIGMAS) ** 2 + inherited**2, half_step, half_step)
+    below, above = traced.jumps if traced and traced.jumps else (0.0, 0.0)
+    return error_of(variance + inherited**2, below + half_step, above + half_step)
+
+
+def _guessed_radius(noise: Noise, node: Node, size: np.ndarray) -> np.ndarray:
+    radius = _SHORT_FORMULA * noise.unit * size + 2.0**noise.format.min_exponent
+    if Practice.LONG_CHAINS not in noise.model:
+        return radius
+    terms = size + term_size(noise.evaluator, node)
+    return np.maximum(radius, _LONG_FORMULA * noise.unit * noise.model.level * terms)
+
+
+def _of_its_trace(noise: Noise, node: Node, selection: Selection) -> Error | None:
+    """Where the steps of a reference are known, its results have the errors of those steps, and no guess is needed."""
+    evaluator = noise.evaluator
+    if node.op != "reference" or (trace := trace_of(evaluator.case)) is None:
+        return None
+    inputs = [arg.args[0] if arg.op in ("float32", "float64") else arg for arg in node.args]
+    if inputs != [variable(name) for name in node.get("names")]:
+        return None
+    tree = call("reshape", trace.listing.program[evaluator.name], shape=evaluator.output.shape)
+    return noise.of_tree(tree, noise.dtype).at(tree, selection)
 
 
 def _inherited(noise: Noise, node: Node, selection: Selection) -> Any:

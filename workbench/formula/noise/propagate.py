@@ -18,7 +18,16 @@ from workbench.formula.evaluation.selection import Selection, lengths, narrow, p
 from workbench.formula.evaluation.sources import moved_part
 from workbench.formula.language import FUNCTIONS, family
 from workbench.formula.noise import choices, folds, maps, opaque, sums
-from workbench.formula.noise.model import EXACT, SIGMAS, Error, Model, Practice, error_of, working_dtype
+from workbench.formula.noise.model import (
+    EXACT,
+    SIGMAS,
+    Error,
+    Model,
+    Practice,
+    error_of,
+    is_float32_part,
+    working_dtype,
+)
 from workbench.formula.primitives.convert import convert
 from workbench.formula.primitives.function import ADDING
 from workbench.formula.tree import Node, users_of
@@ -42,22 +51,37 @@ Aspect = Callable[[Node, Selection], Any]  # something that is known of each ele
 class Noise:
     """The errors of one tree's nodes, on any selection."""
 
-    def __init__(self, evaluator: Evaluator, root: Node, model: Model, *, of_evaluator: bool = False) -> None:
+    def __init__(
+        self,
+        evaluator: Evaluator,
+        root: Node,
+        model: Model,
+        *,
+        of_evaluator: bool = False,
+        dtype: np.dtype | None = None,
+    ) -> None:
         """`of_evaluator` asks for the error of the evaluator's own arithmetic, in place of a kernel's."""
         self.evaluator, self.root, self.model, self.of_evaluator = evaluator, root, model, of_evaluator
-        self.dtype = DTYPES["float64"] if of_evaluator else working_dtype(evaluator)
+        self.dtype = DTYPES["float64"] if of_evaluator else working_dtype(evaluator) if dtype is None else dtype
         self.format = float_format(self.dtype)
         self.unit = float(np.finfo(evaluator.real if of_evaluator else self.dtype).eps) / 2
         self._recent: Recent[Error] = Recent(_CACHE_BYTES)
         self._wholes: dict[tuple[Node, bool], Error] = {}
         self._twin: Noise | None = None
+        self._others: dict[Node, Noise] = {}
         self.strict = kind_of(evaluator.output.dtype) != "float"  # storing an integer truncates
 
     def fork(self, evaluator: Evaluator) -> Noise:
         """For another block or thread. It shares the errors of whole tensors."""
-        twin = Noise(evaluator, self.root, self.model, of_evaluator=self.of_evaluator)
+        twin = Noise(evaluator, self.root, self.model, of_evaluator=self.of_evaluator, dtype=self.dtype)
         twin._wholes = self._wholes
         return twin
+
+    def of_tree(self, root: Node, dtype: np.dtype) -> Noise:
+        """The same model, for another tree and working type."""
+        if root not in self._others:
+            self._others[root] = Noise(self.evaluator, root, self.model, of_evaluator=self.of_evaluator, dtype=dtype)
+        return self._others[root]
 
     @cached_property
     def users(self) -> dict[Node, list[Node]]:
@@ -133,6 +157,9 @@ class Noise:
             return opaque.error(self, node, selection)
         if function is None:
             return self.narrowed(node, selection)
+        if self.dtype.itemsize > 4 and not self.of_evaluator and is_float32_part(evaluator, node):
+            inner = self.of_tree(node, DTYPES["float32"])
+            return maps.rounded(self, node, selection, inner.at(node, selection), inner.dtype)
         if is_cheaper_in_part(evaluator, node, selection):
             return choices.moved(self, node, selection)
         if function.whole or is_cheaper_whole(evaluator, node, selection):
