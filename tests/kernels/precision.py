@@ -172,3 +172,22 @@ def integer_sum_saturates_at_each_addition(shapes, values):
     for column in x.T:
         y = np.clip(y + column, -32768, 32767)
     return example("sum(x, axis=1)", {"x": x}, y.astype(np.int32))
+
+
+@faulty("narrow accumulator")
+def product_in_two_float16_vectors_and_a_scalar_rest(shapes, values):
+    x = (1 + values.standard_normal((40, ragged(shapes, 256))) / 50).astype(f16)
+    whole = x.shape[1] // 64 * 64
+    vectors = np.multiply.accumulate(x[:, :whole].reshape(40, -1, 2, 32), 1)[:, -1]
+    y = np.multiply.accumulate(np.hstack([vectors[:, 0] * vectors[:, 1], x[:, whole:]]), 1)[:, -1]
+    return example("prod(x, axis=-1)", {"x": x}, y)
+
+
+@faulty("intermediate precision")
+def folded_norm_saves_its_statistics_in_float16(shapes, values):
+    x, bias = (values.standard_normal((24, ragged(shapes, 256))) + 30).astype(f16), normal(values, 24, 1, dtype=f16)
+    mean = x.astype(f32).mean(-1, keepdims=True).astype(f16).astype(f32)
+    scale = (1 / np.sqrt(np.square(x - mean).mean(-1, keepdims=True) + f32(1e-5))).astype(f16).astype(f32)
+    y = x * scale + (bias - mean * scale)
+    formula = "d = x - mean(x, -1, True); d * rsqrt(mean(square(d), -1, True) + 1e-5) + bias"
+    return example(formula, {"x": x, "bias": bias}, y.astype(f16))

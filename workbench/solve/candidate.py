@@ -26,7 +26,11 @@ _MANY_TERMS = 512  # of each element of a large output
 
 def loss_of(predicted: np.ndarray, actual: np.ndarray) -> np.ndarray:
     """For each element, about how many bits it takes to correct the prediction."""
-    bits = np.minimum(1 + np.log2(1 + ulps(predicted, actual)), bit_width(actual.dtype) + 1)
+    steps = ulps(predicted, actual)
+    if actual.dtype == np.float64:  # a prediction in float32 also predicts that the low bits are zero
+        narrow = predicted.astype(np.float32), actual.astype(np.float32)
+        steps = np.where((narrow[0] == predicted) & (narrow[1] == actual), ulps(*narrow), steps)
+    bits = np.minimum(1 + np.log2(1 + steps), bit_width(actual.dtype) + 1)
     return np.where(same_bits(predicted, actual), 0, bits)
 
 

@@ -50,7 +50,7 @@ class Search:
         self.stopped = False  # by the budget
         self._root_steps: list[Step] = []
         self._queue: list[tuple[float, int, Candidate, int]] = []
-        self._seen: set[Node] = set()
+        self._seen: dict[Node, Candidate] = {}
         self._cheapest: dict[bytes, float] = {}
         self._convincing: list[Candidate] = []
         self._serial = itertools.count()
@@ -120,9 +120,12 @@ class Search:
         heapq.heappush(self._queue, (priority, next(self._serial), candidate, stage))
 
     def _offer(self, candidate: Candidate) -> None:
-        if candidate.tree in self._seen or accept.is_patchwork(candidate, self.root):
+        earlier = self._seen.get(candidate.tree)
+        if earlier and not _is_shorter_way(candidate, earlier) or accept.is_patchwork(candidate, self.root):
             return
-        self._seen.add(candidate.tree)
+        self._seen[candidate.tree] = candidate
+        if earlier in self.solutions:
+            self.solutions.remove(earlier)
         if not candidate.bad.any():
             self.solutions.append(candidate)
             if candidate.sound and not self.root.bad.any() or is_supported(candidate, self.root):
@@ -170,3 +173,8 @@ class Search:
             self._root_steps.append(step)
         self._push(candidate, stage + 1)
         self.budget.show_search()
+
+
+def _is_shorter_way(candidate: Candidate, earlier: Candidate) -> bool:
+    """The search may first reach a formula by a detour, in which one edit undoes a part of another."""
+    return candidate.cost < earlier.cost and 0 < len(candidate.faults) < len(earlier.faults)

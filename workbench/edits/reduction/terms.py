@@ -60,15 +60,30 @@ def _split_orders(n: int) -> Iterator[Summation]:
         if size <= max(priors.VECTOR_WIDTHS):
             for outer in ("sequential", "pairwise", "halving", "exact"):
                 yield Summation(("lanes", size, "sequential", outer), 5, tr("in {size} lanes", size=size))
+    yield from _vector_loops(n)
     for parts in priors.SPLITS:
         words = tr("after each of {parts} splits", parts=parts)
         yield Summation(("blocks", -(-n // parts), "exact", "sequential"), 5, words)
+
+
+def _vector_loops(n: int) -> Iterator[Summation]:
+    """A loop over one or more whole vectors at a time. Its lanes are joined, and the rest is taken term by term."""
+    for width, vectors in itertools.product(priors.VECTOR_WIDTHS, (1, 2, 4)):
+        if not (whole := n // (width * vectors) * width * vectors):
+            continue
+        each_lane = ("lanes", vectors, "sequential", "pairwise") if vectors > 1 else "sequential"
+        words = tr("in {size} lanes", size=width * vectors)
+        for outer in ("sequential", "halving"):
+            order = ("lanes", width, each_lane, outer)
+            yield Summation(("first", whole, order, "sequential") if whole < n else order, 7, words)
 
 
 def _accumulated(context: EditContext, node: Node, summations: list[Summation]) -> Iterator[Edit]:
     summary = later("{subject} accumulates in {dtype}, {order}")
     for rank, dtype in enumerate(working_floats(context)[:2]):
         for summation in summations:
+            if summation.fused and "fused" not in FUNCTIONS[node.op].options:
+                continue
             new = node.with_options(**summation.options(dtype))
             cost = 5 + rank + summation.cost
             yield context.edit(node, new, cost, "narrow accumulator", summary, dtype=dtype, order=summation.words)

@@ -18,6 +18,7 @@ from workbench.messages import listed, tr
 
 _TRY_ALL = 6  # steps, up to which every subset is tried
 _MOST_STEPS = 16
+_MOST_TIED = 4  # a few rounded statistics cannot show which roundings came before them
 
 
 def some_steps(context: EditContext) -> Iterator[Edit]:
@@ -28,12 +29,12 @@ def some_steps(context: EditContext) -> Iterator[Edit]:
         rewritten = context.of(form.tree)
         steps = [node for node in rewritten.nodes if _can_be_narrowed(rewritten, node, dtype)]
         steps = context.first(_MOST_STEPS, steps)
-        if chosen := _best_subset(rewritten, steps, dtype):
+        for rank, chosen in enumerate(_best_subsets(rewritten, steps, dtype)):
             names = listed(rewritten.name(step) for step in steps if step in chosen)
             summary = tr("these are rounded to {dtype}: {steps}", dtype=dtype, steps=names)
             if form.cost:
                 summary = tr("{cause}, and {other}", cause=form.summary, other=summary)
-            cost = 4 + form.cost / 2 + len(steps)  # one bit says whether each step is rounded
+            cost = 4 + form.cost / 2 + len(steps) + rank / 4  # one bit says whether each step is rounded
             yield Edit(_rounded(form.tree, chosen, dtype), cost, "intermediate precision", summary)
 
 
@@ -47,8 +48,8 @@ def _rounded(tree: Node, chosen: frozenset[Node], dtype: str) -> Node:
     return rebuild(tree, lambda old, new: call(dtype, new) if old in chosen else new)
 
 
-def _best_subset(context: EditContext, steps: list[Node], dtype: str) -> frozenset[Node]:
-    """The steps whose rounding gives the most elements exactly. Empty unless that is nearly all."""
+def _best_subsets(context: EditContext, steps: list[Node], dtype: str) -> list[frozenset[Node]]:
+    """The sets of steps whose rounding gives the most elements exactly, if that is nearly all; the smallest first."""
     others = np.random.default_rng(0).integers(0, context.observed.size, len(context.wrong) + 32)
     positions = np.union1d(context.wrong, others)
     selection, actual = scattered(context.observed.shape, positions), observed_at(context, positions)
@@ -70,5 +71,6 @@ def _best_subset(context: EditContext, steps: list[Node], dtype: str) -> frozens
         while best != previous:
             previous = best
             best = min([best, *(best ^ {step} for step in steps)], key=misfit)
-    best = min(misses, key=misses.__getitem__)
-    return best if misses[best][0] <= 0.1 else frozenset()
+    fewest = min(share for share, _ in misses.values())
+    tied = [chosen for chosen in sorted(misses, key=misfit) if misses[chosen][0] == fewest <= 0.1]
+    return tied[:_MOST_TIED] if all(tied) else []

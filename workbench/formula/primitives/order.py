@@ -39,25 +39,28 @@ from workbench.formula.primitives import postfix
 from workbench.formula.primitives.convert import convert
 from workbench.messages import listed, tr
 
+_ONLY_FOR_SUMS = ("kahan", "steps", "aligned", "tree")
+
 
 @dataclass(frozen=True)
 class Accumulator:
     dtype: np.dtype
     fused: bool  # a term is added as it is, not rounded to the accumulator's dtype first
+    operation: np.ufunc = np.add  # or `np.multiply`, for the factors of a product
 
     def rounded(self, values: np.ndarray) -> np.ndarray:
         return convert(values.real, self.dtype).astype(np.float64)
 
     def add(self, a: np.ndarray, b: np.ndarray) -> np.ndarray:
         if not self.fused:
-            return self.rounded(self.rounded(a) + self.rounded(b))
+            return self.rounded(self.operation(self.rounded(a), self.rounded(b)))
         return self.rounded(_add_wide(a, b) if "c" in (a.dtype.kind, b.dtype.kind) else a + b)
 
     def running(self, terms: np.ndarray) -> np.ndarray:
         """Every partial sum along the last axis."""
         narrowed = convert(terms.real, self.dtype)
         if not self.fused or np.array_equal(narrowed, terms):
-            return np.add.accumulate(narrowed, axis=-1)
+            return self.operation.accumulate(narrowed, axis=-1)
         totals = narrowed.astype(np.float64)
         for k in range(1, terms.shape[-1]):
             totals[..., k] = self.add(totals[..., k - 1], terms[..., k])
@@ -65,6 +68,8 @@ class Accumulator:
 
     def exact(self, terms: np.ndarray) -> np.ndarray:
         """The sum along the last axis, rounded only to float64."""
+        if self.operation is np.multiply:
+            return terms.prod(-1)
         terms = np.concatenate([terms.real, terms.imag], axis=-1) if terms.dtype.kind == "c" else terms
         totals, sizes = np.array(terms.sum(-1)), np.abs(terms).sum(-1)
         # A narrower accumulator hides float64's own error, unless the terms nearly cancel.
@@ -123,7 +128,11 @@ def _sum(terms: np.ndarray, accumulator: Accumulator, order: Any) -> np.ndarray:
     name, *parameters = order if isinstance(order, tuple) and order else (order,)
     if name not in _ORDERS:
         raise InputError(tr("unknown order {name!r}; use one of {names}", name=name, names=listed(_ORDERS)))
-    return _ORDERS[name](terms, accumulator, *parameters) if terms.shape[-1] else terms.sum(-1)
+    if accumulator.operation is np.multiply and name in _ONLY_FOR_SUMS:
+        raise InputError(tr("the order {name!r} is only for sums; use another", name=name))
+    if not terms.shape[-1]:
+        return accumulator.operation.reduce(terms, axis=-1)
+    return _ORDERS[name](terms, accumulator, *parameters)
 
 
 def _sequential(terms: np.ndarray, accumulator: Accumulator) -> np.ndarray:
@@ -168,26 +177,26 @@ def _kahan(terms: np.ndarray, accumulator: Accumulator) -> np.ndarray:
     return total
 
 
-def _in_rows(terms: np.ndarray, width: int) -> np.ndarray:
-    """Padded with -0.0, which changes no sum, and cut into rows."""
+def _in_rows(terms: np.ndarray, width: int, accumulator: Accumulator) -> np.ndarray:
+    """Padded with a term that changes no result, and cut into rows."""
     if width < 1:
         raise InputError(tr("an order needs at least one term in each block and at least one lane"))
     width = min(width, terms.shape[-1])
-    padding = np.full((*terms.shape[:-1], -terms.shape[-1] % width), -0.0)
+    padding = np.full((*terms.shape[:-1], -terms.shape[-1] % width), -0.0 if accumulator.operation is np.add else 1.0)
     return np.concatenate([terms, padding], axis=-1).reshape(*terms.shape[:-1], -1, width)
 
 
 def _blocks(terms: np.ndarray, accumulator: Accumulator, size: int, inner: Any, outer: Any) -> np.ndarray:
-    return _sum(_sum(_in_rows(terms, size), accumulator, inner), accumulator, outer)
+    return _sum(_sum(_in_rows(terms, size, accumulator), accumulator, inner), accumulator, outer)
 
 
 def _lanes(terms: np.ndarray, accumulator: Accumulator, count: int, inner: Any, outer: Any) -> np.ndarray:
-    return _sum(_sum(_in_rows(terms, count).swapaxes(-1, -2), accumulator, inner), accumulator, outer)
+    return _sum(_sum(_in_rows(terms, count, accumulator).swapaxes(-1, -2), accumulator, inner), accumulator, outer)
 
 
 def _steps(terms: np.ndarray, accumulator: Accumulator, size: int, inner: Any) -> np.ndarray:
     total = np.full(terms.shape[:-1], -0.0)
-    for group in np.moveaxis(_in_rows(terms, size), -2, 0):
+    for group in np.moveaxis(_in_rows(terms, size, accumulator), -2, 0):
         total = accumulator.rounded(_sum(np.concatenate([total[..., None], group], axis=-1), accumulator, inner))
     return total
 

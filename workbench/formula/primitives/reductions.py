@@ -138,7 +138,8 @@ def _product(call: Call, terms: np.ndarray) -> np.ndarray:
     if call.evaluator.type(call.node).kind == "int" and terms.dtype.kind != "f":
         return factors(np.where((terms == 0).any(-1, keepdims=True), terms * 0, terms)).prod(-1)
     if call.options["accumulate"] is not None:
-        return np.multiply.accumulate(convert(terms, call.options["accumulate"]), axis=-1)[..., -1]
+        accumulator = Accumulator(call.options["accumulate"], fused=False, operation=np.multiply)
+        return accumulator.rounded(ordered_sum(terms.astype(np.float64), accumulator, call.options["order"]))
     return as_real(terms, call.evaluator.real).prod(-1)
 
 
@@ -187,7 +188,7 @@ def _matmul(call: Call) -> np.ndarray:
 REDUCTIONS: dict[str, Function] = {
     "sum": _reduction("sum", total, total, options=ACCUMULATION),
     "mean": _reduction("sum", _mean, total, options=ACCUMULATION, kind="float"),
-    "prod": _reduction("product", _product, options={"accumulate": None}),
+    "prod": _reduction("product", _product, options={"accumulate": None, "order": "sequential"}),
     "max": _extreme(np.maximum),
     "min": _extreme(np.minimum),
     "nanmax": _extreme(np.fmax),
