@@ -164,13 +164,16 @@ def _nearest(search: Search) -> Candidate:
 def _unexplained(draft: Diagnosis, builder: FindingBuilder) -> Diagnosis:
     seen: list[Clue] = []
     partial = {}
+    is_reproduced = False
     for name, solved in builder.solved_outputs.items():
         own = []
         if solved.strays:
             own.append(Clue(tr("{count:,} elements outside the view changed.", count=solved.strays), PREFILL))
         if solved.verdict == "unexplained" and solved.search:
             near = _nearest(solved.search)
-            own += [*clues(near), *too_little_evidence(solved.search)]
+            unproven = list(too_little_evidence(solved.search))
+            is_reproduced |= bool(unproven)
+            own += [*clues(near), *unproven]
             partial[name] = Answer(near.tree, near.edits, "partial", int((~near.bad).sum()), len(near.bad))
         elif solved.answers:
             partial[name] = solved.answers[0]
@@ -179,7 +182,9 @@ def _unexplained(draft: Diagnosis, builder: FindingBuilder) -> Diagnosis:
         seen += own
     lead = builder.finding(partial) if any(answer.edits for answer in partial.values()) else None
     summary = tr("the error is too large to be rounding error, and no short formula reproduces it")
-    if draft.timed_out:
+    if is_reproduced:
+        summary = tr("the error is too large to be rounding error, but too few values are wrong to prove a cause")
+    elif draft.timed_out:
         summary = tr("the error is too large to be rounding error, and the search reached its budget first")
     experiments = dict.fromkeys([clue.experiment for clue in seen if clue.experiment] or [REPEAT])
     return replace(

@@ -126,7 +126,7 @@ class _Tracer(Accumulator):
 
 def tree_of(order: Order, terms: int) -> SumTree:
     """The additions that an order makes. Terms that it adds in one step, or with a correction, form a chain."""
-    tracer = _Tracer(np.dtype(np.float64), False, terms)
+    tracer = _Tracer(np.dtype(np.float64), False, terms=terms)
     ordered_sum(np.arange(1.0, terms + 1), tracer, "sequential" if order == "kahan" or order[0] == "steps" else order)
     return SumTree.of(terms, tracer.pairs)
 
