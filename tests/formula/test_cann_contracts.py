@@ -99,7 +99,16 @@ def test_only_ascend_950_may_replace_a_foreach_norm():
     case = wb.Case(None, {"x0": [F([3, 4])], "x1": F([3])}, [F([5])], op="cann.foreach_norm")
     assert "Ascend 950 only" in wb.diagnose(case).summary
     assert is_sound(case.replace(provenance={"device": "Ascend950PR"}))
-    assert not is_sound(case.replace(provenance={"device": "Ascend910B3"}))
+    for device in ("Ascend910B3", "910B", "Atlas A2"):
+        assert not is_sound(case.replace(provenance={"device": device}))
+
+
+def test_only_earlier_chips_may_save_the_variance_of_a_batch_norm():
+    inputs = {"input": F([[2], [-2]]), "training": True, "eps": 0.0}
+    outputs = {"output": F([[1], [-1]]), "saveMean": F([0]), "saveInvstd": F([4])}
+    case = wb.Case(None, inputs, outputs, op="aclnnBatchNorm")
+    assert is_sound(case) and is_sound(case.replace(provenance={"device": "Ascend910B3"}))
+    assert not is_sound(case.replace(provenance={"device": "Ascend950PR"}))
 
 
 def test_conv2d_is_channels_last_unless_it_says_otherwise():

@@ -20,7 +20,9 @@ _PLACE = re.compile(r"([a-z]|in|input|inputs|arg|args|self|other|tensor|tensors|
 _OUTPUT_PLACE = re.compile(r"([a-z]|out|output|outputs|result)\d*")
 # What a role is where a framework's form has no such parameter.
 _NEUTRAL = {"alpha": 1, "beta": 1, "stride": 1, "dilation": 1, "groups": 1, "padding": 0}
-_HARMLESS = ("out", "layout", "device", "memory_format", "use_locking", "dynamic_shape", "is_contiguous")
+_HARMLESS = ("out", "device", "memory_format", "use_locking", "dynamic_shape", "is_contiguous")
+# The order of axes that the formulas assume: row-major, channels first, and heads before the sequence.
+_USUAL_ORDERS = ("strided", "contiguous_format", "preserve_format", "nd", "ncl", "nchw", "ncdhw", "bnsd", "bhsd")
 _LONGEST_ATTRIBUTE = 64
 TENSOR_ORDER = "tensor parameters"  # a key of a case's provenance: their names in order, with "-" for an omitted one
 NOT_SCALARS = "plain attributes"  # another key: attributes named like an aclScalar, in a row that has none
@@ -33,6 +35,10 @@ class Declined(Exception):
 def require(condition: Any, reason: str) -> None:
     if not condition:
         raise Declined(reason)
+
+
+def is_usual_order(value: object) -> bool:
+    return isinstance(value, Scalar) and str(value.value).lower().removeprefix("torch.") in _USUAL_ORDERS
 
 
 def with_lists(entry: Entry, case: Case) -> Case:
@@ -72,7 +78,8 @@ def match_inputs(entry: Entry, case: Case) -> dict[str, str]:
             matched[free.name] = name
         else:
             absent = isinstance(given[name], Scalar) and given[name].value is None and "scalars" not in case.lost
-            require(absent or name in _HARMLESS, tr("the argument {name!r} is not understood", name=name))
+            harmless = name in _HARMLESS or name == "layout" and is_usual_order(given[name])
+            require(absent or harmless, tr("the argument {name!r} is not understood", name=name))
     for parameter in entry.parameters:
         require(
             parameter.name in matched or not parameter.required,
@@ -131,6 +138,14 @@ class Arguments:
     @property
     def on_ascend(self) -> bool:
         return self.framework in ("aclnn", "cann")
+
+    @property
+    def on_950(self) -> bool | None:
+        """Whether the case ran on an Ascend 950. None if it names no device, or only a place such as `npu:0`."""
+        device = str(self.case.provenance.get("device", "")).strip().lower()
+        if re.fullmatch(r"(npu|cpu)(:\d+)?|", device):
+            return None
+        return "950" in device or "910_95" in device
 
     @property
     def out(self) -> Output:

@@ -8,7 +8,7 @@ A signature reads `Add|Adds(x, other, alpha=1) -> out`, and several are separate
 - `*name` is a list of tensors;
 - in aclnn, `$name` is an aclScalar, `@name` an aclIntArray and `#name` a plain C value. Without a mark, a parameter
   is a plain value if its default is not None, and otherwise a tensor. The names of values and arrays are the header's;
-- the role `_` marks a parameter that cannot change the result;
+- the role `_` marks a parameter that cannot change the values; `stated.py` checks those that give a shape or a dtype;
 - a parameter whose role the formula does not use must keep its default, or the catalogue declines the case.
 
 No brackets means `(x)`. An output is `name:k`, the formula's k-th result; by default they are in order.

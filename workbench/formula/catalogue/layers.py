@@ -72,12 +72,17 @@ def _instance_norm(a: Arguments) -> str:
     return _moments("x", axes) + _channel_affine(a, "(x - m) * r") + ", m, v"
 
 
+def _saved_spread(a: Arguments) -> str:
+    if a.on_950:
+        return "r"
+    return a.or_practice("r", "v", tr("the variance in saveInvstd, as on chips before Ascend 950"))
+
+
 def _batch_norm(a: Arguments) -> str:
     if a.flag("training"):
         a.given("runningmean"), a.given("runningvar")
         moments = _moments("x", tuple(axis for axis in range(a.rank()) if axis != _channel(a)))
-        # aclnn's saveInvstd is the variance on chips before Ascend 950.
-        saved = f", m, {a.either('r', 'v')}" if a.framework == "aclnn" else ""
+        saved = f", m, {_saved_spread(a)}" if a.framework == "aclnn" else ""
         return moments + _channel_affine(a, "(x - m) * r") + saved
     mean, variance = (a.along(role, _channel(a), a.rank()) for role in ("runningmean", "runningvar"))
     unwritten = ", unjudged, unjudged" if a.framework == "aclnn" else ""

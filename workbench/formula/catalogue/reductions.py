@@ -94,13 +94,7 @@ def _norm(a: Arguments) -> str:
     order = order[0] if isinstance(order, tuple) and len(order) == 1 else order
     require(order in forms or isinstance(order, int | float), tr("the order {order!r} is not understood", order=order))
     text = forms.get(order, "sum(abs(x) ** p, {}) ** (1 / p)")
-    chip = a.case.provenance.get("device", "")
-    if (
-        a.entry.foreach
-        and a.on_ascend
-        and order != math.inf
-        and ("950" in chip or "910_95" in chip or "ascend" not in chip.lower())
-    ):
+    if a.entry.foreach and a.on_ascend and order != math.inf and a.on_950 is not False:
         practice = tr("the 1-norm or the 2-norm in place of any other, which is documented for Ascend 950 only")
         text = a.or_practice(text, forms[1 if 1 <= order < 2 else 2], practice)
     if not a.parameter("eps") or a.value("eps") == 0:

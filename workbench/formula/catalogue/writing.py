@@ -13,6 +13,7 @@ from workbench.errors import InputError
 from workbench.formula.carried import written_out
 from workbench.formula.catalogue.arguments import Arguments, Declined, match_inputs, match_outputs, require, with_lists
 from workbench.formula.catalogue.entry import Entry
+from workbench.formula.catalogue.stated import check_stated
 from workbench.formula.parse import expression
 from workbench.formula.text import program_text
 from workbench.formula.tree import GOLDEN, UNJUDGED, Node, Program, call, constant, rebuild, substitute, variable
@@ -53,6 +54,7 @@ def _once(entry: Entry, case: Case, names: dict[str, str], choice: int) -> tuple
     outputs = {result: case.outputs[case.lists.get(name, (name,))[0]] for name, result in wanted.items()}
     arguments = Arguments(case, entry, names, outputs, choice)
     results = _results(arguments, {})
+    check_stated(arguments)
     program: Program = {}
     for name, result in wanted.items():
         members = case.lists.get(name, (name,))
