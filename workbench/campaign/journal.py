@@ -27,7 +27,8 @@ def stamp(file: str | Path) -> object:
         status = os.stat(file)
     except (OSError, ValueError):
         return None
-    return status.st_size, status.st_mtime_ns
+    # Copying and unpacking can restore the time of modification, but not the time of the change itself.
+    return status.st_size, status.st_mtime_ns, status.st_ctime_ns, status.st_ino
 
 
 def _is_plain(value: object) -> bool:
