@@ -1,6 +1,7 @@
 """A triage exits with 0 only if it judged everything that looks like a dump, and found it right."""
 
 import os
+import pickle
 import signal
 import subprocess
 import sys
@@ -11,11 +12,12 @@ import numpy as np
 import openpyxl
 import psutil
 import pytest
-from fixtures.dump_files import write_atb, write_msprobe, write_raw, write_table
+from fixtures.dump_files import write_atb, write_cann, write_msprobe, write_polygraphy, write_pt, write_raw, write_table
 from numpy.lib.stride_tricks import as_strided
 
 import workbench as wb
 from workbench import campaign
+from workbench.campaign.journal import stamp
 from workbench.cli import main
 from workbench.present.describe.triage import data
 
@@ -106,6 +108,7 @@ BESIDE = {
     "below/bad.npz": lambda path: np.savez(path, x=X, y=X),
     "good/bad.npz": lambda path: np.savez(path, x=X, y=X),
     "arrays": lambda path: [write_raw(path / name, X) for name in ("x.npy", "y.npy")],
+    "good/rerun": lambda path: [write_raw(path / name, X) for name in ("x.npy", "y.npy")],
     "__mul__": lambda path: wb.save(wb.Case("x", {"x": X}, X), path),
     "/".join("d" * 40): lambda path: wb.save(wb.Case("x", {"x": X}, X), path),
 }
@@ -116,6 +119,10 @@ UNREADABLE = {
     "no_outputs": lambda path: write_atb(path / "before" / "intensor0.bin", X),
     "no_table": lambda path: dump(path, "a", X),
     "more.tar.gz": lambda path: path.write_bytes(b""),
+    "more.pt.gz": lambda path: path.write_bytes(b""),
+    "saved.ckpt": lambda path: write_pt(path, X),
+    "good/saved.ckpt": lambda path: write_pt(path, X),
+    "saved.pkl": lambda path: path.write_bytes(pickle.dumps({"x": X, "y": X})),
     "old.xls": lambda path: path.write_bytes(b""),
     "link": lambda path: path.symlink_to("unmounted"),
     "no_shapes.csv": lambda path: write_table(path, {"testcase_name": "a", "op_name": "abs"}),
@@ -138,11 +145,104 @@ def test_nothing_beside_the_case_folders_is_skipped(tmp_path, name):
 def test_files_that_belong_to_a_case_are_not_cases(tmp_path):
     write_table(tmp_path / "t.csv", ROW)
     dump(tmp_path / "dump", "a", abs(X))
-    for name in ("a_dyn_output_0.npy", "a_tiling.bin"):
+    for name in ("a_dyn_output_0.npy", "a_tiling.bin", "a_workspace.bin"):
         write_raw(tmp_path / "dump" / name, abs(X))
     assert verdicts(tmp_path) == ("correct", {"a": "correct"})
     dump(tmp_path / "dump", "removed_row", X)
     assert verdicts(tmp_path) == ("undecided", {"a": "correct", "removed_row_dyn_output_0.bin": "error"})
+
+
+def test_a_case_folder_may_keep_its_data_in_a_subfolder(tmp_path):
+    manifest = wb.save(wb.Case("x", {"x": X}, X), tmp_path / "c") / "case.json"
+    for name in ("x.bin", "y.bin"):
+        os.renames(manifest.parent / name, manifest.parent / "data" / name)
+        manifest.write_text(manifest.read_text().replace(name, f"data/{name}"))
+    assert verdicts(tmp_path) == ("correct", {"c": "correct"})
+    assert str(manifest.parent / "data" / "y.bin") in wb.cases(tmp_path)[0].files
+
+
+@pytest.mark.parametrize(
+    ("cells", "verdict", "passed"),
+    [
+        ({"precision_status": "PASS", "dyn_oob_result": "OK,OK", "cst_oob_result": "UNKNOWN"}, "correct", True),
+        ({"precision_status": "SKIP", "memory_oob_status": "SKIP"}, "correct", None),
+        ({"precision_status": "FAIL", "dyn_precision": "99.5%", "cst_precision": "CST_OFF"}, "correct", False),
+        ({"precision_status": "PASS", "memory_oob_status": "FAIL"}, "undecided", False),
+        ({"precision_status": "PASS", "dyn_oob_result": "OK,FAIL"}, "undecided", False),
+        ({"precision_status": "FAIL", "dyn_precision": "AIC_ERROR"}, "undecided", False),
+        ({"precision_status": "PROFILE_CRASH: signal 11"}, "undecided", False),
+    ],
+)
+def test_right_values_do_not_clear_an_overrun_or_a_crash(tmp_path, cells, verdict, passed):
+    write_table(tmp_path / "t.csv", ROW | cells)
+    dump(tmp_path, "a", abs(X))
+    (entry,) = wb.cases(tmp_path)
+    assert (wb.diagnose(entry.load()).verdict, entry.passed) == (verdict, passed)
+
+
+@pytest.mark.parametrize("name", ["a_dyn_output_0.npy", "a_dyn_output_1.bin"])
+def test_no_output_file_of_a_row_is_passed_over(tmp_path, name):
+    write_table(tmp_path / "t.csv", ROW)
+    dump(tmp_path, "a", X)
+    write_raw(tmp_path / name, abs(X))
+    with pytest.raises(wb.InputError, match=name):
+        wb.load(tmp_path)
+
+
+def test_an_in_place_e2e_call_dumps_its_result_twice(tmp_path):
+    row = {"testcase_name": "a", "api_name": "torch.abs_", "tensor_view_shapes": "((40,),)", "tensor_dtypes": "f32"}
+    write_table(tmp_path / "t.csv", row)
+    for name, values in (("input_0", X), ("output_0", abs(X)), ("output_1", abs(X))):
+        write_raw(tmp_path / f"a_{name}.npy", values)
+    assert verdicts(tmp_path) == ("correct", {"a": "correct"})
+    write_raw(tmp_path / "a_output_1.npy", X)
+    with pytest.raises(wb.InputError, match="different results"):
+        wb.load(tmp_path)
+
+
+@pytest.mark.parametrize(
+    "name", ["Abs.layers.0.abs.1.2.1767225600000001", "Abs.a.1.2.1767225600000001.bin", "1234567890"]
+)
+def test_a_cann_file_is_found_under_any_of_its_names(tmp_path, name):
+    tensor = X, 1, 2, X.shape
+    write_cann(tmp_path / name, [tensor], [tensor])
+    (tmp_path / "2027").write_text("a log, not a dump")
+    assert verdicts(tmp_path, formula="abs(x0)") == ("defect", {name: "defect"})
+
+
+def test_an_input_that_an_atb_operation_changed_must_be_judged(tmp_path):
+    half = X.astype(np.float16)
+    for name, values in (("before/intensor0", half), ("after/intensor0", half), ("after/outtensor0", -half)):
+        write_atb(tmp_path / "0_Op" / f"{name}.bin", values)
+    assert verdicts(tmp_path, formula="-x0")[0] == "correct"
+    write_atb(tmp_path / "0_Op/after/intensor0.bin", 2 * half)
+    assert verdicts(tmp_path, formula="-x0")[0] == "undecided"
+    assert verdicts(tmp_path, formula="y = -x0; x0_after = 2 * x0")[0] == "correct"
+    write_atb(tmp_path / "0_Op/after/intensor0.bin", -half)
+    write_atb(tmp_path / "0_Op/1_Op/before/intensor0.bin", half)
+    write_atb(tmp_path / "0_Op/1_Op/after/intensor0.bin", 2 * half)
+    assert verdicts(tmp_path, formula="-x0") == ("defect", {"0_Op": "correct", "1_Op": "defect"})
+
+
+def test_what_a_polygraphy_runner_lacks_is_not_passed_over(tmp_path):
+    both = {"a": -X, "b": X}
+    path = write_polygraphy(tmp_path, [{"x": X}] * 2, {"trt": [{"a": -X}], "ort": [both, both]})
+    found = verdicts(tmp_path, formula="t = -x; a = t; b = x")[1]
+    assert found == {"trt.0": "undecided", "trt": "error", "ort.0": "correct", "ort.1": "correct"}
+    assert wb.load(path, "ort.0", formula="a = -x; B = x").undumped == ("B",)
+    chosen = wb.diagnose(wb.load(path, "ort.0", formula="a = -x"))
+    assert chosen.verdict == "correct" and any("not judged: b." in caveat for caveat in chosen.caveats)
+
+
+def test_a_dump_that_is_replaced_under_its_old_date_is_judged_again(tmp_path):
+    path = tmp_path / "y.bin"
+    write_raw(path, X)
+    old = path.stat()
+    before = stamp(path)
+    time.sleep(0.02)  # a file system's clock ticks coarsely
+    write_raw(path, -X)
+    os.utime(path, ns=(old.st_atime_ns, old.st_mtime_ns))
+    assert stamp(path) != before
 
 
 def test_every_sheet_of_a_workbook_is_read(tmp_path):

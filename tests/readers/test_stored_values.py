@@ -194,3 +194,45 @@ def test_two_tensors_that_would_get_one_name_are_refused(tmp_path):
     path = write_polygraphy(tmp_path, [{"x": A}], {"trt": [{"a/b": B, "a:b": A}]})
     assert "both be called a_b" in refusal(path, formula="a_b = x")
     assert "both be called y_0" in refusal(as_npz(tmp_path, {"x": A, "y.0": B, "y_0": A}, {}), formula="x")
+
+
+@pytest.mark.parametrize(
+    ("values", "verdict"),
+    [
+        ({"layout": "BSND"}, "undecided"),
+        ({"qkv_format": "bshd"}, "undecided"),
+        ({"format": "NHWC"}, "undecided"),
+        ({"reduce_op": "add"}, "undecided"),
+        ({"mask_name": "causal"}, "undecided"),
+        ({"layout": "torch.strided", "data_format": "NCHW", "op_name": "add", "global_step": 3}, "correct"),
+    ],
+)
+def test_a_setting_is_not_taken_for_a_remark(tmp_path, values, verdict):
+    path = as_npz(tmp_path, {"a": A, "b": B, "y": A + B}, values)
+    assert wb.diagnose(wb.load(path, op="torch.add")).verdict == verdict
+
+
+@pytest.mark.parametrize(
+    ("name", "verdict"), [("actual", "undecided"), ("y_npu", "undecided"), ("out_1", "undecided"), ("y_ref", "correct")]
+)
+def test_a_second_result_is_not_passed_over(tmp_path, name, verdict):
+    path = as_npz(tmp_path, {"x": A, "y": -A, name: B}, {})
+    found = wb.diagnose(wb.load(path, formula="-x"))
+    assert found.verdict == verdict and any(name in caveat for caveat in found.caveats)
+    assert wb.diagnose(wb.load(path, formula="-x", arguments={name: "None"})).verdict == "correct"
+
+
+def test_an_input_that_the_call_overwrote_is_refused(torch):
+    x = torch.tensor(A)
+    torch.save({"x": x, "y": x.abs_()}, "c.pt")
+    assert "share their storage" in refusal("c.pt", op="torch.relu_")
+    assert "share their storage" in refusal({"x": "c.pt#x", "y": "c.pt#y"}, formula="x * 2")
+
+
+def test_a_view_or_a_neighbour_may_share_a_storage(torch):
+    x = torch.tensor(A)
+    torch.save({"x": x, "y": x.t()}, "view.pt")
+    assert main(["diagnose", "view.pt", "--op", "torch.t"]) == 0
+    x[:, 3:] = -x[:, :3]
+    torch.save({"x": x[:, :3], "y": x[:, 3:]}, "halves.pt")
+    assert main(["diagnose", "halves.pt", "--formula=-x"]) == 0

@@ -84,7 +84,7 @@ def examine(entry: CaseEntry, *, allow: Sequence[str], budget: float, backend: A
 
 
 def _examine(entry: CaseEntry, allow: Sequence[str], budget: float, backend: Any) -> Outcome:
-    known = Outcome(entry.name, entry.op or "", "not run", passed={"PASS": True, "FAIL": False}.get(entry.status))
+    known = Outcome(entry.name, entry.op or "", "not run", passed=entry.passed)
     if entry.status:
         known = replace(known, standard=tr("reported {status}", status=entry.status))
     if not entry.enabled and not entry.dumped:

@@ -14,6 +14,7 @@ from workbench.readers import bundles
 from workbench.readers.entry import Options
 from workbench.readers.formats.ttk.row import READ_TOLERANCES
 from workbench.readers.named_files import read_argument, with_roles
+from workbench.readers.shared_storage import check_inputs_survive
 from workbench.readers.stored_values import check_order, sort_values
 
 
@@ -33,6 +34,8 @@ def adjusted(case: Case, options: Options, format: str = "") -> Case:
         case = sort_values(case, options.arguments)
         if not bundles.keeps_order(format, case.path):
             check_order(case, options.arguments)
+    if format in ("", *bundles.FORMATS):
+        check_inputs_survive(case)
     if options.standard:
         chosen = parse_standard(options.standard) if isinstance(options.standard, str) else dict(options.standard)
         columns = case.standard.get("outputs") or case.standard.get("table")

@@ -2,18 +2,24 @@
 
 from __future__ import annotations
 
+import json
+from contextlib import suppress
 from functools import partial
 from pathlib import Path
+from typing import Any
 
 from workbench.case import Case
 from workbench.case.folder import MANIFEST, read_folder
-from workbench.errors import blaming
+from workbench.errors import MAX_HEADER_BYTES, blaming
 from workbench.formula.evaluation.evaluator import Evaluator
 from workbench.formula.program import bind, shaped_for_output
 from workbench.readers.entry import CaseEntry, Options, of_case
 
 # Reports on the case, and dumps that are cases of their own.
-_NOT_ITS_DATA = (".html", ".htm", ".md", ".csv", ".txt", ".ipynb", ".py", ".npz", ".pt", ".pth", ".safetensors")
+_NOT_ITS_DATA = (
+    ".html", ".htm", ".md", ".csv", ".txt", ".ipynb", ".py", ".npz", ".pt", ".pth", ".safetensors", ".ckpt", ".pkl",
+    ".gz",
+)  # fmt: skip
 
 
 def read(path: Path, options: Options) -> Case:
@@ -28,8 +34,22 @@ def read(path: Path, options: Options) -> Case:
     return case
 
 
+def _named_files(manifest: Path) -> list[str]:
+    """The data files, which may lie in subfolders. What is wrong with a manifest is reported when the case is read."""
+    names: list[Any] = []
+
+    def collect(entry: dict[str, Any]) -> None:
+        names.extend(entry.get(key) for key in ("file", "before", "golden"))
+
+    with suppress(OSError, ValueError, RecursionError):
+        if manifest.is_file() and manifest.stat().st_size <= MAX_HEADER_BYTES:
+            json.loads(manifest.read_bytes(), object_hook=collect)
+    return [name for name in names if isinstance(name, str) and name.isprintable()]
+
+
 def in_folder(folder: Path, files: list[str], options: Options) -> list[CaseEntry]:
     if MANIFEST not in files:
         return []
-    paths = tuple(str(folder / name) for name in files if not name.lower().endswith(_NOT_ITS_DATA))
+    beside = [name for name in files if not name.lower().endswith(_NOT_ITS_DATA)]
+    paths = tuple(dict.fromkeys(str(folder / name) for name in (*beside, *_named_files(folder / MANIFEST))))
     return [of_case(folder.resolve().name, "case folder", folder, partial(read, folder, options), files=paths)]

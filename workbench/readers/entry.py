@@ -58,6 +58,7 @@ class CaseEntry:
     chain: str = ""  # the model run that it is a step of; the steps are listed in the order that they ran
     files: tuple[str, ...] = field(default=(), repr=False)  # what loading reads
     spec: str = field(default="", repr=False)  # whatever else decides the case, for telling when it has changed
+    passed: bool | None = None  # what `status` means; None if it says neither
 
     def load(self) -> Case:
         if self.error is not None or self.read is None:

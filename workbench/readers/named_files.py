@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import dataclasses
+import functools
 import os
 import re
 from collections.abc import Mapping
@@ -19,14 +20,25 @@ from workbench.formula.tree import Node, walk
 from workbench.messages import listed, tr
 from workbench.readers.device_layouts import BLOCKED, to_logical
 from workbench.readers.entry import Options
-from workbench.readers.files.arrays import as_dtype, dense, describes_itself, read_tensor, read_value
+from workbench.readers.files.arrays import (
+    TORCH_SUFFIXES,
+    as_dtype,
+    dense,
+    describes_itself,
+    read_all,
+    read_tensor,
+    read_value,
+)
 from workbench.readers.files.elements import element_type
 from workbench.readers.guard import reading
 from workbench.readers.literal import literal
-from workbench.readers.stored_values import is_remark, is_value
+from workbench.readers.stored_values import formula_words, is_remark, is_value
 
 _OUTPUT_NAME = re.compile(r"(y|out|output)\d*")
 _OUTPUT_MEMBER = re.compile(r"(y|out|outputs?)_\d+")  # of a saved tuple, such as the result of torch.max
+# Words of a name that say that a tensor is a result, and those that say that it is not the kernel's.
+_RESULT_WORD = re.compile(r"(y|out|outputs?|results?|res|actual|got|observed|npu|gpu|cuda|device|kernel)\d*")
+_EXPECTED_WORD = re.compile(r"ref|reference|expected|expect|golden|gold|want|true|cpu|before")
 _ROLES = ("golden", "before", "inplace")
 _SHAPE = re.compile(r"[(\[]?(\d+([x,]\d+)*,?)?[)\]]?|scalar")
 
@@ -35,7 +47,8 @@ def loose_case(arguments: Mapping[str, Any], options: Options, names: list[str] 
     """The output is the tensor that the formula does not read, or with an operator, the one called `y` or `out`."""
     formula = options.formula
     op = options.op
-    values = {name: read_argument(name, value, options) for name, value in arguments.items() if not is_role(name)}
+    specs = _read_together(arguments)
+    values = {name: read_argument(name, spec, options) for name, spec in specs.items() if not is_role(name)}
     names = names or _output_names(values, formula)
     outputs, _ = with_roles({name: _each(Output.of, values[name]) for name in names}, arguments)
     inputs = {name: value for name, value in values.items() if name not in outputs}
@@ -45,7 +58,45 @@ def loose_case(arguments: Mapping[str, Any], options: Options, names: list[str] 
         "scalars": any(scalar.value is None for scalar in case.scalars.values()),
         "before": any(output.before is None for output in case.outputs.values()),
     }
-    return case.replace(lost=tuple(what for what, lost in unrecorded.items() if lost))
+    case = case.replace(lost=tuple(what for what, lost in unrecorded.items() if lost))
+    return _with_unjudged(case, _unused(inputs, formula)) if formula else case
+
+
+def _read_together(arguments: Mapping[str, Any]) -> dict[str, Any]:
+    """Members of one torch file come from one reading of it, so that those which share a storage still do."""
+    read = functools.cache(read_all)
+    specs = dict(arguments)
+    for name, spec in arguments.items():
+        file = leading_file(spec) if isinstance(spec, str) and "#" in spec and not is_role(name) else None
+        if file is not None and file.lower().endswith(TORCH_SUFFIXES):
+            member = read(Path(file).expanduser()).get(spec[len(file) + 1 :])
+            specs[name] = member if isinstance(member, Tensor) else spec
+    return specs
+
+
+def _unused(inputs: Mapping[str, Any], formula: str) -> list[str]:
+    words = formula_words(formula)
+    tensors = [name for name, value in inputs.items() if not is_value(_first(value)) or _is_result_name(name)]
+    tensors = [name for name in tensors if isinstance(_first(inputs[name]), Tensor)]
+    return [name for name in tensors if name not in words and f"{name}_0" not in words]
+
+
+def _is_result_name(name: str) -> bool:
+    words = name.lower().split("_")
+    return any(map(_RESULT_WORD.fullmatch, words)) and not any(map(_EXPECTED_WORD.fullmatch, words))
+
+
+def _with_unjudged(case: Case, names: list[str]) -> Case:
+    """Every tensor that the formula passes over is named. One that is called like a result may be the kernel's own."""
+    if not names:
+        return case
+    caveat = tr(
+        "The formula neither reads nor assigns {names}. Assign a tensor to judge it, or leave it out with {name}=None.",
+        names=listed(names),
+        name=names[0],
+    )
+    missing = [tr("a formula for {name}", name=name) for name in names if _is_result_name(name)]
+    return case.replace(lost=(*case.lost, caveat), undumped=(*case.undumped, *missing))
 
 
 def is_output_name(name: str) -> bool:

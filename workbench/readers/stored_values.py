@@ -11,6 +11,7 @@ from workbench.case import Case, Scalar, Tensor
 from workbench.case.dtypes import kind_of
 from workbench.errors import InputError
 from workbench.formula import catalogue
+from workbench.formula.catalogue.arguments import is_usual_order
 from workbench.formula.catalogue.entry import role_of
 from workbench.messages import listed, tr
 from workbench.python_file import parameters_of
@@ -18,10 +19,15 @@ from workbench.readers.guard import natural
 
 # Names that usually describe the run and not the call.
 _REMARK = re.compile(
-    r"(\w+_)?(seed|version|device|dtype|format|name|op|note|comment|description|framework|opset|epoch|iteration|step"
-    r"|time|date|timestamp|commit|host)|torch|numpy",
+    r"(\w+_)?(seed|version|device|dtype|note|comment|description|framework|opset|epoch|iteration|time|date|timestamp"
+    r"|commit|host)|torch|numpy|memory_format"
+    # After another word these may be settings, as `reduce_op`, `mask_name` and `time_step` are.
+    r"|((\w+_)?(case|test|testcase|run|job|experiment|model|module|layer|node|kernel|op|operator|api|device|gpu|host"
+    r"|file|user|global|train|training|torch|aten|onnx)_)?(name|op|step)",
     re.IGNORECASE,
 )
+_FORMAT = re.compile(r"(\w+_)?format", re.IGNORECASE)
+_FILE_FORMATS = ("pt", "torch", "np", "numpy", "npy", "npz", "safetensors", "tf", "flax", "mlx")
 _COUNTING = re.compile(r"lhs rhs|(\w*?)([a-d]( \1[a-d])+|[x-z]( \1[x-z])+|\d+( \1\d+)+)", re.IGNORECASE)
 _LONGEST_ATTRIBUTE = 16
 
@@ -91,12 +97,18 @@ def _operator_roles(case: Case) -> set[str]:
 def _is_unused(name: str, case: Case) -> bool:
     if name in formula_words(case.formula) or role_of(name) in _operator_roles(case):
         return False
+    remark = is_remark(name) or _is_plain_format(name, case.inputs[name])
     if case.reference is None:
-        return is_remark(name)
+        return remark
     parameters = parameters_of(case.reference)
     # A function that is given every one of its parameters has no default that this value might have replaced.
     complete = bool(parameters) and parameters.keys() <= case.grouped(case.inputs).keys()
-    return name not in parameters and (is_remark(name) or complete)
+    return name not in parameters and (remark or complete)
+
+
+def _is_plain_format(name: str, value: Tensor | Scalar) -> bool:
+    """A format such as NHWC changes what the axes mean, so its value decides."""
+    return bool(_FORMAT.fullmatch(name)) and (is_usual_order(value) or str(_plain(value)).lower() in _FILE_FORMATS)
 
 
 def _with_none(reference: Callable[..., Any], omitted: list[str]) -> Callable[..., Any]:

@@ -8,8 +8,11 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+
 from workbench.case import Case, Layout, Tensor
 from workbench.case.ascend import ACL_DTYPES, format_named, is_plain
+from workbench.case.dtypes import bytes_of
 from workbench.errors import InputError
 from workbench.messages import tr
 from workbench.readers.device_layouts import to_logical
@@ -69,18 +72,27 @@ def _tensor_files(folder: Path, kind: str) -> dict[int, Path]:
 
 
 def in_folder(folder: Path, files: list[str], options: Options) -> list[CaseEntry]:
-    outputs = _tensor_files(folder / "after", "outtensor")
-    if not outputs:
-        return []
     inputs = _tensor_files(folder / "before", "intensor")
+    outputs = _tensor_files(folder / "after", "outtensor")
+    afterwards = _tensor_files(folder / "after", "intensor")
+    found = [*inputs.values(), *outputs.values(), *afterwards.values()]
+    if not found:
+        return []
     run = next((str(above) for above in folder.parents if above.name.isdigit()), str(folder.parent))
-    paths = tuple(str(path) for path in (*inputs.values(), *outputs.values(), folder / "op_param.json"))
-    return [
-        of_case(folder.resolve().name, "ATB", folder, partial(_read, folder, inputs, outputs), chain=run, files=paths)
-    ]
+    paths = tuple(map(str, (*found, folder / "op_param.json")))
+    read = partial(_read, folder, inputs, outputs, afterwards, options.formula)
+    return [of_case(folder.resolve().name, "ATB", folder, read, chain=run, files=paths)]
 
 
-def _read(folder: Path, inputs: dict[int, Path], outputs: dict[int, Path]) -> Case:
+def _same(first: Tensor, second: Tensor) -> bool:
+    return np.array_equal(bytes_of(first.array), bytes_of(second.array))
+
+
+def _read(
+    folder: Path, inputs: dict[int, Path], outputs: dict[int, Path], afterwards: dict[int, Path], formula: str | None
+) -> Case:
+    """An input that the operation changed is one more output, such as `x0_after`."""
+
     def tensors(files: dict[int, Path]) -> list[Tensor | None]:
         found: list[Tensor | None] = [None] * (max(files, default=-1) + 1)
         for number, path in files.items():
@@ -90,15 +102,28 @@ def _read(folder: Path, inputs: dict[int, Path], outputs: dict[int, Path]) -> Ca
 
     if not inputs:
         raise InputError(tr("has no inputs in before/; dump them too"))
+    given = numbered("x", tensors(inputs))
+    results = numbered("y", tensors(outputs))
+    left = numbered("x", tensors(afterwards))
+    after = {f"{key}_after": tensor for key, tensor in left.items()}
+    changed = [f"{key}_after" for key in left if key in given and not _same(left[key], given[key])]
+    # An output that overwrites an input shows in both.
+    changed = [key for key in changed if not any(_same(after[key], result) for result in results.values())]
+    assigned = [key for key in after if key in re.findall(r"\w+", formula or "")]
+    results |= {key: after[key] for key in (assigned if results or assigned else changed)}
+    if not results:
+        raise InputError(tr("has no outputs in after/; dump them too"))
+    unjudged = [key for key in changed if key not in results]
     parameters = read_json(folder / "op_param.json") if (folder / "op_param.json").exists() else {}
     name = folder.resolve().name
     return Case(
         None,
-        attributes(parameters or {}) | numbered("x", tensors(inputs)),
-        numbered("y", tensors(outputs)),
+        attributes(parameters or {}) | given,
+        results,
         op=re.sub(r"^\d+_", "", name),
         name=name,
         path=str(folder),
         provenance={"format": "ATB"},
         lost=("strides", "before"),
+        undumped=tuple(tr("a formula for {name}, an input that the call changed", name=key) for key in unjudged),
     )

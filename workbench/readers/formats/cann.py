@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import functools
 import math
+import os
 import re
 from pathlib import Path
 from typing import Any
@@ -20,7 +21,7 @@ from workbench.readers.files.arrays import dense
 from workbench.readers.files.elements import byte_count, element_type, file_bytes, unpack
 from workbench.readers.literal import literal_or_text
 
-_FILE_NAME = re.compile(r"[A-Za-z][^.]*\.(?:[^.]+\.)?\d+\.(?:\d+\.)?(\d{13,20})(?:\.\w+\.\d+\.\d+\.\d+)?")
+_FILE_NAME = re.compile(r"[A-Za-z][^.]*\.(?:.+\.)?\d+\.(\d{13,20})(?:\.\w+\.\d+\.\d+\.\d+)?(?:\.bin)?")
 _UNTYPED, _TILING = 1, 7  # kinds of input that are not tensors
 # The fields that are read, as name=number, with a type where it is not an integer; * repeats.
 _MESSAGES = {
@@ -156,7 +157,14 @@ def of_file(path: Path) -> CaseEntry:
     )
 
 
+def _starts_as_dump(path: Path) -> bool:
+    if not os.path.isfile(path) or not os.access(path, os.R_OK):
+        return False
+    with path.open("rb") as file:
+        return 0 < int.from_bytes(file.read(8), "little") <= MAX_HEADER_BYTES
+
+
 def in_folder(folder: Path, files: list[str], options: Options) -> list[CaseEntry]:
     times = {name: int(match[1]) for name in files if (match := _FILE_NAME.fullmatch(name))}
-    renamed = [name for name in files if name.isdigit()] if "mapping.csv" in files else []
+    renamed = [name for name in files if name.isdigit() and ("mapping.csv" in files or _starts_as_dump(folder / name))]
     return [of_file(folder / name) for name in (*sorted(times, key=times.__getitem__), *renamed)]

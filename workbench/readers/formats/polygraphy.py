@@ -16,7 +16,7 @@ import numpy as np
 from workbench.case import Case, Output, Tensor
 from workbench.errors import InputError
 from workbench.formula.parse import RESULT, parse
-from workbench.messages import tr
+from workbench.messages import listed, tr
 from workbench.readers.entry import CaseEntry, Options, identifier, of_case, or_unreadable, renamed
 from workbench.readers.files import torch_file
 from workbench.readers.files.archive import member_bytes
@@ -74,6 +74,7 @@ def _entries(path: Path, inputs: Path, options: Options) -> list[CaseEntry]:
         feeds = feeds if isinstance(feeds, list) else [feeds]
     with reading(path):
         runners = [(_RUN_TIME.sub("", name), list(runs)) for name, runs in read_json(path)["lst"]]
+        iterations = max((len(runs) for _, runs in runners), default=0)
         entries = []
         for (runner, runs), (_, others) in zip(runners, [*runners[1:], ("", [])]):
             for number, run in enumerate(runs):
@@ -81,6 +82,9 @@ def _entries(path: Path, inputs: Path, options: Options) -> list[CaseEntry]:
                 parts = feeds[number : number + 1], run, others[number : number + 1]
                 read = partial(_read, path, name, *parts, options.formula)
                 entries.append(of_case(name, "Polygraphy", path, read, files=(str(path), str(inputs))))
+            if len(runs) < iterations:
+                why = tr("has {count} of the {total} iterations; run it again", count=len(runs), total=iterations)
+                entries.append(CaseEntry(runner, "Polygraphy", str(path), error=why, dumped=False))
         return entries
 
 
@@ -107,8 +111,21 @@ def _read(path: Path, name: str, feeds: list[Any], run: Any, others: list[Any], 
     for output, key in renamed(run["outputs"], identifier).items():
         golden = _tensor(goldens[key]).array if key in goldens else None
         outputs[output] = Output(**vars(_tensor(run["outputs"][key])), golden=golden)
+    wanted = [identifier(key) for key in goldens]
+    lost = ["strides", "before"]
     if formula and RESULT not in (assigned := parse(formula, inputs)):
-        outputs = {key: output for key, output in outputs.items() if key in assigned} or outputs
+        # A name that is assigned and never read can only be meant as an output.
+        words = re.findall(r"\w+", formula)
+        wanted = [key for key in assigned if key in wanted or words.count(key) == 1]
+        chosen = {key: output for key, output in outputs.items() if key in assigned} or outputs
+        if left_out := [key for key in outputs if key not in chosen]:
+            lost.append(
+                tr(
+                    "The formula does not assign these outputs, so they were not judged: {names}.",
+                    names=listed(left_out),
+                )
+            )
+        outputs = chosen
     return Case(
         None,
         inputs,
@@ -116,6 +133,7 @@ def _read(path: Path, name: str, feeds: list[Any], run: Any, others: list[Any], 
         name=name,
         path=str(path),
         provenance={"format": "Polygraphy"},
-        lost=("strides", "before"),
+        lost=tuple(lost),
+        undumped=tuple(key for key in wanted if key not in outputs),
         standard={"name": "polygraphy"},
     )

@@ -11,7 +11,7 @@ import numpy as np
 
 from workbench.case import Case, Output, Scalar, Tensor
 from workbench.case.carried import CODED, COMPLEX, values_of
-from workbench.case.dtypes import kind_of
+from workbench.case.dtypes import bytes_of, kind_of
 from workbench.errors import InputError
 from workbench.formula import catalogue
 from workbench.formula.evaluation.evaluator import Evaluator
@@ -239,6 +239,7 @@ class Builder:
         if unknown and self.dump.outputs:
             slots = _as_reported(slots, self.cells, self.dump.outputs[max(self.dump.outputs)])
         results, goldens = (_by_place(files, slots, unknown) for files in (self.dump.outputs, self.dump.goldens))
+        results = self._with_spare_files(results, unknown)
         outputs = {}
         for number, (prefix, slot) in enumerate(zip(named, slots)):
             if results and slot.members and (number, 0) not in results:
@@ -252,6 +253,7 @@ class Builder:
                     golden = tensors.read_golden(goldens[number, member], spec, self.row.mode == "kernel")
                     output = replace(output, golden=golden)
                 if (number, member) in results:
+                    self._check_copies(output, spec, results[number, member], cut=unknown)
                     output = self._finished(name, output, spec, results[number, member], cut=unknown)
                 outputs[name] = output
         return outputs
@@ -271,6 +273,36 @@ class Builder:
         dtype, size = self._reserve(spec)
         fill = np.array([1, 0] if spec.own in COMPLEX else [self.row.op != "aclnnInplaceOne"], dtype)
         return Output(**layout, before=None if self.outline else np.tile(fill, size // fill.size))
+
+    def _with_spare_files(self, results: dict[SlotMember, File], ends_with_shapes: bool) -> dict[SlotMember, File]:
+        """An in-place e2e call dumps what it returns, and then the same tensors as its arguments."""
+        spare = [file for _, file in sorted(self.dump.outputs.items()) if file not in results.values()]
+        if self.row.mode == "e2e" and len(spare) == len(results):
+            pairs = zip(sorted(results.items()), spare)
+            return {place: replace(file, copies=(*file.copies, again)) for (place, file), again in pairs}
+        if len(spare) > ends_with_shapes:
+            raise InputError(
+                tr("the row has no output for {file}; use the table that made it", file=spare[0].path.name)
+            )
+        return results
+
+    def _check_copies(self, output: Output, spec: Spec, file: File, cut: bool) -> None:
+        """Where two files differ, their dates cannot say which is meant, because copying changes them."""
+
+        def held(one: File) -> np.ndarray:
+            if cut:
+                return bytes_of(read_tensor(one.path, output.dtype).array.reshape(-1)[: output.size])
+            values, whole = tensors.read_storage(one, spec, is_storage=self.row.mode != "e2e" or self.dump.recorded)
+            return bytes_of(output.over(values) if whole else values)
+
+        for copy in file.copies:
+            if not np.array_equal(held(file), held(copy)):
+                message = tr(
+                    "{first} and {second} hold different results; keep only the one that is to be judged",
+                    first=file.path.name,
+                    second=copy.path.name,
+                )
+                raise InputError(message)
 
     def _finished(self, name: str, output: Output, spec: Spec, file: File, cut: bool) -> Output:
         if cut:  # the buffer was made for the largest result

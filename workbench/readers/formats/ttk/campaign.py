@@ -22,7 +22,8 @@ from workbench.readers.formats.ttk import notes
 from workbench.readers.formats.ttk.build import Builder
 from workbench.readers.formats.ttk.cells import Cells
 from workbench.readers.formats.ttk.dumps import Dump, File, Index, is_dump_file
-from workbench.readers.formats.ttk.row import TtkRow, read_row, status_of
+from workbench.readers.formats.ttk.row import TtkRow, read_row
+from workbench.readers.formats.ttk.status import passed, status_of, unseen_failure
 from workbench.readers.guard import reading
 
 FORMAT = "TTK"
@@ -90,6 +91,7 @@ def _entries(name: str, mode: str, line: table.Row, path: Path, index: Index, op
     known: dict[str, Any] = {
         "op": cells.text("api_name") or cells.text("op_name") or None,
         "status": status_of(cells),
+        "passed": passed(status_of(cells)),
         "enabled": cells.text("is_enabled").lower() not in ("false", "0", "0.0", "no"),
         "spec": repr(line.cells),
     }
@@ -156,6 +158,9 @@ def _read(row: TtkRow, cells: Cells, dump: Dump, path: Path, options: Options) -
 
         case = with_plugin(builder, path, options, facts)
     case = case.replace(path=str(path), emulated=cells.text("remark").lower().startswith("emulated"))
+    if dump.outputs and (failure := unseen_failure(cells)):
+        missing = tr("the cause of the failure that TTK reports ({failure})", failure=failure)
+        case = case.replace(undumped=(*case.undumped, missing))
     return notes.restored(case, cells, dump)
 
 

@@ -7,7 +7,7 @@ import itertools
 import re
 from collections import defaultdict
 from collections.abc import Iterable
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from workbench.errors import InputError
@@ -27,6 +27,7 @@ class File:
     path: Path
     dtype: str | None = None  # as the name has it
     is_storage: bool = False  # an input from a manual-data folder, rather than the view's elements
+    copies: tuple[File, ...] = ()  # the same tensor in other file types, which may be from another run
 
 
 NumberedFiles = dict[int, File]
@@ -44,7 +45,7 @@ class Dump:
 
     def paths(self) -> tuple[str, ...]:
         groups = self.inputs, self.outputs, self.goldens, self.scalars
-        return tuple(str(file.path) for files in groups for file in files.values())
+        return tuple(str(each.path) for files in groups for file in files.values() for each in (file, *file.copies))
 
     @property
     def recorded(self) -> bool:
@@ -84,7 +85,7 @@ class Index:
                 if found:
                     self.folders[folder.resolve().name][folder.resolve()] = found
                 for match in filter(None, map(_FLAT.fullmatch, _preferred_last(names))):
-                    self.flat[match[1]][folder.resolve()][int(match[2])] = File(folder / match[0])
+                    _add(self.flat[match[1]][folder.resolve()], int(match[2]), File(folder / match[0]))
 
     def dumps(self, prefix: str, mode: str) -> list[Dump]:
         """One for each build that left outputs; one without outputs if none did."""
@@ -99,9 +100,17 @@ class Index:
                 build = match[2] if match[1] == "output" and match[2] else ""
                 if match[4] != "none":
                     file = File(folder / match[0], match[4], manual and not match[2])
-                    found[role, build].setdefault(folder, {})[int(match[3])] = file
+                    _add(found[role, build].setdefault(folder, {}), int(match[3]), file)
         builds = [build for role, build in found if role == "output"] or [""]
         return [_dump(found, build) for build in builds]
+
+
+def _add(files: NumberedFiles, number: int, file: File) -> None:
+    """The file that is added last is the one that is read."""
+    earlier = files.get(number)
+    if earlier is not None and earlier.path.name != file.path.name:
+        file = replace(file, copies=(*earlier.copies, earlier))
+    files[number] = file
 
 
 def _preferred_last(names: list[str]) -> list[str]:

@@ -25,7 +25,6 @@ USUAL_SCALAR = re.compile(
     r"step|p"
 )
 READ_TOLERANCES = ("isclose", "cosine")  # the standards that TTK gives a table's tolerance columns to
-_NOTHING_COMPARED = re.compile(r"SUPPRESSED|DYN_INPUT_MISSING|MANUAL_DATA_PREPARED|\w+_(OFF|UNSUPPORTED|NOT_FOUND)|")
 
 
 @dataclass(frozen=True)
@@ -318,13 +317,3 @@ def standard_of(cells: Cells, outputs: Sequence[Collection[str]]) -> dict[str, A
     reported = sorted(set(reported) & STANDARDS.keys(), key=lambda name: (name == "binary_equal", name))
     name = reported[0] if reported else "mix_tolerance"
     return {"name": name} | ({"outputs" if name in READ_TOLERANCES else "table": each} if any(each.values()) else {})
-
-
-def status_of(cells: Cells) -> str:
-    """TTK's verdict. It reports PASS when it compared nothing, and in geir when either build passed."""
-    status = cells.text("precision_status")
-    columns = [column for column in cells.texts if re.fullmatch(r"(?!absolute_)(\w+_)?precision", column)]
-    items = [item.strip() for column in columns for item in cells.texts[column].split(",")]
-    if status.upper() == "PASS" and items and all(map(_NOTHING_COMPARED.fullmatch, items)):
-        return "NOT COMPARED"
-    return "FAIL" if status.upper() == "FAIL" or status.upper() == "PASS" and "FAIL" in items else status
