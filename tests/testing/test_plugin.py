@@ -20,12 +20,16 @@ def run_pytest(folder, *options):
     return subprocess.run(command, cwd=folder, env=settings, capture_output=True, text=True).stdout
 
 
+def diagnoses(printed):
+    reports = re.findall(r"_ (test_\w+)\S* _+\n(.*?)(?=\n_+ test|\n=====)", printed, re.S)
+    return {name: text.partition("- diagnosis -")[2] for name, text in reports}
+
+
 def test_five_kinds_of_comparison_are_diagnosed_in_a_worker(tmp_path):
     pytest.importorskip("torch")
     shutil.copy(ROOT / "tests/fixtures/user_tests.py", tmp_path / "test_user.py")
     printed = run_pytest(tmp_path, "-p", "xdist.plugin", "-n", "1", "--diagnose-save", "kept")
-    reports = dict(re.findall(r"_ (test_\w+)\S* _+\n(.*?)(?=\n_+ test|\n=====)", printed, re.S))
-    said = {name: text.partition("- diagnosis -")[2] for name, text in reports.items()}
+    said = diagnoses(printed)
     for name, phrases in {
         "test_assert_close": [
             "defect:",
@@ -38,12 +42,21 @@ def test_five_kinds_of_comparison_are_diagnosed_in_a_worker(tmp_path):
         "test_numpy": ["defect:", "zero in the last 4", "the golden alone"],
         "test_tolerance_too_tight": ["correct:", "tolerances are too tight"],
     }.items():
-        assert all(phrase in said[name] for phrase in phrases), reports[name]
+        assert all(phrase in said[name] for phrase in phrases), said[name]
     assert not said["test_another_assertion"]
     assert "6 failed, 1 passed" in printed
     (saved,) = (tmp_path / "kept").glob("*test_assert_close*")
     assert (saved / "report.html").exists() and set(wb.load(saved).inputs) == {"x", "weight"}
     assert "after the square root" in wb.diagnose(wb.load(saved)).summary
+
+
+def test_tolerances_are_blamed_only_for_rounding(tmp_path):
+    pytest.importorskip("torch")
+    shutil.copy(ROOT / "tests/fixtures/not_only_rounding.py", tmp_path / "test_user.py")
+    said = diagnoses(run_pytest(tmp_path, "--diagnose"))
+    assert len(said) == 13 and "zero in the last 8" in said.pop("test_first_call")
+    for name, text in said.items():
+        assert ("too tight" if name.startswith("test_tight") else "not put down to rounding") in text, (name, text)
 
 
 def test_nothing_heavy_is_imported_without_the_option(tmp_path):

@@ -14,6 +14,7 @@ import re
 import sys
 import uuid
 from collections.abc import Generator
+from itertools import zip_longest
 from pathlib import Path
 from typing import Any
 
@@ -21,10 +22,11 @@ import numpy as np
 import pytest
 
 import workbench
+from workbench.case import Case
 from workbench.messages import tr
 from workbench.present.describe.diagnosis import golden_is_wrong
 from workbench.testing.assertion import diagnosed
-from workbench.testing.comparison import FailedComparison, comparison_behind, frames_of
+from workbench.testing.comparison import FailedComparison, comparison_behind, fingerprint, fingerprints_in, frames_of
 from workbench.testing.recording import PREDICATES, TestRecorder
 
 _STATES = pytest.StashKey[tuple]()
@@ -56,23 +58,27 @@ class Diagnoser:
     def _explained(self, item: Any, error: AssertionError, states: tuple) -> str:
         if diagnosis := getattr(error, "diagnosis", None):  # `assert_correct` has printed it
             return self._saved(item, diagnosis)
-        comparison = comparison_behind(error)
-        if type(item) is pytest.Function and _is_worth_recording(error, comparison):
-            comparison = _recorded_again(item, error, states) or comparison
-        if comparison is None:
-            return ""
-        diagnosis = None
-        for case in comparison.cases(item.name):
-            if (diagnosis := diagnosed(case)).verdict != "correct":
-                break
-        if diagnosis is None:
+        cases, other_cause = _failure(item, error, states)
+        if not cases:
             return ""
         frame, number = frames_of(error)[0]
         file = Path(frame.f_code.co_filename)
-        parts = [f"{file.name}:{number}: {linecache.getline(str(file), number).strip()}", str(diagnosis)]
-        if diagnosis.verdict == "correct" and not golden_is_wrong(diagnosis):
-            parts.append(tr("The errors are only rounding, so the test's tolerances are too tight."))
-        return "\n".join(filter(None, [*parts, self._saved(item, diagnosis)]))
+        place = f"{file.name}:{number}: {linecache.getline(str(file), number).strip()}"
+        return "\n".join(filter(None, [place, *self._verdict(item, cases, other_cause)]))
+
+    def _verdict(self, item: Any, cases: list[Case], other_cause: str) -> list[str]:
+        differing = []
+        for case in cases:
+            diagnosis = diagnosed(case)
+            if diagnosis.verdict != "correct" or golden_is_wrong(diagnosis):
+                return [str(diagnosis), self._saved(item, diagnosis)]
+            if len(set(_fingerprints(case))) > 1:
+                differing.append(diagnosis)
+        if other_cause or not differing:
+            why = other_cause or tr("the arrays that it compared are equal")
+            return [tr("This failure is not put down to rounding: {why}.", why=why)]
+        too_tight = tr("The errors are only rounding, so the test's tolerances are too tight.")
+        return [str(differing[0]), too_tight, self._saved(item, differing[0])]
 
     def _saved(self, item: Any, diagnosis: Any) -> str:
         if self._folder is None:
@@ -81,6 +87,44 @@ class Diagnoser:
         folder = self._folder / f"{name}-{uuid.uuid4().hex[:8]}"  # no run or worker overwrites another's
         workbench.save(diagnosis.case, folder)
         return tr("wrote {path}", path=diagnosis.report(folder / "report.html"))
+
+
+def _failure(item: Any, error: AssertionError, states: tuple) -> tuple[list[Case], str]:
+    """The cases to diagnose, and why the failure is not put down to rounding even if they are all correct."""
+    comparison = comparison_behind(error)
+    can_rerun = type(item) is pytest.Function and _is_worth_recording(error, comparison)
+    if comparison is not None:
+        failed, other_cause = list(comparison.cases(item.name)), comparison.other_cause()
+        again = _recorded_again(item, error, states) if can_rerun else None
+        recorded = list(again.cases(item.name)) if again else []
+        return [case for pair in zip_longest(failed, recorded) for case in _with_formula(*pair)], other_cause
+    if not can_rerun:
+        return [], ""
+    seen = fingerprints_in(frames_of(error)[-1][0])
+    if (again := _recorded_again(item, error, states)) is None:
+        return [], ""
+    cases = list(again.cases(item.name))
+    if all(seen.issuperset(_fingerprints(case)) for case in cases):
+        return cases, again.other_cause()
+    return cases, tr("a second run has only rounding errors, but its values may not be those that failed")
+
+
+def _with_formula(failed: Case | None, recorded: Case | None) -> list[Case]:
+    """The second run gives the formula, but a kernel may be wrong on its first call alone."""
+    if failed is None or recorded is None:
+        return [failed] if failed else []
+    old, new = _fingerprints(failed), _fingerprints(recorded)
+    if set(old) == set(new):
+        return [recorded]
+    if old[1] == new[1] and failed.outputs["y"].shape == recorded.outputs["y"].shape:
+        return [recorded.replace(outputs=failed.outputs)]
+    return [recorded, failed]
+
+
+def _fingerprints(case: Case) -> tuple[bytes, bytes]:
+    """Of the result and of what it should be."""
+    (output,) = case.outputs.values()
+    return fingerprint(output.array), fingerprint(output.golden)
 
 
 def _is_worth_recording(error: AssertionError, comparison: FailedComparison | None) -> bool:

@@ -31,7 +31,7 @@ class TestRecorder(Recorder):
     def __init__(self) -> None:
         super().__init__(outputs=["y"])
         self._refusals = 0
-        self._last_false: tuple[Any, Any, FrameType, int] | None = None
+        self._last_false: tuple[Any, Any, dict[str, Any], FrameType, int] | None = None
 
     def refuse(self, reason: str) -> Untraceable:
         self._refusals += 1
@@ -55,7 +55,7 @@ class TestRecorder(Recorder):
         def noted(*arguments: Any, **keywords: Any) -> Any:
             caller = sys._getframe(1)
             if not (holds := predicate(*arguments, **keywords)) and len(arguments) > 1:
-                self._last_false = arguments[0], arguments[1], caller, caller.f_lineno
+                self._last_false = arguments[0], arguments[1], keywords, caller, caller.f_lineno
             return holds
 
         return noted
@@ -63,11 +63,10 @@ class TestRecorder(Recorder):
     def comparison_behind(self, error: AssertionError) -> FailedComparison | None:
         frames = frames_of(error)
         found = comparison_behind(error)
-        if found is None and self._last_false and self._last_false[2] is frames[-1][0]:
-            first, second, _, line = self._last_false
-            found = (
-                FailedComparison(first, second, [frame for frame, _ in frames]) if line >= frames[-1][1] - 1 else None
-            )
+        if found is None and self._last_false and self._last_false[3] is frames[-1][0]:
+            first, second, options, _, line = self._last_false
+            if line >= frames[-1][1] - 1:
+                found = FailedComparison(first, second, [frame for frame, _ in frames], options)
         return found and found._replace(recovered=self._case_for)
 
     def _case_for(self, actual: Any, expected: Any, frames: list[FrameType]) -> Case | None:
