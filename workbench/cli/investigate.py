@@ -10,13 +10,14 @@ from typing import Any
 from workbench.backends import Backend, backend
 from workbench.backends.choose import USAGE
 from workbench.cli.inputs import add_case_arguments, case_from
-from workbench.cli.output import add_output_arguments, deliver, say_written
+from workbench.cli.output import EXIT_STATUS, add_output_arguments, deliver, say_written
 from workbench.errors import InputError
 from workbench.experiments.investigate import investigate
 from workbench.experiments.investigation import Investigation, load_investigation
 from workbench.experiments.runner import RUNS
 from workbench.experiments.saved import MANIFEST
 from workbench.messages import later, tr
+from workbench.present.describe.diagnosis import golden_is_wrong
 from workbench.python_file import load_function
 
 
@@ -116,4 +117,6 @@ def delivered(found: Investigation, args: argparse.Namespace) -> int:
     if args.save:
         say_written(found.save(args.save))
     status = deliver(found, args)
+    if found.outcome == "passes" and found.diagnosis and golden_is_wrong(found.diagnosis):
+        status = EXIT_STATUS["bad"]
     return 130 if found.interrupted else status
