@@ -85,7 +85,7 @@ def test_lists_in_place_and_several_outputs():
     [
         (lambda x, s: 1 / 0, "ZeroDivisionError"),
         (lambda x, s: None, "returned nothing"),
-        (lambda x, s: x[:2], "shape (2,)"),
+        (lambda x, s: x.reshape(2, 2), "shape (2, 2)"),
         (lambda x, s: (x, x), "returned 2 results"),
         (lambda a, b: a, "unexpected keyword argument 'x'"),
     ],
@@ -93,6 +93,14 @@ def test_lists_in_place_and_several_outputs():
 def test_refusals(kernel, message):
     run = wb.backend(kernel).run(case())
     assert run.status == "refused" and message in run.message
+
+
+@pytest.mark.parametrize("shape", [(2, 2), (2, 4), (1, 4), (0, 3)])
+def test_a_result_of_another_length_fails_even_if_the_output_is_right(shape):
+    zeros = wb.Case("x * 0", {"x": X[:6].reshape(2, 3)}, wb.Output.blank("float32", (2, 3)))
+    found = wb.investigate(zeros, lambda x: np.zeros(shape, np.float32), runs=1)
+    assert (found.outcome, found.symptom) == ("reproduced", "fails")
+    assert f"has shape {shape}" in found.observations[0].note
 
 
 def test_switches_arrive_as_keywords_and_unknown_ones_are_named():

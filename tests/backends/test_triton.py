@@ -27,8 +27,9 @@ def softmax_rows(x_ptr, y_ptr, n, BLOCK: tl.constexpr, FAULT: tl.constexpr):
         x = tl.load(x_ptr + (row + 1) * 2**28 + lanes)
     else:
         x = tl.load(x_ptr + row * n + lanes, mask=inside, other=-float("inf"))
-    harmless = tl.load(x_ptr - 1 + lanes * 0) / 0.0  # it reaches no result
-    x = tl.where(lanes < BLOCK, x, harmless)
+    if FAULT != "":
+        harmless = tl.load(x_ptr - 1 + lanes * 0) / 0.0  # it reaches no result
+        x = tl.where(lanes < BLOCK, x, harmless)
     e = tl.exp(x * 60) if FAULT == "not finite" else tl.exp(x - tl.max(x, 0))  # not finite
     if FAULT == "rounding":
         e = e.to(tl.bfloat16)  # rounding
@@ -128,3 +129,70 @@ def test_a_failure_on_a_device_gets_its_line_from_the_interpreter():
         found = wb.investigate(case, softmax_with("padding"), runs=20)
     assert "interpreter" not in found.backend
     assert [line.kind for line in found.kernel_lines] == ["padding"]
+
+
+@triton.jit
+def column_sums(x_ptr, y_ptr, lock_ptr, n, HOW: tl.constexpr):
+    lanes = tl.arange(0, 64)
+    inside = lanes < n
+    x = tl.load(x_ptr + tl.program_id(0) * n + lanes, mask=inside | (HOW == "unmasked load"))
+    if HOW == "lock":
+        while tl.atomic_cas(lock_ptr, 0, 1) == 1:
+            pass
+    if HOW == "overwrites":
+        tl.store(y_ptr + lanes, x, mask=inside)
+    elif HOW == "lock" or HOW == "no lock":
+        tl.store(y_ptr + lanes, tl.load(y_ptr + lanes, mask=inside) + x, mask=inside)
+    else:
+        tl.atomic_add(y_ptr + lanes, x, mask=inside | (HOW == "unmasked store"))
+    if HOW == "lock":
+        tl.atomic_xchg(lock_ptr, 0)
+
+
+def summing(how):
+    def kernel(x):
+        assert len(x) < 20 and x.shape[1] <= 64
+        y = torch.zeros(x.shape[1])
+        column_sums[(len(x),)](x.contiguous(), y, torch.zeros(1, dtype=torch.int32), x.shape[1], how)
+        return y
+
+    return kernel
+
+
+def test_a_bare_launch_raises_for_a_stray_write_and_warns_of_a_hazard():
+    with wb.triton_interpreter():
+        with pytest.raises(RuntimeError, match="wrote outside the storage of y_ptr"):
+            summing("unmasked store")(randn(3, 20))
+        with pytest.warns(RuntimeWarning, match="may race"):
+            summing("no lock")(randn(3, 20))
+
+
+@pytest.mark.parametrize(
+    "how, outcome, caveat",
+    [
+        ("atomic", "passes", "one program at a time"),
+        ("lock", "passes", "whether atomics order them"),
+        ("no lock", "not reproduced", "may race"),
+        ("unmasked load", "not reproduced", "reads outside the storage of x_ptr"),
+    ],
+)
+def test_right_values_do_not_pass_a_kernel_that_a_device_may_run_otherwise(how, outcome, caveat):
+    found = wb.hunt(summing(how), "sum(x, axis=0)", {"x": randn(3, 20)}, runs=12)
+    assert found.outcome == outcome and any(caveat in each for each in found.caveats)
+    assert wb.investigate(found.case, summing(how), runs=2).outcome == outcome
+
+
+def test_a_race_is_no_verified_fix():
+    case = wb.Case("sum(x, axis=0)", {"x": randn(3, 20)}, wb.Output.blank("float32", (20,)))
+    checked = wb.investigate(case, summing("overwrites"), runs=2, max_elements=60, fix=summing("no lock"))
+    assert checked.fixed is None and "may race" in checked.link("after the fix").observation
+
+
+def test_the_configurations_that_did_not_run_are_a_caveat():
+    def kernel(a, b):
+        y = torch.empty_like(a)
+        arithmetic[(4,)](a, b, y, torch.zeros(1), 1.0)  # the grid suits only the first
+        return y
+
+    case = wb.Case("a * b + a", dict(zip("ab", randn(2, 256))), wb.Output.blank("float32", (256,)))
+    assert any("only one of its 2 configurations" in each for each in wb.investigate(case, kernel, runs=2).caveats)

@@ -91,6 +91,22 @@ def test_the_search_finds_what_a_short_investigation_never_saw(short, name):
     assert checked.fixed is False and "a new search" in checked.link("after the fix").observation
 
 
+def test_the_search_makes_two_dimensions_long_together(short):
+    assert short.verify_fix(scaling(lambda x, s: min(x.shape) < 300)).fixed is False
+
+
+def test_a_verified_fix_says_what_was_not_tried(short):
+    assert "did not try ranks above 2" in short.verify_fix(whole_fix).link("after the fix").observation
+
+
+def test_a_wrong_golden_has_the_exit_status_of_a_diagnosis(tmp_path):
+    x = np.linspace(1, 2, 40, dtype=np.float32)
+    for name, golden, status in [("right", -x, 0), ("wrong", x, 1)]:
+        wb.save(wb.Case("-x", {"x": x}, -x, golden=golden), tmp_path / name)
+        assert main(["diagnose", str(tmp_path / name)]) == status
+        assert main(["investigate", str(tmp_path / name), "--backend", "emulator", "--runs", "5"]) == status
+
+
 def test_a_fix_that_fails_now_and_then_is_not_verified(found):
     calls = itertools.count(1)
     assert found.verify_fix(scaling(lambda x, s: next(calls) % 97)).fixed is False

@@ -164,6 +164,67 @@ def test_a_rule_with_no_passing_side_needs_a_finding_or_a_control():
     assert wb.investigate(wb.Case("-x", {"x": x}, -2 * x), lambda x: -2 * x, runs=150).rule.confirmed
 
 
+def softmax_without_nan(x):
+    e = np.exp(x - np.fmax.reduce(x, -1, keepdims=True))
+    return e / np.nansum(e, -1, keepdims=True)
+
+
+@pytest.mark.parametrize(
+    "kernel, reference",
+    [
+        (lambda x: (np.fmin.reduce(x, -1), x.max(-1)), lambda x: (x.min(-1), x.max(-1))),
+        (softmax_without_nan, SOFTMAX),
+        (lambda x: np.fmax.accumulate(x, -1), "cummax(x, axis=-1)"),
+    ],
+)
+def test_a_dropped_nan_is_a_failure(kernel, reference):
+    found = wb.hunt(kernel, reference, {"x": normal(4, 16)}, runs=90, max_elements=200)
+    assert found.outcome == "reproduced" and np.isnan(found.minimal.inputs["x"].array).any()
+
+
+def test_attention_may_skip_masked_keys_and_values_that_are_nan():
+    skipped = set()
+
+    def window(q, k):
+        return abs(np.arange(len(q))[:, None] % len(k) - np.arange(len(k))) < 2
+
+    def reference(q, k, v):
+        return softmax(q @ k.T + np.where(window(q, k), 0, -np.inf).astype(q.dtype)) @ v
+
+    def kernel(q, k, v):
+        y = np.stack([softmax(k[seen] @ row) @ v[seen] for row, seen in zip(q.astype(np.float64), window(q, k))])
+        if (np.isnan(reference(q, k, v)) & np.isfinite(y)).any():
+            skipped.update(name for name, each in (("k", k), ("v", v)) if np.isnan(each).any())
+        return y.astype(np.float32)
+
+    inputs = dict(zip("qkv", normal(3, 6, 4)))
+    assert wb.hunt(kernel, reference, inputs, runs=180, max_elements=100).outcome == "passes"
+    assert skipped == {"k", "v"}
+
+
+@pytest.mark.parametrize("kernel", [lambda x: -x[: len(x) // 8 * 8], lambda x: -np.pad(x, (0, -len(x) % 8))])
+def test_a_result_that_is_too_short_or_too_long_is_a_failure(kernel):
+    found = wb.hunt(kernel, "-x", {"x": normal(16)}, runs=20)
+    assert (found.outcome, found.symptom) == ("reproduced", "fails")
+
+
+@pytest.mark.parametrize("with_values", [False, True])
+def test_an_index_that_wraps_does_not_pass(with_values):
+    def reference(x):
+        return (x.max(-1), x.argmax(-1))[not with_values :]
+
+    def kernel(x):
+        return (x.max(-1), x.argmax(-1).astype(np.uint8))[not with_values :]
+
+    found = wb.hunt(kernel, reference, {"x": normal(4, 16)}, runs=45, max_elements=5000)
+    assert found.outcome == "not reproduced" and any("cannot hold" in caveat for caveat in found.caveats)
+
+
+def test_two_dimensions_are_long_together():
+    found = wb.hunt(lambda x: -x * (min(x.shape) < 300), "-x", {"x": normal(4, 16)}, runs=130)
+    assert found.outcome == "reproduced"
+
+
 def test_a_kernel_that_does_not_take_the_example_is_an_input_error():
     with pytest.raises(wb.InputError, match="does not run the example"):
         wb.hunt(lambda a: a, "-x", {"x": normal(4)})

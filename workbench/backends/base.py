@@ -28,10 +28,14 @@ class Run:
     changed_inputs: dict[str, np.ndarray] = field(default_factory=dict)  # storages of read-only inputs that changed
     seconds: float | None = None  # the kernel's own time, where the backend can measure it
     log: str = ""
-    overruns: tuple[str, ...] = ()  # writes to the guard bands around the storages, where the backend has them
+    overruns: tuple[str, ...] = ()  # writes to the guard bands around the storages, and results of the wrong length
     pending: bool = False  # a refusal for now: the case is queued, and a later call will have its answer
     returned: dict[str, np.ndarray] = field(default_factory=dict)  # results that the kernel made, in its own dtypes
     interpreted: bool = False  # it ran a kernel in Triton's interpreter
+    # The storages of in-place outputs as the kernel left them, where storing what it returned has changed them.
+    before_storing: dict[str, np.ndarray] = field(default_factory=dict)
+    caveats: tuple[str, ...] = ()  # what this run could not show
+    hazards: tuple[str, ...] = ()  # what it did that may give other results on a device
 
     @property
     def wrote_outside(self) -> bool:

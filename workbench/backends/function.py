@@ -14,7 +14,8 @@ import numpy as np
 
 from workbench.backends.base import NO_SWITCHES, Backend, Refusal, Run, Switches
 from workbench.backends.memory import Memory
-from workbench.backends.triton.watch import Watch, watch_for_a_run
+from workbench.backends.triton.watch import Watch, chosen_watch, watched_by
+from workbench.backends.write_back import with_its_own_writes
 from workbench.case import Case, Tensor
 from workbench.messages import later, listed, tr
 from workbench.python_file import parameters_of
@@ -23,6 +24,9 @@ from workbench.trace.reference import libraries_for
 _HOST = ("numpy", "cpu")
 _LOST = later(
     "{error}. This process can no longer use the device; the backend torch:DEVICE:FILE.py:FUNCTION survives such faults"
+)
+_INTERPRETED = later(
+    "Triton's interpreter runs one program at a time in full precision, so it hides TF32 and some races"
 )
 
 
@@ -55,12 +59,13 @@ class FunctionBackend(Backend):
 
     def run(self, case: Case, **switches: Any) -> Run:
         settings = self.settings(switches)
-        watch = watch_for_a_run()
+        watch = chosen_watch() or Watch()
         looks_for_lines = watch.closely and "triton" in sys.modules
-        if self._interpret or looks_for_lines or not case.device and _triton_has_no_device():
-            with _interpreter(watch):
-                return self._first_that_runs(case, settings, watch, self._places(case, interpreted=True))
-        return self._first_that_runs(case, settings, watch, self._places(case, interpreted=False))
+        interpreted = self._interpret or looks_for_lines or not case.device and _triton_has_no_device()
+        with _interpreter() if interpreted else contextlib.nullcontext():
+            places = self._places(case, interpreted)
+            run = self._first_that_runs(case, settings, watch, places)
+            return with_its_own_writes(run, lambda dense: self._first_that_runs(dense, settings, Watch(), places))
 
     def _places(self, case: Case, interpreted: bool) -> list[str]:
         """Where the kernel's arguments may have to be, the likeliest first: "numpy", or a PyTorch device."""
@@ -85,7 +90,7 @@ class FunctionBackend(Backend):
     def _run(self, case: Case, settings: Mapping[str, Any], place: str, watch: Watch) -> Run:
         memory = Memory(case)
         try:
-            with _arguments(memory, place) as (inputs, outputs), np.errstate(all="ignore"):
+            with watched_by(watch), _arguments(memory, place) as (inputs, outputs), np.errstate(all="ignore"):
                 call = KernelCall(self.kernel, case, inputs, outputs, settings)
                 start = time.perf_counter()
                 returned = call.results(call())
@@ -103,7 +108,13 @@ class FunctionBackend(Backend):
         if not watch.arguments:
             return memory.finished(self, seconds, **({} if place in _HOST else {"device": place}))
         run = memory.finished(self, device=tr("Triton's interpreter, on the CPU"))
-        return dataclasses.replace(run, overruns=(*run.overruns, *watch.overruns), interpreted=True)
+        return dataclasses.replace(
+            run,
+            overruns=(*run.overruns, *watch.overruns),
+            interpreted=True,
+            caveats=(tr(_INTERPRETED), *watch.caveats),
+            hazards=tuple(watch.hazards),
+        )
 
 
 @contextlib.contextmanager
@@ -123,10 +134,10 @@ def _is_alive(device: str) -> bool:
     return is_alive(device)
 
 
-def _interpreter(watch: Watch) -> contextlib.AbstractContextManager:
+def _interpreter() -> contextlib.AbstractContextManager:
     from workbench.backends.triton.interpreter import triton_interpreter
 
-    return triton_interpreter(watch)
+    return triton_interpreter()
 
 
 def _accelerators() -> list[str]:

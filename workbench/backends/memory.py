@@ -12,6 +12,7 @@ from workbench.backends.base import Backend, Refusal, Run
 from workbench.case import Case, Layout, Scalar, Shape, Tensor
 from workbench.case.carried import NOT_RUN
 from workbench.case.dtypes import bits_of, widen
+from workbench.compare.distance import same_bits
 from workbench.errors import InputError
 from workbench.formula.catalogue.arguments import NOT_SCALARS, TENSOR_ORDER
 from workbench.formula.primitives.convert import convert
@@ -20,7 +21,8 @@ from workbench.messages import later, tr
 _OTHER_SHAPE = later("the result has shape {shape} but the output {name} has shape {wanted}")
 GUARD_BYTES = 4096
 GUARD_BYTE = 0xFE  # NaN or huge in every float type, so that a read outside the storage shows too
-_MEANING = ("framework", "opset", TENSOR_ORDER, NOT_SCALARS)  # provenance that says what the operator's name means
+RETURNED = "returned"  # a key of the provenance: the kernel may overwrite an input, but what it returns is its result
+_MEANING = ("framework", "opset", TENSOR_ORDER, NOT_SCALARS, RETURNED)  # provenance that says what the call means
 
 
 def prefilled(case: Case) -> Case:
@@ -52,9 +54,13 @@ def holds(dtype: np.dtype, value: Any) -> bool:
 
 
 def check_shape(name: str, shape: Shape, wanted: Shape) -> None:
-    """Axes of length 1 are ignored, as in a formula."""
-    if [n for n in shape if n != 1] != [n for n in wanted if n != 1]:
+    if not _fits(shape, wanted):
         raise Refusal(tr(_OTHER_SHAPE, shape=tuple(shape), name=name, wanted=wanted))
+
+
+def _fits(shape: Shape, wanted: Shape) -> bool:
+    """Axes of length 1 are ignored, as in a formula."""
+    return [n for n in shape if n != 1] == [n for n in wanted if n != 1]
 
 
 class _Allocation(np.ndarray):
@@ -102,7 +108,8 @@ class Memory:
             for name, output in self.case.outputs.items()
         }
         self._returned: dict[str, np.ndarray] = {}
-        self._too_long: list[str] = []  # results that go on past their outputs
+        self._before_storing: dict[str, np.ndarray] = {}
+        self._misfits: list[str] = []  # results that are too short or too long
         # Each storage once, with its name.
         self.blocks = {block: name for name, block in (*self.outputs.items(), *self.inputs.items())}
 
@@ -117,17 +124,20 @@ class Memory:
         return {name: self.outputs[name].view(output) for name, output in self.case.outputs.items()}
 
     def store(self, name: str, values: np.ndarray) -> None:
+        """A result that is too short or too long fails the run. The part of it that fits is stored."""
         output = self.case.outputs[name]
-        view = output.over(self.outputs[name].storage)
-        if values.ndim == view.ndim and values.shape != view.shape:
-            if all(np.less_equal(values.shape, view.shape)):  # a result that is cut short leaves the rest unwritten
-                view = view[tuple(map(slice, values.shape))]
-            elif all(np.greater_equal(values.shape, view.shape)):
-                self._too_long.append(tr(_OTHER_SHAPE, shape=values.shape, name=name, wanted=view.shape))
-                values = values[tuple(map(slice, view.shape))]
+        storage = self.outputs[name].storage
+        view = output.over(storage)
+        if values.ndim == view.ndim and not _fits(values.shape, view.shape):
+            self._misfits.append(tr(_OTHER_SHAPE, shape=values.shape, name=name, wanted=view.shape))
+            common = tuple(map(slice, np.minimum(values.shape, view.shape)))
+            values, view = values[common], view[common]
         check_shape(name, values.shape, view.shape)
         self._returned[name] = values
-        view[...] = convert(values, output.dtype).reshape(view.shape)
+        converted = convert(values, output.dtype).reshape(view.shape)
+        if output.inplace and not same_bits(view, converted).all():
+            self._before_storing[name] = storage.copy()
+        view[...] = converted
 
     def finished(self, backend: Backend, seconds: float | None = None, log: str = "", **provenance: str) -> Run:
         changed = {
@@ -137,6 +147,14 @@ class Memory:
             and not np.array_equal(bits_of(block.storage), bits_of(self.case.tensors[name].storage))
         }
         storages = {name: block.storage.copy() for name, block in self.outputs.items()}
-        overruns = tuple(overrun for block, name in self.blocks.items() for overrun in block.overruns(name))
-        case = as_run(self.case, storages, backend, **provenance)
-        return Run("ok", case, "", changed, seconds, log, (*overruns, *self._too_long), returned=self._returned)
+        overruns = [overrun for block, name in self.blocks.items() for overrun in block.overruns(name)]
+        return Run(
+            "ok",
+            as_run(self.case, storages, backend, **provenance),
+            changed_inputs=changed,
+            seconds=seconds,
+            log=log,
+            overruns=(*overruns, *self._misfits),
+            returned=self._returned,
+            before_storing=self._before_storing,
+        )

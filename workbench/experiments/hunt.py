@@ -139,7 +139,7 @@ class _Search:
         if probe and probe.seen.outcome == PASSES and (why := lost_in_dtype(self._log.last_case)):
             probe.seen.outcome = NOT_TESTED
             probe.seen.add_note(why)
-            self._wraps |= all(kind_of(output.dtype) != "float" for output in runner.case.outputs.values())
+            self._wraps |= bool(np.isfinite(flat(self._log.last_case)).all())  # a float would have overflowed
         return probe is not None and probe.seen.outcome not in (REFUSED, NOT_TESTED)
 
     def _confirm(self, probe: Probe, case: Case) -> None:
@@ -170,7 +170,7 @@ class _Search:
         counts = Counter(probe.seen.outcome for probe in self._log.probes if probe.seen.experiment == "hunt")
         passes = counts.pop(PASSES, 0) + counts.pop(CANNOT_FAIL, 0)
         parts = [tr_count("{count} case passes", "{count} cases pass", passes), *_tallies(counts)]
-        left_open = counts[TIMED_OUT] or self._wraps
+        left_open = counts[TIMED_OUT] or self._wraps or self._log.hazards
         decided = self._diagnosis is not None and self._diagnosis.verdict == "correct" and not left_open
         return Investigation(
             case=self._diagnosis.case if self._diagnosis else runner.case,
@@ -198,6 +198,9 @@ class _Search:
         return Link(suspect, tr("hunt"), clauses(*parts), "ruled out" if passed else "not tested")
 
     def _not_covered(self) -> Iterator[str]:
+        yield from self._log.hazards
+        yield from self._log.caveats
+        yield tr("the dtypes and the number of axes stayed as in the example")
         builder = self._runner.builder
         varied = {axis for axes in builder.axes.values() for axis in axes}
         axes = [(name, axis) for name, tensor in builder.case.tensors.items() for axis in range(len(tensor.shape))]

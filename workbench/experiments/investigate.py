@@ -117,6 +117,7 @@ def _record(planner: Planner, interrupted: bool) -> Investigation:
     else:
         chain = links_without_a_failure(runner, planner.diagnosis)
         observations = [replace(seen, suspect="") for seen in observations]
+        caveats = [*log.hazards, *log.caveats, *caveats]
     if interrupted:
         caveats.insert(0, tr("it was interrupted; these are the results so far"))
     if rule and rule.scope:
@@ -156,7 +157,8 @@ def _outcome(planner: Planner, interrupted: bool) -> InvestigationOutcome:
         return "reproduced"
     wrong = planner.diagnosis is not None and planner.diagnosis.verdict != "correct"
     some_passed = any(probe.failed is False for probe in planner.log.probes)
-    return "passes" if some_passed and not wrong and not interrupted else "not reproduced"
+    left_open = interrupted or planner.log.hazards
+    return "passes" if some_passed and not wrong and not left_open else "not reproduced"
 
 
 def _other_summary(runner: Runner) -> str:

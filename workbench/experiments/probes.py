@@ -86,6 +86,8 @@ class ProbeLog:
     runs: int = 0  # calls of a backend, which include earlier calls and repeated tries
     hangs: int = 0
     interpreted: bool = False  # some run used Triton's interpreter
+    caveats: dict[str, None] = field(default_factory=dict)  # these two are the runs', each once
+    hazards: dict[str, None] = field(default_factory=dict)
     shapes: set[tuple] = field(default_factory=set)  # of the inputs of each call
     last_run: Run | None = None
     first_failure: Case | None = None  # as the backend ran it

@@ -149,6 +149,8 @@ class Runner:
         self.log.shapes.add(_shapes(case))
         self.log.last_run = run = self.backend.run(case, **switches)
         self.log.interpreted |= run.interpreted and not self.case.device  # on a device, it only finds lines
+        self.log.caveats |= dict.fromkeys(run.caveats)
+        self.log.hazards |= dict.fromkeys(run.hazards)
         self.log.hangs += run.status == TIMED_OUT
         return run
 

@@ -14,7 +14,7 @@ from onnx import AttributeProto, defs, helper
 
 from workbench.backends.base import Backend, Refusal, Run, Switches
 from workbench.backends.forms import Form, forms
-from workbench.backends.memory import Memory, holds, number
+from workbench.backends.memory import Memory, check_shape, holds, number
 from workbench.backends.onnx.graph import Graph, element_type
 from workbench.case import Case, Scalar
 from workbench.case.dtypes import bits_of
@@ -86,7 +86,10 @@ class OnnxRuntime(Backend):
         seconds = time.perf_counter() - start
         for name, value in zip(results, values):
             array = _array(value)
-            memory.store(name, array if form else np.broadcast_to(array, case.outputs[name].shape))
+            shape = case.outputs[name].shape
+            values = array if form else np.broadcast_to(array, shape)
+            check_shape(name, values.shape, shape)  # another shape means that the graph is not the case's
+            memory.store(name, values)
         called = ", ".join(node.op_type for node in graph.nodes[: -len(results)])
         origin = {"library": f"ONNX Runtime {onnxruntime.__version__}", "device": session.get_providers()[0]}
         log = tr("ran {operators} on contiguous copies", operators=called) + "\n"

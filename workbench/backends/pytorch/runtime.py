@@ -13,10 +13,11 @@ import torch
 
 from workbench.backends.base import NO_SWITCHES, Backend, Refusal, Run, Switches
 from workbench.backends.function import KernelCall, named_results
-from workbench.backends.memory import Memory
+from workbench.backends.memory import Memory, check_shape
 from workbench.backends.pytorch.formula import TorchFormula
 from workbench.backends.pytorch.operators import NoOut, TorchOperator
 from workbench.backends.tensors import is_alive, torch_arguments
+from workbench.backends.write_back import with_its_own_writes
 from workbench.case import Case, Tensor
 from workbench.errors import InputError
 from workbench.messages import tr
@@ -77,6 +78,12 @@ class PyTorch(Backend):
         if "narrow_sums" in settings:
             torch.backends.cuda.matmul.allow_fp16_reduced_precision_reduction = settings["narrow_sums"]
             torch.backends.cuda.matmul.allow_bf16_reduced_precision_reduction = settings["narrow_sums"]
+        run = self._observed(case, settings)
+        if self.function is None or settings["contiguous"]:  # then the copy back is ours to make
+            return run
+        return with_its_own_writes(run, lambda dense: self._observed(dense, settings))
+
+    def _observed(self, case: Case, settings: Mapping[str, Any]) -> Run:
         try:
             return self._first_that_runs(case, settings)
         except Exception as error:
@@ -110,6 +117,8 @@ class PyTorch(Backend):
                 results = {name: inputs[y.inplace] for name, y in case.outputs.items() if y.inplace} | results
             unstored = {name: Tensor.of(y).array.copy() for name, y in results.items() if y is not outputs[name]}
         for name, values in unstored.items():
+            if self.function is None:  # another shape means that the operator is not the case's
+                check_shape(name, values.shape, case.outputs[name].shape)
             memory.store(name, values)
         origin = {"library": f"PyTorch {torch.__version__}", "device": self._device_name, "call": called}
         return memory.finished(self, seconds[0], tr("ran {function}", function=called) + "\n", **origin)

@@ -23,31 +23,52 @@ from workbench.backends.base import Backend, Refusal
 from workbench.backends.function import FunctionBackend
 from workbench.backends.triton.arithmetic import corrections, numpy_dtype, with_library_functions
 from workbench.backends.triton.logic import WithTensorLogic, logic
-from workbench.backends.triton.watch import Watch, watch_for_a_run
+from workbench.backends.triton.watch import Watch, chosen_watch
 from workbench.case import Tensor
-from workbench.messages import tr
+from workbench.messages import clauses, labelled, later, tr
 from workbench.python_file import load_function
 from workbench.trace.pytorch.on_the_cpu import OnTheCpu
 
+_ONE_CONFIGURATION = later("{kernel} ran in only one of its {count} configurations, and a device may choose another")
+
 
 @contextlib.contextmanager
-def triton_interpreter(watch: Watch | None = None) -> Iterator[None]:
+def triton_interpreter() -> Iterator[None]:
     """Inside, Triton kernels run on the CPU, with a device's rounding and with every address checked.
 
     An autotuned kernel runs in its first configuration. Tensors that are made for a device are made on the CPU.
+    A launch that writes outside a storage raises RuntimeError. One that reads there, or whose programs race, warns.
     """
+    tune = triton.runtime.Autotuner.run
 
     def run(kernel: Any, *arguments: Any, grid: Any, warmup: bool, **keywords: Any) -> None:
-        if not warmup:
-            _launch(watch or watch_for_a_run(), kernel.fn, grid, arguments, keywords)
+        if warmup:
+            return
+        watch = chosen_watch() or Watch()
+        _launch(watch, kernel.fn, grid, arguments, keywords)
+        if watch is not chosen_watch():  # no backend is there to put these in its run
+            _report(watch, kernel.fn.__name__)
+
+    def run_tuned(tuner: Any, *arguments: Any, **keywords: Any) -> Any:
+        if (watch := chosen_watch()) and len(tuner.configs) > 1:
+            watch.caveats[tr(_ONE_CONFIGURATION, kernel=tuner.base_fn.__name__, count=len(tuner.configs))] = None
+        return tune(tuner, *arguments, **keywords)
 
     with (
         patch.object(triton.runtime.JITFunction, "run", run),
         patch.object(InterpretedFunction, "run", run),
         patch.object(triton.runtime.Autotuner, "_bench", lambda *_, **__: [0.0]),
+        patch.object(triton.runtime.Autotuner, "run", run_tuned),
         OnTheCpu(copies=False),
     ):
         yield
+
+
+def _report(watch: Watch, kernel: str) -> None:
+    if watch.overruns:
+        raise RuntimeError(labelled(kernel, clauses(*watch.overruns)))
+    for hazard in watch.hazards:
+        warnings.warn(hazard, RuntimeWarning, stacklevel=1)
 
 
 def from_file(target: str, **options: Any) -> Backend:

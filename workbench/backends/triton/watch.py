@@ -16,15 +16,22 @@ from typing import Any, Literal, NamedTuple, NoReturn
 import numpy as np
 
 from workbench.backends.memory import GUARD_BYTE
+from workbench.backends.triton.sharing import SharedStorage
 from workbench.case import Tensor
 from workbench.case.dtypes import kind_of
-from workbench.messages import tr
+from workbench.compare.distance import same_bits
+from workbench.messages import later, tr
 
 _RANGE_BITS = 44
 _FIRST_RANGE = 16  # real addresses lie below it
 _WILD_BYTES = 2 << 20  # a device maps memory in pages of this size, so an access further out is a fault there
 _MOST_STEPS = 60_000
 Kind = Literal["stray read", "stray write", "two writers", "unwritten", "unread", "padding", "not finite", "rounding"]
+_READS_OUTSIDE = later("{file}:{line} reads outside the storage of {name}, which may be a fault on a device")
+_RACES = later("{file}:{line} shares elements of {name} with another program, so on a device they may race")
+_MAY_LOCK = later(
+    "{file}:{line} shares elements of {name} with another program; whether atomics order them is not tested"
+)
 
 
 class Event(NamedTuple):
@@ -64,6 +71,8 @@ class Watch:
         self.events: Counter[Event] = Counter()  # the earliest first
         self.arguments: list[PointerArgument] = []
         self.overruns: dict[str, None] = {}
+        self.hazards: dict[str, None] = {}  # these two become the run's
+        self.caveats: dict[str, None] = {}
         self.stopped: tuple[Literal["refused", "crashed"], str] | None = None
         self.closely = noting or altered is not None
         self.skips_nan = altered is not None and altered.kind == "padding" and bool(np.isnan(padding))
@@ -73,6 +82,9 @@ class Watch:
         self._program = 0
         self._first_program = 0  # of this launch
         self._steps_at_launch = 0
+        self._storages: dict[tuple[int, int], SharedStorage] = {}  # of this launch
+        self._shared: dict[str, tuple[str, int]] = {}  # by argument, the first line to meet another program
+        self._has_atomics = False
 
     def pointer(self, name: str, tensor: Tensor) -> int:
         address = tensor.storage.ctypes.data
@@ -89,6 +101,7 @@ class Watch:
         if number == 0:
             self._first_program = self._program
             self._steps_at_launch = self._steps
+            self._storages, self._shared, self._has_atomics = {}, {}, False
         elif number == 1 and (self._steps - self._steps_at_launch) * programs > _MOST_STEPS:
             self._stop_as_too_long()
 
@@ -111,6 +124,20 @@ class Watch:
         event = Event(kind, *(place or _kernel_line()), subject)
         self.events[event] += int(where.sum())
         return event == self._altered
+
+    def _use(self, argument: PointerArgument, offsets: np.ndarray, changed: np.ndarray | None = None) -> None:
+        """A plain load, or a store that changes some of the lanes."""
+        key = argument.address, argument.read.size
+        if key not in self._storages:
+            self._storages[key] = SharedStorage(argument.read.size)
+        storage = self._storages[key]
+        elements = offsets // argument.tensor.dtype.itemsize
+        if (
+            storage.load(elements, self._program)
+            if changed is None
+            else storage.store(elements, changed, self._program)
+        ):
+            self._shared.setdefault(argument.name, _kernel_line())
 
     def _reached(self, addresses: np.ndarray, mask: np.ndarray, dtype: np.dtype) -> Iterator[tuple]:
         """For each argument: its lanes, their elements in its storage, those inside that, and those inside its view."""
@@ -136,6 +163,10 @@ class Watch:
         for argument, lanes, offsets, inside, in_view in self._reached(addresses, mask, result.dtype):
             values = np.full(offsets.size * result.itemsize, GUARD_BYTE, np.uint8).view(result.dtype)
             values[inside] = _at_any_byte(argument, result.dtype)[offsets[inside]]
+            self._use(argument, offsets[inside])
+            if not inside.all():
+                file, line = _kernel_line()
+                self.hazards[tr(_READS_OUTSIDE, file=file, line=line, name=argument.name)] = None
             if self.note("stray read", argument.name, ~in_view):
                 values[~in_view] = _other_than(values[~in_view])
             result[lanes] = values
@@ -149,6 +180,7 @@ class Watch:
     def store(self, addresses: np.ndarray, mask: np.ndarray, data: np.ndarray, *, atomic: bool = False) -> np.ndarray:
         """Returns the real addresses, and 0 where nothing may be written. An atomic writes there itself."""
         real = np.zeros_like(addresses)
+        self._has_atomics |= atomic
         for argument, lanes, offsets, inside, in_view in self._reached(addresses, mask, data.dtype):
             memory = _at_any_byte(argument, data.dtype)
             if self.note("stray write", argument.name, ~in_view):
@@ -165,10 +197,15 @@ class Watch:
                 if not atomic and self.note("two writers", argument.name, clash & (memory[offsets] != values)):
                     offsets, values = offsets[~clash], values[~clash]
             if not atomic:
+                self._use(argument, offsets, changed=~same_bits(memory[offsets], values))
                 memory[offsets] = values
         return real
 
     def end_launch(self) -> None:
+        # Atomics may be a lock, or a count of the programs that have finished.
+        notes, template = (self.caveats, _MAY_LOCK) if self._has_atomics else (self.hazards, _RACES)
+        for name, (file, line) in self._shared.items():
+            notes[tr(template, file=file, line=line, name=name)] = None
         for argument in self.arguments:
             stores = "unwritten" in argument.lanes
             if stores and Event("unwritten", *argument.busiest_line("unwritten"), argument.name) == self._altered:
@@ -192,11 +229,10 @@ def watched_by(watch: Watch) -> Iterator[Watch]:
         yield watch
     finally:
         _CHOSEN.reset(token)
-    watch.finish()
 
 
-def watch_for_a_run() -> Watch:
-    return _CHOSEN.get() or Watch()
+def chosen_watch() -> Watch | None:
+    return _CHOSEN.get()
 
 
 def _kernel_line() -> tuple[str, int]:

@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from workbench.backends import Run
+from workbench.backends.memory import RETURNED
 from workbench.case import Case, Output, Shape, Tensor
 from workbench.case.dtypes import kind_of
 from workbench.errors import InputError
@@ -52,7 +53,10 @@ def _unwritten(dtype: np.dtype, shape: Shape) -> Output:
 
 
 def as_the_kernel_returns(case: Case, run: Run) -> Case:
-    """With outputs of the dtypes that the kernel returned. A result that is a changed input is in place."""
+    """With outputs of the dtypes that the kernel returned. A result that is a changed input is in place.
+
+    Nobody promised that it always is, so a kernel may still return a copy of a view.
+    """
     changes = {}
     for name, values in run.returned.items():
         shape = case.outputs[name].shape
@@ -62,4 +66,8 @@ def as_the_kernel_returns(case: Case, run: Run) -> Case:
             tensor = case.tensors[key]
             if tensor.shape == shape and tensor.over(storage).tobytes() == values.tobytes():
                 changes[name] = Output(tensor.dtype, shape, tensor.strides, tensor.offset, inplace=key)
-    return case.replace(outputs=case.outputs | changes) if changes else case
+    if not changes:
+        return case
+    in_place = [name for name, output in changes.items() if output.inplace]
+    provenance = {RETURNED: ", ".join(in_place)} if in_place else {}
+    return case.replace(outputs=case.outputs | changes, provenance={**case.provenance, **provenance})

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 import math
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
@@ -18,6 +19,9 @@ _LONG = (257, 4097, 1000, 129, 1025, 65537, 768, 8193, 2048, 32769)
 # Squares and cubes of these fit in float32, as most kernels assume.
 _PEAKS = (30, 1e-3, 300, 1e4, 1e-6)
 _SPECIAL = (0.0, -math.inf, math.inf, math.nan)
+# Several tiles along two axes at once, within the usual limit on elements.
+_LONG_PAIRS = ((320, 320), (96, 1280), (1280, 96))
+_MOST_PAIRS = 6
 _USUAL_ELEMENTS = 1 << 14
 Choices = Sequence[CaseSpec | None]  # a case, then others to try if the kernel or the reference refuses it
 
@@ -54,6 +58,8 @@ class StressCases:
         yield from (("values", choices) for choices in self._long_and_extreme())
         if outputs := [name for name in self.base.memory if name not in self._builder.case.inputs]:
             yield "memory", [self.base.but(memory=dict.fromkeys(outputs, "nan"))]
+        if not self._slow:
+            yield from (("shape", choices) for choices in two_long_dimensions(self._builder, self.base))
 
     def _lengths(self, name: str, length: int) -> Choices:
         own = self.base.sizes[name]
@@ -110,3 +116,15 @@ class StressCases:
             fills += [replace(plain, style="ties"), Fill("constant", planted=0.0)]
             for fill in fills if self._floats else special_classes(self._builder, name, plain):
                 yield self.base.but(fills={name: fill})
+
+
+def two_long_dimensions(builder: CaseBuilder, base: CaseSpec) -> Iterator[Choices]:
+    """With a tail in each, or else with none. The other dimensions are as they were, or as short as they must be."""
+    rests = [
+        {name: min(n, most) for name, n in base.sizes.items()} for most in (max(base.sizes.values(), default=1), 1)
+    ]
+    pairs = itertools.combinations(list(base.sizes)[::-1], 2)  # the last axes are the likeliest to be tiled
+    for pair, lengths in itertools.product(itertools.islice(pairs, _MOST_PAIRS), _LONG_PAIRS):
+        long = [{name: n + tail for name, n in zip(pair, lengths)} for tail in (3, 0)]
+        specs = ([base.but(sizes=rest | sizes) for rest in rests] for sizes in long)
+        yield [next(filter(builder.outline, each), None) for each in specs]

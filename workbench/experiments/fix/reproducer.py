@@ -17,6 +17,7 @@ import numpy as np
 
 from workbench.backends import Run
 from workbench.backends.memory import number
+from workbench.backends.write_back import dense_twin
 from workbench.case import Case, Layout, Output
 from workbench.case.dtypes import float_format, integer_range, kind_of, widen
 from workbench.check.cases import is_sound, wrong_elements
@@ -38,11 +39,13 @@ def reproducer(case: Case, how: RegressionCase, summary: str, suspected: KnownDe
     Everything that came from the user is inside one string literal.
     """
     name = f"{case.name} (emulated)" if case.emulated else case.name
+    dense = dense_twin(case)
     record = {
         "about": [f"{name}: {formula_of(case) or case.op}", summary],
         "tries": max(how.tries, _FEWEST_TRIES),
         "earlier": [_call(earlier, how.switches) for earlier in how.earlier],
         "call": _call(case, how.switches),
+        "dense": dense and _call(dense, how.switches),
         "answers": _answers(case, suspected),
     }
     script = resources.files(__package__).joinpath("script.py").read_text(encoding="utf-8")

@@ -5,9 +5,11 @@
 
 The kernel gets the inputs as keywords. It writes into a parameter `out`, or returns its results.
 It fails if a result is wrong, if it writes outside an output's view, or if it changes an input.
+A kernel that works in place on dense tensors must do so on views too, whatever it returns.
 """
 
 import base64
+import copy
 import importlib
 import inspect
 import json
@@ -76,20 +78,24 @@ def flattened(results: Any) -> list:
     return [] if results is None else [results]
 
 
-def store(call: dict, results: Any, outputs: dict) -> None:
-    """Results for in-place outputs may be left out."""
+def named(call: dict, results: Any, outputs: dict) -> dict:
+    """What the kernel returned, by output. Results for in-place outputs may be left out."""
     if isinstance(results, dict):
         results = [results[name] for name in grouped(call, outputs) if name in results]
     results = flattened(results)
     fresh = [name for name, entry in call["outputs"].items() if entry["storage"] not in call["tensors"]]
-    for name, result in zip(fresh if len(results) == len(fresh) else outputs, results, strict=True):
-        if np.squeeze(result).shape != np.squeeze(outputs[name]).shape:
-            # not a message
-            raise ValueError(f"{name} has shape {outputs[name].shape}, but the result has shape {np.shape(result)}")
-        outputs[name][...] = np.reshape(result, outputs[name].shape)
+    return dict(zip(fresh if len(results) == len(fresh) else outputs, results, strict=True))
 
 
-def run(kernel: Callable, call: dict) -> dict[str, GuardedStorage]:
+def store(name: str, result: Any, output: np.ndarray) -> None:
+    if np.squeeze(result).shape != np.squeeze(output).shape:
+        # not a message
+        raise ValueError(f"{name} has shape {output.shape}, but the result has shape {np.shape(result)}")
+    output[...] = np.reshape(result, output.shape)
+
+
+def run(kernel: Callable, call: dict) -> tuple[dict[str, GuardedStorage], dict]:
+    """The storages as the kernel left them, and the results that it returned."""
     storages = {name: GuardedStorage(entry) for name, entry in call["storages"].items()}
     tensors = {name: view(storages[name].values, entry) for name, entry in call["tensors"].items()}
     outputs = {name: view(storages[entry["storage"]].values, entry) for name, entry in call["outputs"].items()}
@@ -104,9 +110,22 @@ def run(kernel: Callable, call: dict) -> dict[str, GuardedStorage]:
     if all(parameter.kind != parameter.VAR_KEYWORD for parameter in parameters.values()):
         switches = {name: value for name, value in switches.items() if name in parameters}
     results = kernel(**inputs, **given, **switches)
-    if not given:
-        store(call, results, outputs)
-    return storages
+    return storages, {} if given else named(call, results, outputs)
+
+
+def written_in_place(kernel: Callable, call: dict) -> Iterator[str]:
+    """The outputs that the kernel both returns and writes itself."""
+    try:
+        storages, results = run(kernel, call)
+    except Exception:  # a kernel need not take dense tensors
+        return
+    for name, result in results.items():
+        entry = call["outputs"][name]
+        storage = storages[entry["storage"]]
+        left = storage.values.tobytes()
+        store(name, result, view(storage.values, entry))
+        if storage.before.tobytes() != left == storage.values.tobytes():
+            yield name
 
 
 def wrong_values(name: str, entry: dict, answer: dict, storage: np.ndarray) -> Iterator[str]:
@@ -131,8 +150,12 @@ def problems(kernel: Callable, record: dict) -> Iterator[str]:
     for earlier in record["earlier"]:
         run(kernel, earlier)
     call = record["call"]
-    storages = run(kernel, call)
+    storages, results = run(kernel, call)
+    results = copy.deepcopy(results)  # the kernel may use their memory again
+    own = set(written_in_place(kernel, record["dense"])) if results and record["dense"] else set()
     for name, entry in call["outputs"].items():
+        if name in results and name not in own:
+            store(name, results[name], view(storages[entry["storage"]].values, entry))
         yield from wrong_values(name, entry, record["answers"][name], storages[entry["storage"]].values)
     for name, storage in storages.items():
         yield from storage.damage(name, [entry for entry in call["outputs"].values() if entry["storage"] == name])

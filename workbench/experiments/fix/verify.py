@@ -6,16 +6,16 @@ On a kernel that passes, no probe depends on an earlier answer. So a board needs
 
 from __future__ import annotations
 
-import contextlib
 import itertools
 import sys
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
 from workbench import experiments
 from workbench.backends import Backend
 from workbench.experiments.cases.spec import CaseSpec
+from workbench.experiments.cases.stress import two_long_dimensions
 from workbench.experiments.cases.value_classes import plain_fills
 from workbench.experiments.chain import Link, LinkStatus
 from workbench.experiments.fix.other_defects import other_defect
@@ -80,6 +80,7 @@ class _FixCheck:
         varied_the_inputs = any(seen.suspect in ("values", "shape") for seen in found.observations)
         self._reference_is_missing = varied_the_inputs and not runner.builder.has_reference
         self._unanswered = 0
+        self._cut_short = False
         self._other_defects: set[str] = set()
 
     def run(self) -> tuple[LinkStatus, str]:
@@ -91,16 +92,27 @@ class _FixCheck:
             return "not tested", reason
         failing = reruns - sum(not each.failed for each in self._found.regression)
         searched = len(self.log.probes) - reruns
-        parts = [
+        parts: list[str] = [
             tr("all {failing} failing cases pass now", failing=failing),
             tr("a new search of {searched} cases finds no failure", searched=searched),
         ]
-        if not self._runner.builder.has_reference:
-            parts.append(tr("the search had only the golden, so it kept the values, scalars and shapes"))
+        parts += self._not_covered()
         parts += [tr("{other}, which is another defect", other=other) for other in sorted(self._other_defects)]
         if missing := sorted(self._found.switches.keys() - self._offered(self._found.switches).keys()):
             parts.append(tr("this backend lacks the setting of {names}", names=listed(missing)))
         return "ruled out", listed(parts, later("; "))
+
+    def _not_covered(self) -> Iterator[str]:
+        builder = self._runner.builder
+        if builder.has_reference:
+            rank = max(len(layout.shape) for layout in builder.arguments.values())
+            template = later("it did not try ranks above {rank}, or tensors of over {elements:,} elements")
+            yield tr(template, rank=rank, elements=builder.most_elements)
+        else:
+            yield tr("the search had only the golden, so it kept the values, scalars and shapes")
+        if self._cut_short:
+            yield tr("the search stopped before it had tried every size, value and layout")
+        yield from self.log.caveats
 
     def _offered(self, switches: Mapping[str, Any]) -> dict[str, Any]:
         """A switch that the new backend lacks is left out, since a fix may remove it."""
@@ -118,7 +130,7 @@ class _FixCheck:
             return tr(
                 "{unanswered} of {count} cases gave no answer", unanswered=self._unanswered, count=len(self.log.probes)
             )
-        return ""
+        return listed(self.log.hazards, later("; "))
 
     def _rerun(self, each: RegressionCase, experiment: str) -> Probe:
         runner = replace(self._runner, experiment=experiment)
@@ -171,9 +183,12 @@ class _FixCheck:
         failed = [self._for_this_backend(spec) for spec in known if spec and self._runner.builder.outline(spec)]
         runner = replace(self._runner, baseline=failed[0]) if failed else self._runner
         self.log.on_probe = self._examine
-        with contextlib.suppress(OutOfRuns):
+        try:
             self._run_the_experiments(replace(runner, limit=self.log.runs + _EXPERIMENT_RUNS))
+        except OutOfRuns:
+            self._cut_short = True
         if runner.builder.has_reference:
+            self._run_long_cases(replace(runner, experiment="size sweep"))
             self._run_random_cases(replace(runner, experiment=later("random cases")), failed or [runner.baseline])
 
     def _run_the_experiments(self, runner: Runner) -> None:
@@ -188,6 +203,14 @@ class _FixCheck:
             if "values" in self._found.depends_on:
                 for name, fill in plain.items():
                     try_special_classes(runner, runner.baseline, name, fill)
+
+    def _run_long_cases(self, runner: Runner) -> None:
+        if self.log.interpreted:  # they take too many steps there
+            return
+        for choices in two_long_dimensions(runner.builder, runner.baseline):
+            for spec in choices:
+                if (probe := runner.probe(spec)) and probe.seen.outcome != REFUSED:
+                    break
 
     def _run_random_cases(self, runner: Runner, failed: list[CaseSpec]) -> None:
         """New cases near the failures. Three in four are chosen among those that the trigger holds for."""

@@ -78,7 +78,9 @@ class LineFinder:
 
     def _run(self, watch: Watch) -> Run:
         with watched_by(watch):
-            return self._runner.run(self._case, self._runner.baseline.switches)
+            run = self._runner.run(self._case, self._runner.baseline.switches)
+        watch.finish()
+        return run
 
     def _bears(self, event: Event) -> bool:
         if event.kind == "unread":
