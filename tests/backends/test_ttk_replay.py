@@ -37,6 +37,15 @@ def test_a_refusal_by_ttk_is_remembered(tmp_path):
     assert TtkReplay(tmp_path).run(muls(3)).message == "TTK reported OP_API_NOT_FOUND"
 
 
+def test_an_overrun_that_ttk_reports_fails_a_run_with_right_values(tmp_path):
+    TtkReplay(tmp_path).run(muls(3))
+    (row,) = TtkReplay(tmp_path).rows.values()
+    play_board(tmp_path, through_float32)
+    assert not TtkReplay(tmp_path).run(muls(3)).overruns
+    write_table(tmp_path / "result.csv", row | {"precision_status": "PASS", "memory_oob_status": "FAIL"})
+    assert TtkReplay(tmp_path).run(muls(3)).overruns == ("TTK reported memory_oob_status=FAIL",)
+
+
 def test_someone_elses_table_is_left_alone(tmp_path):
     text = write_table(tmp_path / "cases.csv", {"testcase_name": "mine"}).read_text()
     with pytest.raises(wb.InputError, match="new folder"):

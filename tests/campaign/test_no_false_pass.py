@@ -1,5 +1,6 @@
 """A triage exits with 0 only if it judged everything that looks like a dump, and found it right."""
 
+import dataclasses
 import os
 import pickle
 import signal
@@ -17,6 +18,7 @@ from numpy.lib.stride_tricks import as_strided
 
 import workbench as wb
 from workbench import campaign
+from workbench.backends.function import FunctionBackend
 from workbench.campaign.journal import stamp
 from workbench.cli import main
 from workbench.present.describe.triage import data
@@ -70,6 +72,16 @@ def test_what_only_the_backend_sees_fails_the_case(tmp_path, kernel, mechanism, 
     assert result.counts == {"defect": 1} and mechanism in group.explanation.mechanisms
     assert words in result.records()[0]["summary"] and words in " ".join(str(result).split())
     assert bool(group.explanation.computed) == (kernel is clobbers_and_errs)
+
+
+def test_right_values_from_a_run_that_may_race_are_undecided(tmp_path):
+    class Racing(FunctionBackend):
+        def run(self, case, **switches):
+            return dataclasses.replace(super().run(case, **switches), hazards=("it may race",))
+
+    table = write_table(tmp_path / "t.csv", ROW)
+    assert wb.triage(table, backend=FunctionBackend(lambda x0: abs(x0))).counts == {"correct": 1}
+    assert wb.triage(table, backend=Racing(lambda x0: abs(x0))).counts == {"undecided": 1}
 
 
 def test_a_reported_failure_is_not_cleared_by_another_run(tmp_path):

@@ -21,7 +21,9 @@ from workbench.readers import CaseEntry, cases
 from workbench.readers.formats.ttk import write
 from workbench.readers.guard import reading
 
-_REFUSAL = "refusal"  # a column that keeps TTK's status of a refused case, since each trip overwrites result.csv
+_REFUSAL = (
+    "refusal"  # a column that keeps TTK's report of a refusal or an overrun, since each trip overwrites result.csv
+)
 _RAN = ("", "PASS", "FAIL", "NOT COMPARED", "SKIP")
 
 
@@ -53,6 +55,8 @@ class TtkReplay(Backend):
             for entry in cases(results):
                 if entry.name in self.rows and entry.status not in _RAN:
                     self.rows[entry.name][_REFUSAL] = entry.status
+                elif (name := entry.name.partition(":")[0]) in self.answers and entry.unseen_failure:
+                    self.rows[name][_REFUSAL] = entry.unseen_failure
         for name, row in self.rows.items():
             row["is_enabled"] = str(name not in self.answers and not row[_REFUSAL])
         write.write_table(self.folder, list(self.rows.values()))
@@ -70,7 +74,7 @@ class TtkReplay(Backend):
         self.repeats[digest] += 1
         name = f"probe_{digest}_{self.repeats[digest]}"
         if name in self.answers:
-            return self._answer(queued, self.answers[name])
+            return self._answer(queued, self.answers[name], self.rows[name][_REFUSAL])
         if name not in self.rows:
             try:
                 row = write.write_case(self.folder, name, queued, op)
@@ -86,7 +90,7 @@ class TtkReplay(Backend):
         )
         return Run("refused", case, message, pending=True)
 
-    def _answer(self, case: Case, entry: CaseEntry) -> Run:
+    def _answer(self, case: Case, entry: CaseEntry, failure: str) -> Run:
         try:
             outputs = entry.load().outputs
         except InputError as error:
@@ -94,7 +98,8 @@ class TtkReplay(Backend):
         if outputs.keys() != case.outputs.keys():
             return Run("refused", case, tr("this TTK dumps only a list's first member; use lists of one tensor"))
         storages = {name: output.storage for name, output in outputs.items() if output.storage is not None}
-        return Run("ok", as_run(case, storages, self))
+        overruns = (tr("TTK reported {status}", status=failure),) if failure else ()
+        return Run("ok", as_run(case, storages, self), overruns=overruns)
 
 
 def _as_ttk_starts(case: Case, keeps_contents: bool) -> Case:

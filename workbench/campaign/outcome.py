@@ -103,6 +103,8 @@ def _examine(entry: CaseEntry, allow: Sequence[str], budget: float, backend: Any
     if known.passed is False and not outcome.faulty:
         summary = tr("the table reports FAIL, and this run did not show the fault; dump the run that failed")
         return replace(outcome, verdict="undecided", summary=summary, passed=False, standard=known.standard)
+    if run.hazards and outcome.verdict == "correct":
+        return replace(outcome, verdict="undecided", summary=_each_once(run.hazards))
     return outcome
 
 

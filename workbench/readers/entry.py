@@ -59,6 +59,7 @@ class CaseEntry:
     files: tuple[str, ...] = field(default=(), repr=False)  # what loading reads
     spec: str = field(default="", repr=False)  # whatever else decides the case, for telling when it has changed
     passed: bool | None = None  # what `status` means; None if it says neither
+    unseen_failure: str | None = None  # one that is reported, and that right values do not disprove, such as an overrun
 
     def load(self) -> Case:
         if self.error is not None or self.read is None:

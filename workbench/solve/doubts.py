@@ -88,7 +88,7 @@ def _needs_old_contents(diagnosis: Diagnosis, builder: FindingBuilder) -> str | 
 def _partly_dumped(diagnosis: Diagnosis, builder: FindingBuilder) -> str | None:
     missing = listed(diagnosis.case.undumped)
     if diagnosis.verdict == "correct" and diagnosis.case.undumped:
-        return tr("what was dumped is correct, but the dump lacks {missing}", missing=missing)
+        return tr("what was judged is correct, but the case lacks {missing}", missing=missing)
     return None
 
 

@@ -92,6 +92,7 @@ def _entries(name: str, mode: str, line: table.Row, path: Path, index: Index, op
         "op": cells.text("api_name") or cells.text("op_name") or None,
         "status": status_of(cells),
         "passed": passed(status_of(cells)),
+        "unseen_failure": unseen_failure(cells),
         "enabled": cells.text("is_enabled").lower() not in ("false", "0", "0.0", "no"),
         "spec": repr(line.cells),
     }
