@@ -194,3 +194,86 @@ def test_a_float64_kernel_that_works_in_float32_is_explained(formula, kernel):
     }
     assert reproduces(case_of(1, kernel), finding.formula)
     assert not reproduces(case_of(1, lambda x, w: kernel(x, w) * 1.0001), finding.formula)
+
+
+def test_codes_and_their_scale_must_round_alike():
+    torch = pytest.importorskip("torch")
+
+    def quantised(x):
+        exponent = torch.floor(torch.log2(x.abs().amax(-1, keepdim=True))) - 8
+        return (x / 2**exponent).clamp(-448, 448).to(torch.float8_e4m3fn), (exponent + 127).to(torch.uint8)
+
+    x = torch.tensor(X.reshape(-1, 32) / 100).bfloat16()
+    narrow, wide = quantised(x), quantised(x.float())
+    assert (narrow[1] != wide[1]).any()
+    for both in (narrow, wide):
+        wb.assert_correct(both, quantised, {"x": x})
+    with pytest.raises(AssertionError, match="same near ties"):
+        wb.assert_correct((narrow[0], wide[1]), quantised, {"x": x})
+
+
+def test_an_index_between_two_near_ties_is_not_one_of_them():
+    x = X.copy()
+    x[:, 100], x[:, 900] = 9, np.nextafter(f32(9), f32(0))
+    formula = "argmax(exp(x), -1) + 4000"
+    assert verdict(np.full(16, 4100), formula, x=x) == verdict(np.full(16, 4900), formula, x=x) == "correct"
+    assert verdict(np.full(16, 4500), formula, x=x) != "correct"
+
+
+def test_the_order_of_equal_values_stays_free_after_further_steps():
+    torch = pytest.importorskip("torch")
+
+    def chosen(x):
+        return x.topk(8)[1].sort()[0]
+
+    x = torch.tensor(X.reshape(-1, 125)).bfloat16()
+
+    def in_order(order):
+        return order[x[:, order].sort(dim=-1, descending=True, stable=True)[1][:, :8]].sort()[0]
+
+    backwards, shuffled = torch.arange(124, -1, -1), torch.tensor(np.random.default_rng(1).permutation(125))
+    assert verdict(in_order(backwards), chosen, x=x) == "correct"
+    assert verdict(in_order(shuffled), chosen, x=x) in ("correct", "undecided")
+    assert verdict(chosen(-x), chosen, x=x) in ("defect", "unexplained")
+
+
+@pytest.mark.parametrize("scale", [0.5, 0.3])
+def test_narrow_operands_do_not_hide_a_bias_or_a_narrow_result(scale):
+    a, b = X.reshape(2, 40, 200).astype(ml_dtypes.bfloat16)
+    formula, scaled = f"(a * {scale}) @ transpose(b)", a.astype(f32) * f32(scale)
+    y = scaled @ b.T.astype(f32)
+    narrow = scaled.astype(a.dtype).astype(f32) @ b.T.astype(f32)
+    assert verdict(y, formula, a=a, b=b) == verdict(narrow, formula, a=a, b=b) == "correct"
+    for wrong in (y * f32(1.002), y.astype(a.dtype).astype(f32)):
+        assert verdict(wrong, formula, a=a, b=b) != "correct"
+
+
+def test_a_division_may_not_magnify_the_absolute_error_of_a_sigmoid():
+    def gate(x, lowest):
+        weights = 1 / (1 + np.exp(-np.maximum(x, lowest)))
+        return weights / weights.sum(-1, keepdims=True)
+
+    x = np.tile(f32([-7, -8, -9, -17]), (16, 1)) + X[:, :4] / 10
+    formula = "sigmoid(x) / sum(sigmoid(x), -1, True)"
+    assert is_sound(wb.Case(formula, {"x": x}, gate(x, -99)))
+    assert not is_sound(wb.Case(formula, {"x": x}, gate(x, -15)))
+
+
+def test_a_golden_that_differs_only_in_one_rows_order_of_summation_is_matched():
+    a, b = X.reshape(-1, 16), X[:, :64]
+    terms = a[:, :, None] * b
+    golden = np.cumsum(terms, 1)[:, -1]
+    y = np.vstack([golden[:-1], np.cumsum(terms[-1, ::-1], 0)[-1]])
+    assert (y != golden).any() and by_golden(y, golden, a=a, b=b).verdict == "correct"
+
+
+def test_another_order_inside_an_opaque_sum_is_not_a_defect():
+    torch = pytest.importorskip("torch")
+
+    def bags(table, index):
+        return torch.nn.functional.embedding_bag(index, table, mode="sum")
+
+    table, index = torch.tensor(X.reshape(-1, 32)), torch.tensor(np.random.default_rng(1).integers(8, 500, (512, 8)))
+    table[:8] *= 1e-6
+    index[0] = torch.arange(8)
+    assert verdict(bags(table, index.flip(1)), bags, table=table, index=index) in ("correct", "undecided")

@@ -21,7 +21,13 @@ from workbench.formula.noise.maps import is_activation, is_normalisation
 from workbench.formula.noise.model import Model, Practice, in_sequence, working_dtype
 from workbench.formula.noise.opaque import OPAQUE, has_opaque_step
 from workbench.formula.noise.propagate import Noise
-from workbench.formula.noise.sums import SHORT_CHAIN, is_matrix_product, operand_dtype, state_updates
+from workbench.formula.noise.sums import (
+    SHORT_CHAIN,
+    is_matrix_product,
+    operand_dtype,
+    state_updates,
+    with_narrow_products,
+)
 from workbench.formula.parse import expression
 from workbench.formula.tree import Node, call, rebuild, walk
 
@@ -120,7 +126,7 @@ def _share_of_practices(survey: Sample, noise: Noise) -> float:
     careful = Noise(survey.evaluator, noise.root, dataclasses.replace(noise.model, level=0.0))
     depends = _reach(survey, noise) > 2 * _reach(survey, careful)
     is_exact = (widen(survey.actual) == _real_values(survey, noise.root))[depends]
-    if len(is_exact) >= _FEWEST and is_exact.mean() >= _USUAL:  # zeros too, which have no size to go by
+    if len(is_exact) >= _FEWEST and is_exact.mean() >= _USUAL and (~is_exact).sum() < _FEWEST:
         return 0.0
     return _usual_share(survey, noise, survey.actual, depends)
 
@@ -183,9 +189,8 @@ def _usual_share(survey: Sample, noise: Noise, results: np.ndarray, among: np.nd
         return math.inf
     tree = noise.root
     reach, values = _reach(survey, noise), _real_values(survey, tree)
-    errors = abs(widen(results) - values)
-    if tree.op not in OPAQUE:  # a result may lie near its real value by chance, so it shows no less than its rounding
-        errors = np.maximum(errors, noise.unit * abs(values) / 2)
+    # A result may lie near its value by chance, so it shows no less than its own rounding.
+    errors = np.maximum(abs(widen(results) - values), noise.unit * abs(values) / 2)
     if results.itemsize < noise.dtype.itemsize:  # its last rounding hides any smaller error
         errors = np.maximum(errors, abs(widen(np.spacing(results))) / 2)
     # An underflow shows nothing. Terms that cancel do, since the result then holds only their error.
@@ -201,9 +206,14 @@ def _usual_share(survey: Sample, noise: Noise, results: np.ndarray, among: np.nd
 def _is_biased(survey: Sample, noise: Noise) -> bool:
     """Whether the errors that need a practice go one way, although the errors of real long sums do not."""
     evaluator, tree = survey.evaluator, noise.root
-    if Practice.TRUNCATING_PRODUCTS in noise.model:
-        return False
     careful = Noise(evaluator, tree, dataclasses.replace(noise.model, level=0.0))
+    real = in_sequence(evaluator, tree)
+    if Practice.TRUNCATING_PRODUCTS in noise.model:  # that goes one way, but narrow operands need not
+        if Practice.NARROW_OPERANDS not in noise.model:
+            return False
+        practices = noise.model.practices & ~Practice.NARROW_OPERANDS
+        careful = Noise(evaluator, tree, dataclasses.replace(noise.model, practices=practices))
+        real = with_narrow_products(evaluator, tree)
     reach, values = _reach(survey, careful), _real_values(survey, tree)
     large = abs(survey.actual - values) > reach
     # The results of one row can share the error of one sum.
@@ -217,7 +227,7 @@ def _is_biased(survey: Sample, noise: Noise) -> bool:
 
     if count < _CERTAIN**2 or lean(survey.actual) < max(0.8, _CERTAIN / math.sqrt(count)):
         return False
-    return not sums or lean(_real_values(survey, in_sequence(evaluator, tree))) < 0.5
+    return not sums or lean(_real_values(survey, real)) < 0.5
 
 
 def _products_shrink(survey: Sample, tree: Node) -> bool:

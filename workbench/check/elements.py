@@ -25,7 +25,8 @@ from workbench.formula.tree import GARBAGE, UNJUDGED, Node, walk
 
 _FIRST_BATCH = 8  # elements in doubt that are settled first; if all are wrong, the others are not tried
 _LIBRARY_STEPS = 2
-_STILL_SMALL = 2.0**-10
+_STILL_SMALL = 2.0**-10  # of a result
+_SMALL_IN_THE_WHOLE = 2.0**-14  # of the largest result
 _KEEP_THE_SIGN = {"variable", "negative", "abs", "copysign", *CONVERSIONS}
 
 
@@ -113,11 +114,18 @@ class Checker:
         """An activation may err a little beside 1, but not where a division or a logarithm makes that error large."""
         values = self.noise.values(self.tree, selection)
         step = abs(widen(np.spacing(actual))) if kind_of(actual.dtype) == "float" else 1
-        is_large = abs(widen(actual) - values) > step + _STILL_SMALL * np.maximum(abs(values), 1)
+        small = np.minimum(_STILL_SMALL * np.maximum(abs(values), 1), _SMALL_IN_THE_WHOLE * self._largest_result)
+        is_large = abs(widen(actual) - values) > step + small
         if (magnified := is_large & (classes != Element.WRONG)).any():
             model = self.noise.model
             model = dataclasses.replace(model, practices=model.practices & ~Practice.ABSOLUTE_ACTIVATIONS)
             classes[magnified] = by_estimate(Noise(self.evaluator, self.tree, model), selection, actual)[magnified]
+
+    @cached_property
+    def _largest_result(self) -> float:
+        """In the survey, or 1 if that is more."""
+        sizes = abs(widen(self.survey.actual).astype(np.float64))
+        return float(sizes.max(where=np.isfinite(sizes), initial=1))
 
     @cached_property
     def _longest_sum(self) -> int:

@@ -43,6 +43,7 @@ STEPS: Stage = [
     rewrites.wrong_rewrites,
     rewrites.other_activations,
     operators.neighbours,
+    operators.copies,
     operators.operands,
     operators.options,
     operators.attributes,

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
@@ -11,7 +12,8 @@ import numpy as np
 from workbench.case import Output
 from workbench.case.carried import VALUES
 from workbench.case.dtypes import DTYPES, bits_of, kind_of, widen
-from workbench.check.elements import Element, by_estimate
+from workbench.check.decisions import contradicts, errs_only_at_free_ties, lies_between_indexes
+from workbench.check.elements import Checker, Element, by_estimate
 from workbench.check.output_dtype import lost_in_dtype
 from workbench.check.sample import Sample
 from workbench.check.tally import all_classes
@@ -159,6 +161,41 @@ def _drift_hides_too_much(diagnosis: Diagnosis, builder: FindingBuilder) -> str 
     return None
 
 
+def _checkers(builder: FindingBuilder) -> dict[str, Checker]:
+    return {name: solved.search.root.checker for name, solved in builder.solved_outputs.items() if solved.search}
+
+
+def _outputs_disagree(diagnosis: Diagnosis, builder: FindingBuilder) -> str | None:
+    if diagnosis.verdict != "correct":
+        return None
+    checkers = _checkers(builder)
+    plain = {name for name, solved in builder.solved_outputs.items() if solved.answers and not solved.answers[0].edits}
+    for shown, other in itertools.permutations(checkers, 2):
+        if not {shown, other} <= plain and contradicts(checkers[shown], checkers[other]):
+            template = later("{other} and {shown} are each right alone, but they settle the same near ties differently")
+            return tr(template, other=other, shown=shown)
+    return None
+
+
+def _index_of_no_tie(diagnosis: Diagnosis, builder: FindingBuilder) -> str | None:
+    for name, checker in _checkers(builder).items() if diagnosis.verdict == "correct" else ():
+        if not builder.solved_outputs[name].answers and lies_between_indexes(checker):
+            template = later("{name} differs only at near ties, but not as they would make it; judge the plain indexes")
+            return tr(template, name=name)
+    return None
+
+
+def _ties_are_free(diagnosis: Diagnosis, builder: FindingBuilder) -> str | None:
+    if diagnosis.verdict != "unexplained" or any(solved.strays for solved in builder.solved_outputs.values()):
+        return None
+    wrong = [
+        checker for name, checker in _checkers(builder).items() if builder.solved_outputs[name].verdict != "correct"
+    ]
+    if not wrong or not all(map(errs_only_at_free_ties, wrong)):
+        return None
+    return tr("it differs only in rows where equal values may be taken in any order; try inputs without ties")
+
+
 def _truncation_hides_too_much(diagnosis: Diagnosis, builder: FindingBuilder) -> str | None:
     """In a long product, a truncating accumulator errs as much as TF32, and only the search tells them apart."""
     wide = all(tensor.dtype.itemsize >= DTYPES["float32"].itemsize for tensor in builder.case.tensors.values())
@@ -170,11 +207,13 @@ def _truncation_hides_too_much(diagnosis: Diagnosis, builder: FindingBuilder) ->
 
 def _may_be_noise(diagnosis: Diagnosis, builder: FindingBuilder) -> str | None:
     """Without a formula, the noise is only guessed."""
-    if diagnosis.has_formula or diagnosis.verdict == "correct":
+    if diagnosis.evidence in ("formula", "trace") or diagnosis.verdict == "correct":
         return None
-    if diagnosis.finding is not None and diagnosis.finding.fit != "close":
+    finding = diagnosis.finding
+    # Reading the terms of a hidden sum in another order can give every bit, and is no fault.
+    if finding and finding.fit != "close" and {cause.mechanism for cause in finding.causes} != {"wrong address"}:
         return None
-    size = _NARROW_NOISE if diagnosis.finding is None else _WIDE_NOISE
+    size = _WIDE_NOISE if finding or diagnosis.has_formula else _NARROW_NOISE
     if not all(_differs_little(solved, size) for solved in builder.solved_outputs.values()):
         return None
     return tr("the differences are small, and without a formula they may be rounding error")
@@ -184,6 +223,8 @@ def _differs_little(solved: Solved, size: float) -> bool:
     if solved.verdict == "correct" or solved.search is None or solved.strays:
         return solved.verdict == "correct"
     root = solved.search.root
+    if not (opaque := [node for node in walk(root.tree) if node.op in OPAQUE]):
+        return False
     actual, predicted = root.sample.actual[root.bad], root.predicted[root.bad]
     got, wanted = widen(actual).astype(np.float64), widen(predicted).astype(np.float64)
     small = ulps(actual, predicted) <= 1
@@ -192,7 +233,7 @@ def _differs_little(solved: Solved, size: float) -> bool:
         steps = np.unique(VALUES[own])
         small = abs(np.searchsorted(steps, got) - np.searchsorted(steps, wanted)) <= 1
     if kind_of(actual.dtype) == "float":
-        scale = max(term_size(root.sample.evaluator, node) for node in walk(root.tree) if node.op in OPAQUE)
+        scale = max(term_size(root.sample.evaluator, node) for node in opaque)
         small |= abs(got - wanted) <= size * (abs(wanted) + scale)
     return bool(root.bad.any() and (small & np.isfinite(got - wanted)).all())
 
@@ -234,6 +275,9 @@ _DOUBTS: list[Doubt] = [
     _too_many_unknown,
     _unknown_but_huge,
     _drift_hides_too_much,
+    _outputs_disagree,
+    _index_of_no_tie,
+    _ties_are_free,
     _truncation_hides_too_much,
     _may_be_noise,
 ]

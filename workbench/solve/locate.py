@@ -57,8 +57,8 @@ def _wrong_statistics(candidate: Candidate, context: EditContext) -> Iterator[Me
         right = widen(context.evaluator.full(node)).astype(np.float64)
         values = solved_values(context, node, sample.positions).reshape(right.shape)
         tree = context.replaced({node: context.evaluator.holding(values)})
-        if dataclasses.replace(candidate, tree=tree, memo={}).bad.sum() <= candidate.bad.sum() / 100:
-            ratios = (values / right)[values != right]
+        ratios = (values / right)[values != right]
+        if len(ratios) and dataclasses.replace(candidate, tree=tree, memo={}).bad.sum() <= candidate.bad.sum() / 100:
             template = later(
                 "The whole error can come from {subject}: the output fits if {count:,} of its {total:,} values are "
                 "{low:.6g} to {high:.6g} times what they should be."

@@ -91,8 +91,9 @@ def without_permitted_roundings(candidate: Candidate, edits: list[Edit]) -> list
     if candidate.bad.any() or not any(practice in _NARROW for practice in candidate.practices):
         return edits
     tree = candidate.tree
-    products = [*filter(is_matrix_product, walk(tree)), *state_updates(candidate.sample.evaluator, tree)]
-    permitted = set(walk(tree) if Practice.REFERENCE_STEPS in candidate.practices else walk(*products))
+    operands = [arg for node in filter(is_matrix_product, walk(tree)) for arg in node.args]
+    operands += state_updates(candidate.sample.evaluator, tree)
+    permitted = set(walk(tree) if Practice.REFERENCE_STEPS in candidate.practices else walk(*operands))
     return [
         edit
         for edit in edits

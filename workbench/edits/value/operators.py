@@ -9,6 +9,7 @@ from collections.abc import Iterator
 from typing import Any
 
 from workbench.edits.context import Edit, EditContext, Site
+from workbench.edits.value.conversions import permitted
 from workbench.formula.language import FUNCTIONS, family, symbol_of
 from workbench.formula.noise.opaque import has_opaque_step
 from workbench.formula.parse import expression
@@ -43,6 +44,7 @@ _NEIGHBOURS = [
 ]
 
 _FLAGS = ("exclusive", "reverse", "descending", "count_include_pad", "ceil_mode")
+_SHORT_FORMULA = 7  # nodes
 _PADDING_MODES = ("zeros", "replicate", "reflect", "circular")
 _RUNS_WITH = later("{subject} runs with {key}={value}")
 _IGNORED = later("{subject} is ignored, and acts as {value}")
@@ -253,7 +255,10 @@ def options(context: EditContext) -> Iterator[Edit]:
         own = context.evaluator.type(node).options
         for key, values, mechanism, summary in _OPTIONS:
             for value in (value for value in values if key in own and value != own[key]):
-                yield context.edit(node, node.with_options(**{key: value}), 6, mechanism, summary, key=key, value=value)
+                edit = context.edit(
+                    node, node.with_options(**{key: value}), 6, mechanism, summary, key=key, value=value
+                )
+                yield permitted(edit) if key == "ties" and own[key] == "any" else edit
         for key, value in _other_geometry(node, own, len(context.shape(node.args[0]))):
             new = node.with_options(**{key: value})
             new = call("reshape", new, shape=context.shape(node)) if key == "axes" else new
@@ -286,8 +291,8 @@ def old_contents(context: EditContext) -> Iterator[Edit]:
 
 
 def copies(context: EditContext) -> Iterator[Edit]:
-    """Without a formula no step can be left out, but the output can still be seen to be an input."""
-    if has_opaque_step(context.tree):
+    """The output is an input. In a short formula, that is said by the step that is left out."""
+    if has_opaque_step(context.tree) or len(context.users) > _SHORT_FORMULA:
         for name, tensor in context.evaluator.case.tensors.items():
             if tensor.shape == context.evaluator.output.shape:
-                yield Edit(variable(name), 6, "wrong formula", tr("the output is a copy of {name}", name=name))
+                yield Edit(variable(name), 4.5, "wrong formula", tr("the output is a copy of {name}", name=name))

@@ -21,8 +21,9 @@ from workbench.formula.evaluation.selection import MOST_VALUES, Selection, lengt
 from workbench.formula.language import FUNCTIONS
 from workbench.formula.noise.choices import from_other_indexes
 from workbench.formula.noise.model import ROUNDING, SIGMAS, Error, Practice, error_of, in_sequence
+from workbench.formula.parse import expression
 from workbench.formula.primitives.convert import convert
-from workbench.formula.tree import Node, walk
+from workbench.formula.tree import Node, rebuild, walk
 
 if TYPE_CHECKING:
     from workbench.formula.noise.propagate import Aspect, Noise
@@ -31,6 +32,7 @@ SHORT_CHAIN = 128  # the additions that one term passes through, in a kernel tha
 _TERMS_AT_ONCE = 4  # the fewest that a matrix unit adds before it truncates
 _TRUNCATIONS = 64  # that are really carried out in order to measure all of them
 _FEWEST_STEPS = 8  # like outer products, which show that a traced loop is a recurrence
+_SCALES = (1, 1.17, 1.41, 1.73)  # a kernel may scale an operand before it rounds it
 _NEARLY_ONE = (1.0003, 1.0011)
 _ORDERS = (
     "sequential",
@@ -54,6 +56,18 @@ def operand_dtype(evaluator: Evaluator, product: Node) -> np.dtype | None:
         dtypes.append(evaluator.output.dtype)
     narrow = [dtype for dtype in dtypes if dtype is not None and kind_of(dtype) == "float" and bit_width(dtype) == 16]
     return min(narrow, key=lambda dtype: float_format(dtype).mantissa, default=None)
+
+
+def with_narrow_products(evaluator: Evaluator, tree: Node) -> Node:
+    """A real evaluation, in which each matrix product's computed operands are scaled a little and then rounded."""
+
+    def narrowed(old: Node, new: Node) -> Node:
+        if not is_matrix_product(old) or (dtype := operand_dtype(evaluator, old)) is None:
+            return new
+        text = f"{dtype.name}(x * {_SCALES[1]}) / {_SCALES[1]}"
+        return new.with_args(*(expression(text, x=arg) if arg.args else arg for arg in new.args))
+
+    return rebuild(tree, narrowed)
 
 
 def state_updates(evaluator: Evaluator, tree: Node) -> dict[Node, np.dtype]:
@@ -219,6 +233,9 @@ class _Total:
         form, values = float_format(self._narrow_dtype), self.noise.values(operand, selection)
         size = np.maximum(abs(values), 2.0**form.min_exponent * (values != 0))
         largest = np.minimum(size * 2.0 ** -(form.mantissa + 1), abs(values))
+        if place or not self._is_scaled_for_another_product:
+            is_held = widen(convert(values, self._narrow_dtype)) == values
+            largest = np.where(is_held & (self.noise.at(operand, selection).total == 0), 0, largest)
         return (ROUNDING * self.model.level * largest) ** 2
 
     def own(self, *, exact_operands: bool) -> Any:
@@ -308,7 +325,7 @@ class _Total:
             errors.append(2 * group * error_in(("steps", group, ("aligned", 52, "zero"))))
         for place in range(2 if self.is_product else 0):
             if self._is_narrowed(place):
-                for factor in (1, 1.17, 1.41, 1.73):  # a kernel may scale an operand before it rounds it
+                for factor in _SCALES:
                     usual = np.maximum(usual, 2 * abs(self._narrowed_by(place, factor) - self.values))
         below, above = np.maximum(-np.min(errors, axis=0), usual), np.maximum(np.max(errors, axis=0), usual)
         return below * self.model.level, above * self.model.level
