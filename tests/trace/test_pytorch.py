@@ -109,7 +109,7 @@ def case_of(reference, seed):
 def test_the_formula_gives_what_pytorch_gives(call):
     reference = reference_of(call)
     case, other = case_of(reference, 0), case_of(reference, 1)
-    trace, reason, _ = attempt_for(case)
+    trace, reason, *_ = attempt_for(case)
     assert trace is not None, reason
     assert bool(trace.steps) == (call in PARTLY_TRACED), list(trace.steps)
     text = format_program(case, expected(case))

@@ -19,7 +19,7 @@ from workbench.formula.evaluation.pieces import lines_of
 from workbench.formula.language import FUNCTIONS
 from workbench.formula.noise.maps import is_activation, is_normalisation
 from workbench.formula.noise.model import Model, Practice, in_sequence, working_dtype
-from workbench.formula.noise.opaque import OPAQUE, has_opaque_step
+from workbench.formula.noise.opaque import OPAQUE, has_opaque_step, steps_of
 from workbench.formula.noise.propagate import Noise
 from workbench.formula.noise.sums import (
     SHORT_CHAIN,
@@ -43,6 +43,10 @@ _FLIP_BITS = 15  # float32 noise tips the rounding of about one value in 2^(this
 
 
 def calibrated(survey: Sample, tree: Node) -> Noise:
+    if steps := steps_of(survey.evaluator, tree):
+        model = _of_wide_steps(survey, steps).model
+        practices = model.practices | _practices(survey, tree) & Practice.ROUNDED_GOLDEN
+        return Noise(survey.evaluator, tree, dataclasses.replace(model, practices=practices))
     noise = _of_wide_steps(survey, tree)
     if roundings := permitted_roundings(survey.evaluator, tree):
         practices = noise.model.practices | Practice.REFERENCE_STEPS
@@ -216,10 +220,11 @@ def _is_biased(survey: Sample, noise: Noise) -> bool:
         real = with_narrow_products(evaluator, tree)
     reach, values = _reach(survey, careful), _real_values(survey, tree)
     large = abs(survey.actual - values) > reach
-    # The results of one row can share the error of one sum.
+    # The results of one row can share the error of one sum, or of one folded shift.
     sums = [lines_of(evaluator, node) for node in walk(tree) if evaluator.terms(node) > 1]
     rows = [math.prod(survey.observed.shape[:-1])] if has_opaque_step(tree) and survey.observed.ndim > 1 else []
-    count = min([int(large.sum()), *sums, *rows])
+    shifts = [math.prod(evaluator.type(node.args[1]).shape) for node in walk(tree) if is_normalisation(node)]
+    count = min([int(large.sum()), *sums, *rows, *shifts])
 
     def lean(results: np.ndarray) -> float:
         signs = np.sign(results - values)[large]

@@ -33,7 +33,8 @@ def error(noise: Noise, node: Node, selection: Selection) -> Error:
     if evaluator.type(node).kind != "float":
         return error_of(0.0, inherited, inherited)
     size = np.where(np.isfinite(size), size, 0)
-    traced = _of_its_trace(noise, node, selection)
+    steps = steps_of(evaluator, node)
+    traced = noise.of_tree(steps, noise.dtype).at(steps, selection) if steps else None
     form = float_format(everything.dtype)
     variance = traced.total if traced else (_guessed_radius(noise, node, size) / SIGMAS) ** 2
     half_step = 0.0
@@ -52,16 +53,15 @@ def _guessed_radius(noise: Noise, node: Node, size: np.ndarray) -> np.ndarray:
     return np.maximum(radius, _LONG_FORMULA * noise.unit * noise.model.level * terms)
 
 
-def _of_its_trace(noise: Noise, node: Node, selection: Selection) -> Error | None:
-    """Where the steps of a reference are known, its results have the errors of those steps, and no guess is needed."""
-    evaluator = noise.evaluator
+def steps_of(evaluator: Evaluator, node: Node) -> Node | None:
+    """The trace of a call of the reference on its own inputs. Its errors then need no guess."""
     if node.op != "reference" or (trace := trace_of(evaluator.case)) is None:
         return None
     inputs = [arg.args[0] if arg.op in ("float32", "float64") else arg for arg in node.args]
     if inputs != [variable(name) for name in node.get("names")]:
         return None
-    tree = call("reshape", trace.listing.program[evaluator.name], shape=evaluator.output.shape)
-    return noise.of_tree(tree, noise.dtype).at(tree, selection)
+    tree, shape = trace.listing.program[evaluator.name], evaluator.output.shape
+    return tree if evaluator.type(tree).shape == shape else call("reshape", tree, shape=shape)
 
 
 def _inherited(noise: Noise, node: Node, selection: Selection) -> Any:
