@@ -14,7 +14,7 @@ f32, f64 = np.float32, np.float64
 DTYPES = (f32, np.float16, ml_dtypes.bfloat16, f64, ml_dtypes.float8_e4m3fn, ml_dtypes.float8_e5m2, f32, f32)
 FIRST = int(os.environ.get("FORMULA_SEED", 0))  # set it to try 300 other formulas
 HARD = (1076, 3071, 3152, 3168, 3170, 3289, 3441, 3599, 5055, 5113, 5160, 6073, 6168, 6206, 7152, 8011)
-HARD += (7358, 9175, 10301, 10398, 10495, 10535)
+HARD += (7358, 9175, 10301, 10398, 10495, 10535, 11264)
 SEEDS = range(FIRST, FIRST + 300) if FIRST else [*range(96), *HARD]
 ORDERS = ("sequential", "pairwise", "blocked", "truncating")
 

@@ -191,3 +191,12 @@ def folded_norm_saves_its_statistics_in_float16(shapes, values):
     y = x * scale + (bias - mean * scale)
     formula = "d = x - mean(x, -1, True); d * rsqrt(mean(square(d), -1, True) + 1e-5) + bias"
     return example(formula, {"x": x, "bias": bias}, y.astype(f16))
+
+
+@faulty("narrow accumulator")
+def partial_sums_are_added_onto_a_float16_bias(shapes, values):
+    parts, bias = values.standard_normal((pick(shapes, 5, 7), 30, 40), f32), normal(values, 40, dtype=f16)
+    y = np.broadcast_to(bias, (30, 40))
+    for part in parts:
+        y = (y + part).astype(f16)
+    return example("sum(parts, axis=0) + bias", {"parts": parts, "bias": bias}, y)

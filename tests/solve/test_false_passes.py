@@ -277,3 +277,11 @@ def test_another_order_inside_an_opaque_sum_is_not_a_defect():
     table[:8] *= 1e-6
     index[0] = torch.arange(8)
     assert verdict(bags(table, index.flip(1)), bags, table=table, index=index) in ("correct", "undecided")
+
+
+def test_integers_that_pass_64_bits_on_the_way_are_judged_to_the_last_unit():
+    a, b = np.random.default_rng(1).integers(2**62, 2**63, (2, 40))
+    y = np.array([2 * int(x) // (int(z) >> 60) for x, z in zip(a, b)])
+    assert is_sound(wb.Case("trunc_divide(a * 2, b >> 60)", {"a": a, "b": b}, y))
+    y[3] += 1
+    assert not is_sound(wb.Case("trunc_divide(a * 2, b >> 60)", {"a": a, "b": b}, y))

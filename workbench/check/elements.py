@@ -107,19 +107,20 @@ class Checker:
             if in_doubt[wrong].all():
                 classes[wrong] = self._by_real_sums(selection, actual, wrong)
         if Practice.ABSOLUTE_ACTIVATIONS in self.noise.model:
-            self._refuse_magnified_errors(classes, selection, actual)
+            classes[self._are_magnified(selection, actual) & ~wrong] = Element.WRONG
         return classes
 
-    def _refuse_magnified_errors(self, classes: np.ndarray, selection: Selection, actual: np.ndarray) -> None:
+    def _are_magnified(self, selection: Selection, actual: np.ndarray) -> np.ndarray:
         """An activation may err a little beside 1, but not where a division or a logarithm makes that error large."""
         values = self.noise.values(self.tree, selection)
         step = abs(widen(np.spacing(actual))) if kind_of(actual.dtype) == "float" else 1
         small = np.minimum(_STILL_SMALL * np.maximum(abs(values), 1), _SMALL_IN_THE_WHOLE * self._largest_result)
         is_large = abs(widen(actual) - values) > step + small
-        if (magnified := is_large & (classes != Element.WRONG)).any():
-            model = self.noise.model
-            model = dataclasses.replace(model, practices=model.practices & ~Practice.ABSOLUTE_ACTIVATIONS)
-            classes[magnified] = by_estimate(Noise(self.evaluator, self.tree, model), selection, actual)[magnified]
+        if not is_large.any():
+            return is_large
+        model = self.noise.model
+        model = dataclasses.replace(model, practices=model.practices & ~Practice.ABSOLUTE_ACTIVATIONS)
+        return is_large & (by_estimate(Noise(self.evaluator, self.tree, model), selection, actual) == Element.WRONG)
 
     @cached_property
     def _largest_result(self) -> float:
@@ -205,7 +206,8 @@ def by_estimate(noise: Noise, selection: Selection, actual: np.ndarray, margin: 
     else:
         finite = np.True_
         whole = values.astype(np.int64) if values.dtype.kind != "O" and values.itemsize < 8 else values
-        ends = [whole + np.clip(step, -(2.0**40), 2.0**40).astype(whole.dtype) for step in (-below, above)]
+        steps = (np.asarray(np.clip(step, -(2.0**40), 2.0**40)).astype(np.int64) for step in (-below, above))
+        ends = [whole + step.astype(whole.dtype) for step in steps]
     unlimited = np.isinf(below + above)
     low, high = (widen(convert(end, dtype)) for end in ends)
     got = widen(actual)

@@ -32,6 +32,7 @@ CONVERSIONS: Stage = [
     conversions.inserted_together,
     conversions.integers_in_floats,
     terms.accumulators,
+    terms.accumulated_onto,
 ]
 STEPS: Stage = [
     addresses.broadcasts,

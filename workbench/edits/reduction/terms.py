@@ -106,6 +106,25 @@ def accumulators(context: EditContext) -> Iterator[Edit]:
                 yield context.edit(node, new, 8, "saturation", _SATURATES, dtype=dtype)
 
 
+def accumulated_onto(context: EditContext) -> Iterator[Edit]:
+    """Partial results are added into a narrow buffer that starts with the addend, as a bias in split-K."""
+    summary = later("{subject} accumulates in {dtype}, starting from {start}")
+    dtype = working_floats(context)[0]
+    for node in (node for node in context.nodes if node.op == "add" and context.kind(node) == "float"):
+        for total, start in (node.args, node.args[::-1]):
+            if total.op != "sum" or [key for key, _ in total.options] != ["axis"]:
+                continue
+            axis, shape = total.get("axis"), context.shape(total)
+            if isinstance(axis, int) and shape == context.shape(node):
+                first = call("expand_dims", call("broadcast_to", start, shape=shape), axis=axis)
+                terms = call("concatenate", first, total.args[0], axis=axis)
+                for fused in (None, True):
+                    new = total.with_args(terms).with_options(accumulate=dtype, fused=fused)
+                    yield context.edit(
+                        node, new, 6.5, "narrow accumulator", summary, dtype=dtype, start=context.name(start)
+                    )
+
+
 def split_accumulators(context: EditContext) -> Iterator[Edit]:
     for node, n in _having(context, "accumulate"):
         if context.kind(node) == "float" and "order" in FUNCTIONS[node.op].options:
