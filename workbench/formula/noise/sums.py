@@ -246,7 +246,9 @@ class _Total:
             if kind_of(accumulator) == "float" and "index" in FUNCTIONS[self.node.op].operands:
                 return self._of_atomic_additions(accumulator)
             # The formula states each rounding, but a small change in a term can tip one of them the other way.
-            if kind_of(accumulator) != "float" or exact_operands and not self.is_product:
+            # So can a fused addition, which a kernel works out in float32 before it is stored.
+            can_tip = not exact_operands or self.is_product or self.options.get("fused")
+            if kind_of(accumulator) != "float" or not can_tip:
                 return 0.0
             return (2.0 ** -float_format(accumulator).mantissa / 2) ** 2 * (values * values + squares)
         count: Any = self.terms
