@@ -6,7 +6,7 @@ from collections import Counter
 from stock import defects, sweep
 
 import workbench as wb
-from workbench.check.cases import reproduces
+from workbench.check.cases import reproduces, wrong_elements
 
 _LIBRARIES = ("pytorch", "onnx_runtime", "cuda")
 _FRESH = 10_000  # added to the seed, for data that the diagnosis has not seen
@@ -31,7 +31,8 @@ def _outcomes(library, run):
         if outcome != "correct":
             mechanism, _ = defects.known(entry, dtype) or (diagnosis.summary, None)
             shapes = " ".join("x".join(map(str, tensor.shape)) for tensor in case.tensors.values())
-            print(f"  {number:3} {case.op} {dtype} {shapes}: {outcome} ({mechanism})", flush=True)
+            wrong = sum(marks.sum() for marks in wrong_elements(case).values())
+            print(f"  {number:3} {case.op} {dtype} {shapes}: {outcome} ({mechanism}; {wrong:,} wrong)", flush=True)
         yield outcome
 
 
