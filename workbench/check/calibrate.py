@@ -127,6 +127,8 @@ def _of_wide_steps(survey: Sample, tree: Node) -> Noise:
 
 def _share_of_practices(survey: Sample, noise: Noise) -> float:
     """An element whose estimate hardly depends on the practices does not show whether the kernel uses them."""
+    if Practice.NARROW_OPERANDS in noise.model:  # every element depends on that
+        return math.inf
     careful = Noise(survey.evaluator, noise.root, dataclasses.replace(noise.model, level=0.0))
     depends = _reach(survey, noise) > 2 * _reach(survey, careful)
     is_exact = (widen(survey.actual) == _real_values(survey, noise.root))[depends]
@@ -208,31 +210,30 @@ def _usual_share(survey: Sample, noise: Noise, results: np.ndarray, among: np.nd
 
 
 def _is_biased(survey: Sample, noise: Noise) -> bool:
-    """Whether the errors that need a practice go one way, although the errors of real long sums do not."""
-    evaluator, tree = survey.evaluator, noise.root
-    careful = Noise(evaluator, tree, dataclasses.replace(noise.model, level=0.0))
-    real = in_sequence(evaluator, tree)
-    if Practice.TRUNCATING_PRODUCTS in noise.model:  # that goes one way, but narrow operands need not
-        if Practice.NARROW_OPERANDS not in noise.model:
+    """Whether the errors that need a practice go one way, although the errors of real evaluations do not."""
+    evaluator, tree, model = survey.evaluator, noise.root, noise.model
+    values = _real_values(survey, tree)
+    careful, really = dataclasses.replace(model, level=0.0), in_sequence
+    if Practice.TRUNCATING_PRODUCTS in model:  # that goes one way, but narrow operands do not
+        if Practice.NARROW_OPERANDS not in model or _lean(survey.actual, values) < 0.5:
             return False
-        practices = noise.model.practices & ~Practice.NARROW_OPERANDS
-        careful = Noise(evaluator, tree, dataclasses.replace(noise.model, practices=practices))
-        real = with_narrow_products(evaluator, tree)
-    reach, values = _reach(survey, careful), _real_values(survey, tree)
-    large = abs(survey.actual - values) > reach
+        careful = dataclasses.replace(model, practices=model.practices & ~Practice.NARROW_OPERANDS)
+        really = with_narrow_products
+    large = abs(survey.actual - values) > _reach(survey, Noise(evaluator, tree, careful))
     # The results of one row can share the error of one sum, or of one folded shift.
     sums = [lines_of(evaluator, node) for node in walk(tree) if evaluator.terms(node) > 1]
     rows = [math.prod(survey.observed.shape[:-1])] if has_opaque_step(tree) and survey.observed.ndim > 1 else []
     shifts = [math.prod(evaluator.type(node.args[1]).shape) for node in walk(tree) if is_normalisation(node)]
     count = min([int(large.sum()), *sums, *rows, *shifts])
-
-    def lean(results: np.ndarray) -> float:
-        signs = np.sign(results - values)[large]
-        return max(abs(np.nanmean(signs)), abs(np.nanmean(signs * np.sign(values[large]))))
-
-    if count < _CERTAIN**2 or lean(survey.actual) < max(0.8, _CERTAIN / math.sqrt(count)):
+    if count < _CERTAIN**2 or _lean(survey.actual[large], values[large]) < max(0.8, _CERTAIN / math.sqrt(count)):
         return False
-    return not sums or lean(_real_values(survey, real)) < 0.5
+    return not sums or _lean(_real_values(survey, really(evaluator, tree))[large], values[large]) < 0.5
+
+
+def _lean(results: np.ndarray, values: np.ndarray) -> float:
+    """From 0 to 1: how far the errors agree in their sign, or in whether they go toward zero."""
+    signs = np.sign(results - values)
+    return max(abs(np.nanmean(signs)), abs(np.nanmean(signs * np.sign(values))))
 
 
 def _products_shrink(survey: Sample, tree: Node) -> bool:
