@@ -198,5 +198,5 @@ def partial_sums_are_added_onto_a_float16_bias(shapes, values):
     parts, bias = values.standard_normal((pick(shapes, 5, 7), 30, 40), f32), normal(values, 40, dtype=f16)
     y = np.broadcast_to(bias, (30, 40))
     for part in parts:
-        y = (y + part).astype(f16)
+        y = (y + part.astype(np.float64)).astype(f16)
     return example("sum(parts, axis=0) + bias", {"parts": parts, "bias": bias}, y)

@@ -285,3 +285,12 @@ def test_integers_that_pass_64_bits_on_the_way_are_judged_to_the_last_unit():
     assert is_sound(wb.Case("trunc_divide(a * 2, b >> 60)", {"a": a, "b": b}, y))
     y[3] += 1
     assert not is_sound(wb.Case("trunc_divide(a * 2, b >> 60)", {"a": a, "b": b}, y))
+
+
+def test_a_fused_addition_in_a_narrow_accumulator_may_pass_through_float32():
+    parts = np.random.default_rng(1).standard_normal((7, 20000), f32)
+    y = once = parts[0].astype(f16)
+    for part in parts[1:]:
+        y, once = (y + part).astype(f16), (once + part.astype(f64)).astype(f16)
+    assert (y != once).any()
+    assert reproduces(wb.Case("sum(parts, 0)", {"parts": parts}, y), "sum(parts, 0, accumulate=float16, fused=True)")
