@@ -21,9 +21,8 @@ from workbench.readers import CaseEntry, cases
 from workbench.readers.formats.ttk import write
 from workbench.readers.guard import reading
 
-_REFUSAL = (
-    "refusal"  # a column that keeps TTK's report of a refusal or an overrun, since each trip overwrites result.csv
-)
+# A column that keeps TTK's report of a refusal or an overrun, since each trip overwrites result.csv.
+_REFUSAL = "refusal"
 _RAN = ("", "PASS", "FAIL", "NOT COMPARED", "SKIP")
 
 

@@ -19,7 +19,7 @@ from workbench.formula.evaluation.pieces import lines_of
 from workbench.formula.language import FUNCTIONS
 from workbench.formula.noise.maps import is_activation, is_normalisation
 from workbench.formula.noise.model import Model, Practice, in_sequence, working_dtype
-from workbench.formula.noise.opaque import OPAQUE, has_opaque_step, steps_of
+from workbench.formula.noise.opaque import OPAQUE, has_opaque_step, traced_tree
 from workbench.formula.noise.propagate import Noise
 from workbench.formula.noise.sums import (
     SHORT_CHAIN,
@@ -43,7 +43,7 @@ _FLIP_BITS = 15  # float32 noise tips the rounding of about one value in 2^(this
 
 
 def calibrated(survey: Sample, tree: Node) -> Noise:
-    if steps := steps_of(survey.evaluator, tree):
+    if steps := traced_tree(survey.evaluator, tree):
         model = _of_wide_steps(survey, steps).model
         practices = model.practices | _practices(survey, tree) & Practice.ROUNDED_GOLDEN
         return Noise(survey.evaluator, tree, dataclasses.replace(model, practices=practices))

@@ -70,8 +70,10 @@ def _undone(node: Node, values: np.ndarray) -> np.ndarray:
 def lies_between_indexes(checker: Checker) -> bool:
     """After further steps, the noise of an index is a range. Whether most that differ are no near tie's own result."""
     evaluator, tree, observed = checker.evaluator, checker.tree, checker.survey.observed
+    if ranking(tree) or kind_of(observed.dtype) != "int":
+        return False
     ranks = [node for node in walk(tree) if family(node) == "rank" and not checker.noise.is_exact(node)]
-    if not ranks or ranking(tree) or kind_of(observed.dtype) != "int":
+    if not ranks:
         return False
     differing = np.flatnonzero(observed.ravel() != Sample(evaluator, observed).predict(tree))
     if not len(differing):

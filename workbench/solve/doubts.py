@@ -153,10 +153,13 @@ def _drift_hides_too_much(diagnosis: Diagnosis, builder: FindingBuilder) -> str 
         if solved.search is None or Practice.LONG_CHAINS not in solved.practices:
             continue
         root = solved.search.root
-        drifts = root.sample.each(root.tree, partial(by_estimate, root.checker.noise)) == Element.WRONG
         got, wanted = widen(root.sample.actual), widen(root.predicted)
         large = abs(got - wanted) > _LARGE_DRIFT * np.fmax.reduce(abs(wanted))
-        if (drifts & large & (ulps(root.sample.actual, root.predicted) > 1)).any():
+        large &= ulps(root.sample.actual, root.predicted) > 1
+        if not large.any():
+            continue
+        drifts = root.sample.each(root.tree, partial(by_estimate, root.checker.noise)) == Element.WRONG
+        if (drifts & large).any():
             return tr("a long sum of such equal terms can drift this far, but lost terms can too; try random values")
     return None
 

@@ -155,7 +155,7 @@ def _conversions(context: EditContext, node: Node) -> Iterator[ConversionEdit]:
         yield from (_float_conversions if context.kind(node) == "float" else _integer_conversions)(context, node)
 
 
-def permitted(edit: Edit) -> Edit:
+def as_sound(edit: Edit) -> Edit:
     return replace(edit, cost=3, mechanism="evaluation order", sound=True)
 
 
@@ -171,11 +171,11 @@ def inserted(context: EditContext) -> Iterator[Edit]:
             cost += 3 * (unconverted(node).op == "constant")
             edit = context.edit(site, apply(node), cost, mechanism, summary, target=target)
             is_permitted = context.may_round(node, target) and apply(node) is call(target, node)
-            yield permitted(edit) if is_permitted else edit
+            yield as_sound(edit) if is_permitted else edit
         is_wide = context.kind(node) == "float" and (context.is_scalar(node) or node.op in OPAQUE)
         if site == Site(node) and (rounds(context, node) or is_wide):
             summary = later("{subject} is rounded to {target}")
-            yield permitted(context.edit(node, call(wide, node), 0, "", summary, target=wide))
+            yield as_sound(context.edit(node, call(wide, node), 0, "", summary, target=wide))
 
 
 def _product_operands(context: EditContext) -> dict[tuple[Node, ...], Message]:
@@ -262,7 +262,7 @@ def _changed_conversion(context: EditContext, node: Node) -> Iterator[Edit]:
             yield edit(node.with_options(**how), cost + 1, mechanism, summary)
     summary = later("{subject} is not rounded to {target}")
     left_out = edit(x, 6, "intermediate precision", summary)
-    yield permitted(left_out) if wide or context.may_round(node, node.op) and not node.options else left_out
+    yield as_sound(left_out) if wide or context.may_round(node, node.op) and not node.options else left_out
     if node.options:
         yield edit(call(node.op, x), 6, "rounding mode", later("{subject} becomes {target} in the default way"))
     if other := {"float16": "bfloat16", "bfloat16": "float16"}.get(node.op):

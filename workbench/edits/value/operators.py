@@ -9,7 +9,7 @@ from collections.abc import Iterator
 from typing import Any
 
 from workbench.edits.context import Edit, EditContext, Site
-from workbench.edits.value.conversions import permitted
+from workbench.edits.value.conversions import as_sound
 from workbench.formula.language import FUNCTIONS, family, symbol_of
 from workbench.formula.noise.opaque import has_opaque_step
 from workbench.formula.parse import expression
@@ -258,7 +258,7 @@ def options(context: EditContext) -> Iterator[Edit]:
                 edit = context.edit(
                     node, node.with_options(**{key: value}), 6, mechanism, summary, key=key, value=value
                 )
-                yield permitted(edit) if key == "ties" and own[key] == "any" else edit
+                yield as_sound(edit) if key == "ties" and own[key] == "any" else edit
         for key, value in _other_geometry(node, own, len(context.shape(node.args[0]))):
             new = node.with_options(**{key: value})
             new = call("reshape", new, shape=context.shape(node)) if key == "axes" else new

@@ -33,7 +33,7 @@ def error(noise: Noise, node: Node, selection: Selection) -> Error:
     if evaluator.type(node).kind != "float":
         return error_of(0.0, inherited, inherited)
     size = np.where(np.isfinite(size), size, 0)
-    steps = steps_of(evaluator, node)
+    steps = traced_tree(evaluator, node)
     traced = noise.of_tree(steps, noise.dtype).at(steps, selection) if steps else None
     form = float_format(everything.dtype)
     variance = traced.total if traced else (_guessed_radius(noise, node, size) / SIGMAS) ** 2
@@ -53,7 +53,7 @@ def _guessed_radius(noise: Noise, node: Node, size: np.ndarray) -> np.ndarray:
     return np.maximum(radius, _LONG_FORMULA * noise.unit * noise.model.level * terms)
 
 
-def steps_of(evaluator: Evaluator, node: Node) -> Node | None:
+def traced_tree(evaluator: Evaluator, node: Node) -> Node | None:
     """The trace of a call of the reference on its own inputs. Its errors then need no guess."""
     if node.op != "reference" or (trace := trace_of(evaluator.case)) is None:
         return None
